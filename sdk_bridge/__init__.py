@@ -1,0 +1,1 @@
+"""The wires that Layover speaks. Nothing here imports Django or Celery."""

@@ -1,0 +1,85 @@
+"""The runtime's events and requests, and the answers to them, as typed values."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+from .framing import Message
+
+
+@dataclass(frozen=True)
+class Event:
+    id: str
+    type: str
+    data: Message
+    ephemeral: bool = False
+
+    @classmethod
+    def parse(cls, wire: Message) -> Self:
+        data = wire.get("data")
+        return cls(
+            id=str(wire.get("id")),
+            type=str(wire.get("type")),
+            data=data if isinstance(data, dict) else {},
+            ephemeral=bool(wire.get("ephemeral")),
+        )
+
+
+@dataclass(frozen=True)
+class ToolRequest:
+    """The model wants one of the client's tools to run."""
+
+    id: str
+    tool_call_id: str
+    name: str
+    arguments: Any
+
+    @classmethod
+    def parse(cls, request_id: str, data: Message) -> Self:
+        arguments = data.get("arguments")
+        return cls(request_id, data["toolCallId"], data["toolName"], {} if arguments is None else arguments)
+
+
+@dataclass(frozen=True)
+class PermissionRequest:
+    """The runtime asks whether one of its built-in tools may run. `kind` is shell, read, write or url."""
+
+    id: str
+    tool_call_id: str
+    kind: str
+
+    @classmethod
+    def parse(cls, request_id: str, data: Message) -> Self:
+        request = data["permissionRequest"]
+        return cls(request_id, request.get("toolCallId", ""), request.get("kind", ""))
+
+
+Request = ToolRequest | PermissionRequest
+
+BROADCASTS: dict[str, type[Request]] = {
+    "external_tool.requested": ToolRequest,
+    "permission.requested": PermissionRequest,
+}
+
+
+def broadcast_request(event: Event) -> Request | None:
+    kind = BROADCASTS.get(event.type)
+    return kind.parse(event.data["requestId"], event.data) if kind else None
+
+
+@dataclass(frozen=True)
+class ToolResult:
+    text: str
+    ok: bool = True
+
+    def wire(self) -> Message:
+        # The model reads only this text. Without a `resultType`, old runtimes record a failure.
+        return {"textResultForLlm": self.text, "resultType": "success" if self.ok else "failure"}
+
+
+@dataclass(frozen=True)
+class Decision:
+    approved: bool
+    reason: str = ""
+
+
+Answer = ToolResult | Decision

@@ -1,0 +1,96 @@
+"""The CLI's operating-system process: a private folder, a minimal environment, and a sure end."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, cast
+
+from .download import cache_folder
+from .errors import RuntimeGone
+
+FLAGS = ["--headless", "--stdio", "--no-auto-update", "--no-auto-login", "--log-level", "error"]
+INHERITED = {"PATH", "LANG", "TZ", "HTTP_PROXY", "HTTPS_PROXY", "NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE"}
+TOKEN_VARIABLE = "COPILOT_SDK_AUTH_TOKEN"
+# Offline mode insists on a default provider. Every session brings its own, so this one leads nowhere.
+OFFLINE = {
+    "COPILOT_OFFLINE": "true",
+    "COPILOT_PROVIDER_BASE_URL": "http://127.0.0.1:0",
+    "COPILOT_MODEL": "none",
+}
+
+
+class Process:
+    def __init__(self, executable: Path, github_token: str) -> None:
+        self._folder = Path(tempfile.mkdtemp(prefix="layover-runtime-"))
+        self._log = self._folder / "stderr"
+        state = self._folder / ".copilot"
+        self.sessions_folder = state / "session-state"
+        # Both get a session of their own, so that Ctrl-C reaches the client alone.
+        self._reaper = subprocess.Popen(
+            [sys.executable, "-P", Path(__file__).with_name("reaper.py"), state],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        try:
+            with self._log.open("wb") as log:
+                self._cli = subprocess.Popen(
+                    [
+                        executable.absolute(),
+                        *FLAGS,
+                        *(["--auth-token-env", TOKEN_VARIABLE] if github_token else []),
+                    ],
+                    cwd=tempfile.mkdtemp(dir=self._folder),
+                    env=_environment(state, github_token),
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=log,
+                    start_new_session=True,
+                )
+        except OSError as error:
+            self._reap()
+            raise RuntimeGone(f"Cannot start the Copilot CLI at {executable}: {error.strerror}.") from error
+        self.pid = self._cli.pid
+        self.stdin, self.stdout = cast(IO[bytes], self._cli.stdin), cast(IO[bytes], self._cli.stdout)
+
+    @property
+    def intact(self) -> bool:
+        return self._cli.poll() is None and self._log.exists()
+
+    def last_words(self) -> str:
+        with suppress(OSError):
+            return self._log.read_text(errors="replace")[-500:].strip()
+        return ""
+
+    def stop(self) -> None:
+        """Nothing in the private folder is worth a gentle end."""
+        self._cli.kill()
+        self._cli.wait()
+        self._reap()
+
+    def _reap(self) -> None:
+        cast(IO[bytes], self._reaper.stdin).close()
+        with suppress(subprocess.TimeoutExpired):  # a forked child of ours may still hold the pipe
+            self._reaper.wait(5)
+
+
+def _environment(state: Path, github_token: str) -> dict[str, str]:
+    home = cache_folder() / "home"  # the CLI unpacks itself here, once
+    home.mkdir(parents=True, exist_ok=True)
+    no_proxy = os.environ.get("NO_PROXY") or os.environ.get("no_proxy")
+    return {
+        **{name: value for name, value in os.environ.items() if name.upper() in INHERITED},
+        **({TOKEN_VARIABLE: github_token} if github_token else OFFLINE),
+        "NO_PROXY": ",".join(filter(None, [no_proxy, "localhost", "127.0.0.1"])),
+        "HOME": str(home),
+        "TMPDIR": str(state.parent),
+        "COPILOT_HOME": str(state),
+        # Old CLIs ignore COPILOT_HOME, and add `.copilot` to these.
+        "XDG_STATE_HOME": str(state.parent),
+        "XDG_CONFIG_HOME": str(state.parent),
+        "COPILOT_AUTO_UPDATE": "false",
+        "COPILOT_DISABLE_KEYTAR": "1",
+    }

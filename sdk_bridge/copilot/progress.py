@@ -1,0 +1,63 @@
+"""What a session's live events say about the work in hand. No I/O."""
+
+from dataclasses import dataclass
+
+from .errors import TurnError
+from .events import Event
+
+MOVES = {
+    "user.message",
+    "assistant.turn_start",
+    "assistant.message",
+    "tool.execution_start",
+    "tool.execution_complete",
+}
+
+
+@dataclass
+class Progress:
+    steps: int = 0
+    text: str = ""  # the model's latest words, finished or not
+    last_move: Event | None = None
+    idle: bool = False  # a hint only: a stale `session.idle` can come at any time
+    compacting: bool = False
+    error: Event | None = None
+    _message_id: object = None
+
+    def hear(self, event: Event) -> None:
+        if event.type in MOVES:
+            self.last_move, self.idle, self.error = event, False, None
+        match event.type:
+            case "assistant.turn_start":
+                self.steps += 1
+            case "assistant.message_delta":
+                if event.data.get("messageId") != self._message_id:
+                    self._message_id, self.text = event.data.get("messageId"), ""
+                self.text += event.data.get("deltaContent") or ""
+            case "assistant.message":
+                self.text = event.data.get("content") or self.text
+            case "session.idle":
+                self.idle = True
+            case "session.error":
+                self.error = event
+            case "session.compaction_start" | "session.compaction_complete":
+                self.compacting = event.type == "session.compaction_start"
+
+    @property
+    def awaits_model(self) -> bool:
+        return self.last_move is not None and self.last_move.type == "assistant.turn_start"
+
+    def raise_if_failed(self) -> None:
+        if not (self.idle and self.error):
+            return
+        status, message = self.error.data.get("statusCode"), self.error.data.get("message")
+        if not isinstance(status, int):
+            raise TurnError(f"The model gave no answer: {message}", transient=self.awaits_model)
+        transient = status in (408, 429) or status >= 500
+        raise TurnError(f"The model answered HTTP {status}: {message}", transient=transient)
+
+    def silence(self, seconds: float) -> TurnError:
+        who = "model" if self.awaits_model else "Copilot runtime"
+        return TurnError(
+            f"The {who} was silent for the inactivity limit of {seconds:g} s.", transient=self.awaits_model
+        )

@@ -1,0 +1,69 @@
+"""The handshake, and every difference between versions of the runtime."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+
+from .errors import ProtocolMismatch, RpcError
+from .events import Decision
+from .framing import Message
+from .rpc import METHOD_NOT_FOUND, Connection
+
+MIN_PROTOCOL = 2
+MAX_PROTOCOL = 3
+START_SECONDS = 90.0  # on its first start the CLI unpacks 235 MB
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """What was negotiated. The number alone tells neither the vocabulary nor the durability."""
+
+    version: int
+    cli_version: str
+
+    @property
+    def broadcasts(self) -> bool:
+        """Tool and permission requests are events. Otherwise they are JSON-RPC requests."""
+        return self.version >= 3
+
+    @property
+    def restores_calls(self) -> bool:
+        """The runtime can save a pending call, and answer it after a restart."""
+        return self._since(1, 0, 55)
+
+    @property
+    def unload_method(self) -> str:
+        return "session.detach" if self._since(1, 0, 83) else "session.destroy"
+
+    def permission_result(self, decision: Decision) -> Message:
+        """The runtime answers `success: true` to a word of the wrong era too, and then does not obey it."""
+        allow, deny = ("approved", "denied-interactively-by-user")
+        if self._since(1, 0, 36):
+            allow, deny = ("approve-once", "reject")
+        # Without feedback, a denial ends the turn and the model never reads it.
+        return {"kind": allow} if decision.approved else {"kind": deny, "feedback": decision.reason or "Denied."}
+
+    def _since(self, *release: int) -> bool:
+        """A CLI that names no version is taken for a recent one."""
+        numbers = tuple(int(number) for number in re.findall(r"\d+", self.cli_version)[:3])
+        return self.broadcasts and (not numbers or numbers >= release)
+
+
+def negotiate(connection: Connection) -> Protocol:
+    try:
+        hello = connection.request("connect", {}, START_SECONDS) or {}
+    except RpcError as error:
+        if error.code != METHOD_NOT_FOUND:
+            raise
+        hello = connection.request("ping", {}) or {}
+    cli_version = str(hello.get("version") or _status(connection).get("version") or "")
+    reported = hello.get("protocolVersion")
+    if type(reported) is not int or not MIN_PROTOCOL <= reported <= MAX_PROTOCOL:
+        raise ProtocolMismatch(MIN_PROTOCOL, MAX_PROTOCOL, reported, cli_version)
+    return Protocol(reported, cli_version)
+
+
+def _status(connection: Connection) -> Message:
+    with suppress(RpcError):
+        return connection.request("status.get", {}) or {}
+    return {}

@@ -1,0 +1,64 @@
+"""A running Copilot CLI, shared by the sessions that are loaded in it."""
+
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any
+
+from .errors import RequestTimeout, RuntimeGone
+from .framing import Message
+from .process import Process
+from .protocol import negotiate
+from .requests import RPC_REQUESTS
+from .rpc import Connection
+
+
+class Runtime:
+    """Starts the CLI and shakes hands. Without a `github_token` it runs offline."""
+
+    def __init__(self, executable: Path, *, github_token: str = "") -> None:
+        self._inboxes: dict[str, SimpleQueue[Message]] = {}
+        self.process = Process(executable, github_token)
+        self.sessions_folder = self.process.sessions_folder
+        self.connection = Connection(self.process.stdout, self.process.stdin, self._route)
+        try:
+            self.protocol = negotiate(self.connection)
+        except BaseException as error:
+            last_words = self.process.last_words()
+            self.close()
+            if isinstance(error, RuntimeGone):
+                raise RuntimeGone(f"{executable} did not start. {error} {last_words}".strip()) from None
+            raise
+
+    @property
+    def alive(self) -> bool:
+        return self.connection.closed_because is None and self.process.intact
+
+    def raise_if_gone(self) -> None:
+        if not self.alive:
+            reason = self.connection.closed_because or "The Copilot runtime exited, or lost its state folder."
+            raise RuntimeGone(f"{reason} {self.process.last_words()}".strip())
+
+    def request(self, method: str, params: Message) -> Any:
+        try:
+            return self.connection.request(method, params)
+        except RequestTimeout:
+            self.close()  # nobody can tell what it has done, or will still do
+            raise
+
+    def subscribe(self, session_id: str) -> SimpleQueue[Message]:
+        self._inboxes[session_id] = SimpleQueue()
+        return self._inboxes[session_id]
+
+    def unsubscribe(self, session_id: str) -> None:
+        self._inboxes.pop(session_id, None)
+
+    def close(self) -> None:
+        self.connection.close()
+        self.process.stop()
+
+    def _route(self, message: Message) -> None:
+        inbox = self._inboxes.get((message.get("params") or {}).get("sessionId", ""))
+        if inbox and (message["method"] == "session.event" or message["method"] in RPC_REQUESTS):
+            inbox.put(message)
+        elif "id" in message:
+            self.connection.refuse(message)

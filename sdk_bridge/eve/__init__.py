@@ -1,0 +1,1 @@
+"""The remote-agent wire of eve."""

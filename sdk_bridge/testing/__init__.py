@@ -1,0 +1,6 @@
+"""A scripted model, for demos and tests that run the real Copilot runtime with no account."""
+
+from .script import Fail, ModelRequest, Slow, call
+from .server import ScriptedModel
+
+__all__ = ["Fail", "ModelRequest", "ScriptedModel", "Slow", "call"]
