@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test check chaos
+
+demo: .venv/.app  ## Serve the demo. FLAGS="--port 8001" picks another port.
+	@$(BIN)/layover demo $(FLAGS)
+
+test: .venv/.dev  ## Every test on SQLite, then the engine's and the routes' on PostgreSQL.
+	@sh tests/install-programs.sh
+	$(BIN)/pytest -n 2 $(FLAGS)
+	$(BIN)/pytest -n 2 --postgres tests/engine tests/api tests/admin $(FLAGS)
+
+check: .venv/.dev  ## Style, types, import rules and migrations.
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	DJANGO_SETTINGS_MODULE=tests.settings $(BIN)/layover makemigrations --check --dry-run
+
+chaos: .venv/.dev  ## 1,000 turns under 100 faults. FLAGS="--turns 100 --faults 10" is shorter.
+	@sh tests/install-programs.sh
+	$(BIN)/python -m tests.chaos $(FLAGS)
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.app: pyproject.toml | $(BIN)/python
+	@echo "Installing Layover into .venv"
+	@$(BIN)/pip install --quiet --disable-pip-version-check --editable .
+	@touch $@
+
+.venv/.dev: pyproject.toml | $(BIN)/python
+	@echo "Installing Layover and its development tools into .venv"
+	@$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[dev]"
+	@touch $@ .venv/.app

@@ -1,0 +1,1 @@
+"""Layover: GitHub Copilot agents that can wait, as a Django app."""

@@ -1,0 +1,117 @@
+"""What Layover's views share. None of it depends on the host project's DRF settings."""
+
+import logging
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+from django.contrib.auth.decorators import login_not_required
+from django.db import InterfaceError, OperationalError, transaction
+from rest_framework import exceptions, serializers
+from rest_framework.authentication import TokenAuthentication
+from rest_framework.permissions import BasePermission
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from sessions_app import engine
+from sessions_app.redaction import safe_traceback
+
+from . import bodies
+
+logger = logging.getLogger("layover")
+
+REFUSALS: dict[type[Exception], tuple[int, str]] = {
+    engine.InvalidInput: (400, "invalid"),
+    engine.NotFound: (404, "not_found"),
+    engine.Conflict: (409, "conflict"),
+}
+
+
+class JSONView(APIView):
+    """Open to anyone. Every answer is JSON, whatever the request accepts and whatever goes wrong."""
+
+    authentication_classes: Any = ()
+    permission_classes: Any = ()
+    throttle_classes = ()
+    parser_classes = ()
+    renderer_classes = (bodies.ExactJSONRenderer,)
+    versioning_class = None
+    metadata_class = None
+
+    @classmethod
+    def as_view(cls, **initkwargs: Any) -> Any:
+        """Outside ATOMIC_REQUESTS: a 2xx must follow the commit, and a refusal's record must survive."""
+        return login_not_required(transaction.non_atomic_requests(super().as_view(**initkwargs)))
+
+    def perform_content_negotiation(self, request: Request, force: bool = False) -> tuple[Any, str]:
+        return bodies.ExactJSONRenderer(), bodies.ExactJSONRenderer.media_type
+
+    def get_exception_handler(self) -> Callable[..., Response]:
+        return lambda error, context: self._answer(error)
+
+    def refusal(self, status: int, code: str, message: str) -> Response:
+        return Response({"ok": False, "code": code, "error": message}, status)
+
+    def _answer(self, error: Exception) -> Response:
+        if type(error) in REFUSALS:
+            return self.refusal(*REFUSALS[type(error)], str(error))
+        if isinstance(error, exceptions.ValidationError):
+            return self.refusal(400, "invalid", " ".join(_sentences(error.detail)))
+        if isinstance(error, exceptions.APIException):
+            response = self.refusal(error.status_code, str(error.get_codes()), str(error.detail))
+            if challenge := getattr(error, "auth_header", None):
+                response["WWW-Authenticate"] = challenge
+            return response
+        if isinstance(error, OperationalError | InterfaceError):
+            logger.error("The database is unavailable: %s", error)
+            response = self.refusal(503, "unavailable", "The database is unavailable. Try again.")
+            response["Retry-After"] = "1"
+            return response
+        logger.error("%s failed:\n%s", type(self).__name__, safe_traceback(error))
+        return self.refusal(500, "internal", "Something went wrong on the server. Its log has the cause.")
+
+
+class BearerAuthentication(TokenAuthentication):
+    keyword = "Bearer"
+
+    def authenticate_credentials(self, key: str) -> Any:
+        if not key.isprintable():  # PostgreSQL refuses to look for a NUL
+            raise exceptions.AuthenticationFailed("Invalid token.")
+        return super().authenticate_credentials(key)
+
+
+class HasModelPermission(BasePermission):
+    def has_permission(self, request: Request, view: Any) -> bool:
+        needed = view.needs.get("GET" if request.method == "HEAD" else request.method)
+        self.message = f"This needs the permission sessions_app.{needed}."
+        user = request.user
+        return bool(user and user.is_authenticated and (not needed or user.has_perm(f"sessions_app.{needed}")))
+
+
+class TokenView(JSONView):
+    """Takes a DRF token. `needs` names the permission for each method."""
+
+    authentication_classes = (BearerAuthentication,)
+    permission_classes = (HasModelPermission,)
+    needs: ClassVar[dict[str, str]]
+
+    @property
+    def actor(self) -> str:
+        return self.request.user.get_username()
+
+    def json(self) -> Any:
+        """An empty body is an empty object."""
+        return bodies.parse(bodies.decode(self.request, bodies.read_body(self.request)).strip() or "{}")
+
+    def fields(self, serializer_class: type[serializers.Serializer[Any]]) -> dict[str, Any]:
+        serializer = serializer_class(data=self.json())
+        serializer.is_valid(raise_exception=True)
+        return dict(serializer.validated_data)
+
+
+def _sentences(detail: Any, field: str = "") -> list[str]:
+    if isinstance(detail, dict):
+        return [sentence for name, inner in detail.items() for sentence in _sentences(inner, name)]
+    if isinstance(detail, list):
+        return [sentence for inner in detail for sentence in _sentences(inner, field)]
+    return [f"{field}: {detail}" if field and field != "non_field_errors" else str(detail)]

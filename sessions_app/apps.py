@@ -1,0 +1,28 @@
+import logging
+from importlib import import_module
+
+from django.apps import AppConfig
+from django.core import checks
+
+from .checks import check_configuration
+from .redaction import HideTokens
+
+# The loggers through which Django names a request.
+REQUEST_LOGGERS = (
+    "django.request",
+    "django.server",
+    "django.security.DisallowedHost",
+    "django.security.csrf",
+)
+
+
+class LayoverConfig(AppConfig):
+    name = "sessions_app"
+    verbose_name = "Layover"
+    default_auto_field = "django.db.models.BigAutoField"
+
+    def ready(self) -> None:
+        checks.register(check_configuration, "layover")
+        for name in REQUEST_LOGGERS:
+            logging.getLogger(name).addFilter(HideTokens())
+        import_module("sessions_app.tasks")  # a host's Celery app need not discover them

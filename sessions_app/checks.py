@@ -1,0 +1,85 @@
+"""System checks. Each names the fault and its fix."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from datetime import timedelta
+from typing import Any
+
+from django.core import checks
+from django.core.exceptions import ImproperlyConfigured
+
+from . import registry
+from .agents import Agent, Tool
+from .conf import options
+
+NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+# The runtime's other tools either run without asking, or wait in ways that it cannot restore.
+BUILTIN_TOOLS = ("bash", "create", "edit", "glob", "grep", "view", "web_fetch")
+NO_PUBLIC_URL = "layover.W001"
+
+
+def check_configuration(**kwargs: Any) -> list[checks.CheckMessage]:
+    try:
+        options()
+    except ImproperlyConfigured as error:
+        hint = "Mend the LAYOVER setting or, on the standalone site, its LAYOVER_* variable."
+        return [checks.Error(str(error), hint, id="layover.E001")]
+    try:
+        agents = registry.declared()
+    except ModuleNotFoundError as error:
+        hint = "Every module in AGENTS (LAYOVER_AGENTS), and what it imports, must be on the Python path."
+        return [checks.Error(f"Cannot import the agents: {error}.", hint, id="layover.E002")]
+    messages = list(_check_names("agent", [agent.name for agent in agents], None))
+    for agent in agents:
+        messages += _check_agent(agent)
+    return messages
+
+
+def _check_agent(agent: Agent) -> Iterator[checks.CheckMessage]:
+    where = f"agent {agent.name}"
+    tools = [tool for tool in agent.tools if isinstance(tool, Tool)]
+    for stranger in (item for item in agent.tools if item not in tools):
+        yield checks.Error(f"{stranger!r} is not a tool.", "Decorate it with @tool.", where, id="layover.E005")
+    yield from _check_names("tool", [*(tool.name for tool in tools), *agent.builtin_tools], where)
+    for tool in tools:
+        yield from _check_tool(tool, where)
+    for name in sorted(set(agent.builtin_tools) - set(BUILTIN_TOOLS)):
+        hint = f"Choose from {', '.join(BUILTIN_TOOLS)}."
+        yield checks.Error(f"{name!r} is no built-in tool that asks first.", hint, where, id="layover.E008")
+    if any(tool.deferred for tool in tools) and not options().PUBLIC_URL:
+        yield checks.Warning(
+            "Its tools hand out callback URLs, so no worker starts without a public URL.",
+            "Set LAYOVER_PUBLIC_URL, or LAYOVER['PUBLIC_URL'] in a host project. "
+            "Only `layover serve` can do without: it uses its own address.",
+            where,
+            id=NO_PUBLIC_URL,
+        )
+    if not agent.provider and not options().GITHUB_TOKEN:
+        hint = "Give it a `provider`, or set COPILOT_GITHUB_TOKEN for the workers."
+        yield checks.Warning("It has no way to reach a model.", hint, where, id="layover.W002")
+
+
+def _check_tool(tool: Tool[..., Any], where: str) -> Iterator[checks.CheckMessage]:
+    try:
+        tool.arguments  # noqa: B018
+    except Exception as error:
+        yield checks.Error(
+            f"The signature of {tool.name} gives no schema: {str(error).splitlines()[0]}",
+            "Give every parameter a name and a type that pydantic can describe as JSON.",
+            where,
+            id="layover.E006",
+        )
+    for deadline in {tool.deadline, tool.approval_deadline} - {None}:
+        if not isinstance(deadline, timedelta) or deadline <= timedelta(0):
+            hint = "Use a positive datetime.timedelta."
+            yield checks.Error(f"{tool.name} has the deadline {deadline!r}.", hint, where, id="layover.E007")
+
+
+def _check_names(kind: str, names: Iterable[str], where: str | None) -> Iterator[checks.CheckMessage]:
+    for name, count in Counter(names).items():
+        if count > 1:
+            yield checks.Error(f"{count} {kind}s are named {name!r}.", "Rename one.", where, id="layover.E003")
+        if not NAME.fullmatch(name):
+            hint = "Use 1 to 64 letters, digits, underscores and hyphens."
+            yield checks.Error(f"{name!r} is not a valid {kind} name.", hint, where, id="layover.E004")

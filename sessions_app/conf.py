@@ -1,0 +1,67 @@
+"""The `LAYOVER` setting."""
+
+import os
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Any
+
+from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
+from django.core.signals import setting_changed
+from django.dispatch import receiver
+from platformdirs import user_data_path
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt, ValidationError
+
+DAY = 24 * 3600.0
+
+
+def _split(value: Any) -> Any:
+    return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_split)]
+Seconds = Annotated[float, Field(gt=0, le=3650 * DAY)]
+
+
+class Options(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", validate_default=True)
+
+    AGENTS: Names = ()
+    PUBLIC_URL: str = Field("", pattern=r"^(https?://[^/\s?#]+[^\s?#]*)?$")
+    COPILOT_CLI_PATH: str = Field(default_factory=lambda: os.environ.get("COPILOT_CLI_PATH", ""))
+    GITHUB_TOKEN: str = Field(default_factory=lambda: os.environ.get("COPILOT_GITHUB_TOKEN", ""), repr=False)
+    WORKSPACES: Path = user_data_path("layover") / "workspaces"
+    QUEUE: str = ""
+    TOOL_QUEUE: str = ""
+    LEASE_SECONDS: Seconds = 20
+    SWEEP_SECONDS: Seconds = 2
+    INACTIVITY_SECONDS: Seconds = 300
+    TOOL_DEADLINE_SECONDS: Seconds = 3600
+    APPROVAL_DEADLINE_SECONDS: Seconds = 7 * DAY
+    DEFERRED_DEADLINE_SECONDS: Seconds = 7 * DAY
+    MAX_ATTEMPTS: PositiveInt = 10
+    MAX_STEPS: PositiveInt = 100
+    MAX_RESULT_BYTES: PositiveInt = 128_000
+
+
+@cache
+def options() -> Options:
+    try:
+        return Options.model_validate(getattr(settings, "LAYOVER", {}))
+    except ValidationError as error:
+        problems = [
+            f"LAYOVER{list(problem['loc'][:1]) or ''}: "
+            + (
+                f"there is no such key. The keys are {', '.join(Options.model_fields)}"
+                if problem["type"] == "extra_forbidden"
+                else problem["msg"]
+            )
+            for problem in error.errors()
+        ]
+        raise ImproperlyConfigured("; ".join(problems) + ".") from None
+
+
+@receiver(setting_changed)
+def _forget(setting: str, **kwargs: object) -> None:
+    if setting == "LAYOVER":
+        options.cache_clear()

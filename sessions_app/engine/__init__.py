@@ -1,0 +1,23 @@
+"""The verbs. State changes here and nowhere else.
+
+Every verb that writes several rows writes the session's first. That is the one lock order.
+"""
+
+from .decisions import approve, deny, resolve, retry_call
+from .errors import Conflict, InvalidInput, LayoverError, NotFound
+from .sessions import cancel, retry_turn, send_prompt, start_session
+
+__all__ = [
+    "Conflict",
+    "InvalidInput",
+    "LayoverError",
+    "NotFound",
+    "approve",
+    "cancel",
+    "deny",
+    "resolve",
+    "retry_call",
+    "retry_turn",
+    "send_prompt",
+    "start_session",
+]

@@ -1,0 +1,165 @@
+"""Take a session from its last checkpoint to the next. The only code that talks to a runtime about one.
+
+A crash needs no recovery of its own: the next advance starts from the same checkpoint, where the same
+calls are still open. No call exists, and no handler runs, before its checkpoint is committed.
+"""
+
+import logging
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from django.db import close_old_connections, connection, transaction
+from django.db.models.functions import Now
+from django.utils import timezone
+
+from sdk_bridge.copilot.conversation import Conversation
+from sdk_bridge.copilot.errors import BridgeError, TurnError
+from sessions_app import registry
+from sessions_app.agents import Agent
+from sessions_app.conf import options
+from sessions_app.models import Call, Checkpoint, Session, Turn
+from sessions_app.models.work import in_seconds
+from sessions_app.redaction import safe_traceback
+
+from .calls import Wanted, open_call
+from .errors import TurnFailure
+from .handover import Handover, Owed
+from .leases import Lease, LeaseLost, back_off, stopping
+from .loaded import Slot, loaded
+from .recorder import Recorder
+from .runtimes import supervisor
+from .turns import end_turn, error_text
+from .wake import ADVANCE, wake
+
+logger = logging.getLogger("layover")
+
+
+class HandBack(Exception):
+    """The turn was cancelled, or this worker is shutting down."""
+
+
+def advance(session_id: object) -> None:
+    if stopping.is_set() or not (lease := Lease.take(Session.objects.ready(), session_id)):
+        return
+    try:
+        with lease.renewed(), loaded.slot(lease.row.id) as slot:
+            if turn := Turn.objects.filter(session=lease.row).open().first():
+                Advance(lease, slot, turn).run()
+            else:
+                slot.unload()
+                _release(lease)
+    except LeaseLost:
+        logger.warning("session=%s Another worker took over, so this one's work was dropped.", session_id)
+    loaded.tidy()
+
+
+class Advance:
+    def __init__(self, lease: Lease[Session], slot: Slot, turn: Turn) -> None:
+        self.lease, self.session, self.slot, self.turn = lease, lease.row, slot, turn
+        self.recorder = Recorder(turn, self.session.fence)
+
+    def run(self) -> None:
+        try:
+            self._step()
+        except BaseException as error:
+            said = self.slot.conversation.progress.text if self.slot.conversation else ""
+            self.slot.unload()  # it has moved past the checkpoint
+            if isinstance(error, LeaseLost) or not isinstance(error, Exception):
+                raise
+            if not connection.in_atomic_block:
+                close_old_connections()  # the error may have been the database's
+            self._recover(error, said)
+
+    def _step(self) -> None:
+        owed = Owed.to(self.turn)
+        if owed.calls and not owed.ready:
+            return _release(self.lease)
+        if self.session.attempts > options().MAX_ATTEMPTS:
+            cause = self.session.last_error or "its worker died or froze each time."
+            raise TurnFailure(f"Gave up after {options().MAX_ATTEMPTS} attempts: {cause}")
+        if not (agent := registry.find(self.session.agent)):
+            raise TurnFailure(f"Agent {self.session.agent} is not declared on this worker. Restore it, then retry.")
+        met = supervisor.current()
+        handover = Handover(met.runtime, self.slot, self.session, agent)
+        if not owed.complete and not handover.can_answer(owed.calls):
+            return _release(self.lease)  # a follow-up message has to carry all the results at once
+        with self._fenced(runtime=met.record):
+            if self.turn.state != Turn.State.RUNNING:
+                self.turn.move(Turn.State.RUNNING, started_at=self.turn.started_at or timezone.now())
+        conversation = handover.give(self.turn, owed)
+        self._listen(conversation)
+        return self._commit(conversation, agent, owed)
+
+    def _listen(self, conversation: Conversation) -> None:
+        for events in conversation.run(options().INACTIVITY_SECONDS):
+            self.recorder.add(events)
+            if self.turn.steps + conversation.progress.steps > options().MAX_STEPS:
+                raise TurnFailure(f"The turn reached the limit of {options().MAX_STEPS} model steps (MAX_STEPS).")
+            if self.recorder.is_due:
+                with self._fenced():
+                    self.recorder.flush()
+                if stopping.is_set():
+                    raise HandBack
+
+    def _commit(self, conversation: Conversation, agent: Agent, owed: Owed) -> None:
+        journal, waiting = conversation.journal, conversation.waiting
+        withheld = [call for call in owed.calls if call not in owed.ready]
+        if dropped := [call.name for call in withheld if call.request_id not in waiting]:
+            raise TurnError(f"The Copilot runtime gave up waiting for {', '.join(dropped)}.", transient=True)
+        known = {call.request_id for call in withheld}
+        wanted = [Wanted.of(request, agent, journal) for request in waiting.values() if request.id not in known]
+        handed = [call.request_id for call in owed.ready + owed.left_over]
+        piece = zlib.compress(journal.content[self.session.journal_size :], 1)
+        steps = self.turn.steps + conversation.progress.steps
+        with self._fenced(journal_size=len(journal.content)):
+            self.recorder.flush()
+            Checkpoint.objects.create(session=self.session, fence=self.session.fence, piece=piece)
+            Call.objects.filter(session=self.session, request_id__in=handed).update(handed_over_at=timezone.now())
+            if journal.answer is None:
+                self.turn.move(Turn.State.PARKED, steps=steps)
+                for each in wanted:
+                    open_call(self.turn, each)
+            else:
+                end_turn(self.turn, Turn.State.COMPLETED, output=journal.answer)
+            _release(self.lease)
+        self.slot.keep()
+
+    def _recover(self, error: Exception, said: str) -> None:
+        """Hand the turn back, try again later, or fail it. The checkpoint stays where it was."""
+        ours = isinstance(error, BridgeError | TurnFailure)
+        cause = error_text(error if ours else f"{type(error).__name__}: {error}")
+        final = isinstance(error, TurnFailure) or (isinstance(error, TurnError) and not error.transient)
+        attempts = self.session.attempts
+        if not isinstance(error, HandBack):
+            detail = cause if ours else safe_traceback(error)
+            logger.warning("session=%s turn=%s Attempt %d failed: %s", self.session.id, self.turn.id, attempts, detail)
+        with transaction.atomic():
+            self.lease.renew()
+            self.recorder.flush()  # its usage still counts
+            self.turn.refresh_from_db(fields=["state", "ended_at"])
+            if self.turn.ended_at or isinstance(error, HandBack):
+                _release(self.lease, due_at=Now())
+            elif final or attempts >= options().MAX_ATTEMPTS:
+                cause = cause if final else f"Gave up after {attempts} attempts: {cause}"
+                end_turn(self.turn, Turn.State.FAILED, output=said or None, error=cause)
+                _release(self.lease)
+            else:
+                self.lease.write(lease_until=None, due_at=in_seconds(back_off(attempts)), last_error=cause)
+
+    @contextmanager
+    def _fenced(self, **fields: Any) -> Iterator[None]:
+        """A transaction in which this worker still has the lease, and the turn is as this worker left it."""
+        with transaction.atomic():
+            self.lease.write(lease_until=in_seconds(options().LEASE_SECONDS), **fields)
+            if not Turn.objects.filter(pk=self.turn.pk, state=self.turn.state).exists():
+                raise HandBack
+            yield
+
+
+def _release(lease: Lease[Session], **fields: Any) -> None:
+    """A wake-up that came during the lease found nothing to take, so look again."""
+    lease.write(lease_until=None, woken_at=None, attempts=0, last_error="", **fields)
+    if Session.objects.filter(pk=lease.row.pk, due_at__isnull=False).exists():
+        wake(ADVANCE, lease.row.pk)

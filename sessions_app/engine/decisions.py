@@ -1,0 +1,73 @@
+"""What a person can decide about a call. `actor` names that person in the record."""
+
+from typing import Any
+
+from django.db import transaction
+from django.db.models.functions import Greatest, Now
+
+from sdk_bridge import jsontext
+from sessions_app import registry
+from sessions_app.models import Call, TerminalEvent
+
+from .calls import Wanted, allowance, open_tool_call
+from .errors import Conflict, InvalidInput
+from .rows import Id, fetch, locked
+from .settle import settle
+from .wake import RUN_TOOL, wake
+
+MAX_REASON_CHARACTERS = 4000
+
+
+def approve(call: Call | Id, *, actor: str = "") -> None:
+    call = _permission(call)
+    tool = registry.find_tool(call.session.agent, call.name)
+    with transaction.atomic():
+        _decide(call, actor, ok=True)
+        if not call.builtin:
+            open_tool_call(call.turn, Wanted(call.request_id, call.tool_call_id, call.name, call.arguments, tool))
+
+
+def deny(call: Call | Id, reason: str = "", *, actor: str = "") -> None:
+    """The model reads the reason, and goes on."""
+    if len(reason) > MAX_REASON_CHARACTERS:
+        raise InvalidInput(f"The reason has {len(reason):,} characters. The limit is {MAX_REASON_CHARACTERS:,}.")
+    _decide(_permission(call), actor, ok=False, output=reason)
+
+
+def resolve(call: Call | Id, output: Any = None, *, failed: bool = False, actor: str = "") -> None:
+    """Settle a call by hand with any JSON value: its result or, if `failed`, its error."""
+    call = fetch(Call, call)
+    if call.kind == Call.Kind.PERMISSION:
+        raise Conflict(f"{call.name} waits for an approval. Approve or deny it.")
+    try:
+        output = jsontext.loads_bounded(jsontext.dumps(output))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InvalidInput(f"The output is not JSON: {error}") from None
+    _decide(call, actor, ok=not failed, output=output)
+
+
+def retry_call(call: Call | Id) -> None:
+    """Run the handler again, although its last run may have taken effect."""
+    call = fetch(Call, call)
+    with transaction.atomic():
+        call = locked(call)
+        if call.state != Call.State.UNKNOWN:
+            raise Conflict(f"Only a call whose outcome is unknown can be retried, and this one is {call.state}.")
+        tool = registry.find_tool(call.session.agent, call.name)
+        deadline = Greatest("deadline", Now() + allowance(call.kind, tool.deadline if tool else None))
+        call.move(Call.State.PENDING, due_at=Now(), woken_at=None, deadline=deadline)
+        wake(RUN_TOOL, call.id)
+
+
+def _permission(call: Call | Id) -> Call:
+    call = fetch(Call, call)
+    if call.kind != Call.Kind.PERMISSION:
+        raise Conflict(f"This {call.kind} call of {call.name} does not wait for an approval.")
+    return call
+
+
+def _decide(call: Call, actor: str, *, ok: bool, output: Any = None) -> None:
+    if not settle(call, TerminalEvent.Source.OPERATOR, ok=ok, output=output, actor=actor):
+        event = TerminalEvent.objects.get(call=call)
+        by = f" by {event.actor}" if event.actor else ""
+        raise Conflict(f"Nothing was changed: this call of {call.name} has already ended ({event.outcome}{by}).")

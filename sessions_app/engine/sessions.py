@@ -1,0 +1,81 @@
+"""Starting, continuing, cancelling and retrying."""
+
+from uuid import UUID
+
+from django.db import transaction
+from django.db.models import Max
+from django.db.models.functions import Now
+
+from sessions_app import registry
+from sessions_app.agents import Agent
+from sessions_app.models import Session, Turn
+
+from .errors import Conflict, InvalidInput
+from .rows import Id, fetch, lock_session, locked
+from .settle import mark_due
+from .turns import end_turn
+from .wake import ADVANCE, wake
+
+MAX_PROMPT_CHARACTERS = 200_000
+
+
+def start_session(agent: Agent | str, prompt: str) -> Session:
+    """Start a session with its first turn. Inside a transaction, nothing starts before the commit."""
+    name = agent if isinstance(agent, str) else agent.name
+    if not registry.find(name):
+        known = ", ".join(sorted(agent.name for agent in registry.declared())) or "none"
+        raise InvalidInput(f"There is no agent named {name[:80]!r}. The declared agents are: {known}.")
+    _check(prompt)
+    with transaction.atomic():
+        session = Session.objects.create(agent=name, due_at=Now())
+        Turn.objects.create(session=session, number=1, prompt=prompt)
+        wake(ADVANCE, session.id)
+    return session
+
+
+def send_prompt(session: Session | Id, prompt: str) -> Turn:
+    """Add a turn. It starts once the turns before it have ended."""
+    _check(prompt)
+    session = fetch(Session, session)
+    with transaction.atomic():
+        mark_due(session.id)
+        last = session.turns.aggregate(last=Max("number"))["last"]
+        return Turn.objects.create(session=session, number=last + 1, prompt=prompt)
+
+
+def cancel(session: Session | Id, *, actor: str = "") -> list[Turn]:
+    """Cancel every turn that has not ended, and return them. The session still takes new prompts."""
+    session = fetch(Session, session)
+    with transaction.atomic():
+        lock_session(session.id)
+        turns = list(Turn.objects.filter(session=session).open())
+        for turn in turns:
+            end_turn(turn, Turn.State.CANCELLED, actor=actor)
+        _forget_failures(session.id)
+    return turns
+
+
+def retry_turn(turn: Turn | Id) -> Turn:
+    """Go on with a failed turn from its last checkpoint. Calls that were settled keep their results."""
+    turn = fetch(Turn, turn)
+    with transaction.atomic():
+        turn = locked(turn)
+        if turn.state != Turn.State.FAILED:
+            raise Conflict(f"Only a failed turn can be retried, and this one is {turn.state}.")
+        if Turn.objects.filter(session=turn.session_id, number__gt=turn.number).exists():
+            raise Conflict("The session has moved on to a later turn. Send the prompt again instead.")
+        turn.move(Turn.State.QUEUED, output=None, error="", steps=0, ended_at=None)
+        _forget_failures(turn.session_id)
+        mark_due(turn.session_id)
+    return turn
+
+
+def _forget_failures(session_id: UUID) -> None:
+    Session.objects.filter(pk=session_id).update(attempts=0, last_error="", due_at=None, woken_at=None)
+
+
+def _check(prompt: str) -> None:
+    if not isinstance(prompt, str) or not prompt.strip():
+        raise InvalidInput("A prompt must be text that is not empty.")
+    if len(prompt) > MAX_PROMPT_CHARACTERS:
+        raise InvalidInput(f"The prompt has {len(prompt):,} characters. The limit is {MAX_PROMPT_CHARACTERS:,}.")

@@ -1,0 +1,48 @@
+"""The only way that a call ends."""
+
+from typing import Any
+from uuid import UUID
+
+from django.db import IntegrityError, transaction
+from django.db.models.functions import Coalesce, Now
+
+from sdk_bridge import jsontext
+from sessions_app.models import Call, Session, TerminalEvent
+from sessions_app.redaction import TOKEN, without_tokens
+
+from .wake import ADVANCE, wake
+
+
+def mark_due(session_id: UUID) -> None:
+    """Also locks the session's row. A back-off that is under way is not cut short."""
+    Session.objects.filter(pk=session_id).update(due_at=Coalesce("due_at", Now()))
+    wake(ADVANCE, session_id)
+
+
+def settle(
+    call: Call,
+    source: TerminalEvent.Source,
+    *,
+    ok: bool,
+    output: Any = None,
+    usage: dict[str, int] | None = None,
+    actor: str = "",
+) -> bool:
+    """Give a call its terminal event. False, with nothing changed, if it already has one."""
+    event = TerminalEvent(call_id=call.id, source=source, ok=ok, output=storable(output), usage=usage, actor=actor)
+    try:
+        with transaction.atomic():
+            mark_due(call.session_id)
+            event.save(force_insert=True)
+            Call.objects.filter(pk=call.id).update(state=Call.State.SETTLED, due_at=None, lease_until=None)
+    except IntegrityError:
+        if not TerminalEvent.objects.filter(call=call.id).exists():
+            raise
+        return False
+    return True
+
+
+def storable(output: Any) -> Any:
+    """Jobs echo their callback URL, and a result goes on to the model and the API."""
+    text = jsontext.dumps(output)
+    return jsontext.loads(without_tokens(text)) if TOKEN.search(text) else output

@@ -1,0 +1,94 @@
+"""Waking workers. A message carries only an id, so losing it or sending it twice is harmless."""
+
+import logging
+import os
+import threading
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cache
+from queue import Empty, Full, Queue
+
+from celery import current_app
+from django.db import transaction
+from kombu import Connection
+
+from sessions_app.conf import options
+
+logger = logging.getLogger("layover")
+
+ADVANCE = "layover.advance"
+RUN_TOOL = "layover.run_tool"
+BROKER_SECONDS = 2
+BACKLOG = 10_000
+
+WakeUp = tuple[str, str]
+
+
+def wake(task: str, row_id: object) -> None:
+    """Send a wake-up after the commit, from another thread: a frozen broker delays no caller."""
+    transaction.on_commit(lambda: post((task, str(row_id))))
+
+
+def post(wake_up: WakeUp) -> None:
+    with suppress(Full):
+        _outbox(os.getpid()).put_nowait(wake_up)
+
+
+class Publisher:
+    """A broker connection of our own, since the host's settings may let a publish block for minutes."""
+
+    def __init__(self) -> None:
+        self._connection: Connection | None = None
+        self._failing = False
+
+    def send(self, wake_ups: Iterable[WakeUp]) -> bool:
+        try:
+            for task, row_id in wake_ups:
+                queue = (task == RUN_TOOL and options().TOOL_QUEUE) or options().QUEUE or None
+                current_app.send_task(
+                    task, [row_id], queue=queue, connection=self._connect(), retry=False, ignore_result=True
+                )
+                self._failing = False
+        except Exception as error:
+            if not self._failing:
+                logger.warning("The broker takes no wake-ups (%s). The sweeper will send them again.", error)
+            self._failing = True
+            self.close()
+            return False
+        return True
+
+    def close(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection:
+            with suppress(Exception):
+                connection.collect(socket_timeout=BROKER_SECONDS)
+
+    def _connect(self) -> Connection:
+        if not self._connection:
+            limits = {
+                "socket_timeout": BROKER_SECONDS,
+                "socket_connect_timeout": BROKER_SECONDS,
+                "max_retries": 0,
+            }
+            self._connection = current_app.connection_for_write(
+                connect_timeout=BROKER_SECONDS, transport_options=limits
+            )
+        return self._connection
+
+
+@cache
+def _outbox(pid: int) -> Queue[WakeUp]:
+    """One for each process, since a fork leaves the sending thread behind."""
+    outbox: Queue[WakeUp] = Queue(BACKLOG)
+    threading.Thread(target=_send_for_ever, args=(outbox,), name="layover-wake", daemon=True).start()
+    return outbox
+
+
+def _send_for_ever(outbox: Queue[WakeUp]) -> None:
+    publisher = Publisher()
+    while True:
+        batch = [outbox.get()]
+        with suppress(Empty):
+            while len(batch) < BACKLOG:
+                batch.append(outbox.get_nowait())
+        publisher.send(dict.fromkeys(batch))

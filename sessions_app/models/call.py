@@ -1,0 +1,137 @@
+import uuid
+from typing import Self
+
+from django.db import models
+from django.db.models import Q
+from django.db.models.functions import Now
+from django.utils import timezone
+
+from sessions_app.conf import options
+
+from .fields import ExactJSONField
+from .session import Session, Turn
+from .work import Stateful, Work, WorkQuerySet
+
+CALLBACK_PATH = "eve/v1/callback/"
+
+
+class CallQuerySet(WorkQuerySet["Call"]):
+    def open(self) -> Self:
+        return self.exclude(state=Call.State.SETTLED)
+
+    def overdue(self) -> Self:
+        return self.open().filter(deadline__lte=Now())
+
+
+class Call(Work, Stateful):
+    """One thing that a turn waits for. It is due while its handler has yet to start."""
+
+    class Kind(models.TextChoices):
+        TOOL = "tool"
+        PERMISSION = "permission"
+        DEFERRED = "deferred"
+
+    class State(models.TextChoices):
+        PENDING = "pending"
+        RUNNING = "running"
+        UNKNOWN = "unknown", "Outcome unknown"
+        SETTLED = "settled"
+
+    TRANSITIONS = {
+        State.PENDING: {State.RUNNING, State.SETTLED},
+        State.RUNNING: {State.PENDING, State.UNKNOWN, State.SETTLED},
+        State.UNKNOWN: {State.PENDING, State.SETTLED},
+        State.SETTLED: set(),
+    }
+
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)
+    session = models.ForeignKey(Session, models.CASCADE, related_name="calls")
+    turn = models.ForeignKey(Turn, models.CASCADE, related_name="calls", db_index=False)
+    number = models.PositiveIntegerField()
+    kind = models.CharField(max_length=16, choices=Kind)
+    state = models.CharField(max_length=16, choices=State, default=State.PENDING)
+    name = models.TextField()
+    arguments = ExactJSONField(null=True)
+    builtin = models.BooleanField(default=False)  # a permission for one of the runtime's own tools
+    request_id = models.TextField()  # the runtime's; an approval and the call that it lets through share it
+    tool_call_id = ExactJSONField()  # the model's, which may repeat
+    token = models.CharField(max_length=64, null=True, unique=True)  # noqa: DJ001 (NULLs do not collide)
+    late_result = ExactJSONField(null=True)  # what a handler brought after the call was settled
+    deadline = models.DateTimeField()
+    created_at = models.DateTimeField(default=timezone.now)
+    started_at = models.DateTimeField(null=True)
+    handed_over_at = models.DateTimeField(null=True)  # set with the checkpoint that holds its result
+
+    objects = CallQuerySet.as_manager()
+
+    class Meta(Work.Meta):
+        ordering = ["number"]
+        default_permissions = ["view"]
+        permissions = [
+            ("approve_call", "Can approve a call"),
+            ("deny_call", "Can deny a call"),
+            ("resolve_call", "Can resolve a call, and see its callback URL"),
+            ("retry_call", "Can retry a call whose outcome is unknown"),
+        ]
+        indexes = [
+            *Work.Meta.indexes,
+            models.Index(fields=["deadline"], condition=~Q(state="settled"), name="layover_call_deadline"),
+        ]
+        constraints = [
+            models.UniqueConstraint(fields=["turn", "number"], name="layover_call_number"),
+            models.UniqueConstraint(fields=["request_id", "kind", "turn"], name="layover_one_call_per_request"),
+            models.CheckConstraint(
+                condition=Q(state__in=["pending", "unknown", "settled"], lease_until=None)
+                | Q(state="running", lease_until__isnull=False),
+                name="layover_call_state",
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.name} {str(self.id)[:8]}"
+
+    @property
+    def callback_url(self) -> str:
+        return f"{options().PUBLIC_URL.rstrip('/')}/{CALLBACK_PATH}{self.token}" if self.token else ""
+
+
+class PendingCall(Call):
+    """The console's name for calls that are not settled."""
+
+    class Meta:
+        proxy = True
+        default_permissions = ["view"]
+
+
+class TerminalEvent(models.Model):
+    """The one outcome of a call. For a permission, `ok` means approved."""
+
+    class Source(models.TextChoices):
+        HANDLER = "handler"
+        CALLBACK = "callback"
+        OPERATOR = "operator"
+        DEADLINE = "deadline"
+        CANCEL = "cancel"
+
+    call = models.OneToOneField(Call, models.CASCADE, related_name="terminal_event")  # unique: it picks the winner
+    source = models.CharField(max_length=16, choices=Source)
+    ok = models.BooleanField()
+    output = ExactJSONField(null=True)  # or the error
+    usage = models.JSONField(null=True)
+    actor = models.TextField(blank=True)
+    created_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        default_permissions = ()
+
+    @property
+    def cut_short(self) -> bool:
+        return self.source in (self.Source.DEADLINE, self.Source.CANCEL)
+
+    @property
+    def outcome(self) -> str:
+        if self.cut_short:
+            return "timed out" if self.source == self.Source.DEADLINE else "cancelled"
+        if self.call.kind == Call.Kind.PERMISSION:
+            return "approved" if self.ok else "denied"
+        return "succeeded" if self.ok else "failed"

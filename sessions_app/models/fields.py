@@ -1,0 +1,34 @@
+"""Columns for what outsiders write."""
+
+from typing import TYPE_CHECKING, Any
+
+from django.db import models
+
+from sdk_bridge import jsontext
+
+if TYPE_CHECKING:
+    AnyField = models.TextField[Any, Any]
+else:
+    AnyField = models.TextField
+
+
+class ExactJSONField(AnyField):
+    """Any JSON value, kept as text: PostgreSQL's `jsonb` and `text` refuse NUL and lone surrogates."""
+
+    def from_db_value(self, value: str | None, *args: object) -> Any:
+        return None if value is None else jsontext.loads(value)
+
+    def get_prep_value(self, value: Any) -> str:
+        return jsontext.dumps(value)
+
+    def value_to_string(self, obj: models.Model) -> str:
+        return jsontext.dumps(self.value_from_object(obj))
+
+    def to_python(self, value: Any) -> Any:
+        """Reads what `value_to_string` wrote into a fixture."""
+        return jsontext.loads(value) if isinstance(value, str) else value
+
+
+def printable(text: str) -> str:
+    """Text for an ordinary column, for where a faithful copy is not needed."""
+    return jsontext.well_formed(text).replace("\0", "\ufffd")

@@ -1,0 +1,49 @@
+from typing import Self
+
+from django.db import models
+from django.db.models import Exists, OuterRef
+from django.utils import timezone
+
+from .fields import ExactJSONField
+from .session import Session, Turn
+
+
+class Checkpoint(models.Model):
+    """The next piece of the runtime's journal, compressed with zlib. Pieces join in fence order."""
+
+    session = models.ForeignKey(Session, models.CASCADE, related_name="checkpoints", db_index=False)
+    fence = models.PositiveBigIntegerField()
+    piece = models.BinaryField()
+    created_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        ordering = ["fence"]
+        default_permissions = ()
+        constraints = [models.UniqueConstraint(fields=["session", "fence"], name="layover_checkpoint_fence")]
+
+
+class EventQuerySet(models.QuerySet["Event"]):
+    def committed(self) -> Self:
+        """Leaves out the events of advances that reached no checkpoint."""
+        return self.filter(Exists(Checkpoint.objects.filter(session=OuterRef("session"), fence=OuterRef("fence"))))
+
+
+class Event(models.Model):
+    """One of the runtime's events, for display. Restoring a session needs only checkpoints."""
+
+    session = models.ForeignKey(Session, models.CASCADE, related_name="events", db_index=False)
+    turn = models.ForeignKey(Turn, models.CASCADE, related_name="events")
+    fence = models.PositiveBigIntegerField()
+    event_id = models.TextField()
+    type = models.TextField()
+    data = ExactJSONField()
+    input_tokens = models.PositiveBigIntegerField(default=0)
+    output_tokens = models.PositiveBigIntegerField(default=0)
+    created_at = models.DateTimeField(default=timezone.now)
+
+    objects = EventQuerySet.as_manager()
+
+    class Meta:
+        ordering = ["id"]
+        default_permissions = ()
+        constraints = [models.UniqueConstraint(fields=["session", "event_id"], name="layover_event_once")]

@@ -1,0 +1,111 @@
+import uuid
+from typing import Self
+
+from django.db import models
+from django.db.models import Q, Sum
+from django.utils import timezone
+
+from .fields import ExactJSONField
+from .runtime import Runtime
+from .work import Stateful, Work, WorkQuerySet
+
+
+class SessionQuerySet(WorkQuerySet["Session"]):
+    def ready(self) -> Self:
+        """An expired lease counts as due."""
+        return self.due() | self.abandoned()
+
+
+class Session(Work):
+    """One conversation with an agent."""
+
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)
+    agent = models.CharField(max_length=64)
+    metadata = ExactJSONField(default=dict)  # the host's own
+    idempotency_key = models.CharField(max_length=255, blank=True)
+    runtime = models.ForeignKey(Runtime, models.PROTECT, null=True, related_name="sessions")
+    journal_size = models.PositiveBigIntegerField(default=0)
+    last_error = models.TextField(blank=True)  # of the attempt that is being repeated
+    created_at = models.DateTimeField(default=timezone.now)
+
+    objects = SessionQuerySet.as_manager()
+
+    class Meta(Work.Meta):
+        permissions = [("cancel_session", "Can cancel a session's turns")]
+        indexes = [
+            *Work.Meta.indexes,
+            models.Index(fields=["-created_at", "-id"], name="layover_session_newest"),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.agent} {str(self.id)[:8]}"
+
+    @property
+    def protocol_version(self) -> int | None:
+        return self.runtime.negotiated_protocol if self.runtime else None
+
+
+class TurnQuerySet(models.QuerySet["Turn"]):
+    def open(self) -> Self:
+        return self.filter(ended_at=None)
+
+    def with_usage(self) -> Self:
+        """Attempts that reached no checkpoint count too: they were paid for."""
+        tokens = {name: Sum(f"events__{name}", default=0) for name in ("input_tokens", "output_tokens")}
+        return self.annotate(**tokens).order_by("number")
+
+
+class Turn(Stateful):
+    """One prompt, and all that follows until the agent is idle."""
+
+    class State(models.TextChoices):
+        QUEUED = "queued"
+        RUNNING = "running"
+        PARKED = "parked"
+        COMPLETED = "completed"
+        FAILED = "failed"
+        CANCELLED = "cancelled"
+
+    TRANSITIONS = {
+        State.QUEUED: {State.RUNNING, State.FAILED, State.CANCELLED},
+        State.RUNNING: {State.PARKED, State.COMPLETED, State.FAILED, State.CANCELLED},
+        State.PARKED: {State.RUNNING, State.FAILED, State.CANCELLED},
+        State.FAILED: {State.QUEUED},
+        State.COMPLETED: set(),
+        State.CANCELLED: set(),
+    }
+
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)
+    session = models.ForeignKey(Session, models.CASCADE, related_name="turns", db_index=False)
+    number = models.PositiveIntegerField()
+    state = models.CharField(max_length=16, choices=State, default=State.QUEUED)
+    prompt = ExactJSONField()
+    output = ExactJSONField(null=True)
+    error = models.TextField(blank=True)
+    steps = models.PositiveIntegerField(default=0)
+    created_at = models.DateTimeField(default=timezone.now)
+    started_at = models.DateTimeField(null=True)
+    ended_at = models.DateTimeField(null=True)
+
+    objects = TurnQuerySet.as_manager()
+
+    class Meta:
+        ordering = ["number"]
+        default_permissions = ["add", "view"]
+        permissions = [("retry_turn", "Can retry a failed turn")]
+        constraints = [
+            models.UniqueConstraint(fields=["session", "number"], name="layover_turn_number"),
+            models.UniqueConstraint(
+                fields=["session"],
+                condition=Q(state__in=["running", "parked"]),
+                name="layover_one_turn_at_a_time",
+            ),
+            models.CheckConstraint(
+                condition=Q(state__in=["queued", "running", "parked"], ended_at=None)
+                | Q(state__in=["completed", "failed", "cancelled"], ended_at__isnull=False),
+                name="layover_turn_state",
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return f"Turn {self.number}"

@@ -1,0 +1,69 @@
+"""Rows that workers act on, and rows that move through states."""
+
+from datetime import timedelta
+from typing import Any, ClassVar, Self, TypeVar
+
+from django.db import models
+from django.db.models import Q
+from django.db.models.expressions import Combinable
+from django.db.models.functions import Now
+
+W = TypeVar("W", bound="Work")
+
+
+def in_seconds(seconds: float) -> Combinable:
+    """Schedules follow the database's clock, so the workers' clocks need not agree."""
+    return Now() + timedelta(seconds=seconds)
+
+
+class WorkQuerySet(models.QuerySet[W]):
+    def due(self) -> Self:
+        return self.filter(due_at__lte=Now(), lease_until=None)
+
+    def abandoned(self) -> Self:
+        return self.filter(lease_until__lt=Now())
+
+    def not_woken_within(self, seconds: float) -> Self:
+        return self.filter(Q(woken_at=None) | Q(woken_at__lt=in_seconds(-seconds)))
+
+
+class Work(models.Model):
+    """A row is due, then leased. Each lease has a higher fence, and its holder's writes check it."""
+
+    due_at = models.DateTimeField(null=True)
+    woken_at = models.DateTimeField(null=True)
+    lease_until = models.DateTimeField(null=True)
+    fence = models.PositiveBigIntegerField(default=0)
+    attempts = models.PositiveIntegerField(default=0)
+
+    class Meta:
+        abstract = True
+        # For the sweeper, whose cost must not grow with the rows that only wait.
+        indexes = [
+            models.Index(fields=["due_at"], condition=Q(due_at__isnull=False), name="layover_%(class)s_due"),
+            models.Index(
+                fields=["lease_until"],
+                condition=Q(lease_until__isnull=False),
+                name="layover_%(class)s_leased",
+            ),
+        ]
+
+
+class IllegalTransition(Exception):
+    pass
+
+
+class Stateful(models.Model):
+    TRANSITIONS: ClassVar[dict[str, set[str]]]
+    state: Any
+
+    class Meta:
+        abstract = True
+
+    def move(self, state: str, **fields: Any) -> None:
+        """Make one transition of the table, provided that the row is still in the state that was read."""
+        rows: models.Manager[Any] = type(self)._default_manager
+        row = rows.filter(pk=self.pk, state=self.state)
+        if state not in self.TRANSITIONS[self.state] or not row.update(state=state, **fields):
+            raise IllegalTransition(f"{self._meta.verbose_name} {self.pk} cannot go from {self.state} to {state}.")
+        vars(self).update(fields, state=state)

@@ -1,0 +1,52 @@
+"""Callback tokens, and keeping them and provider keys out of whatever is logged, stored or shown."""
+
+import logging
+import re
+import secrets
+import traceback
+
+from . import registry
+from .conf import options
+
+# The prefix lets a token be recognised in any text, with no lookup.
+TOKEN = re.compile(r"lcb_[A-Za-z0-9_-]{43}")
+REDACTED = "[redacted]"
+SHORTEST_KEY = 8  # a shorter one is a placeholder, and would match ordinary words
+
+
+def new_token() -> str:
+    return f"lcb_{secrets.token_urlsafe(32)}"
+
+
+def without_tokens(text: str) -> str:
+    return TOKEN.sub(REDACTED, text)
+
+
+def without_secrets(text: str) -> str:
+    """For text from a runtime or a handler: providers quote a wrong key in their errors."""
+    keys = {
+        options().GITHUB_TOKEN,
+        *(agent.provider.api_key for agent in registry.declared() if agent.provider),
+    }
+    for key in keys:
+        if len(key) >= SHORTEST_KEY:
+            text = text.replace(key, REDACTED)
+    return without_tokens(text)
+
+
+def safe_traceback(error: BaseException) -> str:
+    """Log this and not `exc_info`, which hands every frame's locals to error reporters."""
+    return without_secrets("".join(traceback.format_exception(error)))
+
+
+class HideTokens(logging.Filter):
+    """Django logs the path of every 4xx and 5xx, and its error mail prints the request."""
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if TOKEN.search(message := record.getMessage()):
+            record.msg, record.args = without_tokens(message), ()
+        if TOKEN.search(getattr(getattr(record, "request", None), "path", "")):
+            if record.exc_info and record.exc_info[1]:
+                record.exc_text = without_tokens("".join(traceback.format_exception(record.exc_info[1])))
+            record.request = record.exc_info = None
+        return True

@@ -1,0 +1,11 @@
+"""The `layover` command: `manage.py` with the standalone settings."""
+
+import sys
+from pathlib import Path
+
+from django.core.management import execute_from_command_line
+
+
+def main() -> None:
+    sys.path.insert(0, str(Path.cwd()))  # as with manage.py and celery, agents may be in the current folder
+    execute_from_command_line()

@@ -1,0 +1,62 @@
+"""The demo's agents. Importing this module starts their scripted model."""
+
+import time
+from datetime import timedelta
+
+from sdk_bridge.testing import Fail, ModelRequest, ScriptedModel, Slow, call
+from sessions_app.agents import Agent, ToolContext, tool
+
+model = ScriptedModel("I am a scripted model, so I only know the demo's own prompts. Copy one from another session.")
+
+
+@tool(idempotent=True)
+def order_status(order_id: int) -> dict[str, object]:
+    """Look an order up."""
+    time.sleep(0.2 + order_id % 2 * 0.3)  # so that the timeline has something to show
+    return {"order": order_id, "status": "shipped" if order_id % 2 else "packed"}
+
+
+@tool(needs_approval=True)
+def refund(order_id: int, cents: int) -> str:
+    """Pay money back to the customer."""
+    return f"Refunded {cents} cents on order {order_id}."
+
+
+@tool(deferred=True, deadline=timedelta(days=2))
+def run_build(ctx: ToolContext, branch: str) -> None:
+    """Start a CI build, and wait for its result."""
+    # A real tool hands ctx.callback_url and ctx.call_id to its CI system. Here the story plays that part.
+
+
+support = Agent(
+    "support",
+    instructions="Help the shop's staff with orders.",
+    model="scripted",
+    provider=model.provider,
+    tools=[order_status, refund],
+)
+release = Agent("release", instructions="Build and ship.", model="scripted", provider=model.provider, tools=[run_build])
+
+
+def report(request: ModelRequest) -> str:
+    return f"This is what came back: {request.results[-1]}"
+
+
+ORDERS = model.script(
+    Slow(0.2, [call("order_status", order_id=1041), call("order_status", order_id=1042)]),
+    "Order 1041 has shipped. Order 1042 is packed.",
+    prompt="Where are orders 1041 and 1042?",
+)
+THANKS = model.script("You are welcome.", prompt="Thanks, that is all.")
+REFUND = model.script(
+    call("order_status", order_id=1043),
+    call("refund", order_id=1043, cents=2499),
+    report,
+    prompt="Order 1043 arrived broken. Refund it.",
+)
+BUILD_MAIN = model.script(call("run_build", branch="main"), report, prompt="Build main, and tell me how it went.")
+BUILD_RELEASE = model.script(call("run_build", branch="release-2.4"), report, prompt="Build the 2.4 release.")
+DOOMED = model.script(
+    Fail(400, "The demo's scripted model refuses this prompt, to show a failed turn."),
+    prompt="Summarise last year's refunds.",
+)

@@ -1,0 +1,99 @@
+"""The demo's story. It plays the staff and the CI system, and checks each step as it goes."""
+
+import json
+import shlex
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import httpx
+
+from sessions_app import engine
+from sessions_app.models import Call, Session, Turn
+
+from . import agents
+
+T = TypeVar("T")
+PATIENCE_SECONDS = 120
+
+
+class WentWrong(Exception):
+    pass
+
+
+class Story:
+    def __init__(self, say: Callable[[str], object]) -> None:
+        self._say = say
+
+    def begin(self) -> None:
+        """Leaves turns that are completed, failed, parked on a build, and parked on an approval."""
+        orders = engine.start_session(agents.support, agents.ORDERS)
+        engine.send_prompt(orders, agents.THANKS)
+        doomed = engine.start_session(agents.support, agents.DOOMED)
+        built = engine.start_session(agents.release, agents.BUILD_MAIN)
+        refund = engine.start_session(agents.support, agents.REFUND)
+        parked = engine.start_session(agents.release, agents.BUILD_RELEASE)
+
+        self._expect("parallel tools ran, and a second prompt followed", _ended(orders).output, "You are welcome.")
+        self._expect("a provider's error failed its turn", _ended(doomed).state, "failed")
+        build = _waiting(built, Call.Kind.DEFERRED)
+        self._expect("a reserved status was rejected", _post(build, {"status": "working"}).status_code, 400)
+        verdicts = [_post(build, _completed("412 tests passed")).json()["verdict"] for _ in range(2)]
+        self._expect("a callback came twice", verdicts, ["accepted", "duplicate"])
+        self._expect_once("and resumed its turn once", built, "412 tests passed")
+        self.approval = _waiting(refund, Call.Kind.PERMISSION)
+        self.build = _waiting(parked, Call.Kind.DEFERRED)
+
+    def curl(self) -> str:
+        body = json.dumps(_envelope(self.build, _completed("release-2.4 is green")))
+        url = self.build.callback_url
+        return shlex.join(["curl", "-H", "Content-Type: application/json", "-d", body, url])
+
+    def finish(self) -> None:
+        engine.approve(self.approval, actor="the demo")
+        self._expect_once("an approval let the refund run", self.approval.session, "Refunded 2499 cents")
+        _post(self.build, _completed("release-2.4 is green"))
+        self._expect_once("a callback resumed the parked build", self.build.session, "release-2.4 is green")
+
+    def _expect_once(self, what: str, session: Session, result: str) -> None:
+        turn = _ended(session)
+        received = agents.model.requests_for(turn.prompt)[-1].text.count(result)
+        self._expect(what, (turn.state, received), ("completed", 1))
+
+    def _expect(self, what: str, found: object, expected: object) -> None:
+        if found != expected:
+            raise WentWrong(f"Checking that {what}: expected {expected!r}, found {found!r}.")
+        self._say(f"  ok  {what}")
+
+
+def _ended(session: Session) -> Turn:
+    _wait(session, lambda: not Turn.objects.filter(session=session).open().exists())
+    return session.turns.latest("number")
+
+
+def _waiting(session: Session, kind: Call.Kind) -> Call:
+    return _wait(session, session.calls.filter(kind=kind, state=Call.State.PENDING, due_at=None).first)
+
+
+def _wait(session: Session, look: Callable[[], T | None]) -> T:
+    give_up = time.monotonic() + PATIENCE_SECONDS
+    while not (found := look()):
+        turn = session.turns.select_related("session").latest("number")
+        if turn.state == Turn.State.FAILED and not look():
+            raise WentWrong(f"{turn.prompt!r} failed: {turn.error}")
+        if time.monotonic() > give_up:
+            raise WentWrong(f"{turn.prompt!r} is still {turn.state}. {turn.session.last_error}")
+        time.sleep(0.05)
+    return found
+
+
+def _completed(output: str) -> dict[str, Any]:
+    return {"status": "termination", "kind": "session.completed", "output": output}
+
+
+def _envelope(call: Call, event: dict[str, Any]) -> dict[str, Any]:
+    return {"callId": str(call.id), "subagentName": call.name, "event": event}
+
+
+def _post(call: Call, event: dict[str, Any]) -> httpx.Response:
+    return httpx.post(call.callback_url, json=_envelope(call, event), trust_env=False, timeout=30)

@@ -1,0 +1,23 @@
+"""The folder that holds the standalone site's database and secret key."""
+
+import os
+import secrets
+from pathlib import Path
+
+from filelock import FileLock
+
+
+def home_folder() -> Path:
+    home = Path(os.environ.get("LAYOVER_HOME") or ".layover").expanduser().absolute()
+    home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return home
+
+
+def kept_secret(name: str, random_bytes: int = 50) -> str:
+    """Generated on first use, and the same ever after."""
+    path = home_folder() / name
+    with FileLock(home_folder() / ".lock"):
+        path.touch(mode=0o600)
+        if not path.read_text():
+            path.write_text(secrets.token_urlsafe(random_bytes))
+        return path.read_text().strip()

@@ -1,0 +1,83 @@
+"""The web server and a Celery worker in one process, so that one `kill` stops everything."""
+
+import os
+import signal
+import socket
+import threading
+from collections.abc import Callable
+
+from django.conf import settings
+from django.core.management import CommandError, call_command
+from django.db import OperationalError
+from waitress.server import create_server
+
+from sdk_bridge.copilot.download import pinned_cli
+from sdk_bridge.copilot.errors import DownloadError
+from sessions_app.api.bodies import MAX_BODY_BYTES
+from sessions_app.conf import options
+
+from .celery import app
+from .refusals import Channel
+
+WEB_THREADS = 8
+WORKER_THREADS = 16
+EVERY_INTERFACE = ("0.0.0.0", "::")
+
+
+class Server:
+    def __init__(self, host: str, port: int) -> None:
+        """Takes the port at once, since the public URL defaults to this address."""
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        try:
+            self._socket = socket.create_server((host, port), family=family, backlog=1024)
+        except (OSError, OverflowError) as error:
+            raise CommandError(f"Cannot listen on {host}, port {port}: {error}. Try another --port.") from None
+        name = "localhost" if host in EVERY_INTERFACE else f"[{host}]" if ":" in host else host
+        self.url = f"http://{name}:{self._socket.getsockname()[1]}"
+        settings.ALLOWED_HOSTS.append(name)
+        settings.LAYOVER.setdefault("PUBLIC_URL", self.url)
+        options.cache_clear()
+
+    def prepare(self, report: Callable[[str], object], *, worker: bool = True) -> None:
+        try:
+            if worker and not options().COPILOT_CLI_PATH:
+                pinned_cli(report)
+            call_command("migrate", verbosity=0, interactive=False)
+        except DownloadError as error:
+            raise CommandError(str(error)) from None
+        except OperationalError as error:
+            raise CommandError(f"Cannot use the database: {error}") from None
+
+    def run(self, on_serving: Callable[[], object], threads: int = WORKER_THREADS) -> None:
+        """Serve until SIGTERM or Ctrl-C. With `threads`, a worker has the main thread, and so the signals."""
+        from .wsgi import application
+
+        # A proxy in front may pass its X-Forwarded headers on. Django decides which to trust.
+        web = create_server(
+            application,
+            sockets=[self._socket],
+            threads=WEB_THREADS,
+            connection_limit=1000,
+            asyncore_use_poll=True,
+            max_request_body_size=4 * MAX_BODY_BYTES,  # below this, the views refuse and record
+            clear_untrusted_proxy_headers=False,
+            ident="layover",
+        )
+        web.channel_class = Channel  # type: ignore[union-attr]
+        on_serving()
+        if not threads:
+            signal.signal(signal.SIGTERM, signal.default_int_handler)
+            web.run()
+            return
+        threading.Thread(target=web.run, name="layover-web", daemon=True).start()
+        in_process = settings.CELERY_BROKER_URL.startswith("memory:")
+        app.Worker(
+            hostname=f"serve-{os.getpid()}@{socket.gethostname()}",
+            pool="threads",
+            concurrency=threads,
+            prefetch_multiplier=0 if in_process else 1,
+            quiet=True,
+            without_gossip=True,
+            without_mingle=True,
+            without_heartbeat=True,
+        ).start()

@@ -1,0 +1,22 @@
+from django.contrib import admin
+from django.http import HttpRequest, JsonResponse
+from django.urls import include, path
+from django.views.generic import RedirectView
+
+admin.site.site_header = admin.site.site_title = "Layover"
+admin.site.site_url = None
+
+urlpatterns = [
+    path("", RedirectView.as_view(url="admin/sessions_app/")),
+    path("admin/", admin.site.urls),
+    path("", include("sessions_app.urls")),
+]
+
+
+def handler400(request: HttpRequest, exception: Exception) -> JsonResponse:
+    hint = "If the Host header is new to this site, set LAYOVER_PUBLIC_URL or LAYOVER_ALLOWED_HOSTS."
+    return JsonResponse({"ok": False, "code": "bad_request", "error": f"Bad request. {hint}"}, status=400)
+
+
+def handler404(request: HttpRequest, exception: Exception) -> JsonResponse:
+    return JsonResponse({"ok": False, "code": "not_found", "error": "There is nothing at this address."}, status=404)

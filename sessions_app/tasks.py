@@ -1,0 +1,62 @@
+"""The Celery tasks, and the hooks into a worker's life."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from celery import shared_task, signals
+from django.db import close_old_connections
+
+from .checks import NO_PUBLIC_URL, check_configuration
+from .conf import options
+from .engine import advance as advancing
+from .engine import handlers, wake
+from .engine.leases import stopping
+from .engine.runtimes import supervisor
+from .engine.worker import Lane, start_sweeper
+
+VERBS: dict[str, Callable[[str], None]] = {wake.ADVANCE: advancing.advance, wake.RUN_TOOL: handlers.run_tool}
+handler_lane = Lane()
+# A host's time limits are meant for its own tasks. Leases and deadlines bound these.
+NO_LIMIT = 365 * 24 * 3600
+OPTIONS: dict[str, Any] = {"ignore_result": True, "time_limit": NO_LIMIT, "soft_time_limit": NO_LIMIT}
+
+
+@shared_task(name=wake.ADVANCE, **OPTIONS)
+def advance(session_id: str) -> None:
+    _perform(wake.ADVANCE, session_id)
+
+
+@shared_task(name=wake.RUN_TOOL, **OPTIONS)
+def run_tool(call_id: str) -> None:
+    handler_lane.run(partial(_perform, wake.RUN_TOOL), call_id)
+
+
+def _perform(task: str, row_id: str) -> None:
+    close_old_connections()
+    VERBS[task](row_id)
+
+
+@signals.worker_init.connect
+def prepare(sender: Any, **kwargs: object) -> None:
+    if faults := [fault for fault in check_configuration() if fault.is_serious() or fault.id == NO_PUBLIC_URL]:
+        raise SystemExit("\n".join(["This worker cannot run Layover's agents:", *map(str, faults)]))
+
+
+@signals.worker_ready.connect
+def begin(sender: Any, **kwargs: object) -> None:
+    threads = sender.controller.concurrency
+    if (options().QUEUE or sender.app.conf.task_default_queue) in sender.app.amqp.queues.consume_from:
+        handler_lane.width = max(1, threads - max(1, threads // 4))  # the rest stay free to resume turns
+    start_sweeper()
+
+
+@signals.worker_shutting_down.connect
+def hand_back(**kwargs: object) -> None:
+    stopping.set()
+
+
+@signals.worker_shutdown.connect
+@signals.worker_process_shutdown.connect
+def stop_runtime(**kwargs: object) -> None:
+    supervisor.stop()

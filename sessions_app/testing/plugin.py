@@ -1,0 +1,21 @@
+"""The pytest plugin. Pytest loads it before Django is set up, so the harness is imported late."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from .harness import Harness
+
+
+@pytest.fixture
+def layover(transactional_db: None, settings: Any, tmp_path: Path) -> Iterator["Harness"]:
+    """Runs agents in the test's own thread: no broker, no worker and no model account."""
+    from .harness import harness
+
+    ours = {"PUBLIC_URL": "http://testserver", "WORKSPACES": tmp_path / "workspaces"}
+    settings.LAYOVER = {**getattr(settings, "LAYOVER", {}), **ours}
+    with harness() as running:
+        yield running
