@@ -26,6 +26,7 @@ class ToolContext:
     call_id: str
     attempt: int
     deadline: datetime
+    metadata: dict[str, Any] = field(default_factory=dict)  # what the session was started with
     callback_url: str = field(default="", repr=False)  # for deferred tools; it is a secret
 
     @property

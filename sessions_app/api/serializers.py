@@ -17,10 +17,12 @@ class AnyJSON(serializers.JSONField):
 
 class NewTurn(serializers.Serializer[Any]):
     prompt = serializers.CharField(trim_whitespace=False)
+    idempotency_key = serializers.CharField(required=False)
 
 
 class NewSession(NewTurn):
     agent = serializers.CharField()
+    metadata = serializers.DictField(required=False)
 
 
 class Denial(serializers.Serializer[Any]):
@@ -93,11 +95,12 @@ class TurnSerializer(serializers.ModelSerializer[Turn]):
 
 class SessionSerializer(serializers.ModelSerializer[Session]):
     protocol_version = serializers.IntegerField(allow_null=True)
+    metadata = serializers.DictField()
     turns = TurnSerializer(many=True)
 
     class Meta:
         model = Session
-        fields = ["id", "agent", "protocol_version", "created_at", "turns"]
+        fields = ["id", "agent", "protocol_version", "metadata", "created_at", "turns"]
 
 
 def calls() -> QuerySet[Call]:

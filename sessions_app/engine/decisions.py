@@ -5,17 +5,15 @@ from typing import Any
 from django.db import transaction
 from django.db.models.functions import Greatest, Now
 
-from sdk_bridge import jsontext
 from sessions_app import registry
 from sessions_app.models import Call, TerminalEvent
 
+from . import inputs
 from .calls import Wanted, allowance, open_tool_call
-from .errors import Conflict, InvalidInput
+from .errors import Conflict
 from .rows import Id, fetch, locked
 from .settle import settle
 from .wake import RUN_TOOL, wake
-
-MAX_REASON_CHARACTERS = 4000
 
 
 def approve(call: Call | Id, *, actor: str = "") -> None:
@@ -29,8 +27,7 @@ def approve(call: Call | Id, *, actor: str = "") -> None:
 
 def deny(call: Call | Id, reason: str = "", *, actor: str = "") -> None:
     """The model reads the reason, and goes on."""
-    if len(reason) > MAX_REASON_CHARACTERS:
-        raise InvalidInput(f"The reason has {len(reason):,} characters. The limit is {MAX_REASON_CHARACTERS:,}.")
+    inputs.check_length("reason", reason, inputs.MAX_REASON_CHARACTERS)
     _decide(_permission(call), actor, ok=False, output=reason)
 
 
@@ -39,11 +36,7 @@ def resolve(call: Call | Id, output: Any = None, *, failed: bool = False, actor:
     call = fetch(Call, call)
     if call.kind == Call.Kind.PERMISSION:
         raise Conflict(f"{call.name} waits for an approval. Approve or deny it.")
-    try:
-        output = jsontext.loads_bounded(jsontext.dumps(output))
-    except (TypeError, ValueError, RecursionError) as error:
-        raise InvalidInput(f"The output is not JSON: {error}") from None
-    _decide(call, actor, ok=not failed, output=output)
+    _decide(call, actor, ok=not failed, output=inputs.json_value("output", output))
 
 
 def retry_call(call: Call | Id) -> None:

@@ -70,6 +70,7 @@ def _context(call: Call) -> ToolContext:
         call_id=str(call.id),
         attempt=call.attempts,
         deadline=call.deadline,
+        metadata=call.session.metadata,
         callback_url=call.callback_url,
     )
 

@@ -1,8 +1,9 @@
 """Starting, continuing, cancelling and retrying."""
 
+from typing import Any
 from uuid import UUID
 
-from django.db import transaction
+from django.db import IntegrityError, transaction
 from django.db.models import Max
 from django.db.models.functions import Now
 
@@ -10,37 +11,52 @@ from sessions_app import registry
 from sessions_app.agents import Agent
 from sessions_app.models import Session, Turn
 
+from . import inputs
 from .errors import Conflict, InvalidInput
 from .rows import Id, fetch, lock_session, locked
 from .settle import mark_due
 from .turns import end_turn
 from .wake import ADVANCE, wake
 
-MAX_PROMPT_CHARACTERS = 200_000
 
+def start_session(
+    agent: Agent | str, prompt: str, *, metadata: dict[str, Any] | None = None, idempotency_key: str = ""
+) -> Session:
+    """Start a session with its first turn. Inside a transaction, nothing starts before the commit.
 
-def start_session(agent: Agent | str, prompt: str) -> Session:
-    """Start a session with its first turn. Inside a transaction, nothing starts before the commit."""
+    Tools can read the `metadata`. A key that the agent has seen returns that session, and starts nothing.
+    """
     name = agent if isinstance(agent, str) else agent.name
     if not registry.find(name):
         known = ", ".join(sorted(agent.name for agent in registry.declared())) or "none"
         raise InvalidInput(f"There is no agent named {name[:80]!r}. The declared agents are: {known}.")
-    _check(prompt)
-    with transaction.atomic():
-        session = Session.objects.create(agent=name, due_at=Now())
-        Turn.objects.create(session=session, number=1, prompt=prompt)
-        wake(ADVANCE, session.id)
+    inputs.check_prompt(prompt)
+    inputs.check_key(idempotency_key)
+    session = Session(agent=name, metadata=inputs.metadata(metadata), idempotency_key=idempotency_key, due_at=Now())
+    try:
+        with transaction.atomic():
+            session.save(force_insert=True)
+            Turn.objects.create(session=session, number=1, prompt=prompt)
+            wake(ADVANCE, session.id)
+    except IntegrityError:
+        if not idempotency_key:
+            raise
+        return Session.objects.exclude(idempotency_key="").get(agent=name, idempotency_key=idempotency_key)
+    session.due_at = session.created_at  # in place of the expression
     return session
 
 
-def send_prompt(session: Session | Id, prompt: str) -> Turn:
-    """Add a turn. It starts once the turns before it have ended."""
-    _check(prompt)
+def send_prompt(session: Session | Id, prompt: str, *, idempotency_key: str = "") -> Turn:
+    """Add a turn, which starts once those before it have ended. A key that the session has seen returns that turn."""
+    inputs.check_prompt(prompt)
+    inputs.check_key(idempotency_key)
     session = fetch(Session, session)
     with transaction.atomic():
         mark_due(session.id)
+        if idempotency_key and (turn := session.turns.filter(idempotency_key=idempotency_key).first()):
+            return turn
         last = session.turns.aggregate(last=Max("number"))["last"]
-        return Turn.objects.create(session=session, number=last + 1, prompt=prompt)
+        return Turn.objects.create(session=session, number=last + 1, prompt=prompt, idempotency_key=idempotency_key)
 
 
 def cancel(session: Session | Id, *, actor: str = "") -> list[Turn]:
@@ -72,10 +88,3 @@ def retry_turn(turn: Turn | Id) -> Turn:
 
 def _forget_failures(session_id: UUID) -> None:
     Session.objects.filter(pk=session_id).update(attempts=0, last_error="", due_at=None, woken_at=None)
-
-
-def _check(prompt: str) -> None:
-    if not isinstance(prompt, str) or not prompt.strip():
-        raise InvalidInput("A prompt must be text that is not empty.")
-    if len(prompt) > MAX_PROMPT_CHARACTERS:
-        raise InvalidInput(f"The prompt has {len(prompt):,} characters. The limit is {MAX_PROMPT_CHARACTERS:,}.")

@@ -274,6 +274,7 @@ class Migration(migrations.Migration):
                         max_length=16,
                     ),
                 ),
+                ("idempotency_key", models.CharField(blank=True, max_length=255)),
                 ("prompt", sessions_app.models.fields.ExactJSONField()),
                 ("output", sessions_app.models.fields.ExactJSONField(null=True)),
                 ("error", models.TextField(blank=True)),
@@ -360,6 +361,14 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="session",
             index=models.Index(fields=["-created_at", "-id"], name="layover_session_newest"),
+        ),
+        migrations.AddConstraint(
+            model_name="session",
+            constraint=models.UniqueConstraint(
+                condition=models.Q(("idempotency_key", ""), _negated=True),
+                fields=("agent", "idempotency_key"),
+                name="layover_session_key",
+            ),
         ),
         migrations.AddConstraint(
             model_name="checkpoint",

@@ -32,9 +32,11 @@ class Session(Work):
 
     class Meta(Work.Meta):
         permissions = [("cancel_session", "Can cancel a session's turns")]
-        indexes = [
-            *Work.Meta.indexes,
-            models.Index(fields=["-created_at", "-id"], name="layover_session_newest"),
+        indexes = [*Work.Meta.indexes, models.Index(fields=["-created_at", "-id"], name="layover_session_newest")]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["agent", "idempotency_key"], condition=~Q(idempotency_key=""), name="layover_session_key"
+            )
         ]
 
     def __str__(self) -> str:
@@ -79,6 +81,7 @@ class Turn(Stateful):
     session = models.ForeignKey(Session, models.CASCADE, related_name="turns", db_index=False)
     number = models.PositiveIntegerField()
     state = models.CharField(max_length=16, choices=State, default=State.QUEUED)
+    idempotency_key = models.CharField(max_length=255, blank=True)
     prompt = ExactJSONField()
     output = ExactJSONField(null=True)
     error = models.TextField(blank=True)

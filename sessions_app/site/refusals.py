@@ -17,7 +17,7 @@ class Refusal(ErrorTask):
         message = TooLarge.default_detail if error.code == TooLarge.status_code else f"{error.reason}: {error.body}"
         body = json.dumps({"ok": False, "error": message}).encode()
         self.status, self.content_length = f"{error.code} {error.reason}", len(body)
-        self.response_headers += [("Content-Type", "application/json"), ("Connection", "close")]
+        self.response_headers = [("Content-Type", "application/json"), ("Connection", "close")]
         self.close_on_finish = True
         self.write(body)
 

@@ -63,6 +63,7 @@ AUTH_PASSWORD_VALIDATORS = [
     {"NAME": f"django.contrib.auth.password_validation.{name}Validator"} for name in ("MinimumLength", "CommonPassword")
 ]
 TIME_ZONE = os.environ.get("LAYOVER_TIME_ZONE") or "UTC"
+SITE_HEADER = "Layover"
 STATIC_URL = "static/"
 WHITENOISE_USE_FINDERS = True  # so there is no collectstatic step
 

@@ -1,9 +1,11 @@
+from django.conf import settings
 from django.contrib import admin
 from django.http import HttpRequest, JsonResponse
 from django.urls import include, path
 from django.views.generic import RedirectView
 
-admin.site.site_header = admin.site.site_title = "Layover"
+admin.site.site_header = settings.SITE_HEADER
+admin.site.site_title = "Layover"
 admin.site.site_url = None
 
 urlpatterns = [

@@ -3,7 +3,6 @@ import threading
 from typing import Any
 
 from django.conf import settings
-from django.contrib import admin
 from django.contrib.auth.models import User
 from django.core.management import BaseCommand, CommandError, CommandParser
 
@@ -25,7 +24,7 @@ class Command(BaseCommand):
 
     def handle(self, *args: Any, host: str, port: int | None, check: bool, **options: Any) -> None:
         settings.LAYOVER["AGENTS"] = "sessions_app.site.demo.agents"
-        admin.site.site_header = "Layover demo · the model is scripted"
+        settings.SITE_HEADER = "Layover demo · the model is scripted"
         server = Server(host, port if port is not None else 0 if check else 8000)
         self.check()
         server.prepare(self.say)

@@ -1,0 +1,41 @@
+"""The verdict, from the senders' record, the handlers' record, and what the model server received."""
+
+from collections import Counter
+
+
+def violations(played, starts):
+    """How often each promise was broken. A clean run is all zeros."""
+    started = Counter(start["value"] for start in starts if start["tool"] != "look")
+    readings = [count for turn in played for count in _readings(turn)]
+    return {
+        "turns that did not complete": sum(not _ended_well(turn) for turn in played),
+        "results lost": sum(count == 0 for count in readings),
+        "results doubled": sum(count > 1 for count in readings),
+        "losing results that the model read": sum(_lies(turn) for turn in played),
+        "non-idempotent handlers started twice": sum(count > 1 for count in started.values()),
+        "denied handlers started": sum(started[value] for turn in played for value in turn.denied),
+    }
+
+
+def results_checked(played):
+    return sum(len(_readings(turn)) for turn in played)
+
+
+def _ended_well(turn):
+    return turn.output in turn.answers if turn.state == "completed" else turn.state == "cancelled" and turn.cancel_sent
+
+
+def _readings(turn):
+    """How often each result is in the request that got the turn's final answer. Earlier turns' count too."""
+    if not (request := turn.answers.get(turn.output)):
+        return []
+    counts = []
+    while turn:
+        if turn.state == "completed":
+            counts += [request.text.count(f"<{value}>") for value in turn.values if value not in turn.denied]
+        turn = turn.earlier
+    return counts
+
+
+def _lies(turn):
+    return sum(lie in request.text for lie in turn.forbidden for request in turn.answers.values())

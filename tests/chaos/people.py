@@ -1,0 +1,126 @@
+"""Users, approvers, CI systems and operators. Each keeps its own record of what it was told."""
+
+import time
+import uuid
+from collections import Counter
+from dataclasses import dataclass, field
+
+import httpx
+
+from sdk_bridge.testing import Slow, call
+from tests.support.deployment import envelope
+
+POLL_SECONDS = 0.7
+TOOLS = ["look", "charge", "refund", "build"]
+
+
+@dataclass
+class Played:
+    """One turn, as those outside saw it."""
+
+    earlier: "Played | None"
+    values: list[str] = field(default_factory=list)  # one for each call that the model will make
+    forbidden: list[str] = field(default_factory=list)  # results that lost, which it must never read
+    denied: list[str] = field(default_factory=list)
+    answers: dict = field(default_factory=dict)  # the model's final answers, each with the request it answered
+    cancel_sent: bool = False
+    state: str = "queued"
+    output: str = ""
+    error: str = ""
+
+
+class Person:
+    """Sees one session through. A request is repeated until it is answered, and never after a 2xx."""
+
+    def __init__(self, site, random, patience):
+        self.site, self.random, self.patience = site, random, patience
+        self.tally, self.played, self.handled, self.session = Counter(), [], set(), None
+
+    def play(self, turns):
+        for number in range(turns):
+            played = Played(self.played[-1] if self.played else None)
+            self.played.append(played)
+            self.give_up = time.monotonic() + self.patience
+            try:
+                self._send(self._script(played), number)
+                self._follow(played, cancel_at=self.random.randint(0, 3) if self.random.random() < 0.05 else None)
+            except TimeoutError:
+                break
+        return self
+
+    def _script(self, played):
+        def step():
+            calls = []
+            for name in self.random.choices(TOOLS, k=self.random.choice([1, 1, 2, 3])):
+                slowly = {"seconds": self.random.choice([0, 0.3, 2])} if name in ("look", "charge") else {}
+                played.values.append(uuid.uuid4().hex)
+                calls.append(call(name, value=played.values[-1], **slowly))
+            return Slow(self.random.choice([0, 0.2]), calls)
+
+        def answer(request):
+            played.answers[text := f"Answer {uuid.uuid4().hex}."] = request
+            return text
+
+        return self.site.model.script(*(step() for _ in range(self.random.randint(1, 2))), answer)
+
+    def _send(self, prompt, number):
+        key = {"prompt": prompt, "idempotency_key": prompt}
+        if number:
+            self._insist("POST", f"sessions/{self.session}/turns", key)
+        else:
+            self.session = self._insist("POST", "sessions", {"agent": "worker", **key}).json()["id"]
+
+    def _follow(self, played, cancel_at):
+        polls = 0
+        while True:
+            if polls == cancel_at:
+                played.cancel_sent = True
+                self._insist("POST", f"sessions/{self.session}/cancel")
+            turn = self._insist("GET", f"sessions/{self.session}").json()["turns"][-1]
+            played.state, played.output, played.error = turn["state"], turn["output"], turn["error"]
+            if turn["state"] in ("completed", "failed", "cancelled"):
+                return
+            for each in turn["calls"]:
+                if each["id"] not in self.handled and self._handle(each, played):
+                    self.handled.add(each["id"])
+            polls += 1
+            time.sleep(POLL_SECONDS)
+
+    def _handle(self, each, played):
+        value = each["arguments"]["value"]
+        if each["kind"] == "permission":
+            verb = "approve" if self.random.random() < 0.85 else "deny"
+            self._insist("POST", f"calls/{each['id']}/{verb}")
+            played.denied += [value] * (verb == "deny")
+        elif job := each["kind"] == "deferred" and self.site.start_of(each["id"]):
+            self._call_back(job, played)
+        elif each["state"] == "unknown":
+            self.tally["unknown outcomes resolved"] += 1
+            self._insist("POST", f"calls/{each['id']}/resolve", {"output": f"<{value}>"})
+        else:
+            return False
+        return True
+
+    def _call_back(self, job, played):
+        result = f"<{job['value']}>"
+        self._insist("POST", job["url"], envelope(job["call"], output=result))
+        self.tally["callbacks acknowledged"] += 1
+        if self.random.random() < 0.3:
+            self._insist("POST", job["url"], envelope(job["call"], output=result))
+            self.tally["duplicates sent"] += 1
+        if self.random.random() < 0.15:
+            played.forbidden.append(lie := f"<not {job['value']}>")
+            self._insist("POST", job["url"], envelope(job["call"], kind="session.failed", error=lie))
+            self.tally["conflicts sent"] += 1
+
+    def _insist(self, method, url, body=None):
+        while time.monotonic() < self.give_up:
+            try:
+                response = self.site.api.request(method, url, json=body)
+                if response.is_success or response.status_code == 409:  # an earlier try got through
+                    return response
+                self.tally["answers 503" if response.status_code == 503 else "wrong answers"] += 1
+            except httpx.TransportError:
+                pass
+            time.sleep(POLL_SECONDS)
+        raise TimeoutError

@@ -1,0 +1,110 @@
+"""One seeded round. The seed fixes the scripts and the order of faults, but not the timing."""
+
+import tempfile
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from random import Random
+
+from sdk_bridge.testing import ScriptedModel
+from tests.support.deployment import Deployment
+from tests.support.servers import Postgres, Redis
+from tests.support.waiting import eventually
+
+from . import judge
+from .cluster import Cluster
+from .people import Person
+
+PEOPLE_AT_ONCE = 60
+PATIENCE_SECONDS = 400
+RECOVERY_SECONDS = 30
+
+
+@dataclass
+class Report:
+    figures: dict
+    violations: dict
+    details: list
+
+    @property
+    def passed(self):
+        return not any(self.violations.values())
+
+    def __str__(self):
+        rows = [f"{name:<48}{value:>8}" for name, value in (self.figures | self.violations).items()]
+        rows.insert(len(self.figures), "-" * 56)
+        return "\n".join([*rows, *self.details, "PASSED" if self.passed else "FAILED"])
+
+
+def run(turns, faults, seed, lease_seconds=20, say=print, log=None):
+    random, began = Random(seed), time.monotonic()
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
+        (folder / "tmp").mkdir()
+        model, postgres, redis = (stack.enter_context(service()) for service in (ScriptedModel, Postgres, Redis))
+        environment = {"DATABASE_URL": postgres.url(), "REDIS_URL": redis.url, "TMPDIR": folder / "tmp"}
+        site = stack.enter_context(Deployment(folder, model, LAYOVER_LEASE_SECONDS=lease_seconds, **environment))
+        if log:
+            stack.callback(lambda: Path(log).write_text(site.log))
+        cluster = Cluster(site, postgres, redis, random, lease_seconds)
+        sessions = _sessions(turns, random)
+        people = [Person(site, Random(random.random()), PATIENCE_SECONDS) for _ in sessions]
+        with ThreadPoolExecutor(min(PEOPLE_AT_ONCE, max(turns // 5, 1))) as pool:
+            plays = [pool.submit(person.play, length) for person, length in zip(people, sessions, strict=True)]
+            done = _do_harm(
+                cluster, faults, random, lambda: sum(len(each.played) for each in people) / turns, plays, say
+            )
+            last_fault = time.monotonic()
+            eventually(lambda: cluster.backlog() == 0, PATIENCE_SECONDS, "the backlog to clear")
+            recovery = time.monotonic() - last_fault
+        played = [turn for play in plays for turn in play.result().played]
+        tally = sum((person.tally for person in people), Counter())
+        broken = judge.violations(played, site.starts()) | {
+            "answers other than 2xx, 409 and 503": tally.pop("wrong answers", 0),
+            "processes that died by themselves": cluster.dead_processes(),
+            f"recoveries longer than {RECOVERY_SECONDS} s": int(recovery > RECOVERY_SECONDS),
+        }
+        figures = {
+            "turns": len(played),
+            **{f"  {state}": count for state, count in Counter(turn.state for turn in played).items()},
+            "faults": faults,
+            **{f"  {name}": count for name, count in sorted(done.items())},
+            "handler starts": len(site.starts()),
+            **dict(sorted(tally.items())),
+            "results looked for in the model's requests": judge.results_checked(played),
+            "seconds from the last fault to no backlog": round(recovery, 1),
+            "seconds in all": round(time.monotonic() - began),
+        }
+    return Report(figures, broken, [turn.error for turn in played if turn.error])
+
+
+def _sessions(turns, random):
+    """How many turns each session has."""
+    lengths = []
+    while left := turns - sum(lengths):
+        lengths.append(min(left, random.choice([1, 1, 1, 2])))
+    return lengths
+
+
+def _do_harm(cluster, faults, random, progress, plays, say):
+    """Faults are spread over the turns. The last kills a worker, whose leases take the longest to mend."""
+    plan = [cluster.faults[n % len(cluster.faults)] for n in range(1, faults)]
+    random.shuffle(plan)
+    plan.append(cluster.kill_a_worker)
+    for number, fault in enumerate(plan, 1):
+        while progress() < number / faults and not all(play.done() for play in plays):
+            time.sleep(0.1)
+        if number == faults:
+            cluster.wait_for_thaw()
+        else:
+            time.sleep(random.uniform(0.5, 1.5))
+        say(f"{progress():4.0%} fault {number}: {_name(fault)}")
+        fault()
+    return Counter(map(_name, plan))
+
+
+def _name(fault):
+    return fault.__name__.replace("_", " ")

@@ -1,0 +1,112 @@
+import os
+
+import pytest
+from django.conf import settings as django_settings
+from django.db import connections
+from hypothesis import HealthCheck
+from hypothesis import settings as hypothesis_settings
+
+from sdk_bridge.testing import ScriptedModel
+from sessions_app.engine.runtimes import supervisor
+from tests.support import clis
+from tests.support.network import keep_to_loopback
+from tests.support.servers import Postgres, Redis
+from tests.support.shop import Shop
+
+hypothesis_settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+hypothesis_settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--postgres", action="store_true", help="keep the test database on PostgreSQL, not SQLite")
+
+
+def pytest_configure(config):
+    if "PYTEST_XDIST_WORKER" not in os.environ:
+        for version in clis.EVERY:
+            clis.cli(version)
+        keep_to_loopback()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped:
+        report.outcome, report.longrepr = "failed", f"A skipped test is a failed one: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres("fsync=off") as server:
+        yield server
+
+
+@pytest.fixture
+def redis():
+    with Redis() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def django_db_modify_db_settings(request):
+    if request.config.getoption("--postgres"):
+        database = django_settings.DATABASES["default"]
+        port = request.getfixturevalue("postgres").port
+        database.update(ENGINE="django.db.backends.postgresql", NAME="layover", USER="layover", OPTIONS={})
+        database.update(HOST="127.0.0.1", PORT=port, CONN_MAX_AGE=None)
+        database["TEST"]["NAME"] = None
+        connections["default"].close()
+        del connections["default"]
+
+
+@pytest.fixture
+def model():
+    with ScriptedModel() as scripted:
+        yield scripted
+
+
+@pytest.fixture
+def shop():
+    return Shop()
+
+
+@pytest.fixture
+def configure(settings):
+    def configure(**options):
+        settings.LAYOVER = {**settings.LAYOVER, **options}
+
+    return configure
+
+
+@pytest.fixture(scope="module")
+def version(request):
+    """The CLI that `layover` runs. Parametrise it indirectly."""
+    return getattr(request, "param", clis.CURRENT)
+
+
+@pytest.fixture
+def chosen_cli(version, configure):
+    configure(COPILOT_CLI_PATH=str(clis.cli(version)))
+
+
+@pytest.fixture
+def layover(chosen_cli, layover):
+    return layover
+
+
+@pytest.fixture
+def switch_cli(layover, configure):
+    def switch_cli(path):
+        supervisor.stop()
+        configure(COPILOT_CLI_PATH=str(path))
+
+    yield switch_cli
+    supervisor.stop()
+
+
+@pytest.fixture
+def tamper(switch_cli, tmp_path, version):
+    return lambda fault, argument=None: switch_cli(clis.tampered(tmp_path, fault, argument, version))

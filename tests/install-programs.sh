@@ -1,0 +1,20 @@
+#!/bin/sh
+# Installs the programs that the tests start, unless they are here already.
+set -eu
+
+has() { command -v "$1" >/dev/null 2>&1; }
+as_root() { if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi; }
+
+missing=""
+has initdb || ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1 || missing="$missing postgresql"
+has redis-server || missing="$missing redis-server"
+[ -n "$missing" ] || exit 0
+
+echo "Installing$missing"
+if has apt-get; then
+    as_root apt-get update -qq
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq $missing
+else
+    echo "There is no apt-get here. Install$missing, put them on the PATH, and try again." >&2
+    exit 1
+fi

@@ -1,0 +1,162 @@
+"""A standalone Layover in processes of its own, driven from outside as a user would."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import httpx
+import psutil
+
+from .network import free_port
+from .waiting import eventually
+
+ROOT = Path(__file__).parents[2]
+LAYOVER = [sys.executable, str(ROOT / "manage.py")]
+CREATE_USER = """
+from django.contrib.auth.models import User
+from rest_framework.authtoken.models import Token
+print(Token.objects.create(user=User.objects.create_superuser("ops", password="ops")).key)
+"""
+
+
+class Deployment:
+    """Its agents are in `deployed_agents.py`. Their handlers note each start in a file."""
+
+    def __init__(self, folder, model, **environment):
+        folder.mkdir(exist_ok=True)
+        self.folder, self.model, self.port = folder, model, free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.processes = []
+        self.environment = {
+            **{name: value for name, value in os.environ.items() if name != "DJANGO_SETTINGS_MODULE"},
+            "PYTHONPATH": str(ROOT),
+            "PYTHONWARNINGS": "ignore:You're running the worker with superuser",
+            "LAYOVER_HOME": str(folder / "home"),
+            "LAYOVER_WORKSPACES": str(folder / "workspaces"),
+            "LAYOVER_AGENTS": "tests.support.deployed_agents",
+            "LAYOVER_PUBLIC_URL": self.url,
+            "MODEL_URL": model.url,
+            "STARTS_FILE": str(folder / "starts"),
+            **{name: str(value) for name, value in environment.items()},
+        }
+        (folder / "starts").touch()
+        self.manage("migrate")
+        self.token = self.manage("shell", "-v0", "-c", CREATE_USER).strip()
+        self.http = httpx.Client(base_url=self.url, trust_env=False, timeout=30)
+        self.api = httpx.Client(
+            base_url=f"{self.url}/api/v1/",
+            headers={"Authorization": f"Bearer {self.token}"},
+            trust_env=False,
+            timeout=30,
+        )
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        for process in self.processes:
+            kill(process)
+        self.http.close()
+        self.api.close()
+
+    def manage(self, *arguments):
+        done = subprocess.run(
+            [*LAYOVER, *arguments], env=self.environment, cwd=self.folder, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    def spawn(self, *command):
+        with (self.folder / "log").open("a") as log:
+            process = subprocess.Popen(command, env=self.environment, cwd=self.folder, stdout=log, stderr=log)
+        self.processes.append(process)
+        return process
+
+    def serve(self, *flags):
+        process = self.spawn(*LAYOVER, "serve", "--port", str(self.port), *flags)
+        eventually(lambda: self.is_up() or process.poll() is not None, what="the server")
+        assert process.poll() is None, self.log
+        return process
+
+    def worker(self, pool="threads", concurrency=8):
+        name = f"worker{len(self.processes)}@localhost"
+        flags = [
+            "--pool",
+            pool,
+            "--concurrency",
+            str(concurrency),
+            "--hostname",
+            name,
+            "--without-mingle",
+            "--without-gossip",
+        ]
+        return self.spawn(sys.executable, "-m", "celery", "-A", "sessions_app.site", "worker", *flags)
+
+    def is_up(self):
+        with suppress(httpx.TransportError):
+            return self.http.get("/healthz").status_code == 200
+
+    @property
+    def log(self):
+        return (self.folder / "log").read_text()
+
+    def starts(self, tool=None):
+        """The handlers' own record."""
+        lines = (self.folder / "starts").read_text().split("\n")[:-1]
+        return [start for start in map(json.loads, lines) if tool in (None, start["tool"])]
+
+    def start_of(self, call_id):
+        lines = (self.folder / "starts").read_text().split("\n")[:-1]
+        return next((json.loads(line) for line in lines if call_id in line), None)
+
+    def start(self, *steps, agent="worker"):
+        response = self.api.post("sessions", json={"agent": agent, "prompt": self.model.script(*steps)})
+        assert response.status_code == 201, response.text
+        return response.json()["id"]
+
+    def turn(self, session_id):
+        return self.api.get(f"sessions/{session_id}").json()["turns"][-1]
+
+    def turn_when(self, session_id, state, seconds=60):
+        def look():
+            turn = self.turn(session_id)
+            assert turn["state"] in (state, "queued", "running", "parked"), (turn, self.log)
+            return turn["state"] == state and turn
+
+        return eventually(look, seconds, f"a {state} turn")
+
+    def call_when(self, session_id, state):
+        calls = lambda: (call for call in self.turn(session_id)["calls"] if call["state"] == state)  # noqa: E731
+        return eventually(lambda: next(calls(), None), what=f"a call that is {state}")
+
+    def job(self, session_id):
+        """What the session's deferred tool was given."""
+        jobs = lambda: (job for job in self.starts("build") if job["session"] == session_id)  # noqa: E731
+        return eventually(lambda: next(jobs(), None), what="a deferred call")
+
+    def finish(self, job, output):
+        return self.http.post(job["url"], json=envelope(job["call"], output=output))
+
+    def log_in(self, username="ops", password="ops"):
+        form = self.http.get("/admin/login/").text
+        csrf = re.search(r'name="csrfmiddlewaretoken" value="(\w+)"', form)[1]
+        self.http.post("/admin/login/", data={"username": username, "password": password, "csrfmiddlewaretoken": csrf})
+
+
+def envelope(call_id, status="termination", kind="session.completed", **event):
+    return {"callId": str(call_id), "subagentName": "job", "event": {"status": status, "kind": kind, **event}}
+
+
+def kill(process):
+    if process.poll() is None:
+        process.send_signal(signal.SIGKILL)
+        process.wait()
+
+
+def descendants(process):
+    return psutil.Process(process.pid).children(recursive=True)

@@ -1,0 +1,37 @@
+"""Old runtimes and eve reach out by default, so tests run where there is only loopback."""
+
+import ctypes
+import fcntl
+import os
+import socket
+import struct
+import sys
+import warnings
+from pathlib import Path
+
+CLONE_NEWUSER, CLONE_NEWNET = 0x10000000, 0x40000000
+SIOCSIFFLAGS, UP_LOOPBACK_RUNNING = 0x8914, 0x49
+
+
+def keep_to_loopback():
+    """Move this process, and all that it starts, into a network namespace of its own."""
+    uid, gid = os.getuid(), os.getgid()
+    if sys.platform != "linux" or ctypes.CDLL(None).unshare(CLONE_NEWNET | (CLONE_NEWUSER if uid else 0)):
+        warnings.warn("No network namespace is to be had here: old runtimes may reach out.", stacklevel=1)
+        return
+    if uid:
+        Path("/proc/self/setgroups").write_text("deny")
+        Path("/proc/self/uid_map").write_text(f"{uid} {uid} 1")
+        Path("/proc/self/gid_map").write_text(f"{gid} {gid} 1")
+    with socket.socket() as handle:
+        fcntl.ioctl(handle, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", UP_LOOPBACK_RUNNING))
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0

@@ -1,0 +1,94 @@
+"""Real PostgreSQL and Redis servers on loopback, each in a scratch folder."""
+
+import os
+import pwd
+import shutil
+import signal
+import subprocess
+import tempfile
+import uuid
+from pathlib import Path
+
+import psycopg
+
+from .network import free_port, is_listening
+from .waiting import eventually
+
+
+def program(name):
+    debian = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)  # not on the PATH
+    found = shutil.which(name, path=os.pathsep.join([*map(str, debian), os.environ["PATH"]]))
+    assert found, f"{name} is not installed. `make test` installs it."
+    return found
+
+
+class Service:
+    stop_signal = signal.SIGKILL
+
+    def __init__(self):
+        self.port = free_port()
+        self.folder = Path(tempfile.mkdtemp(prefix="layover-service-"))
+        self.as_user = {}
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *exception):
+        self.stop()
+        shutil.rmtree(self.folder)
+
+    def start(self):
+        self.process = subprocess.Popen(
+            self.command(), cwd=self.folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **self.as_user
+        )
+        eventually(self.is_ready, what=type(self).__name__)
+
+    def stop(self):
+        self.process.send_signal(self.stop_signal)
+        self.process.wait(60)
+
+    def is_ready(self):
+        return is_listening(self.port)
+
+
+class Redis(Service):
+    @property
+    def url(self):
+        return f"redis://127.0.0.1:{self.port}/0"
+
+    def command(self):
+        return [program("redis-server"), "--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
+
+
+class Postgres(Service):
+    stop_signal = signal.SIGQUIT  # an immediate shutdown, which the next start treats as a crash
+
+    def __init__(self, *settings):
+        super().__init__()
+        self.settings = ["listen_addresses=127.0.0.1", "unix_socket_directories=", "max_connections=200", *settings]
+        if os.getuid() == 0:  # PostgreSQL refuses to run as root
+            nobody = pwd.getpwnam("nobody")
+            self.as_user = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+            os.chown(self.folder, nobody.pw_uid, nobody.pw_gid)
+        initdb = [program("initdb"), "--no-sync", "-A", "trust", "-U", "layover", "-E", "UTF8", "--locale=C", "data"]
+        subprocess.run(initdb, cwd=self.folder, check=True, capture_output=True, **self.as_user)
+
+    def command(self):
+        return [program("postgres"), "-D", "data", "-p", str(self.port), *(f"--{each}" for each in self.settings)]
+
+    def url(self, database="postgres"):
+        return f"postgres://layover@127.0.0.1:{self.port}/{database}"
+
+    def new_database(self):
+        name = f"db_{uuid.uuid4().hex}"
+        with psycopg.connect(self.url(), autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return self.url(name)
+
+    def is_ready(self):
+        try:
+            psycopg.connect(self.url()).close()
+        except psycopg.OperationalError:
+            return False
+        return True

@@ -1,0 +1,66 @@
+"""An agent for tests that run the engine in their own process, and ways to move time on."""
+
+from datetime import timedelta
+
+from django.utils import timezone
+
+from sessions_app.agents import Agent, ToolContext, tool
+from sessions_app.engine.loaded import loaded
+from sessions_app.models import Call, Session
+
+from .deployment import envelope
+
+
+class Shop:
+    def __init__(self):
+        self.ran = ran = []
+
+        @tool(idempotent=True)
+        def look(value: str) -> str:
+            """Look something up."""
+            ran.append(value)
+            return f"<{value}>"
+
+        @tool
+        def charge(value: str) -> str:
+            ran.append(value)
+            return f"<{value}>"
+
+        @tool(needs_approval=True)
+        def refund(cents: int) -> str:
+            ran.append(cents)
+            return f"<refunded {cents}>"
+
+        @tool(deferred=True)
+        def build(ctx: ToolContext) -> None:
+            ran.append(ctx)
+
+        self.agent = agent_with(look, charge, refund, build, builtin_tools=["bash", "view"])
+
+
+def agent_with(*tools, **options):
+    return Agent("shop", model="scripted", tools=tools, **options)
+
+
+def post(client, call, **event):
+    return client.post(call.callback_url, envelope(call.id, **event), content_type="application/json")
+
+
+def past():
+    return timezone.now() - timedelta(seconds=1)
+
+
+def unload():
+    """As if the next advance were on another worker."""
+    loaded.tidy(0)
+
+
+def expire(call):
+    Call.objects.filter(pk=call.pk).update(deadline=past())
+
+
+def skip_back_off(layover):
+    for model in (Session, Call):
+        model.objects.exclude(due_at=None).update(due_at=past())
+        model.objects.update(woken_at=None)
+    layover.sweep()

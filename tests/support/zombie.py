@@ -1,0 +1,67 @@
+"""Workers that die or freeze at the worst moment."""
+
+import threading
+from unittest.mock import patch
+
+from django.db import connection
+
+from sessions_app.engine import advance as advancing
+from sessions_app.engine.leases import Lease
+from sessions_app.engine.loaded import Loaded
+from sessions_app.engine.runtimes import Supervisor
+from sessions_app.models import Call, Session
+
+from .shop import past
+
+
+def die_in_handler(call):
+    """Leave the call as a worker does that is killed in its handler."""
+    started = Lease.take(Call.objects.due(), call.id, state="running", started_at=past())
+    Call.objects.filter(pk=call.pk, state="running").update(lease_until=past())
+    return bool(started)
+
+
+class Zombie:
+    """A second worker with a runtime of its own. It freezes just before it commits, and loses its lease."""
+
+    def __init__(self):
+        self.supervisor, self.loaded, self.thread = Supervisor(), Loaded(), None
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.thaw()
+        self.supervisor.stop()
+
+    def freeze_before_commit(self, session_id):
+        stopped, self.thawed = threading.Event(), threading.Event()
+        commit = advancing.Advance._commit
+
+        def frozen_commit(*arguments):
+            stopped.set()
+            self.thawed.wait()
+            commit(*arguments)
+
+        def work():
+            try:
+                advancing.advance(session_id)
+            finally:
+                stopped.set()
+                connection.close()
+
+        with (
+            patch.multiple(advancing, supervisor=self.supervisor, loaded=self.loaded),
+            patch.object(advancing.Advance, "_commit", frozen_commit),
+            patch.object(Lease, "_renew_until"),
+        ):
+            self.thread = threading.Thread(target=work)
+            self.thread.start()
+            stopped.wait()
+        Session.objects.filter(pk=session_id).exclude(lease_until=None).update(lease_until=past())
+
+    def thaw(self):
+        if self.thread:
+            self.thawed.set()
+            self.thread.join()
+            self.thread = None

@@ -1,0 +1,73 @@
+import sys
+from datetime import timedelta
+
+import pytest
+
+from sessions_app import registry
+from sessions_app.agents import Agent, Provider, tool
+from sessions_app.checks import check_configuration
+
+PROVIDER = Provider(base_url="http://127.0.0.1:1/v1")
+
+
+def agent(*tools, name="shop", **options):
+    return Agent(name, **{"model": "m", "provider": PROVIDER, "tools": tools, **options})
+
+
+def fine(value: int) -> None: ...
+def bare(value) -> None: ...
+def spread(*values: int) -> None: ...
+def opaque(value: Agent) -> None: ...
+
+
+def complaints(*agents):
+    with registry.registered(*agents):
+        return [f"{message.msg} {message.hint}" for message in check_configuration()]
+
+
+@pytest.mark.parametrize(
+    ("agents", "words"),
+    [
+        ([agent(), agent()], "2 agents are named 'shop'. Rename one."),
+        ([agent(name="a shop")], "'a shop' is not a valid agent name."),
+        ([agent(tool(fine), tool(fine))], "2 tools are named 'fine'."),
+        ([agent(fine)], "Decorate it with @tool."),
+        ([agent(tool(bare))], "`value` has no annotation"),
+        ([agent(tool(spread))], "`values` is a variadic positional parameter"),
+        ([agent(tool(opaque))], "The signature of opaque gives no schema"),
+        ([agent(tool(deadline=timedelta(-1))(fine))], "Use a positive datetime.timedelta."),
+        ([agent(builtin_tools=["sql"])], "'sql' is no built-in tool that asks first."),
+        ([agent(provider=None)], "COPILOT_GITHUB_TOKEN"),
+    ],
+)
+def test_a_wrong_declaration_is_named_with_its_fix(agents, words):
+    (complaint,) = complaints(*agents)
+
+    assert words in complaint
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"LEASE_SECONDS": "soon"}, "LAYOVER['LEASE_SECONDS']: Input should be a valid number"),
+        ({"LEASE": 1}, "LAYOVER['LEASE']: there is no such key"),
+        ({"PUBLIC_URL": "example.com"}, "LAYOVER['PUBLIC_URL']"),
+        ({"PUBLIC_URL": ""}, "LAYOVER_PUBLIC_URL"),
+        ({"AGENTS": "no.such.module"}, "Cannot import the agents: No module named 'no'"),
+    ],
+)
+def test_a_wrong_setting_is_named(configure, options, words):
+    configure(**options)
+
+    (complaint,) = complaints(agent(tool(deferred=True)(fine)))
+
+    assert words in complaint
+
+
+def test_agents_are_found_in_named_modules_once_each(configure, tmp_path, monkeypatch):
+    (tmp_path / "first_agents.py").write_text("from sessions_app.agents import Agent\na = Agent('a', model='m')")
+    (tmp_path / "second_agents.py").write_text("from first_agents import *\nb = Agent('b', model='m')")
+    monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])
+    configure(AGENTS="first_agents, second_agents,")
+
+    assert [each.name for each in registry.declared()] == ["a", "b"]
