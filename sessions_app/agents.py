@@ -5,13 +5,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import datetime, timedelta
 from functools import cached_property
-from typing import Any, Generic, ParamSpec, TypeVar, overload
+from typing import Annotated, Any, Generic, ParamSpec, TypeVar, overload
+
+from pydantic import Field
 
 from sdk_bridge.copilot.config import Provider
+from sdk_bridge.eve.client import EveClient
+from sdk_bridge.remote import RemoteClient
 
 from .arguments import Arguments
 
-__all__ = ["Agent", "Provider", "Tool", "ToolContext", "tool"]
+__all__ = ["Agent", "ApprovalRequest", "Deny", "Provider", "RemoteAgent", "Tool", "ToolContext", "tool"]
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -109,17 +113,80 @@ def tool(
     return declare(function) if function else declare
 
 
+def _delegate(
+    message: Annotated[str, Field(min_length=1, description="The whole task. The agent sees nothing else.")],
+    outputSchema: Annotated[
+        dict[str, Any] | None, Field(description="A JSON Schema for the answer. Leave it out for prose.")
+    ] = None,
+) -> None:
+    """A remote agent's signature, as the model sees it."""
+
+
+@dataclass(frozen=True, eq=False)
+class RemoteAgent:
+    """An agent in another deployment, used as a tool. For a Layover agent, `url` ends in `/agents/<name>`.
+
+    output_schema: applies when the model gives none, or an empty one.
+    callbacks: with False, the result is only ever fetched by polling.
+    """
+
+    name: str
+    _: KW_ONLY
+    description: str
+    url: str
+    token: str = field(default="", repr=False)
+    basic_auth: tuple[str, str] | None = field(default=None, repr=False)
+    output_schema: dict[str, Any] | None = None
+    callbacks: bool = True
+    needs_approval: bool = False
+    deadline: timedelta | None = None
+    approval_deadline: timedelta | None = None
+
+    @cached_property
+    def arguments(self) -> Arguments:
+        return Arguments(_delegate, ToolContext)
+
+    def client(self) -> RemoteClient:
+        return EveClient(self.url, token=self.token, basic_auth=self.basic_auth)
+
+
+AnyTool = Tool[..., Any] | RemoteAgent
+
+
+@dataclass(frozen=True, kw_only=True)
+class ApprovalRequest:
+    """What an approval rule judges. A declared tool's arguments are as its handler would get them."""
+
+    name: str
+    arguments: Any
+    session_id: str
+    metadata: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Deny:
+    """A rule's denial, with a reason that the model reads."""
+
+    reason: str = ""
+
+
 @dataclass(frozen=True, eq=False)
 class Agent:
-    """Found when it is a global of an installed app's `agents` module, or of one named in `AGENTS`."""
+    """Found when it is a global of an installed app's `agents` module, or of one named in `AGENTS`.
+
+    approval_rule: returns True to approve, False or `Deny` to deny, or None to ask a person.
+    serve_remote: other agents may delegate to this one.
+    """
 
     name: str
     _: KW_ONLY
     model: str
     instructions: str = "You are a helpful assistant."
     provider: Provider | None = None
-    tools: Sequence[Tool[..., Any]] = ()
+    tools: Sequence[AnyTool] = ()
     builtin_tools: Sequence[str] = ()
+    approval_rule: Callable[[ApprovalRequest], bool | Deny | None] | None = None
+    serve_remote: bool = False
 
-    def tool_named(self, name: str) -> Tool[..., Any] | None:
+    def tool_named(self, name: str) -> AnyTool | None:
         return next((tool for tool in self.tools if tool.name == name), None)

@@ -10,10 +10,11 @@ from django.core import checks
 from django.core.exceptions import ImproperlyConfigured
 
 from . import registry
-from .agents import Agent, Tool
+from .agents import Agent, AnyTool, RemoteAgent, Tool
 from .conf import options
 
 NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+REMOTE_URL = re.compile(r"https?://[^/\s?#@]+(/[^\s?#]*)?")
 # The runtime's other tools either run without asking, or wait in ways that it cannot restore.
 BUILTIN_TOOLS = ("bash", "create", "edit", "glob", "grep", "view", "web_fetch")
 NO_PUBLIC_URL = "layover.W001"
@@ -38,7 +39,7 @@ def check_configuration(**kwargs: Any) -> list[checks.CheckMessage]:
 
 def _check_agent(agent: Agent) -> Iterator[checks.CheckMessage]:
     where = f"agent {agent.name}"
-    tools = [tool for tool in agent.tools if isinstance(tool, Tool)]
+    tools = [tool for tool in agent.tools if isinstance(tool, Tool | RemoteAgent)]
     for stranger in (item for item in agent.tools if item not in tools):
         yield checks.Error(f"{stranger!r} is not a tool.", "Decorate it with @tool.", where, id="layover.E005")
     yield from _check_names("tool", [*(tool.name for tool in tools), *agent.builtin_tools], where)
@@ -47,7 +48,7 @@ def _check_agent(agent: Agent) -> Iterator[checks.CheckMessage]:
     for name in sorted(set(agent.builtin_tools) - set(BUILTIN_TOOLS)):
         hint = f"Choose from {', '.join(BUILTIN_TOOLS)}."
         yield checks.Error(f"{name!r} is no built-in tool that asks first.", hint, where, id="layover.E008")
-    if any(tool.deferred for tool in tools) and not options().PUBLIC_URL:
+    if any(tool.deferred if isinstance(tool, Tool) else tool.callbacks for tool in tools) and not options().PUBLIC_URL:
         yield checks.Warning(
             "Its tools hand out callback URLs, so no worker starts without a public URL.",
             "Set LAYOVER_PUBLIC_URL, or LAYOVER['PUBLIC_URL'] in a host project. "
@@ -60,7 +61,7 @@ def _check_agent(agent: Agent) -> Iterator[checks.CheckMessage]:
         yield checks.Warning("It has no way to reach a model.", hint, where, id="layover.W002")
 
 
-def _check_tool(tool: Tool[..., Any], where: str) -> Iterator[checks.CheckMessage]:
+def _check_tool(tool: AnyTool, where: str) -> Iterator[checks.CheckMessage]:
     try:
         tool.arguments  # noqa: B018
     except Exception as error:
@@ -70,6 +71,9 @@ def _check_tool(tool: Tool[..., Any], where: str) -> Iterator[checks.CheckMessag
             where,
             id="layover.E006",
         )
+    if isinstance(tool, RemoteAgent) and not REMOTE_URL.fullmatch(tool.url):
+        hint = "Use an http or https URL with no query. Credentials go in `token` or `basic_auth`."
+        yield checks.Error(f"The URL of {tool.name} cannot be used.", hint, where, id="layover.E009")
     for deadline in {tool.deadline, tool.approval_deadline} - {None}:
         if not isinstance(deadline, timedelta) or deadline <= timedelta(0):
             hint = "Use a positive datetime.timedelta."

@@ -31,6 +31,7 @@ class Options(BaseModel):
     COPILOT_CLI_PATH: str = Field(default_factory=lambda: os.environ.get("COPILOT_CLI_PATH", ""))
     GITHUB_TOKEN: str = Field(default_factory=lambda: os.environ.get("COPILOT_GITHUB_TOKEN", ""), repr=False)
     WORKSPACES: Path = user_data_path("layover") / "workspaces"
+    CALLBACK_HOSTS: Names = ()
     QUEUE: str = ""
     TOOL_QUEUE: str = ""
     LEASE_SECONDS: Seconds = 20
@@ -39,6 +40,7 @@ class Options(BaseModel):
     TOOL_DEADLINE_SECONDS: Seconds = 3600
     APPROVAL_DEADLINE_SECONDS: Seconds = 7 * DAY
     DEFERRED_DEADLINE_SECONDS: Seconds = 7 * DAY
+    REMOTE_DEADLINE_SECONDS: Seconds = DAY
     MAX_ATTEMPTS: PositiveInt = 10
     MAX_STEPS: PositiveInt = 100
     MAX_RESULT_BYTES: PositiveInt = 128_000

@@ -4,8 +4,10 @@ import logging
 import re
 import secrets
 import traceback
+from collections.abc import Iterator
 
 from . import registry
+from .agents import RemoteAgent
 from .conf import options
 
 # The prefix lets a token be recognised in any text, with no lookup.
@@ -24,14 +26,18 @@ def without_tokens(text: str) -> str:
 
 def without_secrets(text: str) -> str:
     """For text from a runtime or a handler: providers quote a wrong key in their errors."""
-    keys = {
-        options().GITHUB_TOKEN,
-        *(agent.provider.api_key for agent in registry.declared() if agent.provider),
-    }
-    for key in keys:
+    for key in _keys():
         if len(key) >= SHORTEST_KEY:
             text = text.replace(key, REDACTED)
     return without_tokens(text)
+
+
+def _keys() -> Iterator[str]:
+    yield options().GITHUB_TOKEN
+    for agent in registry.declared():
+        yield agent.provider.api_key if agent.provider else ""
+        for remote in (tool for tool in agent.tools if isinstance(tool, RemoteAgent)):
+            yield remote.basic_auth[1] if remote.basic_auth else remote.token
 
 
 def safe_traceback(error: BaseException) -> str:

@@ -4,12 +4,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
-from typing import Any
 
 from django.apps import apps
 from django.utils.module_loading import module_has_submodule
 
-from .agents import Agent, Tool
+from .agents import Agent, AnyTool
 from .conf import options
 
 _registered: list[Agent] = []
@@ -23,7 +22,7 @@ def find(name: str) -> Agent | None:
     return next((agent for agent in declared() if agent.name == name), None)
 
 
-def find_tool(agent_name: str, name: str) -> Tool[..., Any] | None:
+def find_tool(agent_name: str, name: str) -> AnyTool | None:
     agent = find(agent_name)
     return agent.tool_named(name) if agent else None
 

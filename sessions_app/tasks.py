@@ -1,7 +1,6 @@
 """The Celery tasks, and the hooks into a worker's life."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from celery import shared_task, signals
@@ -10,13 +9,19 @@ from django.db import close_old_connections
 from .checks import NO_PUBLIC_URL, check_configuration
 from .conf import options
 from .engine import advance as advancing
-from .engine import handlers, wake
+from .engine import delegations, handlers, outbox, wake
 from .engine.leases import stopping
 from .engine.runtimes import supervisor
 from .engine.worker import Lane, start_sweeper
 
-VERBS: dict[str, Callable[[str], None]] = {wake.ADVANCE: advancing.advance, wake.RUN_TOOL: handlers.run_tool}
-handler_lane = Lane()
+VERBS: dict[str, Callable[[str], None]] = {
+    wake.ADVANCE: advancing.advance,
+    wake.RUN_TOOL: handlers.run_tool,
+    wake.TEND_REMOTE: delegations.tend_remote,
+    wake.SEND_CALLBACK: outbox.send_callback,
+    wake.RELAY: outbox.relay,
+}
+handler_lane, network_lane = Lane(), Lane()
 # A host's time limits are meant for its own tasks. Leases and deadlines bound these.
 NO_LIMIT = 365 * 24 * 3600
 OPTIONS: dict[str, Any] = {"ignore_result": True, "time_limit": NO_LIMIT, "soft_time_limit": NO_LIMIT}
@@ -29,7 +34,22 @@ def advance(session_id: str) -> None:
 
 @shared_task(name=wake.RUN_TOOL, **OPTIONS)
 def run_tool(call_id: str) -> None:
-    handler_lane.run(partial(_perform, wake.RUN_TOOL), call_id)
+    handler_lane.run(_perform, wake.RUN_TOOL, call_id)
+
+
+@shared_task(name=wake.TEND_REMOTE, **OPTIONS)
+def tend_remote(call_id: str) -> None:
+    network_lane.run(_perform, wake.TEND_REMOTE, call_id)
+
+
+@shared_task(name=wake.SEND_CALLBACK, **OPTIONS)
+def send_callback(turn_id: str) -> None:
+    network_lane.run(_perform, wake.SEND_CALLBACK, turn_id)
+
+
+@shared_task(name=wake.RELAY, **OPTIONS)
+def relay(turn_id: str) -> None:
+    network_lane.run(_perform, wake.RELAY, turn_id)
 
 
 def _perform(task: str, row_id: str) -> None:
@@ -47,7 +67,8 @@ def prepare(sender: Any, **kwargs: object) -> None:
 def begin(sender: Any, **kwargs: object) -> None:
     threads = sender.controller.concurrency
     if (options().QUEUE or sender.app.conf.task_default_queue) in sender.app.amqp.queues.consume_from:
-        handler_lane.width = max(1, threads - max(1, threads // 4))  # the rest stay free to resume turns
+        # The last quarter stays free to resume turns.
+        handler_lane.width, network_lane.width = max(1, threads // 2), max(1, threads // 4)
     start_sweeper()
 
 

@@ -2,16 +2,26 @@
 
 from django.urls import path, re_path
 
-from .api import calls, sessions
-from .api.callback import CallbackView
+from .api import callback, callee, calls, sessions
 from .api.health import HealthView
 from .models.call import CALLBACK_PATH
 
 app_name = "layover"
 
+CALLEE = "agents/<str:name>/eve/v1/session"
+
 urlpatterns = [
+    path(f"{CALLBACK_PATH}<str:token>/events", callback.RelayView.as_view(), name="callback-events"),
+    path(f"{CALLBACK_PATH}<str:token>/result", callback.PlainView.as_view(ok=True), name="callback-result"),
+    path(f"{CALLBACK_PATH}<str:token>/failure", callback.PlainView.as_view(ok=False), name="callback-failure"),
     # Anything may follow, so that a mangled URL gets JSON too.
-    re_path(rf"^{CALLBACK_PATH}(?P<token>[\s\S]*)\Z", CallbackView.as_view(), name="callback"),
+    re_path(rf"^{CALLBACK_PATH}(?P<token>[\s\S]*)\Z", callback.CallbackView.as_view(), name="callback"),
+    path(CALLEE, callee.CreateView.as_view(), name="eve-create"),
+    path(f"{CALLEE}/<str:id>", callee.FollowUpView.as_view(), name="eve-follow-up"),
+    path(f"{CALLEE}/<str:id>/cancel", callee.CancelView.as_view(), name="eve-cancel"),
+    path(f"{CALLEE}/<str:id>/end", callee.EndView.as_view(), name="eve-end"),
+    path(f"{CALLEE}/<str:id>/reset", callee.EndView.as_view(), name="eve-reset"),
+    path(f"{CALLEE}/<str:id>/stream", callee.StreamView.as_view(), name="eve-stream"),
     path("api/v1/sessions", sessions.SessionsView.as_view(), name="sessions"),
     path("api/v1/sessions/<uuid:id>", sessions.SessionView.as_view(), name="session"),
     path("api/v1/sessions/<uuid:id>/turns", sessions.TurnsView.as_view(), name="turns"),

@@ -3,12 +3,14 @@ import os
 import pytest
 from django.conf import settings as django_settings
 from django.db import connections
+from django.test import Client
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
+from rest_framework.authtoken.models import Token
 
 from sdk_bridge.testing import ScriptedModel
 from sessions_app.engine.runtimes import supervisor
-from tests.support import clis
+from tests.support import clis, eve
 from tests.support.network import keep_to_loopback
 from tests.support.servers import Postgres, Redis
 from tests.support.shop import Shop
@@ -27,6 +29,8 @@ def pytest_configure(config):
     if "PYTEST_XDIST_WORKER" not in os.environ:
         for version in clis.EVERY:
             clis.cli(version)
+        for version in eve.VERSIONS:
+            eve.install(version)
         keep_to_loopback()
 
 
@@ -110,3 +114,17 @@ def switch_cli(layover, configure):
 @pytest.fixture
 def tamper(switch_cli, tmp_path, version):
     return lambda fault, argument=None: switch_cli(clis.tampered(tmp_path, fault, argument, version))
+
+
+@pytest.fixture
+def api_as():
+    class JSONClient(Client):
+        def post(self, path, data="", **extra):
+            return super().post(path, data, content_type="application/json", **extra)
+
+    return lambda user: JSONClient(headers={"Authorization": f"Bearer {Token.objects.create(user=user).key}"})
+
+
+@pytest.fixture
+def api(layover, api_as, admin_user):
+    return api_as(admin_user)

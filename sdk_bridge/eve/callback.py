@@ -1,47 +1,50 @@
-"""A callback's body, parsed into typed values."""
+"""A callback's body, in any of three dialects, to and from one typed event."""
 
+import re
 from dataclasses import dataclass
-from typing import Any, Self
+from enum import StrEnum
+from typing import Any
+
+from sdk_bridge.remote import Interactions, Outcome, Usage
+
+from .facts import interactions, within
 
 RESERVED_STATUSES = ("notification", "working", "input_required")
 DEFAULT_ERROR = {"code": "REMOTE_AGENT_FAILED", "message": "Remote agent failed."}
-USAGE_KEYS = ("inputTokens", "outputTokens", "cacheReadTokens", "cacheWriteTokens")
+UNSUPPORTED_KIND = "Unsupported callback kind."
+UNSUPPORTED_STATUS = "Unsupported callback event status."
+# What an eve callee says when it could not deliver a result, and reports that as the result.
+FAILED_DELIVERY = re.compile(
+    r"callback failed with HTTP|^fetch failed$|aborted due to timeout|notifyTurnCallerStep|fireSessionCallbackStep"
+)
+
+
+class Dialect(StrEnum):
+    ENVELOPE = "envelope"  # `event: {status, kind}`
+    SESSION = "session"  # flat `session.*`, as in eve 0.27
+    TURN = "turn"  # flat `turn.*` with an `outcome`, as in eve 1.x
 
 
 class InvalidCallback(ValueError):
     """The message is the one that eve's own route gives. `status` is the refused event status, if any."""
 
-    def __init__(self, message: str, status: str = "") -> None:
+    def __init__(self, message: str, status: object = "", dialect: str = "") -> None:
         super().__init__(message)
-        self.status = status
+        self.status, self.dialect = status if isinstance(status, str) else "", dialect
 
 
 @dataclass(frozen=True)
-class Usage:
-    input_tokens: int
-    output_tokens: int
-    cache_read_tokens: int
-    cache_write_tokens: int
-
-    @classmethod
-    def parse(cls, wire: Any) -> Self | None:
-        """Malformed usage is dropped: it is no reason to lose a result."""
-        counts: list[Any] = [wire.get(key) for key in USAGE_KEYS] if isinstance(wire, dict) else [None]
-        return cls(*counts) if all(type(count) is int and 0 <= count < 2**53 for count in counts) else None
-
-    def wire(self) -> dict[str, int]:
-        return dict(zip(USAGE_KEYS, vars(self).values(), strict=True))
-
-
-@dataclass(frozen=True)
-class Termination:
-    """The end of a remote session. If it failed, `output` is the error."""
-
+class Callback:
     call_id: str
     subagent_name: str
-    ok: bool
-    output: Any
-    usage: Usage | None = None
+    session_id: str
+    dialect: Dialect
+
+
+@dataclass(frozen=True)
+class Termination(Callback):
+    outcome: Outcome
+    suspect: bool = False  # a failure with the shape of a failed delivery
 
     def result(self) -> dict[str, Any]:
         """The projection that eve resumes a parent with."""
@@ -49,33 +52,108 @@ class Termination:
             "kind": "subagent-result",
             "callId": self.call_id,
             "subagentName": self.subagent_name,
-            "output": self.output,
-            **({} if self.ok else {"isError": True}),
-            **({"usage": self.usage.wire()} if self.usage else {}),
+            "output": self.outcome.output,
+            **({} if self.outcome.ok else {"isError": True}),
+            **({"usage": self.outcome.usage.wire()} if self.outcome.usage else {}),
         }
 
+    def wire(self) -> dict[str, Any]:
+        names = {"callId": self.call_id, "subagentName": self.subagent_name, "sessionId": self.session_id}
+        outcome, usage = self.outcome, (self.outcome.usage or Usage()).wire()
+        payload = {"output" if outcome.ok else "error": outcome.output}
+        ending = "completed" if outcome.ok else "failed"
+        if self.dialect == Dialect.TURN:
+            result = {"kind": "succeeded" if outcome.ok else "failed", **payload}
+            details = {"result": {"kind": "cancelled"} if outcome.cancelled else result, "usageDelta": usage}
+            return {**names, "kind": f"turn.{ending}", **payload, "outcome": {"kind": "parked", **details}}
+        event = {"kind": f"session.{ending}", **payload, **({"usage": usage} if outcome.ok else {})}
+        return names | (event if self.dialect == Dialect.SESSION else {"event": {"status": "termination", **event}})
 
-def parse_callback(body: Any) -> Termination:
-    if not isinstance(body, dict | list):
-        raise InvalidCallback("Expected a JSON object.")
-    fields = body if isinstance(body, dict) else {}
-    call_id, name = _required(fields, "callId"), _required(fields, "subagentName")
-    event = fields.get("event")
-    if not isinstance(event, dict):
+
+@dataclass(frozen=True)
+class Interaction(Callback):
+    """The callee wants a person, or no longer does."""
+
+    changes: Interactions
+
+
+@dataclass(frozen=True)
+class Notice(Callback):
+    """Progress to show, on the relay lane."""
+
+    status: str
+    type: str
+    data: Any
+
+    def wire(self) -> dict[str, Any]:
+        event = {"status": self.status, "type": self.type, "data": self.data}
+        return {"callId": self.call_id, "subagentName": self.subagent_name, "event": event}
+
+
+def parse_callback(body: Any) -> Termination | Interaction:
+    names = _names(body)
+    if isinstance(event := body.get("event"), dict):
+        if event.get("status") != "termination":
+            raise InvalidCallback(UNSUPPORTED_STATUS, event.get("status"), Dialect.ENVELOPE)
+        return _session_end(names, Dialect.ENVELOPE, event)
+    match body.get("kind"):
+        case None:
+            raise InvalidCallback("Missing callback event.")
+        case "turn.completed" | "turn.failed":
+            return _turn_end(names, body)
+        case "subagent-interaction":
+            return Interaction(*names, Dialect.TURN, interactions(body.get("events")))
+    return _session_end(names, Dialect.SESSION, body)
+
+
+def parse_notice(body: Any) -> Notice:
+    names = _names(body)
+    if not isinstance(event := body.get("event"), dict):
         raise InvalidCallback("Missing callback event.")
-    if (status := event.get("status")) != "termination":
-        raise InvalidCallback("Unsupported callback event status.", status if isinstance(status, str) else "")
+    kind = event["type"] if isinstance(event.get("type"), str) else ""
+    status = event.get("status", "notification" if kind else None)
+    if status not in RESERVED_STATUSES:
+        hint = " A termination goes to the callback URL itself." if status == "termination" else ""
+        raise InvalidCallback(UNSUPPORTED_STATUS + hint, status, Dialect.ENVELOPE)
+    return Notice(*names, Dialect.ENVELOPE, status, kind, event.get("data"))
+
+
+def _session_end(names: tuple[str, str, str], dialect: Dialect, event: dict[str, Any]) -> Termination:
     match event.get("kind"):
         case "session.completed":
-            output = "" if event.get("output") is None else event["output"]
-            return Termination(call_id, name, True, output, Usage.parse(event.get("usage")))
+            return Termination(*names, dialect, _success(event.get("output"), event.get("usage")))
         case "session.failed":
-            return Termination(call_id, name, False, event.get("error", DEFAULT_ERROR))
-    raise InvalidCallback("Unsupported callback kind.", status)
+            error = event.get("error", DEFAULT_ERROR)
+            return Termination(*names, dialect, Outcome(False, error), _blames_delivery(error))
+    raise InvalidCallback(UNSUPPORTED_KIND, event.get("status"), dialect)
 
 
-def _required(fields: dict[str, Any], key: str) -> str:
-    value = fields.get(key)
-    if not isinstance(value, str) or not value:
-        raise InvalidCallback(f"Missing callback {key}.")
-    return value
+def _turn_end(names: tuple[str, str, str], body: dict[str, Any]) -> Termination:
+    result, usage = within(body, "outcome", "result"), within(body, "outcome").get("usageDelta")
+    if body["kind"] == "turn.completed":
+        return Termination(*names, Dialect.TURN, _success(body.get("output", result.get("output")), usage))
+    error = body.get("error", result.get("error", DEFAULT_ERROR))
+    # After a model's failure the session is parked. A failed delivery ends it.
+    suspect = within(body, "outcome").get("kind") != "parked" and _blames_delivery(error)
+    outcome = Outcome(False, error, Usage.parse(usage), cancelled=result.get("kind") == "cancelled")
+    return Termination(*names, Dialect.TURN, outcome, suspect)
+
+
+def _success(output: Any, usage: Any) -> Outcome:
+    return Outcome(True, "" if output is None else output, Usage.parse(usage))
+
+
+def _blames_delivery(error: Any) -> bool:
+    message = within(error).get("message")
+    return isinstance(message, str) and bool(FAILED_DELIVERY.search(message))
+
+
+def _names(body: Any) -> tuple[str, str, str]:
+    if not isinstance(body, dict | list):
+        raise InvalidCallback("Expected a JSON object.")
+    for key in ("callId", "subagentName"):
+        if not isinstance(within(body).get(key), str) or not within(body)[key]:
+            raise InvalidCallback(f"Missing callback {key}.")
+    fields = within(body)
+    session_id = fields.get("sessionId")
+    return fields["callId"], fields["subagentName"], session_id if isinstance(session_id, str) else ""

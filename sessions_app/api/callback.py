@@ -1,16 +1,24 @@
-"""The callback route. Its token is the only credential."""
+"""The routes under a callback URL. Its token is the only credential."""
+
+from typing import Any, TypeVar
 
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from sdk_bridge.eve.callback import InvalidCallback, parse_callback
+from sdk_bridge.eve.callback import Callback, Interaction, InvalidCallback, parse_callback, parse_notice
+from sdk_bridge.remote import Outcome
 from sessions_app.engine import deliveries
+from sessions_app.engine.deliveries import Received
+from sessions_app.engine.notifications import notify
+from sessions_app.models import Call
 
 from . import bodies
 from .base import JSONView
 
+C = TypeVar("C", bound=Callback)
 
-class CallbackView(JSONView):
+
+class LaneView(JSONView):
     def post(self, request: Request, token: str) -> Response:
         if not token:
             return self.refusal(400, "", "Missing callback token.")
@@ -19,18 +27,56 @@ class CallbackView(JSONView):
         body = b""
         try:
             text = bodies.decode(request, body := bodies.read_body(request))
-            end = parse_callback(bodies.parse(text))
-            if end.call_id.lower() != str(call.id):
-                raise InvalidCallback("Callback callId does not match the call that this token belongs to.")
+            # Even a second event gets a 2xx: after any other answer, an eve callee reports a false failure.
+            return Response({"ok": True, **self.take(call, bodies.parse(text), text)}, 202)
         except bodies.BadBody as error:
-            deliveries.reject(call, str(error.detail), body.decode(errors="replace"))
+            deliveries.reject(call, Received(body.decode(errors="replace")), str(error.detail))
             raise
         except InvalidCallback as error:
-            deliveries.reject(call, str(error), text, error.status)
+            deliveries.reject(call, Received(text, error.dialect, error.status), str(error))
             return self.refusal(400, "", str(error))
-        # Even a second event gets a 2xx: after any other answer, an eve callee reports a false failure.
-        return Response({"ok": True, "verdict": deliveries.deliver(call, end, text)}, 202)
+
+    def take(self, call: Call, body: Any, text: str) -> dict[str, str]:
+        raise NotImplementedError
 
     def refusal(self, status: int, code: str, message: str) -> Response:
         """In the shape that eve's own route gives."""
         return Response({"ok": False, "error": message}, status)
+
+
+class CallbackView(LaneView):
+    """The terminal lane."""
+
+    def take(self, call: Call, body: Any, text: str) -> dict[str, str]:
+        event = _addressed_to(call, parse_callback(body))
+        received = Received(text, event.dialect)
+        if isinstance(event, Interaction):
+            return {"verdict": deliveries.note(call, received, event.changes)}
+        verdict = deliveries.deliver(call, received, event.outcome, suspect=event.suspect, session_id=event.session_id)
+        return {"verdict": verdict}
+
+
+class RelayView(LaneView):
+    """Progress to show."""
+
+    def take(self, call: Call, body: Any, text: str) -> dict[str, str]:
+        notice = _addressed_to(call, parse_notice(body))
+        notify(call, notice.status, notice.type, notice.data)
+        return {}
+
+
+class PlainView(LaneView):
+    """For a job that knows nothing of eve: the whole body is the output or, unless `ok`, the error."""
+
+    ok = True
+
+    def take(self, call: Call, body: Any, text: str) -> dict[str, str]:
+        if call.kind != Call.Kind.DEFERRED:
+            raise InvalidCallback("Only a deferred call takes a plain result.")
+        return {"verdict": deliveries.deliver(call, Received(text, "plain"), Outcome(self.ok, body))}
+
+
+def _addressed_to(call: Call, event: C) -> C:
+    if event.call_id.lower() != str(call.id):
+        raise InvalidCallback("Callback callId does not match the call that this token belongs to.", "", event.dialect)
+    return event

@@ -23,15 +23,18 @@ from sessions_app.models import Call, Checkpoint, Session, Turn
 from sessions_app.models.work import in_seconds
 from sessions_app.redaction import safe_traceback
 
-from .calls import Wanted, open_call
+from . import structured
+from .calls import open_call
 from .errors import TurnFailure
 from .handover import Handover, Owed
 from .leases import Lease, LeaseLost, back_off, stopping
 from .loaded import Slot, loaded
+from .outbox import announce_progress
 from .recorder import Recorder
 from .runtimes import supervisor
 from .turns import end_turn, error_text
 from .wake import ADVANCE, wake
+from .wanted import judge
 
 logger = logging.getLogger("layover")
 
@@ -88,8 +91,13 @@ class Advance:
         with self._fenced(runtime=met.record):
             if self.turn.state != Turn.State.RUNNING:
                 self.turn.move(Turn.State.RUNNING, started_at=self.turn.started_at or timezone.now())
+                announce_progress(self.turn)
         conversation = handover.give(self.turn, owed)
         self._listen(conversation)
+        while (problem := self._unfulfilled(conversation)) and self.turn.corrections + 1 < structured.MAX_TRIES:
+            self.turn.corrections += 1
+            conversation.send(structured.correction(self.turn, problem))
+            self._listen(conversation)
         return self._commit(conversation, agent, owed)
 
     def _listen(self, conversation: Conversation) -> None:
@@ -102,6 +110,15 @@ class Advance:
                     self.recorder.flush()
                 if stopping.is_set():
                     raise HandBack
+        self.turn.steps += conversation.progress.steps
+
+    def _unfulfilled(self, conversation: Conversation) -> structured.Unfulfilled | None:
+        try:
+            if conversation.journal.answer is not None:
+                structured.output(self.turn, conversation.journal.answer)
+        except structured.Unfulfilled as problem:
+            return problem
+        return None
 
     def _commit(self, conversation: Conversation, agent: Agent, owed: Owed) -> None:
         journal, waiting = conversation.journal, conversation.waiting
@@ -109,20 +126,26 @@ class Advance:
         if dropped := [call.name for call in withheld if call.request_id not in waiting]:
             raise TurnError(f"The Copilot runtime gave up waiting for {', '.join(dropped)}.", transient=True)
         known = {call.request_id for call in withheld}
-        wanted = [Wanted.of(request, agent, journal) for request in waiting.values() if request.id not in known]
+        wanted = [
+            judge(request, agent, self.session, journal) for request in waiting.values() if request.id not in known
+        ]
         handed = [call.request_id for call in owed.ready + owed.left_over]
         piece = zlib.compress(journal.content[self.session.journal_size :], 1)
-        steps = self.turn.steps + conversation.progress.steps
+        problem = self._unfulfilled(conversation)
         with self._fenced(journal_size=len(journal.content)):
             self.recorder.flush()
             Checkpoint.objects.create(session=self.session, fence=self.session.fence, piece=piece)
             Call.objects.filter(session=self.session, request_id__in=handed).update(handed_over_at=timezone.now())
             if journal.answer is None:
-                self.turn.move(Turn.State.PARKED, steps=steps)
+                self.turn.move(Turn.State.PARKED, steps=self.turn.steps, corrections=self.turn.corrections)
                 for each in wanted:
                     open_call(self.turn, each)
+                announce_progress(self.turn)
+            elif problem:
+                error = f"{structured.NOT_FULFILLED}: after {structured.MAX_TRIES} tries, {problem}"
+                end_turn(self.turn, Turn.State.FAILED, output=journal.answer, error=error)
             else:
-                end_turn(self.turn, Turn.State.COMPLETED, output=journal.answer)
+                end_turn(self.turn, Turn.State.COMPLETED, output=structured.output(self.turn, journal.answer))
             _release(self.lease)
         self.slot.keep()
 

@@ -9,11 +9,12 @@ from sessions_app import registry
 from sessions_app.models import Call, TerminalEvent
 
 from . import inputs
-from .calls import Wanted, allowance, open_tool_call
+from .calls import allowance, open_tool_call
 from .errors import Conflict
 from .rows import Id, fetch, locked
 from .settle import settle
 from .wake import RUN_TOOL, wake
+from .wanted import Wanted
 
 
 def approve(call: Call | Id, *, actor: str = "") -> None:
@@ -21,7 +22,7 @@ def approve(call: Call | Id, *, actor: str = "") -> None:
     tool = registry.find_tool(call.session.agent, call.name)
     with transaction.atomic():
         _decide(call, actor, ok=True)
-        if not call.builtin:
+        if not (call.builtin or call.parent_id):
             open_tool_call(call.turn, Wanted(call.request_id, call.tool_call_id, call.name, call.arguments, tool))
 
 

@@ -1,17 +1,21 @@
 """Judging and recording the requests that reach a callback URL."""
 
+from dataclasses import dataclass
+
 from django.db import transaction
 from django.db.models import F
 from django.utils import timezone
 
 from sdk_bridge import jsontext
-from sdk_bridge.eve.callback import Termination
-from sessions_app.models import Call, Delivery, TerminalEvent, UnknownTokenCount
+from sdk_bridge.eve.client import is_session_id
+from sdk_bridge.remote import Interactions, Outcome
+from sessions_app.models import Call, Delegation, Delivery, TerminalEvent, UnknownTokenCount
 from sessions_app.models.fields import printable
 from sessions_app.redaction import TOKEN, without_tokens
 
+from .interactions import note_interactions
 from .rows import lock_session
-from .settle import settle, storable
+from .settle import nudge_delegation, settle, storable
 
 ROWS_PER_VERDICT = 25
 BODY_CHARACTERS = 8000
@@ -20,9 +24,18 @@ STATUS_CHARACTERS = 64
 Verdict = Delivery.Verdict
 
 
+@dataclass(frozen=True)
+class Received:
+    """A request, for the record."""
+
+    body: str
+    dialect: str = ""
+    status: str = ""
+
+
 def call_for(token: str) -> Call | None:
     """The call that a token belongs to. A stranger's request is only counted."""
-    calls = Call.objects.only("id", "session_id", "kind").order_by()
+    calls = Call.objects.only("id", "session_id", "parent_id", "kind").order_by()
     if TOKEN.fullmatch(token) and (found := calls.filter(token=token)[:1]):
         return found[0]
     today = UnknownTokenCount.objects.filter(day=(day := timezone.now().date()))
@@ -32,50 +45,75 @@ def call_for(token: str) -> Call | None:
     return None
 
 
-def deliver(call: Call, end: Termination, body: str) -> Verdict:
+def deliver(
+    call: Call, received: Received, outcome: Outcome, *, suspect: bool = False, session_id: str = ""
+) -> Verdict:
     """The event and its record are committed when this returns."""
-    usage = end.usage.wire() if end.usage else None
+    usage = outcome.usage.wire() if outcome.usage else None
     with transaction.atomic():
-        if settle(call, TerminalEvent.Source.CALLBACK, ok=end.ok, output=end.output, usage=usage):
-            _insert(call, Verdict.ACCEPTED, body)
+        if call.kind == Call.Kind.REMOTE:
+            _learn_session(call, session_id)
+            if suspect and Call.objects.filter(pk=call.pk).open().exists():
+                _hold(call, outcome)
+                return _record(call, received, Verdict.HELD)
+        if settle(call, TerminalEvent.Source.CALLBACK, ok=outcome.ok, output=outcome.output, usage=usage):
+            _insert(call, received, Verdict.ACCEPTED)
             return Verdict.ACCEPTED
-        verdict = _judge(end, TerminalEvent.objects.get(call=call))
-        _record(call, verdict, body)
-        return verdict
+        return _record(call, received, _judge(outcome, TerminalEvent.objects.get(call=call)))
 
 
-def reject(call: Call, reason: str, body: str = "", status: str = "") -> None:
+def note(call: Call, received: Received, changes: Interactions) -> Verdict:
     with transaction.atomic():
-        _record(call, Verdict.REJECTED, body, reason=reason, status=status)
+        note_interactions(call, changes)
+        return _record(call, received, Verdict.NOTED)
 
 
-def _judge(end: Termination, winner: TerminalEvent) -> Verdict:
+def reject(call: Call, received: Received, reason: str) -> None:
+    with transaction.atomic():
+        _record(call, received, Verdict.REJECTED, reason)
+
+
+def _learn_session(call: Call, session_id: str) -> None:
+    """The answer to the create request may be late, or lost."""
+    lock_session(call.session_id)
+    if is_session_id(session_id):
+        Delegation.objects.filter(pk=call.pk, remote_session_id="").update(remote_session_id=session_id)
+
+
+def _hold(call: Call, outcome: Outcome) -> None:
+    """The callee's stream has the last word. Repeats of the failure do not start the tries afresh."""
+    if Delegation.objects.get(pk=call.pk).held is None:
+        nudge_delegation(call.id, held={"error": storable(outcome.output)})
+
+
+def _judge(outcome: Outcome, winner: TerminalEvent) -> Verdict:
     if winner.cut_short:
         return Verdict.LATE
-    ours, theirs = (jsontext.dumps(output, sort_keys=True) for output in (winner.output, storable(end.output)))
-    return Verdict.DUPLICATE if (winner.ok, ours) == (end.ok, theirs) else Verdict.CONFLICT
+    if winner.source == TerminalEvent.Source.POLL and not (winner.ok or outcome.ok):
+        return Verdict.DUPLICATE  # eve words one failure differently on its stream and in its callback
+    ours, theirs = (jsontext.dumps(output, sort_keys=True) for output in (winner.output, storable(outcome.output)))
+    return Verdict.DUPLICATE if (winner.ok, ours) == (outcome.ok, theirs) else Verdict.CONFLICT
 
 
-def _record(call: Call, verdict: Verdict, body: str, reason: str = "", status: str = "") -> None:
+def _record(call: Call, received: Received, verdict: Verdict, reason: str = "") -> Verdict:
     """Each verdict has a cap of its own, so that a flood of one kind hides no other."""
     lock_session(call.session_id)
     earlier = list(Delivery.objects.filter(call=call, verdict=verdict).values_list("id", flat=True))
     if len(earlier) >= ROWS_PER_VERDICT:
         Delivery.objects.filter(pk=earlier[-1]).update(unrecorded=F("unrecorded") + 1)
     else:  # the first result that lost is kept nowhere else
-        whole = not earlier and verdict in (Verdict.CONFLICT, Verdict.LATE)
-        _insert(call, verdict, body, reason, status, whole=whole)
+        _insert(call, received, verdict, reason, whole=not earlier and verdict in (Verdict.CONFLICT, Verdict.LATE))
+    return verdict
 
 
-def _insert(
-    call: Call, verdict: Verdict, body: str, reason: str = "", status: str = "", *, whole: bool = False
-) -> None:
-    body = without_tokens(body)
+def _insert(call: Call, received: Received, verdict: Verdict, reason: str = "", *, whole: bool = False) -> None:
+    body = without_tokens(received.body)
     Delivery.objects.create(
         call=call,
         verdict=verdict,
         reason=printable(without_tokens(reason)),
-        status=printable(without_tokens(status)[:STATUS_CHARACTERS]),
+        status=printable(without_tokens(received.status)[:STATUS_CHARACTERS]),
+        dialect=received.dialect,
         body=printable(body if whole else body[:BODY_CHARACTERS]),
         size=len(body),
     )

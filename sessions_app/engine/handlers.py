@@ -14,7 +14,7 @@ from pydantic_core import to_jsonable_python
 
 from sdk_bridge import jsontext
 from sessions_app import registry
-from sessions_app.agents import Tool, ToolContext
+from sessions_app.agents import AnyTool, Tool, ToolContext
 from sessions_app.models import Call, TerminalEvent
 from sessions_app.redaction import safe_traceback, without_secrets
 
@@ -42,8 +42,8 @@ def run_tool(call_id: object) -> None:
             _insist(partial(_store, call, ok, output))
 
 
-def _invoke(call: Call, tool: Tool[..., Any] | None) -> tuple[bool, Any]:
-    if not tool:
+def _invoke(call: Call, tool: AnyTool | None) -> tuple[bool, Any]:
+    if not isinstance(tool, Tool):
         return False, f"Agent {call.session.agent} no longer declares the tool {call.name}."
     try:
         arguments = tool.arguments.parse(call.arguments)

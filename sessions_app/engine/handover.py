@@ -13,7 +13,7 @@ from sessions_app.agents import Agent
 from sessions_app.conf import options
 from sessions_app.models import Call, Session, Turn
 
-from . import reading
+from . import reading, structured
 from .errors import TurnFailure
 from .loaded import Slot
 
@@ -30,7 +30,7 @@ class Owed:
 
     @classmethod
     def to(cls, turn: Turn) -> "Owed":
-        rows = Call.objects.filter(session=turn.session_id, handed_over_at=None)
+        rows = Call.objects.filter(session=turn.session_id, handed_over_at=None, parent=None)
         latest = {call.request_id: call for call in rows.select_related("terminal_event", "turn")}.values()
         return cls(
             [call for call in latest if call.turn_id == turn.id],
@@ -68,7 +68,7 @@ class Handover:
             if owed.left_over:
                 self._slot.unload()
                 self._stored.close({call.tool_call_id: result for call, result in endings})
-            self._load().send(turn.prompt)
+            self._load().send(structured.prompt(turn))
         elif self.can_answer(owed.calls):
             for call, answer in zip(owed.ready, reading.answers(owed.ready), strict=True):
                 self._load().answer(call.request_id, answer)

@@ -17,14 +17,13 @@ logger = logging.getLogger("layover")
 
 W = TypeVar("W", bound=Work)
 RENEWALS_PER_LEASE = 4
-LONGEST_BACK_OFF_SECONDS = 60
 
 stopping = threading.Event()  # this worker is shutting down, and hands back what it can
 
 
-def back_off(attempts: int) -> float:
-    """Seconds to wait after so many failed attempts: 1, 2, 4 and so on, up to a minute."""
-    return float(min(2 ** max(attempts - 1, 0), LONGEST_BACK_OFF_SECONDS))
+def back_off(attempts: int, longest: float = 60) -> float:
+    """Seconds to wait after so many failed attempts: 1, 2, 4 and so on."""
+    return float(min(2 ** min(max(attempts - 1, 0), 30), longest))
 
 
 class LeaseLost(Exception):

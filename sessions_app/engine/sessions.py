@@ -9,7 +9,7 @@ from django.db.models.functions import Now
 
 from sessions_app import registry
 from sessions_app.agents import Agent
-from sessions_app.models import Session, Turn
+from sessions_app.models import Caller, Session, Turn
 
 from . import inputs
 from .errors import Conflict, InvalidInput
@@ -80,6 +80,8 @@ def retry_turn(turn: Turn | Id) -> Turn:
             raise Conflict(f"Only a failed turn can be retried, and this one is {turn.state}.")
         if Turn.objects.filter(session=turn.session_id, number__gt=turn.number).exists():
             raise Conflict("The session has moved on to a later turn. Send the prompt again instead.")
+        if Caller.objects.filter(session=turn.session_id).exists():
+            raise Conflict("The agent that delegated this turn has been told that it failed, and that cannot change.")
         turn.move(Turn.State.QUEUED, output=None, error="", steps=0, ended_at=None)
         _forget_failures(turn.session_id)
         mark_due(turn.session_id)

@@ -7,16 +7,21 @@ from django.db import IntegrityError, transaction
 from django.db.models.functions import Coalesce, Now
 
 from sdk_bridge import jsontext
-from sessions_app.models import Call, Session, TerminalEvent
+from sessions_app.models import Call, Delegation, Session, TerminalEvent
 from sessions_app.redaction import TOKEN, without_tokens
 
-from .wake import ADVANCE, wake
+from .wake import ADVANCE, TEND_REMOTE, wake
 
 
 def mark_due(session_id: UUID) -> None:
     """Also locks the session's row. A back-off that is under way is not cut short."""
     Session.objects.filter(pk=session_id).update(due_at=Coalesce("due_at", Now()))
     wake(ADVANCE, session_id)
+
+
+def nudge_delegation(call_id: UUID, **fields: Any) -> None:
+    Delegation.objects.filter(pk=call_id).update(due_at=Now(), woken_at=None, attempts=0, polls=0, **fields)
+    wake(TEND_REMOTE, call_id)
 
 
 def settle(
@@ -35,6 +40,8 @@ def settle(
             mark_due(call.session_id)
             event.save(force_insert=True)
             Call.objects.filter(pk=call.id).update(state=Call.State.SETTLED, due_at=None, lease_until=None)
+            if call.parent_id or call.kind == Call.Kind.REMOTE:  # the callee has to be told
+                nudge_delegation(call.parent_id or call.id)
     except IntegrityError:
         if not TerminalEvent.objects.filter(call=call.id).exists():
             raise

@@ -2,14 +2,16 @@
 
 import logging
 from collections.abc import Callable, Iterable
+from typing import Any
 
 from django.db import InterfaceError, OperationalError, transaction
 from django.db.models import QuerySet
 from django.db.models.functions import Now
 
 from sessions_app import registry
+from sessions_app.agents import Tool
 from sessions_app.conf import options
-from sessions_app.models import Call, Session, TerminalEvent, Turn
+from sessions_app.models import Call, Delegation, OutboundCallback, Session, TerminalEvent, Turn
 from sessions_app.models.work import W, WorkQuerySet, in_seconds
 from sessions_app.redaction import safe_traceback
 
@@ -17,11 +19,12 @@ from .leases import back_off
 from .rows import lock_session
 from .settle import settle
 from .turns import end_turn
-from .wake import ADVANCE, RUN_TOOL, WakeUp
+from .wake import ADVANCE, RUN_TOOL, SEND_CALLBACK, TEND_REMOTE, WakeUp
 
 logger = logging.getLogger("layover")
 
 BATCH = 500
+REPEATABLE: dict[Any, str] = {Session: ADVANCE, Delegation: TEND_REMOTE, OutboundCallback: SEND_CALLBACK}
 
 Send = Callable[[Iterable[WakeUp]], bool]
 
@@ -29,9 +32,10 @@ Send = Callable[[Iterable[WakeUp]], bool]
 def sweep(send: Send) -> None:
     _mend(Call.objects.overdue(), _time_out)
     _mend(Call.objects.abandoned(), _reclaim)
-    _wake(Session.objects.due(), ADVANCE, send)
-    _wake(Session.objects.abandoned(), ADVANCE, send)
     _wake(Call.objects.due(), RUN_TOOL, send)
+    for model, task in REPEATABLE.items():
+        _wake(model.objects.due(), task, send)
+        _wake(model.objects.abandoned(), task, send)
 
 
 def _wake(rows: WorkQuerySet[W], task: str, send: Send) -> None:
@@ -64,7 +68,7 @@ def _time_out(call: Call) -> None:
 def _reclaim(call: Call) -> None:
     """The handler's worker died or froze, and nobody knows how far it got."""
     tool = registry.find_tool(call.session.agent, call.name)
-    if not (tool and tool.idempotent):
+    if not (isinstance(tool, Tool) and tool.idempotent):
         logger.warning("session=%s call=%s The outcome of %s is unknown.", call.session_id, call.id, call.name)
         call.move(Call.State.UNKNOWN, lease_until=None)
     elif call.attempts < options().MAX_ATTEMPTS:

@@ -18,6 +18,9 @@ logger = logging.getLogger("layover")
 
 ADVANCE = "layover.advance"
 RUN_TOOL = "layover.run_tool"
+TEND_REMOTE = "layover.tend_remote"
+SEND_CALLBACK = "layover.send_callback"
+RELAY = "layover.relay"
 BROKER_SECONDS = 2
 BACKLOG = 10_000
 

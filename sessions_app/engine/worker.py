@@ -36,35 +36,35 @@ def _sweep_until_stopped() -> None:
 
 
 class Lane:
-    """Keeps slow work to some of a pool's threads. Ids that find the lane full wait for a thread in it.
+    """Keeps slow work to some of a pool's threads. Work that finds the lane full waits for a thread in it.
 
-    They wait in memory, which is safe: their rows stay due, so the sweeper finds them if this process dies.
+    It waits in memory, which is safe: its rows stay due, so the sweeper finds them if this process dies.
     """
 
     def __init__(self) -> None:
         self.width: float = float("inf")
         self._busy = 0
-        self._waiting: dict[str, None] = {}
+        self._waiting: dict[tuple[str, ...], None] = {}
         self._lock = threading.Lock()
 
-    def run(self, work: Callable[[str], None], row_id: str) -> None:
+    def run(self, perform: Callable[..., None], *arguments: str) -> None:
         with self._lock:
-            self._waiting[row_id] = None
+            self._waiting[arguments] = None
             if self._busy >= self.width:
                 return
             self._busy += 1
         try:
-            while (next_id := self._next_or_leave()) is not None:
-                work(next_id)
+            while following := self._next_or_leave():
+                perform(*following)
         except BaseException:
             with self._lock:
                 self._busy -= 1
             raise
 
-    def _next_or_leave(self) -> str | None:
+    def _next_or_leave(self) -> tuple[str, ...] | None:
         with self._lock:
-            if (row_id := next(iter(self._waiting), None)) is None:
-                self._busy -= 1
+            if arguments := next(iter(self._waiting), None):
+                del self._waiting[arguments]
             else:
-                del self._waiting[row_id]
-            return row_id
+                self._busy -= 1
+            return arguments

@@ -26,7 +26,12 @@ class Migration(migrations.Migration):
                 (
                     "kind",
                     models.CharField(
-                        choices=[("tool", "Tool"), ("permission", "Permission"), ("deferred", "Deferred")],
+                        choices=[
+                            ("tool", "Tool"),
+                            ("permission", "Permission"),
+                            ("deferred", "Deferred"),
+                            ("remote", "Remote"),
+                        ],
                         max_length=16,
                     ),
                 ),
@@ -54,6 +59,15 @@ class Migration(migrations.Migration):
                 ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
                 ("started_at", models.DateTimeField(null=True)),
                 ("handed_over_at", models.DateTimeField(null=True)),
+                (
+                    "parent",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="approvals",
+                        to="sessions_app.call",
+                    ),
+                ),
             ],
             options={
                 "ordering": ["number"],
@@ -68,12 +82,165 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="Session",
+            fields=[
+                ("due_at", models.DateTimeField(null=True)),
+                ("woken_at", models.DateTimeField(null=True)),
+                ("lease_until", models.DateTimeField(null=True)),
+                ("fence", models.PositiveBigIntegerField(default=0)),
+                ("attempts", models.PositiveIntegerField(default=0)),
+                ("id", models.UUIDField(default=uuid.uuid4, editable=False, primary_key=True, serialize=False)),
+                ("agent", models.CharField(max_length=64)),
+                ("metadata", sessions_app.models.fields.ExactJSONField(default=dict)),
+                ("idempotency_key", models.CharField(blank=True, max_length=255)),
+                ("journal_size", models.PositiveBigIntegerField(default=0)),
+                ("last_error", models.TextField(blank=True)),
+                ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
+            ],
+            options={
+                "permissions": [("cancel_session", "Can cancel a session's turns")],
+                "abstract": False,
+            },
+        ),
+        migrations.CreateModel(
+            name="OutboundAttempt",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("dialect", models.CharField(max_length=16)),
+                ("answer", models.TextField()),
+                ("made_at", models.DateTimeField(default=django.utils.timezone.now)),
+            ],
+            options={
+                "ordering": ["id"],
+                "default_permissions": (),
+            },
+        ),
+        migrations.CreateModel(
+            name="Turn",
+            fields=[
+                ("id", models.UUIDField(default=uuid.uuid4, editable=False, primary_key=True, serialize=False)),
+                ("number", models.PositiveIntegerField()),
+                (
+                    "state",
+                    models.CharField(
+                        choices=[
+                            ("queued", "Queued"),
+                            ("running", "Running"),
+                            ("parked", "Parked"),
+                            ("completed", "Completed"),
+                            ("failed", "Failed"),
+                            ("cancelled", "Cancelled"),
+                        ],
+                        default="queued",
+                        max_length=16,
+                    ),
+                ),
+                ("idempotency_key", models.CharField(blank=True, max_length=255)),
+                ("prompt", sessions_app.models.fields.ExactJSONField()),
+                ("output_schema", sessions_app.models.fields.ExactJSONField(null=True)),
+                ("corrections", models.PositiveSmallIntegerField(default=0)),
+                ("output", sessions_app.models.fields.ExactJSONField(null=True)),
+                ("error", models.TextField(blank=True)),
+                ("steps", models.PositiveIntegerField(default=0)),
+                ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
+                ("started_at", models.DateTimeField(null=True)),
+                ("ended_at", models.DateTimeField(null=True)),
+                (
+                    "session",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="turns",
+                        to="sessions_app.session",
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["number"],
+                "permissions": [("retry_turn", "Can retry a failed turn")],
+                "default_permissions": ["add", "view"],
+            },
+        ),
+        migrations.CreateModel(
+            name="Runtime",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("worker", models.TextField()),
+                ("cli_version", models.TextField(blank=True, verbose_name="CLI version")),
+                ("reported_protocol", sessions_app.models.fields.ExactJSONField(null=True)),
+                ("negotiated_protocol", models.PositiveSmallIntegerField(null=True)),
+                ("refusal", models.TextField(blank=True)),
+                ("started_at", models.DateTimeField(default=django.utils.timezone.now)),
+            ],
+            options={
+                "default_permissions": ["view"],
+            },
+        ),
+        migrations.CreateModel(
+            name="TerminalEvent",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                (
+                    "source",
+                    models.CharField(
+                        choices=[
+                            ("handler", "Handler"),
+                            ("callback", "Callback"),
+                            ("poll", "Poll"),
+                            ("operator", "Operator"),
+                            ("rule", "Rule"),
+                            ("deadline", "Deadline"),
+                            ("cancel", "Cancel"),
+                        ],
+                        max_length=16,
+                    ),
+                ),
+                ("ok", models.BooleanField()),
+                ("output", sessions_app.models.fields.ExactJSONField(null=True)),
+                ("usage", models.JSONField(null=True)),
+                ("actor", models.TextField(blank=True)),
+                ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
+            ],
+            options={
+                "default_permissions": (),
+            },
+        ),
+        migrations.CreateModel(
             name="UnknownTokenCount",
             fields=[
                 ("day", models.DateField(primary_key=True, serialize=False)),
                 ("count", models.PositiveBigIntegerField(default=0)),
             ],
             options={
+                "default_permissions": (),
+            },
+        ),
+        migrations.CreateModel(
+            name="Delegation",
+            fields=[
+                ("due_at", models.DateTimeField(null=True)),
+                ("woken_at", models.DateTimeField(null=True)),
+                ("lease_until", models.DateTimeField(null=True)),
+                ("fence", models.PositiveBigIntegerField(default=0)),
+                ("attempts", models.PositiveIntegerField(default=0)),
+                (
+                    "call",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        primary_key=True,
+                        related_name="delegation",
+                        serialize=False,
+                        to="sessions_app.call",
+                    ),
+                ),
+                ("remote_session_id", models.CharField(blank=True, db_index=True, max_length=255)),
+                ("calls_back", models.BooleanField(default=False)),
+                ("polls", models.PositiveIntegerField(default=0)),
+                ("held", sessions_app.models.fields.ExactJSONField(null=True)),
+                ("last_error", models.TextField(blank=True)),
+            ],
+            options={
+                "abstract": False,
                 "default_permissions": (),
             },
         ),
@@ -89,6 +256,58 @@ class Migration(migrations.Migration):
             bases=("sessions_app.call",),
         ),
         migrations.CreateModel(
+            name="Caller",
+            fields=[
+                (
+                    "session",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        primary_key=True,
+                        related_name="caller",
+                        serialize=False,
+                        to="sessions_app.session",
+                    ),
+                ),
+                ("identity", models.TextField()),
+                ("name", models.TextField()),
+                ("protocol", models.PositiveSmallIntegerField()),
+                ("dialects", models.JSONField()),
+                ("ended_at", models.DateTimeField(null=True)),
+            ],
+            options={
+                "default_permissions": (),
+            },
+        ),
+        migrations.AddField(
+            model_name="call",
+            name="session",
+            field=models.ForeignKey(
+                on_delete=django.db.models.deletion.CASCADE, related_name="calls", to="sessions_app.session"
+            ),
+        ),
+        migrations.CreateModel(
+            name="Checkpoint",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("fence", models.PositiveBigIntegerField()),
+                ("piece", models.BinaryField()),
+                ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
+                (
+                    "session",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="checkpoints",
+                        to="sessions_app.session",
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["fence"],
+                "default_permissions": (),
+            },
+        ),
+        migrations.CreateModel(
             name="Delivery",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
@@ -101,12 +320,15 @@ class Migration(migrations.Migration):
                             ("conflict", "Conflict"),
                             ("late", "Late"),
                             ("rejected", "Rejected"),
+                            ("held", "Held"),
+                            ("noted", "Noted"),
                         ],
                         max_length=16,
                     ),
                 ),
                 ("reason", models.TextField(blank=True)),
                 ("status", models.TextField(blank=True)),
+                ("dialect", models.CharField(blank=True, max_length=16)),
                 ("body", models.TextField(blank=True)),
                 ("size", models.PositiveBigIntegerField(default=0)),
                 ("unrecorded", models.PositiveBigIntegerField(default=0)),
@@ -136,166 +358,72 @@ class Migration(migrations.Migration):
             bases=("sessions_app.delivery",),
         ),
         migrations.CreateModel(
-            name="Runtime",
+            name="Notification",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
-                ("worker", models.TextField()),
-                ("cli_version", models.TextField(blank=True, verbose_name="CLI version")),
-                ("reported_protocol", sessions_app.models.fields.ExactJSONField(null=True)),
-                ("negotiated_protocol", models.PositiveSmallIntegerField(null=True)),
-                ("refusal", models.TextField(blank=True)),
-                ("started_at", models.DateTimeField(default=django.utils.timezone.now)),
+                ("status", models.CharField(max_length=16)),
+                ("type", models.TextField(blank=True)),
+                ("data", sessions_app.models.fields.ExactJSONField(null=True)),
+                ("received_at", models.DateTimeField(default=django.utils.timezone.now)),
+                (
+                    "call",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="notifications",
+                        to="sessions_app.call",
+                    ),
+                ),
             ],
             options={
-                "default_permissions": ["view"],
-                "constraints": [
-                    models.CheckConstraint(
-                        condition=models.Q(
-                            models.Q(("negotiated_protocol__isnull", False), ("refusal", "")),
-                            models.Q(("negotiated_protocol", None), models.Q(("refusal", ""), _negated=True)),
-                            _connector="OR",
-                        ),
-                        name="layover_runtime_negotiated_or_refused",
-                    )
-                ],
+                "ordering": ["id"],
+                "default_permissions": (),
             },
         ),
         migrations.CreateModel(
-            name="Session",
+            name="OutboundCallback",
             fields=[
                 ("due_at", models.DateTimeField(null=True)),
                 ("woken_at", models.DateTimeField(null=True)),
                 ("lease_until", models.DateTimeField(null=True)),
                 ("fence", models.PositiveBigIntegerField(default=0)),
                 ("attempts", models.PositiveIntegerField(default=0)),
-                ("id", models.UUIDField(default=uuid.uuid4, editable=False, primary_key=True, serialize=False)),
-                ("agent", models.CharField(max_length=64)),
-                ("metadata", sessions_app.models.fields.ExactJSONField(default=dict)),
-                ("idempotency_key", models.CharField(blank=True, max_length=255)),
-                ("journal_size", models.PositiveBigIntegerField(default=0)),
-                ("last_error", models.TextField(blank=True)),
-                ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
                 (
-                    "runtime",
-                    models.ForeignKey(
-                        null=True,
-                        on_delete=django.db.models.deletion.PROTECT,
-                        related_name="sessions",
-                        to="sessions_app.runtime",
-                    ),
-                ),
-            ],
-            options={
-                "permissions": [("cancel_session", "Can cancel a session's turns")],
-                "abstract": False,
-            },
-        ),
-        migrations.CreateModel(
-            name="Checkpoint",
-            fields=[
-                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
-                ("fence", models.PositiveBigIntegerField()),
-                ("piece", models.BinaryField()),
-                ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
-                (
-                    "session",
-                    models.ForeignKey(
-                        db_index=False,
-                        on_delete=django.db.models.deletion.CASCADE,
-                        related_name="checkpoints",
-                        to="sessions_app.session",
-                    ),
-                ),
-            ],
-            options={
-                "ordering": ["fence"],
-                "default_permissions": (),
-            },
-        ),
-        migrations.AddField(
-            model_name="call",
-            name="session",
-            field=models.ForeignKey(
-                on_delete=django.db.models.deletion.CASCADE, related_name="calls", to="sessions_app.session"
-            ),
-        ),
-        migrations.CreateModel(
-            name="TerminalEvent",
-            fields=[
-                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
-                (
-                    "source",
-                    models.CharField(
-                        choices=[
-                            ("handler", "Handler"),
-                            ("callback", "Callback"),
-                            ("operator", "Operator"),
-                            ("deadline", "Deadline"),
-                            ("cancel", "Cancel"),
-                        ],
-                        max_length=16,
-                    ),
-                ),
-                ("ok", models.BooleanField()),
-                ("output", sessions_app.models.fields.ExactJSONField(null=True)),
-                ("usage", models.JSONField(null=True)),
-                ("actor", models.TextField(blank=True)),
-                ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
-                (
-                    "call",
+                    "turn",
                     models.OneToOneField(
                         on_delete=django.db.models.deletion.CASCADE,
-                        related_name="terminal_event",
-                        to="sessions_app.call",
+                        primary_key=True,
+                        related_name="outbound",
+                        serialize=False,
+                        to="sessions_app.turn",
                     ),
                 ),
-            ],
-            options={
-                "default_permissions": (),
-            },
-        ),
-        migrations.CreateModel(
-            name="Turn",
-            fields=[
-                ("id", models.UUIDField(default=uuid.uuid4, editable=False, primary_key=True, serialize=False)),
-                ("number", models.PositiveIntegerField()),
                 (
                     "state",
                     models.CharField(
                         choices=[
-                            ("queued", "Queued"),
-                            ("running", "Running"),
-                            ("parked", "Parked"),
-                            ("completed", "Completed"),
-                            ("failed", "Failed"),
-                            ("cancelled", "Cancelled"),
+                            ("waiting", "Waiting for the turn"),
+                            ("sending", "Sending"),
+                            ("delivered", "Delivered"),
+                            ("refused", "Refused"),
+                            ("given_up", "Given up"),
                         ],
-                        default="queued",
+                        default="waiting",
                         max_length=16,
                     ),
                 ),
-                ("idempotency_key", models.CharField(blank=True, max_length=255)),
-                ("prompt", sessions_app.models.fields.ExactJSONField()),
-                ("output", sessions_app.models.fields.ExactJSONField(null=True)),
-                ("error", models.TextField(blank=True)),
-                ("steps", models.PositiveIntegerField(default=0)),
-                ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
-                ("started_at", models.DateTimeField(null=True)),
-                ("ended_at", models.DateTimeField(null=True)),
-                (
-                    "session",
-                    models.ForeignKey(
-                        db_index=False,
-                        on_delete=django.db.models.deletion.CASCADE,
-                        related_name="turns",
-                        to="sessions_app.session",
-                    ),
-                ),
+                ("url", models.TextField()),
+                ("call_id", models.TextField(db_index=True)),
+                ("subagent_name", models.TextField()),
+                ("dialects", models.JSONField()),
+                ("outcome", sessions_app.models.fields.ExactJSONField(null=True)),
+                ("relayed", models.CharField(blank=True, max_length=16)),
+                ("give_up_at", models.DateTimeField(null=True)),
+                ("created_at", models.DateTimeField(db_index=True, default=django.utils.timezone.now)),
             ],
             options={
-                "ordering": ["number"],
-                "permissions": [("retry_turn", "Can retry a failed turn")],
-                "default_permissions": ["add", "view"],
+                "permissions": [("resend_outboundcallback", "Can send an outbound callback again")],
+                "abstract": False,
+                "default_permissions": ["view"],
             },
         ),
         migrations.CreateModel(
@@ -340,39 +468,93 @@ class Migration(migrations.Migration):
                 to="sessions_app.turn",
             ),
         ),
-        migrations.AddIndex(
-            model_name="delivery",
-            index=models.Index(fields=["verdict", "-id"], name="layover_delivery_verdict"),
+        migrations.CreateModel(
+            name="Peer",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("name", models.CharField(max_length=64)),
+                ("url", models.TextField(verbose_name="URL")),
+                ("protocol", models.PositiveSmallIntegerField(null=True)),
+                ("calls_back", models.BooleanField(default=False)),
+                ("refusal", models.TextField(blank=True)),
+                ("heard_at", models.DateTimeField(default=django.utils.timezone.now)),
+            ],
+            options={
+                "verbose_name": "remote agent",
+                "default_permissions": ["view"],
+                "constraints": [models.UniqueConstraint(fields=("name", "url"), name="layover_peer_address")],
+            },
         ),
-        migrations.AddIndex(
+        migrations.AddField(
             model_name="session",
-            index=models.Index(
-                condition=models.Q(("due_at__isnull", False)), fields=["due_at"], name="layover_session_due"
+            name="runtime",
+            field=models.ForeignKey(
+                null=True,
+                on_delete=django.db.models.deletion.PROTECT,
+                related_name="sessions",
+                to="sessions_app.runtime",
             ),
-        ),
-        migrations.AddIndex(
-            model_name="session",
-            index=models.Index(
-                condition=models.Q(("lease_until__isnull", False)),
-                fields=["lease_until"],
-                name="layover_session_leased",
-            ),
-        ),
-        migrations.AddIndex(
-            model_name="session",
-            index=models.Index(fields=["-created_at", "-id"], name="layover_session_newest"),
         ),
         migrations.AddConstraint(
-            model_name="session",
-            constraint=models.UniqueConstraint(
-                condition=models.Q(("idempotency_key", ""), _negated=True),
-                fields=("agent", "idempotency_key"),
-                name="layover_session_key",
+            model_name="runtime",
+            constraint=models.CheckConstraint(
+                condition=models.Q(
+                    models.Q(("negotiated_protocol__isnull", False), ("refusal", "")),
+                    models.Q(("negotiated_protocol", None), models.Q(("refusal", ""), _negated=True)),
+                    _connector="OR",
+                ),
+                name="layover_runtime_negotiated_or_refused",
+            ),
+        ),
+        migrations.AddField(
+            model_name="terminalevent",
+            name="call",
+            field=models.OneToOneField(
+                on_delete=django.db.models.deletion.CASCADE, related_name="terminal_event", to="sessions_app.call"
+            ),
+        ),
+        migrations.AddField(
+            model_name="delegation",
+            name="peer",
+            field=models.ForeignKey(
+                null=True,
+                on_delete=django.db.models.deletion.PROTECT,
+                related_name="delegations",
+                to="sessions_app.peer",
             ),
         ),
         migrations.AddConstraint(
             model_name="checkpoint",
             constraint=models.UniqueConstraint(fields=("session", "fence"), name="layover_checkpoint_fence"),
+        ),
+        migrations.AddIndex(
+            model_name="delivery",
+            index=models.Index(fields=["verdict", "-id"], name="layover_delivery_verdict"),
+        ),
+        migrations.AddIndex(
+            model_name="outboundcallback",
+            index=models.Index(
+                condition=models.Q(("due_at__isnull", False)), fields=["due_at"], name="lay_outboundcallback_due"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="outboundcallback",
+            index=models.Index(
+                condition=models.Q(("lease_until__isnull", False)),
+                fields=["lease_until"],
+                name="lay_outboundcallback_leased",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="outboundcallback",
+            index=models.Index(fields=["state", "-created_at"], name="layover_outbound_state"),
+        ),
+        migrations.AddField(
+            model_name="outboundattempt",
+            name="callback",
+            field=models.ForeignKey(
+                on_delete=django.db.models.deletion.CASCADE, related_name="tries", to="sessions_app.outboundcallback"
+            ),
         ),
         migrations.AddConstraint(
             model_name="turn",
@@ -403,14 +585,12 @@ class Migration(migrations.Migration):
         ),
         migrations.AddIndex(
             model_name="call",
-            index=models.Index(
-                condition=models.Q(("due_at__isnull", False)), fields=["due_at"], name="layover_call_due"
-            ),
+            index=models.Index(condition=models.Q(("due_at__isnull", False)), fields=["due_at"], name="lay_call_due"),
         ),
         migrations.AddIndex(
             model_name="call",
             index=models.Index(
-                condition=models.Q(("lease_until__isnull", False)), fields=["lease_until"], name="layover_call_leased"
+                condition=models.Q(("lease_until__isnull", False)), fields=["lease_until"], name="lay_call_leased"
             ),
         ),
         migrations.AddIndex(
@@ -440,6 +620,42 @@ class Migration(migrations.Migration):
                     _connector="OR",
                 ),
                 name="layover_call_state",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="session",
+            index=models.Index(
+                condition=models.Q(("due_at__isnull", False)), fields=["due_at"], name="lay_session_due"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="session",
+            index=models.Index(
+                condition=models.Q(("lease_until__isnull", False)), fields=["lease_until"], name="lay_session_leased"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="session",
+            index=models.Index(fields=["-created_at", "-id"], name="layover_session_newest"),
+        ),
+        migrations.AddConstraint(
+            model_name="session",
+            constraint=models.UniqueConstraint(
+                condition=models.Q(("idempotency_key", ""), _negated=True),
+                fields=("agent", "idempotency_key"),
+                name="layover_session_key",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="delegation",
+            index=models.Index(
+                condition=models.Q(("due_at__isnull", False)), fields=["due_at"], name="lay_delegation_due"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="delegation",
+            index=models.Index(
+                condition=models.Q(("lease_until__isnull", False)), fields=["lease_until"], name="lay_delegation_leased"
             ),
         ),
     ]

@@ -3,14 +3,22 @@
 from .call import Call, PendingCall, TerminalEvent
 from .delivery import Delivery, RejectedEvent, UnknownTokenCount
 from .history import Checkpoint, Event
+from .outbox import Caller, OutboundAttempt, OutboundCallback
+from .remote import Delegation, Notification, Peer
 from .runtime import Runtime
 from .session import Session, Turn
 
 __all__ = [
     "Call",
+    "Caller",
     "Checkpoint",
+    "Delegation",
     "Delivery",
     "Event",
+    "Notification",
+    "OutboundAttempt",
+    "OutboundCallback",
+    "Peer",
     "PendingCall",
     "RejectedEvent",
     "Runtime",

@@ -30,6 +30,7 @@ class Call(Work, Stateful):
         TOOL = "tool"
         PERMISSION = "permission"
         DEFERRED = "deferred"
+        REMOTE = "remote"
 
     class State(models.TextChoices):
         PENDING = "pending"
@@ -47,6 +48,8 @@ class Call(Work, Stateful):
     id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)
     session = models.ForeignKey(Session, models.CASCADE, related_name="calls")
     turn = models.ForeignKey(Turn, models.CASCADE, related_name="calls", db_index=False)
+    # A permission that a remote agent asks for stands under its remote call.
+    parent = models.ForeignKey("self", models.CASCADE, null=True, related_name="approvals")
     number = models.PositiveIntegerField()
     kind = models.CharField(max_length=16, choices=Kind)
     state = models.CharField(max_length=16, choices=State, default=State.PENDING)
@@ -109,7 +112,9 @@ class TerminalEvent(models.Model):
     class Source(models.TextChoices):
         HANDLER = "handler"
         CALLBACK = "callback"
+        POLL = "poll"
         OPERATOR = "operator"
+        RULE = "rule"
         DEADLINE = "deadline"
         CANCEL = "cancel"
 

@@ -13,11 +13,14 @@ class Delivery(models.Model):
         CONFLICT = "conflict"
         LATE = "late"
         REJECTED = "rejected"
+        HELD = "held"
+        NOTED = "noted"
 
     call = models.ForeignKey(Call, models.CASCADE, related_name="deliveries")
     verdict = models.CharField(max_length=16, choices=Verdict)
     reason = models.TextField(blank=True)
     status = models.TextField(blank=True)  # the event's own, such as a reserved one
+    dialect = models.CharField(max_length=16, blank=True)
     body = models.TextField(blank=True)
     size = models.PositiveBigIntegerField(default=0)  # in characters; the body may be cut
     unrecorded = models.PositiveBigIntegerField(default=0)  # later ones with this verdict, past the cap

@@ -10,12 +10,6 @@ from .runtime import Runtime
 from .work import Stateful, Work, WorkQuerySet
 
 
-class SessionQuerySet(WorkQuerySet["Session"]):
-    def ready(self) -> Self:
-        """An expired lease counts as due."""
-        return self.due() | self.abandoned()
-
-
 class Session(Work):
     """One conversation with an agent."""
 
@@ -28,7 +22,7 @@ class Session(Work):
     last_error = models.TextField(blank=True)  # of the attempt that is being repeated
     created_at = models.DateTimeField(default=timezone.now)
 
-    objects = SessionQuerySet.as_manager()
+    objects = WorkQuerySet["Session"].as_manager()
 
     class Meta(Work.Meta):
         permissions = [("cancel_session", "Can cancel a session's turns")]
@@ -83,6 +77,8 @@ class Turn(Stateful):
     state = models.CharField(max_length=16, choices=State, default=State.QUEUED)
     idempotency_key = models.CharField(max_length=255, blank=True)
     prompt = ExactJSONField()
+    output_schema = ExactJSONField(null=True)  # a remote caller's
+    corrections = models.PositiveSmallIntegerField(default=0)  # answers that did not match it
     output = ExactJSONField(null=True)
     error = models.TextField(blank=True)
     steps = models.PositiveIntegerField(default=0)

@@ -23,6 +23,10 @@ class WorkQuerySet(models.QuerySet[W]):
     def abandoned(self) -> Self:
         return self.filter(lease_until__lt=Now())
 
+    def ready(self) -> Self:
+        """For work that is safe to repeat, an expired lease counts as due."""
+        return self.due() | self.abandoned()
+
     def not_woken_within(self, seconds: float) -> Self:
         return self.filter(Q(woken_at=None) | Q(woken_at__lt=in_seconds(-seconds)))
 
@@ -40,11 +44,11 @@ class Work(models.Model):
         abstract = True
         # For the sweeper, whose cost must not grow with the rows that only wait.
         indexes = [
-            models.Index(fields=["due_at"], condition=Q(due_at__isnull=False), name="layover_%(class)s_due"),
+            models.Index(fields=["due_at"], condition=Q(due_at__isnull=False), name="lay_%(class)s_due"),
             models.Index(
                 fields=["lease_until"],
                 condition=Q(lease_until__isnull=False),
-                name="layover_%(class)s_leased",
+                name="lay_%(class)s_leased",
             ),
         ]
 

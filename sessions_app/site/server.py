@@ -32,7 +32,7 @@ class Server:
             self._socket = socket.create_server((host, port), family=family, backlog=1024)
         except (OSError, OverflowError) as error:
             raise CommandError(f"Cannot listen on {host}, port {port}: {error}. Try another --port.") from None
-        name = "localhost" if host in EVERY_INTERFACE else f"[{host}]" if ":" in host else host
+        name = socket.gethostname() if host in EVERY_INTERFACE else f"[{host}]" if ":" in host else host
         self.url = f"http://{name}:{self._socket.getsockname()[1]}"
         settings.ALLOWED_HOSTS.append(name)
         settings.LAYOVER.setdefault("PUBLIC_URL", self.url)

@@ -69,4 +69,4 @@ def test_only_a_termination_parses_and_its_output_is_untouched(event):
         assert "status" in event or "kind" in event
     else:
         assert not {"status", "kind"} & set(event)
-        assert end.output == ("" if event.get("output") is None else event["output"])
+        assert end.outcome.output == ("" if event.get("output") is None else event["output"])

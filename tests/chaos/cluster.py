@@ -97,7 +97,8 @@ class Cluster:
         return sum(process.poll() is not None for process in (self.web, *self.workers))
 
     def _runtimes(self):
-        with suppress(psutil.NoSuchProcess):
-            return [
-                child for worker in self.workers for child in descendants(worker) if "--headless" in child.cmdline()
-            ]
+        found = []
+        for child in (child for worker in self.workers for child in descendants(worker)):
+            with suppress(psutil.NoSuchProcess):
+                found += [child] * ("--headless" in child.cmdline())
+        return found

@@ -11,7 +11,7 @@ from sdk_bridge.testing import Slow, call
 from tests.support.deployment import envelope
 
 POLL_SECONDS = 0.7
-TOOLS = ["look", "charge", "refund", "build"]
+TOOLS = ["look", "charge", "refund", "build", "ask"]
 
 
 @dataclass
@@ -49,12 +49,15 @@ class Person:
         return self
 
     def _script(self, played):
+        def one(name):
+            played.values.append(value := uuid.uuid4().hex)
+            if name == "ask":
+                return call(name, message=self.site.model.script(f"<{value}>"))
+            slowly = {"seconds": self.random.choice([0, 0.3, 2])} if name in ("look", "charge") else {}
+            return call(name, value=value, **slowly)
+
         def step():
-            calls = []
-            for name in self.random.choices(TOOLS, k=self.random.choice([1, 1, 2, 3])):
-                slowly = {"seconds": self.random.choice([0, 0.3, 2])} if name in ("look", "charge") else {}
-                played.values.append(uuid.uuid4().hex)
-                calls.append(call(name, value=played.values[-1], **slowly))
+            calls = [one(name) for name in self.random.choices(TOOLS, k=self.random.choice([1, 1, 2, 3]))]
             return Slow(self.random.choice([0, 0.2]), calls)
 
         def answer(request):
@@ -87,8 +90,10 @@ class Person:
             time.sleep(POLL_SECONDS)
 
     def _handle(self, each, played):
-        value = each["arguments"]["value"]
-        if each["kind"] == "permission":
+        value = each["arguments"].get("value")
+        if each["kind"] == "remote":
+            self.tally["remote calls seen waiting"] += 1
+        elif each["kind"] == "permission":
             verb = "approve" if self.random.random() < 0.85 else "deny"
             self._insist("POST", f"calls/{each['id']}/{verb}")
             played.denied += [value] * (verb == "deny")

@@ -63,7 +63,7 @@ def test_work_that_a_killed_server_held_is_resumed_retried_or_marked_unknown(dep
 
 def test_turns_resume_and_deadlines_pass_while_every_handler_thread_is_busy(deploy, tmp_path):
     site, gate = deploy(LAYOVER_APPROVAL_DEADLINE_SECONDS=1), tmp_path / "gate"
-    site.serve("--threads", "4")
+    site.serve("--threads", "6")
     busy = site.start([call("charge", value=str(n), until=str(gate)) for n in range(8)])
     eventually(lambda: len(site.starts()) == 3)
 

@@ -5,7 +5,7 @@ import os
 import time
 from pathlib import Path
 
-from sessions_app.agents import Agent, Provider, ToolContext, tool
+from sessions_app.agents import Agent, Provider, RemoteAgent, ToolContext, tool
 
 API_KEY = "sk-deployed-secret-key"
 
@@ -49,6 +49,8 @@ def build(ctx: ToolContext, value: str) -> None:
 
 
 provider = Provider(base_url=os.environ.get("MODEL_URL", ""), api_key=API_KEY)
+helper = Agent("helper", model="scripted", provider=provider, tools=[refund, charge], serve_remote=True)
+ask = RemoteAgent("ask", description="-", url=f"{os.environ['PEER_URL']}/agents/helper", token=os.environ["API_TOKEN"])
 worker = Agent(
-    "worker", model="scripted", provider=provider, tools=[look, charge, refund, build], builtin_tools=["bash"]
+    "worker", model="scripted", provider=provider, tools=[look, charge, refund, build, ask], builtin_tools=["bash"]
 )

@@ -17,10 +17,11 @@ from .waiting import eventually
 
 ROOT = Path(__file__).parents[2]
 LAYOVER = [sys.executable, str(ROOT / "manage.py")]
-CREATE_USER = """
+TOKEN = "a-token-that-every-test-deployment-takes"
+CREATE_USER = f"""
 from django.contrib.auth.models import User
 from rest_framework.authtoken.models import Token
-print(Token.objects.create(user=User.objects.create_superuser("ops", password="ops")).key)
+Token.objects.create(user=User.objects.create_superuser("ops", password="ops"), key="{TOKEN}")
 """
 
 
@@ -40,17 +41,19 @@ class Deployment:
             "LAYOVER_WORKSPACES": str(folder / "workspaces"),
             "LAYOVER_AGENTS": "tests.support.deployed_agents",
             "LAYOVER_PUBLIC_URL": self.url,
+            "PEER_URL": self.url,
+            "API_TOKEN": TOKEN,
             "MODEL_URL": model.url,
             "STARTS_FILE": str(folder / "starts"),
             **{name: str(value) for name, value in environment.items()},
         }
         (folder / "starts").touch()
         self.manage("migrate")
-        self.token = self.manage("shell", "-v0", "-c", CREATE_USER).strip()
+        self.manage("shell", "-c", CREATE_USER)
         self.http = httpx.Client(base_url=self.url, trust_env=False, timeout=30)
         self.api = httpx.Client(
             base_url=f"{self.url}/api/v1/",
-            headers={"Authorization": f"Bearer {self.token}"},
+            headers={"Authorization": f"Bearer {TOKEN}"},
             trust_env=False,
             timeout=30,
         )

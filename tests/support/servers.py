@@ -28,7 +28,7 @@ class Service:
     def __init__(self):
         self.port = free_port()
         self.folder = Path(tempfile.mkdtemp(prefix="layover-service-"))
-        self.as_user = {}
+        self.options = {}
 
     def __enter__(self):
         self.start()
@@ -36,13 +36,12 @@ class Service:
 
     def __exit__(self, *exception):
         self.stop()
-        shutil.rmtree(self.folder)
+        shutil.rmtree(self.folder, ignore_errors=True)
 
     def start(self):
-        self.process = subprocess.Popen(
-            self.command(), cwd=self.folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **self.as_user
-        )
-        eventually(self.is_ready, what=type(self).__name__)
+        with (self.folder / "log").open("a") as log:
+            self.process = subprocess.Popen(self.command(), cwd=self.folder, stdout=log, stderr=log, **self.options)
+        eventually(self.is_ready, 120, what=type(self).__name__)
 
     def stop(self):
         self.process.send_signal(self.stop_signal)
@@ -69,10 +68,10 @@ class Postgres(Service):
         self.settings = ["listen_addresses=127.0.0.1", "unix_socket_directories=", "max_connections=200", *settings]
         if os.getuid() == 0:  # PostgreSQL refuses to run as root
             nobody = pwd.getpwnam("nobody")
-            self.as_user = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+            self.options = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
             os.chown(self.folder, nobody.pw_uid, nobody.pw_gid)
         initdb = [program("initdb"), "--no-sync", "-A", "trust", "-U", "layover", "-E", "UTF8", "--locale=C", "data"]
-        subprocess.run(initdb, cwd=self.folder, check=True, capture_output=True, **self.as_user)
+        subprocess.run(initdb, cwd=self.folder, check=True, capture_output=True, **self.options)
 
     def command(self):
         return [program("postgres"), "-D", "data", "-p", str(self.port), *(f"--{each}" for each in self.settings)]

@@ -6,7 +6,7 @@ from django.utils import timezone
 
 from sessions_app.agents import Agent, ToolContext, tool
 from sessions_app.engine.loaded import loaded
-from sessions_app.models import Call, Session
+from sessions_app.models import Call, Delegation, OutboundCallback, Session
 
 from .deployment import envelope
 
@@ -60,7 +60,7 @@ def expire(call):
 
 
 def skip_back_off(layover):
-    for model in (Session, Call):
+    for model in (Session, Call, Delegation, OutboundCallback):
         model.objects.exclude(due_at=None).update(due_at=past())
         model.objects.update(woken_at=None)
     layover.sweep()

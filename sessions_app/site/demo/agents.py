@@ -4,7 +4,9 @@ import time
 from datetime import timedelta
 
 from sdk_bridge.testing import Fail, ModelRequest, ScriptedModel, Slow, call
-from sessions_app.agents import Agent, ToolContext, tool
+from sessions_app.agents import Agent, RemoteAgent, ToolContext, tool
+from sessions_app.conf import options
+from sessions_app.site.home import kept_secret
 
 model = ScriptedModel("I am a scripted model, so I only know the demo's own prompts. Copy one from another session.")
 
@@ -28,12 +30,23 @@ def run_build(ctx: ToolContext, branch: str) -> None:
     # A real tool hands ctx.callback_url and ctx.call_id to its CI system. Here the story plays that part.
 
 
+# This site plays the other deployment too, over HTTP.
+CALLER_TOKEN = kept_secret("demo_token", random_bytes=30)
+analyst = Agent(
+    "analyst", instructions="Look into numbers.", model="scripted", provider=model.provider, serve_remote=True
+)
+research = RemoteAgent(
+    "research",
+    description="Analyses sales and returns.",
+    url=f"{options().PUBLIC_URL.rstrip('/')}/agents/analyst",
+    token=CALLER_TOKEN,
+)
 support = Agent(
     "support",
     instructions="Help the shop's staff with orders.",
     model="scripted",
     provider=model.provider,
-    tools=[order_status, refund],
+    tools=[order_status, refund, research],
 )
 release = Agent("release", instructions="Build and ship.", model="scripted", provider=model.provider, tools=[run_build])
 
@@ -56,6 +69,8 @@ REFUND = model.script(
 )
 BUILD_MAIN = model.script(call("run_build", branch="main"), report, prompt="Build main, and tell me how it went.")
 BUILD_RELEASE = model.script(call("run_build", branch="release-2.4"), report, prompt="Build the 2.4 release.")
+QUESTION = model.script(Slow(0.6, "The glass teapot: 14 of 90 came back."), prompt="Find the most returned product.")
+RETURNS = model.script(call("research", message=QUESTION), report, prompt="What do customers send back most?")
 DOOMED = model.script(
     Fail(400, "The demo's scripted model refuses this prompt, to show a failed turn."),
     prompt="Summarise last year's refunds.",

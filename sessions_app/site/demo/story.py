@@ -7,6 +7,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import httpx
+from django.contrib.auth.models import Permission, User
+from rest_framework.authtoken.models import Token
 
 from sessions_app import engine
 from sessions_app.models import Call, Session, Turn
@@ -27,8 +29,10 @@ class Story:
 
     def begin(self) -> None:
         """Leaves turns that are completed, failed, parked on a build, and parked on an approval."""
+        _admit_the_caller()
         orders = engine.start_session(agents.support, agents.ORDERS)
         engine.send_prompt(orders, agents.THANKS)
+        returns = engine.start_session(agents.support, agents.RETURNS)
         doomed = engine.start_session(agents.support, agents.DOOMED)
         built = engine.start_session(agents.release, agents.BUILD_MAIN)
         refund = engine.start_session(agents.support, agents.REFUND)
@@ -36,6 +40,7 @@ class Story:
 
         self._expect("parallel tools ran, and a second prompt followed", _ended(orders).output, "You are welcome.")
         self._expect("a provider's error failed its turn", _ended(doomed).state, "failed")
+        self._expect_once("a remote agent's answer resumed its caller", returns, "The glass teapot")
         build = _waiting(built, Call.Kind.DEFERRED)
         self._expect("a reserved status was rejected", _post(build, {"status": "working"}).status_code, 400)
         verdicts = [_post(build, _completed("412 tests passed")).json()["verdict"] for _ in range(2)]
@@ -64,6 +69,13 @@ class Story:
         if found != expected:
             raise WentWrong(f"Checking that {what}: expected {expected!r}, found {found!r}.")
         self._say(f"  ok  {what}")
+
+
+def _admit_the_caller() -> None:
+    user, _ = User.objects.get_or_create(username="layover-demo-caller")
+    user.user_permissions.add(Permission.objects.get(content_type__app_label="sessions_app", codename="add_session"))
+    Token.objects.filter(user=user).exclude(key=agents.CALLER_TOKEN).delete()
+    Token.objects.get_or_create(user=user, key=agents.CALLER_TOKEN)
 
 
 def _ended(session: Session) -> Turn:

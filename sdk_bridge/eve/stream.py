@@ -1,0 +1,77 @@
+"""A session's stream: reading the first turn's outcome from it, and writing one."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Any
+
+from sdk_bridge.jsontext import as_text
+from sdk_bridge.remote import Outcome, Sighting, Usage
+
+from .callback import DEFAULT_ERROR
+from .facts import interactions, listed, within
+
+VERSION = 27
+CANCELLED = {"code": "CANCELLED", "message": "The agent invocation was cancelled."}
+
+Line = dict[str, Any]
+
+
+def read_stream(lines: Iterable[Any]) -> Sighting:
+    """Stops at the first outcome: after a failed delivery, the failure that follows it is false.
+
+    A line of eve 1.x holds a list of facts. A line of eve 0.27 is one.
+    """
+    seen, parts, usage = [], {}, Usage()
+    said: Any = ""
+    for fact in (within(fact) for line in map(within, lines) for fact in listed(line.get("facts", [line]))):
+        seen.append(fact)
+        data = within(fact, "data")
+        match fact.get("type"), data.get("outcome"):
+            case (("usage.recorded" | "step.completed"), _):
+                usage += Usage.parse(data.get("usage")) or Usage()
+            case "content.completed", _:
+                parts[as_text(data.get("partId"))] = data.get("value")
+            case "message.completed", _:
+                said = data.get("message")
+            case "result.completed", _:
+                said = data.get("result")
+            case "turn.settled", "completed":
+                return _success(_reply([parts.get(as_text(part)) for part in listed(data.get("reply"))]), usage)
+            case "session.completed", _:
+                return _success(said, usage)
+            case ("turn.settled", "cancelled") | ("turn.cancelled", _):
+                return Sighting(Outcome(False, CANCELLED, usage, cancelled=True))
+            case (("turn.settled" | "session.ended" | "session.failed"), _):
+                error = within(data, "error") or data  # its `details` hold the callee's stack traces
+                brief = {key: error.get(key, default) for key, default in DEFAULT_ERROR.items()}
+                return Sighting(Outcome(False, brief, usage))
+    return Sighting(None, interactions(seen))
+
+
+def turn_lines(turn_id: str, began: datetime, ended: datetime | None, outcome: Outcome | None) -> list[Line]:
+    """One turn, as a Layover callee tells it. The turn's id is its delivery's too."""
+    ids = {"turnId": turn_id, "deliveryId": turn_id}
+    lines = [line(began, {"turn.started": {"turnId": turn_id}, "delivery.consumed": ids})]
+    if not (ended and outcome):
+        return lines
+    facts: dict[str, Any] = {"usage.recorded": {"kind": "model", "usage": (outcome.usage or Usage()).wire()}}
+    if outcome.ok:
+        kind = "text" if isinstance(outcome.output, str) else "result"
+        facts["content.completed"] = {"kind": kind, "partId": turn_id, "phase": "reply", "value": outcome.output}
+        end = {"outcome": "completed", "reply": [turn_id]}
+    else:
+        end = {"outcome": "cancelled"} if outcome.cancelled else {"outcome": "failed", "error": outcome.output}
+    facts |= {"turn.settled": {"turnId": turn_id, **end}, "delivery.settled": {**ids, "outcome": "handled"}}
+    return [*lines, line(ended, facts)]
+
+
+def line(at: datetime, facts: dict[str, Any]) -> Line:
+    return {"at": at.isoformat(), "facts": [{"type": kind, "data": data} for kind, data in facts.items()]}
+
+
+def _reply(values: list[Any]) -> Any:
+    return "".join(values) if all(isinstance(value, str) for value in values) else values[-1]
+
+
+def _success(output: Any, usage: Usage) -> Sighting:
+    return Sighting(Outcome(True, "" if output is None else output, usage))

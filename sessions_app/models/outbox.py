@@ -1,0 +1,73 @@
+"""Layover as the callee."""
+
+from django.db import models
+from django.utils import timezone
+
+from .fields import ExactJSONField
+from .session import Session, Turn
+from .work import Stateful, Work, WorkQuerySet
+
+
+class Caller(models.Model):
+    """The remote agent that started a session. No other may use the session through the eve routes."""
+
+    session = models.OneToOneField(Session, models.CASCADE, primary_key=True, related_name="caller")
+    identity = models.TextField()  # the primary key of its user
+    name = models.TextField()
+    protocol = models.PositiveSmallIntegerField()
+    dialects = models.JSONField()
+    ended_at = models.DateTimeField(null=True)
+
+    class Meta:
+        default_permissions = ()
+
+
+class OutboundCallback(Work, Stateful):
+    """The result that a delegated turn owes to its caller."""
+
+    class State(models.TextChoices):
+        WAITING = "waiting", "Waiting for the turn"
+        SENDING = "sending"
+        DELIVERED = "delivered"
+        REFUSED = "refused"
+        GIVEN_UP = "given_up", "Given up"
+
+    TRANSITIONS = {
+        State.WAITING: {State.SENDING},
+        State.SENDING: {State.SENDING, State.DELIVERED, State.REFUSED, State.GIVEN_UP},
+        State.DELIVERED: {State.SENDING},
+        State.REFUSED: {State.SENDING},
+        State.GIVEN_UP: {State.SENDING},
+    }
+
+    turn = models.OneToOneField(Turn, models.CASCADE, primary_key=True, related_name="outbound")
+    state = models.CharField(max_length=16, choices=State, default=State.WAITING)
+    url = models.TextField()  # it holds the caller's token
+    call_id = models.TextField(db_index=True)
+    subagent_name = models.TextField()
+    dialects = models.JSONField()  # the one in use, and what to fall back to
+    outcome = ExactJSONField(null=True)  # written once, with the turn's end
+    relayed = models.CharField(max_length=16, blank=True)  # the status that the caller was last told
+    give_up_at = models.DateTimeField(null=True)
+    created_at = models.DateTimeField(default=timezone.now, db_index=True)
+
+    objects = WorkQuerySet["OutboundCallback"].as_manager()
+
+    class Meta(Work.Meta):
+        default_permissions = ["view"]
+        permissions = [("resend_outboundcallback", "Can send an outbound callback again")]
+        indexes = [*Work.Meta.indexes, models.Index(fields=["state", "-created_at"], name="layover_outbound_state")]
+
+    def __str__(self) -> str:
+        return f"Callback for {self.subagent_name}"
+
+
+class OutboundAttempt(models.Model):
+    callback = models.ForeignKey(OutboundCallback, models.CASCADE, related_name="tries")
+    dialect = models.CharField(max_length=16)
+    answer = models.TextField()
+    made_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        ordering = ["id"]
+        default_permissions = ()

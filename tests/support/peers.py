@@ -1,0 +1,58 @@
+"""HTTP servers inside the test's own process."""
+
+import json
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
+
+from django.core.servers.basehttp import ThreadedWSGIServer, WSGIRequestHandler
+from django.core.wsgi import get_wsgi_application
+
+
+@contextmanager
+def running(server):
+    threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+    server.url = f"http://127.0.0.1:{server.server_port}"
+    with server:
+        yield server
+        server.shutdown()
+
+
+def this_layover(port=0):
+    """Serves the test's own database. The first `down_for` requests get a 502."""
+    server, django = ThreadedWSGIServer(("127.0.0.1", port), WSGIRequestHandler), get_wsgi_application()
+    server.down_for = server.turned_away = 0
+
+    def application(environ, start_response):
+        if server.turned_away >= server.down_for:
+            return django(environ, start_response)
+        server.turned_away += 1
+        start_response("502 Bad Gateway", [("Content-Length", "0")])
+        return []
+
+    server.set_app(application)
+    return running(server)
+
+
+def fake_peer():
+    """For answers that no real peer can be made to give. `answer` maps a request to a status and a body."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "null")
+            server.requests.append(request := SimpleNamespace(path=self.path, headers=self.headers, body=body))
+            status, reply = server.answer(request)
+            self.send_response(status)
+            self.send_header("Location", "/elsewhere")
+            self.end_headers()
+            self.wfile.write(json.dumps(reply).encode())
+
+        do_GET = do_POST
+
+        def log_message(self, *arguments):
+            pass
+
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    server.requests, server.answer = [], lambda request: (202, {"ok": True, "sessionId": "far"})
+    return running(server)
