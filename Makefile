@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test check chaos
+.PHONY: demo test check chaos screenshots
 
 demo: .venv/.app  ## Serve the demo. FLAGS="--port 8001" picks another port.
 	@$(BIN)/layover demo $(FLAGS)
@@ -9,7 +9,7 @@ demo: .venv/.app  ## Serve the demo. FLAGS="--port 8001" picks another port.
 test: .venv/.dev  ## Every test on SQLite, then the engine's and the routes' on PostgreSQL.
 	@sh tests/install-programs.sh
 	$(BIN)/pytest -n 2 $(FLAGS)
-	$(BIN)/pytest -n 2 --postgres tests/engine tests/api tests/admin $(FLAGS)
+	$(BIN)/pytest -n 2 --postgres tests/engine tests/api tests/admin tests/remote/test_caller.py tests/remote/test_callee.py $(FLAGS)
 
 check: .venv/.dev  ## Style, types, import rules and migrations.
 	$(BIN)/ruff check .
@@ -21,6 +21,9 @@ check: .venv/.dev  ## Style, types, import rules and migrations.
 chaos: .venv/.dev  ## 1,000 turns under 100 faults. FLAGS="--turns 100 --faults 10" is shorter.
 	@sh tests/install-programs.sh
 	$(BIN)/python -m tests.chaos $(FLAGS)
+
+screenshots: .venv/.dev  ## The README's pictures, from the demo.
+	$(BIN)/python -m docs.screenshots
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

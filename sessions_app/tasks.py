@@ -1,18 +1,23 @@
 """The Celery tasks, and the hooks into a worker's life."""
 
+import logging
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from celery import shared_task, signals
-from django.db import close_old_connections
+from django.db import Error, InterfaceError, OperationalError, close_old_connections
 
 from .checks import NO_PUBLIC_URL, check_configuration
 from .conf import options
 from .engine import advance as advancing
 from .engine import delegations, handlers, outbox, wake
 from .engine.leases import stopping
+from .engine.presence import presence
 from .engine.runtimes import supervisor
 from .engine.worker import Lane, start_sweeper
+
+logger = logging.getLogger("layover")
 
 VERBS: dict[str, Callable[[str], None]] = {
     wake.ADVANCE: advancing.advance,
@@ -54,7 +59,10 @@ def relay(turn_id: str) -> None:
 
 def _perform(task: str, row_id: str) -> None:
     close_old_connections()
-    VERBS[task](row_id)
+    try:
+        VERBS[task](row_id)
+    except (OperationalError, InterfaceError) as error:
+        logger.warning("%s(%s) lost the database, and is left to the sweeper: %s", task, row_id, error)
 
 
 @signals.worker_init.connect
@@ -70,6 +78,18 @@ def begin(sender: Any, **kwargs: object) -> None:
         # The last quarter stays free to resume turns.
         handler_lane.width, network_lane.width = max(1, threads // 2), max(1, threads // 4)
     start_sweeper()
+
+
+@signals.task_received.connect
+def note_work(request: Any, **kwargs: object) -> None:
+    if request.name in VERBS:
+        presence.took_work()
+
+
+@signals.worker_shutdown.connect
+def sign_off(**kwargs: object) -> None:
+    with suppress(Error):
+        presence.beat(stopped=True)
 
 
 @signals.worker_shutting_down.connect

@@ -2,6 +2,7 @@ import os
 
 import pytest
 from django.conf import settings as django_settings
+from django.core.cache import cache
 from django.db import connections
 from django.test import Client
 from hypothesis import HealthCheck
@@ -10,7 +11,7 @@ from rest_framework.authtoken.models import Token
 
 from sdk_bridge.testing import ScriptedModel
 from sessions_app.engine.runtimes import supervisor
-from tests.support import clis, eve
+from tests.support import browser, clis, eve
 from tests.support.network import keep_to_loopback
 from tests.support.servers import Postgres, Redis
 from tests.support.shop import Shop
@@ -31,6 +32,7 @@ def pytest_configure(config):
             clis.cli(version)
         for version in eve.VERSIONS:
             eve.install(version)
+        browser.axe_script()
         keep_to_loopback()
 
 
@@ -128,3 +130,8 @@ def api_as():
 @pytest.fixture
 def api(layover, api_as, admin_user):
     return api_as(admin_user)
+
+
+@pytest.fixture(autouse=True)
+def empty_cache():
+    cache.clear()

@@ -1,5 +1,5 @@
 """The console, inside Django's own admin."""
 
-from . import calls, deliveries, runtimes, sessions
+from . import calls, deliveries, outbound, runtimes, sessions
 
-__all__ = ["calls", "deliveries", "runtimes", "sessions"]
+__all__ = ["calls", "deliveries", "outbound", "runtimes", "sessions"]

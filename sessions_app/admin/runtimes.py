@@ -1,17 +1,111 @@
+"""What Layover has negotiated with: Copilot runtimes, and remote agents."""
+
+from typing import Any
+
 from django.contrib import admin
+from django.http import HttpRequest
+from django.urls import reverse
+from django.utils.html import format_html
 
-from sessions_app.models import Runtime
+from sdk_bridge import jsontext
+from sdk_bridge.copilot.protocol import Protocol
+from sessions_app.models import Peer, Runtime
 
-from .base import ReadOnlyAdmin
+from . import cells
+from .base import ConsoleAdmin
+
+
+class RefusalFilter(admin.SimpleListFilter):
+    title = parameter_name = "outcome"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+        return [("negotiated", "Negotiated"), ("refused", "Refused")]
+
+    def queryset(self, request: HttpRequest, queryset: Any) -> Any:
+        choices = {"negotiated": queryset.filter(refusal=""), "refused": queryset.exclude(refusal="")}
+        return choices.get(self.value() or "", queryset)
+
+
+class NegotiatedAdmin(ConsoleAdmin):
+    """A row's page shows its columns."""
+
+    list_filter = [RefusalFilter]
+    page_template = "facts.html"
+    session_filter = ""
+
+    def details(self, request: HttpRequest, row: Any) -> dict[str, Any]:
+        columns = [getattr(self, str(name)) for name in self.list_display]
+        return {"facts": [(getattr(column, "short_description", column.__name__), column(row)) for column in columns]}
+
+    @admin.display(description="Sessions")
+    def session_list(self, row: Any) -> str:
+        url = reverse("admin:sessions_app_session_changelist")
+        return format_html('<a href="{}?{}={}">Its sessions</a>', url, self.session_filter, row.pk)
+
+    def refused(self, row: Any) -> str:
+        return format_html("{} {}", cells.badge("refused"), row.refusal)
 
 
 @admin.register(Runtime)
-class RuntimeAdmin(ReadOnlyAdmin):
-    list_display = [
-        "cli_version",
-        "reported_protocol",
-        "negotiated_protocol",
-        "refusal",
-        "worker",
-        "started_at",
-    ]
+class RuntimeAdmin(NegotiatedAdmin):
+    list_display = ["cli", "reported", "negotiated", "abilities", "where", "session_list"]
+    ordering = ["-id"]
+    search_fields = ["cli_version", "worker"]
+    search_help_text = "A CLI version, or a worker's host."
+    session_filter = "runtime"
+    empty_text = "No worker has started a Copilot runtime. Each starts one for its first turn."
+
+    @admin.display(description="CLI version")
+    def cli(self, runtime: Runtime) -> str:
+        return runtime.cli_version or "unknown"
+
+    @admin.display(description="Reported protocol")
+    def reported(self, runtime: Runtime) -> str:
+        return "none" if runtime.reported_protocol is None else jsontext.dumps(runtime.reported_protocol)[:40]
+
+    @admin.display(description="Negotiated protocol")
+    def negotiated(self, runtime: Runtime) -> int | str:
+        return runtime.negotiated_protocol or "none"
+
+    @admin.display(description="What it can do")
+    def abilities(self, runtime: Runtime) -> str:
+        if runtime.negotiated_protocol is None:
+            return self.refused(runtime)
+        if Protocol(runtime.negotiated_protocol, runtime.cli_version).restores_calls:
+            return "Restores a pending call on any worker."
+        return "Cannot restore a pending call: once a session is unloaded, results follow as a message."
+
+    @admin.display(description="Worker")
+    def where(self, runtime: Runtime) -> str:
+        return format_html("{}<br><small>{}</small>", runtime.worker, cells.moment(runtime.started_at))
+
+
+@admin.register(Peer)
+class PeerAdmin(NegotiatedAdmin):
+    list_display = ["agent", "address", "negotiated", "abilities", "heard", "session_list"]
+    ordering = ["name", "id"]
+    search_fields = ["name", "url"]
+    search_help_text = "A name, or part of a URL."
+    session_filter = "peer"
+    empty_text = "No remote agent has been called. Give an agent a RemoteAgent among its tools."
+
+    def agent(self, peer: Peer) -> str:
+        return peer.name
+
+    def address(self, peer: Peer) -> str:
+        return peer.url
+
+    @admin.display(description="Negotiated protocol")
+    def negotiated(self, peer: Peer) -> str:
+        return {None: "none", 1: "1 (unversioned)"}.get(peer.protocol, str(peer.protocol))
+
+    @admin.display(description="What it can do")
+    def abilities(self, peer: Peer) -> str:
+        if peer.refusal:
+            return self.refused(peer)
+        asks = " Its approvals are decided here." if peer.protocol == 3 else ""
+        return ("Calls back with its result." if peer.calls_back else "Is polled for its result.") + asks
+
+    @admin.display(description="Last answer")
+    def heard(self, peer: Peer) -> str:
+        return cells.moment(peer.heard_at)

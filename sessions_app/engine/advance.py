@@ -62,6 +62,7 @@ class Advance:
     def __init__(self, lease: Lease[Session], slot: Slot, turn: Turn) -> None:
         self.lease, self.session, self.slot, self.turn = lease, lease.row, slot, turn
         self.recorder = Recorder(turn, self.session.fence)
+        self.resume_seconds: float | None = None
 
     def run(self) -> None:
         try:
@@ -93,6 +94,8 @@ class Advance:
                 self.turn.move(Turn.State.RUNNING, started_at=self.turn.started_at or timezone.now())
                 announce_progress(self.turn)
         conversation = handover.give(self.turn, owed)
+        settled_at = max((call.terminal_event.created_at for call in owed.ready), default=None)
+        self.resume_seconds = (timezone.now() - settled_at).total_seconds() if settled_at else None
         self._listen(conversation)
         while (problem := self._unfulfilled(conversation)) and self.turn.corrections + 1 < structured.MAX_TRIES:
             self.turn.corrections += 1
@@ -134,7 +137,9 @@ class Advance:
         problem = self._unfulfilled(conversation)
         with self._fenced(journal_size=len(journal.content)):
             self.recorder.flush()
-            Checkpoint.objects.create(session=self.session, fence=self.session.fence, piece=piece)
+            Checkpoint.objects.create(
+                session=self.session, fence=self.session.fence, piece=piece, resume_seconds=self.resume_seconds
+            )
             Call.objects.filter(session=self.session, request_id__in=handed).update(handed_over_at=timezone.now())
             if journal.answer is None:
                 self.turn.move(Turn.State.PARKED, steps=self.turn.steps, corrections=self.turn.corrections)

@@ -1,5 +1,6 @@
 """What a person can decide about a call. `actor` names that person in the record."""
 
+from datetime import timedelta
 from typing import Any
 
 from django.db import transaction
@@ -10,11 +11,13 @@ from sessions_app.models import Call, TerminalEvent
 
 from . import inputs
 from .calls import allowance, open_tool_call
-from .errors import Conflict
+from .errors import Conflict, InvalidInput
 from .rows import Id, fetch, locked
 from .settle import settle
 from .wake import RUN_TOOL, wake
 from .wanted import Wanted
+
+LONGEST_EXTENSION = timedelta(days=365)
 
 
 def approve(call: Call | Id, *, actor: str = "") -> None:
@@ -51,6 +54,15 @@ def retry_call(call: Call | Id) -> None:
         deadline = Greatest("deadline", Now() + allowance(call.kind, tool.deadline if tool else None))
         call.move(Call.State.PENDING, due_at=Now(), woken_at=None, deadline=deadline)
         wake(RUN_TOOL, call.id)
+
+
+def extend(call: Call | Id, by: timedelta) -> None:
+    """Move an open call's deadline further off."""
+    if not timedelta(0) < by <= LONGEST_EXTENSION:
+        raise InvalidInput(f"A deadline can be extended by up to {LONGEST_EXTENSION.days} days at a time.")
+    call = fetch(Call, call)
+    if not Call.objects.filter(pk=call.pk).open().update(deadline=Greatest("deadline", Now()) + by):
+        raise Conflict(f"Nothing was changed: this call of {call.name} has already ended.")
 
 
 def _permission(call: Call | Id) -> Call:

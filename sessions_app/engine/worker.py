@@ -10,6 +10,7 @@ from sessions_app.conf import options
 from sessions_app.redaction import safe_traceback
 
 from .leases import stopping
+from .presence import presence
 from .sweep import sweep
 from .wake import Publisher
 
@@ -25,6 +26,7 @@ def _sweep_until_stopped() -> None:
     publisher = Publisher()
     while not stopping.is_set():
         try:
+            presence.beat()
             sweep(publisher.send)
         except Error as error:
             logger.warning("The sweeper cannot use the database: %s", error)

@@ -75,6 +75,7 @@ class Migration(migrations.Migration):
                     ("approve_call", "Can approve a call"),
                     ("deny_call", "Can deny a call"),
                     ("resolve_call", "Can resolve a call, and see its callback URL"),
+                    ("extend_call", "Can extend a call's deadline"),
                     ("retry_call", "Can retry a call whose outcome is unknown"),
                 ],
                 "abstract": False,
@@ -216,6 +217,20 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="Worker",
+            fields=[
+                ("name", models.CharField(max_length=255, primary_key=True, serialize=False)),
+                ("started_at", models.DateTimeField(default=django.utils.timezone.now)),
+                ("alive_at", models.DateTimeField(default=django.utils.timezone.now)),
+                ("took_work_at", models.DateTimeField(null=True)),
+                ("stopped", models.BooleanField(default=False)),
+            ],
+            options={
+                "ordering": ["stopped", "-alive_at"],
+                "default_permissions": (),
+            },
+        ),
+        migrations.CreateModel(
             name="Delegation",
             fields=[
                 ("due_at", models.DateTimeField(null=True)),
@@ -291,6 +306,7 @@ class Migration(migrations.Migration):
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("fence", models.PositiveBigIntegerField()),
                 ("piece", models.BinaryField()),
+                ("resume_seconds", models.FloatField(null=True)),
                 ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
                 (
                     "session",
@@ -523,13 +539,21 @@ class Migration(migrations.Migration):
                 to="sessions_app.peer",
             ),
         ),
+        migrations.AddIndex(
+            model_name="checkpoint",
+            index=models.Index(fields=["created_at"], name="layover_checkpoint_recent"),
+        ),
         migrations.AddConstraint(
             model_name="checkpoint",
             constraint=models.UniqueConstraint(fields=("session", "fence"), name="layover_checkpoint_fence"),
         ),
         migrations.AddIndex(
             model_name="delivery",
-            index=models.Index(fields=["verdict", "-id"], name="layover_delivery_verdict"),
+            index=models.Index(fields=["-received_at", "-id"], name="layover_delivery_newest"),
+        ),
+        migrations.AddIndex(
+            model_name="delivery",
+            index=models.Index(fields=["verdict", "-received_at", "-id"], name="layover_delivery_verdict"),
         ),
         migrations.AddIndex(
             model_name="outboundcallback",
@@ -554,6 +578,16 @@ class Migration(migrations.Migration):
             name="callback",
             field=models.ForeignKey(
                 on_delete=django.db.models.deletion.CASCADE, related_name="tries", to="sessions_app.outboundcallback"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="turn",
+            index=models.Index(fields=["state", "ended_at"], name="layover_turn_by_state"),
+        ),
+        migrations.AddIndex(
+            model_name="turn",
+            index=models.Index(
+                condition=models.Q(("ended_at__isnull", False)), fields=["ended_at"], name="layover_turn_ended"
             ),
         ),
         migrations.AddConstraint(
@@ -597,8 +631,22 @@ class Migration(migrations.Migration):
             model_name="call",
             index=models.Index(
                 condition=models.Q(("state", "settled"), _negated=True),
-                fields=["deadline"],
+                fields=["deadline", "id"],
                 name="layover_call_deadline",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="call",
+            index=models.Index(
+                condition=models.Q(("state", "settled"), _negated=True),
+                fields=["kind", "deadline"],
+                name="layover_call_kind",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="call",
+            index=models.Index(
+                condition=models.Q(("state", "unknown")), fields=["deadline"], name="layover_call_unknown"
             ),
         ),
         migrations.AddConstraint(
@@ -644,6 +692,12 @@ class Migration(migrations.Migration):
                 condition=models.Q(("idempotency_key", ""), _negated=True),
                 fields=("agent", "idempotency_key"),
                 name="layover_session_key",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="terminalevent",
+            index=models.Index(
+                condition=models.Q(("source", "poll")), fields=["-created_at"], name="layover_terminal_polled"
             ),
         ),
         migrations.AddIndex(

@@ -7,6 +7,7 @@ from .outbox import Caller, OutboundAttempt, OutboundCallback
 from .remote import Delegation, Notification, Peer
 from .runtime import Runtime
 from .session import Session, Turn
+from .worker import Worker
 
 __all__ = [
     "Call",
@@ -26,4 +27,5 @@ __all__ = [
     "TerminalEvent",
     "Turn",
     "UnknownTokenCount",
+    "Worker",
 ]

@@ -74,11 +74,15 @@ class Call(Work, Stateful):
             ("approve_call", "Can approve a call"),
             ("deny_call", "Can deny a call"),
             ("resolve_call", "Can resolve a call, and see its callback URL"),
+            ("extend_call", "Can extend a call's deadline"),
             ("retry_call", "Can retry a call whose outcome is unknown"),
         ]
         indexes = [
             *Work.Meta.indexes,
-            models.Index(fields=["deadline"], condition=~Q(state="settled"), name="layover_call_deadline"),
+            # For the sweeper, and for the console's pending calls by kind and by state.
+            models.Index(fields=["deadline", "id"], condition=~Q(state="settled"), name="layover_call_deadline"),
+            models.Index(fields=["kind", "deadline"], condition=~Q(state="settled"), name="layover_call_kind"),
+            models.Index(fields=["deadline"], condition=Q(state="unknown"), name="layover_call_unknown"),
         ]
         constraints = [
             models.UniqueConstraint(fields=["turn", "number"], name="layover_call_number"),
@@ -92,6 +96,11 @@ class Call(Work, Stateful):
 
     def __str__(self) -> str:
         return f"{self.name} {str(self.id)[:8]}"
+
+    @property
+    def status(self) -> str:
+        """For people: its outcome if it has one, or else its state."""
+        return self.terminal_event.outcome if self.state == self.State.SETTLED else self.get_state_display().lower()
 
     @property
     def callback_url(self) -> str:
@@ -128,6 +137,8 @@ class TerminalEvent(models.Model):
 
     class Meta:
         default_permissions = ()
+        # For the console's search for callbacks that did not arrive.
+        indexes = [models.Index(fields=["-created_at"], condition=Q(source="poll"), name="layover_terminal_polled")]
 
     @property
     def cut_short(self) -> bool:

@@ -30,7 +30,10 @@ class Delivery(models.Model):
         ordering = ["id"]
         verbose_name_plural = "deliveries"
         default_permissions = ["view"]
-        indexes = [models.Index(fields=["verdict", "-id"], name="layover_delivery_verdict")]
+        indexes = [
+            models.Index(fields=["-received_at", "-id"], name="layover_delivery_newest"),
+            models.Index(fields=["verdict", "-received_at", "-id"], name="layover_delivery_verdict"),
+        ]
 
     def __str__(self) -> str:
         return f"Delivery {self.id}"

@@ -14,11 +14,13 @@ class Checkpoint(models.Model):
     session = models.ForeignKey(Session, models.CASCADE, related_name="checkpoints", db_index=False)
     fence = models.PositiveBigIntegerField()
     piece = models.BinaryField()
+    resume_seconds = models.FloatField(null=True)  # from the settling that it resumed from, to the handover
     created_at = models.DateTimeField(default=timezone.now)
 
     class Meta:
         ordering = ["fence"]
         default_permissions = ()
+        indexes = [models.Index(fields=["created_at"], name="layover_checkpoint_recent")]  # for the time to resume
         constraints = [models.UniqueConstraint(fields=["session", "fence"], name="layover_checkpoint_fence")]
 
 

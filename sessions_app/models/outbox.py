@@ -1,5 +1,7 @@
 """Layover as the callee."""
 
+from urllib.parse import urlsplit
+
 from django.db import models
 from django.utils import timezone
 
@@ -20,6 +22,10 @@ class Caller(models.Model):
 
     class Meta:
         default_permissions = ()
+
+
+class OutboundCallbackQuerySet(WorkQuerySet["OutboundCallback"]):
+    pass
 
 
 class OutboundCallback(Work, Stateful):
@@ -51,7 +57,7 @@ class OutboundCallback(Work, Stateful):
     give_up_at = models.DateTimeField(null=True)
     created_at = models.DateTimeField(default=timezone.now, db_index=True)
 
-    objects = WorkQuerySet["OutboundCallback"].as_manager()
+    objects = OutboundCallbackQuerySet.as_manager()
 
     class Meta(Work.Meta):
         default_permissions = ["view"]
@@ -59,7 +65,15 @@ class OutboundCallback(Work, Stateful):
         indexes = [*Work.Meta.indexes, models.Index(fields=["state", "-created_at"], name="layover_outbound_state")]
 
     def __str__(self) -> str:
-        return f"Callback for {self.subagent_name}"
+        return f"callback for {self.subagent_name[:64]}"
+
+    @property
+    def status(self) -> str:
+        return self.get_state_display().lower()
+
+    @property
+    def host(self) -> str:
+        return urlsplit(self.url).netloc.rpartition("@")[2]
 
 
 class OutboundAttempt(models.Model):

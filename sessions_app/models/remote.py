@@ -27,6 +27,10 @@ class Peer(models.Model):
         return self.name
 
 
+class DelegationQuerySet(WorkQuerySet["Delegation"]):
+    pass
+
+
 class Delegation(Work):
     """A remote call's session at its callee. It is due whenever there is something to send or to look for."""
 
@@ -38,7 +42,7 @@ class Delegation(Work):
     held = ExactJSONField(null=True)  # {"error": …} of a failure that may be false
     last_error = models.TextField(blank=True)
 
-    objects = WorkQuerySet["Delegation"].as_manager()
+    objects = DelegationQuerySet.as_manager()
 
     class Meta(Work.Meta):
         default_permissions = ()

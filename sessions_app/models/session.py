@@ -10,6 +10,10 @@ from .runtime import Runtime
 from .work import Stateful, Work, WorkQuerySet
 
 
+class SessionQuerySet(WorkQuerySet["Session"]):
+    pass
+
+
 class Session(Work):
     """One conversation with an agent."""
 
@@ -22,7 +26,7 @@ class Session(Work):
     last_error = models.TextField(blank=True)  # of the attempt that is being repeated
     created_at = models.DateTimeField(default=timezone.now)
 
-    objects = WorkQuerySet["Session"].as_manager()
+    objects = SessionQuerySet.as_manager()
 
     class Meta(Work.Meta):
         permissions = [("cancel_session", "Can cancel a session's turns")]
@@ -92,6 +96,10 @@ class Turn(Stateful):
         ordering = ["number"]
         default_permissions = ["add", "view"]
         permissions = [("retry_turn", "Can retry a failed turn")]
+        indexes = [  # for the console's counts and charts
+            models.Index(fields=["state", "ended_at"], name="layover_turn_by_state"),
+            models.Index(fields=["ended_at"], condition=Q(ended_at__isnull=False), name="layover_turn_ended"),
+        ]
         constraints = [
             models.UniqueConstraint(fields=["session", "number"], name="layover_turn_number"),
             models.UniqueConstraint(

@@ -1,6 +1,7 @@
 import os
+from typing import Any
 
-from celery import Celery, signals
+from celery import Celery, bootsteps, signals
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "sessions_app.site.settings")
 
@@ -12,3 +13,18 @@ app.set_default()  # for the threads that serve requests
 @signals.setup_logging.connect
 def keep_django_logging(**kwargs: object) -> None:
     """With a receiver here, Celery leaves the LOGGING setting in charge."""
+
+
+class ForgetPrefetched(bootsteps.StartStopStep):
+    """A worker that loses Redis tries to put its prefetched messages back, and in Celery 5.7 dies of that.
+
+    They are only wake-ups, which the sweeper sends again.
+    """
+
+    requires = ("celery.worker.consumer.tasks:Tasks",)
+
+    def start(self, parent: Any) -> None:
+        parent.task_consumer.channel.do_restore = False
+
+
+app.steps["consumer"].add(ForgetPrefetched)

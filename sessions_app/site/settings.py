@@ -84,6 +84,8 @@ DATABASES = {"default": {"CONN_MAX_AGE": 600, "CONN_HEALTH_CHECKS": True, **_dat
 CELERY_BROKER_URL = os.environ.get("REDIS_URL") or "memory://localhost"
 if CELERY_BROKER_URL.startswith("memory:"):
     CELERY_BROKER_TRANSPORT = "sessions_app.site.broker:Transport"
+CELERY_BROKER_TRANSPORT_OPTIONS = {"ack_emulation": False}  # Redis need not keep a message until its task starts
+CELERY_WORKER_CANCEL_LONG_RUNNING_TASKS_ON_CONNECTION_LOSS = True  # only stops a warning: no task acks late
 CELERY_BROKER_CONNECTION_MAX_RETRIES = None
 CELERY_BROKER_CONNECTION_RETRY_ON_STARTUP = True
 CELERY_WORKER_PREFETCH_MULTIPLIER = 1

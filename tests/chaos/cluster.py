@@ -14,6 +14,7 @@ from tests.support.deployment import descendants, kill
 from tests.support.waiting import eventually
 
 POOLS = [("threads", 12), ("threads", 12), ("prefork", 2)]
+LEASED = "SELECT count(*) FROM sessions_app_session WHERE lease_until > now()"
 BACKLOG = """
     SELECT (SELECT count(*) FROM sessions_app_session WHERE due_at IS NOT NULL OR lease_until IS NOT NULL)
          + (SELECT count(*) FROM sessions_app_call WHERE due_at IS NOT NULL AND started_at IS NULL
@@ -43,6 +44,12 @@ class Cluster:
         index = self.random.choice([n for n, worker in enumerate(self.workers) if worker is not self.frozen])
         kill(self.workers[index])
         self.workers[index] = self.site.worker(*POOLS[index])
+
+    def kill_every_worker_at_work(self):
+        eventually(lambda: self._count(LEASED), what="a worker to be at work")
+        for worker in self.workers:
+            kill(worker)
+        self.workers = [self.site.worker(*pool) for pool in POOLS]
 
     def kill_a_runtime(self):
         with suppress(psutil.NoSuchProcess):
@@ -89,12 +96,15 @@ class Cluster:
 
     def backlog(self):
         """Due sessions, unstarted calls, and leases whether they have expired yet or not."""
-        with psycopg.connect(self.postgres.url()) as connection:
-            return connection.execute(BACKLOG).fetchone()[0]
+        return self._count(BACKLOG)
 
     def dead_processes(self):
         """Those that no fault killed."""
         return sum(process.poll() is not None for process in (self.web, *self.workers))
+
+    def _count(self, query):
+        with psycopg.connect(self.postgres.url()) as connection:
+            return connection.execute(query).fetchone()[0]
 
     def _runtimes(self):
         found = []

@@ -36,7 +36,9 @@ class Person:
         self.site, self.random, self.patience = site, random, patience
         self.tally, self.played, self.handled, self.session = Counter(), [], set(), None
 
-    def play(self, turns):
+    def play(self, turns, cue):
+        if cue:
+            cue.wait()
         for number in range(turns):
             played = Played(self.played[-1] if self.played else None)
             self.played.append(played)

@@ -1,6 +1,7 @@
 """One seeded round. The seed fixes the scripts and the order of faults, but not the timing."""
 
 import tempfile
+import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -50,12 +51,16 @@ def run(turns, faults, seed, lease_seconds=20, say=print, log=None):
         if log:
             stack.callback(lambda: Path(log).write_text(site.log))
         cluster = Cluster(site, postgres, redis, random, lease_seconds)
+        finale = threading.Event()  # the last few people wait for it, so that the last fault finds work under way
         sessions = _sessions(turns, random)
         people = [Person(site, Random(random.random()), PATIENCE_SECONDS) for _ in sessions]
         with ThreadPoolExecutor(min(PEOPLE_AT_ONCE, max(turns // 5, 1))) as pool:
-            plays = [pool.submit(person.play, length) for person, length in zip(people, sessions, strict=True)]
+            plays = [
+                pool.submit(person.play, length, finale if index >= len(people) * 0.97 - 1 else None)
+                for index, (person, length) in enumerate(zip(people, sessions, strict=True))
+            ]
             done = _do_harm(
-                cluster, faults, random, lambda: sum(len(each.played) for each in people) / turns, plays, say
+                cluster, faults, random, lambda: sum(len(each.played) for each in people) / turns, finale, say
             )
             last_fault = time.monotonic()
             eventually(lambda: cluster.backlog() == 0, PATIENCE_SECONDS, "the backlog to clear")
@@ -89,21 +94,21 @@ def _sessions(turns, random):
     return lengths
 
 
-def _do_harm(cluster, faults, random, progress, plays, say):
-    """Faults are spread over the turns. The last kills a worker, whose leases take the longest to mend."""
-    plan = [cluster.faults[n % len(cluster.faults)] for n in range(1, faults)]
+def _do_harm(cluster, faults, random, progress, finale, say):
+    """Faults are spread over the turns. The last kills the workers, whose leases take the longest to mend."""
+    plan = [cluster.faults[n % len(cluster.faults)] for n in range(faults - 1)]
     random.shuffle(plan)
-    plan.append(cluster.kill_a_worker)
-    for number, fault in enumerate(plan, 1):
-        while progress() < number / faults and not all(play.done() for play in plays):
-            time.sleep(0.1)
-        if number == faults:
-            cluster.wait_for_thaw()
-        else:
+    try:
+        for number, fault in enumerate(plan, 1):
+            eventually(lambda share=0.85 * number / faults: progress() >= share, PATIENCE_SECONDS, "turns to start")
             time.sleep(random.uniform(0.5, 1.5))
-        say(f"{progress():4.0%} fault {number}: {_name(fault)}")
-        fault()
-    return Counter(map(_name, plan))
+            say(f"{progress():4.0%} fault {number}: {_name(fault)}")
+            fault()
+        cluster.wait_for_thaw()
+    finally:
+        finale.set()
+    cluster.kill_every_worker_at_work()
+    return Counter(map(_name, [*plan, cluster.kill_every_worker_at_work]))
 
 
 def _name(fault):

@@ -9,7 +9,7 @@ from .run import run
 
 @pytest.mark.timeout(900)
 def test_a_short_round_with_every_kind_of_fault():
-    report = run(turns=40, faults=8, seed=1, lease_seconds=5)
+    report = run(turns=40, faults=9, seed=1, lease_seconds=5)
 
     assert not any(count for name, count in report.violations.items() if "recoveries" not in name), str(report)
     assert report.figures["results looked for in the model's requests"] > 40

@@ -26,12 +26,11 @@ def web(layover, configure, port):
 
 @pytest.fixture
 def ended(layover):
-    """Work until a turn has ended. With `polling`, every pause is skipped; without, only wake-ups count."""
+    """Work until a turn has ended. With `polling`, every pause is skipped."""
 
     def ended(turn, polling=False):
         def look():
-            if polling:
-                skip_back_off(layover)
+            skip_back_off(layover) if polling else layover.sweep()
             layover.work()
             return Turn.objects.filter(pk=turn.pk).exclude(ended_at=None).first()
 

@@ -65,9 +65,9 @@ def test_a_caller_that_does_not_know_the_envelope_gets_its_own_dialect(create, p
     )
 
 
-@pytest.mark.parametrize("version", [4, 0, "3"])
-def test_an_unknown_protocol_is_a_409_that_names_ours(create, version):
-    response = create(protocolVersion=version)
+@pytest.mark.parametrize("theirs", [4, 0, "3"])
+def test_an_unknown_protocol_is_a_409_that_names_ours(create, theirs):
+    response = create(protocolVersion=theirs)
 
     assert (response.status_code, response.json()["protocolVersion"], Session.objects.count()) == (409, 3, 0)
     assert response.json()["code"] == "REMOTE_AGENT_PROTOCOL_MISMATCH"

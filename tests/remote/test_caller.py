@@ -91,9 +91,8 @@ def test_a_dispatch_is_repeated_with_the_same_operation_and_then_given_up(layove
     again(layover, 3)
 
     assert [request.body["operationId"] for request in peer.requests] == [f"layover:{turn.calls.get().id}"] * 3
-    assert layover.model.requests[-1].results == [
-        "The call failed: Remote agent scout was not started. It answered HTTP 503: busy, Bearer [redacted]"
-    ]
+    failure = turn.calls.get().terminal_event.output
+    assert failure == "Remote agent scout was not started. It answered HTTP 503: busy, Bearer [redacted]"
 
 
 @pytest.mark.parametrize(("answer", "words"), [((307, {}), "HTTP 307"), ((200, "<html>"), "no usable sessionId")])

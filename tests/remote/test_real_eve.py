@@ -6,6 +6,7 @@ from rest_framework.authtoken.models import Token
 from sdk_bridge.testing import call
 from sessions_app import engine
 from sessions_app.agents import Agent, RemoteAgent
+from sessions_app.engine import delegations
 from sessions_app.models import Call, Delegation, Delivery, OutboundCallback, Peer
 from tests.support.deployment import TOKEN
 from tests.support.eve import AUTH, NEW, VERSIONS, Eve
@@ -27,6 +28,17 @@ def eve(request):
 @pytest.fixture
 def port(eve):
     return eve.layover_port
+
+
+@pytest.fixture(autouse=True)
+def no_poll_beats_a_slow_callback(monkeypatch):
+    monkeypatch.setitem(delegations.POLL_SECONDS, True, (100, 300))
+
+
+def dispatched(layover, turn):
+    """A development server may turn a request away while it rebuilds."""
+    eventually(lambda: layover.sweep() or layover.work() or remote_session())
+    return turn
 
 
 def caller(eve, **options):
@@ -73,7 +85,7 @@ def test_a_schema_is_forwarded_unless_it_is_empty(layover, web, ended, eve, give
 
 @each_version
 def test_a_cancel_stops_the_callee_and_the_session_goes_on(layover, web, eve, tmp_path):
-    turn = layover.run(caller(eve), call("scout", message=f"WAIT {tmp_path}/gate"))
+    turn = dispatched(layover, layover.run(caller(eve), call("scout", message=f"WAIT {tmp_path}/gate")))
     eventually(lambda: "turn.started" in eve.stream(remote_session()))
 
     engine.cancel(turn.session)
@@ -88,7 +100,7 @@ def test_a_cancel_stops_the_callee_and_the_session_goes_on(layover, web, eve, tm
 @pytest.mark.parametrize(("decide", "ran"), [(engine.approve, True), (engine.deny, False)])
 @pytest.mark.parametrize("callbacks", [True, False])
 def test_a_callees_approval_is_decided_here(layover, web, ended, eve, decide, ran, callbacks):
-    turn = layover.run(caller(eve, callbacks=callbacks), call("scout", message="APPROVE"))
+    turn = dispatched(layover, layover.run(caller(eve, callbacks=callbacks), call("scout", message="APPROVE")))
 
     def asked():
         if not callbacks:
@@ -112,7 +124,7 @@ def test_a_callees_approval_is_decided_here(layover, web, ended, eve, decide, ra
 @each_version
 def test_the_true_result_is_fetched_when_the_callee_has_given_up(layover, web, ended, eve, admin_client):
     web.down_for = 2 if eve.version == NEW else 8
-    turn = layover.run(caller(eve), call("scout", message="hi"))
+    turn = dispatched(layover, layover.run(caller(eve), call("scout", message="hi")))
     eventually(lambda: web.turned_away == web.down_for, what="the result and the false failure")
 
     event = ended(turn, polling=True).calls.get().terminal_event

@@ -1,6 +1,7 @@
 """PostgreSQL, Redis, and workers in processes of their own."""
 
 import signal
+import threading
 
 import pytest
 import redis as redis_client
@@ -96,8 +97,22 @@ def test_a_message_that_redis_delivers_again_while_its_task_runs_has_one_effect(
     again = f"from sessions_app.site import app; app.send_task('layover.run_tool', ['{running['id']}'])"
     site.manage("shell", "-c", again)
     with redis_client.Redis.from_url(redis.url) as broker:
-        eventually(lambda: not broker.llen("celery") and not broker.hlen("unacked"))
+        eventually(lambda: not broker.llen("celery"))
     (tmp_path / "gate").touch()
 
     site.turn_when(session, "completed")
     assert len(site.starts()) == 1
+
+
+def test_a_worker_with_prefetched_messages_outlives_a_restart_of_redis(site, redis, model):
+    worker, release = site.worker(concurrency=1), threading.Event()
+    sessions = [site.start(lambda request: release.wait(60) and "Done.") for _ in range(3)]
+    eventually(lambda: model.requests)
+
+    redis.stop()
+    eventually(lambda: "Connection to broker lost" in site.log)
+    redis.start()
+    release.set()
+
+    assert [site.turn_when(session, "completed")["output"] for session in sessions] == ["Done."] * 3
+    assert worker.poll() is None

@@ -1,0 +1,33 @@
+"""Takes the README's screenshots from the demo. Run it with `make screenshots`."""
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from itertools import takewhile
+from pathlib import Path
+
+from tests.support.browser import logged_in
+
+HERE = Path(__file__).parent
+
+
+def shoot(banner):
+    url, username, password = (re.search(rf"{field}: +(\S+)", banner)[1] for field in ("Admin", "Username", "Password"))
+    with logged_in(url.partition("/admin")[0], username, password, viewport={"width": 1180, "height": 720}) as page:
+        page.screenshot(path=HERE / "overview.png")
+        page.goto("rejectedevent/")
+        page.locator(".field-to a").first.click()
+        page.evaluate("localStorage.setItem('django.admin.navSidebarIsOpen', false)")
+        page.reload()
+        page.screenshot(path=HERE / "session.png")
+
+
+with tempfile.TemporaryDirectory() as home:
+    command = [sys.executable, "manage.py", "demo", "--port", "0"]
+    with subprocess.Popen(command, env={**os.environ, "LAYOVER_HOME": home}, stdout=subprocess.PIPE, text=True) as demo:
+        try:
+            shoot("".join(takewhile(lambda line: "Ctrl-C" not in line, demo.stdout)))
+        finally:
+            demo.terminate()

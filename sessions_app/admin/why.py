@@ -1,0 +1,69 @@
+"""Why something waits, and what happens next, in words. Computed from the rows."""
+
+from django.utils import timezone
+
+from sessions_app.conf import options
+from sessions_app.models import Call, Delivery, Session, Turn
+from sessions_app.phrases import counted, since, until
+
+NAMES_SHOWN = 3
+
+
+def why_session(session: Session, turn: Turn, calls: list[Call]) -> str:
+    """`turn` is the first open one, or else the last. `calls` are its open ones, with their deliveries."""
+    if turn.ended_at:
+        ended = (
+            f"{turn} {'was cancelled' if turn.state == Turn.State.CANCELLED else turn.state} {since(turn.ended_at)} ago"
+        )
+        return f"{ended}: {turn.error[:300]}" if turn.error else f"{ended}. Nothing is waiting."
+    if session.lease_until and session.lease_until < timezone.now():
+        return f"Its worker went silent {since(session.lease_until)} ago. Another will go on from the last checkpoint."
+    if session.last_error and session.due_at:
+        attempt = f"Attempt {session.attempts} of {options().MAX_ATTEMPTS} failed: {session.last_error[:300]}"
+        following = f"in {until(session.due_at)}" if session.due_at > timezone.now() else "as soon as a worker takes it"
+        return f"{attempt} The next starts {following}."
+    if calls and turn.state == Turn.State.PARKED:
+        return _parked(calls)
+    if session.due_at and not session.lease_until:
+        what = "Queued" if turn.state == Turn.State.QUEUED else "Ready to go on"
+        return f"{what} for {since(session.due_at)}. It waits for a worker to take it."
+    return f"Running for {since(turn.started_at or turn.created_at)}. The model or a built-in tool is at work."
+
+
+def why_call(call: Call) -> str:
+    if call.state == Call.State.UNKNOWN:
+        return "Its worker died or froze, so it may have taken effect. Find out, then resolve it or run it again."
+    if call.kind == Call.Kind.PERMISSION:
+        return "It waits for a person to approve or deny it."
+    if call.state == Call.State.RUNNING:
+        return "Its handler is running."
+    if call.due_at:
+        return "It waits for a worker to run its handler" + (" again." if call.attempts else ".")
+    if call.kind == Call.Kind.DEFERRED:
+        return "It waits for its callback."
+    delegation = call.delegation
+    trouble = f" The last request failed. {delegation.last_error[:200]}" if delegation.last_error else ""
+    if delegation.held:
+        return f"The remote agent reported a failure that may be false, so its stream is being checked.{trouble}"
+    if not delegation.remote_session_id:
+        return f"It waits to be sent to the remote agent.{trouble}"
+    awaited = "callback" if delegation.calls_back else "answer, which is polled"
+    return f"It waits for the remote agent's {awaited}.{trouble}"
+
+
+def _parked(calls: list[Call]) -> str:
+    """Tells of the call that most needs a person."""
+    names = list(dict.fromkeys(call.name for call in calls))
+    more = f" and {len(names) - NAMES_SHOWN} more" if len(names) > NAMES_SHOWN else ""
+    call = min(calls, key=lambda call: (call.state != "unknown", call.kind != "permission", call.deadline))
+    why = why_call(call) if len(calls) == 1 else f"{call.name}: {why_call(call)}"
+    parked = f"Parked for {since(min(call.created_at for call in calls))} on {', '.join(names[:NAMES_SHOWN])}{more}."
+    return " ".join(filter(None, [parked, why, _rejections(calls), f"It times out in {until(call.deadline)}."]))
+
+
+def _rejections(calls: list[Call]) -> str:
+    rejected = [each for call in calls for each in call.deliveries.all() if each.verdict == Delivery.Verdict.REJECTED]
+    if not (count := sum(1 + each.unrecorded for each in rejected)):
+        return ""
+    cause = f"status “{rejected[-1].status}”" if rejected[-1].status else rejected[-1].reason.rstrip(".")
+    return f"{counted(count, 'callback')} {'was' if count == 1 else 'were'} rejected ({cause})."

@@ -1,0 +1,58 @@
+"""Figures about the whole deployment, for the console and the metrics. Nothing here writes a row."""
+
+from collections import defaultdict
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from django.core.cache import cache
+from django.db.models import Count, Max, QuerySet, Sum
+from django.db.models.functions import TruncHour
+from django.utils import timezone
+
+from .models import Call, Checkpoint, Delegation, Delivery, OutboundCallback, Session, Turn
+
+HOURS = 24
+HOUR = timedelta(hours=1)
+SETTLING_TIME = timedelta(minutes=2)  # a row is stamped a little before it is committed
+
+Hour = dict[str, float]
+
+
+def oldest_due() -> datetime | None:
+    """Since when the work that has waited longest for a worker has waited."""
+    moments = [
+        moment
+        for rows in (Session.objects, Call.objects, Delegation.objects, OutboundCallback.objects)
+        for waiting, since in ((rows.due(), "due_at"), (rows.abandoned(), "lease_until"))
+        for moment in waiting.order_by(since).values_list(since, flat=True)[:1]
+    ]
+    return min(moments, default=None)
+
+
+def last_day() -> dict[datetime, Hour]:
+    """Counts by hour, oldest first. An hour that is over is counted once and then cached."""
+    now = timezone.now()
+    this_hour = now.astimezone(UTC).replace(minute=0, second=0, microsecond=0)
+    keys = {hour: f"layover:hour:{hour:%Y%m%d%H}" for hour in (this_hour - HOUR * n for n in reversed(range(HOURS)))}
+    known = cache.get_many(keys.values())
+    counted = _count_since(next(hour for hour, key in keys.items() if key not in known))
+    hours = {hour: known.get(key, counted[hour]) for hour, key in keys.items()}
+    over = {key: hours[hour] for hour, key in keys.items() if key not in known and hour + HOUR + SETTLING_TIME < now}
+    cache.set_many(over, (HOURS + 1) * 3600)
+    return hours
+
+
+def _count_since(start: datetime) -> defaultdict[datetime, Hour]:
+    def by_hour(rows: QuerySet[Any], moment: str, *fields: str) -> QuerySet[Any]:
+        recent = rows.filter(**{f"{moment}__gte": start}).order_by()
+        return recent.values_list(TruncHour(moment, tzinfo=UTC), *fields)
+
+    hours: defaultdict[datetime, Hour] = defaultdict(dict)
+    for hour, state, count in by_hour(Turn.objects.all(), "ended_at", "state").annotate(Count("pk")):
+        hours[hour][state] = count
+    for hour, verdict, count in by_hour(Delivery.objects.all(), "received_at", "verdict").annotate(Count("pk")):
+        hours[hour][verdict] = count
+    resumes = by_hour(Checkpoint.objects.exclude(resume_seconds=None), "created_at")
+    for hour, count, total, longest in resumes.annotate(Count("pk"), Sum("resume_seconds"), Max("resume_seconds")):
+        hours[hour] |= {"resumes": count, "resume_seconds": total, "longest_resume": longest}
+    return hours

@@ -1,0 +1,32 @@
+"""Durations and counts, in words."""
+
+from datetime import datetime, timedelta
+
+from django.utils import timezone
+
+UNITS = (("d", 86400), ("h", 3600), ("min", 60), ("s", 1))
+
+
+def duration(span: timedelta | float) -> str:
+    """Such as "40 ms", "2.5 s", "14 min" or "1 d 23 h"."""
+    seconds = max(span.total_seconds() if isinstance(span, timedelta) else span, 0)
+    if seconds < 10:
+        return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:.1f} s"
+    index = next(n for n, (_, size) in enumerate(UNITS) if seconds >= size)
+    (unit, size), rest = UNITS[index], seconds % UNITS[index][1]
+    finer = (
+        f" {rest // UNITS[index + 1][1]:.0f} {UNITS[index + 1][0]}" if index < 2 and rest >= UNITS[index + 1][1] else ""
+    )
+    return f"{seconds // size:.0f} {unit}{finer}"
+
+
+def since(moment: datetime) -> str:
+    return duration(timezone.now() - moment)
+
+
+def until(moment: datetime) -> str:
+    return duration(moment - timezone.now())
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

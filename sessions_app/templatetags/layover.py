@@ -1,0 +1,51 @@
+"""The console's template tags."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from django import template
+from django.template import RequestContext
+
+from sessions_app import phrases
+from sessions_app.admin import buttons, cells, overview, why
+from sessions_app.admin.actions import ACTIONS
+
+register = template.Library()
+
+register.simple_tag(cells.value, name="value")
+register.simple_tag(overview.overview, name="overview")
+for function in (
+    cells.badge,
+    cells.moment,
+    cells.plain,
+    cells.session_link,
+    phrases.since,
+    phrases.until,
+    why.why_call,
+):
+    register.filter(function.__name__, function)
+
+
+@register.simple_tag(takes_context=True)
+def actions(context: RequestContext, row: Any, names: str) -> str:
+    """On a live page, `here` is the page that its fragments belong to."""
+    request, here = context.request, context.get("here")
+    return buttons.buttons(request, row, names, here or request.get_full_path(), live=bool(here))
+
+
+@register.simple_tag(takes_context=True)
+def action_url(context: RequestContext, row: Any, name: str) -> str:
+    return ACTIONS[name].url([row.pk], context.request.path)
+
+
+@register.filter
+def web_links(data: Any) -> list[str]:
+    """The http and https addresses in a notification. Any other scheme stays text."""
+    return [text for text in _strings(data) if text.lower().startswith(("http://", "https://"))][:3]
+
+
+def _strings(data: Any) -> Iterator[str]:
+    if isinstance(data, str) and data.isprintable() and " " not in data:
+        yield data
+    for child in data.values() if isinstance(data, dict) else data if isinstance(data, list) else ():
+        yield from _strings(child)

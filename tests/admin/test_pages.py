@@ -1,0 +1,299 @@
+import re
+from datetime import timedelta
+from html import unescape
+
+import pytest
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
+from django.utils import timezone
+
+from sdk_bridge.testing import call
+from sessions_app import engine
+from sessions_app.admin import base
+from sessions_app.admin.waterfall import waterfall
+from sessions_app.models import Call, Delegation, Delivery, OutboundCallback, Session, TerminalEvent, Turn, Worker
+from sessions_app.phrases import duration
+from tests.support.rows import parked_call, user_with, viewer
+from tests.support.scenes import one_of_everything
+from tests.support.shop import post
+
+CONSOLE = "/admin/sessions_app/"
+MARKUP = "<img src=x onerror=alert(1)>\"'"
+
+pytestmark = pytest.mark.django_db(transaction=True)
+
+
+def words(response):
+    assert response.status_code == 200
+    return unescape(" ".join(re.sub(r"<[^>]+>", " ", response.text).split()))
+
+
+@pytest.fixture
+def read(admin_client):
+    return lambda page: words(admin_client.get(CONSOLE + page))
+
+
+def test_markup_from_outsiders_is_text_on_every_page(admin_client):
+    for page in one_of_everything(MARKUP):
+        response = admin_client.get(CONSOLE + page)
+
+        assert (response.status_code, "<img src=x" in response.text) == (200, False), page
+        assert "&lt;img src=x" in response.text or "add/" in page or "cancel" in page, page
+        assert 'href="javascript' not in response.text
+        assert "their-token" not in response.text
+
+
+def test_a_notifications_web_link_is_a_link_and_hidden_characters_are_shown(admin_client):
+    one_of_everything("rm \u202e- \x1b")
+
+    page = admin_client.get(f"{CONSOLE}session/{Session.objects.get().pk}/change/").text
+
+    assert 'href="https://sign-in.example/go"' in page
+    assert r"rm \u202e- \u001b" in page
+
+
+def test_a_viewer_sees_every_page_but_no_button_and_no_callback_url(client, admin_client):
+    pages = [page for page in one_of_everything() if "act/" not in page and "add/" not in page]
+    client.force_login(viewer())
+    token = Call.objects.get(kind="remote").token
+
+    for page in pages:
+        text = client.get(CONSOLE + page).text
+        assert not re.search(r'/act/|/add/|name="action"', text), page
+        assert ("Layover" in text, token in text) == (True, False), page
+    assert token in admin_client.get(f"{CONSOLE}session/{Session.objects.get().pk}/change/").text
+
+
+def test_staff_without_permissions_and_strangers_see_nothing(client):
+    pages = one_of_everything()
+    session = Session.objects.get()
+    pages += [
+        f"session/{session.pk}/live/",
+        f"session/value/prompt/{session.turns.first().pk}/",
+        f"session/?q={session.pk}",
+    ]
+
+    assert {client.get(CONSOLE + page).status_code for page in pages} == {302}
+    client.force_login(user_with())
+    assert {client.get(CONSOLE + page).status_code for page in pages[1:]} == {403}
+
+
+def test_each_page_makes_the_same_number_of_queries_whatever_the_number_of_rows(admin_client):
+    def counts():
+        for page in pages:
+            with CaptureQueriesContext(connection) as queries:
+                admin_client.get(CONSOLE + page)
+            yield page, len(queries)
+
+    pages = one_of_everything()
+    session = Session.objects.get()
+    list(counts())  # fills the caches
+    few = dict(counts())
+    for number in range(3, 9):
+        one_of_everything()
+        turn = Turn.objects.create(session=session, number=number, prompt="More.")
+        Delivery.objects.create(call=parked_call(turn=turn), verdict="rejected")
+
+    assert dict(counts()) == few
+    assert list(few.values())[:8] == [29, 6, 4, 4, 4, 4, 4, 4]
+
+
+def test_an_empty_list_says_what_would_be_there(read):
+    assert "No callback has been rejected." in read("rejectedevent/")
+    assert "Nothing matches. Show everything" in read("session/?q=nothing")
+    assert "Nothing needs attention." in read("")
+
+
+@pytest.mark.parametrize("query", ["q=%00", "q=%22", "p=0", "p=99999999999999999999", "state=%00", "agent=%00", "o=3"])
+def test_a_mangled_address_is_no_error(admin_client, query):
+    for page in one_of_everything()[1:9]:
+        assert admin_client.get(f"{CONSOLE}{page}?{query}&page=x").status_code in (200, 302), page
+
+
+def test_a_count_is_capped_and_later_pages_can_still_be_reached(read, monkeypatch):
+    monkeypatch.setattr(base, "COUNT_CAP", 300)
+    monkeypatch.setattr(base.CappedPaginator, "cap", 300)
+    job = parked_call()
+    Delivery.objects.bulk_create(Delivery(call=job, verdict="rejected") for _ in range(420))
+
+    assert "More than 300 deliveries" in read("delivery/")
+    assert "420 deliveries" in read("delivery/?p=7")
+
+
+def test_the_sentence_says_why_a_turn_waits_and_what_comes_next(layover, shop, client, read):
+    turn = layover.run(shop.agent, call("build"))
+    job = turn.calls.get()
+    for _ in range(2):
+        post(client, job, status="working")
+    now = timezone.now()
+    Call.objects.update(created_at=now - timedelta(minutes=14), deadline=now + timedelta(hours=47, minutes=30))
+
+    assert (
+        "Parked for 14 min on build. It waits for its callback. 2 callbacks were rejected (status “working”). "
+        "It times out in 1 d 23 h."
+    ) in read(f"session/{turn.session_id}/change/")
+
+    post(client, job, output="green")
+    assert "It waits for a worker to take it." in read(f"session/{turn.session_id}/change/")
+
+
+@pytest.mark.parametrize(
+    ("fields", "sentence"),
+    [
+        ({"lease_until": 60}, "The model or a built-in tool is at work."),
+        ({"lease_until": -90}, "Its worker went silent 1 min ago."),
+        (
+            {"due_at": 150, "attempts": 2, "last_error": "It broke."},
+            "2 of 10 failed: It broke. The next starts in 2 min.",
+        ),
+    ],
+)
+def test_the_sentence_for_a_running_turn(read, fields, sentence):
+    moments = {
+        name: timezone.now() + timedelta(seconds=fields[name]) for name in {"lease_until", "due_at"} & set(fields)
+    }
+    session = Session.objects.create(agent="shop", **fields | moments)
+    Turn.objects.create(session=session, number=1, state="running", prompt="Go.")
+
+    assert sentence in read(f"session/{session.pk}/change/")
+
+
+def test_the_conversation_reads_in_order_with_what_a_built_in_tool_gave(layover, shop, read):
+    steps = call("look", value="sku"), call("bash", command="echo $((6*7))", description="-"), "It is so."
+    turn = layover.run(shop.agent, *steps, prompt="Is it?")
+    engine.approve(turn.calls.get(name="bash"), actor="ada")
+    layover.work()
+
+    assert re.search(
+        r"tokens in.*Prompt Is it. Call look succeeded.*<sku> Approval bash approved.*ada.*Output 42.*Answer It is",
+        read(f"session/{turn.session_id}/change/"),
+    )
+    assert "user.message" in read(f"session/{turn.session_id}/events/1/")
+
+
+def test_a_long_session_is_paged_and_a_large_value_is_cut_with_a_way_to_the_whole(admin_client, read):
+    session = Session.objects.create(agent="shop")
+    for number in range(1, 13):
+        turn = Turn.objects.create(session=session, number=number, prompt=f"Prompt{number}.{'<x>' * 5000}")
+
+    last, first = (read(f"session/{session.pk}/change/{query}") for query in ("", "?page=1"))
+    whole = admin_client.get(f"{CONSOLE}session/value/prompt/{turn.pk}/")
+
+    assert [re.findall(r"Prompt(\d+)\.", page) for page in (last, first)] == [
+        ["11", "12"],
+        list(map(str, range(1, 11))),
+    ]
+    assert "Show all 15,009 characters" in last
+    assert (whole.text, whole["Content-Type"]) == (turn.prompt, "text/plain; charset=utf-8")
+
+
+def test_a_live_page_is_sent_again_only_when_it_has_changed(admin_client, client, layover, monkeypatch):
+    monkeypatch.setattr("sessions_app.admin.conversation.REFRESH_SECONDS", 1e12)
+    job = parked_call()
+    poll = re.search(
+        r'hx-get="([^"]+/live/[^"]+)"', admin_client.get(f"{CONSOLE}session/{job.session_id}/change/").text
+    )[1]
+    assert admin_client.get(poll).status_code == 204
+
+    post(client, job, status="working")
+    assert "working" in admin_client.get(poll).text
+
+    engine.cancel(job.session)
+    assert "/live/" not in admin_client.get(poll).text
+
+
+def test_a_wait_of_days_does_not_flatten_the_rest():
+    start = timezone.now() - timedelta(days=4)
+    turn = parked_call().turn
+    Call.objects.all().delete()
+    turn.created_at = start
+    for begins, ends in [(0, 0.2), (0, 0.4), (0.5, 3 * 86400)]:
+        each = parked_call(turn=turn, state="settled", created_at=start + timedelta(seconds=begins))
+        TerminalEvent.objects.create(call=each, source="handler", ok=True, created_at=start + timedelta(seconds=ends))
+
+    short, twin, long = (row.bars[0] for row in waterfall(turn, list(turn.calls.all()), []))
+
+    assert short.left == twin.left == 0
+    assert 5 < short.width < twin.width < long.left
+    assert long.left + long.width == pytest.approx(100)
+
+
+def test_any_id_finds_its_session(admin_client):
+    one_of_everything("far-away-id")
+    parked_call()
+    remote = Delegation.objects.get().call
+    OutboundCallback.objects.update(call_id="their-call")
+    ids = [
+        remote.session_id,
+        remote.turn_id,
+        remote.id,
+        str(remote.id)[:8].upper(),
+        remote.request_id,
+        "far-away-id",
+        "their-call",
+    ]
+
+    for each in ids:
+        assert admin_client.get(f"{CONSOLE}session/", {"q": f" {each} "}).url.endswith(f"{remote.session_id}/change/")
+    assert "3 pending calls" in words(admin_client.get(f"{CONSOLE}pendingcall/", {"q": remote.turn_id}))
+
+
+def test_each_count_on_the_overview_leads_to_its_rows(admin_client):
+    one_of_everything()
+    Turn.objects.create(session=Session.objects.create(agent="shop"), number=1, state="running", prompt="Go.")
+
+    tiles = re.findall(r'href="([^"]+)"><b>(\d+)</b>', admin_client.get(CONSOLE).text)
+
+    assert [(count, admin_client.get(url).context["cl"].result_count) for url, count in tiles] == [("1", 1)] * 6
+
+
+def test_concerns_come_worst_first_and_the_charts_count_the_last_day(read):
+    one_of_everything()
+    Turn.objects.filter(state="failed").update(ended_at=timezone.now() - timedelta(hours=5))
+
+    for page in (read(""), read("")):  # the second from the cache
+        assert re.search(
+            "Outcome unknown.*Near its deadline.*Outbound callback failing.*Conflict.*Runtime refused", page
+        )
+        assert re.search(r"1 failed Deliveries.*1 conflict 1 rejected.*mean 40 ms", page)
+
+
+def test_a_worker_that_is_alive_but_takes_nothing_is_noticed(read):
+    Worker.objects.create(name="deaf", took_work_at=timezone.now() - timedelta(minutes=9))
+    Session.objects.create(agent="shop", due_at=timezone.now() - timedelta(minutes=5))
+
+    assert "The oldest due work has waited 5 min. No worker has been heard from for 9 min. With 1 worker alive" in read(
+        ""
+    )
+
+
+def test_a_conflict_shows_the_winner_and_the_loser(layover, client, read):
+    job = parked_call()
+    post(client, job, output="first")
+    post(client, job, output="second")
+
+    assert re.search("The winner.*first.*The loser.*second", read(f"delivery/{job.deliveries.last().pk}/change/"))
+
+
+def test_the_hosts_other_pages_get_nothing_of_ours(admin_client):
+    assert ["console.css" in admin_client.get(page).text for page in ("/admin/", "/admin/auth/user/", CONSOLE)] == [
+        False,
+        False,
+        True,
+    ]
+
+
+def test_durations_read_naturally():
+    seconds = [-1, 0.04, 2.5, 59, 60, 3600, 3660, 86400, 171000]
+
+    assert list(map(duration, seconds)) == [
+        "0 ms",
+        "40 ms",
+        "2.5 s",
+        "59 s",
+        "1 min",
+        "1 h",
+        "1 h 1 min",
+        "1 d",
+        "1 d 23 h",
+    ]

@@ -1,0 +1,37 @@
+"""The system's Chromium, driven by Playwright."""
+
+import shutil
+import subprocess
+from contextlib import contextmanager
+
+from playwright.sync_api import sync_playwright
+
+from sdk_bridge.copilot.download import cache_folder
+
+from .eve import NPM_INSTALL
+
+QUIET = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
+
+
+def axe_script():
+    folder = cache_folder() / "tests" / "axe"
+    script = folder / "node_modules/axe-core/axe.min.js"
+    if not script.exists():
+        subprocess.run([*NPM_INSTALL, "--prefix", folder, "axe-core@4"], check=True)
+    return script
+
+
+@contextmanager
+def logged_in(url, username, password, **context):
+    """A page that is logged in to the admin at `url`."""
+    executable = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])))
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=executable, args=QUIET)
+        page = browser.new_context(base_url=f"{url}/admin/sessions_app/", **context).new_page()
+        page.goto("./")
+        page.get_by_label("Username").fill(username)
+        page.get_by_label("Password").fill(password)
+        page.get_by_role("button", name="Log in").click()
+        page.wait_for_url("**/admin/sessions_app/")
+        yield page
+        browser.close()
