@@ -1,39 +1,43 @@
 PYTHON ?= python3
-BIN := .venv/bin
+VENV ?= .venv
+BIN := $(VENV)/bin
 
-.PHONY: demo test check chaos screenshots
+.PHONY: demo test check chaos openapi screenshots
 
-demo: .venv/.app  ## Serve the demo. FLAGS="--port 8001" picks another port.
+demo: $(VENV)/.app  ## Serve the demo. FLAGS="--port 8001" picks another port.
 	@$(BIN)/layover demo $(FLAGS)
 
-test: .venv/.dev  ## Every test on SQLite, then the engine's and the routes' on PostgreSQL.
+test: $(VENV)/.dev  ## Every test on SQLite, then the engine's and the routes' on PostgreSQL.
 	@sh tests/install-programs.sh
 	$(BIN)/pytest -n 2 $(FLAGS)
 	$(BIN)/pytest -n 2 --postgres tests/engine tests/api tests/admin tests/remote/test_caller.py tests/remote/test_callee.py $(FLAGS)
 
-check: .venv/.dev  ## Style, types, import rules and migrations.
+check: $(VENV)/.dev  ## Style, types, import rules and migrations.
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	DJANGO_SETTINGS_MODULE=tests.settings $(BIN)/layover makemigrations --check --dry-run
 
-chaos: .venv/.dev  ## 1,000 turns under 100 faults. FLAGS="--turns 100 --faults 10" is shorter.
+chaos: $(VENV)/.dev  ## 1,000 turns under 100 faults. FLAGS="--turns 100 --faults 10" is shorter.
 	@sh tests/install-programs.sh
 	$(BIN)/python -m tests.chaos $(FLAGS)
 
-screenshots: .venv/.dev  ## The README's pictures, from the demo.
+openapi: $(VENV)/.dev  ## The API's document, from its serializers.
+	$(BIN)/python -m docs.openapi
+
+screenshots: $(VENV)/.dev  ## The README's pictures, from the demo.
 	$(BIN)/python -m docs.screenshots
 
 $(BIN)/python:
-	$(PYTHON) -m venv .venv
+	$(PYTHON) -m venv $(VENV)
 
-.venv/.app: pyproject.toml | $(BIN)/python
-	@echo "Installing Layover into .venv"
+$(VENV)/.app: pyproject.toml | $(BIN)/python
+	@echo "Installing Layover into $(VENV)"
 	@$(BIN)/pip install --quiet --disable-pip-version-check --editable .
 	@touch $@
 
-.venv/.dev: pyproject.toml | $(BIN)/python
-	@echo "Installing Layover and its development tools into .venv"
+$(VENV)/.dev: pyproject.toml | $(BIN)/python
+	@echo "Installing Layover and its development tools into $(VENV)"
 	@$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[dev]"
-	@touch $@ .venv/.app
+	@touch $@ $(VENV)/.app

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator
 from datetime import timedelta
 from typing import Any
 
+from django.apps import apps
+from django.conf import settings
 from django.core import checks
 from django.core.exceptions import ImproperlyConfigured
 
@@ -34,7 +36,26 @@ def check_configuration(**kwargs: Any) -> list[checks.CheckMessage]:
     messages = list(_check_names("agent", [agent.name for agent in agents], None))
     for agent in agents:
         messages += _check_agent(agent)
-    return messages
+    return [*messages, *_check_host(agents)]
+
+
+def reasons_not_to_work() -> list[str]:
+    return [str(fault) for fault in check_configuration() if fault.is_serious() or fault.id == NO_PUBLIC_URL]
+
+
+def _check_host(agents: list[Agent]) -> Iterator[checks.CheckMessage]:
+    database = settings.DATABASES["default"]
+    mode = database.get("OPTIONS", {}).get("transaction_mode") or ""
+    if database["ENGINE"].endswith("sqlite3") and mode.upper() not in ("IMMEDIATE", "EXCLUSIVE"):
+        yield checks.Warning(
+            'With a worker beside it, SQLite will fail requests with "database is locked".',
+            'Use PostgreSQL, or give the database the OPTIONS {"transaction_mode": "IMMEDIATE", '
+            '"init_command": "PRAGMA journal_mode=WAL"}.',
+            id="layover.W003",
+        )
+    if any(agent.serve_remote for agent in agents) and not apps.is_installed("rest_framework.authtoken"):
+        hint = 'Add "rest_framework.authtoken" to INSTALLED_APPS, and migrate.'
+        yield checks.Error("An agent has serve_remote, but callers cannot authenticate.", hint, id="layover.E010")
 
 
 def _check_agent(agent: Agent) -> Iterator[checks.CheckMessage]:

@@ -1,10 +1,23 @@
-"""Durations and counts, in words."""
+"""Durations, counts and outsiders' values, for people to read."""
 
+import re
 from datetime import datetime, timedelta
+from typing import Any
 
 from django.utils import timezone
 
+from sdk_bridge import jsontext
+
 UNITS = (("d", 86400), ("h", 3600), ("min", 60), ("s", 1))
+
+
+# Characters that hide or reorder text, which would let an approval look like something that it is not.
+INVISIBLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def plain(value: Any, indent: int | None = None) -> str:
+    text = jsontext.as_text(value, indent=indent).replace("\r\n", "\n")
+    return INVISIBLE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 def duration(span: timedelta | float) -> str:

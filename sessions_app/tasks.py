@@ -8,7 +8,7 @@ from typing import Any
 from celery import shared_task, signals
 from django.db import Error, InterfaceError, OperationalError, close_old_connections
 
-from .checks import NO_PUBLIC_URL, check_configuration
+from .checks import reasons_not_to_work
 from .conf import options
 from .engine import advance as advancing
 from .engine import delegations, handlers, outbox, wake
@@ -67,8 +67,8 @@ def _perform(task: str, row_id: str) -> None:
 
 @signals.worker_init.connect
 def prepare(sender: Any, **kwargs: object) -> None:
-    if faults := [fault for fault in check_configuration() if fault.is_serious() or fault.id == NO_PUBLIC_URL]:
-        raise SystemExit("\n".join(["This worker cannot run Layover's agents:", *map(str, faults)]))
+    if reasons := reasons_not_to_work():
+        raise SystemExit("\n".join(["This worker cannot run Layover's agents:", *reasons]))
 
 
 @signals.worker_ready.connect

@@ -2,8 +2,10 @@
 
 from django.urls import path, re_path
 
-from .api import callback, callee, calls, sessions
+from .api import callback, callee, calls, reference, sessions
+from .api.base import NowhereView
 from .api.health import HealthView
+from .api.metrics import MetricsView
 from .models.call import CALLBACK_PATH
 
 app_name = "layover"
@@ -24,12 +26,21 @@ urlpatterns = [
     path(f"{CALLEE}/<str:id>/stream", callee.StreamView.as_view(), name="eve-stream"),
     path("api/v1/sessions", sessions.SessionsView.as_view(), name="sessions"),
     path("api/v1/sessions/<uuid:id>", sessions.SessionView.as_view(), name="session"),
+    path("api/v1/sessions/<uuid:id>/events", sessions.EventsView.as_view(), name="events"),
     path("api/v1/sessions/<uuid:id>/turns", sessions.TurnsView.as_view(), name="turns"),
     path("api/v1/sessions/<uuid:id>/cancel", sessions.CancelView.as_view(), name="cancel"),
     path("api/v1/turns/<uuid:id>/retry", sessions.RetryTurnView.as_view(), name="retry-turn"),
+    path("api/v1/calls", calls.CallsView.as_view(), name="calls"),
+    path("api/v1/calls/<uuid:id>", calls.CallView.as_view(), name="call"),
     path("api/v1/calls/<uuid:id>/approve", calls.ApproveView.as_view(), name="approve"),
     path("api/v1/calls/<uuid:id>/deny", calls.DenyView.as_view(), name="deny"),
     path("api/v1/calls/<uuid:id>/resolve", calls.ResolveView.as_view(), name="resolve"),
     path("api/v1/calls/<uuid:id>/retry", calls.RetryView.as_view(), name="retry-call"),
+    path("api/v1/calls/<uuid:id>/extend", calls.ExtendView.as_view(), name="extend"),
+    path("api/v1/openapi.json", reference.DocumentView.as_view(), name="openapi"),
+    path("api/v1/docs", reference.ReferenceView.as_view(), name="reference"),
+    path("api/v1/docs/<str:asset>", reference.ReferenceView.as_view(), name="reference-asset"),
+    re_path(r"^api/v1/(?:sessions|turns|calls)/", NowhereView.as_view()),
+    path("metrics", MetricsView.as_view(), name="metrics"),
     path("healthz", HealthView.as_view(), name="health"),
 ]

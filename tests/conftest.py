@@ -11,7 +11,7 @@ from rest_framework.authtoken.models import Token
 
 from sdk_bridge.testing import ScriptedModel
 from sessions_app.engine.runtimes import supervisor
-from tests.support import browser, clis, eve
+from tests.support import browser, clis, eve, packaging
 from tests.support.network import keep_to_loopback
 from tests.support.servers import Postgres, Redis
 from tests.support.shop import Shop
@@ -33,6 +33,7 @@ def pytest_configure(config):
         for version in eve.VERSIONS:
             eve.install(version)
         browser.axe_script()
+        packaging.wheelhouse()
         keep_to_loopback()
 
 

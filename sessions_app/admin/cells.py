@@ -1,6 +1,5 @@
 """Small pieces of HTML, for list columns and templates. Everything that they are given stays text."""
 
-import re
 from datetime import datetime
 from typing import Any
 
@@ -9,17 +8,10 @@ from django.utils import formats, timezone
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
-from sdk_bridge import jsontext
 from sessions_app.models import Session
+from sessions_app.phrases import plain
 
 SHOWN_CHARACTERS = 2000
-# Characters that hide or reorder text, which would let an approval look like something that it is not.
-INVISIBLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-
-
-def plain(value: Any, indent: int | None = None) -> str:
-    text = jsontext.as_text(value, indent=indent).replace("\r\n", "\n")
-    return INVISIBLE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 def value(content: Any, kind: str = "", key: object = "", limit: int = SHOWN_CHARACTERS) -> SafeString:
@@ -27,7 +19,7 @@ def value(content: Any, kind: str = "", key: object = "", limit: int = SHOWN_CHA
     text = plain(content)
     if not isinstance(content, str) and 60 < len(text) <= limit and len(pretty := plain(content, 2)) <= 2 * limit:
         text, limit = pretty, 2 * limit
-    style = "lay-text" if isinstance(content, str) and kind not in ("body", "event") else "lay-json"
+    style = "lay-text" if isinstance(content, str) and kind != "body" else "lay-json"
     block = format_html('<div class="{}" dir="auto">{}</div>', style, text[:limit] + "…" * (len(text) > limit))
     if len(text) <= limit or not key:
         return block

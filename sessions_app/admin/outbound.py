@@ -5,6 +5,7 @@ from django.db.models import OuterRef, QuerySet, Subquery
 from django.http import HttpRequest
 
 from sessions_app.models import OutboundAttempt, OutboundCallback
+from sessions_app.phrases import plain
 
 from . import cells
 from .base import ConsoleAdmin
@@ -46,4 +47,4 @@ class OutboundCallbackAdmin(ConsoleAdmin):
         return cells.session_link(callback.turn.session)
 
     def last_answer(self, callback: Any) -> str | None:
-        return callback.answer and cells.plain(callback.answer)[:200]
+        return callback.answer and plain(callback.answer)[:200]

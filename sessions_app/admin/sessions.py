@@ -15,6 +15,7 @@ from django.utils import timezone
 
 from sessions_app import registry
 from sessions_app.models import Delegation, Peer, Session, Turn
+from sessions_app.phrases import plain
 
 from . import acting, cells, search, values
 from .base import ConsoleAdmin
@@ -47,7 +48,7 @@ class AgentFilter(admin.SimpleListFilter):
         return sorted({(agent.name, agent.name) for agent in registry.declared()})
 
     def queryset(self, request: HttpRequest, queryset: Any) -> Any:
-        return queryset.filter(agent=cells.plain(self.value())) if self.value() else queryset
+        return queryset.filter(agent=plain(self.value())) if self.value() else queryset
 
 
 class PeerFilter(admin.SimpleListFilter):

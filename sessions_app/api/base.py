@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable
 from typing import Any, ClassVar
 
+from django.apps import apps
 from django.contrib.auth.decorators import login_not_required
 from django.db import InterfaceError, OperationalError, transaction
 from rest_framework import exceptions, serializers
@@ -11,6 +12,7 @@ from rest_framework.authentication import TokenAuthentication
 from rest_framework.permissions import BasePermission
 from rest_framework.request import Request
 from rest_framework.response import Response
+from rest_framework.settings import api_settings
 from rest_framework.views import APIView
 
 from sessions_app import engine
@@ -27,6 +29,10 @@ REFUSALS: dict[type[Exception], tuple[int, str]] = {
 }
 
 
+class NoSuchRoute(exceptions.NotFound):
+    default_detail = "There is nothing at this address."
+
+
 class JSONView(APIView):
     """Open to anyone. Every answer is JSON, whatever the request accepts and whatever goes wrong."""
 
@@ -37,6 +43,7 @@ class JSONView(APIView):
     renderer_classes = (bodies.ExactJSONRenderer,)
     versioning_class = None
     metadata_class = None
+    schema = None  # out of the host's own API document
 
     @classmethod
     def as_view(cls, **initkwargs: Any) -> Any:
@@ -71,10 +78,21 @@ class JSONView(APIView):
         return self.refusal(500, "internal", "Something went wrong on the server. Its log has the cause.")
 
 
+class NowhereView(JSONView):
+    """So that a mistyped id gets an error of the same shape, and not the host's 404 page."""
+
+    def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
+        raise NoSuchRoute
+
+
 class BearerAuthentication(TokenAuthentication):
     keyword = "Bearer"
 
     def authenticate_credentials(self, key: str) -> Any:
+        if not apps.is_installed("rest_framework.authtoken"):
+            raise exceptions.AuthenticationFailed(
+                "This site takes no tokens: rest_framework.authtoken is not installed."
+            )
         if not key.isprintable():  # PostgreSQL refuses to look for a NUL
             raise exceptions.AuthenticationFailed("Invalid token.")
         return super().authenticate_credentials(key)
@@ -104,14 +122,20 @@ class TokenView(JSONView):
         return bodies.parse(bodies.decode(self.request, bodies.read_body(self.request)).strip() or "{}")
 
     def fields(self, serializer_class: type[serializers.Serializer[Any]]) -> dict[str, Any]:
-        serializer = serializer_class(data=self.json())
-        serializer.is_valid(raise_exception=True)
-        return dict(serializer.validated_data)
+        return _validated(serializer_class(data=self.json()))
+
+    def query(self, serializer_class: type[serializers.Serializer[Any]]) -> dict[str, Any]:
+        return _validated(serializer_class(data=self.request.query_params.dict()))
+
+
+def _validated(serializer: serializers.Serializer[Any]) -> dict[str, Any]:
+    serializer.is_valid(raise_exception=True)
+    return dict(serializer.validated_data)
 
 
 def _sentences(detail: Any, field: str = "") -> list[str]:
     if isinstance(detail, dict):
-        return [sentence for name, inner in detail.items() for sentence in _sentences(inner, name)]
+        return [sentence for name, inner in detail.items() for sentence in _sentences(inner, str(name))]
     if isinstance(detail, list):
         return [sentence for inner in detail for sentence in _sentences(inner, field)]
-    return [f"{field}: {detail}" if field and field != "non_field_errors" else str(detail)]
+    return [f"{field}: {detail}" if field and field != api_settings.NON_FIELD_ERRORS_KEY else str(detail)]

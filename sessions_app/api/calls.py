@@ -1,16 +1,37 @@
+from datetime import timedelta
 from uuid import UUID
 
 from rest_framework.request import Request
 from rest_framework.response import Response
 
 from sessions_app import engine
+from sessions_app.engine.rows import fetch
+from sessions_app.models import Call
 
-from . import serializers
+from . import inputs, pages, serializers
 from .base import TokenView
 
 
 def call_response(call_id: UUID) -> Response:
-    return Response(serializers.CallSerializer(serializers.calls().get(pk=call_id)).data)
+    return Response(serializers.CallSerializer(fetch(Call, call_id)).data)
+
+
+class CallsView(TokenView):
+    needs = {"GET": "view_call"}
+
+    def get(self, request: Request) -> Response:
+        filters = self.query(inputs.CallQuery)
+        limit, cursor = filters.pop("limit"), filters.pop("cursor", None)
+        return Response(
+            pages.newest_first(serializers.calls().filter(**filters), serializers.CallSerializer, limit, cursor)
+        )
+
+
+class CallView(TokenView):
+    needs = {"GET": "view_call"}
+
+    def get(self, request: Request, id: UUID) -> Response:
+        return call_response(id)
 
 
 class ApproveView(TokenView):
@@ -25,7 +46,7 @@ class DenyView(TokenView):
     needs = {"POST": "deny_call"}
 
     def post(self, request: Request, id: UUID) -> Response:
-        engine.deny(id, **self.fields(serializers.Denial), actor=self.actor)
+        engine.deny(id, **self.fields(inputs.Denial), actor=self.actor)
         return call_response(id)
 
 
@@ -33,7 +54,7 @@ class ResolveView(TokenView):
     needs = {"POST": "resolve_call"}
 
     def post(self, request: Request, id: UUID) -> Response:
-        engine.resolve(id, **self.fields(serializers.Resolution), actor=self.actor)
+        engine.resolve(id, **self.fields(inputs.Resolution), actor=self.actor)
         return call_response(id)
 
 
@@ -42,4 +63,12 @@ class RetryView(TokenView):
 
     def post(self, request: Request, id: UUID) -> Response:
         engine.retry_call(id)
+        return call_response(id)
+
+
+class ExtendView(TokenView):
+    needs = {"POST": "extend_call"}
+
+    def post(self, request: Request, id: UUID) -> Response:
+        engine.extend(id, timedelta(**self.fields(inputs.Extension)))
         return call_response(id)

@@ -1,11 +1,12 @@
-"""The shapes of the REST API."""
+"""What the REST API gives."""
 
+from datetime import UTC
 from typing import Any
 
-from django.db.models import Prefetch, QuerySet
-from rest_framework import serializers
+from django.db.models import DateTimeField, OuterRef, Prefetch, QuerySet, Subquery
+from rest_framework import ISO_8601, serializers
 
-from sessions_app.models import Call, Session, TerminalEvent, Turn
+from sessions_app.models import Call, Event, Session, TerminalEvent, Turn
 
 
 class AnyJSON(serializers.JSONField):
@@ -15,27 +16,18 @@ class AnyJSON(serializers.JSONField):
         return data
 
 
-class NewTurn(serializers.Serializer[Any]):
-    prompt = serializers.CharField(trim_whitespace=False)
-    idempotency_key = serializers.CharField(required=False)
+class Moment(serializers.DateTimeField):
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(format=ISO_8601, default_timezone=UTC, **kwargs)  # whatever the host's DRF settings say
 
 
-class NewSession(NewTurn):
-    agent = serializers.CharField()
-    metadata = serializers.DictField(required=False)
+class Shape(serializers.ModelSerializer[Any]):
+    serializer_field_mapping = {**serializers.ModelSerializer.serializer_field_mapping, DateTimeField: Moment}
 
 
-class Denial(serializers.Serializer[Any]):
-    reason = serializers.CharField(allow_blank=True, default="")
-
-
-class Resolution(serializers.Serializer[Any]):
-    output = AnyJSON(allow_null=True)
-    failed = serializers.BooleanField(default=False)
-
-
-class ResultSerializer(serializers.ModelSerializer[TerminalEvent]):
+class ResultSerializer(Shape):
     outcome = serializers.CharField()
+    usage = serializers.DictField(allow_null=True)
     output = AnyJSON(allow_null=True)
 
     class Meta:
@@ -43,9 +35,10 @@ class ResultSerializer(serializers.ModelSerializer[TerminalEvent]):
         fields = ["outcome", "ok", "output", "source", "actor", "usage", "created_at"]
 
 
-class CallSerializer(serializers.ModelSerializer[Call]):
+class CallSerializer(Shape):
     session = serializers.UUIDField(source="session_id")
     turn = serializers.UUIDField(source="turn_id")
+    remote_call = serializers.UUIDField(source="parent_id", allow_null=True, help_text="Whose callee asks for this.")
     arguments = AnyJSON(allow_null=True)
     result = ResultSerializer(source="terminal_event", allow_null=True)
 
@@ -55,6 +48,7 @@ class CallSerializer(serializers.ModelSerializer[Call]):
             "id",
             "session",
             "turn",
+            "remote_call",
             "kind",
             "name",
             "state",
@@ -65,7 +59,7 @@ class CallSerializer(serializers.ModelSerializer[Call]):
         ]
 
 
-class TurnSerializer(serializers.ModelSerializer[Turn]):
+class TurnSerializer(Shape):
     output = AnyJSON(allow_null=True)
     error = serializers.SerializerMethodField()
     usage = serializers.SerializerMethodField()
@@ -93,14 +87,30 @@ class TurnSerializer(serializers.ModelSerializer[Turn]):
         return {"input_tokens": turn.input_tokens, "output_tokens": turn.output_tokens}
 
 
-class SessionSerializer(serializers.ModelSerializer[Session]):
+class SessionSummarySerializer(Shape):
     protocol_version = serializers.IntegerField(allow_null=True)
     metadata = serializers.DictField()
-    turns = TurnSerializer(many=True)
+    state = serializers.ChoiceField(Turn.State.choices, help_text="Of its latest turn.")
 
     class Meta:
         model = Session
-        fields = ["id", "agent", "protocol_version", "metadata", "created_at", "turns"]
+        fields = ["id", "agent", "state", "protocol_version", "metadata", "created_at"]
+
+
+class SessionSerializer(SessionSummarySerializer):
+    turns = TurnSerializer(many=True)
+
+    class Meta(SessionSummarySerializer.Meta):
+        fields = [*SessionSummarySerializer.Meta.fields, "turns"]
+
+
+class EventSerializer(Shape):
+    turn = serializers.UUIDField(source="turn_id")
+    data = AnyJSON()  # type: ignore[assignment]
+
+    class Meta:
+        model = Event
+        fields = ["id", "turn", "type", "data", "created_at"]
 
 
 def calls() -> QuerySet[Call]:
@@ -111,5 +121,10 @@ def turns() -> QuerySet[Turn]:
     return Turn.objects.with_usage().prefetch_related(Prefetch("calls", calls()))
 
 
+def session_summaries() -> QuerySet[Session]:
+    latest = Turn.objects.filter(session=OuterRef("pk")).order_by("-number").values("state")[:1]
+    return Session.objects.select_related("runtime").annotate(state=Subquery(latest))
+
+
 def sessions() -> QuerySet[Session]:
-    return Session.objects.select_related("runtime").prefetch_related(Prefetch("turns", turns()))
+    return session_summaries().prefetch_related(Prefetch("turns", turns()))

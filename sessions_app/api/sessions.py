@@ -1,12 +1,14 @@
 from uuid import UUID
 
+from django.db.models import Exists, OuterRef
 from rest_framework.request import Request
 from rest_framework.response import Response
 
 from sessions_app import engine
-from sessions_app.models import Session
+from sessions_app.engine.rows import fetch
+from sessions_app.models import Event, Session, Turn
 
-from . import serializers
+from . import inputs, pages, serializers
 from .base import TokenView
 
 
@@ -22,10 +24,20 @@ def turn_response(turn_id: UUID, status: int = 200) -> Response:
 
 
 class SessionsView(TokenView):
-    needs = {"POST": "add_session"}
+    needs = {"GET": "view_session", "POST": "add_session"}
+
+    def get(self, request: Request) -> Response:
+        query, rows = self.query(inputs.SessionQuery), serializers.session_summaries()
+        if "agent" in query:
+            rows = rows.filter(agent=query["agent"])
+        if "state" in query:
+            rows = rows.filter(Exists(Turn.objects.filter(session=OuterRef("pk"), state=query["state"])))
+        return Response(
+            pages.newest_first(rows, serializers.SessionSummarySerializer, query["limit"], query.get("cursor"))
+        )
 
     def post(self, request: Request) -> Response:
-        return session_response(engine.start_session(**self.fields(serializers.NewSession)).id, 201)
+        return session_response(engine.start_session(**self.fields(inputs.NewSession)).id, 201)
 
 
 class SessionView(TokenView):
@@ -35,11 +47,23 @@ class SessionView(TokenView):
         return session_response(id)
 
 
+class EventsView(TokenView):
+    needs = {"GET": "view_session"}
+
+    def get(self, request: Request, id: UUID) -> Response:
+        """One advance commits at a time, so no event can appear behind a cursor."""
+        query = self.query(inputs.EventQuery)
+        events = Event.objects.committed().filter(session=fetch(Session, id), id__gt=query["cursor"])
+        page = list(events[: query["limit"]])
+        results = serializers.EventSerializer(page, many=True).data
+        return Response({"results": results, "next_cursor": page[-1].id if page else query["cursor"]})
+
+
 class TurnsView(TokenView):
     needs = {"POST": "add_turn"}
 
     def post(self, request: Request, id: UUID) -> Response:
-        return turn_response(engine.send_prompt(id, **self.fields(serializers.NewTurn)).id, 201)
+        return turn_response(engine.send_prompt(id, **self.fields(inputs.NewTurn)).id, 201)
 
 
 class CancelView(TokenView):

@@ -35,7 +35,7 @@ class Received:
 
 def call_for(token: str) -> Call | None:
     """The call that a token belongs to. A stranger's request is only counted."""
-    calls = Call.objects.only("id", "session_id", "parent_id", "kind").order_by()
+    calls = Call.objects.only("id", "session_id", "turn_id", "parent_id", "kind").order_by()
     if TOKEN.fullmatch(token) and (found := calls.filter(token=token)[:1]):
         return found[0]
     today = UnknownTokenCount.objects.filter(day=(day := timezone.now().date()))

@@ -12,7 +12,7 @@ from sessions_app.agents import Agent
 from sessions_app.models import Caller, Session, Turn
 
 from . import inputs
-from .errors import Conflict, InvalidInput
+from .errors import Conflict, InvalidInput, NotFound
 from .rows import Id, fetch, lock_session, locked
 from .settle import mark_due
 from .turns import end_turn
@@ -55,7 +55,8 @@ def send_prompt(session: Session | Id, prompt: str, *, idempotency_key: str = ""
         mark_due(session.id)
         if idempotency_key and (turn := session.turns.filter(idempotency_key=idempotency_key).first()):
             return turn
-        last = session.turns.aggregate(last=Max("number"))["last"]
+        if not (last := session.turns.aggregate(last=Max("number"))["last"]):
+            raise NotFound(f"The session {session.id} has just been pruned.")
         return Turn.objects.create(session=session, number=last + 1, prompt=prompt, idempotency_key=idempotency_key)
 
 

@@ -1,5 +1,6 @@
 """The only way that a call ends."""
 
+import logging
 from typing import Any
 from uuid import UUID
 
@@ -11,6 +12,8 @@ from sessions_app.models import Call, Delegation, Session, TerminalEvent
 from sessions_app.redaction import TOKEN, without_tokens
 
 from .wake import ADVANCE, TEND_REMOTE, wake
+
+logger = logging.getLogger("layover")
 
 
 def mark_due(session_id: UUID) -> None:
@@ -46,6 +49,7 @@ def settle(
         if not TerminalEvent.objects.filter(call=call.id).exists():
             raise
         return False
+    logger.info("session=%s turn=%s call=%s Settled by its %s.", call.session_id, call.turn_id, call.id, source)
     return True
 
 

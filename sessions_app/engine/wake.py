@@ -49,7 +49,7 @@ class Publisher:
             for task, row_id in wake_ups:
                 queue = (task == RUN_TOOL and options().TOOL_QUEUE) or options().QUEUE or None
                 current_app.send_task(
-                    task, [row_id], queue=queue, connection=self._connect(), retry=False, ignore_result=True
+                    task, [row_id], queue=queue, connection=self.connect(), retry=False, ignore_result=True
                 )
                 self._failing = False
         except Exception as error:
@@ -66,7 +66,7 @@ class Publisher:
             with suppress(Exception):
                 connection.collect(socket_timeout=BROKER_SECONDS)
 
-    def _connect(self) -> Connection:
+    def connect(self) -> Connection:
         if not self._connection:
             limits = {
                 "socket_timeout": BROKER_SECONDS,

@@ -629,6 +629,10 @@ class Migration(migrations.Migration):
         ),
         migrations.AddIndex(
             model_name="call",
+            index=models.Index(fields=["-created_at", "-id"], name="layover_call_newest"),
+        ),
+        migrations.AddIndex(
+            model_name="call",
             index=models.Index(
                 condition=models.Q(("state", "settled"), _negated=True),
                 fields=["deadline", "id"],

@@ -79,6 +79,7 @@ class Call(Work, Stateful):
         ]
         indexes = [
             *Work.Meta.indexes,
+            models.Index(fields=["-created_at", "-id"], name="layover_call_newest"),  # for the API's list
             # For the sweeper, and for the console's pending calls by kind and by state.
             models.Index(fields=["deadline", "id"], condition=~Q(state="settled"), name="layover_call_deadline"),
             models.Index(fields=["kind", "deadline"], condition=~Q(state="settled"), name="layover_call_kind"),

@@ -12,12 +12,14 @@ from sessions_app.admin.actions import ACTIONS
 
 register = template.Library()
 
+TABS = ["Session", "PendingCall", "Delivery", "RejectedEvent", "OutboundCallback", "Runtime", "Peer"]
+
 register.simple_tag(cells.value, name="value")
 register.simple_tag(overview.overview, name="overview")
 for function in (
     cells.badge,
     cells.moment,
-    cells.plain,
+    phrases.plain,
     cells.session_link,
     phrases.since,
     phrases.until,
@@ -36,6 +38,18 @@ def actions(context: RequestContext, row: Any, names: str) -> str:
 @register.simple_tag(takes_context=True)
 def action_url(context: RequestContext, row: Any, name: str) -> str:
     return ACTIONS[name].url([row.pk], context.request.path)
+
+
+@register.simple_tag(takes_context=True)
+def tabs(context: RequestContext) -> list[tuple[str, str, bool]]:
+    """In place of the admin's sidebar, whose width the lists need."""
+    app = next((app for app in context["available_apps"] if app["app_label"] == "sessions_app"), None)
+    if not app:
+        return []
+    path = context.request.path
+    models = sorted(app["models"], key=lambda model: TABS.index(model["object_name"]))
+    lists = [(model["name"], model["admin_url"], path.startswith(model["admin_url"])) for model in models]
+    return [("Overview", app["app_url"], path == app["app_url"]), *lists]
 
 
 @register.filter

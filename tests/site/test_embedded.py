@@ -3,7 +3,6 @@
 import json
 import re
 import socket
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -12,12 +11,6 @@ from sdk_bridge.testing import Slow, call
 from tests.support import clis
 from tests.support.deployment import LAYOVER, descendants, envelope, kill
 from tests.support.waiting import eventually
-
-
-def run(site, *arguments, **environment):
-    return subprocess.run(
-        arguments, env=site.environment | environment, cwd=site.folder, capture_output=True, text=True
-    )
 
 
 @pytest.mark.parametrize("version", [clis.CURRENT, clis.PROTOCOL_2])
@@ -114,8 +107,8 @@ def test_chunked_and_oversized_bodies_over_a_real_socket(deploy):
 def test_the_demo_check_passes_and_can_fail(deploy, tmp_path):
     site = deploy(LAYOVER_PUBLIC_URL="")
 
-    passed = run(site, *LAYOVER, "demo", "--check")
-    failed = run(site, *LAYOVER, "demo", "--check", COPILOT_CLI_PATH=str(clis.tampered(tmp_path, "protocol", 4)))
+    passed = site.run(*LAYOVER, "demo", "--check")
+    failed = site.run(*LAYOVER, "demo", "--check", COPILOT_CLI_PATH=str(clis.tampered(tmp_path, "protocol", 4)))
 
     assert (passed.returncode, "the model is scripted" in passed.stdout) == (0, True), passed.stderr
     assert (failed.returncode, "supports protocols 2 to 3" in failed.stderr) == (1, True)
@@ -131,14 +124,14 @@ def test_the_demos_login_and_curl_line_work(deploy):
     for page in ("", "session/", "runtime/", "pendingcall/", "rejectedevent/"):
         assert "the model is scripted" in site.http.get(f"/admin/sessions_app/{page}").text
     assert site.http.get("/static/admin/css/base.css").status_code == 200
-    assert json.loads(run(site, "sh", "-c", curl).stdout) == {"ok": True, "verdict": "accepted"}
+    assert json.loads(site.run("sh", "-c", curl).stdout) == {"ok": True, "verdict": "accepted"}
 
 
 def test_a_port_in_use_and_a_worker_without_a_public_url_are_explained(deploy):
     site = deploy(LAYOVER_PUBLIC_URL="")
 
     with socket.create_server(("127.0.0.1", site.port)):
-        assert "Try another --port" in run(site, *LAYOVER, "serve", "--port", str(site.port)).stderr
-    assert "LAYOVER_PUBLIC_URL" in run(site, *LAYOVER, "check").stderr
+        assert "Try another --port" in site.run(*LAYOVER, "serve", "--port", str(site.port)).stderr
+    assert "LAYOVER_PUBLIC_URL" in site.run(*LAYOVER, "check").stderr
     assert site.worker().wait(60) == 1
     assert "LAYOVER_PUBLIC_URL" in site.log

@@ -7,8 +7,6 @@ from pathlib import Path
 
 from sessions_app.agents import Agent, Provider, RemoteAgent, ToolContext, tool
 
-API_KEY = "sk-deployed-secret-key"
-
 
 def note(ctx, tool, value):
     start = {"tool": tool, "value": value, "session": ctx.session_id, "call": ctx.call_id, "url": ctx.callback_url}
@@ -48,7 +46,7 @@ def build(ctx: ToolContext, value: str) -> None:
     note(ctx, "build", value)
 
 
-provider = Provider(base_url=os.environ.get("MODEL_URL", ""), api_key=API_KEY)
+provider = Provider(base_url=os.environ.get("MODEL_URL", ""), api_key=os.environ["API_KEY"])
 helper = Agent("helper", model="scripted", provider=provider, tools=[refund, charge], serve_remote=True)
 ask = RemoteAgent("ask", description="-", url=f"{os.environ['PEER_URL']}/agents/helper", token=os.environ["API_TOKEN"])
 worker = Agent(

@@ -18,6 +18,7 @@ from .waiting import eventually
 ROOT = Path(__file__).parents[2]
 LAYOVER = [sys.executable, str(ROOT / "manage.py")]
 TOKEN = "a-token-that-every-test-deployment-takes"
+API_KEY = "sk-deployed-secret-key"
 CREATE_USER = f"""
 from django.contrib.auth.models import User
 from rest_framework.authtoken.models import Token
@@ -42,6 +43,7 @@ class Deployment:
             "LAYOVER_AGENTS": "tests.support.deployed_agents",
             "LAYOVER_PUBLIC_URL": self.url,
             "PEER_URL": self.url,
+            "API_KEY": API_KEY,
             "API_TOKEN": TOKEN,
             "MODEL_URL": model.url,
             "STARTS_FILE": str(folder / "starts"),
@@ -67,10 +69,13 @@ class Deployment:
         self.http.close()
         self.api.close()
 
-    def manage(self, *arguments):
-        done = subprocess.run(
-            [*LAYOVER, *arguments], env=self.environment, cwd=self.folder, capture_output=True, text=True
+    def run(self, *command, **environment):
+        return subprocess.run(
+            command, env=self.environment | environment, cwd=self.folder, capture_output=True, text=True
         )
+
+    def manage(self, *arguments):
+        done = self.run(*LAYOVER, *arguments)
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
@@ -86,7 +91,7 @@ class Deployment:
         assert process.poll() is None, self.log
         return process
 
-    def worker(self, pool="threads", concurrency=8):
+    def worker(self, pool="threads", concurrency=8, *more):
         name = f"worker{len(self.processes)}@localhost"
         flags = [
             "--pool",
@@ -98,7 +103,7 @@ class Deployment:
             "--without-mingle",
             "--without-gossip",
         ]
-        return self.spawn(sys.executable, "-m", "celery", "-A", "sessions_app.site", "worker", *flags)
+        return self.spawn(sys.executable, "-m", "celery", "-A", "sessions_app.site", "worker", *flags, *more)
 
     def is_up(self):
         with suppress(httpx.TransportError):

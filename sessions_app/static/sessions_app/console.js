@@ -30,7 +30,12 @@
       setTimeout(() => summary.focus({ preventScroll: true }));
     }
   });
-  document.addEventListener("htmx:afterSwap", () => scrollTo(scrollX, place));
+  document.addEventListener("htmx:afterSwap", ({ target }) => {
+    scrollTo(scrollX, place);
+    if (target.id === "lay-live") {
+      for (const fold of target.querySelectorAll("details[open][hx-get]")) htmx.trigger(fold, "toggle");
+    }
+  });
 
   // A page that has stopped updating must say so, and one whose login has expired must not be emptied.
   document.addEventListener("htmx:afterRequest", ({ detail }) => {

@@ -1,0 +1,109 @@
+"""Writes `sessions_app/api/openapi.json` from the API's serializers. Run it with `make openapi`."""
+
+import json
+import os
+import re
+import sys
+from pathlib import Path
+
+import django
+
+os.environ.setdefault("DJANGO_SETTINGS_MODULE", "tests.settings")
+django.setup()
+
+from django.urls import path
+from drf_spectacular.drainage import GENERATOR_STATS
+from drf_spectacular.generators import SchemaGenerator
+from drf_spectacular.openapi import AutoSchema
+from drf_spectacular.settings import patched_settings
+from drf_spectacular.utils import extend_schema, inline_serializer
+from drf_spectacular.validation import validate_schema
+from rest_framework import serializers as fields
+from rest_framework.settings import api_settings
+from rest_framework.views import APIView
+
+from sessions_app import urls
+from sessions_app.api import inputs, serializers
+
+TARGET = Path(urls.__file__).parent / "api/openapi.json"
+SETTINGS = {
+    "TITLE": "Layover",
+    "VERSION": "1",
+    "DESCRIPTION": "Send a DRF token as `Authorization: Bearer <key>`. Bodies are JSON, of at most 4 MiB.",
+    "OAS_VERSION": "3.1.0",
+    "ENUM_NAME_OVERRIDES": {
+        "TurnState": "sessions_app.models.Turn.State",
+        "CallState": "sessions_app.models.Call.State",
+    },
+    "APPEND_COMPONENTS": {"securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}},
+}
+ERROR = inline_serializer(
+    "Error", {"ok": fields.BooleanField(), "code": fields.CharField(), "error": fields.CharField()}
+)
+SESSION, TURN, CALL = serializers.SessionSerializer, serializers.TurnSerializer, serializers.CallSerializer
+CANCELLED = inline_serializer("Cancelled", {"cancelled": fields.ListField(child=fields.UUIDField())})
+
+
+def page(name, row, cursor):
+    return inline_serializer(name, {"results": row(many=True), "next_cursor": cursor})
+
+
+SESSIONS = page("SessionPage", serializers.SessionSummarySerializer, fields.CharField(allow_null=True))
+CALLS = page("CallPage", CALL, fields.CharField(allow_null=True))
+EVENTS = page("EventPage", serializers.EventSerializer, fields.IntegerField())
+
+# By route name and method: a summary, the input, and the answer with its status.
+OPERATIONS = {
+    ("sessions", "get"): ("List sessions, newest first", inputs.SessionQuery, 200, SESSIONS),
+    ("sessions", "post"): ("Start a session", inputs.NewSession, 201, SESSION),
+    ("session", "get"): ("Read a session, oldest turn first", None, 200, SESSION),
+    ("events", "get"): ("Read a session's events after a cursor", inputs.EventQuery, 200, EVENTS),
+    ("turns", "post"): ("Send a prompt", inputs.NewTurn, 201, TURN),
+    ("cancel", "post"): ("Cancel a session's open turns", None, 200, CANCELLED),
+    ("retry-turn", "post"): ("Retry a failed turn", None, 200, TURN),
+    ("calls", "get"): ("List calls, newest first", inputs.CallQuery, 200, CALLS),
+    ("call", "get"): ("Read a call", None, 200, CALL),
+    ("approve", "post"): ("Approve a call", None, 200, CALL),
+    ("deny", "post"): ("Deny a call", inputs.Denial, 200, CALL),
+    ("resolve", "post"): ("Resolve a call by hand", inputs.Resolution, 200, CALL),
+    ("retry-call", "post"): ("Run a handler again whose outcome is unknown", None, 200, CALL),
+    ("extend", "post"): ("Extend a call's deadline", inputs.Extension, 200, CALL),
+}
+
+
+def described(pattern):
+    """A stand-in for the route's view, which carries its description."""
+    needs, methods = pattern.callback.cls.needs, {}
+    for method in map(str.lower, needs):
+        summary, given, status, answer = OPERATIONS[pattern.name, method]
+        describe = extend_schema(
+            operation_id=re.sub(r"\W+", "_", summary.partition(",")[0].replace("'s", "").lower()),
+            summary=summary,
+            description=f"Needs the permission `sessions_app.{needs[method.upper()]}`.",
+            parameters=[given] if given and method == "get" else [],
+            request={"application/json": given} if given and method == "post" else None,
+            responses={status: answer, **dict.fromkeys([400, 401, 403, 404, 409, 413, 503], ERROR)},
+            auth=[{"token": []}],
+            tags=[str(pattern.pattern).split("/")[2]],
+        )
+        methods[method] = describe(lambda self, request: None)
+    options = {"authentication_classes": [], "renderer_classes": pattern.callback.cls.renderer_classes}
+    return path(str(pattern.pattern), type("View", (APIView,), methods | options).as_view())
+
+
+def any_json(schema):
+    """drf-spectacular writes "anything, or null" as a `oneOf`, which null fails by matching twice."""
+    if schema.get("oneOf") == [{}, {"type": "null"}]:
+        del schema["oneOf"]
+    return schema
+
+
+api_settings.DEFAULT_SCHEMA_CLASS = AutoSchema
+with patched_settings(SETTINGS):
+    routes = [described(each) for each in urls.urlpatterns if any(each.name == name for name, _ in OPERATIONS)]
+    document = SchemaGenerator(patterns=routes).get_schema(public=True)
+document = json.loads(json.dumps(document), object_hook=any_json)
+validate_schema(document)
+if GENERATOR_STATS:
+    raise SystemExit("The document has warnings.")
+Path(sys.argv[1] if sys.argv[1:] else TARGET).write_text(json.dumps(document, indent=1) + "\n")

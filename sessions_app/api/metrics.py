@@ -1,0 +1,71 @@
+"""Prometheus metrics. They are read from the database, so any one web process gives the whole picture."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+from itertools import product
+from typing import Any
+
+from django.db.models import Count, Q, QuerySet, Sum
+from django.http import HttpResponse
+from django.utils import timezone
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client.core import GaugeHistogramMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+from rest_framework.request import Request
+
+from sessions_app.figures import oldest_due
+from sessions_app.models import Call, Checkpoint, Delivery, Turn, Worker
+
+from .base import TokenView
+
+WINDOW = timedelta(minutes=5)
+RESUME_BUCKETS = (0.025, 0.1, 0.25, 1, 5, 30, 120)
+
+
+class MetricsView(TokenView):
+    needs = {"GET": "view_session"}
+
+    def get(self, request: Request) -> HttpResponse:
+        return HttpResponse(generate_latest(Figures()), CONTENT_TYPE_LATEST)
+
+
+class Figures(Collector):
+    def collect(self) -> Iterator[Metric]:
+        now, turns = timezone.now(), Turn.objects.all()
+        ended, deliveries = (
+            turns.filter(ended_at__gt=now - WINDOW),
+            Delivery.objects.filter(received_at__gt=now - WINDOW),
+        )
+        yield _counts("open_turns", "Turns that have not ended.", turns, state=["queued", "running", "parked"])
+        yield _counts(
+            "recent_turns", "Turns that ended in the last 5 minutes.", ended, state=["completed", "failed", "cancelled"]
+        )
+        yield _counts(
+            "waits", "Open calls.", Call.objects.open(), kind=Call.Kind.values, state=["pending", "running", "unknown"]
+        )
+        yield _counts(
+            "recent_deliveries", "Callbacks of the last 5 minutes.", deliveries, verdict=Delivery.Verdict.values
+        )
+        waited = max((now - (oldest_due() or now)).total_seconds(), 0)
+        yield GaugeMetricFamily("layover_oldest_due_seconds", "How long the oldest due work has waited.", waited)
+        alive = sum(worker.is_alive for worker in Worker.objects.all())
+        yield GaugeMetricFamily("layover_workers", "Workers that are alive.", alive)
+        yield _resumes(Checkpoint.objects.filter(created_at__gt=now - WINDOW).exclude(resume_seconds=None))
+
+
+def _counts(name: str, help_text: str, rows: QuerySet[Any], **labels: list[str]) -> Metric:
+    """Every series is there, if only as a zero."""
+    family = GaugeMetricFamily(f"layover_{name}", help_text, labels=list(labels))
+    wanted = rows.filter(**{f"{label}__in": values for label, values in labels.items()})
+    counts = {row[:-1]: row[-1] for row in wanted.order_by().values_list(*labels).annotate(Count("pk"))}
+    for values in product(*labels.values()):
+        family.add_metric(values, counts.get(values, 0))
+    return family
+
+
+def _resumes(checkpoints: QuerySet[Checkpoint]) -> Metric:
+    buckets = {str(edge): Count("pk", filter=Q(resume_seconds__lte=edge)) for edge in RESUME_BUCKETS}
+    found = checkpoints.aggregate(**buckets, all=Count("pk"), total=Sum("resume_seconds", default=0))
+    counts = [*((edge, found[edge]) for edge in buckets), ("+Inf", found["all"])]
+    help_text = "From a call's end to its handover, for the resumes of the last 5 minutes."
+    return GaugeHistogramMetricFamily("layover_recent_resume_seconds", help_text, counts, found["total"])

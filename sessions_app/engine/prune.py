@@ -1,0 +1,31 @@
+"""Deleting old sessions that nothing waits on."""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+from django.db import transaction
+from django.db.models import Exists, OuterRef, Q, QuerySet
+
+from sessions_app.models import Delegation, OutboundCallback, Session, Turn, UnknownTokenCount
+
+from .rows import lock_session
+
+
+def prunable(before: datetime) -> QuerySet[Session]:
+    """Every turn ended before then, and no result or farewell is still owed to a peer."""
+    recent = Turn.objects.filter(Q(ended_at=None) | Q(ended_at__gte=before), session=OuterRef("pk"))
+    unsent = OutboundCallback.objects.filter(turn__session=OuterRef("pk"), state=OutboundCallback.State.SENDING)
+    untended = Delegation.objects.filter(call__session=OuterRef("pk")).exclude(due_at=None, lease_until=None)
+    old = Session.objects.filter(created_at__lt=before, lease_until=None)
+    return old.filter(~Exists(recent), ~Exists(unsent), ~Exists(untended))
+
+
+def prune(before: datetime, batch_size: int) -> Iterator[int]:
+    """Yields how many sessions each batch deleted. A batch is one short transaction."""
+    while batch := sorted(prunable(before).order_by("created_at").values_list("pk", flat=True)[:batch_size]):
+        with transaction.atomic():
+            for session_id in batch:
+                lock_session(session_id)
+            _, deleted = prunable(before).filter(pk__in=batch).delete()  # one may have got a prompt meanwhile
+        yield deleted.get(Session._meta.label, 0)
+    UnknownTokenCount.objects.filter(day__lt=before.date()).delete()

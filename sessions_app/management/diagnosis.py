@@ -1,0 +1,120 @@
+"""The doctor's examinations. Each returns what it found, or raises."""
+
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from functools import partial
+
+import httpx
+from celery import current_app
+from django.db import connection
+from django.db.migrations.executor import MigrationExecutor
+from django.utils import timezone
+
+from sdk_bridge.copilot.config import SessionConfig
+from sdk_bridge.copilot.conversation import Conversation
+from sdk_bridge.copilot.journal import Journal
+from sdk_bridge.copilot.runtime import Runtime
+from sessions_app import registry
+from sessions_app.agents import Agent
+from sessions_app.checks import NO_PUBLIC_URL, check_configuration
+from sessions_app.conf import options
+from sessions_app.engine.runtimes import executable
+from sessions_app.engine.wake import ADVANCE, RUN_TOOL, Publisher
+from sessions_app.models import Worker
+from sessions_app.phrases import counted
+
+PATIENCE_SECONDS = 30
+
+
+class Unwell(Exception):
+    pass
+
+
+def examinations() -> Iterator[tuple[str, Callable[[], str], str]]:
+    yield "settings", _settings, "Mend these first."
+    yield "database", _database, "Check DATABASE_URL or DATABASES, and run the `migrate` command."
+    yield "broker", _broker, "Start Redis, and check REDIS_URL or your Celery app's broker_url."
+    yield "worker", _worker, "Run `layover serve`, or `celery -A <your app> worker --pool threads` on Layover's queues."
+    yield "runtime", _runtime, "Install npm and unset COPILOT_CLI_PATH to use the pinned CLI."
+    for agent in registry.declared():
+        remedy = "Check its model, and its provider's base_url and api_key (or COPILOT_GITHUB_TOKEN)."
+        yield f"agent {agent.name}", partial(_model, agent), remedy
+    remedy = "Set PUBLIC_URL (LAYOVER_PUBLIC_URL) to where Layover's URLs are included, and start the web server."
+    yield "public URL", _public_url, remedy
+
+
+def _settings() -> str:
+    if errors := [str(message) for message in check_configuration() if message.is_serious()]:
+        raise Unwell("\n".join(errors))
+    return f"{counted(len(registry.declared()), 'agent')} declared"
+
+
+def _database() -> str:
+    executor = MigrationExecutor(connection)
+    if plan := executor.migration_plan(executor.loader.graph.leaf_nodes()):
+        raise Unwell(f"{counted(len(plan), 'migration')} not applied")
+    return f"{connection.display_name}, migrated"
+
+
+def _in_process() -> bool:
+    return str(current_app.conf.broker_url).startswith("memory:")
+
+
+def _broker() -> str:
+    if _in_process():
+        return "inside the server's process"
+    with closing(Publisher()) as publisher:
+        return publisher.connect().ensure_connection(max_retries=0).as_uri()
+
+
+def _worker() -> str:
+    """A wake-up for no row does nothing, but shows that it was taken."""
+    if not (alive := [worker.name for worker in Worker.objects.all() if worker.is_alive]):
+        raise Unwell("none is alive")
+    for task in () if _in_process() else (ADVANCE, RUN_TOOL):
+        sent, give_up = timezone.now(), time.monotonic() + 3 * options().SWEEP_SECONDS + 2
+        with closing(Publisher()) as publisher:
+            publisher.send([(task, str(uuid.uuid4()))])
+        while not Worker.objects.filter(took_work_at__gte=sent).exists():
+            if time.monotonic() > give_up:
+                raise Unwell(f"{counted(len(alive), 'worker')} alive, but none took a {task} task")
+            time.sleep(0.1)
+    return ", ".join(alive)
+
+
+def _runtime() -> str:
+    with closing(Runtime(executable())) as runtime:
+        protocol = runtime.protocol
+    limit = "" if protocol.restores_calls else " (it cannot restore a pending call)"
+    return f"Copilot CLI {protocol.cli_version}, protocol {protocol.version}{limit}"
+
+
+def _model(agent: Agent) -> str:
+    """One tiny prompt with no tools, through the runtime, tests the address, the key and the model's name."""
+    if not (agent.provider or options().GITHUB_TOKEN):
+        raise Unwell("it has neither a provider nor a GitHub token")
+    config = SessionConfig(model=agent.model, instructions="Answer in one word.", provider=agent.provider)
+    give_up = time.monotonic() + PATIENCE_SECONDS
+    with closing(Runtime(executable(), github_token="" if agent.provider else options().GITHUB_TOKEN)) as runtime:
+        conversation = Conversation(runtime, str(uuid.uuid4()), config, Journal())
+        conversation.send("Say OK.")
+        for _ in conversation.run(PATIENCE_SECONDS):
+            if time.monotonic() > give_up:
+                raise Unwell(f"{agent.model} gave no answer in {PATIENCE_SECONDS} s")
+    return f"{agent.model} answers"
+
+
+def _public_url() -> str:
+    if not (url := options().PUBLIC_URL.rstrip("/")):
+        if not _in_process() and any(message.id == NO_PUBLIC_URL for message in check_configuration()):
+            raise Unwell("not set, and an agent hands out callback URLs")
+        return "not set"
+    try:
+        response = httpx.get(f"{url}/healthz", timeout=10)
+    except httpx.HTTPError as error:
+        raise Unwell(f"{url} cannot be reached from here: {error}") from None
+    if response.text.replace(" ", "") != '{"ok":true}':
+        raise Unwell(f"{url}/healthz answered HTTP {response.status_code}, and not as Layover does")
+    return url
