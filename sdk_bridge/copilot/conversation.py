@@ -121,16 +121,15 @@ class Conversation:
         return events
 
     def _read_journal(self, silent_for: float) -> bool:
-        """Whether the journal has caught up with the events."""
-        saves = self.runtime.protocol.restores_calls
-        if saves:
+        """Whether the journal has caught up with the events. Only one that stays behind is taken for lost."""
+        if self.runtime.protocol.restores_calls:
             self._call("sessions.save")
         with suppress(FileNotFoundError):
             self.journal.catch_up(self._file.read_bytes())
         move = self.progress.last_move
         if move is None or move.id in self.journal.event_ids:
             return self.journal.prompts >= self._prompts
-        if saves or silent_for > FLUSH_SECONDS:
+        if silent_for > FLUSH_SECONDS:
             raise JournalLost
         return False
 

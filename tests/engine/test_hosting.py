@@ -150,7 +150,7 @@ def test_every_message_to_the_runtime_fits_the_schema_that_it_ships(layover, sho
     sent = [json.loads(line) for line in (tmp_path / "wire").read_text().splitlines()]
     for message in sent:
         if schema := described.get(message["method"]):
-            jsonschema.validate(message["params"], {**schema, "definitions": api["definitions"]})
+            jsonschema.Draft7Validator({**schema, "definitions": api["definitions"]}).validate(message["params"])
     methods = {message["method"] for message in sent}
     assert methods - set(described) == {"session.create", "session.resume", "session.detach"}
     assert len(methods) == 9

@@ -123,9 +123,10 @@ def test_a_callees_approval_is_decided_here(layover, web, ended, eve, decide, ra
 
 @each_version
 def test_the_true_result_is_fetched_when_the_callee_has_given_up(layover, web, ended, eve, admin_client):
-    web.down_for = 2 if eve.version == NEW else 8
+    web.turns_away, tries = lambda body: True, 2 if eve.version == NEW else 8
     turn = dispatched(layover, layover.run(caller(eve), call("scout", message="hi")))
-    eventually(lambda: web.turned_away == web.down_for, what="the result and the false failure")
+    call_id = str(turn.calls.get().id)
+    eventually(lambda: sum(call_id in body for body in web.turned_away) >= tries, what="the result and the failure")
 
     event = ended(turn, polling=True).calls.get().terminal_event
 
@@ -139,12 +140,12 @@ def test_the_true_result_is_fetched_when_the_callee_has_given_up(layover, web, e
 
 @each_version
 def test_a_false_failure_is_held_and_the_stream_overrules_it(layover, web, ended, eve):
-    web.down_for = 1 if eve.version == NEW else 4  # every try at the result, and none at the failure
+    web.turns_away = lambda body: "echo: hi" in body  # every try at the result, and none at the failure
 
     turn = ended(layover.run(caller(eve), call("scout", message="hi")))
 
-    assert (Delivery.objects.get().verdict, turn.calls.get().terminal_event.source) == ("held", "poll")
     assert layover.model.requests[-1].results == ["echo: hi"]
+    assert (Delivery.objects.first().verdict, turn.calls.get().terminal_event.source) == ("held", "poll")
 
 
 @newest

@@ -1,5 +1,6 @@
 """HTTP servers inside the test's own process."""
 
+import io
 import json
 import threading
 from contextlib import contextmanager
@@ -20,14 +21,15 @@ def running(server):
 
 
 def this_layover(port=0):
-    """Serves the test's own database. The first `down_for` requests get a 502."""
+    """Serves the test's own database. A request whose body `turns_away` picks gets a 502."""
     server, django = ThreadedWSGIServer(("127.0.0.1", port), WSGIRequestHandler), get_wsgi_application()
-    server.down_for = server.turned_away = 0
+    server.turns_away, server.turned_away = lambda body: False, []
 
     def application(environ, start_response):
-        if server.turned_away >= server.down_for:
-            return django(environ, start_response)
-        server.turned_away += 1
+        body = environ["wsgi.input"].read()
+        if not server.turns_away(text := body.decode(errors="replace")):
+            return django({**environ, "wsgi.input": io.BytesIO(body)}, start_response)
+        server.turned_away.append(text)
         start_response("502 Bad Gateway", [("Content-Length", "0")])
         return []
 
