@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test check chaos openapi screenshots
+.PHONY: demo test check chaos bench openapi screenshots
 
 demo: $(VENV)/.app  ## Serve the demo. FLAGS="--port 8001" picks another port.
 	@$(BIN)/layover demo $(FLAGS)
@@ -23,6 +23,10 @@ chaos: $(VENV)/.dev  ## 1,000 turns under 100 faults. FLAGS="--turns 100 --fault
 	@sh tests/install-programs.sh
 	$(BIN)/python -m tests.chaos $(FLAGS)
 
+bench: $(VENV)/.bench  ## Layover beside its peers, in about 12 minutes. FLAGS="--only intake" runs one part.
+	@sh tests/install-programs.sh
+	$(BIN)/python -m benchmarks $(FLAGS)
+
 openapi: $(VENV)/.dev  ## The API's document, from its serializers.
 	$(BIN)/python -m docs.openapi
 
@@ -41,3 +45,8 @@ $(VENV)/.dev: pyproject.toml | $(BIN)/python
 	@echo "Installing Layover and its development tools into $(VENV)"
 	@$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[dev]"
 	@touch $@ $(VENV)/.app
+
+$(VENV)/.bench: $(VENV)/.dev
+	@echo "Installing the peers into $(VENV)"
+	@$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[bench]"
+	@touch $@

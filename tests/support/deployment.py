@@ -79,9 +79,11 @@ class Deployment:
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
-    def spawn(self, *command):
+    def spawn(self, *command, **environment):
         with (self.folder / "log").open("a") as log:
-            process = subprocess.Popen(command, env=self.environment, cwd=self.folder, stdout=log, stderr=log)
+            process = subprocess.Popen(
+                command, env=self.environment | environment, cwd=self.folder, stdout=log, stderr=log
+            )
         self.processes.append(process)
         return process
 

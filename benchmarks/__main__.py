@@ -1,0 +1,34 @@
+import argparse
+import time
+
+from tests.support import clis
+from tests.support.network import keep_to_loopback
+
+from . import history, intake, large, resume, scale, start, turns
+from .measure import FULL, TINY
+from .table import HEADER
+
+BENCHMARKS = {
+    "intake": intake.beside_peers,
+    "resume": resume.beside_a_bare_client,
+    "turns": turns.beside_the_sdk,
+    "workers": turns.with_more_workers,
+    "scale": scale.large_beside_small,
+    "history": history.long_beside_short,
+    "large": large.large_beside_small,
+    "start": start.second_start,
+}
+
+parser = argparse.ArgumentParser(prog="make bench")
+parser.add_argument("--only", nargs="+", choices=BENCHMARKS, default=BENCHMARKS)
+parser.add_argument("--tiny", action="store_true", help="only show that it works: the figures mean nothing")
+arguments = parser.parse_args()
+
+clis.cli()
+keep_to_loopback()
+began = time.monotonic()
+print(HEADER, flush=True)
+for name in arguments.only:
+    for row in BENCHMARKS[name](TINY if arguments.tiny else FULL):
+        print(row, flush=True)
+print(f"\nEvery result was checked. It took {time.monotonic() - began:.0f} s.")

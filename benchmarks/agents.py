@@ -1,0 +1,18 @@
+import os
+
+from sessions_app.agents import Agent, Provider, tool
+
+
+@tool
+def lookup(key: str) -> str:
+    """Look something up."""
+    return f"found {key}"
+
+
+@tool(deferred=True)
+def build(key: str) -> None:
+    """Start a build, and wait for it."""
+
+
+provider = Provider(base_url=os.environ.get("MODEL_URL", ""))
+bench = Agent("bench", model="scripted", instructions="Use the tools.", provider=provider, tools=[lookup, build])

@@ -1,0 +1,71 @@
+"""Rounds, and the CPU that they use."""
+
+import time
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from statistics import median
+
+import psutil
+
+
+@dataclass(frozen=True)
+class Sizes:
+    rounds: int
+    callbacks: int  # this and the next two are for each round
+    resumes: int
+    turns: int
+    sessions: int  # in the large database
+    history: int  # turns in the long session
+    idle_seconds: float
+    workers: tuple[int, ...]
+
+
+FULL = Sizes(5, callbacks=1200, resumes=12, turns=60, sessions=100_000, history=200, idle_seconds=10, workers=(1, 2, 4))
+TINY = Sizes(1, callbacks=32, resumes=2, turns=10, sessions=1000, history=10, idle_seconds=2, workers=(1, 2))
+
+
+@dataclass
+class Round:
+    value: float = 0
+    cpu_ms: float | None = None  # for each operation
+
+
+def alternate(rounds, *contestants):
+    """One round of each to warm up, then `rounds` of each in turn. Returns each one's rounds."""
+    results = [[] for _ in contestants]
+    for number in range(rounds + 1):
+        for index in range(len(contestants))[:: -1 if number % 2 else 1]:
+            results[index].append(contestants[index]())
+    return [each[1:] for each in results]
+
+
+def own_cpu_seconds(pid):
+    """From the process's CPU clock, which is finer than the ticks of /proc."""
+    return time.clock_gettime(~pid << 3 | 2)
+
+
+def cpu_seconds(pids):
+    """Of these processes and their descendants, living or dead."""
+    total = 0
+    for root in map(psutil.Process, pids):
+        for process in (root, *root.children(recursive=True)):
+            with suppress(psutil.NoSuchProcess, OSError):
+                times = process.cpu_times()
+                total += own_cpu_seconds(process.pid) + times.children_user + times.children_system
+    return total
+
+
+@contextmanager
+def rate(operations, pids):
+    """A round whose value is operations a second."""
+    result, cpu, began = Round(), cpu_seconds(pids), time.monotonic()
+    yield result
+    result.value = operations / (time.monotonic() - began)
+    result.cpu_ms = 1000 * (cpu_seconds(pids) - cpu) / operations
+
+
+def latency(operation, subjects, pids):
+    """A round whose value is the median, in ms, of the seconds that `operation` returns."""
+    cpu = cpu_seconds(pids)
+    seconds = [operation(subject) for subject in subjects]
+    return Round(1000 * median(seconds), 1000 * (cpu_seconds(pids) - cpu) / len(seconds))

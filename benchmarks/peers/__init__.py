@@ -1,0 +1,1 @@
+"""What Layover is measured against, each written as its own documentation recommends."""

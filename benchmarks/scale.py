@@ -1,0 +1,76 @@
+"""A large database beside a small one."""
+
+import time
+from functools import partial
+
+import psutil
+
+from tests.support import bulk
+
+from .measure import Round, alternate, cpu_seconds, latency
+from .resume import restored_rounds
+from .rig import rig
+from .table import at_most, middle, row
+
+REQUESTS = 5  # for each page and round
+
+
+def large_beside_small(sizes):
+    with rig() as large:
+        bulk.fill(large.database, sizes.sessions)
+        yield from _pages(large, sizes)
+        yield from _parked(large, sizes)
+
+
+def _pages(large, sizes):
+    """One row, for the page whose time grows most."""
+    with rig() as small:
+        bulk.fill(small.database, sizes.sessions // 100)
+        results = {}
+        for each in (large, small):
+            each.site.log_in()
+        for name, address in bulk.PAGES.items():
+            rounds = [partial(_page_round, each, address) for each in (large, small)]
+            results[name] = alternate(sizes.rounds, *rounds)
+    name = max(results, key=lambda name: middle(results[name][0]) / middle(results[name][1]))
+    work = f"The worst of {len(results)} pages and lists ({name}), {sizes.sessions:,} sessions, ms"
+    yield row(work, results[name][0], "1% of the rows", results[name][1], at_most(1.5))
+
+
+def _page_round(layover, address):
+    def fetch(_):
+        began = time.monotonic()
+        response = layover.site.http.get(address, headers=layover.site.api.headers, follow_redirects=True)
+        assert response.status_code == 200 and "/login/" not in response.url.path, address
+        return time.monotonic() - began
+
+    return latency(fetch, range(REQUESTS), layover.pids)
+
+
+def _parked(large, sizes):
+    with rig() as small:
+        bulk.fill(small.database, sizes.sessions // 1000)
+        both = (large, small)
+        for each in both:
+            each.add_worker()
+        resumes = alternate(sizes.rounds, *(restored_rounds(each, sizes)[1] for each in both))
+        idle, memory = zip(*(_at_rest(both, sizes.idle_seconds) for _ in range(sizes.rounds)), strict=True)
+    many, few = f"{sizes.sessions:,} parked turns", f"{sizes.sessions // 1000:,} parked turns"
+    for work, (ours, theirs) in {
+        "worker and runtime memory, MB": zip(*memory, strict=True),
+        "idle CPU of worker and database, ms a second": zip(*idle, strict=True),
+        "callback to model, restored, ms": resumes,
+    }.items():
+        yield row(f"{many}: {work}", ours, few, theirs, at_most(1.1))
+
+
+def _at_rest(rigs, seconds):
+    pids = [[each.workers[0].pid, each.postgres.process.pid] for each in rigs]
+    before = [cpu_seconds(each) for each in pids]
+    time.sleep(seconds)
+    idle = [Round(1000 * (cpu_seconds(each) - cpu) / seconds) for each, cpu in zip(pids, before, strict=True)]
+    return idle, [Round(_megabytes(psutil.Process(worker))) for worker, _ in pids]
+
+
+def _megabytes(worker):
+    return sum(each.memory_info().rss for each in (worker, *worker.children(recursive=True))) / 1e6

@@ -1,0 +1,196 @@
+"""A PostgreSQL database of any size, written in SQL because the engine would take hours.
+
+Its sessions were started evenly over 30 days. Each has a turn that is parked on a call and, before that, a turn
+that has ended, with 10 events, a checkpoint, a settled call and a delivery. One in ten was delegated to us.
+"""
+
+import uuid
+from hashlib import md5
+
+
+def key(kind, number=7):
+    return uuid.UUID(md5(f"{kind}{number}".encode()).hexdigest())
+
+
+CONSOLE = "/admin/sessions_app/"
+PAGES = {
+    "overview": CONSOLE,
+    "sessions": f"{CONSOLE}session/",
+    "sessions, parked": f"{CONSOLE}session/?state=parked",
+    "sessions, failed": f"{CONSOLE}session/?state=failed",
+    "sessions, failed lately": f"{CONSOLE}session/?state=failed_lately",
+    "sessions, running": f"{CONSOLE}session/?state=running",
+    "sessions, due": f"{CONSOLE}session/?state=due",
+    "sessions of an agent": f"{CONSOLE}session/?agent=bench",
+    "sessions of an agent with none": f"{CONSOLE}session/?agent=nobody",
+    "search by id": f"{CONSOLE}session/?q={key('settled')}",
+    "search in vain": f"{CONSOLE}session/?q=nothing",
+    "a session": f"{CONSOLE}session/{key('session')}/change/",
+    "a turn's events": f"{CONSOLE}session/{key('session')}/events/1/",
+    "pending calls": f"{CONSOLE}pendingcall/",
+    "pending approvals": f"{CONSOLE}pendingcall/?kind__exact=permission",
+    "unknown outcomes": f"{CONSOLE}pendingcall/?state=unknown",
+    "a pending call": f"{CONSOLE}pendingcall/{key('pending')}/change/",
+    "deliveries": f"{CONSOLE}delivery/",
+    "conflicts": f"{CONSOLE}delivery/?verdict__exact=conflict",
+    "a delivery": f"{CONSOLE}delivery/7/change/",
+    "rejected events": f"{CONSOLE}rejectedevent/",
+    "runtimes": f"{CONSOLE}runtime/",
+    "remote agents": f"{CONSOLE}peer/",
+    "outbound callbacks": f"{CONSOLE}outboundcallback/",
+    "API sessions": "/api/v1/sessions",
+    "API sessions, failed": "/api/v1/sessions?state=failed",
+    "API sessions, running": "/api/v1/sessions?state=running",
+    "API session": f"/api/v1/sessions/{key('session')}",
+    "API events": f"/api/v1/sessions/{key('session')}/events",
+    "API calls": "/api/v1/calls",
+    "API calls, pending": "/api/v1/calls?state=pending&kind=deferred",
+    "API calls, unknown": "/api/v1/calls?state=unknown",
+    "API calls of a session": f"/api/v1/calls?session={key('session')}",
+}
+
+WORK = {"fence": "1", "attempts": "0"}
+OF_SESSION = {"session_id": "md5('session' || n)::uuid"}
+OF_ENDED_TURN = {**OF_SESSION, "turn_id": "md5('ended' || n)::uuid"}
+TURN = {
+    **OF_SESSION,
+    "idempotency_key": "''",
+    "prompt": "'\"Build branch ' || n || ', then tell me how it went.\"'",
+    "corrections": "0",
+    "error": "''",
+    "steps": "2",
+    "created_at": "at",
+    "started_at": "at",
+}
+CALL = {
+    **WORK,
+    "number": "1",
+    "kind": "'deferred'",
+    "name": "'build'",
+    "arguments": "'{\"key\": \"' || n || '\"}'",
+    "builtin": "false",
+    "request_id": "gen_random_uuid()",
+    "tool_call_id": "'\"call_1\"'",
+    "token": "'lcb_' || left(md5(random()::text) || md5(n::text), 43)",
+    "deadline": "at + interval '60 days'",
+    "created_at": "at",
+    "started_at": "at",
+}
+# A table, its columns, and which sessions have such a row.
+PARKED = [
+    (
+        "session",
+        {
+            **WORK,
+            "id": "md5('session' || n)::uuid",
+            "agent": "'bench'",
+            "metadata": "'{}'",
+            "idempotency_key": "''",
+            "journal_size": "0",
+            "last_error": "''",
+            "created_at": "at",
+        },
+        "",
+    ),
+    ("turn", {**TURN, "id": "md5('parked' || n)::uuid", "number": "2", "state": "'parked'"}, ""),
+    (
+        "call",
+        {
+            **CALL,
+            **OF_SESSION,
+            "turn_id": "md5('parked' || n)::uuid",
+            "id": "md5('pending' || n)::uuid",
+            "state": "'pending'",
+        },
+        "",
+    ),
+]
+FINISHED = [
+    (
+        "turn",
+        {
+            **TURN,
+            "id": "md5('ended' || n)::uuid",
+            "number": "1",
+            "state": "CASE WHEN mod(n, 10) = 0 THEN 'failed' ELSE 'completed' END",
+            "output": "'\"It passed.\"'",
+            "ended_at": "at",
+        },
+        "",
+    ),
+    (
+        "call",
+        {**CALL, **OF_ENDED_TURN, "id": "md5('settled' || n)::uuid", "state": "'settled'", "handed_over_at": "at"},
+        "",
+    ),
+    (
+        "terminalevent",
+        {
+            "call_id": "md5('settled' || n)::uuid",
+            "source": "'callback'",
+            "ok": "true",
+            "output": "'\"passed\"'",
+            "actor": "''",
+            "created_at": "at",
+        },
+        "",
+    ),
+    (
+        "delivery",
+        {
+            "call_id": "md5('settled' || n)::uuid",
+            "verdict": "CASE WHEN mod(n, 10) = 0 THEN 'rejected' ELSE 'accepted' END",
+            "reason": "''",
+            "status": "''",
+            "dialect": "'envelope'",
+            "body": "repeat('body ', 40)",
+            "size": "200",
+            "unrecorded": "0",
+            "received_at": "at",
+        },
+        "",
+    ),
+    ("checkpoint", {**OF_SESSION, "fence": "1", "piece": "''", "resume_seconds": "0.05", "created_at": "at"}, ""),
+    (
+        "event",
+        {
+            **OF_ENDED_TURN,
+            "fence": "1",
+            "event_id": "gen_random_uuid()",
+            "type": "(ARRAY['assistant.turn_start', 'assistant.message', 'assistant.usage'])[mod(step, 3) + 1]",
+            "data": "'{\"content\": \"' || repeat('word ', 20) || '\"}'",
+            "input_tokens": "100",
+            "output_tokens": "10",
+            "created_at": "at",
+        },
+        ", generate_series(1, 10) step ORDER BY n",
+    ),
+    (
+        "outboundcallback",
+        {
+            **WORK,
+            "turn_id": "md5('ended' || n)::uuid",
+            "state": "'delivered'",
+            "url": "'https://caller.example/eve/v1/callback/' || n",
+            "call_id": "n",
+            "subagent_name": "'bench'",
+            "dialects": "'[\"turn\"]'",
+            "relayed": "''",
+            "created_at": "at",
+        },
+        "WHERE mod(n, 10) = 1",
+    ),
+]
+
+
+def fill(database, sessions, *, finished_turns=True):
+    """`database` is a cursor, or a psycopg connection, outside any transaction."""
+    moments = (
+        f"SELECT n, now() - interval '30 days' * (1 - n / {sessions}.0) AS at FROM generate_series(1, {sessions}) n"
+    )
+    database.execute("SET session_replication_role = replica")  # no checks of foreign keys
+    for table, columns, which in PARKED + FINISHED * finished_turns:
+        names, values = ", ".join(columns), ", ".join(columns.values())
+        database.execute(f"INSERT INTO sessions_app_{table} ({names}) SELECT {values} FROM ({moments}) s {which}")
+    for statement in ("RESET session_replication_role", "VACUUM ANALYZE", "CHECKPOINT"):
+        database.execute(statement)
