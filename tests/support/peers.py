@@ -2,8 +2,9 @@
 
 import io
 import json
+import socket
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
@@ -20,9 +21,27 @@ def running(server):
         server.shutdown()
 
 
+class HangingUpServer(ThreadedWSGIServer):
+    """A peer's keep-alive connection would go on serving after the shutdown, and into the next test."""
+
+    def process_request(self, request, client_address):
+        self.connections.append(request)
+        super().process_request(request, client_address)
+
+    def server_activate(self):
+        self.connections = []
+        super().server_activate()
+
+    def server_close(self):
+        for each in self.connections:
+            with suppress(OSError):
+                each.shutdown(socket.SHUT_RDWR)
+        super().server_close()
+
+
 def this_layover(port=0):
     """Serves the test's own database. A request whose body `turns_away` picks gets a 502."""
-    server, django = ThreadedWSGIServer(("127.0.0.1", port), WSGIRequestHandler), get_wsgi_application()
+    server, django = HangingUpServer(("127.0.0.1", port), WSGIRequestHandler), get_wsgi_application()
     server.turns_away, server.turned_away = lambda body: False, []
 
     def application(environ, start_response):
