@@ -1,16 +1,23 @@
 """From a callback to the model's next request."""
 
+from contextlib import ExitStack
+from functools import partial
+
 from .measure import alternate, latency
+from .peers import EXECUTABLES
 from .peers.bare import bare_client
 from .rig import rig
 from .table import at_most, at_most_more, row
 
 
 def beside_a_bare_client(sizes):
-    with rig() as layover, bare_client(layover.model) as bare:
+    with rig() as layover, ExitStack() as stack:
+        clients = [stack.enter_context(bare_client(layover.model, each)) for each in EXECUTABLES.values()]
         layover.add_worker()
-        yield _restored(layover, bare, sizes)
-        yield _loaded(layover, bare, sizes)
+        for work, measure, target in ("restored", _restored, at_most(1.5)), ("still loaded", _loaded, at_most_more(20)):
+            ours, *theirs = measure(layover, clients, sizes)
+            for name, rounds in zip(EXECUTABLES, theirs, strict=True):
+                yield row(f"Callback to model, {work}, ms", ours, f"a bare client, {name}", rounds, target)
 
 
 def restored_rounds(layover, sizes):
@@ -28,27 +35,25 @@ def restored_rounds(layover, sizes):
     return parked, one_round
 
 
-def _restored(layover, bare, sizes):
+def _restored(layover, clients, sizes):
     parked, our_round = restored_rounds(layover, sizes)
     journals = [(each, layover.journal(each.session)) for each in parked]
 
-    def their_round():
-        batch = [journals.pop() for _ in range(sizes.resumes)]
+    def their_round(bare, left):
+        batch = [left.pop() for _ in range(sizes.resumes)]
         return latency(lambda each: bare.resume_restored(*each), batch, bare.pids)
 
-    ours, theirs = alternate(sizes.rounds, our_round, their_round)
-    return row("Callback to model, restored, ms", ours, "a bare client", theirs, at_most(1.5))
+    return alternate(sizes.rounds, our_round, *(partial(their_round, bare, list(journals)) for bare in clients))
 
 
-def _loaded(layover, bare, sizes):
+def _loaded(layover, clients, sizes):
     def our_round():
         batch = [layover.park() for _ in range(sizes.resumes)]
         result = latency(layover.resume, batch, layover.pids)
         assert not any(layover.restores(each.session) for each in batch)
         return result
 
-    def their_round():
+    def their_round(bare):
         return latency(bare.resume_loaded, [bare.park() for _ in range(sizes.resumes)], bare.pids)
 
-    ours, theirs = alternate(sizes.rounds, our_round, their_round)
-    return row("Callback to model, still loaded, ms", ours, "a bare client", theirs, at_most_more(20))
+    return alternate(sizes.rounds, our_round, *(partial(their_round, bare) for bare in clients))

@@ -12,6 +12,7 @@ from tests.support import clis
 
 from .measure import alternate, rate
 from .model import prompt_for
+from .peers import EXECUTABLES
 from .rig import rig
 from .table import at_least, row
 
@@ -20,15 +21,13 @@ SLOW_MODEL_THREADS = 4  # for each worker, so that threads run out before two co
 
 
 def beside_the_sdk(sizes):
-    with rig() as layover:
+    with rig() as layover, ExitStack() as stack:
         layover.add_worker()
-        arguments = [clis.cli(), cache_folder() / "home", layover.model.url, str(AT_ONCE)]
-        command = [sys.executable, "-m", "benchmarks.peers.sdk", *arguments]
-        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as sdk:
-            ours, theirs = alternate(
-                sizes.rounds, partial(_our_round, layover, sizes.turns, AT_ONCE), partial(_sdk_round, sdk, sizes.turns)
-            )
-    yield row(f"Turns a second, {AT_ONCE} at once", ours, "the official SDK", theirs, at_least(0.8))
+        sdks = [stack.enter_context(_start_sdk(each, layover.model)) for each in EXECUTABLES.values()]
+        our_round = partial(_our_round, layover, sizes.turns, AT_ONCE)
+        ours, *theirs = alternate(sizes.rounds, our_round, *(partial(_sdk_round, sdk, sizes.turns) for sdk in sdks))
+    for name, rounds in zip(EXECUTABLES, theirs, strict=True):
+        yield row(f"Turns a second, {AT_ONCE} at once", ours, f"the official SDK, {name}", rounds, at_least(0.8))
 
 
 def with_more_workers(sizes):
@@ -56,6 +55,12 @@ def _our_round(layover, turns, at_once):
     with ThreadPoolExecutor(at_once) as pool, rate(turns, layover.pids) as result:
         list(pool.map(turn, range(turns)))
     return result
+
+
+def _start_sdk(version, model):
+    arguments = [clis.cli(version), cache_folder() / "home", model.url, str(AT_ONCE)]
+    command = [sys.executable, "-m", "benchmarks.peers.sdk", *arguments]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
 
 def _sdk_round(sdk, turns):

@@ -65,6 +65,6 @@ def _wait_for(inbox, kind):
 
 
 @contextmanager
-def bare_client(model):
-    with closing(Runtime(clis.cli())) as runtime:
+def bare_client(model, version=clis.CURRENT):
+    with closing(Runtime(clis.cli(version))) as runtime:
         yield Bare(runtime, model)

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 import sys
 import tempfile
 
@@ -65,4 +66,5 @@ async def main(cli, home, model_url, at_once):
 
 
 if __name__ == "__main__":
+    logging.disable()  # it tries a method that this runtime lacks, and would pay for a traceback on every turn
     asyncio.run(main(*sys.argv[1:]))

@@ -44,6 +44,21 @@ def this_platform() -> str:
     return f"{sys.platform}{'musl' if musl else ''}-{ARCHITECTURES.get(machine, machine)}"
 
 
+def pinned_runtime(report: Report) -> Path:
+    """The executable without a terminal interface that the pinned CLI holds, and that GitHub's own SDKs run.
+
+    It takes half the CPU and a third of the memory. The pin keeps its path, which is not documented, from changing.
+    """
+    cli = pinned_cli(report)
+    home = cli.with_name("unpacked")
+    with FileLock(f"{cli.parent}.lock"):
+        if not home.exists():
+            with tempfile.TemporaryDirectory(dir=cli.parent) as scratch:
+                _unpack(cli, Path(scratch, "home"))
+                Path(scratch, "home").rename(home)
+    return next(home.glob("**/prebuilds/*/copilot-runtime"), cli)
+
+
 def pinned_cli(report: Report) -> Path:
     if (name := this_platform()) not in PINNED_SHA512:
         raise DownloadError(
@@ -102,3 +117,14 @@ def _verify(tarball: Path, sha512: str) -> None:
             f"{tarball.name} has the SHA-512 {found}, not the pinned {sha512}. Nothing was installed. "
             "Check your npm registry."
         )
+
+
+def _unpack(cli: Path, home: Path) -> None:
+    """The CLI unpacks itself into its home folder the first time that it runs."""
+    home.mkdir()
+    try:
+        subprocess.run(
+            [cli, "--no-auto-update", "--version"], env={"HOME": str(home)}, capture_output=True, text=True, check=True
+        )
+    except (OSError, subprocess.CalledProcessError) as error:
+        raise DownloadError(f"The Copilot CLI at {cli} does not run: {getattr(error, 'stderr', error)}") from None

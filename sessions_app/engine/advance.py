@@ -6,8 +6,6 @@ calls are still open. No call exists, and no handler runs, before its checkpoint
 
 import logging
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from django.db import close_old_connections, connection, transaction
@@ -19,8 +17,8 @@ from sdk_bridge.copilot.errors import BridgeError, TurnError
 from sessions_app import registry
 from sessions_app.agents import Agent
 from sessions_app.conf import options
-from sessions_app.models import Call, Checkpoint, Session, Turn
-from sessions_app.models.work import in_seconds
+from sessions_app.models import Call, Checkpoint, Runtime, Session, Turn
+from sessions_app.models.work import IllegalTransition, in_seconds
 from sessions_app.redaction import safe_traceback
 
 from . import structured
@@ -77,7 +75,7 @@ class Advance:
             self._recover(error, said)
 
     def _step(self) -> None:
-        owed = Owed.to(self.turn)
+        owed = Owed.to(self.turn) if self.session.journal_size else Owed([], [])
         if owed.calls and not owed.ready:
             return _release(self.lease)
         if self.session.attempts > options().MAX_ATTEMPTS:
@@ -89,10 +87,7 @@ class Advance:
         handover = Handover(met.runtime, self.slot, self.session, agent)
         if not owed.complete and not handover.can_answer(owed.calls):
             return _release(self.lease)  # a follow-up message has to carry all the results at once
-        with self._fenced(runtime=met.record):
-            if self.turn.state != Turn.State.RUNNING:
-                self.turn.move(Turn.State.RUNNING, started_at=self.turn.started_at or timezone.now())
-                announce_progress(self.turn)
+        self._begin(met.record)
         conversation = handover.give(self.turn, owed)
         settled_at = max((call.terminal_event.created_at for call in owed.ready), default=None)
         self.resume_seconds = (timezone.now() - settled_at).total_seconds() if settled_at else None
@@ -103,13 +98,24 @@ class Advance:
             self._listen(conversation)
         return self._commit(conversation, agent, owed)
 
+    def _begin(self, runtime: Runtime) -> None:
+        with transaction.atomic():
+            self.lease.renew(runtime=runtime)
+            try:
+                self.turn.move(Turn.State.RUNNING, started_at=self.turn.started_at or timezone.now())
+            except IllegalTransition:
+                raise HandBack from None
+            announce_progress(self.turn)
+
     def _listen(self, conversation: Conversation) -> None:
         for events in conversation.run(options().INACTIVITY_SECONDS):
             self.recorder.add(events)
             if self.turn.steps + conversation.progress.steps > options().MAX_STEPS:
                 raise TurnFailure(f"The turn reached the limit of {options().MAX_STEPS} model steps (MAX_STEPS).")
             if self.recorder.is_due:
-                with self._fenced():
+                with transaction.atomic():
+                    self.lease.renew()
+                    self._raise_if_cancelled()
                     self.recorder.flush()
                 if stopping.is_set():
                     raise HandBack
@@ -135,12 +141,15 @@ class Advance:
         handed = [call.request_id for call in owed.ready + owed.left_over]
         piece = zlib.compress(journal.content[self.session.journal_size :], 1)
         problem = self._unfulfilled(conversation)
-        with self._fenced(journal_size=len(journal.content)):
+        with transaction.atomic():
+            _release(self.lease, journal_size=len(journal.content))
+            self._raise_if_cancelled()
             self.recorder.flush()
             Checkpoint.objects.create(
                 session=self.session, fence=self.session.fence, piece=piece, resume_seconds=self.resume_seconds
             )
-            Call.objects.filter(session=self.session, request_id__in=handed).update(handed_over_at=timezone.now())
+            if handed:
+                Call.objects.filter(session=self.session, request_id__in=handed).update(handed_over_at=timezone.now())
             if journal.answer is None:
                 self.turn.move(Turn.State.PARKED, steps=self.turn.steps, corrections=self.turn.corrections)
                 for each in wanted:
@@ -151,7 +160,6 @@ class Advance:
                 end_turn(self.turn, Turn.State.FAILED, output=journal.answer, error=error)
             else:
                 end_turn(self.turn, Turn.State.COMPLETED, output=structured.output(self.turn, journal.answer))
-            _release(self.lease)
         self.slot.keep()
 
     def _recover(self, error: Exception, said: str) -> None:
@@ -176,18 +184,13 @@ class Advance:
             else:
                 self.lease.write(lease_until=None, due_at=in_seconds(back_off(attempts)), last_error=cause)
 
-    @contextmanager
-    def _fenced(self, **fields: Any) -> Iterator[None]:
-        """A transaction in which this worker still has the lease, and the turn is as this worker left it."""
-        with transaction.atomic():
-            self.lease.write(lease_until=in_seconds(options().LEASE_SECONDS), **fields)
-            if not Turn.objects.filter(pk=self.turn.pk, state=self.turn.state).exists():
-                raise HandBack
-            yield
+    def _raise_if_cancelled(self) -> None:
+        """Call after a fenced write, whose lock keeps the answer true."""
+        if not Turn.objects.filter(pk=self.turn.pk, state=self.turn.state).exists():
+            raise HandBack
 
 
 def _release(lease: Lease[Session], **fields: Any) -> None:
     """A wake-up that came during the lease found nothing to take, so look again."""
-    lease.write(lease_until=None, woken_at=None, attempts=0, last_error="", **fields)
-    if Session.objects.filter(pk=lease.row.pk, due_at__isnull=False).exists():
+    if lease.write(lease_until=None, woken_at=None, attempts=0, last_error="", **fields).due_at:
         wake(ADVANCE, lease.row.pk)

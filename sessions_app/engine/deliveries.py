@@ -20,6 +20,7 @@ from .settle import nudge_delegation, settle, storable
 ROWS_PER_VERDICT = 25
 BODY_CHARACTERS = 8000
 STATUS_CHARACTERS = 64
+CALL_BY_TOKEN = "SELECT id, session_id, turn_id, parent_id, kind FROM sessions_app_call WHERE token = %s"
 
 Verdict = Delivery.Verdict
 
@@ -35,8 +36,7 @@ class Received:
 
 def call_for(token: str) -> Call | None:
     """The call that a token belongs to. A stranger's request is only counted."""
-    calls = Call.objects.only("id", "session_id", "turn_id", "parent_id", "kind").order_by()
-    if TOKEN.fullmatch(token) and (found := calls.filter(token=token)[:1]):
+    if TOKEN.fullmatch(token) and (found := list(Call.objects.raw(CALL_BY_TOKEN, [token]))):
         return found[0]
     today = UnknownTokenCount.objects.filter(day=(day := timezone.now().date()))
     if not today.update(count=F("count") + 1):
@@ -50,15 +50,18 @@ def deliver(
 ) -> Verdict:
     """The event and its record are committed when this returns."""
     usage = outcome.usage.wire() if outcome.usage else None
-    with transaction.atomic():
-        if call.kind == Call.Kind.REMOTE:
+    if call.kind == Call.Kind.REMOTE:
+        with transaction.atomic():
             _learn_session(call, session_id)
             if suspect and Call.objects.filter(pk=call.pk).open().exists():
                 _hold(call, outcome)
                 return _record(call, received, Verdict.HELD)
-        if settle(call, TerminalEvent.Source.CALLBACK, ok=outcome.ok, output=outcome.output, usage=usage):
-            _insert(call, received, Verdict.ACCEPTED)
-            return Verdict.ACCEPTED
+    accepted = _delivery(call, received, Verdict.ACCEPTED)
+    if settle(
+        call, TerminalEvent.Source.CALLBACK, ok=outcome.ok, output=outcome.output, usage=usage, delivery=accepted
+    ):
+        return Verdict.ACCEPTED
+    with transaction.atomic():
         return _record(call, received, _judge(outcome, TerminalEvent.objects.get(call=call)))
 
 
@@ -102,14 +105,15 @@ def _record(call: Call, received: Received, verdict: Verdict, reason: str = "") 
     if len(earlier) >= ROWS_PER_VERDICT:
         Delivery.objects.filter(pk=earlier[-1]).update(unrecorded=F("unrecorded") + 1)
     else:  # the first result that lost is kept nowhere else
-        _insert(call, received, verdict, reason, whole=not earlier and verdict in (Verdict.CONFLICT, Verdict.LATE))
+        whole = not earlier and verdict in (Verdict.CONFLICT, Verdict.LATE)
+        _delivery(call, received, verdict, reason, whole=whole).save()
     return verdict
 
 
-def _insert(call: Call, received: Received, verdict: Verdict, reason: str = "", *, whole: bool = False) -> None:
+def _delivery(call: Call, received: Received, verdict: Verdict, reason: str = "", *, whole: bool = False) -> Delivery:
     body = without_tokens(received.body)
-    Delivery.objects.create(
-        call=call,
+    return Delivery(
+        call_id=call.id,
         verdict=verdict,
         reason=printable(without_tokens(reason)),
         status=printable(without_tokens(received.status)[:STATUS_CHARACTERS]),

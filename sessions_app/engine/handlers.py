@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from asgiref.sync import async_to_sync
-from django.db import InterfaceError, OperationalError, connection, transaction
+from django.db import InterfaceError, OperationalError, connection
 from django.db.models.functions import Coalesce, Now
 from pydantic_core import to_jsonable_python
 
@@ -19,7 +19,6 @@ from sessions_app.models import Call, TerminalEvent
 from sessions_app.redaction import safe_traceback, without_secrets
 
 from .leases import Lease, stopping
-from .rows import lock_session
 from .settle import settle, storable
 
 logger = logging.getLogger("layover")
@@ -83,10 +82,7 @@ def _await_callback(call: Call) -> None:
 
 def _store(call: Call, ok: bool, output: Any) -> None:
     """No fence here: a result is true even if it comes from a worker that was given up for dead."""
-    with transaction.atomic():
-        lock_session(call.session_id)
-        if settle(call, TerminalEvent.Source.HANDLER, ok=ok, output=output):
-            return
+    if not settle(call, TerminalEvent.Source.HANDLER, ok=ok, output=output):
         winner, output = TerminalEvent.objects.get(call=call), storable(output)
         if (winner.ok, winner.output) != (ok, output):
             Call.objects.filter(pk=call.pk).update(late_result={"ok": ok, "output": output})

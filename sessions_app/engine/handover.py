@@ -31,7 +31,7 @@ class Owed:
     @classmethod
     def to(cls, turn: Turn) -> "Owed":
         rows = Call.objects.filter(session=turn.session_id, handed_over_at=None, parent=None)
-        latest = {call.request_id: call for call in rows.select_related("terminal_event", "turn")}.values()
+        latest = {call.request_id: call for call in rows.select_related("terminal_event")}.values()
         return cls(
             [call for call in latest if call.turn_id == turn.id],
             [call for call in latest if call.turn_id != turn.id],

@@ -7,11 +7,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Generic, Self, TypeVar
 
-from django.db import Error, connection, transaction
+from django.db import Error, connection
 from django.db.models import F, QuerySet
 
 from sessions_app.conf import options
 from sessions_app.models.work import Work, in_seconds
+
+from .statements import updated
 
 logger = logging.getLogger("layover")
 
@@ -37,27 +39,28 @@ class Lease(Generic[W]):
     @classmethod
     def take(cls, rows: QuerySet[W], row_id: object, **fields: Any) -> Self | None:
         """Lease the row if it is among `rows`. An attempt is counted now, in case it kills its worker."""
-        with transaction.atomic():
-            taken = rows.filter(pk=row_id).update(
-                fence=F("fence") + 1,
-                attempts=F("attempts") + 1,
-                lease_until=in_seconds(options().LEASE_SECONDS),
-                due_at=None,
-                woken_at=None,
-                **fields,
-            )
-            return cls(rows.model._default_manager.get(pk=row_id)) if taken else None
+        taken = updated(
+            rows.filter(pk=row_id),
+            fence=F("fence") + 1,
+            attempts=F("attempts") + 1,
+            lease_until=in_seconds(options().LEASE_SECONDS),
+            due_at=None,
+            woken_at=None,
+            **fields,
+        )
+        return cls(taken[0]) if taken else None
 
     def held(self) -> QuerySet[W]:
-        return type(self.row)._default_manager.filter(pk=self.row.pk, fence=self.row.fence).exclude(lease_until=None)
+        return type(self.row)._default_manager.filter(pk=self.row.pk, fence=self.row.fence, lease_until__isnull=False)
 
-    def write(self, **fields: Any) -> None:
+    def write(self, **fields: Any) -> W:
         """The fenced write. As the first statement of a transaction, it fences all the rest."""
-        if not self.held().update(**fields):
+        if not (written := updated(self.held(), **fields)):
             raise LeaseLost
+        return written[0]
 
-    def renew(self) -> None:
-        self.write(lease_until=in_seconds(options().LEASE_SECONDS))
+    def renew(self, **fields: Any) -> None:
+        self.write(lease_until=in_seconds(options().LEASE_SECONDS), **fields)
 
     @contextmanager
     def renewed(self) -> Iterator[None]:

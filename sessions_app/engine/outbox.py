@@ -55,19 +55,15 @@ def outcome_of(turn: Turn) -> Outcome | None:
 
 def post_result(turn: Turn) -> None:
     """Call in the transaction that ends the turn."""
-    callback = OutboundCallback.objects.filter(turn=turn, state=State.WAITING).first()
-    if callback and (outcome := outcome_of(Turn.objects.with_usage().get(pk=turn.pk))):
-        _start_sending(callback, outcome={**vars(outcome), "usage": (outcome.usage or Usage()).wire()})
+    if hasattr(turn, "outbound") and (outcome := outcome_of(Turn.objects.with_usage().get(pk=turn.pk))):
+        _start_sending(turn.outbound, outcome={**vars(outcome), "usage": (outcome.usage or Usage()).wire()})
 
 
 def resend(callback: OutboundCallback | Id) -> None:
     """Send the same outcome again, now, and keep trying for another day."""
+    ended = OutboundCallback.objects.filter(pk=fetch(OutboundCallback, callback).pk).exclude(state=State.WAITING)
     with transaction.atomic():
-        if (
-            not OutboundCallback.objects.filter(pk=fetch(OutboundCallback, callback).pk)
-            .exclude(state=State.WAITING)
-            .update(lease_until=None)
-        ):
+        if not ended.update(lease_until=None):
             raise Conflict("Its turn has not ended, so there is nothing to send yet.")
         _start_sending(fetch(OutboundCallback, callback))
 
@@ -89,8 +85,7 @@ def send_callback(turn_id: object) -> None:
 
 def announce_progress(turn: Turn) -> None:
     """Only a Layover caller has a relay lane, and its tokens give it away."""
-    url = OutboundCallback.objects.filter(turn=turn).values_list("url", flat=True)[:1]
-    if url and TOKEN.search(url[0]):
+    if hasattr(turn, "outbound") and TOKEN.search(turn.outbound.url):
         wake(RELAY, turn.id)
 
 

@@ -7,7 +7,7 @@ import threading
 from dataclasses import dataclass
 from pathlib import Path
 
-from sdk_bridge.copilot.download import pinned_cli
+from sdk_bridge.copilot.download import pinned_runtime
 from sdk_bridge.copilot.errors import ProtocolMismatch
 from sdk_bridge.copilot.runtime import Runtime
 from sessions_app import models, registry
@@ -32,7 +32,7 @@ def worker_name() -> str:
 
 def executable() -> Path:
     path = options().COPILOT_CLI_PATH
-    return Path(path).expanduser() if path else pinned_cli(logger.warning)
+    return Path(path).expanduser() if path else pinned_runtime(logger.warning)
 
 
 class Supervisor:

@@ -1,6 +1,7 @@
 """The only way that a call ends."""
 
 import logging
+from contextlib import nullcontext
 from typing import Any
 from uuid import UUID
 
@@ -8,17 +9,22 @@ from django.db import IntegrityError, transaction
 from django.db.models.functions import Coalesce, Now
 
 from sdk_bridge import jsontext
-from sessions_app.models import Call, Delegation, Session, TerminalEvent
+from sessions_app.models import Call, Delegation, Delivery, Session, TerminalEvent
 from sessions_app.redaction import TOKEN, without_tokens
 
+from .statements import Change, insertion, together
 from .wake import ADVANCE, TEND_REMOTE, wake
 
 logger = logging.getLogger("layover")
 
+DUE = {"due_at": Coalesce("due_at", Now())}  # a back-off that is under way is not cut short
+MARK_DUE = Change(Session, **DUE)
+MARK_SETTLED = Change(Call, state=Call.State.SETTLED, due_at=None, lease_until=None)
+
 
 def mark_due(session_id: UUID) -> None:
-    """Also locks the session's row. A back-off that is under way is not cut short."""
-    Session.objects.filter(pk=session_id).update(due_at=Coalesce("due_at", Now()))
+    """Also locks the session's row."""
+    Session.objects.filter(pk=session_id).update(**DUE)
     wake(ADVANCE, session_id)
 
 
@@ -35,20 +41,22 @@ def settle(
     output: Any = None,
     usage: dict[str, int] | None = None,
     actor: str = "",
+    delivery: Delivery | None = None,
 ) -> bool:
-    """Give a call its terminal event. False, with nothing changed, if it already has one."""
+    """Give a call its terminal event, with the delivery that brought it. False, and no change, if it has one."""
     event = TerminalEvent(call_id=call.id, source=source, ok=ok, output=storable(output), usage=usage, actor=actor)
+    rows = [event, delivery] if delivery else [event]
+    has_callee = call.parent_id or call.kind == Call.Kind.REMOTE
     try:
-        with transaction.atomic():
-            mark_due(call.session_id)
-            event.save(force_insert=True)
-            Call.objects.filter(pk=call.id).update(state=Call.State.SETTLED, due_at=None, lease_until=None)
-            if call.parent_id or call.kind == Call.Kind.REMOTE:  # the callee has to be told
+        with transaction.atomic() if has_callee else nullcontext():
+            together(MARK_DUE.to(call.session_id), *map(insertion, rows), MARK_SETTLED.to(call.id))
+            if has_callee:  # it has to be told
                 nudge_delegation(call.parent_id or call.id)
     except IntegrityError:
         if not TerminalEvent.objects.filter(call=call.id).exists():
             raise
         return False
+    wake(ADVANCE, call.session_id)
     logger.info("session=%s turn=%s call=%s Settled by its %s.", call.session_id, call.turn_id, call.id, source)
     return True
 

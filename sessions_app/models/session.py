@@ -68,7 +68,7 @@ class Turn(Stateful):
 
     TRANSITIONS = {
         State.QUEUED: {State.RUNNING, State.FAILED, State.CANCELLED},
-        State.RUNNING: {State.PARKED, State.COMPLETED, State.FAILED, State.CANCELLED},
+        State.RUNNING: {State.RUNNING, State.PARKED, State.COMPLETED, State.FAILED, State.CANCELLED},
         State.PARKED: {State.RUNNING, State.FAILED, State.CANCELLED},
         State.FAILED: {State.QUEUED},
         State.COMPLETED: set(),

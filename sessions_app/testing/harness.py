@@ -62,7 +62,7 @@ class Harness:
 
 @contextmanager
 def harness() -> Iterator[Harness]:
-    """The runtime outlives a test, since it takes a second to start. Its record does not."""
+    """The runtime outlives a test, since it may take a second to start. Its record does not."""
     if (met := supervisor.met) and met.cli_path == options().COPILOT_CLI_PATH:
         met.record.save()
     else:

@@ -12,7 +12,6 @@ from django.core.management import call_command
 from django.db import connection, transaction
 from django.utils import timezone
 
-from sdk_bridge.copilot.download import cache_folder
 from sdk_bridge.testing import call
 from sessions_app import engine, registry, signals
 from sessions_app.agents import Deny, Provider, ToolContext, tool
@@ -145,12 +144,12 @@ def test_every_message_to_the_runtime_fits_the_schema_that_it_ships(layover, sho
         decide(approval)
     layover.work()
 
-    api = json.loads(next(cache_folder().glob(f"home/**/{clis.CURRENT}/schemas/api.schema.json")).read_text())
+    api = json.loads((clis.cli().parents[2] / "schemas/api.schema.json").read_text())
     described = dict(methods_in(api))
     sent = [json.loads(line) for line in (tmp_path / "wire").read_text().splitlines()]
     for message in sent:
         if schema := described.get(message["method"]):
-            jsonschema.Draft7Validator({**schema, "definitions": api["definitions"]}).validate(message["params"])
+            jsonschema.Draft201909Validator({**schema, "definitions": api["definitions"]}).validate(message["params"])
     methods = {message["method"] for message in sent}
     assert methods - set(described) == {"session.create", "session.resume", "session.detach"}
     assert len(methods) == 9

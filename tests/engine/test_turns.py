@@ -10,7 +10,7 @@ from sessions_app.models import Runtime
 from tests.support import clis
 from tests.support.shop import agent_with, post
 
-pytestmark = pytest.mark.parametrize("version", clis.EVERY, indirect=True)
+pytestmark = pytest.mark.parametrize("version", [*clis.EVERY, clis.WHOLE], indirect=True)
 
 
 def shell(command):
@@ -26,7 +26,7 @@ def test_a_prompt_is_answered_and_the_protocol_is_kept(layover, shop, version):
 
     protocol = 2 if version == clis.PROTOCOL_2 else 3
     assert (turn.state, turn.output, turn.session.protocol_version) == ("completed", "Hello.", protocol)
-    assert list(Runtime.objects.values_list("cli_version", "reported_protocol")) == [(version, protocol)]
+    assert list(Runtime.objects.values_list("cli_version", "reported_protocol")) == [(version.split("+")[0], protocol)]
 
 
 def test_a_tool_runs_once_and_the_model_reads_its_result(layover, shop):

@@ -11,6 +11,7 @@ import psutil
 from sdk_bridge.copilot import download
 
 CURRENT, PROTOCOL_2, EARLY_PROTOCOL_3 = download.PINNED_VERSION, "0.0.420", "0.0.423"
+WHOLE = f"{CURRENT}+cli"  # the same release as people install it, with its terminal interface
 OLD_SHA512 = {
     PROTOCOL_2: "iL2NpZvXIDZ+3lw7sO2fo5T0nKmP5dZbU2gdYcv+SFBm/ONhCxIY5VRX4yN/9VkFaa9ePv5JzCnsl3vZINiDxg==",
     EARLY_PROTOCOL_3: "BW+cfsH89fbxXaeFWt0LQihipfGHezdxIn3ue1CzWnNvBZU/hFQTp9YaP5ROjTJJ4VZYKZE+9QWsRfSsD+rJ/A==",
@@ -21,7 +22,9 @@ EVERY = [CURRENT, *OLD]
 
 @cache
 def cli(version=CURRENT):
-    return download.pinned_cli(print) if version == CURRENT else download.fetch_cli(version, OLD_SHA512[version], print)
+    if version in OLD:
+        return download.fetch_cli(version, OLD_SHA512[version], print)
+    return download.pinned_cli(print) if version == WHOLE else download.pinned_runtime(print)
 
 
 def tampered(folder, fault, argument=None, version=CURRENT):
