@@ -1,4 +1,4 @@
-"""The web server's own refusals, in JSON like Layover's."""
+"""How the web server treats a connection."""
 
 import json
 from typing import Any
@@ -10,6 +10,8 @@ from sessions_app.api.bodies import TooLarge
 
 
 class Refusal(ErrorTask):
+    """The server's own, in JSON like Layover's."""
+
     request: Any
 
     def execute(self) -> None:
@@ -24,3 +26,8 @@ class Refusal(ErrorTask):
 
 class Channel(HTTPChannel):
     error_task_class = Refusal
+
+    def handle_write(self) -> None:
+        """Wait for a thread that is sending. Otherwise the main loop spins, on the GIL that the thread needs."""
+        with self.outbuf_lock:
+            super().handle_write()
