@@ -10,7 +10,7 @@ demo: $(VENV)/.app  ## Serve the demo. FLAGS="--port 8001" picks another port.
 test: $(VENV)/.dev  ## Every test on SQLite, then the engine's and the routes' on PostgreSQL.
 	@sh tests/install-programs.sh
 	$(BIN)/pytest -n 2 $(FLAGS)
-	$(BIN)/pytest -n 2 --postgres tests/engine tests/api tests/admin tests/remote/test_caller.py tests/remote/test_callee.py $(FLAGS)
+	$(BIN)/pytest -n 2 --postgres tests/engine tests/api tests/admin tests/scale tests/remote/test_caller.py tests/remote/test_callee.py $(FLAGS)
 
 check: $(VENV)/.dev  ## Style, types, import rules and migrations.
 	$(BIN)/ruff check .

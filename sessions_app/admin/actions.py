@@ -27,7 +27,7 @@ class Action:
     permission: str
     model: type[Model]
     verb: Callable[..., object]
-    applies: Callable[[Any], object]  # whether to offer it; the verb has the last word
+    applies: Callable[[Any], object] = lambda row: True  # whether to offer it; the verb has the last word
     form: type[Form] = Form
     names_actor: bool = False
     warning: str = ""
@@ -61,42 +61,94 @@ def _cancel(session: Session, actor: str) -> None:
 ACTIONS = {
     action.name: action
     for action in (
-        Action("approve", "Approve", "Approved", "approve_call", Call, engine.approve, _is_undecided, names_actor=True),
-        Action("deny", "Deny", "Denied", "deny_call", Call, engine.deny, _is_undecided, forms.DenyForm, True),
         Action(
-            *("resolve", "Resolve", "Resolved", "resolve_call", Call, engine.resolve),
+            "approve",
+            label="Approve",
+            done="Approved",
+            permission="approve_call",
+            model=Call,
+            verb=engine.approve,
+            applies=_is_undecided,
+            names_actor=True,
+        ),
+        Action(
+            "deny",
+            label="Deny",
+            done="Denied",
+            permission="deny_call",
+            model=Call,
+            verb=engine.deny,
+            applies=_is_undecided,
+            form=forms.DenyForm,
+            names_actor=True,
+        ),
+        Action(
+            "resolve",
+            label="Resolve",
+            done="Resolved",
+            permission="resolve_call",
+            model=Call,
+            verb=engine.resolve,
             applies=lambda call: _is_open(call) and not _is_undecided(call),
             form=forms.ResolveForm,
             names_actor=True,
             warning="The turn goes on with what you enter. A real result that comes later changes nothing.",
         ),
         Action(
-            *("retry-call", "Run again", "Ran again", "retry_call", Call, engine.retry_call),
+            "retry-call",
+            label="Run again",
+            done="Ran again",
+            permission="retry_call",
+            model=Call,
+            verb=engine.retry_call,
             applies=lambda call: call.state == Call.State.UNKNOWN,
             warning="The last run may have taken effect. If it did, running it again does it twice.",
         ),
         Action(
             "extend",
-            "Extend",
-            "Extended the deadline of",
-            "extend_call",
-            Call,
-            engine.extend,
-            _is_open,
-            forms.ExtendForm,
+            label="Extend",
+            done="Extended the deadline of",
+            permission="extend_call",
+            model=Call,
+            verb=engine.extend,
+            applies=_is_open,
+            form=forms.ExtendForm,
         ),
         Action(
-            *("retry-turn", "Retry", "Retried", "retry_turn", Turn, engine.retry_turn),
+            "retry-turn",
+            label="Retry",
+            done="Retried",
+            permission="retry_turn",
+            model=Turn,
+            verb=engine.retry_turn,
             applies=lambda turn: turn.state == Turn.State.FAILED,
         ),
-        Action("prompt", "Send", "Sent a prompt to", "add_turn", Session, engine.send_prompt, bool, forms.PromptForm),
         Action(
-            *("cancel", "Cancel turns", "Cancelled the open turns of", "cancel_session", Session, _cancel, bool),
+            "prompt",
+            label="Send",
+            done="Sent a prompt to",
+            permission="add_turn",
+            model=Session,
+            verb=engine.send_prompt,
+            form=forms.PromptForm,
+        ),
+        Action(
+            "cancel",
+            label="Cancel turns",
+            done="Cancelled the open turns of",
+            permission="cancel_session",
+            model=Session,
+            verb=_cancel,
             names_actor=True,
             warning="Every open turn and call ends for good. A handler that has started is not stopped.",
         ),
         Action(
-            *("resend", "Send again", "Sent again", "resend_outboundcallback", OutboundCallback, outbox.resend),
+            "resend",
+            label="Send again",
+            done="Sent again",
+            permission="resend_outboundcallback",
+            model=OutboundCallback,
+            verb=outbox.resend,
             applies=lambda callback: callback.state != OutboundCallback.State.WAITING,
         ),
     )

@@ -1,6 +1,6 @@
 """Fewer round trips to the database, which cost a callback or a step more than all the rest of its work."""
 
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from django.db import connection, transaction
 from django.db.models import Model, QuerySet
@@ -52,7 +52,7 @@ def updated(rows: QuerySet[M], **fields: Any) -> list[M]:
 
 
 def _update(rows: QuerySet[Any], fields: dict[str, Any]) -> Statement:
-    query = rows.query.chain(UpdateQuery)
+    query = cast(UpdateQuery, rows.query.chain(UpdateQuery))
     query.add_update_values(fields)
     sql, values = query.get_compiler(rows.db).as_sql()
     return sql, list(values)

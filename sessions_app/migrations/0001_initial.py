@@ -101,6 +101,7 @@ class Migration(migrations.Migration):
             options={
                 "permissions": [("cancel_session", "Can cancel a session's turns")],
                 "abstract": False,
+                "default_permissions": ["add", "view"],
             },
         ),
         migrations.CreateModel(
@@ -689,6 +690,10 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="session",
             index=models.Index(fields=["-created_at", "-id"], name="layover_session_newest"),
+        ),
+        migrations.AddIndex(
+            model_name="session",
+            index=models.Index(fields=["agent", "-created_at", "-id"], name="layover_session_of_agent"),
         ),
         migrations.AddConstraint(
             model_name="session",

@@ -24,10 +24,6 @@ class Caller(models.Model):
         default_permissions = ()
 
 
-class OutboundCallbackQuerySet(WorkQuerySet["OutboundCallback"]):
-    pass
-
-
 class OutboundCallback(Work, Stateful):
     """The result that a delegated turn owes to its caller."""
 
@@ -57,7 +53,7 @@ class OutboundCallback(Work, Stateful):
     give_up_at = models.DateTimeField(null=True)
     created_at = models.DateTimeField(default=timezone.now, db_index=True)
 
-    objects = OutboundCallbackQuerySet.as_manager()
+    objects = WorkQuerySet.as_manager()
 
     class Meta(Work.Meta):
         default_permissions = ["view"]

@@ -10,10 +10,6 @@ from .runtime import Runtime
 from .work import Stateful, Work, WorkQuerySet
 
 
-class SessionQuerySet(WorkQuerySet["Session"]):
-    pass
-
-
 class Session(Work):
     """One conversation with an agent."""
 
@@ -26,11 +22,16 @@ class Session(Work):
     last_error = models.TextField(blank=True)  # of the attempt that is being repeated
     created_at = models.DateTimeField(default=timezone.now)
 
-    objects = SessionQuerySet.as_manager()
+    objects = WorkQuerySet.as_manager()
 
     class Meta(Work.Meta):
+        default_permissions = ["add", "view"]
         permissions = [("cancel_session", "Can cancel a session's turns")]
-        indexes = [*Work.Meta.indexes, models.Index(fields=["-created_at", "-id"], name="layover_session_newest")]
+        indexes = [
+            *Work.Meta.indexes,
+            models.Index(fields=["-created_at", "-id"], name="layover_session_newest"),
+            models.Index(fields=["agent", "-created_at", "-id"], name="layover_session_of_agent"),
+        ]
         constraints = [
             models.UniqueConstraint(
                 fields=["agent", "idempotency_key"], condition=~Q(idempotency_key=""), name="layover_session_key"

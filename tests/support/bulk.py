@@ -1,6 +1,6 @@
 """A PostgreSQL database of any size, written in SQL because the engine would take hours.
 
-Its sessions were started evenly over 30 days. Each has a turn that is parked on a call and, before that, a turn
+Its sessions were started over 30 days. Each has a turn that is parked on a call and, before that, a turn
 that has ended, with 10 events, a checkpoint, a settled call and a delivery. One in ten was delegated to us.
 """
 
@@ -49,6 +49,7 @@ PAGES = {
     "API calls of a session": f"/api/v1/calls?session={key('session')}",
 }
 
+RECENT = 600  # at any size these are less than a day old, so that lists of the last 24 hours fill a page
 WORK = {"fence": "1", "attempts": "0"}
 OF_SESSION = {"session_id": "md5('session' || n)::uuid"}
 OF_ENDED_TURN = {**OF_SESSION, "turn_id": "md5('ended' || n)::uuid"}
@@ -185,9 +186,8 @@ FINISHED = [
 
 def fill(database, sessions, *, finished_turns=True):
     """`database` is a cursor, or a psycopg connection, outside any transaction."""
-    moments = (
-        f"SELECT n, now() - interval '30 days' * (1 - n / {sessions}.0) AS at FROM generate_series(1, {sessions}) n"
-    )
+    span = f"CASE WHEN n > {sessions - RECENT} THEN interval '1 day' ELSE interval '30 days' END"
+    moments = f"SELECT n, now() - {span} * (1 - n / {sessions}.0) AS at FROM generate_series(1, {sessions}) n"
     database.execute("SET session_replication_role = replica")  # no checks of foreign keys
     for table, columns, which in PARKED + FINISHED * finished_turns:
         names, values = ", ".join(columns), ", ".join(columns.values())

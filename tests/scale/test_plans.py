@@ -1,0 +1,44 @@
+import pytest
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
+from rest_framework.authtoken.models import Token
+
+from sessions_app.engine.sweep import sweep
+from sessions_app.models import Event
+from tests.support import bulk
+
+SESSIONS = 100_000
+MOST_ROWS = 25_000  # a list's count stops at 1,001, which takes 20,000 rows when one turn in 20 matches
+
+
+def rows_read(plan):
+    """By the scan that reads most."""
+    own = (plan["Actual Rows"] + plan.get("Rows Removed by Filter", 0)) * plan["Actual Loops"]
+    return max([own if "Scan" in plan["Node Type"] else 0, *map(rows_read, plan.get("Plans", []))])
+
+
+def widest_scan(work):
+    with CaptureQueriesContext(connection) as queries:
+        work()
+    selects = [query["sql"] for query in queries if query["sql"].startswith("SELECT")]
+    with connection.cursor() as cursor:
+        plans = {sql: cursor.execute(f"EXPLAIN (ANALYZE, FORMAT JSON) {sql}").fetchone()[0][0] for sql in selects}
+    return max((rows_read(plan["Plan"]), sql) for sql, plan in plans.items())
+
+
+@pytest.mark.timeout(900)
+@pytest.mark.django_db(transaction=True)
+def test_the_sweeper_and_every_list_use_indexes_on_a_million_events(admin_client, admin_user, configure):
+    def fetch(address):
+        assert admin_client.get(address, headers=bearer, follow=True).status_code == 200, address
+
+    configure(AGENTS=["benchmarks.agents"])
+    bearer = {"Authorization": f"Bearer {Token.objects.create(user=admin_user).key}"}
+    with connection.cursor() as cursor:
+        bulk.fill(cursor, SESSIONS)
+
+    pages = {name: widest_scan(lambda address=address: fetch(address)) for name, address in bulk.PAGES.items()}
+
+    assert widest_scan(Event.objects.filter(type="no index").exists)[0] > 0.99 * 10 * SESSIONS
+    assert widest_scan(lambda: sweep(lambda wake_ups: True))[0] == 0
+    assert {name: scan for name, scan in pages.items() if scan[0] > MOST_ROWS} == {}
