@@ -46,11 +46,12 @@ def settle(
     """Give a call its terminal event, with the delivery that brought it. False, and no change, if it has one."""
     event = TerminalEvent(call_id=call.id, source=source, ok=ok, output=storable(output), usage=usage, actor=actor)
     rows = [event, delivery] if delivery else [event]
-    has_callee = call.parent_id or call.kind == Call.Kind.REMOTE
+    # A callee hears of its call's end, and of decisions on its approvals. A withdrawn approval has no decision.
+    tells_callee = call.kind == Call.Kind.REMOTE or (call.parent_id and source != TerminalEvent.Source.CANCEL)
     try:
-        with transaction.atomic() if has_callee else nullcontext():
+        with transaction.atomic() if tells_callee else nullcontext():
             together(MARK_DUE.to(call.session_id), *map(insertion, rows), MARK_SETTLED.to(call.id))
-            if has_callee:  # it has to be told
+            if tells_callee:
                 nudge_delegation(call.parent_id or call.id)
     except IntegrityError:
         if not TerminalEvent.objects.filter(call=call.id).exists():
