@@ -107,7 +107,7 @@ def tool(
             needs_approval=needs_approval,
             deferred=deferred,
             deadline=deadline,
-            approval_deadline=approval_deadline or deadline,
+            approval_deadline=approval_deadline,
         )
 
     return declare(function) if function else declare

@@ -61,8 +61,9 @@ def allowance(kind: str, declared: timedelta | None) -> timedelta:
 
 
 def _create(turn: Turn, wanted: Wanted, kind: Call.Kind, **fields: Any) -> Call:
-    tool = wanted.tool
-    deadline = None if not tool else tool.approval_deadline if kind == Call.Kind.PERMISSION else tool.deadline
+    deadline = wanted.tool.deadline if wanted.tool else None
+    if wanted.tool and kind == Call.Kind.PERMISSION:
+        deadline = wanted.tool.approval_deadline or deadline
     return Call.objects.create(
         session_id=turn.session_id,
         turn=turn,

@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from sdk_bridge.testing import Slow, call
 from sessions_app import engine
-from sessions_app.agents import ToolContext, tool
+from sessions_app.agents import RemoteAgent, ToolContext, tool
 from sessions_app.engine import sweep as sweeping
 from sessions_app.engine.advance import advance
 from sessions_app.engine.leases import Lease, stopping
@@ -98,6 +98,18 @@ def test_a_tool_sets_its_own_deadlines(layover):
     engine.approve(turn.calls.get())
 
     assert [round((each.deadline - each.created_at) / timedelta(days=1)) for each in turn.calls.all()] == [1, 30]
+
+
+def test_an_approval_with_no_deadline_of_its_own_takes_its_tools(layover):
+    @tool(needs_approval=True, deadline=timedelta(days=30))
+    def ship() -> None: ...
+
+    ask = RemoteAgent("ask", description="-", url="http://127.0.0.1:0", needs_approval=True, deadline=timedelta(days=2))
+
+    turn = layover.run(agent_with(ship, ask), [call("ship"), call("ask", message="Why?")])
+
+    days = {each.name: round((each.deadline - each.created_at) / timedelta(days=1)) for each in turn.calls.all()}
+    assert days == {"ship": 30, "ask": 2}
 
 
 def test_a_callback_after_the_deadline_is_late(layover, shop, client):
