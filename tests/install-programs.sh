@@ -8,13 +8,13 @@ as_root() { if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi; }
 missing=""
 has initdb || ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1 || missing="$missing postgresql"
 has redis-server || missing="$missing redis-server"
-has chromium || has chromium-browser || has google-chrome || missing="$missing chromium"
+has chromium || has chromium-browser || has google-chrome || missing="$missing chromium fonts-liberation"
 [ -n "$missing" ] || exit 0
 
 echo "Installing$missing"
 if has apt-get; then
     as_root apt-get update -qq
-    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq $missing
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $missing
 else
     echo "There is no apt-get here. Install$missing, put them on the PATH, and try again." >&2
     exit 1

@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import re
 from pathlib import Path
 
 from django.apps import apps
@@ -50,3 +51,10 @@ def test_the_public_surface_is_the_recorded_one():
 
     assert recorded - found == set(), "These are gone or changed, which breaks users' programs."
     assert found - recorded == set(), "These are new. Document them, and add them to surface.txt."
+
+
+def test_the_manual_names_every_setting_command_task_and_function():
+    manual = "".join(page.read_text() for page in Path(__file__).parent.with_name("docs").glob("*.md"))
+    lines = [line for line in surface() if not line.startswith(("route", "permission")) and "(" not in line]
+
+    assert [line for line in lines if re.split("[ .]", line)[-1] not in manual] == []

@@ -100,6 +100,16 @@ def test_a_package_with_another_hash_is_not_installed(registry, tmp_path):
     assert not list((tmp_path / "cache").rglob("copilot"))
 
 
+def test_a_cli_that_does_not_run_here_is_named_and_leaves_nothing_half_unpacked(registry, tmp_path, monkeypatch):
+    monkeypatch.setitem(download.PINNED_SHA512, download.this_platform(), registry)
+    cli = script(download.pinned_cli(print), "echo GLIBC_2.28 not found >&2; exit 1")
+
+    with pytest.raises(DownloadError, match=r"does not run: GLIBC_2\.28 not found"):
+        download.pinned_runtime(print)
+
+    assert list(cli.parent.iterdir()) == [cli]
+
+
 def test_a_failing_npm_and_an_unknown_platform_are_explained(registry, tmp_path, monkeypatch):
     script(tmp_path / "npm", "echo ENOTFOUND >&2; exit 1")
     with pytest.raises(DownloadError, match="ENOTFOUND"):
