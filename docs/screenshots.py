@@ -15,13 +15,12 @@ HERE = Path(__file__).parent
 
 def shoot(banner):
     url, username, password = (re.search(rf"{field}: +(\S+)", banner)[1] for field in ("Admin", "Username", "Password"))
-    with logged_in(url.partition("/admin")[0], username, password, viewport={"width": 1180, "height": 720}) as page:
+    with logged_in(url.partition("/admin")[0], username, password, viewport={"width": 1180, "height": 770}) as page:
         page.screenshot(path=HERE / "overview.png")
         page.goto("rejectedevent/")
         page.locator(".field-to a").first.click()
-        page.evaluate("localStorage.setItem('django.admin.navSidebarIsOpen', false)")
-        page.reload()
-        page.screenshot(path=HERE / "session.png")
+        page.goto(page.url.partition("#")[0])
+        page.screenshot(path=HERE / "session.png", clip={"x": 0, "y": 0, "width": 1180, "height": 690})
 
 
 with tempfile.TemporaryDirectory() as home:

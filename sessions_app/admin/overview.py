@@ -68,6 +68,7 @@ def overview() -> dict[str, Any]:
 def _tile(label: str, rows: QuerySet[Any], model: str, query: str, tone: str = "failed") -> Tile:
     count = capped_count(rows)
     url = f"{reverse(f'admin:sessions_app_{model}_changelist')}?{query}"
+    label = label.removesuffix("s") if count == 1 else label
     return Tile(label, f"{COUNT_CAP:,}+" if count > COUNT_CAP else f"{count:,}", url, tone if count else "")
 
 

@@ -61,7 +61,7 @@ class OutboundCallback(Work, Stateful):
         indexes = [*Work.Meta.indexes, models.Index(fields=["state", "-created_at"], name="layover_outbound_state")]
 
     def __str__(self) -> str:
-        return f"callback for {self.subagent_name[:64]}"
+        return f"Callback for {self.subagent_name[:64]}"
 
     @property
     def status(self) -> str:

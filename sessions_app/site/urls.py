@@ -1,6 +1,6 @@
 from django.conf import settings
 from django.contrib import admin
-from django.http import HttpRequest, JsonResponse
+from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.urls import include, path
 from django.views.generic import RedirectView
 
@@ -10,6 +10,7 @@ admin.site.site_url = None
 
 urlpatterns = [
     path("", RedirectView.as_view(url="admin/sessions_app/")),
+    path("favicon.ico", lambda request: HttpResponse(status=204)),  # or every browser leaves a warning in the log
     path("admin/", admin.site.urls),
     path("", include("sessions_app.urls")),
 ]
