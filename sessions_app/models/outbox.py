@@ -24,6 +24,10 @@ class Caller(models.Model):
         default_permissions = ()
 
 
+class OutboundCallbackQuerySet(WorkQuerySet["OutboundCallback"]):
+    """The type checker needs a class for each model."""
+
+
 class OutboundCallback(Work, Stateful):
     """The result that a delegated turn owes to its caller."""
 
@@ -53,7 +57,7 @@ class OutboundCallback(Work, Stateful):
     give_up_at = models.DateTimeField(null=True)
     created_at = models.DateTimeField(default=timezone.now, db_index=True)
 
-    objects = WorkQuerySet.as_manager()
+    objects = OutboundCallbackQuerySet.as_manager()
 
     class Meta(Work.Meta):
         default_permissions = ["view"]

@@ -10,6 +10,10 @@ from .runtime import Runtime
 from .work import Stateful, Work, WorkQuerySet
 
 
+class SessionQuerySet(WorkQuerySet["Session"]):
+    """The type checker needs a class for each model."""
+
+
 class Session(Work):
     """One conversation with an agent."""
 
@@ -22,7 +26,7 @@ class Session(Work):
     last_error = models.TextField(blank=True)  # of the attempt that is being repeated
     created_at = models.DateTimeField(default=timezone.now)
 
-    objects = WorkQuerySet.as_manager()
+    objects = SessionQuerySet.as_manager()
 
     class Meta(Work.Meta):
         default_permissions = ["add", "view"]
