@@ -1,7 +1,7 @@
 """What users declare: agents and their tools."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import datetime, timedelta
 from functools import cached_property
@@ -170,6 +170,9 @@ class Deny:
     reason: str = ""
 
 
+Ruling = bool | Deny | None
+
+
 @dataclass(frozen=True, eq=False)
 class Agent:
     """Found when it is a global of an installed app's `agents` module, or of one named in `AGENTS`.
@@ -185,7 +188,7 @@ class Agent:
     provider: Provider | None = None
     tools: Sequence[AnyTool] = ()
     builtin_tools: Sequence[str] = ()
-    approval_rule: Callable[[ApprovalRequest], bool | Deny | None] | None = None
+    approval_rule: Callable[[ApprovalRequest], Ruling | Awaitable[Ruling]] | None = None
     serve_remote: bool = False
 
     def tool_named(self, name: str) -> AnyTool | None:

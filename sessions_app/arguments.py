@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Annotated, Any, get_type_hints
+from typing import Annotated, Any, get_args, get_type_hints
 
 from pydantic import ConfigDict, Field, ValidationError, create_model
 
@@ -23,7 +23,7 @@ class Arguments:
                 raise TypeError(f"`{name}` is a {parameter.kind.description} parameter")
             if name not in hints:
                 raise TypeError(f"`{name}` has no annotation")
-            if hints[name] is context_type:
+            if context_type in (hints[name], *get_args(hints[name])):  # also `| None`, and `Annotated`
                 self.context_name = name
             else:  # under an alias, since pydantic reserves names such as `schema` and `copy`
                 default = ... if parameter.default is parameter.empty else parameter.default

@@ -2,24 +2,36 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import timedelta
+from types import NoneType
 from typing import Any
 
 from django.apps import apps
 from django.conf import settings
 from django.core import checks
 from django.core.exceptions import ImproperlyConfigured
+from django.db import router
+from pydantic import TypeAdapter, ValidationError
 
 from . import registry
-from .agents import Agent, AnyTool, RemoteAgent, Tool
+from .agents import Agent, AnyTool, Provider, RemoteAgent, Tool
 from .conf import options
 
 NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+HTTP_URL = re.compile("https?://", re.IGNORECASE)
 REMOTE_URL = re.compile(r"https?://[^/\s?#@]+(/[^\s?#]*)?")
 # The runtime's other tools either run without asking, or wait in ways that it cannot restore.
 BUILTIN_TOOLS = ("bash", "create", "edit", "glob", "grep", "view", "web_fetch")
 NO_PUBLIC_URL = "layover.W001"
+AGENT_FIELDS: dict[str, tuple[Any, str]] = {
+    "model": (str, "text"),
+    "instructions": (str, "text"),
+    "provider": (Provider | None, "a Provider"),
+    "tools": (list | tuple, "a list"),
+    "builtin_tools": (list | tuple, "a list"),
+    "approval_rule": ((Callable, NoneType), "a function"),
+}
 
 
 def check_configuration(**kwargs: Any) -> list[checks.CheckMessage]:
@@ -53,6 +65,12 @@ def _check_host(agents: list[Agent]) -> Iterator[checks.CheckMessage]:
             '"init_command": "PRAGMA journal_mode=WAL"}.',
             id="layover.W003",
         )
+    rows = apps.get_app_config("sessions_app").get_models()
+    if any(route(model) != "default" for model in rows for route in (router.db_for_read, router.db_for_write)):
+        hint = 'Have it return "default" for the app sessions_app, for reads too: a replica may be behind.'
+        yield checks.Error("A database router sends Layover's rows elsewhere.", hint, id="layover.E011")
+    if not settings.USE_TZ:
+        yield checks.Error("Deadlines and leases need time zones.", "Set USE_TZ = True.", id="layover.E012")
     if any(agent.serve_remote for agent in agents) and not apps.is_installed("rest_framework.authtoken"):
         hint = 'Add "rest_framework.authtoken" to INSTALLED_APPS, and migrate.'
         yield checks.Error("An agent has serve_remote, but callers cannot authenticate.", hint, id="layover.E010")
@@ -60,6 +78,9 @@ def _check_host(agents: list[Agent]) -> Iterator[checks.CheckMessage]:
 
 def _check_agent(agent: Agent) -> Iterator[checks.CheckMessage]:
     where = f"agent {agent.name}"
+    if faults := list(_wrong_fields(agent)):
+        yield from (checks.Error(fault, "Mend its declaration.", where, id="layover.E013") for fault in faults)
+        return
     tools = [tool for tool in agent.tools if isinstance(tool, Tool | RemoteAgent)]
     for stranger in (item for item in agent.tools if item not in tools):
         yield checks.Error(f"{stranger!r} is not a tool.", "Decorate it with @tool.", where, id="layover.E005")
@@ -80,6 +101,19 @@ def _check_agent(agent: Agent) -> Iterator[checks.CheckMessage]:
     if not agent.provider and not options().GITHUB_TOKEN:
         hint = "Give it a `provider`, or set COPILOT_GITHUB_TOKEN for the workers."
         yield checks.Warning("It has no way to reach a model.", hint, where, id="layover.W002")
+
+
+def _wrong_fields(agent: Agent) -> Iterator[str]:
+    """The runtime takes most of these without a word, and fails on them later or does something else."""
+    for name, (kind, in_words) in AGENT_FIELDS.items():
+        if not isinstance(value := getattr(agent, name), kind):
+            yield f"`{name}` must be {in_words}, not {type(value).__name__}."
+    if isinstance(agent.provider, Provider):
+        try:
+            if not HTTP_URL.match(TypeAdapter(Provider).validate_python(vars(agent.provider)).base_url):
+                yield "Its provider's `base_url` must begin with http:// or https://."
+        except ValidationError as error:
+            yield from (f"Its provider's `{each['loc'][0]}`: {each['msg']}." for each in error.errors())
 
 
 def _check_tool(tool: AnyTool, where: str) -> Iterator[checks.CheckMessage]:

@@ -5,6 +5,9 @@ import re
 import secrets
 import traceback
 from collections.abc import Iterator
+from typing import Any
+
+from sdk_bridge import jsontext
 
 from . import registry
 from .agents import RemoteAgent
@@ -13,7 +16,7 @@ from .conf import options
 # The prefix lets a token be recognised in any text, with no lookup.
 TOKEN = re.compile(r"lcb_[A-Za-z0-9_-]{43}")
 REDACTED = "[redacted]"
-SHORTEST_KEY = 8  # a shorter one is a placeholder, and would match ordinary words
+SHORTEST_KEY = 12  # a shorter one is a placeholder such as "not-needed", and would match ordinary words
 
 
 def new_token() -> str:
@@ -26,10 +29,17 @@ def without_tokens(text: str) -> str:
 
 def without_secrets(text: str) -> str:
     """For text from a runtime or a handler: providers quote a wrong key in their errors."""
-    for key in _keys():
+    for key in map(str.strip, filter(None, _keys())):
         if len(key) >= SHORTEST_KEY:
             text = text.replace(key, REDACTED)
     return without_tokens(text)
+
+
+def storable(value: Any) -> Any:
+    """A JSON value without secrets. Jobs echo their callback URL, and a result goes on to the model and the API."""
+    text = jsontext.dumps(value)
+    safe = without_secrets(text)
+    return value if safe == text else jsontext.loads(safe)
 
 
 def _keys() -> Iterator[str]:

@@ -1,4 +1,5 @@
 import sys
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -37,6 +38,11 @@ def complaints(*agents):
         ([agent(tool(opaque))], "The signature of opaque gives no schema"),
         ([agent(tool(deadline=timedelta(-1))(fine))], "Use a positive datetime.timedelta."),
         ([agent(builtin_tools=["sql"])], "'sql' is no built-in tool that asks first."),
+        ([agent(builtin_tools="bash")], "`builtin_tools` must be a list, not str."),
+        ([agent(instructions=("One.", "Two."))], "`instructions` must be text, not tuple."),
+        ([agent(approval_rule=True)], "`approval_rule` must be a function"),
+        ([agent(provider=replace(PROVIDER, type="antropic"))], "`type`: Input should be 'openai', 'azure' or"),
+        ([agent(provider=replace(PROVIDER, base_url="127.0.0.1:1/v1"))], "must begin with http"),
         ([agent(provider=None)], "COPILOT_GITHUB_TOKEN"),
     ],
 )
@@ -60,6 +66,23 @@ def test_a_wrong_setting_is_named(configure, options, words):
     configure(**options)
 
     (complaint,) = complaints(agent(tool(deferred=True)(fine)))
+
+    assert words in complaint
+
+
+class ReadsFromAReplica:
+    def db_for_read(self, model, **hints):
+        return "replica"
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "words"),
+    [("USE_TZ", False, "Set USE_TZ = True."), ("DATABASE_ROUTERS", [ReadsFromAReplica()], 'return "default"')],
+)
+def test_a_host_setting_that_would_break_leases_is_named(settings, name, value, words):
+    setattr(settings, name, value)
+
+    (complaint,) = complaints()
 
     assert words in complaint
 

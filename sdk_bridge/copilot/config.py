@@ -35,7 +35,7 @@ class Provider:
         fields = {
             "type": self.type,
             "baseUrl": self.base_url,
-            "apiKey": self.api_key,
+            "apiKey": self.api_key and self.api_key.strip(),
             "wireApi": self.wire_api,
             "azure": self.azure_api_version and {"apiVersion": self.azure_api_version},
             "maxPromptTokens": self.max_prompt_tokens,

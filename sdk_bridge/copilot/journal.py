@@ -46,6 +46,9 @@ class Journal:
             self._apply(Event.parse(json.loads(line)))
         self.content = content[:end]
 
+    def uses(self, tool_call_id: str) -> list[ToolUse]:
+        return [use for use in self.unfinished if use.tool_call_id == tool_call_id]
+
     def waits_only_for(self, requests: Collection[Request]) -> bool:
         """Every unfinished call of the last model step is held up by one of these requests."""
         unfinished = Counter(use.tool_call_id for use in self.unfinished)
@@ -96,13 +99,10 @@ class Journal:
                 ]
                 self.answer = None if self.unfinished else event.data.get("content") or self.answer or ""
             case "tool.execution_complete":
-                if use := self.use(event.data["toolCallId"]):
-                    self.unfinished.remove(use)
+                if uses := self.uses(event.data["toolCallId"]):
+                    self.unfinished.remove(uses[0])
             case "external_tool.completed" | "permission.completed":
                 self.requests.pop(event.data["requestId"], None)
             case _:
                 if request := broadcast_request(event):
                     self.requests[request.id] = request
-
-    def use(self, tool_call_id: str) -> ToolUse | None:
-        return next((use for use in self.unfinished if use.tool_call_id == tool_call_id), None)

@@ -23,7 +23,7 @@ class EveClient:
 
     def __init__(self, url: str, *, token: str = "", basic_auth: tuple[str, str] | None = None) -> None:
         self._url = f"{url.rstrip('/')}/eve/v1/session"
-        self._headers = {**http.HEADERS, **({"Authorization": f"Bearer {token}"} if token else {})}
+        self._headers = {**http.HEADERS, **({"Authorization": f"Bearer {token.strip()}"} if token else {})}
         self._auth = basic_auth
 
     def create(self, message: str, *, operation_id: str, reply_to: ReplyTo | None, schema: Any) -> Receipt:

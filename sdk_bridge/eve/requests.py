@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import unquote, urlsplit
 
 import httpx
 
@@ -98,6 +98,7 @@ def _url_problems(text: str, token: str, policy: AddressPolicy) -> list[str]:
     try:
         url = httpx.URL(text)  # the parser that will connect, so the two cannot disagree
         host = url.host
+        urlsplit(text)  # which reads it later, and refuses some that httpx takes
     except (httpx.InvalidURL, ValueError):
         return ["Callback url must be absolute."]
     if url.scheme not in ("http", "https") or not host or not 0 <= (url.port or 0) < 2**16:

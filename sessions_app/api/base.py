@@ -2,10 +2,11 @@
 
 import logging
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NoReturn
 
 from django.apps import apps
 from django.contrib.auth.decorators import login_not_required
+from django.core.exceptions import TooManyFieldsSent
 from django.db import InterfaceError, OperationalError, transaction
 from rest_framework import exceptions, serializers
 from rest_framework.authentication import TokenAuthentication
@@ -23,10 +24,12 @@ from . import bodies
 logger = logging.getLogger("layover")
 
 REFUSALS: dict[type[Exception], tuple[int, str]] = {
+    TooManyFieldsSent: (400, "invalid"),
     engine.InvalidInput: (400, "invalid"),
     engine.NotFound: (404, "not_found"),
     engine.Conflict: (409, "conflict"),
 }
+WIDER = {"delegate_session": "add_session"}  # whoever may start any agent may start a served one
 
 
 class NoSuchRoute(exceptions.NotFound):
@@ -102,8 +105,10 @@ class HasModelPermission(BasePermission):
     def has_permission(self, request: Request, view: Any) -> bool:
         needed = view.needs.get("GET" if request.method == "HEAD" else request.method)
         self.message = f"This needs the permission sessions_app.{needed}."
-        user = request.user
-        return bool(user and user.is_authenticated and (not needed or user.has_perm(f"sessions_app.{needed}")))
+        user, enough = request.user, {needed, WIDER.get(needed, needed)}
+        if not (user and user.is_authenticated):
+            return False
+        return not needed or any(user.has_perm(f"sessions_app.{each}") for each in enough)
 
 
 class TokenView(JSONView):
@@ -116,6 +121,11 @@ class TokenView(JSONView):
     @property
     def actor(self) -> str:
         return self.request.user.get_username()
+
+    def permission_denied(self, request: Request, message: str | None = None, code: str | None = None) -> NoReturn:
+        if not request.successful_authenticator:
+            raise exceptions.NotAuthenticated("Send a token, as `Authorization: Bearer <key>`.")
+        super().permission_denied(request, message, code)
 
     def json(self) -> Any:
         """An empty body is an empty object."""

@@ -19,7 +19,7 @@ from .base import TokenView
 
 
 class CalleeView(TokenView):
-    needs = {"GET": "add_session", "POST": "add_session"}  # a caller reaches only the sessions that it started
+    needs = {"GET": "delegate_session", "POST": "delegate_session"}  # it reaches only the sessions that it started
 
     def agent(self, name: str) -> Agent:
         agent = registry.find(name)

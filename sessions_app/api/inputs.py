@@ -14,7 +14,7 @@ YEAR_SECONDS = 365 * 24 * 3600
 
 class NewTurn(serializers.Serializer[Any]):
     prompt = serializers.CharField(trim_whitespace=False)
-    idempotency_key = serializers.CharField(required=False, help_text="A repeat with this key starts nothing new.")
+    idempotency_key = serializers.CharField(required=False, help_text="If you repeat it, nothing new starts.")
 
 
 class NewSession(NewTurn):

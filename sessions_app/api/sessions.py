@@ -1,3 +1,4 @@
+from typing import Any
 from uuid import UUID
 
 from django.db.models import Exists, OuterRef
@@ -5,6 +6,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from sessions_app import engine
+from sessions_app.engine.inputs import check_key, key_of
 from sessions_app.engine.rows import fetch
 from sessions_app.models import Event, Session, Turn
 
@@ -23,6 +25,12 @@ def turn_response(turn_id: UUID, status: int = 200) -> Response:
     return Response(serializers.TurnSerializer(serializers.turns().get(pk=turn_id)).data, status)
 
 
+def _keyed(view: TokenView, takes: type[inputs.NewTurn]) -> dict[str, Any]:
+    fields = view.fields(takes)
+    check_key(key := fields.get("idempotency_key", ""))
+    return {**fields, "idempotency_key": key_of(f"api:{view.request.user.pk}", key)}
+
+
 class SessionsView(TokenView):
     needs = {"GET": "view_session", "POST": "add_session"}
 
@@ -37,7 +45,7 @@ class SessionsView(TokenView):
         )
 
     def post(self, request: Request) -> Response:
-        return session_response(engine.start_session(**self.fields(inputs.NewSession)).id, 201)
+        return session_response(engine.start_session(**_keyed(self, inputs.NewSession)).id, 201)
 
 
 class SessionView(TokenView):
@@ -63,7 +71,7 @@ class TurnsView(TokenView):
     needs = {"POST": "add_turn"}
 
     def post(self, request: Request, id: UUID) -> Response:
-        return turn_response(engine.send_prompt(id, **self.fields(inputs.NewTurn)).id, 201)
+        return turn_response(engine.send_prompt(id, **_keyed(self, inputs.NewTurn)).id, 201)
 
 
 class CancelView(TokenView):

@@ -61,6 +61,7 @@ class Advance:
         self.lease, self.session, self.slot, self.turn = lease, lease.row, slot, turn
         self.recorder = Recorder(turn, self.session.fence)
         self.resume_seconds: float | None = None
+        self.ran_a_command = False
 
     def run(self) -> None:
         try:
@@ -91,12 +92,14 @@ class Advance:
         conversation = handover.give(self.turn, owed)
         settled_at = max((call.terminal_event.created_at for call in owed.ready), default=None)
         self.resume_seconds = (timezone.now() - settled_at).total_seconds() if settled_at else None
-        self._listen(conversation)
-        while (problem := self._unfulfilled(conversation)) and self.turn.corrections + 1 < structured.MAX_TRIES:
+        self.ran_a_command = any(call.builtin and call.name == "bash" and call.terminal_event.ok for call in owed.ready)
+        while True:
+            self._listen(conversation)
+            problem = structured.problem(self.turn, conversation.journal.answer)
+            if not problem or self.turn.corrections + 1 >= structured.MAX_TRIES:
+                return self._commit(conversation, agent, owed, problem)
             self.turn.corrections += 1
             conversation.send(structured.correction(self.turn, problem))
-            self._listen(conversation)
-        return self._commit(conversation, agent, owed)
 
     def _begin(self, runtime: Runtime) -> None:
         with transaction.atomic():
@@ -121,15 +124,7 @@ class Advance:
                     raise HandBack
         self.turn.steps += conversation.progress.steps
 
-    def _unfulfilled(self, conversation: Conversation) -> structured.Unfulfilled | None:
-        try:
-            if conversation.journal.answer is not None:
-                structured.output(self.turn, conversation.journal.answer)
-        except structured.Unfulfilled as problem:
-            return problem
-        return None
-
-    def _commit(self, conversation: Conversation, agent: Agent, owed: Owed) -> None:
+    def _commit(self, conversation: Conversation, agent: Agent, owed: Owed, problem: str | None) -> None:
         journal, waiting = conversation.journal, conversation.waiting
         withheld = [call for call in owed.calls if call not in owed.ready]
         if dropped := [call.name for call in withheld if call.request_id not in waiting]:
@@ -140,7 +135,6 @@ class Advance:
         ]
         handed = [call.request_id for call in owed.ready + owed.left_over]
         piece = zlib.compress(journal.content[self.session.journal_size :], 1)
-        problem = self._unfulfilled(conversation)
         with transaction.atomic():
             _release(self.lease, journal_size=len(journal.content))
             self._raise_if_cancelled()
@@ -167,6 +161,8 @@ class Advance:
         ours = isinstance(error, BridgeError | TurnFailure)
         cause = error_text(error if ours else f"{type(error).__name__}: {error}")
         final = isinstance(error, TurnFailure) or (isinstance(error, TurnError) and not error.transient)
+        if isinstance(error, TurnError) and self.ran_a_command:
+            final, cause = True, f"{cause} A retry would run the approved shell command again."
         attempts = self.session.attempts
         if not isinstance(error, HandBack):
             detail = cause if ours else safe_traceback(error)

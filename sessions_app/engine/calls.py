@@ -26,7 +26,7 @@ def open_call(turn: Turn, wanted: Wanted) -> None:
     elif wanted.ruling is None:
         ask_a_person(turn, wanted)
     else:
-        approved, reason = wanted.ruling is True, wanted.ruling.reason if isinstance(wanted.ruling, Deny) else None
+        approved, reason = wanted.ruling is True, str(wanted.ruling.reason) if isinstance(wanted.ruling, Deny) else None
         settle(_create(turn, wanted, Call.Kind.PERMISSION), TerminalEvent.Source.RULE, ok=approved, output=reason)
         if approved and not wanted.builtin:
             open_tool_call(turn, wanted)

@@ -58,8 +58,8 @@ def retry_call(call: Call | Id) -> None:
 
 def extend(call: Call | Id, by: timedelta) -> None:
     """Move an open call's deadline further off."""
-    if not timedelta(0) < by <= LONGEST_EXTENSION:
-        raise InvalidInput(f"A deadline can be extended by up to {LONGEST_EXTENSION.days} days at a time.")
+    if not (isinstance(by, timedelta) and timedelta(0) < by <= LONGEST_EXTENSION):
+        raise InvalidInput(f"A deadline can be extended by a timedelta of up to {LONGEST_EXTENSION.days} days.")
     call = fetch(Call, call)
     if not Call.objects.filter(pk=call.pk).open().update(deadline=Greatest("deadline", Now()) + by):
         raise Conflict(f"Nothing was changed: this call of {call.name} has already ended.")

@@ -58,8 +58,11 @@ class Tending:
             return self._wind_up()
         if not self.delegation.remote_session_id:
             return self._dispatch()
-        self._send_decisions()
-        return self._poll()
+        try:
+            self._send_decisions()
+        finally:  # a decision that the callee refuses must not hide its result
+            pause = self._poll()
+        return pause
 
     def after_failure(self, error: Exception) -> float | None:
         attempts = self.delegation.attempts

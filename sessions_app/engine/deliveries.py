@@ -11,11 +11,11 @@ from sdk_bridge.eve.client import is_session_id
 from sdk_bridge.remote import Interactions, Outcome
 from sessions_app.models import Call, Delegation, Delivery, TerminalEvent, UnknownTokenCount
 from sessions_app.models.fields import printable
-from sessions_app.redaction import TOKEN, without_tokens
+from sessions_app.redaction import TOKEN, storable, without_secrets
 
 from .interactions import note_interactions
 from .rows import lock_session
-from .settle import nudge_delegation, settle, storable
+from .settle import nudge_delegation, settle
 
 ROWS_PER_VERDICT = 25
 BODY_CHARACTERS = 8000
@@ -111,12 +111,12 @@ def _record(call: Call, received: Received, verdict: Verdict, reason: str = "") 
 
 
 def _delivery(call: Call, received: Received, verdict: Verdict, reason: str = "", *, whole: bool = False) -> Delivery:
-    body = without_tokens(received.body)
+    body = without_secrets(received.body)
     return Delivery(
         call_id=call.id,
         verdict=verdict,
-        reason=printable(without_tokens(reason)),
-        status=printable(without_tokens(received.status)[:STATUS_CHARACTERS]),
+        reason=printable(without_secrets(reason)),
+        status=printable(without_secrets(received.status)[:STATUS_CHARACTERS]),
         dialect=received.dialect,
         body=printable(body if whole else body[:BODY_CHARACTERS]),
         size=len(body),

@@ -1,13 +1,11 @@
 """Running a tool's handler."""
 
-import inspect
 import logging
 import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from asgiref.sync import async_to_sync
 from django.db import InterfaceError, OperationalError, connection
 from django.db.models.functions import Coalesce, Now
 from pydantic_core import to_jsonable_python
@@ -16,10 +14,11 @@ from sdk_bridge import jsontext
 from sessions_app import registry
 from sessions_app.agents import AnyTool, Tool, ToolContext
 from sessions_app.models import Call, TerminalEvent
-from sessions_app.redaction import safe_traceback, without_secrets
+from sessions_app.redaction import safe_traceback, storable, without_secrets
 
 from .leases import Lease, stopping
-from .settle import settle, storable
+from .settle import settle
+from .wanted import blocking
 
 logger = logging.getLogger("layover")
 
@@ -44,12 +43,13 @@ def run_tool(call_id: object) -> None:
 def _invoke(call: Call, tool: AnyTool | None) -> tuple[bool, Any]:
     if not isinstance(tool, Tool):
         return False, f"Agent {call.session.agent} no longer declares the tool {call.name}."
+    if tool.deferred != (call.kind == Call.Kind.DEFERRED):
+        return False, f"The declaration of {call.name} changed while this call waited, so it did not run."
     try:
         arguments = tool.arguments.parse(call.arguments)
         if tool.arguments.context_name:
             arguments[tool.arguments.context_name] = _context(call)
-        function = async_to_sync(tool.function) if inspect.iscoroutinefunction(tool.function) else tool.function
-        value = function(**arguments)
+        value = blocking(tool.function)(**arguments)
     except Exception as error:
         where = call.session_id, call.turn_id, call.id
         logger.error("session=%s turn=%s call=%s %s raised:\n%s", *where, call.name, safe_traceback(error))

@@ -1,5 +1,6 @@
 """The limits on what callers give to the verbs."""
 
+import hashlib
 from typing import Any
 
 from sdk_bridge import jsontext
@@ -22,6 +23,11 @@ def check_key(key: str) -> None:
     if not isinstance(key, str) or not key.isprintable():
         raise InvalidInput("An idempotency key must be printable text.")
     check_length("idempotency key", key, MAX_KEY_CHARACTERS)
+
+
+def key_of(identity: str, key: str) -> str:
+    """An idempotency key that is one sender's alone: two may well choose the same."""
+    return hashlib.sha256(ascii((identity, key)).encode()).hexdigest() if key else ""
 
 
 def check_length(what: str, text: str, limit: int) -> None:

@@ -5,11 +5,12 @@ from django.utils import timezone
 from sdk_bridge import jsontext
 from sdk_bridge.remote import Approval, Interactions
 from sessions_app.models import Call, TerminalEvent
+from sessions_app.redaction import storable
 
 from .calls import ask_a_person
 from .notifications import notify
 from .rows import locked
-from .settle import settle, storable
+from .settle import settle
 from .wanted import Wanted
 
 MAX_APPROVALS = 100

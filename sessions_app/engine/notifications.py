@@ -7,10 +7,9 @@ from django.db import transaction
 from sdk_bridge import jsontext
 from sessions_app.models import Call, Notification
 from sessions_app.models.fields import printable
-from sessions_app.redaction import without_tokens
+from sessions_app.redaction import storable, without_tokens
 
 from .rows import lock_session
-from .settle import storable
 
 KEPT_PER_CALL = 20
 DATA_CHARACTERS = 8000

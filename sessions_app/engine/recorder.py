@@ -2,11 +2,10 @@
 
 import time
 
-from sdk_bridge import jsontext
 from sdk_bridge.copilot import events
 from sessions_app.models import Event, Turn
 from sessions_app.models.fields import printable
-from sessions_app.redaction import without_secrets
+from sessions_app.redaction import storable
 
 # Other ephemeral events are deltas and snapshots of the whole conversation.
 KEPT_EPHEMERAL = {"assistant.usage", "session.truncation", *events.BROADCASTS}
@@ -32,8 +31,6 @@ class Recorder:
         self._rows, self._flushed_at = [], time.monotonic()
 
     def _row(self, event: events.Event) -> Event:
-        text = jsontext.dumps(event.data)
-        safe = without_secrets(text)
         usage = event.data if event.type == "assistant.usage" else {}
         return Event(
             session_id=self._turn.session_id,
@@ -41,7 +38,7 @@ class Recorder:
             fence=self._fence,
             event_id=event.id,
             type=printable(event.type),
-            data=event.data if safe == text else jsontext.loads(safe),
+            data=storable(event.data),
             input_tokens=_count(usage.get("inputTokens")),
             output_tokens=_count(usage.get("outputTokens")),
         )

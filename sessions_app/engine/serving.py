@@ -1,7 +1,5 @@
 """Layover as the callee: sessions that a remote agent starts, continues and ends."""
 
-import hashlib
-
 from django.db import transaction
 from django.utils import timezone
 
@@ -9,7 +7,7 @@ from sdk_bridge.eve.requests import Message, Terms
 from sessions_app.agents import Agent
 from sessions_app.models import Caller, OutboundCallback, Turn
 
-from . import structured
+from . import inputs, structured
 from .errors import Conflict
 from .rows import fetch, lock_session
 from .sessions import cancel, send_prompt, start_session
@@ -19,7 +17,7 @@ def accept(agent: Agent, identity: str, name: str, terms: Terms, message: Messag
     """A repeated operation returns its first turn, and starts nothing."""
     structured.check_schema(message.schema)
     with transaction.atomic():
-        session = start_session(agent, message.text, idempotency_key=_key(identity, message))
+        session = start_session(agent, message.text, idempotency_key=inputs.key_of(f"eve:{identity}", message.key))
         fields = {"identity": identity, "name": name, "protocol": terms.protocol, "dialects": terms.dialects}
         caller, is_new = Caller.objects.get_or_create(session=session, defaults=fields)
         turn = session.turns.get(number=1)
@@ -30,7 +28,7 @@ def accept(agent: Agent, identity: str, name: str, terms: Terms, message: Messag
 
 def follow_up(caller: Caller, message: Message) -> Turn:
     structured.check_schema(message.schema)
-    key = _key(caller.identity, message)
+    key = inputs.key_of(caller.identity, message.key)
     with transaction.atomic():
         lock_session(caller.session_id)
         if key and (turn := Turn.objects.filter(session=caller.session_id, idempotency_key=key).first()):
@@ -55,9 +53,3 @@ def _owe(caller: Caller, turn: Turn, message: Message) -> None:
         OutboundCallback.objects.create(
             turn=turn, url=to.url, call_id=to.call_id, subagent_name=to.subagent_name, dialects=caller.dialects
         )
-
-
-def _key(identity: str, message: Message) -> str:
-    """Two callers may well choose the same operation id."""
-    digest = hashlib.sha256(ascii((identity, message.key)).encode()).hexdigest()
-    return f"eve:{digest}" if message.key else ""

@@ -8,9 +8,8 @@ from uuid import UUID
 from django.db import IntegrityError, transaction
 from django.db.models.functions import Coalesce, Now
 
-from sdk_bridge import jsontext
 from sessions_app.models import Call, Delegation, Delivery, Session, TerminalEvent
-from sessions_app.redaction import TOKEN, without_tokens
+from sessions_app.redaction import storable
 
 from .statements import Change, insertion, together
 from .wake import ADVANCE, TEND_REMOTE, wake
@@ -60,9 +59,3 @@ def settle(
     wake(ADVANCE, call.session_id)
     logger.info("session=%s turn=%s call=%s Settled by its %s.", call.session_id, call.turn_id, call.id, source)
     return True
-
-
-def storable(output: Any) -> Any:
-    """Jobs echo their callback URL, and a result goes on to the model and the API."""
-    text = jsontext.dumps(output)
-    return jsontext.loads(without_tokens(text)) if TOKEN.search(text) else output

@@ -48,6 +48,8 @@ def examinations() -> Iterator[tuple[str, Callable[[], str], str]]:
 def _settings() -> str:
     if errors := [str(message) for message in check_configuration() if message.is_serious()]:
         raise Unwell("\n".join(errors))
+    if not registry.declared():
+        raise Unwell("no agent is declared: assign one to a name in an installed app's agents.py, or in AGENTS")
     return f"{counted(len(registry.declared()), 'agent')} declared"
 
 

@@ -99,7 +99,10 @@ class Migration(migrations.Migration):
                 ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
             ],
             options={
-                "permissions": [("cancel_session", "Can cancel a session's turns")],
+                "permissions": [
+                    ("cancel_session", "Can cancel a session's turns"),
+                    ("delegate_session", "Can delegate to served agents, as a remote caller"),
+                ],
                 "abstract": False,
                 "default_permissions": ["add", "view"],
             },

@@ -30,7 +30,10 @@ class Session(Work):
 
     class Meta(Work.Meta):
         default_permissions = ["add", "view"]
-        permissions = [("cancel_session", "Can cancel a session's turns")]
+        permissions = [
+            ("cancel_session", "Can cancel a session's turns"),
+            ("delegate_session", "Can delegate to served agents, as a remote caller"),
+        ]
         indexes = [
             *Work.Meta.indexes,
             models.Index(fields=["-created_at", "-id"], name="layover_session_newest"),

@@ -3,6 +3,7 @@ import uuid
 import pytest
 
 from sdk_bridge.testing import Fail, call
+from sessions_app import engine
 from sessions_app.models import Call, Session, TerminalEvent
 from tests.support.rows import parked_call, user_with, viewer
 
@@ -72,6 +73,19 @@ def test_a_repeated_start_returns_the_same_session(api, layover, shop):
     first, second = (api.post("/api/v1/sessions", body).json() for _ in range(2))
 
     assert (first["id"], second["metadata"], len(layover.wake_ups)) == (second["id"], {"order": 7}, 1)
+
+
+def test_an_idempotency_key_is_its_senders_alone(api, api_as, layover, shop):
+    ours = engine.start_session(layover.use(shop.agent), "Hi.", idempotency_key="order-7")
+    body = {"agent": "shop", "prompt": "Hi.", "idempotency_key": "order-7"}
+
+    theirs = {each.post("/api/v1/sessions", body).json()["id"] for each in (api, api_as(user_with("add_session")))}
+
+    assert len(theirs | {str(ours.id)}) == 3
+
+
+def test_too_many_query_fields_are_refused(api):
+    assert api.get(f"/api/v1/sessions?{'a=1&' * 1001}").status_code == 400
 
 
 @pytest.mark.parametrize(

@@ -32,6 +32,7 @@ def test_a_prefix_a_query_an_encoded_token_and_unknown_keys_are_fine():
         ("/eve/v1/callback/a:b", {}, RELATIVE),
         ("file://host/eve/v1/callback/a:b", {}, RELATIVE),
         ("http://host:port/eve/v1/callback/a:b", {}, RELATIVE),
+        ("http://u:p[w@caller.example/eve/v1/callback/a:b", {}, RELATIVE),
         ("https://caller.example/eve/v1/callback/a:b/", {}, MISMATCH),
         ("https://caller.example/eve/v1/callback/other", {}, MISMATCH),
         ("https://caller.example/hook/a:b", {}, MISMATCH),

@@ -11,6 +11,7 @@ import pytest
 from django.core.management import call_command
 from django.db import connection, transaction
 from django.utils import timezone
+from django.utils.translation import gettext_lazy
 
 from sdk_bridge.testing import call
 from sessions_app import engine, registry, signals
@@ -79,7 +80,15 @@ def test_signals_follow_the_commit_and_a_failing_receiver_harms_no_turn(layover,
 def test_a_rule_decides_without_a_person(layover, shop, cents, state, read):
     def rule(request):
         cents = request.arguments["cents"]
-        return "sure" if cents == 13 else True if 100 / cents > 10 else Deny("too much") if cents > 100 else None
+        return (
+            "sure"
+            if cents == 13
+            else True
+            if 100 / cents > 10
+            else Deny(gettext_lazy("too much"))
+            if cents > 100
+            else None
+        )
 
     turn = layover.run(replace(shop.agent, approval_rule=rule), call("refund", cents=cents))
 
@@ -88,7 +97,10 @@ def test_a_rule_decides_without_a_person(layover, shop, cents, state, read):
 
 
 def test_a_rule_judges_built_in_tools_too(layover, shop):
-    agent = replace(shop.agent, approval_rule=lambda request: request.arguments["command"] == "echo yes")
+    async def rule(request):
+        return request.arguments["command"] == "echo yes"
+
+    agent = replace(shop.agent, approval_rule=rule)
 
     turn = layover.run(agent, *(call("bash", command=f"echo {word}", description="-") for word in ("yes", "no")))
 

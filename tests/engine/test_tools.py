@@ -9,10 +9,12 @@ import pydantic
 import pytest
 
 from sdk_bridge.testing import call
+from sdk_bridge.testing.script import ToolCall
 from sessions_app import engine, registry
-from sessions_app.agents import ToolContext, tool
+from sessions_app.agents import RemoteAgent, ToolContext, tool
 from sessions_app.models import Event, Session, TerminalEvent
 from sessions_app.tasks import VERBS
+from tests.support import clis
 from tests.support.shop import agent_with, post, unload
 
 
@@ -104,7 +106,7 @@ def test_the_schema_comes_from_the_signature_and_arguments_arrive_typed(layover)
         to: Address,
         parcel: Parcel,
         schema: Annotated[date, pydantic.Field(description="When")],
-        ctx: ToolContext,
+        ctx: ToolContext | None,
         speed: Literal["slow", "fast"] = "slow",
     ) -> None:
         """Send a parcel."""
@@ -150,6 +152,36 @@ def test_a_tool_that_a_deploy_removed_is_a_named_failure(layover, shop):
 
     assert (layover.resume(turn).state, shop.ran) == ("completed", [])
     assert layover.model.requests[-1].results == ["The call failed: Agent shop no longer declares the tool refund."]
+
+
+def test_a_tool_that_became_deferred_while_its_call_waited_does_not_run(layover, shop):
+    turn = layover.run(shop.agent, call("refund", cents=1))
+    engine.approve(turn.calls.get())
+
+    layover.use(agent_with(dataclasses.replace(shop.agent.tool_named("refund"), deferred=True)))
+
+    assert (layover.resume(turn).state, shop.ran) == ("completed", [])
+    assert "The declaration of refund changed" in layover.model.requests[-1].results[0]
+
+
+@pytest.mark.parametrize("version", [clis.CURRENT, "0.0.423"], indirect=True)  # 0.0.420 itself drops the second
+def test_parallel_calls_that_share_an_id_do_not_run_and_the_model_is_told(layover, shop, version):
+    turn = layover.run(shop.agent, [ToolCall("charge", {"value": value}, "same") for value in "ab"])
+
+    assert (turn.state, shop.ran) == ("completed", [])
+    assert "have the same id" in layover.model.requests[-1].text
+
+
+def test_a_key_in_a_result_is_kept_from_the_model_and_the_rows(layover):
+    @tool
+    def environment() -> dict:
+        return {"SCOUT_TOKEN": "a-secret-bearer"}
+
+    scout = RemoteAgent("scout", description="-", url="http://127.0.0.1:0", token="a-secret-bearer")
+    layover.run(agent_with(environment, scout), call("environment"))
+
+    assert TerminalEvent.objects.get().output == {"SCOUT_TOKEN": "[redacted]"}
+    assert "a-secret-bearer" not in layover.model.requests[-1].text
 
 
 def test_an_agent_that_a_deploy_removed_fails_its_turn_until_it_is_back(layover, shop, client):

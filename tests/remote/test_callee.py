@@ -11,7 +11,7 @@ from sdk_bridge.eve.stream import read_stream
 from sdk_bridge.testing import Fail, call
 from sessions_app import engine
 from sessions_app.agents import RemoteAgent
-from sessions_app.engine import outbox
+from sessions_app.engine import outbox, structured
 from sessions_app.models import Call, Delivery, OutboundCallback, Session, Turn
 from tests.support.rows import user_with
 from tests.support.shop import agent_with, past, skip_back_off
@@ -25,7 +25,7 @@ SCHEMA = {"type": "object", "properties": {"n": {"type": "integer"}}, "required"
 def caller(layover, shop, api_as, configure):
     configure(PUBLIC_URL="http://127.0.0.1:1")
     layover.use(replace(shop.agent, serve_remote=True))
-    return api_as(user_with("add_session"))
+    return api_as(user_with("delegate_session"))
 
 
 @pytest.fixture
@@ -80,7 +80,7 @@ def test_repeats_start_nothing_and_a_session_is_its_callers_alone(create, peer, 
 
     assert (first, follow_ups[0]) == (repeat, follow_ups[1])
     assert [request.body["outcome"]["result"]["output"] for request in peer.requests] == ["One.", "Two."]
-    other = api_as(user_with("add_session"))
+    other = api_as(user_with("delegate_session"))
     assert [other.post(f"{route}/cancel").status_code, other.get(f"{route}/stream").status_code] == [404, 404]
     assert other.post(ROUTE, {"message": "Hi.", "operationId": "op"}).json()["sessionId"] != first["sessionId"]
 
@@ -99,8 +99,11 @@ def test_a_cancel_is_reported_and_an_ended_session_takes_no_more(layover, create
 def test_only_served_agents_and_permitted_callers_get_in(layover, caller, client, api_as):
     assert [each.post(ROUTE, {}).status_code for each in (client, api_as(user_with()), caller)] == [401, 403, 400]
 
+    assert api_as(user_with("add_session")).post(ROUTE, {}).status_code == 400
+
     layover.use(agent_with())
     assert caller.post(ROUTE, {"message": "Hi."}).status_code == 404
+    assert caller.post("/api/v1/sessions", {"agent": "shop", "prompt": "Hi."}).status_code == 403
 
 
 @pytest.mark.parametrize(
@@ -130,7 +133,22 @@ def test_a_schema_that_is_never_met_fails_after_three_tries_and_fetches_nothing(
         engine.retry_turn(Turn.objects.get())
 
 
-@pytest.mark.parametrize("fields", [{"outputSchema": {"type": 5}}, {"outputSchema": {"$schema": []}}, {"message": ""}])
+def test_a_pattern_that_would_run_for_years_is_stopped(layover, create, peer, monkeypatch):
+    monkeypatch.setattr(structured, "CPU_SECONDS", 2)
+
+    create(f'"{"a" * 80}!"', '"Short"', outputSchema={"pattern": r"^(\w+\s?)*$"})
+
+    assert "takes over 2 s" in layover.model.requests[-1].text
+    assert peer.requests[0].body["event"]["output"] == "Short"
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"message": ""},
+        *({"outputSchema": bad} for bad in ({"type": 5}, {"$schema": []}, {"pattern": "a{99999999999}"})),
+    ],
+)
 def test_a_bad_request_starts_nothing(create, fields):
     assert (create(**fields).status_code, Session.objects.count()) == (400, 0)
 
@@ -202,7 +220,7 @@ def test_a_caller_that_polls_reads_the_result_from_the_stream(layover, create, c
 
 def test_two_layovers_use_the_envelope_and_the_relay_lane(layover, web, ended, shop):
     layover.use(replace(shop.agent, name="far", serve_remote=True))
-    token = Token.objects.create(user=user_with("add_session")).key
+    token = Token.objects.create(user=user_with("delegate_session")).key
     far = RemoteAgent("far", description="-", url=f"{web.url}/agents/far", token=token)
     turn = layover.run(agent_with(far), call("far", message=layover.model.script(call("refund", cents=1), "Paid.")))
     remote = turn.calls.get()

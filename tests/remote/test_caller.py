@@ -19,7 +19,7 @@ USAGE = {"inputTokens": 3, "outputTokens": 2, "cacheReadTokens": 0, "cacheWriteT
 
 @pytest.fixture
 def delegate(layover, peer):
-    scout = RemoteAgent("scout", description="-", url=f"{peer.url}/", token="a-secret-bearer")
+    scout = RemoteAgent("scout", description="-", url=f"{peer.url}/", token="a-secret-bearer\n")  # as from a file
     return lambda: layover.run(agent_with(scout), call("scout", message="hi"))
 
 
@@ -182,6 +182,16 @@ def test_an_approval_that_was_answered_elsewhere_is_withdrawn_and_a_question_is_
 
     assert (remote.approvals.get().state, "/far" in paths(peer)) == ("settled", False)
     assert remote.notifications.get().data["message"].endswith("cannot answer: Which?")
+
+
+def test_a_decision_that_the_callee_refuses_does_not_hide_its_result(layover, client, peer, delegate):
+    turn = delegate()
+    flat(client, turn.calls.get(), **interaction("interaction.opened", request={"kind": "approval"}))
+    peer.answer = lambda request: (200, {"type": "session.failed"}) if "/stream" in request.path else (400, {})
+
+    engine.approve(turn.calls.get(kind="permission"))
+
+    assert (layover.resume(turn).state, turn.calls.get(kind="remote").terminal_event.source) == ("completed", "poll")
 
 
 def test_a_callee_cannot_open_approvals_without_end(client, delegate):

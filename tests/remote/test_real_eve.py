@@ -158,7 +158,7 @@ def test_wrong_credentials_fail_the_call_at_once(layover, web, eve):
 
 @each_version
 def test_eve_delegates_to_layover_and_ends_with_its_answer(layover, web, eve):
-    Token.objects.create(user=user_with("add_session"), key=TOKEN)
+    Token.objects.create(user=user_with("delegate_session"), key=TOKEN)
     layover.use(Agent("helper", model="-", serve_remote=True))
 
     parent = eve.start_session(f"DELEGATE {layover.model.script('Forty-two, says Layover.')}")

@@ -3,6 +3,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from django.core.management import BaseCommand, CommandError, CommandParser
+from django.db import DatabaseError
 
 from sessions_app import engine
 from sessions_app.checks import reasons_not_to_work
@@ -25,7 +26,10 @@ class Command(BaseCommand):
         parser.add_argument("prompt")
 
     def handle(self, *args: Any, agent: str, prompt: str, **options: Any) -> None:
-        alone = not any(worker.is_alive for worker in Worker.objects.all())
+        try:
+            alone = not any(worker.is_alive for worker in Worker.objects.all())
+        except DatabaseError as error:
+            raise CommandError(f"Cannot use the database. Has `migrate` been run? {error}") from None
         if alone and (reasons := reasons_not_to_work()):
             raise CommandError("\n".join(["No worker is running, and this process cannot stand in:", *reasons]))
         try:

@@ -73,7 +73,8 @@ class Story:
 
 def _admit_the_caller() -> None:
     user, _ = User.objects.get_or_create(username="layover-demo-caller")
-    user.user_permissions.add(Permission.objects.get(content_type__app_label="sessions_app", codename="add_session"))
+    delegate = Permission.objects.get(content_type__app_label="sessions_app", codename="delegate_session")
+    user.user_permissions.add(delegate)
     Token.objects.filter(user=user).exclude(key=agents.CALLER_TOKEN).delete()
     Token.objects.get_or_create(user=user, key=agents.CALLER_TOKEN)
 
