@@ -21,7 +21,7 @@ from .table import row, under
 def second_start(sizes):
     with tempfile.TemporaryDirectory() as home:
         (rounds,) = alternate(sizes.rounds, lambda: _start(home))
-    yield row("`make demo` to a served page, s", rounds, "", [], under(5))
+    yield row("`make demo` to a served page, s", rounds, target=under(5))
 
 
 def _start(home):

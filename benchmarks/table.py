@@ -21,10 +21,12 @@ def under(amount):
     return lambda ours, theirs: ("", f"under {amount:g}", ours < amount)
 
 
-def row(work, ours, beside, theirs, target):
+def row(work, ours, beside="", theirs=(), target=None):
     """`ours` and `theirs` are rounds. The target judges their medians."""
-    result, wanted, met = target(middle(ours), theirs and middle(theirs))
-    verdict = f"{wanted}: {'met' if met else 'MISSED'}"
+    result = verdict = ""
+    if target:
+        result, wanted, met = target(middle(ours), theirs and middle(theirs))
+        verdict = f"{wanted}: {'met' if met else 'MISSED'}"
     return f"| {' | '.join([work, *_cells(ours), beside, *_cells(theirs), result, verdict])} |"
 
 

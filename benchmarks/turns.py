@@ -10,7 +10,7 @@ from functools import partial
 from sdk_bridge.copilot.download import cache_folder
 from tests.support import clis
 
-from .measure import alternate, rate
+from .measure import Round, alternate, cpu_seconds, rate
 from .model import prompt_for
 from .peers import EXECUTABLES
 from .rig import rig
@@ -26,8 +26,10 @@ def beside_the_sdk(sizes):
         sdks = [stack.enter_context(_start_sdk(each, layover.model)) for each in EXECUTABLES.values()]
         our_round = partial(_our_round, layover, sizes.turns, AT_ONCE)
         ours, *theirs = alternate(sizes.rounds, our_round, *(partial(_sdk_round, sdk, sizes.turns) for sdk in sdks))
+        costs = [_database_costs(layover, our_round, sizes.turns) for _ in range(sizes.rounds)]
     for name, rounds in zip(EXECUTABLES, theirs, strict=True):
         yield row(f"Turns a second, {AT_ONCE} at once", ours, f"the official SDK, {name}", rounds, at_least(0.8))
+    yield row("PostgreSQL alone, for each such turn: kB stored", costs)
 
 
 def with_more_workers(sizes):
@@ -55,6 +57,16 @@ def _our_round(layover, turns, at_once):
     with ThreadPoolExecutor(at_once) as pool, rate(turns, layover.pids) as result:
         list(pool.map(turn, range(turns)))
     return result
+
+
+def _database_costs(layover, one_round, turns):
+    def totals():
+        [(size,)] = layover.rows("SELECT pg_database_size(current_database())")
+        return size / 1000, 1000 * cpu_seconds([layover.postgres.process.pid])
+
+    before = totals()
+    one_round()
+    return Round(*((after - earlier) / turns for after, earlier in zip(totals(), before, strict=True)))
 
 
 def _start_sdk(version, model):
