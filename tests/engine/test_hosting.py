@@ -80,15 +80,11 @@ def test_signals_follow_the_commit_and_a_failing_receiver_harms_no_turn(layover,
 def test_a_rule_decides_without_a_person(layover, shop, cents, state, read):
     def rule(request):
         cents = request.arguments["cents"]
-        return (
-            "sure"
-            if cents == 13
-            else True
-            if 100 / cents > 10
-            else Deny(gettext_lazy("too much"))
-            if cents > 100
-            else None
-        )
+        if cents == 13:
+            return "sure"
+        if 100 / cents > 10:
+            return True
+        return Deny(gettext_lazy("too much")) if cents > 100 else None
 
     turn = layover.run(replace(shop.agent, approval_rule=rule), call("refund", cents=cents))
 
