@@ -103,6 +103,8 @@ with patched_settings(SETTINGS):
     routes = [described(each) for each in urls.urlpatterns if any(each.name == name for name, _ in OPERATIONS)]
     document = SchemaGenerator(patterns=routes).get_schema(public=True)
 document = json.loads(json.dumps(document), object_hook=any_json)
+for given in {given for (_, method), (_, given, _, _) in OPERATIONS.items() if given and method == "post"}:
+    document["components"]["schemas"][given.__name__]["additionalProperties"] = False
 validate_schema(document)
 if GENERATOR_STATS:
     raise SystemExit("The document has warnings.")

@@ -139,7 +139,11 @@ class TokenView(JSONView):
 
 
 def _validated(serializer: serializers.Serializer[Any]) -> dict[str, Any]:
+    """An unknown field is refused: with a mistyped `failed` ignored, a failure would settle as a success."""
     serializer.is_valid(raise_exception=True)
+    if unknown := serializer.initial_data.keys() - serializer.fields.keys():
+        known = ", ".join(serializer.fields)
+        raise exceptions.ValidationError(f"Unknown field {min(unknown)[:64]!r}. The fields are: {known}.")
     return dict(serializer.validated_data)
 
 

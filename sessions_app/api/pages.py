@@ -5,10 +5,10 @@ from typing import Any
 from uuid import UUID
 
 from django.db.models import QuerySet
-from django.utils import timezone
 from rest_framework import serializers
 
 Cursor = tuple[datetime, UUID]
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MICROSECOND = timedelta(microseconds=1)
 
 
@@ -16,7 +16,7 @@ class CursorField(serializers.CharField):
     def run_validation(self, data: Any = serializers.empty) -> Any:
         microseconds, _, key = super().run_validation(data).partition("_")
         try:
-            return _epoch() + int(microseconds) * MICROSECOND, UUID(key)
+            return EPOCH + int(microseconds) * MICROSECOND, UUID(key)
         except (ValueError, OverflowError):
             raise serializers.ValidationError("This is not the next_cursor of a page.") from None
 
@@ -26,9 +26,5 @@ def newest_first(rows: QuerySet[Any], serializer: Any, limit: int, cursor: Curso
         rows = rows.filter(created_at__lte=cursor[0]).exclude(created_at=cursor[0], id__gte=cursor[1])
     found = list(rows.order_by("-created_at", "-id")[: limit + 1])
     last = found[limit - 1] if len(found) > limit else None
-    following = last and f"{(last.created_at - _epoch()) // MICROSECOND}_{last.id.hex}"
+    following = last and f"{(last.created_at - EPOCH) // MICROSECOND}_{last.id.hex}"
     return {"results": serializer(found[:limit], many=True).data, "next_cursor": following}
-
-
-def _epoch() -> datetime:
-    return datetime(1970, 1, 1, tzinfo=timezone.now().tzinfo and UTC)

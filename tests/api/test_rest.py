@@ -84,6 +84,14 @@ def test_an_idempotency_key_is_its_senders_alone(api, api_as, layover, shop):
     assert len(theirs | {str(ours.id)}) == 3
 
 
+def test_a_mistyped_field_or_filter_is_refused_and_settles_nothing(api, job):
+    resolved = api.post(f"/api/v1/calls/{job.id}/resolve", {"output": "broke", "fail": True})
+    listed = api.get("/api/v1/calls?status=settled")
+
+    assert (resolved.status_code, listed.status_code, Call.objects.get().state) == (400, 400, "pending")
+    assert resolved.json()["error"] == "Unknown field 'fail'. The fields are: output, failed."
+
+
 def test_too_many_query_fields_are_refused(api):
     assert api.get(f"/api/v1/sessions?{'a=1&' * 1001}").status_code == 400
 
@@ -96,6 +104,7 @@ def test_too_many_query_fields_are_refused(api):
         ({"agent": "shop", "prompt": " \n"}, "not empty"),
         ({"agent": "shop", "prompt": "x" * 200_001}, "The limit is 200,000."),
         ({"agent": "shop", "prompt": "Hi.", "metadata": {"a": "x" * 16_000}}, "The limit is 16,000."),
+        ({"agent": "shop", "prompt": "Hi.", "idempotencyKey": "a"}, "Unknown field 'idempotencyKey'."),
         ([], "Expected a dictionary"),
         ("{", "Invalid JSON body."),
     ],
