@@ -73,7 +73,7 @@ class ConsoleAdmin(ModelAdmin):
             return queryset.filter(**{f"{self.session_field}__in": found}), False
         return super().get_search_results(request, queryset, search_term)
 
-    def get_actions(self, request: HttpRequest, *args: Any, **kwargs: Any) -> dict[str, Any]:
+    def get_actions(self, request: HttpRequest, action_location: Any = None) -> dict[str, Any]:
         """Each leads to the page that confirms it."""
 
         def confirm(name: str) -> Any:

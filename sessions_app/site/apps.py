@@ -1,8 +1,14 @@
 from django.apps import AppConfig
+from django.core import checks
+
+from .checks import check_variables
 
 
 class SiteConfig(AppConfig):
-    """An app only so that `serve` and `demo` are commands here, and not in a host project."""
+    """An app so that `serve`, `demo` and the check of variables exist here, and not in a host project."""
 
     name = "sessions_app.site"
     label = "layover_site"
+
+    def ready(self) -> None:
+        checks.register(check_variables)

@@ -1,7 +1,8 @@
 from django.conf import settings
 from django.contrib import admin
 from django.http import HttpRequest, HttpResponse, JsonResponse
-from django.urls import include, path
+from django.shortcuts import render
+from django.urls import include, path, reverse
 from django.views.generic import RedirectView
 
 admin.site.site_header = settings.SITE_HEADER
@@ -21,5 +22,7 @@ def handler400(request: HttpRequest, exception: Exception) -> JsonResponse:
     return JsonResponse({"ok": False, "code": "bad_request", "error": f"Bad request. {hint}"}, status=400)
 
 
-def handler404(request: HttpRequest, exception: Exception) -> JsonResponse:
+def handler404(request: HttpRequest, exception: Exception) -> HttpResponse:
+    if request.path.startswith(reverse("admin:index")):
+        return render(request, "admin/404.html", admin.site.each_context(request), status=404)
     return JsonResponse({"ok": False, "code": "not_found", "error": "There is nothing at this address."}, status=404)

@@ -1,6 +1,7 @@
 import re
 from datetime import timedelta
 from html import unescape
+from uuid import uuid4
 
 import pytest
 from django.db import connection
@@ -108,6 +109,12 @@ def test_an_empty_list_says_what_would_be_there(read):
 def test_a_mangled_address_is_no_error(admin_client, query):
     for page in one_of_everything()[1:9]:
         assert admin_client.get(f"{CONSOLE}{page}?{query}&page=x").status_code in (200, 302), page
+
+
+def test_a_link_to_a_row_that_is_gone_gets_the_admins_own_page(admin_client):
+    response = admin_client.get(f"{CONSOLE}session/{uuid4()}/change/")
+
+    assert (response.status_code, "Page not found" in response.text) == (404, True)
 
 
 def test_a_count_is_capped_and_later_pages_can_still_be_reached(read, monkeypatch):

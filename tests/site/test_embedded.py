@@ -4,6 +4,7 @@ import json
 import re
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from importlib import metadata
 
 import pytest
 
@@ -135,3 +136,16 @@ def test_a_port_in_use_and_a_worker_without_a_public_url_are_explained(deploy):
     assert "LAYOVER_PUBLIC_URL" in site.run(*LAYOVER, "check").stderr
     assert site.worker().wait(60) == 1
     assert "LAYOVER_PUBLIC_URL" in site.log
+
+
+def test_a_mistyped_variable_is_named_and_a_strangers_is_not(deploy):
+    theirs = {"LAYOVER_PORT": "tcp://10.0.0.1:80", "LAYOVER_SERVICE_HOST": "10.0.0.1", "LAYOVER_TOKEN": "a"}
+
+    done = deploy().run(*LAYOVER, "check", LAYOVER_LEASE_SECOND="5", LAYOVER_TIMEZONE="UTC", **theirs)
+
+    assert re.findall(r"Did you mean (\w+)", done.stderr) == ["LAYOVER_LEASE_SECONDS", "LAYOVER_TIME_ZONE"]
+    assert done.returncode == 0
+
+
+def test_the_version_is_layovers_own(deploy):
+    assert deploy().manage("--version").startswith(f"Layover {metadata.version('layover')}, on Django ")
