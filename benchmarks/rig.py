@@ -45,7 +45,8 @@ class Sender:
     def prompt(self, prompt, session=None):
         """Returns the session's id."""
         path = f"/api/v1/sessions/{session}/turns" if session else "/api/v1/sessions"
-        made = self.post(path, {"agent": "bench", "prompt": prompt}, 201, Authorization=f"Bearer {TOKEN}")
+        body = {"prompt": prompt} if session else {"agent": "bench", "prompt": prompt}
+        made = self.post(path, body, 201, Authorization=f"Bearer {TOKEN}")
         return session or made["id"]
 
 
