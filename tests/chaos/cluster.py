@@ -5,6 +5,7 @@ import signal
 import threading
 import time
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 
 import psutil
 import psycopg
@@ -16,9 +17,9 @@ from tests.support.waiting import eventually
 POOLS = [("threads", 12), ("threads", 12), ("prefork", 2)]
 LEASED = "SELECT count(*) FROM sessions_app_session WHERE lease_until > now()"
 BACKLOG = """
-    SELECT (SELECT count(*) FROM sessions_app_session WHERE due_at IS NOT NULL OR lease_until IS NOT NULL)
+    SELECT (SELECT count(*) FROM sessions_app_session WHERE due_at IS NOT NULL OR lease_until <= %(by)s)
          + (SELECT count(*) FROM sessions_app_call WHERE due_at IS NOT NULL AND started_at IS NULL
-                                                      OR lease_until IS NOT NULL)
+                                                      OR lease_until <= %(by)s)
 """
 
 
@@ -28,7 +29,7 @@ class Cluster:
         self.lease_seconds = lease_seconds
         self.web = site.serve("--no-worker")
         self.workers = [site.worker(*pool) for pool in POOLS]
-        self.frozen, self.thaw = None, None
+        self.frozen, self.thaw, self.dead_leases_end = None, None, None
         self.faults = [
             self.kill_a_worker,
             self.kill_a_runtime,
@@ -49,6 +50,7 @@ class Cluster:
         eventually(lambda: self._count(LEASED), what="a worker to be at work")
         for worker in self.workers:
             kill(worker)
+        self.dead_leases_end = datetime.now(UTC) + timedelta(seconds=self.lease_seconds)
         self.workers = [self.site.worker(*pool) for pool in POOLS]
 
     def kill_a_runtime(self):
@@ -95,16 +97,20 @@ class Cluster:
             self.thaw.join()
 
     def backlog(self):
-        """Due sessions, unstarted calls, and leases whether they have expired yet or not."""
-        return self._count(BACKLOG)
+        """Due sessions, unstarted calls, expired leases, and the dead workers' leases, expired yet or not."""
+        return self._count(BACKLOG, {"by": max(self.dead_leases_end, datetime.now(UTC))})
+
+    def work(self):
+        """The backlog, and what live workers are busy with."""
+        return self._count(BACKLOG, {"by": "infinity"})
 
     def dead_processes(self):
         """Those that no fault killed."""
         return sum(process.poll() is not None for process in (self.web, *self.workers))
 
-    def _count(self, query):
+    def _count(self, query, values=None):
         with psycopg.connect(self.postgres.url()) as connection:
-            return connection.execute(query).fetchone()[0]
+            return connection.execute(query, values).fetchone()[0]
 
     def _runtimes(self):
         found = []

@@ -65,6 +65,8 @@ def run(turns, faults, seed, lease_seconds=20, say=print, log=None):
             last_fault = time.monotonic()
             eventually(lambda: cluster.backlog() == 0, PATIENCE_SECONDS, "the backlog to clear")
             recovery = time.monotonic() - last_fault
+            eventually(lambda: cluster.work() == 0, PATIENCE_SECONDS, "the workers to be idle")
+            idle = time.monotonic() - last_fault
         played = [turn for play in plays for turn in play.result().played]
         tally = sum((person.tally for person in people), Counter())
         broken = judge.violations(played, site.starts()) | {
@@ -81,6 +83,7 @@ def run(turns, faults, seed, lease_seconds=20, say=print, log=None):
             **dict(sorted(tally.items())),
             "results looked for in the model's requests": judge.results_checked(played),
             "seconds from the last fault to no backlog": round(recovery, 1),
+            "seconds from the last fault to idle workers": round(idle, 1),
             "seconds in all": round(time.monotonic() - began),
         }
     return Report(figures, broken, [turn.error for turn in played if turn.error])
