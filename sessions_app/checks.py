@@ -1,5 +1,6 @@
 """System checks. Each names the fault and its fix."""
 
+import inspect
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -7,12 +8,15 @@ from datetime import timedelta
 from types import NoneType
 from typing import Any
 
+import httpx
 from django.apps import apps
 from django.conf import settings
 from django.core import checks
 from django.core.exceptions import ImproperlyConfigured
 from django.db import router
 from pydantic import TypeAdapter, ValidationError
+
+from sdk_bridge import jsontext
 
 from . import registry
 from .agents import Agent, AnyTool, Provider, RemoteAgent, Tool
@@ -109,11 +113,33 @@ def _wrong_fields(agent: Agent) -> Iterator[str]:
         if not isinstance(value := getattr(agent, name), kind):
             yield f"`{name}` must be {in_words}, not {type(value).__name__}."
     if isinstance(agent.provider, Provider):
-        try:
-            if not HTTP_URL.match(TypeAdapter(Provider).validate_python(vars(agent.provider)).base_url):
-                yield "Its provider's `base_url` must begin with http:// or https://."
-        except ValidationError as error:
-            yield from (f"Its provider's `{each['loc'][0]}`: {each['msg']}." for each in error.errors())
+        yield from _wrong_provider_fields(agent.provider)
+
+
+def _wrong_provider_fields(provider: Provider) -> Iterator[str]:
+    try:
+        TypeAdapter(Provider).validate_python(vars(provider))
+    except ValidationError as error:
+        first_of_each = {each["loc"][0]: each["msg"] for each in reversed(error.errors())}
+        yield from (f"Its provider's `{name}`: {message}." for name, message in first_of_each.items())
+        return
+    if not HTTP_URL.match(provider.base_url):
+        yield "Its provider's `base_url` must begin with http:// or https://."
+    try:
+        httpx.URL(provider.base_url)
+    except httpx.InvalidURL as error:
+        yield f"Its provider's `base_url`: {error}."
+    try:
+        jsontext.dumps(dict(provider.body))
+    except TypeError as error:
+        yield f"Its provider's `body`: {error}."
+    if provider.max_prompt_tokens is not None and int(provider.max_prompt_tokens) < 0:
+        yield "Its provider's `max_prompt_tokens` cannot be negative."
+    if inspect.iscoroutinefunction(provider.api_key):
+        yield "Its provider's `api_key` must be a plain function, not an `async def`."
+    yield from (
+        f"Its provider's header {name!r} has no valid name." for name in provider.headers if not NAME.fullmatch(name)
+    )
 
 
 def _check_tool(tool: AnyTool, where: str) -> Iterator[checks.CheckMessage]:

@@ -37,6 +37,7 @@ class Options(BaseModel):
     LEASE_SECONDS: Seconds = 20
     SWEEP_SECONDS: Seconds = 2
     INACTIVITY_SECONDS: Seconds = 300
+    OUTAGE_SECONDS: Seconds = 3600
     TOOL_DEADLINE_SECONDS: Seconds = 3600
     APPROVAL_DEADLINE_SECONDS: Seconds = 7 * DAY
     DEFERRED_DEADLINE_SECONDS: Seconds = 7 * DAY

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from sdk_bridge import jsontext
+from sdk_bridge.providers.provider import REDACTED, SHORTEST_KEY
 
 from . import registry
 from .agents import RemoteAgent
@@ -15,8 +16,6 @@ from .conf import options
 
 # The prefix lets a token be recognised in any text, with no lookup.
 TOKEN = re.compile(r"lcb_[A-Za-z0-9_-]{43}")
-REDACTED = "[redacted]"
-SHORTEST_KEY = 12  # a shorter one is a placeholder such as "not-needed", and would match ordinary words
 
 
 def new_token() -> str:
@@ -45,7 +44,7 @@ def storable(value: Any) -> Any:
 def _keys() -> Iterator[str]:
     yield options().GITHUB_TOKEN
     for agent in registry.declared():
-        yield agent.provider.api_key if agent.provider else ""
+        yield from agent.provider.secrets() if agent.provider else ()
         for remote in (tool for tool in agent.tools if isinstance(tool, RemoteAgent)):
             yield remote.basic_auth[1] if remote.basic_auth else remote.token
 

@@ -21,12 +21,13 @@ logger = logging.getLogger("layover")
 
 VERBS: dict[str, Callable[[str], None]] = {
     wake.ADVANCE: advancing.advance,
+    wake.RETRY_MODEL: advancing.advance,
     wake.RUN_TOOL: handlers.run_tool,
     wake.TEND_REMOTE: delegations.tend_remote,
     wake.SEND_CALLBACK: outbox.send_callback,
     wake.RELAY: outbox.relay,
 }
-handler_lane, network_lane = Lane(), Lane()
+handler_lane, network_lane, outage_lane = Lane(), Lane(), Lane()
 # A host's time limits are meant for its own tasks. Leases and deadlines bound these.
 NO_LIMIT = 365 * 24 * 3600
 OPTIONS: dict[str, Any] = {"ignore_result": True, "time_limit": NO_LIMIT, "soft_time_limit": NO_LIMIT}
@@ -35,6 +36,12 @@ OPTIONS: dict[str, Any] = {"ignore_result": True, "time_limit": NO_LIMIT, "soft_
 @shared_task(name=wake.ADVANCE, **OPTIONS)
 def advance(session_id: str) -> None:
     _perform(wake.ADVANCE, session_id)
+
+
+@shared_task(name=wake.RETRY_MODEL, **OPTIONS)
+def retry_model(session_id: str) -> None:
+    """An advance after an outage. However many sessions wait for a provider, they get only some of the threads."""
+    outage_lane.run(_perform, wake.RETRY_MODEL, session_id)
 
 
 @shared_task(name=wake.RUN_TOOL, **OPTIONS)
@@ -75,8 +82,9 @@ def prepare(sender: Any, **kwargs: object) -> None:
 def begin(sender: Any, **kwargs: object) -> None:
     threads = sender.controller.concurrency
     if (options().QUEUE or sender.app.conf.task_default_queue) in sender.app.amqp.queues.consume_from:
-        # The last quarter stays free to resume turns.
+        # The rest stay free to resume turns.
         handler_lane.width, network_lane.width = max(1, threads // 2), max(1, threads // 4)
+        outage_lane.width = max(1, threads // 8)
     start_sweeper()
 
 

@@ -71,7 +71,7 @@ def django_db_modify_db_settings(request):
 
 @pytest.fixture
 def model():
-    with ScriptedModel() as scripted:
+    with ScriptedModel(strict=True) as scripted:
         yield scripted
 
 
@@ -101,6 +101,7 @@ def chosen_cli(version, configure):
 
 @pytest.fixture
 def layover(chosen_cli, layover):
+    layover.model.strict = True
     return layover
 
 

@@ -1,10 +1,15 @@
 """A session's configuration, which every resume must repeat in full."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
+from sdk_bridge.providers.history import ToolSpec
+from sdk_bridge.providers.provider import Provider
+
+from .errors import TurnError
 from .framing import Message
+
+__all__ = ["Provider", "SessionConfig", "ToolSpec"]
 
 # Nothing on the worker's machine may add instructions, tools or hooks to an agent.
 ISOLATION: Message = {
@@ -18,36 +23,14 @@ ISOLATION: Message = {
     "skipEmbeddingRetrieval": True,
     "memory": {"enabled": False},
 }
-
-
-@dataclass(frozen=True, kw_only=True)
-class Provider:
-    """A model provider that the agent brings: OpenAI or a compatible server, Azure or Anthropic."""
-
-    base_url: str
-    type: Literal["openai", "azure", "anthropic"] = "openai"
-    api_key: str = field(default="", repr=False)
-    wire_api: Literal["completions", "responses"] | None = None
-    azure_api_version: str | None = None
-    max_prompt_tokens: int | None = None
-
-    def wire(self) -> Message:
-        fields = {
-            "type": self.type,
-            "baseUrl": self.base_url,
-            "apiKey": self.api_key and self.api_key.strip(),
-            "wireApi": self.wire_api,
-            "azure": self.azure_api_version and {"apiVersion": self.azure_api_version},
-            "maxPromptTokens": self.max_prompt_tokens,
-        }
-        return {name: value for name, value in fields.items() if value}
-
-
-@dataclass(frozen=True)
-class ToolSpec:
-    name: str
-    description: str
-    parameters: Message
+# What the runtime is told when the gateway makes the requests. The address is never contacted.
+BEHIND_GATEWAY: Message = {
+    "model": "layover",
+    "provider": {"type": "openai", "baseUrl": "http://127.0.0.1:0", "maxPromptTokens": 10**9},
+    "infiniteSessions": {"enabled": False},
+}
+# The runtime gives some models these tools in place of those.
+OTHER_NAMES = {"create": "apply_patch", "edit": "apply_patch", "grep": "rg"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,16 +45,16 @@ class SessionConfig:
     def declares(self, tool_name: str) -> bool:
         return any(tool.name == tool_name for tool in self.tools)
 
-    def wire(self) -> Message:
+    def wire(self, *, gateway: bool = False) -> Message:
+        others = {OTHER_NAMES[name] for name in self.builtin_tools if name in OTHER_NAMES and not gateway}
         tools = [{**vars(tool), "skipPermission": True, "overridesBuiltInTool": True} for tool in self.tools]
         return {
-            "model": self.model,
-            **({"provider": self.provider.wire()} if self.provider else {}),
+            **(BEHIND_GATEWAY if gateway else self._model()),
             **({"workingDirectory": str(self.working_directory)} if self.working_directory else {}),
             "systemMessage": {"mode": "replace", "content": self.instructions},
             "tools": tools,
             # Left out, this would bring back the shell and the file tools.
-            "availableTools": [tool.name for tool in self.tools] + list(self.builtin_tools),
+            "availableTools": [*(tool.name for tool in self.tools), *self.builtin_tools, *sorted(others)],
             # With False, protocol 2 runs shell commands without asking.
             "requestPermission": True,
             # Otherwise a result over 20 kB becomes a pointer to a file on this machine.
@@ -80,3 +63,23 @@ class SessionConfig:
             "streaming": True,
             **ISOLATION,
         }
+
+    def _model(self) -> Message:
+        """For a runtime that makes the model's requests itself."""
+        if not (provider := self.provider):
+            return {"model": self.model}
+        if provider.headers or provider.body or callable(provider.api_key):
+            raise TurnError(
+                "This Copilot CLI is too old for a Provider with `headers`, `body` or a function as `api_key`. "
+                "Unset COPILOT_CLI_PATH to use the pinned one.",
+                transient=False,
+            )
+        fields = {
+            "type": provider.type,
+            "baseUrl": provider.base_url,
+            "apiKey": provider.current_key(),
+            "wireApi": provider.wire_api,
+            "azure": provider.azure_api_version and {"apiVersion": provider.azure_api_version},
+            "maxPromptTokens": provider.max_prompt_tokens,
+        }
+        return {"model": self.model, "provider": {name: value for name, value in fields.items() if value}}

@@ -7,10 +7,16 @@ from contextlib import suppress
 from queue import Empty
 from typing import Any
 
+from sdk_bridge.providers.endpoint import Endpoint
+from sdk_bridge.providers.errors import ProviderError
+from sdk_bridge.providers.notes import Notes
+
 from .config import SessionConfig
 from .errors import BridgeError, JournalLost
-from .events import BROADCASTS, Answer, Event, Request
+from .events import BROADCASTS, Answer, Decision, Event, Request
 from .framing import Message
+from .gateway import Gateway
+from .inference import MODEL_REQUEST
 from .journal import Journal
 from .progress import Progress
 from .requests import OpenRequests
@@ -26,13 +32,22 @@ COMPACTION_SECONDS = 60.0
 class Conversation:
     """Load a journal, give the session input with `send` or `answer`, and `run` until it stops.
 
-    Once `run` has ended, `journal` is safe to keep: it restores to this same point on any runtime.
+    Once `run` has ended, `journal` and `notes` are safe to keep: they restore to this same point on any runtime.
+    If it stopped `before_model`, keep them and `go_on`. If it is `compacted` too, do that on a fresh copy.
     One thread at a time may use a conversation, and a runtime holds one conversation per session id.
     """
 
-    def __init__(self, runtime: Runtime, session_id: str, config: SessionConfig, journal: Journal) -> None:
+    def __init__(
+        self, runtime: Runtime, session_id: str, config: SessionConfig, journal: Journal, notes: Notes | None = None
+    ) -> None:
         self.runtime, self.session_id, self.config, self.journal = runtime, session_id, config, journal
+        self.notes = notes or Notes()
         self.progress = Progress()
+        self.before_model = self.compacted = False
+        self._ran_builtin = False
+        self._gateway: Gateway | None = None
+        if runtime.has_gateway and config.provider:
+            self._gateway = Gateway(runtime.connection, Endpoint(config.provider, config.model), journal, self.notes)
         self._file = runtime.sessions_folder / session_id / "events.jsonl"
         self._requests = OpenRequests(runtime.protocol, runtime.connection, self._call, config, journal)
         self._inbox = runtime.subscribe(session_id)
@@ -53,13 +68,28 @@ class Conversation:
         self._call("session.send", prompt=prompt)
 
     def answer(self, request_id: str, answer: Answer) -> None:
+        self._ran_builtin |= isinstance(answer, Decision) and answer.approved
         self._requests.answer(self.waiting[request_id], answer)
+
+    def go_on(self) -> None:
+        """From a journal that was kept just before a model request."""
+        if not self._gateway:
+            self.send("Go on.")  # an old CLI can be set going only by a prompt
+        elif not self.before_model:
+            self._call("session.sendMessages", messages=[])
 
     def run(self, silence_seconds: float) -> Iterator[list[Event]]:
         """Yield new events, or an empty list at every tick, until the turn is at rest or has ended."""
-        progress = self.progress = Progress(compacting=self.progress.compacting)
+        progress = self.progress = Progress(steps=int(self.before_model), compacting=self.progress.compacting)
+        self.before_model = False
         heard_at = time.monotonic()
         while True:
+            if self._gateway and self._gateway.held:
+                yield from self._answer_model_request(self._gateway, silence_seconds)
+                if self.before_model:
+                    progress.steps -= 1  # the step is yet to be taken
+                    return
+                heard_at = time.monotonic()
             events = self._receive(self._tick())
             silent_for = time.monotonic() - heard_at
             if events:
@@ -68,7 +98,10 @@ class Conversation:
             worth_a_look = any(event.type in STOPS for event in events) if events else not progress.awaits_model
             yield events
             progress.raise_if_failed()
+            if self._gateway and self._gateway.held:
+                continue
             if worth_a_look and self._read_journal(silent_for) and self._has_stopped(wait_for_compaction=patient):
+                self._ran_builtin = False
                 yield self._receive(0)  # the journal may be ahead of the events read so far
                 return
             if silent_for >= silence_seconds:
@@ -76,6 +109,8 @@ class Conversation:
 
     def close(self) -> None:
         """Unload the session. What it did since the last kept journal is forgotten."""
+        if self._gateway:
+            self._gateway.drop()
         with suppress(BridgeError):
             self._call("session.abort")
         with suppress(BridgeError):
@@ -84,14 +119,42 @@ class Conversation:
         shutil.rmtree(self._file.parent, ignore_errors=True)
 
     def _load(self) -> None:
+        config = self.config.wire(gateway=self._gateway is not None)
         if self.config.working_directory:
             self.config.working_directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         if self.journal.content:
             self._file.parent.mkdir(parents=True, exist_ok=True)
             self._file.write_bytes(self.journal.content)
-            self._call("session.resume", continuePendingWork=True, **self.config.wire())
+            self._call("session.resume", continuePendingWork=True, **config)
         else:
-            self._call("session.create", **self.config.wire())
+            self._call("session.create", **config)
+
+    def _answer_model_request(self, gateway: Gateway, silence_seconds: float) -> Iterator[list[Event]]:
+        """Stops short if there is something that a repeat must not do again: a built-in tool's run, or a summary."""
+        self.before_model, self._ran_builtin = self._ran_builtin, False
+        if self.before_model or gateway.follows_results:
+            self._catch_up()
+        while gateway.held and not self.before_model:
+            try:
+                compaction = gateway.work(silence_seconds)
+            except ProviderError:
+                yield gateway.take_events()
+                raise
+            events = gateway.take_events()
+            if compaction:
+                self._catch_up()
+                events.append(self.journal.compact(compaction.summary, compaction.kept))
+                self.before_model = self.compacted = True
+            yield events + (self._receive(0) if gateway.held else [])
+            self.progress.raise_if_failed()
+
+    def _catch_up(self) -> None:
+        """While the runtime waits for the model, its journal holds every event as soon as it is saved."""
+        self._call("sessions.save")
+        try:
+            self.journal.catch_up(self._file.read_bytes())
+        except FileNotFoundError:
+            raise JournalLost from None
 
     def _call(self, method: str, **params: Any) -> Any:
         return self.runtime.request(method, {"sessionId": self.session_id, **params})
@@ -113,12 +176,18 @@ class Conversation:
         for message in messages:
             if "id" in message:
                 self._requests.hear_rpc(message)
-            elif (event := Event.parse(message["params"]["event"])).id not in self._seen:
+            elif message["method"] == MODEL_REQUEST and self._gateway:
+                self._gateway.hold(message["params"])
+            elif self._is_news(event := Event.parse(message["params"]["event"])):
                 self._seen.add(event.id)
                 self._requests.hear_event(event)
                 self.progress.hear(event)
                 events.append(event)
         return events
+
+    def _is_news(self, event: Event) -> bool:
+        """Behind the gateway, the runtime's count of tokens is not the provider's."""
+        return event.id not in self._seen and not (self._gateway and event.type == "assistant.usage")
 
     def _read_journal(self, silent_for: float) -> bool:
         """Whether the journal has caught up with the events. Only one that stays behind is taken for lost."""

@@ -2,17 +2,19 @@
 
 import json
 import uuid
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
 from sdk_bridge.jsontext import well_formed
+from sdk_bridge.providers.history import Entry, Prompt, Reply, Results
 
 from .errors import JournalLost
 from .events import Event, Request, ToolRequest, ToolResult, broadcast_request
 from .framing import Message
+from .inference import without_blank
 
 INTERRUPTED = ToolResult("The call was interrupted.", ok=False)
 
@@ -34,6 +36,9 @@ class Journal:
         self.answer: str | None = None  # set while the last model step is a final answer
         self.unfinished: list[ToolUse] = []  # the last model step's calls that have no result yet
         self.requests: dict[str, Request] = {}  # open ones; only recent runtimes write them down
+        self.summary = ""  # of the latest compaction
+        self.thinking: dict[tuple[str, str], list[Message]] = {}  # Anthropic's blocks, by model and first call id
+        self._errors: defaultdict[str, list[str]] = defaultdict(list)  # by call id; "" for a call that succeeded
         self._last_id: str | None = None
         self.catch_up(content)
 
@@ -48,6 +53,10 @@ class Journal:
 
     def uses(self, tool_call_id: str) -> list[ToolUse]:
         return [use for use in self.unfinished if use.tool_call_id == tool_call_id]
+
+    def error_of(self, tool_call_id: str, *, from_end: int) -> str:
+        errors = self._errors.get(tool_call_id, [])
+        return errors[-from_end] if len(errors) >= from_end else ""
 
     def waits_only_for(self, requests: Collection[Request]) -> bool:
         """Every unfinished call of the last model step is held up by one of these requests."""
@@ -70,7 +79,27 @@ class Journal:
             body = {"result": {"content": result.text}} if result.ok else {"error": {"message": result.text}}
             self._append("tool.execution_complete", {"toolCallId": use.tool_call_id, "success": result.ok, **body})
 
-    def _append(self, kind: str, data: Message) -> None:
+    def compact(self, summary: str, kept: list[Entry]) -> Event:
+        """Replace the conversation with a summary. The runtime then keeps no message, so `kept` is written again."""
+        compaction = self._append("session.compaction_complete", {"success": True, "summaryContent": summary})
+        for entry in kept:
+            match entry:
+                case Prompt():
+                    self._append("user.message", {"content": entry.text, "transformedContent": entry.text})
+                case Reply():
+                    uses = [
+                        {"toolCallId": call.id, "name": call.name, "arguments": json.loads(call.arguments)}
+                        for call in entry.calls
+                    ]
+                    data: Message = {"messageId": str(uuid.uuid4()), "content": entry.text, "toolRequests": uses}
+                    self._append("assistant.message", data)
+                case Results():
+                    for result in entry.results:
+                        data = {"toolCallId": result.call_id, "success": True, "result": {"content": result.text}}
+                        self._append("tool.execution_complete", data)
+        return compaction
+
+    def _append(self, kind: str, data: Message) -> Event:
         now = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
         event = {
             "type": kind,
@@ -80,6 +109,7 @@ class Journal:
             "parentId": self._last_id,
         }
         self.catch_up(self.content + well_formed(json.dumps(event, ensure_ascii=False)).encode() + b"\n")
+        return Event.parse(event)
 
     def _apply(self, event: Event) -> None:
         if not self.event_ids and event.type != "session.start":
@@ -97,8 +127,13 @@ class Journal:
                     ToolUse(use["toolCallId"], use["name"], use.get("arguments"))
                     for use in event.data.get("toolRequests") or []
                 ]
-                self.answer = None if self.unfinished else event.data.get("content") or self.answer or ""
+                text = without_blank(event.data.get("content") or "")
+                self.answer = None if self.unfinished else text or self.answer or ""
+                self._keep_thinking(event.data)
+            case "session.compaction_complete" if event.data.get("success"):
+                self.summary = event.data.get("summaryContent") or ""
             case "tool.execution_complete":
+                self._errors[event.data["toolCallId"]].append((event.data.get("error") or {}).get("message", ""))
                 if uses := self.uses(event.data["toolCallId"]):
                     self.unfinished.remove(uses[0])
             case "external_tool.completed" | "permission.completed":
@@ -106,3 +141,9 @@ class Journal:
             case _:
                 if request := broadcast_request(event):
                     self.requests[request.id] = request
+
+    def _keep_thinking(self, message: Message) -> None:
+        blocks = (message.get("reasoningBlocks") or {}).get("orderedBlocks") or []
+        thinking = [block for block in blocks if block.get("type") in ("thinking", "redacted_thinking")]
+        if thinking and message.get("toolRequests"):
+            self.thinking[message.get("model", ""), message["toolRequests"][0]["toolCallId"]] = thinking

@@ -23,7 +23,7 @@ OFFLINE = {
 
 
 class Process:
-    def __init__(self, executable: Path, github_token: str) -> None:
+    def __init__(self, executable: Path, github_token: str, online: bool) -> None:
         self._folder = Path(tempfile.mkdtemp(prefix="layover-runtime-"))
         self._log = self._folder / "stderr"
         state = self._folder / ".copilot"
@@ -44,7 +44,7 @@ class Process:
                         *(["--auth-token-env", TOKEN_VARIABLE] if github_token else []),
                     ],
                     cwd=tempfile.mkdtemp(dir=self._folder),
-                    env=_environment(state, github_token),
+                    env=_environment(state, github_token, online),
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=log,
@@ -77,13 +77,13 @@ class Process:
             self._reaper.wait(5)
 
 
-def _environment(state: Path, github_token: str) -> dict[str, str]:
+def _environment(state: Path, github_token: str, online: bool) -> dict[str, str]:
     home = cache_folder() / "home"  # the CLI unpacks itself here, once
     home.mkdir(parents=True, exist_ok=True)
     no_proxy = os.environ.get("NO_PROXY") or os.environ.get("no_proxy")
     return {
         **{name: value for name, value in os.environ.items() if name.upper() in INHERITED},
-        **({TOKEN_VARIABLE: github_token} if github_token else OFFLINE),
+        **({TOKEN_VARIABLE: github_token} if github_token else {} if online else OFFLINE),
         "NO_PROXY": ",".join(filter(None, [no_proxy, "localhost", "127.0.0.1"])),
         "HOME": str(home),
         "TMPDIR": str(state.parent),

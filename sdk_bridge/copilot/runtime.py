@@ -4,24 +4,32 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
-from .errors import RequestTimeout, RuntimeGone
+from .errors import RequestTimeout, RpcError, RuntimeGone
 from .framing import Message
+from .inference import CHUNK, START, IncomingRequests
 from .process import Process
 from .protocol import negotiate
 from .requests import RPC_REQUESTS
-from .rpc import Connection
+from .rpc import METHOD_NOT_FOUND, Connection
 
 
 class Runtime:
-    """Starts the CLI and shakes hands. Without a `github_token` it runs offline."""
+    """Starts the CLI and shakes hands. Without a `github_token` it runs offline, unless it is told to be `online`.
 
-    def __init__(self, executable: Path, *, github_token: str = "") -> None:
+    With `gateway`, it hands over the model requests of all its sessions, if this CLI can.
+    """
+
+    def __init__(
+        self, executable: Path, *, github_token: str = "", online: bool = False, gateway: bool = False
+    ) -> None:
+        self._model_requests = IncomingRequests()
         self._inboxes: dict[str, SimpleQueue[Message]] = {}
-        self.process = Process(executable, github_token)
+        self.process = Process(executable, github_token, online)
         self.sessions_folder = self.process.sessions_folder
         self.connection = Connection(self.process.stdout, self.process.stdin, self._route)
         try:
             self.protocol = negotiate(self.connection)
+            self.has_gateway = gateway and self._take_model_requests()
         except BaseException as error:
             last_words = self.process.last_words()
             self.close()
@@ -56,9 +64,20 @@ class Runtime:
         self.connection.close()
         self.process.stop()
 
+    def _take_model_requests(self) -> bool:
+        try:
+            self.connection.request("llmInference.setProvider", {})
+        except RpcError as error:
+            if error.code != METHOD_NOT_FOUND:
+                raise
+            return False
+        return True
+
     def _route(self, message: Message) -> None:
         inbox = self._inboxes.get((message.get("params") or {}).get("sessionId", ""))
-        if inbox and (message["method"] == "session.event" or message["method"] in RPC_REQUESTS):
+        if message["method"] in (START, CHUNK):
+            self._model_requests.hear(message, inbox, self.connection)
+        elif inbox and (message["method"] == "session.event" or message["method"] in RPC_REQUESTS):
             inbox.put(message)
         elif "id" in message:
             self.connection.refuse(message)

@@ -2,7 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, Literal
+
+from .messages import READERS, Message
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,24 @@ class Fail:
 
     status: int
     message: str = "scripted failure"
+    code: str = ""  # such as "insufficient_quota"
+    retry_after: float | None = None  # a 429 says 1 by default
+
+
+@dataclass(frozen=True)
+class Think:
+    """Another step, with reasoning and a signature that a strict model wants back."""
+
+    reasoning: str
+    then: "Step"
+
+
+@dataclass(frozen=True)
+class Stop:
+    """Another step, which ends early. With "length" or "disconnect", its last call stops before its arguments."""
+
+    reason: Literal["length", "content_filter", "refusal", "disconnect"]
+    then: "Step" = ""
 
 
 @dataclass(frozen=True)
@@ -34,16 +55,24 @@ class Slow:
 
 @dataclass(frozen=True)
 class ModelRequest:
-    """One chat-completions request, as the model received it."""
+    """One request, as the model received it."""
 
     body: dict[str, Any]
     headers: dict[str, str]
     received_at: float  # by time.monotonic()
+    path: str = "/v1/chat/completions"
+
+    @property
+    def wire(self) -> Literal["completions", "responses", "anthropic"]:
+        path = self.path.partition("?")[0]
+        return (
+            "responses" if path.endswith("/responses") else "anthropic" if path.endswith("/messages") else "completions"
+        )
 
     @property
     def messages(self) -> list[tuple[str, str]]:
-        """The role and the text of every message."""
-        return [(message["role"], _text(message.get("content") or "")) for message in self.body["messages"]]
+        """The role and the text of every message, as chat completions would have them."""
+        return [(message.role, message.text) for message in self.parsed]
 
     @property
     def text(self) -> str:
@@ -56,11 +85,13 @@ class ModelRequest:
 
     @property
     def tools(self) -> dict[str, dict[str, Any]]:
-        return {tool["function"]["name"]: tool["function"] for tool in self.body.get("tools") or []}
+        """The name, description and parameters of each tool, by name."""
+        functions = (tool.get("function", tool) for tool in self.body.get("tools") or [])
+        return {each["name"]: {"parameters": each.get("input_schema"), **each} for each in functions}
+
+    @cached_property
+    def parsed(self) -> list[Message]:
+        return READERS[self.wire](self.body)
 
 
-def _text(content: str | list[dict[str, Any]]) -> str:
-    return content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
-
-
-Step = str | ToolCall | list[ToolCall] | Fail | Slow | Callable[[ModelRequest], "Step"]
+Step = str | ToolCall | list[ToolCall] | Fail | Slow | Stop | Think | Callable[[ModelRequest], "Step"]

@@ -1,26 +1,35 @@
-"""An OpenAI-compatible chat-completions server on loopback that answers from scripts."""
+"""A server on loopback that answers from scripts, on chat completions, Responses and Anthropic's messages."""
 
 import json
 import threading
 import time
 import uuid
 from contextlib import suppress
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Self
 
-from sdk_bridge.copilot.config import Provider
+from sdk_bridge.providers.provider import Provider
 
-from .script import Fail, ModelRequest, Slow, Step, ToolCall
+from .script import Fail, ModelRequest, Slow, Step, Stop, Think, ToolCall
+from .streams import ScriptedReply, stream, whole_completion
+from .strict import ALWAYS_REASONS, Strictness
 
 UNSCRIPTED = "I am a scripted model, and I have no script for this prompt."
 
 
 class ScriptedModel:
-    """Picks each step from the conversation that it is sent, so a repeated request gets the same step."""
+    """Picks each step from the conversation that it is sent, so a repeated request gets the same step.
 
-    def __init__(self, default: Step = UNSCRIPTED) -> None:
-        self.default = default
+    strict: refuse what real providers refuse.
+    window: refuse a request of more tokens than this, counted as 4 bytes of its body each.
+    """
+
+    def __init__(self, default: Step = UNSCRIPTED, *, strict: bool = False, window: int | None = None) -> None:
+        self.default, self.strict, self.window = default, strict, window
+        self.strictness = Strictness()
         self.requests: list[ModelRequest] = []
+        self.refusals: list[str] = []  # for being strict, or for the window
         self._scripts: dict[str, tuple[Step, ...]] = {}
         self._server = _Server(("127.0.0.1", 0), _Handler)
         self._server.model = self
@@ -38,8 +47,8 @@ class ScriptedModel:
     def script(self, *steps: Step, prompt: str = "") -> str:
         """Answer a prompt with these steps, one for each model request, then with "Done.".
 
-        A step is a text, a tool call, a list of parallel calls, `Fail`, `Slow`, or a function from
-        the request to a step. Returns the prompt, which is made up if none is given.
+        A step is a text, a tool call, a list of parallel calls, `Fail`, `Slow`, `Stop`, `Think`,
+        or a function from the request to a step. Returns the prompt, which is made up if none is given.
         """
         prompt = prompt or f"Follow script {uuid.uuid4().hex}."
         self._scripts[prompt] = steps
@@ -57,6 +66,15 @@ class ScriptedModel:
                 return steps[taken] if taken < len(steps) else "Done."
         return self.default
 
+    def refusal(self, request: ModelRequest) -> Fail | None:
+        tokens = int(request.headers["content-length"]) // 4
+        if self.window and tokens > self.window:
+            message = f"This model's maximum context length is {self.window} tokens. However, you sent {tokens}."
+        elif not (message := (self.strict and self.strictness.objection(request)) or ""):
+            return None
+        self.refusals.append(message)
+        return Fail(400, message)
+
 
 class _Server(ThreadingHTTPServer):
     request_queue_size = 256
@@ -72,7 +90,7 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def handle(self) -> None:
-        with suppress(ConnectionError):  # a runtime may abort, or be killed, at any time
+        with suppress(ConnectionError):  # a client may abort, or be killed, at any time
             super().handle()
 
     def do_POST(self) -> None:
@@ -80,58 +98,54 @@ class _Handler(BaseHTTPRequestHandler):
         if len(body := self.rfile.read(length)) < length:
             raise ConnectionAbortedError
         headers = {name.lower(): value for name, value in self.headers.items()}
-        request = ModelRequest(json.loads(body), headers, time.monotonic())
-        self.server.model.requests.append(request)
-        self._answer(request, self.server.model.step_for(request))
+        request, model = ModelRequest(json.loads(body), headers, time.monotonic(), self.path), self.server.model
+        model.requests.append(request)
+        step = model.refusal(request) or model.step_for(request)
+        self._answer(ScriptedReply(request), Think("Let me see.", step) if _always_reasons(request) else step)
 
-    def _answer(self, request: ModelRequest, step: Step) -> None:
+    def _answer(self, reply: ScriptedReply, step: Step) -> None:
         match step:
             case str():
-                self._complete(request, {"content": step}, "stop")
+                self._complete(replace(reply, text=step))
             case ToolCall():
-                self._answer(request, [step])
+                self._answer(reply, [step])
             case list():
-                self._complete(request, {"tool_calls": [_wire(*item) for item in enumerate(step)]}, "tool_calls")
+                self._complete(replace(reply, calls=[_with_id(call) for call in step]))
+            case Think():
+                self._answer(replace(reply, reasoning=step.reasoning, signature=f"sig{uuid.uuid4().hex}"), step.then)
+            case Stop():
+                self._answer(replace(reply, stop=step.reason), step.then)
             case Fail():
-                self._send(step.status, "application/json", json.dumps({"error": {"message": step.message}}))
+                error = {"message": step.message, **({"code": step.code} if step.code else {})}
+                wait = 1 if step.retry_after is None and step.status == 429 else step.retry_after
+                self._send(step.status, "application/json", json.dumps({"error": error}), wait)
             case Slow():
                 time.sleep(step.seconds)
-                self._answer(request, step.then)
+                self._answer(reply, step.then)
             case _:
-                self._answer(request, step(request))
+                self._answer(reply, step(reply.request))
 
-    def _complete(self, request: ModelRequest, fields: dict[str, Any], finish: str) -> None:
-        message = {"role": "assistant", "content": None, **fields}
-        read, written = len(request.text) // 4 + 1, len(json.dumps(fields)) // 4  # about 4 characters a token
-        streaming = request.body.get("stream")
-        reply = {
-            "id": f"chatcmpl-{uuid.uuid4().hex}",
-            "object": "chat.completion.chunk" if streaming else "chat.completion",
-            "created": int(time.time()),
-            "model": request.body["model"],
-            "choices": [{"index": 0, "delta" if streaming else "message": message, "finish_reason": finish}],
-            "usage": {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written},
-        }
-        if streaming:
-            self._send(200, "text/event-stream", f"data: {json.dumps(reply)}\n\ndata: [DONE]\n\n")
+    def _complete(self, reply: ScriptedReply) -> None:
+        self.server.model.strictness.remember(reply)
+        if reply.request.body.get("stream"):
+            self._send(200, "text/event-stream", stream(reply))
         else:
-            self._send(200, "application/json", json.dumps(reply))
+            self._send(200, "application/json", whole_completion(reply))
 
-    def _send(self, status: int, content_type: str, text: str) -> None:
+    def _send(self, status: int, content_type: str, text: str, retry_after: float | None = None) -> None:
         body = text.encode()
         self.send_response(status)
         self.send_header("Content-Type", content_type)
         self.send_header("Content-Length", str(len(body)))
-        if status == 429:
-            self.send_header("Retry-After", "1")
+        if retry_after is not None:
+            self.send_header("Retry-After", f"{retry_after:g}")
         self.end_headers()
         self.wfile.write(body)
 
 
-def _wire(index: int, tool_call: ToolCall) -> dict[str, Any]:
-    return {
-        "index": index,
-        "id": tool_call.id or f"call_{uuid.uuid4().hex[:16]}",
-        "type": "function",
-        "function": {"name": tool_call.name, "arguments": json.dumps(tool_call.arguments)},
-    }
+def _always_reasons(request: ModelRequest) -> bool:
+    return bool(ALWAYS_REASONS.search(request.body["model"]))
+
+
+def _with_id(call: ToolCall) -> ToolCall:
+    return replace(call, id=f"call_{uuid.uuid4().hex[:16]}" if call.id is None else call.id)

@@ -4,14 +4,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 
-from django.db.models import Exists, OuterRef
+from django.db.models import Count, Exists, F, Min, OuterRef
 from django.urls import reverse
 from django.utils import timezone
 
 from sessions_app.conf import options
 from sessions_app.figures import oldest_due
-from sessions_app.models import Call, Delivery, OutboundCallback, Peer, Runtime, TerminalEvent, Worker
+from sessions_app.models import Call, Delivery, OutboundCallback, Peer, Runtime, Session, TerminalEvent, Worker
 from sessions_app.phrases import counted, since, until
+
+from .why import why_outage
 
 EACH = 5
 DAY = timedelta(days=1)
@@ -28,7 +30,7 @@ class Concern:
 
 
 def concerns(workers: list[Worker]) -> list[Concern]:
-    finders = [_unknown, _near_deadline, _lost_callbacks, _failing_outbound, _conflicts, _refusals]
+    finders = [_unknown, _outages, _near_deadline, _lost_callbacks, _failing_outbound, _conflicts, _refusals]
     return [*(concern for find in finders for concern in find()), *_untaken(workers)]
 
 
@@ -40,6 +42,17 @@ def _unknown() -> Iterator[Concern]:
     for call in Call.objects.filter(state=Call.State.UNKNOWN).select_related("session").order_by("deadline")[:EACH]:
         text = f"{call.name} in {call.session} lost its worker, and may have taken effect."
         yield Concern("Outcome unknown", text, _page("session", call.session_id, call.id), call, "resolve retry-call")
+
+
+def _outages() -> Iterator[Concern]:
+    """One for each provider, however many sessions wait for it."""
+    waiting = Session.objects.in_outage()
+    providers = waiting.values_list("outage_provider").annotate(count=Count("pk"), start=Min("outage_since"))
+    for provider, count, start in providers.order_by("start")[:EACH]:
+        if soonest := waiting.filter(outage_provider=provider).order_by(F("due_at").asc(nulls_first=True)).first():
+            text = f"{counted(count, 'session')} held up, for up to {since(start)}. {why_outage(soonest)}"
+            url = reverse("admin:sessions_app_session_changelist", query={"provider": provider})
+            yield Concern("Waiting for a provider", text, url)
 
 
 def _near_deadline() -> Iterator[Concern]:

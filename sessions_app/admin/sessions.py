@@ -51,6 +51,18 @@ class AgentFilter(admin.SimpleListFilter):
         return queryset.filter(agent=plain(self.value())) if self.value() else queryset
 
 
+class OutageFilter(admin.SimpleListFilter):
+    title, parameter_name = "the provider that it waits for", "provider"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+        hosts = Session.objects.in_outage().values_list("outage_provider", flat=True).distinct()
+        chosen = [plain(request.GET["provider"])] if "provider" in request.GET else []  # its outage may be over
+        return sorted({(host, host) for host in [*hosts, *chosen]})
+
+    def queryset(self, request: HttpRequest, queryset: Any) -> Any:
+        return queryset.in_outage().filter(outage_provider=plain(self.value())) if self.value() else queryset
+
+
 class PeerFilter(admin.SimpleListFilter):
     title, parameter_name = "remote agent", "peer"
 
@@ -66,7 +78,7 @@ class PeerFilter(admin.SimpleListFilter):
 @admin.register(Session)
 class SessionAdmin(ConsoleAdmin):
     list_display = ["session", "state", "prompt", "call_count", "protocol", "started"]
-    list_filter = [StateFilter, AgentFilter, PeerFilter]
+    list_filter = [StateFilter, AgentFilter, OutageFilter, PeerFilter]
     ordering = ["-created_at", "-id"]
     search_fields = ["agent__exact"]
     search_help_text = "The id of a session, turn, call, request or remote session, or an agent's name."

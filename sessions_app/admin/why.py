@@ -1,6 +1,9 @@
 """Why something waits, and what happens next, in words. Computed from the rows."""
 
+from datetime import datetime, timedelta
+
 from django.utils import timezone
+from django.utils.text import Truncator
 
 from sessions_app.conf import options
 from sessions_app.models import Call, Delivery, Session, Turn
@@ -15,19 +18,27 @@ def why_session(session: Session, turn: Turn, calls: list[Call]) -> str:
         ended = (
             f"{turn} {'was cancelled' if turn.state == Turn.State.CANCELLED else turn.state} {since(turn.ended_at)} ago"
         )
-        return f"{ended}: {turn.error[:300]}" if turn.error else f"{ended}. Nothing is waiting."
+        return f"{ended}: {Truncator(turn.error).chars(600)}" if turn.error else f"{ended}. Nothing is waiting."
     if session.lease_until and session.lease_until < timezone.now():
         return f"Its worker went silent {since(session.lease_until)} ago. Another will go on from the last checkpoint."
+    if session.outage_since:
+        give_up = session.outage_since + timedelta(seconds=options().OUTAGE_SECONDS)
+        waited = f"It has waited for its provider for {since(session.outage_since)}."
+        return f"{waited} {why_outage(session)} The turn fails if this lasts another {until(give_up)}."
     if session.last_error and session.due_at:
         attempt = f"Attempt {session.attempts} of {options().MAX_ATTEMPTS} failed: {session.last_error[:300]}"
-        following = f"in {until(session.due_at)}" if session.due_at > timezone.now() else "as soon as a worker takes it"
-        return f"{attempt} The next starts {following}."
+        return f"{attempt} The next starts {_when(session.due_at)}."
     if calls and turn.state == Turn.State.PARKED:
         return _parked(calls)
     if session.due_at and not session.lease_until:
         what = "Queued" if turn.state == Turn.State.QUEUED else "Ready to go on"
         return f"{what} for {since(session.due_at)}. It waits for a worker to take it."
     return f"Running for {since(turn.started_at or turn.created_at)}. The model or a built-in tool is at work."
+
+
+def why_outage(session: Session) -> str:
+    following = "is under way" if session.lease_until or not session.due_at else f"starts {_when(session.due_at)}"
+    return f"{Truncator(session.last_error).chars(400)} The next try {following}."
 
 
 def why_call(call: Call) -> str:
@@ -49,6 +60,10 @@ def why_call(call: Call) -> str:
         return f"It waits to be sent to the remote agent.{trouble}"
     awaited = "callback" if delegation.calls_back else "answer, which is polled"
     return f"It waits for the remote agent's {awaited}.{trouble}"
+
+
+def _when(due_at: datetime) -> str:
+    return f"in {until(due_at)}" if due_at > timezone.now() else "as soon as a worker takes it"
 
 
 def _parked(calls: list[Call]) -> str:

@@ -4,11 +4,13 @@ import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from sdk_bridge.copilot.config import SessionConfig, ToolSpec
 from sdk_bridge.copilot.conversation import Conversation
 from sdk_bridge.copilot.journal import Journal
 from sdk_bridge.copilot.runtime import Runtime
+from sdk_bridge.providers.notes import Notes
 from sessions_app.agents import Agent
 from sessions_app.conf import options
 from sessions_app.models import Call, Session, Turn
@@ -19,6 +21,7 @@ from .loaded import Slot
 
 # The tools with which the model looks after a command that was approved and is still running.
 SHELL_COMPANIONS = ("read_bash", "stop_bash")
+FOLDER = "\n\nYour working folder is {}. Commands start there, and the file tools take absolute paths."
 
 
 @dataclass(frozen=True)
@@ -49,9 +52,8 @@ class Owed:
 
 
 class Handover:
-    def __init__(self, runtime: Runtime, slot: Slot, session: Session, agent: Agent) -> None:
-        self._runtime, self._slot, self._session = runtime, slot, session
-        self._config = session_config(agent, session)
+    def __init__(self, runtime: Runtime, slot: Slot, session: Session, config: SessionConfig) -> None:
+        self._runtime, self._slot, self._session, self._config = runtime, slot, session, config
         if (held := slot.conversation) and not self._is_current(held):
             slot.unload()  # a resume would keep the stale copy and ignore our journal
 
@@ -63,10 +65,12 @@ class Handover:
         return all(call.request_id in restorable for call in calls)
 
     def give(self, turn: Turn, owed: Owed) -> Conversation:
-        if not owed.calls:
+        if turn.before_model:
+            self._load().go_on()
+        elif not owed.calls:
             endings = zip(owed.left_over, reading.results(owed.left_over), strict=True)
-            if owed.left_over:
-                self._slot.unload()
+            if owed.left_over or (self._slot.conversation and self._slot.conversation.before_model):
+                self._slot.unload()  # it still waits for the turn before
                 self._stored.close({call.tool_call_id: result for call, result in endings})
             self._load().send(structured.prompt(turn))
         elif self.can_answer(owed.calls):
@@ -80,18 +84,24 @@ class Handover:
     def _is_current(self, held: Conversation) -> bool:
         """The journal only grows, and only a committed copy stays loaded, so its size names a checkpoint."""
         here = (self._runtime, self._config, self._session.journal_size)
-        return (held.runtime, held.config, len(held.journal.content)) == here
+        return (held.runtime, held.config, len(held.journal.content)) == here and not held.compacted
 
     def _load(self) -> Conversation:
         if not self._slot.conversation:
-            self._slot.conversation = Conversation(self._runtime, str(self._session.id), self._config, self._stored)
+            notes = Notes(b"".join(zlib.decompress(notes) for _, notes in self._checkpoints if notes))
+            session_id = str(self._session.id)
+            self._slot.conversation = Conversation(self._runtime, session_id, self._config, self._stored, notes)
         return self._slot.conversation
+
+    @cached_property
+    def _checkpoints(self) -> list[tuple[Any, Any]]:
+        earlier = self._session.checkpoints.filter(fence__lt=self._session.fence)
+        return list(earlier.values_list("piece", "notes")) if self._session.journal_size else []
 
     @cached_property
     def _stored(self) -> Journal:
         size = self._session.journal_size
-        pieces = self._session.checkpoints.filter(fence__lt=self._session.fence).values_list("piece", flat=True)
-        content = b"".join(map(zlib.decompress, pieces)) if size else b""
+        content = b"".join(zlib.decompress(piece) for piece, _ in self._checkpoints)
         if len(content) != size:
             raise TurnFailure(f"The session's checkpoints hold {len(content):,} of its {size:,} bytes of journal.")
         return Journal(content)
@@ -101,12 +111,12 @@ def session_config(agent: Agent, session: Session) -> SessionConfig:
     if not agent.provider and not options().GITHUB_TOKEN:
         raise TurnFailure(f"Agent {agent.name} has no provider, and this worker has no COPILOT_GITHUB_TOKEN.")
     builtin = (*agent.builtin_tools, *(SHELL_COMPANIONS if "bash" in agent.builtin_tools else ()))
+    folder = options().WORKSPACES.absolute() / str(session.id) if builtin else None  # only built-in tools touch files
     return SessionConfig(
         model=agent.model,
-        instructions=agent.instructions,
+        instructions=agent.instructions + (FOLDER.format(folder) if folder else ""),
         provider=agent.provider,
         tools=tuple(ToolSpec(tool.name, tool.description, tool.arguments.schema) for tool in agent.tools),
         builtin_tools=builtin,
-        # Only built-in tools touch files.
-        working_directory=options().WORKSPACES.absolute() / str(session.id) if builtin else None,
+        working_directory=folder,
     )

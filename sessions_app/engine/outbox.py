@@ -13,12 +13,13 @@ from sdk_bridge.addresses import AddressPolicy, literal
 from sdk_bridge.eve.callback import UNSUPPORTED_KIND, Dialect, Notice, Termination
 from sdk_bridge.eve.stream import CANCELLED
 from sdk_bridge.http import Reply, post_guarded
+from sdk_bridge.providers.provider import REDACTED
 from sdk_bridge.remote import Outcome, RemoteError, Usage
 from sessions_app.conf import options
 from sessions_app.models import Call, OutboundCallback, Turn
 from sessions_app.models.fields import printable
 from sessions_app.models.work import in_seconds
-from sessions_app.redaction import REDACTED, TOKEN
+from sessions_app.redaction import TOKEN
 
 from .errors import Conflict
 from .leases import Lease, back_off, stopping

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from sdk_bridge import jsontext
 from sdk_bridge.copilot.events import Answer, Decision, ToolResult
+from sdk_bridge.providers.window import fair_share
 from sessions_app.conf import options
 from sessions_app.models import Call, TerminalEvent
 
@@ -33,25 +34,16 @@ def follow_up(calls: Sequence[Call]) -> str:
 
 
 def results(calls: Sequence[Call]) -> list[ToolResult]:
-    """One step's results, within the budget. The runtime drops a result that does not fit, without a word."""
+    """One step's results, within the budget. Without the gateway, a result that does not fit is dropped silently."""
     whole = [_result(call) for call in calls]
     texts = [result.text.encode() for result in whole]
-    limit = _fair_share([len(text) for text in texts], options().MAX_RESULT_BYTES)
+    limit = fair_share([len(text) for text in texts], options().MAX_RESULT_BYTES)
     return [
         result
         if len(text) <= limit
         else ToolResult(text[:limit].decode(errors="ignore") + CUT_NOTE.format(kept=limit, size=len(text)), result.ok)
         for result, text in zip(whole, texts, strict=True)
     ]
-
-
-def _fair_share(sizes: list[int], budget: int) -> int:
-    """The highest limit per result that keeps the sum within budget. Small results stay whole."""
-    for index, size in enumerate(sorted(sizes)):
-        if size > (share := budget // (len(sizes) - index)):
-            return share
-        budget -= size
-    return max(sizes, default=0)
 
 
 def _result(call: Call) -> ToolResult:

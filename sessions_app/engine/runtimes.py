@@ -1,16 +1,18 @@
-"""This process's one Copilot runtime."""
+"""This process's Copilot runtimes: one for each way in which its agents reach the outside."""
 
 import logging
 import os
 import socket
 import threading
 from dataclasses import dataclass
+from enum import Enum, auto
 from pathlib import Path
 
 from sdk_bridge.copilot.download import pinned_runtime
 from sdk_bridge.copilot.errors import ProtocolMismatch
 from sdk_bridge.copilot.runtime import Runtime
-from sessions_app import models, registry
+from sessions_app import models
+from sessions_app.agents import Agent
 from sessions_app.conf import options
 from sessions_app.models.fields import printable
 
@@ -26,6 +28,23 @@ class Met:
     cli_path: str
 
 
+class Reach(Enum):
+    """The gateway takes all of a runtime's model requests, and offline mode holds for all of its sessions."""
+
+    OFFLINE = auto()  # the gateway makes the only requests
+    WEB = auto()  # the same, but `web_fetch` does not exist offline
+    GITHUB = auto()
+
+    @classmethod
+    def of(cls, agent: Agent) -> "Reach":
+        return cls.GITHUB if not agent.provider else cls.WEB if "web_fetch" in agent.builtin_tools else cls.OFFLINE
+
+    def start(self) -> Runtime:
+        if self is Reach.GITHUB:
+            return Runtime(executable(), github_token=options().GITHUB_TOKEN)
+        return Runtime(executable(), online=self is Reach.WEB, gateway=True)
+
+
 def worker_name() -> str:
     return f"{socket.gethostname()}:{os.getpid()}"
 
@@ -36,36 +55,36 @@ def executable() -> Path:
 
 
 class Supervisor:
-    """Starts the runtime when it is first needed, and again after it has died. A refusal is final."""
+    """Starts a runtime when it is first needed, and again after it has died. A refusal is final."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self.met: Met | None = None
+        self.running: dict[Reach, Met] = {}
         self._refusal = ""
 
-    def current(self) -> Met:
+    def current(self, agent: Agent) -> Met:
+        reach = Reach.of(agent)
         with self._lock:
             if self._refusal:
                 raise TurnFailure(self._refusal)
-            if not (self.met and self.met.runtime.alive):
-                self._stop()
-                self.met = self._start()
-            return self.met
+            if not (reach in self.running and self.running[reach].runtime.alive):
+                self._stop(reach)
+                self.running[reach] = self._start(reach)
+            return self.running[reach]
 
     def stop(self) -> None:
         with self._lock:
-            self._stop()
+            for reach in Reach:
+                self._stop(reach)
             self._refusal = ""
 
-    def _stop(self) -> None:
-        met, self.met = self.met, None
-        if met:
+    def _stop(self, reach: Reach) -> None:
+        if met := self.running.pop(reach, None):
             met.runtime.close()
 
-    def _start(self) -> Met:
-        needs_github = any(agent.provider is None for agent in registry.declared())
+    def _start(self, reach: Reach) -> Met:
         try:
-            runtime = Runtime(executable(), github_token=options().GITHUB_TOKEN if needs_github else "")
+            runtime = reach.start()
         except ProtocolMismatch as mismatch:
             _record(mismatch.cli_version, mismatch.reported, refusal=str(mismatch))
             self._refusal = str(mismatch)

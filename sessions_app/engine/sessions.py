@@ -10,6 +10,7 @@ from django.db.models.functions import Now
 from sessions_app import registry
 from sessions_app.agents import Agent
 from sessions_app.models import Caller, Session, Turn
+from sessions_app.models.session import NO_FAILURES
 
 from . import inputs
 from .errors import Conflict, InvalidInput, NotFound
@@ -90,4 +91,4 @@ def retry_turn(turn: Turn | Id) -> Turn:
 
 
 def _forget_failures(session_id: UUID) -> None:
-    Session.objects.filter(pk=session_id).update(attempts=0, last_error="", due_at=None, woken_at=None)
+    Session.objects.filter(pk=session_id).update(due_at=None, woken_at=None, **NO_FAILURES)

@@ -19,12 +19,17 @@ from .leases import back_off
 from .rows import lock_session
 from .settle import settle
 from .turns import end_turn
-from .wake import ADVANCE, RUN_TOOL, SEND_CALLBACK, TEND_REMOTE, WakeUp
+from .wake import ADVANCE, RETRY_MODEL, RUN_TOOL, SEND_CALLBACK, TEND_REMOTE, WakeUp
 
 logger = logging.getLogger("layover")
 
 BATCH = 500
-REPEATABLE: dict[Any, str] = {Session: ADVANCE, Delegation: TEND_REMOTE, OutboundCallback: SEND_CALLBACK}
+REPEATABLE: list[tuple[WorkQuerySet[Any], str]] = [
+    (Session.objects.filter(outage_since=None), ADVANCE),
+    (Delegation.objects.all(), TEND_REMOTE),
+    (OutboundCallback.objects.all(), SEND_CALLBACK),
+    (Session.objects.in_outage(), RETRY_MODEL),
+]
 
 Send = Callable[[Iterable[WakeUp]], bool]
 
@@ -33,9 +38,9 @@ def sweep(send: Send) -> None:
     _mend(Call.objects.overdue(), _time_out)
     _mend(Call.objects.abandoned(), _reclaim)
     _wake(Call.objects.due(), RUN_TOOL, send)
-    for model, task in REPEATABLE.items():
-        _wake(model.objects.due(), task, send)
-        _wake(model.objects.abandoned(), task, send)
+    for rows, task in REPEATABLE:
+        _wake(rows.due(), task, send)
+        _wake(rows.abandoned(), task, send)
 
 
 def _wake(rows: WorkQuerySet[W], task: str, send: Send) -> None:

@@ -17,6 +17,7 @@ from sessions_app.conf import options
 logger = logging.getLogger("layover")
 
 ADVANCE = "layover.advance"
+RETRY_MODEL = "layover.retry_model"
 RUN_TOOL = "layover.run_tool"
 TEND_REMOTE = "layover.tend_remote"
 SEND_CALLBACK = "layover.send_callback"

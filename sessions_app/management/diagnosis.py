@@ -12,12 +12,8 @@ from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 from django.utils import timezone
 
-from sdk_bridge.copilot.config import SessionConfig
-from sdk_bridge.copilot.conversation import Conversation
-from sdk_bridge.copilot.journal import Journal
 from sdk_bridge.copilot.runtime import Runtime
 from sessions_app import registry
-from sessions_app.agents import Agent
 from sessions_app.checks import NO_PUBLIC_URL, check_configuration
 from sessions_app.conf import options
 from sessions_app.engine.runtimes import executable
@@ -25,11 +21,7 @@ from sessions_app.engine.wake import ADVANCE, RUN_TOOL, Publisher
 from sessions_app.models import Worker
 from sessions_app.phrases import counted
 
-PATIENCE_SECONDS = 30
-
-
-class Unwell(Exception):
-    pass
+from .trial import Unwell, try_agent
 
 
 def examinations() -> Iterator[tuple[str, Callable[[], str], str]]:
@@ -39,8 +31,8 @@ def examinations() -> Iterator[tuple[str, Callable[[], str], str]]:
     yield "worker", _worker, "Run `layover serve`, or `celery -A <your app> worker --pool threads` on Layover's queues."
     yield "runtime", _runtime, "Install npm and unset COPILOT_CLI_PATH to use the pinned CLI."
     for agent in registry.declared():
-        remedy = "Check its model, and its provider's base_url and api_key (or COPILOT_GITHUB_TOKEN)."
-        yield f"agent {agent.name}", partial(_model, agent), remedy
+        remedy = "Check its model, its tools, and its Provider (or COPILOT_GITHUB_TOKEN)."
+        yield f"agent {agent.name}", partial(try_agent, agent), remedy
     remedy = "Set PUBLIC_URL (LAYOVER_PUBLIC_URL) to where Layover's URLs are included, and start the web server."
     yield "public URL", _public_url, remedy
 
@@ -91,21 +83,6 @@ def _runtime() -> str:
         protocol = runtime.protocol
     limit = "" if protocol.restores_calls else " (it cannot restore a pending call)"
     return f"Copilot CLI {protocol.cli_version}, protocol {protocol.version}{limit}"
-
-
-def _model(agent: Agent) -> str:
-    """One tiny prompt with no tools, through the runtime, tests the address, the key and the model's name."""
-    if not (agent.provider or options().GITHUB_TOKEN):
-        raise Unwell("it has neither a provider nor a GitHub token")
-    config = SessionConfig(model=agent.model, instructions="Answer in one word.", provider=agent.provider)
-    give_up = time.monotonic() + PATIENCE_SECONDS
-    with closing(Runtime(executable(), github_token="" if agent.provider else options().GITHUB_TOKEN)) as runtime:
-        conversation = Conversation(runtime, str(uuid.uuid4()), config, Journal())
-        conversation.send("Say OK.")
-        for _ in conversation.run(PATIENCE_SECONDS):
-            if time.monotonic() > give_up:
-                raise Unwell(f"{agent.model} gave no answer in {PATIENCE_SECONDS} s")
-    return f"{agent.model} answers"
 
 
 def _public_url() -> str:

@@ -14,6 +14,7 @@ class Checkpoint(models.Model):
     session = models.ForeignKey(Session, models.CASCADE, related_name="checkpoints", db_index=False)
     fence = models.PositiveBigIntegerField()
     piece = models.BinaryField()
+    notes = models.BinaryField(null=True)  # the next piece of the gateway's notes, compressed and joined likewise
     resume_seconds = models.FloatField(null=True)  # from the settling that it resumed from, to the handover
     created_at = models.DateTimeField(default=timezone.now)
 

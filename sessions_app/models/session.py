@@ -1,5 +1,5 @@
 import uuid
-from typing import Self
+from typing import Any, Self
 
 from django.db import models
 from django.db.models import Q, Sum
@@ -9,9 +9,12 @@ from .fields import ExactJSONField
 from .runtime import Runtime
 from .work import Stateful, Work, WorkQuerySet
 
+NO_FAILURES: dict[str, Any] = {"attempts": 0, "last_error": "", "outage_since": None}
+
 
 class SessionQuerySet(WorkQuerySet["Session"]):
-    """The type checker needs a class for each model."""
+    def in_outage(self) -> Self:
+        return self.filter(outage_since__isnull=False)
 
 
 class Session(Work):
@@ -24,6 +27,8 @@ class Session(Work):
     runtime = models.ForeignKey(Runtime, models.PROTECT, null=True, related_name="sessions")
     journal_size = models.PositiveBigIntegerField(default=0)
     last_error = models.TextField(blank=True)  # of the attempt that is being repeated
+    outage_since = models.DateTimeField(null=True)  # set while the session waits for its provider to come back
+    outage_provider = models.TextField(blank=True, db_default="", default="")  # that provider's host
     created_at = models.DateTimeField(default=timezone.now)
 
     objects = SessionQuerySet.as_manager()
@@ -38,6 +43,11 @@ class Session(Work):
             *Work.Meta.indexes,
             models.Index(fields=["-created_at", "-id"], name="layover_session_newest"),
             models.Index(fields=["agent", "-created_at", "-id"], name="layover_session_of_agent"),
+            models.Index(  # for the Overview's list of providers that are down
+                fields=["outage_provider", "due_at"],
+                condition=Q(outage_since__isnull=False),
+                name="layover_session_outage",
+            ),
         ]
         constraints = [
             models.UniqueConstraint(
@@ -93,6 +103,8 @@ class Turn(Stateful):
     corrections = models.PositiveSmallIntegerField(default=0)  # answers that did not match it
     output = ExactJSONField(null=True)
     error = models.TextField(blank=True)
+    # Its latest checkpoint was made just before a model request, so it goes on with no prompt and no result.
+    before_model = models.BooleanField(db_default=False, default=False)
     steps = models.PositiveIntegerField(default=0)
     created_at = models.DateTimeField(default=timezone.now)
     started_at = models.DateTimeField(null=True)

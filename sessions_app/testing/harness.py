@@ -63,10 +63,10 @@ class Harness:
 @contextmanager
 def harness() -> Iterator[Harness]:
     """The runtime outlives a test, since it may take a second to start. Its record does not."""
-    if (met := supervisor.met) and met.cli_path == options().COPILOT_CLI_PATH:
-        met.record.save()
-    else:
+    if any(met.cli_path != options().COPILOT_CLI_PATH for met in supervisor.running.values()):
         supervisor.stop()
+    for met in supervisor.running.values():
+        met.record.save()
     with ExitStack() as stack:
         running = Harness(stack)
         stack.callback(loaded.tidy, 0)

@@ -14,12 +14,11 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy
 
 from sdk_bridge.testing import call
-from sessions_app import engine, registry, signals
-from sessions_app.agents import Deny, Provider, ToolContext, tool
+from sessions_app import engine, signals
+from sessions_app.agents import Deny, ToolContext, tool
 from sessions_app.engine.runtimes import supervisor
 from sessions_app.models import Call, Event, OutboundCallback, Session, Turn
 from tests.support import clis
-from tests.support.peers import fake_peer
 from tests.support.shop import agent_with, unload
 
 
@@ -107,39 +106,16 @@ def test_a_rule_judges_built_in_tools_too(layover, shop):
     assert layover.model.requests[-1].results[0].startswith("yes")
 
 
-@pytest.mark.parametrize(
-    ("options", "path", "header"),
-    [
-        ({"type": "openai"}, "/chat/completions", "Authorization"),
-        ({"type": "openai", "wire_api": "responses"}, "/responses", "Authorization"),
-        ({"type": "azure", "azure_api_version": "2024-10-21"}, "api-version=2024-10-21", "api-key"),
-        ({"type": "anthropic"}, "/v1/messages", "x-api-key"),
-    ],
-)
-def test_each_kind_of_provider_is_spoken_to_in_its_own_way(layover, options, path, header):
-    with fake_peer() as provider:
-        provider.answer = lambda request: (400, {"error": {"message": "enough"}})
-        with registry.registered(
-            agent_with(provider=Provider(base_url=provider.url, api_key="the-api-key", **options))
-        ):
-            layover.resume(engine.start_session("shop", "Hi.").turns.get())
-
-    assert path in provider.requests[-1].path
-    assert provider.requests[-1].headers[header].endswith("the-api-key")
-
-
 @pytest.mark.parametrize("needed", [True, False])
-def test_the_runtime_is_offline_unless_an_agent_needs_the_github_token(layover, switch_cli, configure, needed):
+def test_only_the_runtime_for_githubs_models_is_online_and_has_the_token(layover, switch_cli, configure, needed):
     configure(GITHUB_TOKEN="github_pat_for_tests")
     switch_cli(clis.cli())
 
-    with registry.registered(agent_with(provider=None if needed else layover.model.provider)):
-        cli = psutil.Process(supervisor.current().runtime.process.pid)
+    runtime = supervisor.current(agent_with(provider=None if needed else layover.model.provider)).runtime
 
-    assert ("github_pat_for_tests" in cli.environ().values(), "COPILOT_OFFLINE" in cli.environ()) == (
-        needed,
-        not needed,
-    )
+    cli = psutil.Process(runtime.process.pid)
+    assert ("github_pat_for_tests" in cli.environ().values()) is needed
+    assert ("COPILOT_OFFLINE" in cli.environ(), runtime.has_gateway) == (not needed, not needed)
     assert "github_pat_for_tests" not in cli.cmdline()
 
 
@@ -155,12 +131,13 @@ def test_every_message_to_the_runtime_fits_the_schema_that_it_ships(layover, sho
     api = json.loads((clis.cli().parents[2] / "schemas/api.schema.json").read_text())
     described = dict(methods_in(api))
     sent = [json.loads(line) for line in (tmp_path / "wire").read_text().splitlines()]
+    sent = [message for message in sent if "method" in message]
     for message in sent:
         if schema := described.get(message["method"]):
             jsonschema.Draft201909Validator({**schema, "definitions": api["definitions"]}).validate(message["params"])
     methods = {message["method"] for message in sent}
     assert methods - set(described) == {"session.create", "session.resume", "session.detach"}
-    assert len(methods) == 9
+    assert len(methods) == 12
 
 
 def methods_in(node):

@@ -75,7 +75,10 @@ def test_only_so_many_sessions_stay_loaded(layover, shop):
     for _ in range(cache.MAX_LOADED + 2):
         layover.run(shop.agent, call("refund", cents=1))
 
-    assert len(list(supervisor.met.runtime.sessions_folder.glob("*/events.jsonl"))) == cache.MAX_LOADED
+    assert (
+        len(list(supervisor.current(layover.use(shop.agent)).runtime.sessions_folder.glob("*/events.jsonl")))
+        == cache.MAX_LOADED
+    )
 
 
 def test_a_lost_checkpoint_never_becomes_a_new_conversation(layover, shop):

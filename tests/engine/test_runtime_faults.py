@@ -104,7 +104,7 @@ def test_a_slow_turn_that_keeps_sending_events_lives_on(layover, shop, configure
 @pytest.mark.parametrize("harm", ["killed", "wiped"])
 def test_a_turn_goes_on_from_its_checkpoint_when_its_runtime_is_lost(layover, shop, harm):
     def sabotage(request):
-        runtime = supervisor.met.runtime
+        runtime = supervisor.current(layover.use(shop.agent)).runtime
         if harm == "killed":
             psutil.Process(runtime.process.pid).kill()
         else:

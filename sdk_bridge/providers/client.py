@@ -1,0 +1,83 @@
+"""One request to a provider, and its streamed reply."""
+
+import time
+from collections.abc import Generator, Iterator
+
+from sdk_bridge import jsontext
+
+from .endpoint import Endpoint
+from .errors import Outage, ProviderError, Silence, http_error
+from .history import Request, Response
+from .provider import REDACTED, SHORTEST_KEY
+from .sse import EventStream
+from .transport import Post
+from .wires.base import Reader
+
+TICK_SECONDS = 0.25
+ERROR_BYTES = 2**16
+WRONG_WIRE = "Check its Provider's `base_url`, `type` and `wire_api`."
+
+
+def ask(endpoint: Endpoint, request: Request, silence_seconds: float) -> Generator[str, None, Response]:
+    """Yield the answer's text as it comes, and "" at every tick. Closing the generator closes the request."""
+    key = ""
+    try:
+        key = endpoint.provider.current_key()
+        with Post(endpoint.url, endpoint.headers(key), endpoint.body(request)) as post:
+            return (yield from _Reading(post, endpoint.wire.reader(), silence_seconds).run())
+    except ProviderError as error:
+        error.host = endpoint.host
+        if len(key) >= SHORTEST_KEY:  # providers quote a wrong key, and only this function knows one that was fetched
+            error.what = error.what.replace(key, REDACTED)
+        raise
+
+
+class _Reading:
+    def __init__(self, post: Post, reader: Reader, silence_seconds: float) -> None:
+        self._post, self._reader, self._silence_seconds = post, reader, silence_seconds
+        self._heard_at = time.monotonic()
+        self._start = b""  # of the body, in case it is an error and no stream
+        self._has_events = False
+        self._done = False
+
+    def run(self) -> Generator[str, None, Response]:
+        stream = EventStream()
+        try:
+            for piece in self._pieces():
+                yield "".join(map(self._hear, stream.feed(piece)))
+            self._raise_unless_whole()
+            return self._reader.response()
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            raise ProviderError(f"sent a reply that cannot be read ({error!r})", WRONG_WIRE) from None
+
+    def _pieces(self) -> Iterator[bytes]:
+        while not self._done and (piece := self._post.read(TICK_SECONDS)) != b"":
+            if time.monotonic() - self._heard_at >= self._silence_seconds:
+                raise Silence(f"was silent for the inactivity limit of {self._silence_seconds:g} s")
+            self._start += (piece or b"")[: ERROR_BYTES - len(self._start)]
+            yield piece if piece and self._is_ok else b""
+
+    @property
+    def _is_ok(self) -> bool:
+        return bool(self._post.head and self._post.head.status == 200)
+
+    def _hear(self, data: str) -> str:
+        self._has_events = True
+        if data == "[DONE]":
+            self._done = True
+            self._reader.hear_done()
+            return ""
+        event = jsontext.loads_bounded(data)
+        if event.get("type") != "ping":
+            self._heard_at = time.monotonic()
+        self._done |= event.get("type") in ("message_stop", "response.completed", "response.incomplete")
+        return self._reader.hear(event)
+
+    def _raise_unless_whole(self) -> None:
+        head, start = self._post.head, self._start.decode(errors="replace")
+        if head and not self._is_ok:
+            raise http_error(head.status, head.headers, start)
+        if head and not self._has_events and "event-stream" not in head.headers.get("content-type", ""):
+            raise ProviderError(f"answered with no event stream: {' '.join(start.split())[:300]}", WRONG_WIRE)
+        if not self._reader.ended:
+            raise Outage("closed the connection before its reply had ended")

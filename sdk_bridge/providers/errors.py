@@ -1,0 +1,109 @@
+"""Why a provider gave no usable reply, and whether waiting can help."""
+
+import math
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+from sdk_bridge import jsontext
+
+SHOWN_CHARACTERS = 1000
+TOO_LONG = re.compile(
+    r"context[ _](length|window|size|limit)|(prompt|input) is too long|request[ _]too[ _]large|input token count"
+    r"|maximum prompt length|reduce the length|exceeded model token limit",
+    re.IGNORECASE,
+)
+NO_QUOTA = re.compile(r"insufficient[ _](quota|balance|credits)|credit balance|billing_hard_limit", re.IGNORECASE)
+# An error inside a stream has no HTTP status. These kinds will not pass, and any other is taken to.
+LASTING = re.compile("invalid|authentication|permission|not_found|policy|content_filter")
+
+
+class ProviderError(Exception):
+    """The same request would fail again. `what` says what the provider did, as in "answered HTTP 400: ..."."""
+
+    def __init__(self, what: str, remedy: str = "") -> None:
+        self.what, self.remedy = what, remedy
+        self.host = ""
+        self.text = ""  # what the model had written by then
+
+    def __str__(self) -> str:
+        return f"The provider {self.host} {self.what.rstrip('. ')}. {self.remedy}".strip()
+
+
+class BadRequest(ProviderError):
+    """The provider objects to something in the request's body."""
+
+
+class TooLong(ProviderError):
+    """The request does not fit the model's context."""
+
+
+class Silence(ProviderError):
+    """The provider took the request, and then sent nothing for too long."""
+
+    def __str__(self) -> str:
+        return f"The model {self.what}."
+
+
+class Outage(ProviderError):
+    """The same request may succeed later."""
+
+    def __init__(self, what: str, retry_after: float = 0) -> None:
+        super().__init__(what)
+        self.retry_after = retry_after
+
+
+def http_error(status: int, headers: Mapping[str, str], body: str) -> ProviderError:
+    what = f"answered HTTP {status}: {_message(body)}".removesuffix(": ")
+    if status == 402 or NO_QUOTA.search(body):
+        return ProviderError(what, "Add credit or quota to the account of its Provider's `api_key`.")
+    # "Request too large" with a 429 means that this one request is over the limit for a whole minute.
+    if status == 413 or (status == 429 and "request too large" in body.lower()):
+        return TooLong(what)
+    if status != 429 and TOO_LONG.search(body):
+        return TooLong(what)
+    if status in (408, 429) or status >= 500:
+        return Outage(what, _retry_after(headers))
+    if status in (401, 403):
+        return ProviderError(what, "Check its Provider's `api_key`, and that the key may use this model.")
+    if status < 400 or status in (404, 405):
+        return ProviderError(what, "Check its `model`, and its Provider's `base_url`, `type` and `wire_api`.")
+    return BadRequest(what, "Check its `model` and its tools. Its Provider's `body` can set or remove a field.")
+
+
+def stream_error(error: Any) -> ProviderError:
+    """An error that came after the HTTP status 200."""
+    fields = error if isinstance(error, dict) else {}
+    code = fields.get("code")
+    lasting = LASTING.search(f"{fields.get('type')} {code}")
+    status = code if isinstance(code, int) and 400 <= code < 600 else 400 if lasting else 500
+    found = http_error(status, {}, jsontext.dumps(error))
+    found.what = f"broke off its reply: {_message(jsontext.dumps(error))}"
+    return found
+
+
+def _message(body: str) -> str:
+    """The provider's own words: the `message` in its JSON, however that is wrapped, or else the whole body."""
+    found: Any = body
+    with suppress(ValueError):
+        found = jsontext.loads_bounded(body)
+    if isinstance(found, list) and found:
+        found = found[0]
+    for name in ("error", "message"):
+        if isinstance(found, dict):
+            found = found.get(name) or found
+    return " ".join(jsontext.as_text(found).split())[:SHOWN_CHARACTERS]
+
+
+def _retry_after(headers: Mapping[str, str]) -> float:
+    value, seconds = headers.get("retry-after", ""), 0.0
+    with suppress(ValueError, TypeError, OverflowError):
+        seconds = (parsedate_to_datetime(value) - datetime.now(UTC)).total_seconds()
+    with suppress(ValueError):
+        seconds = float(value)
+    with suppress(ValueError):
+        seconds = float(headers.get("retry-after-ms", "")) / 1000
+    return max(seconds, 0) if math.isfinite(seconds) else 0

@@ -1,0 +1,114 @@
+"""Streaming HTTP requests that can be closed at any moment.
+
+A blocking read cannot be interrupted, so the requests run on one event loop, in a thread of its own.
+"""
+
+import asyncio
+import os
+import threading
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from http.cookiejar import CookieJar, DefaultCookiePolicy
+from queue import Empty, SimpleQueue
+from typing import Self
+
+import httpx
+
+from .errors import Outage, ProviderError
+
+CONNECT_SECONDS = 10.0
+LINGER_SECONDS = 1.0
+MAX_REPLY_BYTES = 64 * 2**20
+CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
+PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
+NEVER_PROXIED = {"all://localhost": None, "all://127.0.0.1": None, "all://[::1]": None}
+
+_starting = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Head:
+    status: int
+    headers: Mapping[str, str]
+
+
+class Post:
+    """One request. `read` gives its body in pieces, and `head` is set before the first."""
+
+    def __init__(self, url: httpx.URL, headers: httpx.Headers, content: bytes) -> None:
+        self.head: Head | None = None
+        self._pieces: SimpleQueue[bytes | Exception] = SimpleQueue()
+        names = (*CA_VARIABLES, *PROXY_VARIABLES, *map(str.lower, PROXY_VARIABLES))
+        with _starting:  # a client's connections belong to one loop, so there must be no second
+            client, self._loop = _client(os.getpid(), *map(os.environ.get, names)), _loop(os.getpid())
+        request = client.build_request("POST", url, headers=headers, content=content)
+        self._sending = asyncio.run_coroutine_threadsafe(self._send(client, request), self._loop)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *rest: object) -> None:
+        """A reply that is whole gets a moment for its last bytes, so that the connection can be used again."""
+        self._loop.call_soon_threadsafe(self._loop.call_later, 0 if kind else LINGER_SECONDS, self._sending.cancel)
+
+    def read(self, timeout: float) -> bytes | None:
+        """The next piece, b"" at the end, or None if nothing came in time."""
+        with suppress(Empty):
+            if isinstance(piece := self._pieces.get(timeout=timeout), Exception):
+                raise _explained(piece) from None
+            return piece
+        return None
+
+    async def _send(self, client: httpx.AsyncClient, request: httpx.Request) -> None:
+        try:
+            response = await client.send(request, stream=True)
+            self.head, size = Head(response.status_code, response.headers), 0
+            try:
+                async for piece in response.aiter_bytes():
+                    if (size := size + len(piece)) > MAX_REPLY_BYTES:
+                        raise ProviderError(f"sent a reply of over {MAX_REPLY_BYTES:,} bytes")
+                    self._pieces.put(piece)
+            finally:
+                await response.aclose()
+            self._pieces.put(b"")
+        except Exception as error:
+            self._pieces.put(error)
+
+
+def _explained(error: Exception) -> Exception:
+    if not isinstance(error, httpx.HTTPError):
+        return error
+    if "CERTIFICATE_VERIFY_FAILED" in str(error):
+        return ProviderError(f"has a certificate that is not trusted: {error}", "Name its CA's file in SSL_CERT_FILE.")
+    cause = f"{type(error).__name__}: {error}".removesuffix(": ")
+    unreached = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError)
+    return Outage(f"could not be reached ({cause})" if unreached else f"broke off the connection ({cause})")
+
+
+@cache
+def _loop(pid: int) -> asyncio.AbstractEventLoop:
+    """One for each process, since a fork leaves the thread behind."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="layover-models", daemon=True).start()
+    return loop
+
+
+@cache
+def _client(pid: int, *variables: str | None) -> httpx.AsyncClient:
+    """The arguments only tell one client from another. httpx reads the proxy variables itself."""
+    trusted = httpx.create_ssl_context(trust_env=False)
+    trusted.load_default_certs()
+    for name in filter(os.environ.get, CA_VARIABLES):
+        try:
+            trusted.load_verify_locations(os.environ[name])
+        except OSError as error:
+            raise ProviderError(f"got no request, since the file in {name} cannot be used: {error}") from None
+    return httpx.AsyncClient(
+        verify=trusted,
+        mounts=NEVER_PROXIED,
+        timeout=httpx.Timeout(None, connect=CONNECT_SECONDS),
+        limits=httpx.Limits(max_connections=None, max_keepalive_connections=20),
+        cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),  # agents with different keys share this client
+    )

@@ -1,0 +1,110 @@
+"""Fitting a conversation into a model's context. Sizes are in bytes, since every model counts tokens its own way."""
+
+from dataclasses import dataclass, replace
+
+from sdk_bridge import jsontext
+
+from .history import Entry, Prompt, Reply, Request, Results, as_prompt
+
+SMALLEST_ROOM = 2000
+SMALLEST_CUT = 300
+ENTRY_BYTES = 20
+IMAGE_BYTES = 4000
+CUT_NOTE = "\n\n[Cut here to fit the context: {gone:,} of {size:,} bytes are left out. Asking again gives no more.]\n\n"
+SUMMARY_LEAD = "The conversation so far was replaced by this summary of it:\n\n"
+
+
+@dataclass(frozen=True)
+class Split:
+    older: list[Entry]  # to be summarised
+    kept: list[Entry]
+
+
+class Window:
+    """The room that a request's history has. One step's results get half of it, and a summary an eighth."""
+
+    def __init__(self, request_bytes: int, request: Request) -> None:
+        self.room = max(request_bytes - request_size(replace(request, history=[])), SMALLEST_ROOM)
+        self.summary_room = self.room // 8
+
+    def cut_results(self, history: list[Entry]) -> list[Entry]:
+        return [self._cut_step(entry) if isinstance(entry, Results) else entry for entry in history]
+
+    def split(self, history: list[Entry]) -> Split | None:
+        """How to compact the history. None if it fits, or if a summary would save little."""
+        if size(*history) <= self.room:
+            return None
+        split = self._split(history)
+        return split if size(*split.older) > self.room // 4 else None
+
+    def transcript(self, history: list[Entry]) -> str:
+        """The history as one text that fits. Long entries give way first."""
+        texts = [_told(entry) for entry in history]
+        limit = fair_share([len(text.encode()) for text in texts], self.room * 3 // 4)
+        return cut("\n\n".join(cut(text, limit) for text in texts), self.room)
+
+    def _cut_step(self, step: Results) -> Results:
+        limit = fair_share([len(result.text.encode()) for result in step.results], self.room // 2)
+        return Results(tuple(replace(result, text=cut(result.text, limit)) for result in step.results))
+
+    def _split(self, history: list[Entry]) -> Split:
+        """Keep what the model has yet to read, with the calls and the prompt that led to it."""
+        start = max((index for index, entry in enumerate(history) if isinstance(entry, Reply)), default=0)
+        match history[start:]:
+            case [Reply() as reply, Results() as results, *prompts] if size(*prompts) <= self.room // 4:
+                older, kept = history[:start], history[start:]
+                if size(reply) > self.room // 4:
+                    older, kept = [*older, reply], [as_prompt(reply, results), *prompts]
+                return Split(older, [*self._task(older), *kept])
+        return Split(history[:-1], history[-1:])
+
+    def _task(self, older: list[Entry]) -> list[Entry]:
+        """The latest prompt, unless it is long or is itself a summary."""
+        prompts = [entry for entry in older if isinstance(entry, Prompt) and not entry.text.startswith(SUMMARY_LEAD)]
+        return [prompt for prompt in prompts[-1:] if size(prompt) <= self.room // 4]
+
+
+def request_size(request: Request) -> int:
+    fixed = jsontext.dumps([request.instructions, *map(vars, request.tools)])
+    return len(fixed.encode()) + size(*request.history)
+
+
+def size(*entries: Entry) -> int:
+    total = 0
+    for entry in entries:
+        text = jsontext.dumps(entry.items) if isinstance(entry, Reply) and entry.items else _told(entry)
+        total += (
+            len(text.encode()) + ENTRY_BYTES + (IMAGE_BYTES * len(entry.images) if isinstance(entry, Prompt) else 0)
+        )
+    return total
+
+
+def cut(text: str, limit: int) -> str:
+    """The start and the end, with a note between them. A command's exit code is at the end of its output."""
+    whole, limit = text.encode(), max(limit, SMALLEST_CUT)
+    if len(whole) <= limit:
+        return text
+    kept = limit - len(CUT_NOTE.format(gone=len(whole), size=len(whole)))
+    head, tail = whole[: kept - kept // 4], whole[-(kept // 4) :]
+    note = CUT_NOTE.format(gone=len(whole) - kept, size=len(whole))
+    return head.decode(errors="ignore") + note + tail.decode(errors="ignore")
+
+
+def fair_share(sizes: list[int], budget: int) -> int:
+    """The highest limit for each text that keeps the sum within budget. Small texts stay whole."""
+    for index, each in enumerate(sorted(sizes)):
+        if each > (share := budget // (len(sizes) - index)):
+            return share
+        budget -= each
+    return max(sizes, default=0)
+
+
+def _told(entry: Entry) -> str:
+    match entry:
+        case Prompt():
+            return f"User: {entry.text}"
+        case Reply():
+            calls = (f"Assistant called {call.name} with {call.arguments}" for call in entry.calls)
+            return "\n".join([f"Assistant: {entry.text}", *calls] if entry.text else calls)
+        case Results():
+            return "\n".join(f"Tool result: {result.text}" for result in entry.results)

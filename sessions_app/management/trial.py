@@ -1,0 +1,71 @@
+"""The doctor's trial of an agent: its real tools, a tool call, a restore, and the request that follows.
+
+No handler and no built-in tool runs.
+"""
+
+import tempfile
+import time
+import uuid
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+from sdk_bridge.copilot.config import SessionConfig, ToolSpec
+from sdk_bridge.copilot.conversation import Conversation
+from sdk_bridge.copilot.events import Decision, ToolRequest, ToolResult
+from sdk_bridge.copilot.journal import Journal
+from sdk_bridge.copilot.runtime import Runtime
+from sdk_bridge.providers.errors import ProviderError
+from sdk_bridge.providers.notes import Notes
+from sessions_app.agents import Agent
+from sessions_app.conf import options
+from sessions_app.engine.handover import session_config
+from sessions_app.engine.runtimes import Reach
+from sessions_app.models import Session
+from sessions_app.phrases import counted
+
+PATIENCE_SECONDS = 180  # a small model on a CPU reads its tools slowly
+CHECK = ToolSpec("layover_check", "Check the connection.", {"type": "object", "properties": {}})
+PROMPT = f"Check the connection with the {CHECK.name} tool. Then say OK."
+RESULT = "The connection works. This was only a check, so call no other tool."
+
+
+class Unwell(Exception):
+    pass
+
+
+def try_agent(agent: Agent) -> str:
+    if not (agent.provider or options().GITHUB_TOKEN):
+        raise Unwell("it has neither a provider nor a GitHub token")
+    config = session_config(agent, Session())
+    with closing(Reach.of(agent).start()) as runtime, tempfile.TemporaryDirectory() as folder:
+        outcome = _round_trip(runtime, replace(config, tools=(*config.tools, CHECK), working_directory=Path(folder)))
+    return f"{agent.model} answers, takes {counted(len(agent.tools) + len(agent.builtin_tools), 'tool')}, {outcome}"
+
+
+def _round_trip(runtime: Runtime, config: SessionConfig) -> str:
+    conversation = Conversation(runtime, str(uuid.uuid4()), config, Journal())
+    conversation.send(PROMPT)
+    _run(conversation, "the first request")
+    if not conversation.waiting:
+        return "but called none when asked to, so no tool call was tried"
+    if runtime.protocol.restores_calls:
+        journal, notes = Journal(conversation.journal.content), Notes(conversation.notes.take_unsaved())
+        conversation.close()
+        conversation = Conversation(runtime, conversation.session_id, config, journal, notes)
+    for request in list(conversation.waiting.values()):
+        answer = ToolResult(RESULT) if isinstance(request, ToolRequest) else Decision(False, RESULT)
+        conversation.answer(request.id, answer)
+    _run(conversation, "the request after a tool call")
+    return "and goes on after a tool call" + " and a restore" * runtime.protocol.restores_calls
+
+
+def _run(conversation: Conversation, which: str) -> None:
+    give_up = time.monotonic() + PATIENCE_SECONDS
+    try:
+        for _ in conversation.run(PATIENCE_SECONDS):
+            if time.monotonic() > give_up:
+                conversation.close()
+                raise Unwell(f"{conversation.config.model} did not finish {which} in {PATIENCE_SECONDS} s")
+    except ProviderError as error:
+        raise Unwell(f"{which} failed. {error}") from None
