@@ -1,4 +1,5 @@
 import os
+from types import SimpleNamespace
 
 import pytest
 from django.conf import settings as django_settings
@@ -9,8 +10,9 @@ from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 from rest_framework.authtoken.models import Token
 
+from sdk_bridge.copilot.runtime import Runtime
 from sdk_bridge.testing import ScriptedModel
-from sessions_app.engine.runtimes import supervisor
+from sessions_app.engine.runtimes import Reach, supervisor
 from tests.support import browser, clis, eve, packaging
 from tests.support.network import keep_to_loopback
 from tests.support.servers import Postgres, Redis
@@ -100,8 +102,8 @@ def chosen_cli(version, configure):
 
 
 @pytest.fixture
-def layover(chosen_cli, layover):
-    layover.model.strict = True
+def layover(chosen_cli, version, layover):
+    layover.model.strict = version not in clis.OLD  # their own requests have keys that providers refuse
     return layover
 
 
@@ -113,6 +115,16 @@ def switch_cli(layover, configure):
 
     yield switch_cli
     supervisor.stop()
+
+
+@pytest.fixture
+def without_gateway(layover, switch_cli, monkeypatch):
+    """The runtime makes the model's requests itself, as it does for GitHub's models."""
+    layover.model.strict = False
+    switch_cli(clis.cli())
+    with monkeypatch.context() as patch:
+        patch.setattr(Reach, "start", lambda reach: Runtime(clis.cli()))
+        yield SimpleNamespace(end=lambda: (patch.undo(), supervisor.stop()))
 
 
 @pytest.fixture

@@ -45,6 +45,7 @@ class Conversation:
         self.progress = Progress()
         self.before_model = self.compacted = False
         self._ran_builtin = False
+        self._approved: set[str] = set()  # ids of built-in tools' calls, since the last model request
         self._gateway: Gateway | None = None
         if runtime.has_gateway and config.provider:
             self._gateway = Gateway(runtime.connection, Endpoint(config.provider, config.model), journal, self.notes)
@@ -68,8 +69,11 @@ class Conversation:
         self._call("session.send", prompt=prompt)
 
     def answer(self, request_id: str, answer: Answer) -> None:
-        self._ran_builtin |= isinstance(answer, Decision) and answer.approved
-        self._requests.answer(self.waiting[request_id], answer)
+        request = self.waiting[request_id]
+        if isinstance(answer, Decision) and answer.approved:
+            self._ran_builtin = True
+            self._approved.add(request.tool_call_id)
+        self._requests.answer(request, answer)
 
     def go_on(self) -> None:
         """From a journal that was kept just before a model request."""
@@ -134,6 +138,9 @@ class Conversation:
         self.before_model, self._ran_builtin = self._ran_builtin, False
         if self.before_model or gateway.follows_results:
             self._catch_up()
+        if self._approved:
+            gateway.keep_errors(self._approved)
+            self._approved.clear()
         while gateway.held and not self.before_model:
             try:
                 compaction = gateway.work(silence_seconds)

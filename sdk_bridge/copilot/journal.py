@@ -2,9 +2,9 @@
 
 import json
 import uuid
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
@@ -28,6 +28,17 @@ class ToolUse:
     arguments: Any
 
 
+@dataclass(frozen=True)
+class ToolStep:
+    """A model step that made calls."""
+
+    id: str  # of its event
+    uses: list[ToolUse]
+    model: str
+    thinking: list[Message]  # Anthropic's blocks, if the runtime made the request itself
+    errors: dict[str, str] = field(default_factory=dict)  # by call id
+
+
 class Journal:
     def __init__(self, content: bytes = b"") -> None:
         self.content = b""
@@ -37,8 +48,7 @@ class Journal:
         self.unfinished: list[ToolUse] = []  # the last model step's calls that have no result yet
         self.requests: dict[str, Request] = {}  # open ones; only recent runtimes write them down
         self.summary = ""  # of the latest compaction
-        self.thinking: dict[tuple[str, str], list[Message]] = {}  # Anthropic's blocks, by model and first call id
-        self._errors: defaultdict[str, list[str]] = defaultdict(list)  # by call id; "" for a call that succeeded
+        self.tool_steps: list[ToolStep] = []
         self._last_id: str | None = None
         self.catch_up(content)
 
@@ -53,10 +63,6 @@ class Journal:
 
     def uses(self, tool_call_id: str) -> list[ToolUse]:
         return [use for use in self.unfinished if use.tool_call_id == tool_call_id]
-
-    def error_of(self, tool_call_id: str, *, from_end: int) -> str:
-        errors = self._errors.get(tool_call_id, [])
-        return errors[-from_end] if len(errors) >= from_end else ""
 
     def waits_only_for(self, requests: Collection[Request]) -> bool:
         """Every unfinished call of the last model step is held up by one of these requests."""
@@ -123,27 +129,27 @@ class Journal:
             case "assistant.turn_start":
                 self.answer = None
             case "assistant.message":
-                self.unfinished += [
-                    ToolUse(use["toolCallId"], use["name"], use.get("arguments"))
-                    for use in event.data.get("toolRequests") or []
-                ]
+                step = _tool_step(event.id, event.data)
+                self.tool_steps += [step] if step.uses else []
+                self.unfinished += step.uses
                 text = without_blank(event.data.get("content") or "")
                 self.answer = None if self.unfinished else text or self.answer or ""
-                self._keep_thinking(event.data)
             case "session.compaction_complete" if event.data.get("success"):
                 self.summary = event.data.get("summaryContent") or ""
             case "tool.execution_complete":
-                self._errors[event.data["toolCallId"]].append((event.data.get("error") or {}).get("message", ""))
-                if uses := self.uses(event.data["toolCallId"]):
+                if uses := self.uses(call_id := event.data["toolCallId"]):
                     self.unfinished.remove(uses[0])
+                    self.tool_steps[-1].errors[call_id] = (event.data.get("error") or {}).get("message", "")
             case "external_tool.completed" | "permission.completed":
                 self.requests.pop(event.data["requestId"], None)
             case _:
                 if request := broadcast_request(event):
                     self.requests[request.id] = request
 
-    def _keep_thinking(self, message: Message) -> None:
-        blocks = (message.get("reasoningBlocks") or {}).get("orderedBlocks") or []
-        thinking = [block for block in blocks if block.get("type") in ("thinking", "redacted_thinking")]
-        if thinking and message.get("toolRequests"):
-            self.thinking[message.get("model", ""), message["toolRequests"][0]["toolCallId"]] = thinking
+
+def _tool_step(event_id: str, message: Message) -> ToolStep:
+    uses = [ToolUse(use["toolCallId"], use["name"], use.get("arguments")) for use in message.get("toolRequests") or []]
+    reasoning = message.get("reasoningBlocks") or {}
+    blocks = reasoning.get("orderedBlocks") or reasoning.get("blocks") or []
+    thinking = [block for block in blocks if block.get("type") in ("thinking", "redacted_thinking")]
+    return ToolStep(event_id, uses, message.get("model", ""), thinking)

@@ -1,6 +1,6 @@
 """What a session has to remember about its provider, and the runtime's journal has no place for.
 
-Notes are JSON lines, and only grow. Each names its origin, and holds for no other provider or model.
+Notes are JSON lines, and only grow. Each names its origin, such as a provider's model, and holds for no other.
 """
 
 import hashlib

@@ -48,7 +48,7 @@ def test_a_shell_permission_is_decided_after_a_restore(layover, shop, approved):
 def test_a_session_that_went_to_another_worker_and_back_uses_no_stale_copy(layover, shop, monkeypatch):
     session = layover.run(shop.agent, "On A.").session
     with monkeypatch.context() as worker_b:
-        worker_b.setattr(supervisor, "met", None)
+        worker_b.setattr(supervisor, "running", {})
         worker_b.setattr(cache.loaded, "_slots", {})
         layover.run(session, "On B.")
         supervisor.stop()

@@ -12,12 +12,8 @@ from sessions_app.agents import Provider, tool
 from sessions_app.engine.runtimes import supervisor
 from sessions_app.models import Event, Runtime, Session, Turn
 from tests.support import clis
+from tests.support.models import in_order
 from tests.support.shop import agent_with, post, skip_back_off, unload
-
-
-def first_then(first, then):
-    steps = [first]
-    return lambda request: steps.pop() if steps else then
 
 
 @pytest.mark.parametrize(("reported", "said"), [(1, "protocol 1"), (4, "protocol 4"), (None, "no protocol version")])
@@ -28,7 +24,8 @@ def test_an_unsupported_protocol_is_refused_once(layover, shop, tamper, admin_cl
 
     complaint = f"reported {said}, but Layover supports protocols 2 to 3"
     assert [(turn.state, complaint in turn.error) for turn in turns] == [("failed", True)] * 2
-    assert list(Runtime.objects.values_list("reported_protocol", "negotiated_protocol")) == [(reported, None)]
+    refused = Runtime.objects.exclude(negotiated_protocol=3)  # the fixture saves the record of a runtime that still ran
+    assert list(refused.values_list("reported_protocol", "negotiated_protocol")) == [(reported, None)]
     assert complaint in admin_client.get("/admin/sessions_app/runtime/").text
 
 
@@ -111,7 +108,7 @@ def test_a_turn_goes_on_from_its_checkpoint_when_its_runtime_is_lost(layover, sh
             shutil.rmtree(runtime.sessions_folder)
         return "Lost."
 
-    turn = layover.run(shop.agent, call("charge", value="a"), first_then(sabotage, "Kept."))
+    turn = layover.run(shop.agent, call("charge", value="a"), in_order(sabotage, "Kept."))
     assert (turn.state, bool(turn.session.last_error)) == ("running", True)
     skip_back_off(layover)
 
@@ -151,17 +148,19 @@ def test_a_cli_that_cannot_start_is_named(layover, shop, switch_cli, tmp_path):
 
 @pytest.mark.parametrize("status", [400, 404])
 def test_a_client_error_fails_the_turn_at_once_with_the_providers_message(layover, shop, status):
-    turn = layover.run(shop.agent, call("charge", value="a"), first_then(Fail(status, "no such model"), "Fixed."))
+    turn = layover.run(shop.agent, call("charge", value="a"), in_order(Fail(status, "no such model"), "Fixed."))
     assert turn.state == "failed"
     assert f"HTTP {status}" in turn.error
-    assert status == 404 or "no such model" in turn.error  # the runtime has words of its own for a 404
+    assert "no such model" in turn.error
 
     assert (layover.resume(engine.retry_turn(turn)).output, shop.ran) == ("Fixed.", ["a"])
     assert layover.model.requests[-1].results == ["<a>"]
 
 
 @pytest.mark.parametrize("status", [429, 503])
-def test_an_overloaded_model_is_tried_again_from_the_checkpoint(layover, shop, status):
+def test_without_the_gateway_an_overloaded_model_is_tried_again_from_the_checkpoint(
+    layover, shop, without_gateway, status
+):
     outage = [Fail(status)]
     turn = layover.run(shop.agent, call("charge", value="a"), lambda request: outage[0])
     assert (turn.state, f"HTTP {status}" in turn.session.last_error) == ("running", True)
@@ -172,7 +171,9 @@ def test_an_overloaded_model_is_tried_again_from_the_checkpoint(layover, shop, s
     assert (layover.resume(turn).output, shop.ran) == ("Back.", ["a"])
 
 
-def test_a_model_error_after_a_shell_command_is_left_to_an_operator(layover, shop, tmp_path):
+def test_without_the_gateway_a_model_error_after_a_shell_command_is_left_to_an_operator(
+    layover, shop, without_gateway, tmp_path
+):
     turn = layover.run(shop.agent, call("bash", command=f"echo ran >> {tmp_path}/log", description="-"), Fail(408))
     engine.approve(turn.calls.get())
     layover.work()
@@ -239,7 +240,9 @@ class Forgetful:
 
 
 @pytest.mark.parametrize("restored", [False, True], ids=["kept loaded", "restored at every call"])
-def test_a_conversation_that_outgrows_the_context_finishes_and_keeps_its_summary(layover, restored):
+def test_without_the_gateway_a_conversation_that_outgrows_the_context_finishes_and_keeps_its_summary(
+    layover, without_gateway, restored
+):
     @tool
     def page(number: int) -> str:
         if restored:

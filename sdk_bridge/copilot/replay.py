@@ -1,0 +1,59 @@
+"""Making the runtime's request the same, whether its session stayed loaded or was restored. No I/O.
+
+The two word errors differently, and the runtime renames a call whose id was used before. So the journal decides.
+"""
+
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+
+from sdk_bridge.providers.endpoint import Endpoint
+from sdk_bridge.providers.history import Prompt, Reply, Request, Result, Results
+from sdk_bridge.providers.notes import Notes
+from sdk_bridge.providers.window import SUMMARY_LEAD
+from sdk_bridge.providers.wires.anthropic import Anthropic
+
+from .journal import Journal, ToolStep
+
+
+class Replay:
+    def __init__(self, endpoint: Endpoint, journal: Journal, notes: Notes) -> None:
+        self._endpoint, self._journal, self._notes = endpoint, journal, notes
+
+    def request(self, request: Request) -> Request:
+        history = list(request.history)
+        for index, step, reply, texts in self._tool_steps(request):
+            results = (
+                Result(call.id, self._notes.fact(step.id, call.id) or step.errors.get(call.id) or text)
+                for call, text in zip(reply.calls, texts, strict=True)
+            )
+            history[index : index + 2] = self._with_thinking(reply, step), Results(tuple(results))
+        if self._journal.summary.startswith(SUMMARY_LEAD) and isinstance(history[0], Prompt):
+            history[0] = Prompt(self._journal.summary)  # the runtime adds every prompt that the session ever had
+        return replace(request, history=history)
+
+    def keep_errors(self, request: Request, approved: Collection[str]) -> None:
+        """The journal has an approved built-in tool's error in full only if the tool ran straight after a restore."""
+        for _, step, reply, texts in list(self._tool_steps(request))[:1]:
+            for call, text in zip(reply.calls, texts, strict=True):
+                if call.id in approved and step.errors.get(call.id) not in (None, "", text):
+                    self._notes.keep_fact(step.id, call.id, text)
+
+    def _tool_steps(self, request: Request) -> Iterator[tuple[int, ToolStep, Reply, list[str]]]:
+        """Newest first: each step's place, the journal's record, the reply with its true ids, and its results."""
+        steps = reversed(self._journal.tool_steps)
+        for index in reversed(range(len(request.history) - 1)):
+            match request.history[index : index + 2]:
+                case [Reply() as reply, Results() as results] if step := next(steps, None):
+                    if [call.name for call in reply.calls] != [use.name for use in step.uses]:
+                        return
+                    texts = {result.call_id: result.text for result in results.results}
+                    pairs = zip(reply.calls, step.uses, strict=True)
+                    calls = tuple(replace(call, id=use.tool_call_id) for call, use in pairs)
+                    yield index, step, replace(reply, calls=calls), [texts.get(call.id, "") for call in reply.calls]
+
+    def _with_thinking(self, reply: Reply, step: ToolStep) -> Reply:
+        """A step that the runtime itself asked Anthropic for has its thinking in the journal, and not in the notes."""
+        if not (step.thinking and step.model == self._endpoint.model and isinstance(self._endpoint.wire, Anthropic)):
+            return reply
+        [message] = self._endpoint.wire.plain_reply(reply)
+        return replace(reply, items=[{**message, "content": [*step.thinking, *message["content"]]}])

@@ -1,0 +1,65 @@
+"""Agents that keep their own model's name and `Provider`, which the `layover` fixture would replace."""
+
+from contextlib import ExitStack
+from dataclasses import replace
+
+import pytest
+
+from sessions_app import engine, registry
+from sessions_app.agents import Provider
+from sessions_app.engine.loaded import loaded
+
+WIRES = {
+    "completions": ("gemini-3-pro", {}),
+    "responses": ("gpt-5.4", {"wire_api": "responses"}),
+    "anthropic": ("claude-sonnet-4.5", {"type": "anthropic"}),
+}
+
+
+@pytest.fixture
+def wire():
+    """The wire that `declare` uses."""
+    return "completions"
+
+
+def pytest_generate_tests(metafunc):
+    if metafunc.definition.get_closest_marker("every_wire"):
+        metafunc.parametrize("wire", WIRES)
+
+
+@pytest.fixture
+def declare(layover, wire):
+    """Declares the agent with a provider at the scripted model's address. A later declaration replaces it."""
+
+    def declare(agent, model=None, **fields):
+        usual_model, usual_fields = WIRES[wire]
+        provider = Provider(**{"base_url": layover.model.url, **usual_fields, **fields})
+        stack.enter_context(
+            registry.registered(declared := replace(agent, model=model or usual_model, provider=provider))
+        )
+        return declared
+
+    with ExitStack() as stack:
+        yield declare
+
+
+@pytest.fixture
+def start(layover):
+    """Starts a session of a declared agent, and returns its turn once that has parked, ended or has to wait."""
+
+    def start(agent, *steps, prompt=""):
+        session = engine.start_session(agent, layover.model.script(*steps, prompt=prompt))
+        return layover.resume(session.turns.get())
+
+    return start
+
+
+@pytest.fixture
+def always_restore(monkeypatch):
+    """From the call on, no session stays loaded from one checkpoint to the next."""
+
+    def always_restore():
+        loaded.tidy(0)
+        monkeypatch.setattr("sessions_app.engine.loaded.MAX_SECONDS", -1)
+
+    return always_restore
