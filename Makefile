@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test check chaos bench openapi screenshots
+.PHONY: demo test check chaos bench live openapi screenshots
 
 demo: $(VENV)/.app  ## Serve the demo. FLAGS="--port 8001" picks another port.
 	@$(BIN)/layover demo $(FLAGS)
@@ -27,6 +27,9 @@ bench: $(VENV)/.bench  ## Layover beside its peers, in about 14 minutes. FLAGS="
 	@sh tests/install-programs.sh
 	$(BIN)/python -m benchmarks $(FLAGS)
 
+live: $(VENV)/.live  ## The README's refund on a real model. FLAGS=--help shows how to name your own.
+	@$(BIN)/python -m tests.live $(FLAGS)
+
 openapi: $(VENV)/.dev  ## The API's document, from its serializers.
 	$(BIN)/python -m docs.openapi
 
@@ -49,4 +52,8 @@ $(VENV)/.dev: pyproject.toml | $(BIN)/python
 $(VENV)/.bench: $(VENV)/.dev
 	@echo "Installing the peers into $(VENV)"
 	@$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[bench]"
+	@touch $@
+
+$(VENV)/.live: $(VENV)/.app
+	@$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[live]"
 	@touch $@

@@ -4,7 +4,7 @@ import time
 from tests.support import clis
 from tests.support.network import keep_to_loopback
 
-from . import history, intake, large, resume, scale, start, turns
+from . import history, intake, large, outage, resume, scale, start, turns
 from .measure import FULL, TINY
 from .table import HEADER
 
@@ -13,6 +13,7 @@ BENCHMARKS = {
     "resume": resume.beside_a_bare_client,
     "turns": turns.beside_the_sdk,
     "workers": turns.with_more_workers,
+    "outage": outage.healthy_beside_limited,
     "scale": scale.large_beside_small,
     "history": history.long_beside_short,
     "large": large.large_beside_small,

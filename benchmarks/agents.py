@@ -16,3 +16,4 @@ def build(key: str) -> None:
 
 provider = Provider(base_url=os.environ.get("MODEL_URL", ""))
 bench = Agent("bench", model="scripted", instructions="Use the tools.", provider=provider, tools=[lookup, build])
+limited = Agent("limited", model="limited", provider=provider, tools=[lookup])

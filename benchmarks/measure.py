@@ -18,10 +18,21 @@ class Sizes:
     history: int  # turns in the long session
     idle_seconds: float
     workers: tuple[int, ...]
+    limited: int  # turns that wait for a rate limit to lift
 
 
-FULL = Sizes(5, callbacks=1200, resumes=12, turns=60, sessions=100_000, history=200, idle_seconds=10, workers=(1, 2, 4))
-TINY = Sizes(1, callbacks=32, resumes=2, turns=10, sessions=1000, history=10, idle_seconds=2, workers=(1, 2))
+FULL = Sizes(
+    5,
+    callbacks=1200,
+    resumes=12,
+    turns=60,
+    sessions=100_000,
+    history=200,
+    idle_seconds=10,
+    workers=(1, 2, 4),
+    limited=200,
+)
+TINY = Sizes(1, callbacks=32, resumes=2, turns=10, sessions=1000, history=10, idle_seconds=2, workers=(1, 2), limited=8)
 
 
 @dataclass

@@ -5,7 +5,7 @@ import uuid
 from collections import defaultdict, deque
 from concurrent.futures import Future
 
-from sdk_bridge.testing import ScriptedModel, Slow, call
+from sdk_bridge.testing import Fail, ScriptedModel, Slow, call
 
 PATIENCE_SECONDS = 120
 
@@ -16,9 +16,12 @@ class Model(ScriptedModel):
     def __init__(self, seconds=0):
         super().__init__()
         self.requests = deque(maxlen=0)
+        self.rate_limited = set()  # names of models
         self._seconds, self._lock, self._heard = seconds, threading.Lock(), defaultdict(Future)
 
     def step_for(self, request):
+        if request.body["model"] in self.rate_limited:
+            return Fail(429, "Rate limit reached", retry_after=1)
         role, text = request.messages[-1]
         if role == "user":
             name, key = text.rpartition("Call ")[2].split()[:2]

@@ -42,10 +42,10 @@ class Sender:
         assert response.status == status, answer
         return json.loads(answer)
 
-    def prompt(self, prompt, session=None):
+    def prompt(self, prompt, session=None, agent="bench"):
         """Returns the session's id."""
         path = f"/api/v1/sessions/{session}/turns" if session else "/api/v1/sessions"
-        body = {"prompt": prompt} if session else {"agent": "bench", "prompt": prompt}
+        body = {"prompt": prompt} if session else {"agent": agent, "prompt": prompt}
         made = self.post(path, body, 201, Authorization=f"Bearer {TOKEN}")
         return session or made["id"]
 

@@ -28,6 +28,7 @@ BEHIND_GATEWAY: Message = {
     "model": "layover",
     "provider": {"type": "openai", "baseUrl": "http://127.0.0.1:0", "maxPromptTokens": 10**9},
     "infiniteSessions": {"enabled": False},
+    "modelCapabilities": {"supports": {"vision": True}},  # or `view` drops a picture without a word
 }
 # The runtime gives some models these tools in place of those.
 OTHER_NAMES = {"create": "apply_patch", "edit": "apply_patch", "grep": "rg"}

@@ -148,7 +148,9 @@ class Journal:
 
 
 def _tool_step(event_id: str, message: Message) -> ToolStep:
-    uses = [ToolUse(use["toolCallId"], use["name"], use.get("arguments")) for use in message.get("toolRequests") or []]
+    uses = [
+        ToolUse(use["toolCallId"], use["name"], use.get("arguments", {})) for use in message.get("toolRequests") or []
+    ]
     reasoning = message.get("reasoningBlocks") or {}
     blocks = reasoning.get("orderedBlocks") or reasoning.get("blocks") or []
     thinking = [block for block in blocks if block.get("type") in ("thinking", "redacted_thinking")]

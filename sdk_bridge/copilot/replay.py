@@ -1,18 +1,19 @@
 """Making the runtime's request the same, whether its session stayed loaded or was restored. No I/O.
 
-The two word errors differently, and the runtime renames a call whose id was used before. So the journal decides.
+The two write errors and arguments differently, and both rename a call whose id was used before. The journal decides.
 """
 
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
+from sdk_bridge import jsontext
 from sdk_bridge.providers.endpoint import Endpoint
-from sdk_bridge.providers.history import Prompt, Reply, Request, Result, Results
+from sdk_bridge.providers.history import Call, Prompt, Reply, Request, Result, Results, json_object
 from sdk_bridge.providers.notes import Notes
 from sdk_bridge.providers.window import SUMMARY_LEAD
 from sdk_bridge.providers.wires.anthropic import Anthropic
 
-from .journal import Journal, ToolStep
+from .journal import Journal, ToolStep, ToolUse
 
 
 class Replay:
@@ -39,16 +40,15 @@ class Replay:
                     self._notes.keep_fact(step.id, call.id, text)
 
     def _tool_steps(self, request: Request) -> Iterator[tuple[int, ToolStep, Reply, list[str]]]:
-        """Newest first: each step's place, the journal's record, the reply with its true ids, and its results."""
+        """Newest first: each step's place, the journal's record, the reply as journalled, and its results."""
         steps = reversed(self._journal.tool_steps)
         for index in reversed(range(len(request.history) - 1)):
             match request.history[index : index + 2]:
                 case [Reply() as reply, Results() as results] if step := next(steps, None):
-                    if [call.name for call in reply.calls] != [use.name for use in step.uses]:
+                    if len(reply.calls) != len(step.uses) or not all(map(_is_same, reply.calls, step.uses)):
                         return
                     texts = {result.call_id: result.text for result in results.results}
-                    pairs = zip(reply.calls, step.uses, strict=True)
-                    calls = tuple(replace(call, id=use.tool_call_id) for call, use in pairs)
+                    calls = tuple(Call(use.tool_call_id, use.name, jsontext.dumps(use.arguments)) for use in step.uses)
                     yield index, step, replace(reply, calls=calls), [texts.get(call.id, "") for call in reply.calls]
 
     def _with_thinking(self, reply: Reply, step: ToolStep) -> Reply:
@@ -57,3 +57,7 @@ class Replay:
             return reply
         [message] = self._endpoint.wire.plain_reply(reply)
         return replace(reply, items=[{**message, "content": [*step.thinking, *message["content"]]}])
+
+
+def _is_same(call: Call, use: ToolUse) -> bool:
+    return call.name == use.name and (call.id == use.tool_call_id or json_object(call.arguments) == use.arguments)

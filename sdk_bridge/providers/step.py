@@ -2,15 +2,15 @@
 
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, replace
-from itertools import pairwise
 
 from sdk_bridge import jsontext
 
 from .client import ask
 from .endpoint import Endpoint
 from .errors import BadRequest, ProviderError, TooLong
-from .history import Ending, Entry, Prompt, Reply, Request, Response, Results, as_prompt, json_object
+from .history import Ending, Entry, Prompt, Reply, Request, Response, json_object
 from .notes import Notes
+from .plainer import PLAINER
 from .window import SUMMARY_LEAD, Split, Window, cut, request_size
 
 DEFAULT_PROMPT_TOKENS = 128_000
@@ -26,7 +26,6 @@ SUMMARISE = (
     "Write the summary now, in at most {words} words. Keep what the user asked for, the facts, names and ids that "
     "were found, what has been done and must not be repeated, and what is left to do."
 )
-RETELLS = "retells steps"
 
 
 @dataclass(frozen=True)
@@ -59,7 +58,7 @@ class ModelStep:
             try:
                 if split := window.split(history):
                     return (yield from self._compact(window, split))
-                response = yield from self._ask_or_retell(replace(request, history=history))
+                response = yield from self._ask_or_simplify(replace(request, history=history))
             except TooLong:
                 continue  # the limit is lower now
             if reply := self._whole_reply(response):
@@ -92,17 +91,19 @@ class ModelStep:
                 self._notes.keep_fact(self._origin, self._limit_name, fits)
         return response
 
-    def _ask_or_retell(self, request: Request) -> Generator[str, None, Response]:
-        """Some providers refuse calls that they did not make, which lack their signature. They get them as text."""
-        retold = _retold(request.history)
-        if not self._notes.fact(self._origin, RETELLS):
+    def _ask_or_simplify(self, request: Request) -> Generator[str, None, Response]:
+        """A provider that refuses the history gets it in a plainer form, from then on."""
+        history = request.history
+        for name, simplify in PLAINER.items():
+            history = simplify(history) if self._notes.fact(self._origin, name) else history
+        while True:
             try:
-                return (yield from self._ask(replace(request, history=request.history + self._pieces)))
+                return (yield from self._ask(replace(request, history=history + self._pieces)))
             except BadRequest:
-                if retold == request.history:
+                if not (name := next((name for name in PLAINER if PLAINER[name](history) != history), "")):
                     raise
-            self._notes.keep_fact(self._origin, RETELLS, True)
-        return (yield from self._ask(replace(request, history=retold + self._pieces)))
+            self._notes.keep_fact(self._origin, name, True)
+            history = PLAINER[name](history)
 
     def _whole_reply(self, response: Response) -> Reply | None:
         """The pieces as one reply, or None if the model has to be asked for more."""
@@ -139,17 +140,6 @@ class ModelStep:
         error = ProviderError(what, remedy)
         error.host, error.text = self._endpoint.host, self._text(last)
         return error
-
-
-def _retold(history: list[Entry]) -> list[Entry]:
-    """The history, with each step that another provider or model made as a message that tells of it."""
-    retold: list[Entry] = []
-    for before, entry in pairwise([None, *history]):
-        if isinstance(entry, Results) and isinstance(before, Reply) and not before.items:
-            retold[-1:] = [*([Reply(before.text)] if before.text.strip() else []), as_prompt(before, entry)]
-        elif entry:
-            retold.append(entry)
-    return retold
 
 
 def _without_text(asking: Generator[str, None, Response]) -> Generator[str, None, Response]:

@@ -70,7 +70,9 @@ class ScriptedModel:
         tokens = int(request.headers["content-length"]) // 4
         if self.window and tokens > self.window:
             message = f"This model's maximum context length is {self.window} tokens. However, you sent {tokens}."
-        elif not (message := (self.strict and self.strictness.objection(request)) or ""):
+        elif self.strict and (objections := self.strictness.objections(request)):
+            message = objections[0]
+        else:
             return None
         self.refusals.append(message)
         return Fail(400, message)

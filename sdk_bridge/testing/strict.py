@@ -26,10 +26,10 @@ class Strictness:
             self._signed[reply.signature] = model, reply.reasoning
             self._signatures |= {(model, str(call.id)): reply.signature for call in reply.calls}
 
-    def objection(self, request: ModelRequest) -> str | None:
+    def objections(self, request: ModelRequest) -> list[str]:
         model = self.deployments.get(request.body["model"], request.body["model"])
         rules = [_fields(request, model), _keys(request), _schemas(request), _order(request.parsed)]
-        return next((fault for rule in (*rules, self._reasoning(request)) for fault in rule), None)
+        return [fault for rule in (*rules, self._reasoning(request)) for fault in rule]
 
     def _reasoning(self, request: ModelRequest) -> Iterator[str]:
         """Gemini 3, DeepSeek and Anthropic want theirs back, and nobody takes another's."""

@@ -34,15 +34,20 @@ class Reach(Enum):
     OFFLINE = auto()  # the gateway makes the only requests
     WEB = auto()  # the same, but `web_fetch` does not exist offline
     GITHUB = auto()
+    AZURE_IDENTITY = auto()  # given no credentials for Azure, the runtime signs in with the machine's managed identity
 
     @classmethod
     def of(cls, agent: Agent) -> "Reach":
-        return cls.GITHUB if not agent.provider else cls.WEB if "web_fetch" in agent.builtin_tools else cls.OFFLINE
+        if not (provider := agent.provider):
+            return cls.GITHUB
+        if provider.type == "azure" and not (provider.api_key or provider.headers or provider.body):
+            return cls.AZURE_IDENTITY
+        return cls.WEB if "web_fetch" in agent.builtin_tools else cls.OFFLINE
 
     def start(self) -> Runtime:
         if self is Reach.GITHUB:
             return Runtime(executable(), github_token=options().GITHUB_TOKEN)
-        return Runtime(executable(), online=self is Reach.WEB, gateway=True)
+        return Runtime(executable(), online=self is Reach.WEB, gateway=self is not Reach.AZURE_IDENTITY)
 
 
 def worker_name() -> str:

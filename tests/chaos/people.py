@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import httpx
 
-from sdk_bridge.testing import Slow, call
+from sdk_bridge.testing import Slow, Think, call
 from tests.support.deployment import envelope
 
 POLL_SECONDS = 0.7
@@ -60,7 +60,7 @@ class Person:
 
         def step():
             calls = [one(name) for name in self.random.choices(TOOLS, k=self.random.choice([1, 1, 2, 3]))]
-            return Slow(self.random.choice([0, 0.2]), calls)
+            return Slow(self.random.choice([0, 0.2]), Think("A strict model wants this back.", calls))
 
         def answer(request):
             played.answers[text := f"Answer {uuid.uuid4().hex}."] = request

@@ -45,7 +45,7 @@ def run(turns, faults, seed, lease_seconds=20, say=print, log=None):
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
         (folder / "tmp").mkdir()
-        model, postgres, redis = (stack.enter_context(service()) for service in (ScriptedModel, Postgres, Redis))
+        model, postgres, redis = map(stack.enter_context, (ScriptedModel(strict=True), Postgres(), Redis()))
         environment = {"DATABASE_URL": postgres.url(), "REDIS_URL": redis.url, "TMPDIR": folder / "tmp"}
         site = stack.enter_context(Deployment(folder, model, LAYOVER_LEASE_SECONDS=lease_seconds, **environment))
         if log:

@@ -165,9 +165,7 @@ def test_a_reply_that_breaks_off_is_asked_for_again_and_its_text_is_dropped(layo
     ],
     ids=lambda value: getattr(value, "status", ""),
 )
-def test_a_lasting_error_fails_at_once_and_says_what_to_mend(
-    layover, shop, declare, start, failure, remedy
-):
+def test_a_lasting_error_fails_at_once_and_says_what_to_mend(layover, shop, declare, start, failure, remedy):
     turn = start(declare(shop.agent), failure)
 
     assert (turn.state, len(layover.model.requests)) == ("failed", 1)

@@ -1,0 +1,1 @@
+"""The README's refund on a real language model. It is no part of `make test`."""
