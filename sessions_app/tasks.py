@@ -15,7 +15,8 @@ from .engine import delegations, handlers, outbox, wake
 from .engine.leases import stopping
 from .engine.presence import presence
 from .engine.runtimes import supervisor
-from .engine.worker import Lane, start_sweeper
+from .engine.worker import Lane, OutageLane, start_sweeper
+from .models import Session
 
 logger = logging.getLogger("layover")
 
@@ -27,7 +28,7 @@ VERBS: dict[str, Callable[[str], None]] = {
     wake.SEND_CALLBACK: outbox.send_callback,
     wake.RELAY: outbox.relay,
 }
-handler_lane, network_lane, outage_lane = Lane(), Lane(), Lane()
+handler_lane, network_lane, outage_lane = Lane(), Lane(), OutageLane()
 # A host's time limits are meant for its own tasks. Leases and deadlines bound these.
 NO_LIMIT = 365 * 24 * 3600
 OPTIONS: dict[str, Any] = {"ignore_result": True, "time_limit": NO_LIMIT, "soft_time_limit": NO_LIMIT}
@@ -41,7 +42,7 @@ def advance(session_id: str) -> None:
 @shared_task(name=wake.RETRY_MODEL, **OPTIONS)
 def retry_model(session_id: str) -> None:
     """An advance after an outage. However many sessions wait for a provider, they get only some of the threads."""
-    outage_lane.run(_perform, wake.RETRY_MODEL, session_id)
+    outage_lane.run(_retry_model, session_id)
 
 
 @shared_task(name=wake.RUN_TOOL, **OPTIONS)
@@ -64,6 +65,12 @@ def relay(turn_id: str) -> None:
     network_lane.run(_perform, wake.RELAY, turn_id)
 
 
+def _retry_model(session_id: str) -> None:
+    _perform(wake.RETRY_MODEL, session_id)
+    with suppress(Error):
+        outage_lane.after_try(failed=Session.objects.in_outage().filter(pk=session_id).exists())
+
+
 def _perform(task: str, row_id: str) -> None:
     close_old_connections()
     try:
@@ -84,7 +91,7 @@ def begin(sender: Any, **kwargs: object) -> None:
     if (options().QUEUE or sender.app.conf.task_default_queue) in sender.app.amqp.queues.consume_from:
         # The rest stay free to resume turns.
         handler_lane.width, network_lane.width = max(1, threads // 2), max(1, threads // 4)
-        outage_lane.width = max(1, threads // 8)
+        outage_lane.share(threads)
     start_sweeper()
 
 

@@ -43,6 +43,10 @@ def complaints(*agents):
         ([agent(approval_rule=True)], "`approval_rule` must be a function"),
         ([agent(provider=replace(PROVIDER, type="antropic"))], "`type`: Input should be 'openai', 'azure' or"),
         ([agent(provider=replace(PROVIDER, base_url="127.0.0.1:1/v1"))], "must begin with http"),
+        ([agent(provider=replace(PROVIDER, api_key=None))], "`api_key`: Input should be a valid string"),
+        ([agent(provider=replace(PROVIDER, headers={"X-Tries": 3}))], "`headers`: Input should be a valid string"),
+        ([agent(provider=replace(PROVIDER, headers={"X Team": "a"}))], "header 'X Team' has no valid name"),
+        ([agent(provider=replace(PROVIDER, body={"seed": object()}))], "Its provider's `body`"),
         ([agent(provider=None)], "COPILOT_GITHUB_TOKEN"),
     ],
 )

@@ -65,8 +65,27 @@ class Lane:
 
     def _next_or_leave(self) -> tuple[str, ...] | None:
         with self._lock:
-            if arguments := next(iter(self._waiting), None):
+            if arguments := None if self._busy > self.width else next(iter(self._waiting), None):
                 del self._waiting[arguments]
             else:
                 self._busy -= 1
             return arguments
+
+
+class OutageLane(Lane):
+    """Narrow and slow while tries at a provider fail, so that they cost other turns little. Wide once they succeed."""
+
+    PAUSE_SECONDS = 0.1
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._narrow = self._wide = self.width
+
+    def share(self, threads: int) -> None:
+        self._narrow, self._wide = max(1, threads // 8), max(1, threads // 2)
+        self.width = self._narrow
+
+    def after_try(self, *, failed: bool) -> None:
+        self.width = self._narrow if failed else min(self.width + 1, self._wide)
+        if failed and self._waiting:
+            stopping.wait(self.PAUSE_SECONDS)

@@ -13,7 +13,7 @@ from sessions_app.agents import RemoteAgent, ToolContext, tool
 from sessions_app.engine import sweep as sweeping
 from sessions_app.engine.advance import advance
 from sessions_app.engine.leases import Lease, stopping
-from sessions_app.engine.worker import Lane
+from sessions_app.engine.worker import Lane, OutageLane
 from sessions_app.models import Call, Session, TerminalEvent
 from sessions_app.models.work import IllegalTransition
 from sessions_app.tasks import VERBS
@@ -308,3 +308,14 @@ def test_a_full_lane_queues_work_without_holding_a_thread():
     release.set()
     occupant.join()
     assert done == ["first", "second", "third"]
+
+
+def test_the_outage_lane_widens_while_tries_succeed_and_narrows_when_one_fails():
+    lane, widths = OutageLane(), []
+    lane.share(threads=16)
+
+    for failed in [True, *[False] * 7, True]:
+        lane.after_try(failed=failed)
+        widths.append(lane.width)
+
+    assert widths == [2, 3, 4, 5, 6, 7, 8, 8, 2]

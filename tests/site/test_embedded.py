@@ -16,6 +16,7 @@ from tests.support.waiting import eventually
 
 @pytest.mark.parametrize("version", [clis.CURRENT, clis.PROTOCOL_2])
 def test_a_parked_turn_survives_kill_9_and_twenty_callbacks_resume_it_once(deploy, model, version):
+    model.strict = version not in clis.OLD
     site = deploy(COPILOT_CLI_PATH=clis.cli(version), LAYOVER_PUBLIC_URL="")
     server = site.serve()
     session = site.start(call("build", value="a"), "Built.")

@@ -112,8 +112,8 @@ def agents_in(page, monkeypatch):
     for variable in re.findall(r'os\.environ\["(\w+)"\]', text):
         monkeypatch.setenv(variable, KEY)
     for example in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
-        exec(example if "Provider(" in example else "", names)
-    return [value for value in names.values() if isinstance(value, Agent)]
+        exec(example, names)
+        yield from (value for value in names.values() if isinstance(value, Agent))
 
 
 @pytest.mark.parametrize(("page", "hosts"), [("README.md", 1), ("docs/models.md", 5)])
