@@ -20,7 +20,7 @@ def _completions(body: Json) -> list[Message]:
     messages = []
     for each in body["messages"]:
         calls = each.get("tool_calls") or []
-        ids = [each["tool_call_id"]] if each["role"] == "tool" else [call["id"] for call in calls]
+        ids = [each.get("tool_call_id", "")] if each["role"] == "tool" else [call["id"] for call in calls]
         signature = (calls or [each])[0].get("extra_content", {}).get("google", {}).get("thought_signature", "")
         messages.append(
             Message(each["role"], _text(each.get("content")), ids, each.get("reasoning_content", ""), signature)
