@@ -7,6 +7,14 @@ from .history import Entry, Prompt, Reply, Results, as_prompt
 NO_PICTURE = "\n\n[A picture is left out here, since the model's provider refused it.]"
 
 
+def taking_turns(history: list[Entry]) -> list[Entry]:
+    """Mistral takes no prompt straight after a tool's result, which is where one comes after a cancelled turn."""
+    entries = history[:1]
+    for before, entry in pairwise(history):
+        entries += [Reply(""), entry] if isinstance(before, Results) and isinstance(entry, Prompt) else [entry]
+    return entries
+
+
 def without_pictures(history: list[Entry]) -> list[Entry]:
     return [Prompt(each.text + NO_PICTURE) if isinstance(each, Prompt) and each.images else each for each in history]
 
@@ -23,4 +31,4 @@ def retold(history: list[Entry]) -> list[Entry]:
 
 
 # In the order in which they are tried. The names are stored in sessions' notes.
-PLAINER = {"takes no pictures": without_pictures, "retells steps": retold}
+PLAINER = {"takes turns": taking_turns, "takes no pictures": without_pictures, "retells steps": retold}

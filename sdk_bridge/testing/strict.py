@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from typing import Any
 
 from .messages import Message
@@ -52,6 +52,8 @@ def _fields(request: ModelRequest, model: str) -> Iterator[str]:
             yield f"Function tools with reasoning_effort are not supported for {model}. Please use /v1/responses."
     if re.match(r"o\d|gpt-5", model) and body.get("temperature", 1) != 1:
         yield "Unsupported value: 'temperature'. Only the default (1) value is supported."
+    if "mistral" in model and ("tool", "user") in pairwise(role for role, _ in request.messages):
+        yield "Unexpected role 'user' after role 'tool'."
     version = re.search(r"api-version=(\d{4}-\d\d-\d\d)", request.path)
     if request.wire == "responses" and version and version[1] < "2025-03-01":
         yield "Azure OpenAI Responses API is enabled only for api-version 2025-03-01-preview and later."

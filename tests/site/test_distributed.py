@@ -6,8 +6,9 @@ import threading
 import pytest
 import redis as redis_client
 
-from sdk_bridge.testing import call
+from sdk_bridge.testing import Slow, call
 from tests.support import clis
+from tests.support.book import TASK, Reader
 from tests.support.deployment import descendants, kill
 from tests.support.servers import Postgres
 from tests.support.waiting import eventually
@@ -116,3 +117,18 @@ def test_a_worker_with_prefetched_messages_outlives_a_restart_of_redis(site, red
 
     assert [site.turn_when(session, "completed")["output"] for session in sessions] == ["Done."] * 3
     assert worker.poll() is None
+
+
+def test_a_long_turn_on_three_workers_finishes_though_its_summaries_are_slow(deploy, model, postgres, redis):
+    model.default, model.window = Reader(60, Slow(5, "Some pages were read.")), 25_000
+    site = deploy(DATABASE_URL=postgres.new_database(), REDIS_URL=redis.url, LAYOVER_AGENTS="tests.support.book")
+    site.serve("--no-worker")
+    for _ in range(3):
+        site.worker(concurrency=2)
+
+    session = site.api.post("sessions", json={"agent": "reader", "prompt": TASK}).json()["id"]
+
+    turn = eventually(lambda: (turn := site.turn(session))["state"] in ("completed", "failed") and turn, 200)
+    assert (turn["output"], model.refusals) == ("Read it all.", [])
+    assert [each["arguments"]["number"] for each in turn["calls"]] == list(range(1, 61))
+    assert model.default.summaries >= 3

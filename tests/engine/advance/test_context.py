@@ -5,38 +5,13 @@ import re
 
 import pytest
 
-from sdk_bridge.providers.step import SUMMARISER
-from sdk_bridge.testing import Fail, Slow, Think, call
+from sdk_bridge.testing import Fail, call
 from sessions_app import engine
 from sessions_app.agents import tool
 from sessions_app.engine.runtimes import supervisor
+from tests.support.book import TASK, Reader
 from tests.support.models import in_order
 from tests.support.shop import agent_with, skip_back_off, unload
-
-TASK = "Read the book, page by page."
-
-
-class Reader:
-    """Asks for the page after the last that it can see. Its summaries name no page, so it has to read each itself."""
-
-    def __init__(self, pages, summary="Some pages were read.", between_steps=lambda number: None):
-        self.pages, self.summary, self.summaries, self.ran = pages, summary, 0, []
-
-        @tool
-        def page(number: int) -> str:
-            self.ran.append(number)
-            between_steps(number)
-            return f"<page {number}> " + "word " * 800
-
-        self.agent = agent_with(page)
-
-    def __call__(self, request):
-        if SUMMARISER in request.text:
-            self.summaries += 1
-            return self.summary
-        assert TASK in request.text
-        last = max(map(int, re.findall(r"<page (\d+)>", request.text)), default=0)
-        return Think("On.", call("page", number=last + 1)) if last < self.pages else "Read it all."
 
 
 @pytest.fixture
@@ -57,7 +32,7 @@ def to_another_worker(number):
 @pytest.mark.every_wire
 @pytest.mark.parametrize("between_steps", [lambda number: None, to_another_worker], ids=["loaded", "restored"])
 def test_a_long_turn_compacts_before_it_overflows(layover, read, between_steps):
-    reader = Reader(60, Slow(0.5, "Some pages were read."), between_steps)
+    reader = Reader(60, between_steps=between_steps)
 
     turn = read(reader, window=25_000, max_prompt_tokens=20_000)
 

@@ -94,6 +94,14 @@ def test_the_stand_in_refuses_the_runtimes_own_request_as_reported(layover, with
     assert refusal in "\n".join(layover.model.strictness.objections(layover.model.requests[-1]))
 
 
+def test_a_session_goes_on_after_a_cancel_with_a_model_that_takes_no_prompt_after_a_result(layover, declare, start):
+    session = start(declare(agent_with(pay), "mistral-large"), call("pay")).session
+    engine.cancel(session)
+
+    assert [layover.run(session, answer).output for answer in ("One.", "Two.")] == ["One.", "Two."]
+    assert layover.model.refusals == ["Unexpected role 'user' after role 'tool'."]
+
+
 @pytest.fixture
 def internet(layover, monkeypatch, tmp_path):
     """Every https host leads to the scripted model, through a proxy with a CA of its own."""
