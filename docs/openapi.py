@@ -60,7 +60,7 @@ OPERATIONS = {
     ("events", "get"): ("Read a session's events after a cursor", inputs.EventQuery, 200, EVENTS),
     ("turns", "post"): ("Send a prompt", inputs.NewTurn, 201, TURN),
     ("cancel", "post"): ("Cancel a session's open turns", None, 200, CANCELLED),
-    ("retry-turn", "post"): ("Retry a failed turn", None, 200, TURN),
+    ("retry-turn", "post"): ("Retry a turn that failed, or waits out an outage", None, 200, TURN),
     ("calls", "get"): ("List calls, newest first", inputs.CallQuery, 200, CALLS),
     ("call", "get"): ("Read a call", None, 200, CALL),
     ("approve", "post"): ("Approve a call", None, 200, CALL),

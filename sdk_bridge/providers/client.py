@@ -6,7 +6,7 @@ from collections.abc import Generator, Iterator
 from sdk_bridge import jsontext
 
 from .endpoint import Endpoint
-from .errors import Outage, ProviderError, Silence, http_error
+from .errors import NoSuchAddress, Outage, ProviderError, Silence, Unauthorised, http_error
 from .history import Request, Response
 from .provider import REDACTED, SHORTEST_KEY
 from .sse import EventStream
@@ -20,16 +20,28 @@ WRONG_WIRE = "Check its Provider's `base_url`, `type` and `wire_api`."
 
 def ask(endpoint: Endpoint, request: Request, silence_seconds: float) -> Generator[str, None, Response]:
     """Yield the answer's text as it comes, and "" at every tick. Closing the generator closes the request."""
-    key = ""
+    keys: list[str] = []
     try:
-        key = endpoint.provider.current_key()
-        with Post(endpoint.url, endpoint.headers(key), endpoint.body(request)) as post:
-            return (yield from _Reading(post, endpoint.wire.reader(), silence_seconds).run())
+        keys.append(endpoint.provider.current_key())
+        try:
+            return (yield from _ask_with(keys[0], endpoint, request, silence_seconds))
+        except Unauthorised:
+            keys.append(endpoint.provider.current_key())  # a token may expire on its way
+            if keys[1] == keys[0]:
+                raise
+        return (yield from _ask_with(keys[1], endpoint, request, silence_seconds))
     except ProviderError as error:
         error.host = endpoint.host
-        if len(key) >= SHORTEST_KEY:  # providers quote a wrong key, and only this function knows one that was fetched
-            error.what = error.what.replace(key, REDACTED)
+        if isinstance(error, NoSuchAddress):
+            error.remedy = f"The request went to {endpoint.url.path}. {error.remedy}"
+        for key in keys:  # providers quote a wrong key, and only this function knows one that was fetched
+            error.what = error.what.replace(key, REDACTED) if len(key) >= SHORTEST_KEY else error.what
         raise
+
+
+def _ask_with(key: str, endpoint: Endpoint, request: Request, silence_seconds: float) -> Generator[str, None, Response]:
+    with Post(endpoint.url, endpoint.headers(key), endpoint.body(request)) as post:
+        return (yield from _Reading(post, endpoint.wire.reader(), silence_seconds).run())
 
 
 class _Reading:

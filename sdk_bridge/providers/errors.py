@@ -13,10 +13,11 @@ from sdk_bridge import jsontext
 SHOWN_CHARACTERS = 1000
 TOO_LONG = re.compile(
     r"context[ _](length|window|size|limit)|(prompt|input) is too long|request[ _]too[ _]large|input token count"
-    r"|maximum prompt length|reduce the length|exceeded model token limit",
+    r"|maximum prompt length|reduce the length|exceed\w* .{0,20}token limit|input[ _]too[ _](large|long)",
     re.IGNORECASE,
 )
 NO_QUOTA = re.compile(r"insufficient[ _](quota|balance|credits)|credit balance|billing_hard_limit", re.IGNORECASE)
+FILTERED = re.compile("content_filter|content_policy")
 # An error inside a stream has no HTTP status. These kinds will not pass, and any other is taken to.
 LASTING = re.compile("invalid|authentication|permission|not_found|policy|content_filter")
 
@@ -35,6 +36,14 @@ class ProviderError(Exception):
 
 class BadRequest(ProviderError):
     """The provider objects to something in the request's body."""
+
+
+class Unauthorised(ProviderError):
+    """The provider does not take the key."""
+
+
+class NoSuchAddress(ProviderError):
+    """There is no such model, or no model at all, where the request went."""
 
 
 class TooLong(ProviderError):
@@ -68,10 +77,17 @@ def http_error(status: int, headers: Mapping[str, str], body: str) -> ProviderEr
     if status in (408, 429) or status >= 500:
         return Outage(what, _retry_after(headers))
     if status in (401, 403):
-        return ProviderError(what, "Check its Provider's `api_key`, and that the key may use this model.")
+        return Unauthorised(what, "Check its Provider's `api_key` and `headers`, and that the key may use this model.")
     if status < 400 or status in (404, 405):
-        return ProviderError(what, "Check its `model`, and its Provider's `base_url`, `type` and `wire_api`.")
-    return BadRequest(what, "Check its `model` and its tools. Its Provider's `body` can set or remove a field.")
+        what += f" (it points to {headers['location'][:SHOWN_CHARACTERS]})" if "location" in headers else ""
+        return NoSuchAddress(what, "Check its `model`, and its Provider's `base_url`, `type` and `wire_api`.")
+    if FILTERED.search(body):
+        return BadRequest(what, "Its content filter refused the conversation.")
+    return BadRequest(
+        what,
+        "Check its `model` and its tools. Its Provider's `body` can set or remove a field, "
+        "and a lower `max_prompt_tokens` shortens the request.",
+    )
 
 
 def stream_error(error: Any) -> ProviderError:

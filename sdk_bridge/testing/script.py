@@ -3,9 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from .messages import READERS, Message
+
+StopReason = Literal["length", "content_filter", "refusal", "disconnect"]
 
 
 @dataclass(frozen=True)
@@ -41,8 +43,12 @@ class Think:
 class Stop:
     """Another step, which ends early. With "length" or "disconnect", its last call stops before its arguments."""
 
-    reason: Literal["length", "content_filter", "refusal", "disconnect"]
+    reason: StopReason
     then: "Step" = ""
+
+    def __post_init__(self) -> None:
+        if self.reason not in get_args(StopReason):
+            raise ValueError(f"Stop takes one of {get_args(StopReason)}, not {self.reason!r}.")
 
 
 @dataclass(frozen=True)
@@ -95,3 +101,9 @@ class ModelRequest:
 
 
 Step = str | ToolCall | list[ToolCall] | Fail | Slow | Stop | Think | Callable[[ModelRequest], "Step"]
+
+
+def in_order(first: Step, *rest: Step) -> Step:
+    """A step that is another of these each time that its request is repeated, and the last from then on."""
+    left = [first, *rest]
+    return lambda request: left.pop(0) if len(left) > 1 else left[0]

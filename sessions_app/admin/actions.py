@@ -124,6 +124,15 @@ ACTIONS = {
             applies=lambda turn: turn.state == Turn.State.FAILED,
         ),
         Action(
+            "try-now",
+            label="Try now",
+            done="Asked for another try at",
+            permission="retry_turn",
+            model=Turn,
+            verb=engine.retry_turn,
+            applies=lambda turn: turn.state == Turn.State.RUNNING,
+        ),
+        Action(
             "prompt",
             label="Send",
             done="Sent a prompt to",

@@ -45,13 +45,14 @@ def _unknown() -> Iterator[Concern]:
 
 
 def _outages() -> Iterator[Concern]:
-    """One for each provider, however many sessions wait for it."""
+    """One for each provider and agent, however many sessions wait. Two agents may differ in key or model."""
     waiting = Session.objects.in_outage()
-    providers = waiting.values_list("outage_provider").annotate(count=Count("pk"), start=Min("outage_since"))
-    for provider, count, start in providers.order_by("start")[:EACH]:
-        if soonest := waiting.filter(outage_provider=provider).order_by(F("due_at").asc(nulls_first=True)).first():
-            text = f"{counted(count, 'session')} held up, for up to {since(start)}. {why_outage(soonest)}"
-            url = reverse("admin:sessions_app_session_changelist", query={"provider": provider})
+    groups = waiting.values_list("outage_provider", "agent").annotate(count=Count("pk"), start=Min("outage_since"))
+    for provider, agent, count, start in groups.order_by("start")[:EACH]:
+        group = waiting.filter(outage_provider=provider, agent=agent)
+        if soonest := group.order_by(F("due_at").asc(nulls_first=True)).first():
+            text = f"{counted(count, 'session')} of {agent} held up, for up to {since(start)}. {why_outage(soonest)}"
+            url = reverse("admin:sessions_app_session_changelist", query={"provider": provider, "agent": agent})
             yield Concern("Waiting for a provider", text, url)
 
 

@@ -24,7 +24,8 @@ def why_session(session: Session, turn: Turn, calls: list[Call]) -> str:
     if session.outage_since:
         give_up = session.outage_since + timedelta(seconds=options().OUTAGE_SECONDS)
         waited = f"It has waited for its provider for {since(session.outage_since)}."
-        return f"{waited} {why_outage(session)} The turn fails if this lasts another {until(give_up)}."
+        end = f"this lasts another {until(give_up)}" if give_up > timezone.now() else "that try does"
+        return f"{waited} {why_outage(session)} The turn fails if {end}."
     if session.last_error and session.due_at:
         attempt = f"Attempt {session.attempts} of {options().MAX_ATTEMPTS} failed: {session.last_error[:300]}"
         return f"{attempt} The next starts {_when(session.due_at)}."

@@ -5,7 +5,7 @@ from datetime import timedelta
 from itertools import product
 from typing import Any
 
-from django.db.models import Count, Q, QuerySet, Sum
+from django.db.models import Count, Min, Q, QuerySet, Sum
 from django.http import HttpResponse
 from django.utils import timezone
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -14,7 +14,7 @@ from prometheus_client.registry import Collector
 from rest_framework.request import Request
 
 from sessions_app.figures import oldest_due
-from sessions_app.models import Call, Checkpoint, Delivery, Turn, Worker
+from sessions_app.models import Call, Checkpoint, Delivery, Session, Turn, Worker
 
 from .base import TokenView
 
@@ -48,6 +48,9 @@ class Figures(Collector):
         )
         waited = max((now - (oldest_due() or now)).total_seconds(), 0)
         yield GaugeMetricFamily("layover_oldest_due_seconds", "How long the oldest due work has waited.", waited)
+        down = now - (Session.objects.in_outage().aggregate(since=Min("outage_since"))["since"] or now)
+        help_text = "How long the session that has waited longest for its provider has done so."
+        yield GaugeMetricFamily("layover_oldest_outage_seconds", help_text, down.total_seconds())
         alive = sum(worker.is_alive for worker in Worker.objects.all())
         yield GaugeMetricFamily("layover_workers", "Workers that are alive.", alive)
         yield _resumes(Checkpoint.objects.filter(created_at__gt=now - WINDOW).exclude(resume_seconds=None))

@@ -87,14 +87,29 @@ class TurnSerializer(Shape):
         return {"input_tokens": turn.input_tokens, "output_tokens": turn.output_tokens}
 
 
+class OutageSerializer(Shape):
+    provider = serializers.CharField(source="outage_provider")
+    since = Moment(source="outage_since")
+    error = serializers.CharField(source="last_error")
+    next_try_at = Moment(source="due_at", allow_null=True)
+
+    class Meta:
+        model = Session
+        fields = ["provider", "since", "error", "next_try_at"]
+
+    def get_attribute(self, instance: Session) -> Session | None:
+        return instance if instance.outage_since else None
+
+
 class SessionSummarySerializer(Shape):
+    outage = OutageSerializer(allow_null=True, help_text="Set while it waits for its model's provider.")
     protocol_version = serializers.IntegerField(allow_null=True)
     metadata = serializers.DictField()
     state = serializers.ChoiceField(Turn.State.choices, help_text="Of its latest turn.")
 
     class Meta:
         model = Session
-        fields = ["id", "agent", "state", "protocol_version", "metadata", "created_at"]
+        fields = ["id", "agent", "state", "outage", "protocol_version", "metadata", "created_at"]
 
 
 class SessionSerializer(SessionSummarySerializer):

@@ -74,10 +74,17 @@ def cancel(session: Session | Id, *, actor: str = "") -> list[Turn]:
 
 
 def retry_turn(turn: Turn | Id) -> Turn:
-    """Go on with a failed turn from its last checkpoint. Calls that were settled keep their results."""
+    """Go on with a failed turn from its last checkpoint. Calls that were settled keep their results.
+
+    A turn that waits out a provider's outage has its next try at once.
+    """
     turn = fetch(Turn, turn)
     with transaction.atomic():
         turn = locked(turn)
+        waiting = Session.objects.in_outage().filter(pk=turn.session_id)
+        if turn.state == Turn.State.RUNNING and waiting.update(due_at=Now()):
+            wake(ADVANCE, turn.session_id)
+            return turn
         if turn.state != Turn.State.FAILED:
             raise Conflict(f"Only a failed turn can be retried, and this one is {turn.state}.")
         if Turn.objects.filter(session=turn.session_id, number__gt=turn.number).exists():

@@ -31,7 +31,7 @@ def examinations() -> Iterator[tuple[str, Callable[[], str], str]]:
     yield "worker", _worker, "Run `layover serve`, or `celery -A <your app> worker --pool threads` on Layover's queues."
     yield "runtime", _runtime, "Install npm and unset COPILOT_CLI_PATH to use the pinned CLI."
     for agent in registry.declared():
-        remedy = "Check its model, its tools, and its Provider (or COPILOT_GITHUB_TOKEN)."
+        remedy = "" if agent.provider else "Check its model, its tools, and COPILOT_GITHUB_TOKEN."  # or the error says
         yield f"agent {agent.name}", partial(try_agent, agent), remedy
     remedy = "Set PUBLIC_URL (LAYOVER_PUBLIC_URL) to where Layover's URLs are included, and start the web server."
     yield "public URL", _public_url, remedy
@@ -41,7 +41,10 @@ def _settings() -> str:
     if errors := [str(message) for message in check_configuration() if message.is_serious()]:
         raise Unwell("\n".join(errors))
     if not registry.declared():
-        raise Unwell("no agent is declared: assign one to a name in an installed app's agents.py, or in AGENTS")
+        raise Unwell(
+            "no agent is declared: assign one to a name in an installed app's agents.py, "
+            "or in a module that AGENTS (LAYOVER_AGENTS) names"
+        )
     return f"{counted(len(registry.declared()), 'agent')} declared"
 
 

@@ -15,7 +15,7 @@ from sdk_bridge.copilot.conversation import Conversation
 from sdk_bridge.copilot.events import Decision, ToolRequest, ToolResult
 from sdk_bridge.copilot.journal import Journal
 from sdk_bridge.copilot.runtime import Runtime
-from sdk_bridge.providers.errors import ProviderError
+from sdk_bridge.providers.errors import Outage, ProviderError
 from sdk_bridge.providers.notes import Notes
 from sessions_app.agents import Agent
 from sessions_app.conf import options
@@ -67,5 +67,7 @@ def _run(conversation: Conversation, which: str) -> None:
             if time.monotonic() > give_up:
                 conversation.close()
                 raise Unwell(f"{conversation.config.model} did not finish {which} in {PATIENCE_SECONDS} s")
+    except Outage as error:
+        raise Unwell(f"{which} failed. {error} A turn would wait, and try again.") from None
     except ProviderError as error:
         raise Unwell(f"{which} failed. {error}") from None

@@ -28,7 +28,11 @@ def targets(layover, shop):
         Call.objects.get(kind="tool"),
         Call.objects.first().session,
     )
-    rows = [approval, approval, unknown, unknown, unknown, failed, session, session, OutboundCallback.objects.get()]
+    held_up = Turn.objects.create(
+        session=Session.objects.create(agent="shop", outage_since=past()), number=1, state="running"
+    )
+    callback = OutboundCallback.objects.get()
+    rows = [approval, approval, unknown, unknown, unknown, failed, held_up, session, session, callback]
     return dict(zip(ACTIONS, rows, strict=True))
 
 
@@ -51,6 +55,7 @@ EFFECTS = {
     "retry-call": lambda call: call.state == "pending" and call.due_at,
     "extend": lambda call: call.deadline - call.created_at > timedelta(days=2.9),
     "retry-turn": lambda turn: turn.state == "queued",
+    "try-now": lambda turn: turn.session.due_at,
     "prompt": lambda session: session.turns.last().prompt == "One.\nTwo.",
     "cancel": lambda session: session.turns.last().state == "cancelled",
     "resend": lambda callback: callback.state == "sending",
@@ -63,7 +68,7 @@ def test_an_action_needs_a_post_a_csrf_token_and_its_own_permission(targets, cli
     operator, forger = user_with(action.permission), Client(enforce_csrf_checks=True)
 
     assert "/login/" in act(client, name, row).url
-    for user in (viewer(), user_with(*(other.permission for other in ACTIONS.values() if other is not action))):
+    for user in (viewer(), user_with(*{other.permission for other in ACTIONS.values()} - {action.permission})):
         client.force_login(user)
         assert act(client, name, row).status_code == 403
     forger.force_login(operator)

@@ -74,6 +74,8 @@ def test_a_key_cannot_add_a_header():
         (400, "the request exceeds the available context size, try increasing it", TooLong),
         (400, "prompt is too long: 210000 tokens > 200000 maximum", TooLong),
         (400, "The input token count (9) exceeds the maximum number of tokens allowed (8)", TooLong),
+        (400, "Input exceeds the token limit of this route (6000)", TooLong),
+        (400, "max_tokens is too large: 99999", BadRequest),
         (429, "Request too large for gpt-4.1 on tokens per min", TooLong),
         (429, "Rate limit reached. Please reduce the length of your prompts, or wait", Outage),
         (529, "Overloaded", Outage),
@@ -92,7 +94,7 @@ def test_an_error_is_told_by_its_status_and_its_words(status, message, kind):
     [
         (200, "text/html", "<h1>Sign in</h1>", "no event stream: <h1>Sign in</h1>"),
         (200, "text/event-stream", "data: [1]\n\n", "cannot be read"),
-        (307, "text/plain", "", "HTTP 307"),
+        (307, "text/plain", "", "HTTP 307 .it points to /elsewhere.. The request went to /chat/completions"),
     ],
 )
 def test_an_address_that_is_no_model_is_named_and_no_redirect_is_followed(status, content_type, body, said):

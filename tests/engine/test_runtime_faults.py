@@ -6,13 +6,12 @@ import shutil
 import psutil
 import pytest
 
-from sdk_bridge.testing import Fail, Slow, call
+from sdk_bridge.testing import Fail, Slow, call, in_order
 from sessions_app import engine, registry
 from sessions_app.agents import Provider, tool
 from sessions_app.engine.runtimes import supervisor
 from sessions_app.models import Event, Runtime, Session, Turn
 from tests.support import clis
-from tests.support.models import in_order
 from tests.support.shop import agent_with, post, skip_back_off, unload
 
 

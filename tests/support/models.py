@@ -1,4 +1,4 @@
-"""Steps and servers for tests of how Layover talks to providers."""
+"""Servers for tests of how Layover talks to providers."""
 
 import json
 import select
@@ -11,12 +11,6 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import trustme
 
 from .peers import running
-
-
-def in_order(*steps):
-    """A step that is another of these at each request, and the last from then on."""
-    left = list(steps)
-    return lambda request: left.pop(0) if len(left) > 1 else left[0]
 
 
 def chunk(finish_reason=None, **delta):

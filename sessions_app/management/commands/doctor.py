@@ -19,7 +19,7 @@ class Command(BaseCommand):
             except Exception as error:
                 faults += 1
                 cause = str(error) if subject == "settings" else without_secrets(str(error))
-                self.stdout.write(f"FAIL  {subject}: {plain(cause).strip()}\n      {remedy}", self.style.ERROR)
+                self.stdout.write(f"FAIL  {subject}: {plain(cause).strip()}\n      {remedy}".rstrip(), self.style.ERROR)
                 if subject == "settings":
                     break  # everything else reads them
         if faults:

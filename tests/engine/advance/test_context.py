@@ -5,12 +5,11 @@ import re
 
 import pytest
 
-from sdk_bridge.testing import Fail, call
+from sdk_bridge.testing import Fail, call, in_order
 from sessions_app import engine
 from sessions_app.agents import tool
 from sessions_app.engine.runtimes import supervisor
 from tests.support.book import TASK, Reader
-from tests.support.models import in_order
 from tests.support.shop import agent_with, skip_back_off, unload
 
 

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from sdk_bridge.testing import Stop, call
+from sdk_bridge.testing import Stop, call, in_order
 from sessions_app import engine
 from sessions_app.agents import tool
 from sessions_app.models import Turn
-from tests.support.models import chunk, in_order, raw_provider, streamed
+from tests.support.models import chunk, raw_provider, streamed
 from tests.support.shop import agent_with, skip_back_off, unload
 
 

@@ -1,6 +1,8 @@
 """A provider's outage is a wait, and an error that will not pass fails at once."""
 
+import html
 import re
+from dataclasses import replace
 from datetime import timedelta
 from email.utils import format_datetime
 
@@ -8,10 +10,10 @@ import pytest
 from django.db.models import F
 from django.utils import timezone
 
-from sdk_bridge.testing import Fail, call
+from sdk_bridge.testing import Fail, call, in_order
 from sessions_app import engine
 from sessions_app.models import Session
-from tests.support.models import chunk, in_order, raw_provider, streamed
+from tests.support.models import chunk, raw_provider, streamed
 from tests.support.network import free_port
 from tests.support.shop import skip_back_off
 
@@ -180,10 +182,43 @@ def test_the_console_names_the_provider_its_answer_and_the_next_try(layover, sho
 
     overview = admin_client.get("/admin/sessions_app/").text
     page = admin_client.get(f"/admin/sessions_app/session/{waiting[0].session_id}/change/", follow=True).text
-    listed = admin_client.get(re.search(r'href="([^"]*\?provider=[^"]*)"', overview)[1]).text
+    listed = admin_client.get(html.unescape(re.search(r'href="([^"]*\?provider=[^"]*)"', overview)[1])).text
 
     for text in (overview, page):
         assert f"The provider {host} answered HTTP 429: Slow &lt;b&gt;down&lt;/b&gt;. The next try starts in " in text
     assert (overview.count("Waiting for a provider"), "3 sessions" in overview) == (1, True)
     assert ("broker" in overview, "Nothing needs attention" in overview) == (False, False)
     assert [str(turn.session_id) in listed for turn in (*waiting, healthy)] == [True, True, True, False]
+
+
+def test_each_agent_on_a_provider_is_shown_with_its_own_cause(layover, shop, declare, start, admin_client):
+    for name, status in [("one", 429), ("two", 503)]:
+        start(declare(replace(shop.agent, name=name)), Fail(status))
+
+    overview = admin_client.get("/admin/sessions_app/").text
+
+    assert re.findall(r"1 session of (\w+) held up.*?HTTP (\d+)", overview) == [("one", "429"), ("two", "503")]
+
+
+def test_the_api_and_the_metrics_show_an_outage_until_it_is_over(layover, shop, declare, start, api):
+    def shown():
+        seconds = re.search(r"^layover_oldest_outage_seconds (.*)", api.get("/metrics").text, re.MULTILINE)[1]
+        return api.get(f"/api/v1/sessions/{turn.session_id}").json()["outage"], float(seconds)
+
+    turn = start(declare(shop.agent), in_order(Fail(429, "Slow down", retry_after=600), "Back."))
+    outage, seconds = shown()
+    assert (outage["provider"], "HTTP 429: Slow down" in outage["error"]) == (layover.model.url.split("/")[2], True)
+    assert (outage["since"] < outage["next_try_at"], seconds > 0) == (True, True)
+
+    assert api.post(f"/api/v1/turns/{turn.id}/retry").status_code == 200
+
+    assert (layover.resume(turn).output, shown()) == ("Back.", (None, 0))
+
+
+def test_an_operator_can_cut_a_long_wait_short(layover, shop, declare, start, admin_client):
+    turn = start(declare(shop.agent), in_order(Fail(429, retry_after=86400), "Back."))
+    page = admin_client.get(f"/admin/sessions_app/session/{turn.session_id}/change/", follow=True).text
+
+    admin_client.post(html.unescape(re.search(r'"([^"]*try-now[^"]*\?[^"]*)"', page)[1]))
+
+    assert layover.resume(turn).output == "Back."

@@ -16,13 +16,13 @@ import psutil
 import pytest
 from pydantic import BaseModel
 
-from sdk_bridge.testing import Fail, Think, call
+from sdk_bridge.testing import Fail, Think, call, in_order
 from sessions_app import engine, registry
 from sessions_app.agents import Agent, Provider, tool
 from sessions_app.engine.runtimes import supervisor
 from sessions_app.management.trial import Unwell, try_agent
 from tests.support import clis
-from tests.support.models import in_order, inspecting_proxy, raw_provider, streamed
+from tests.support.models import inspecting_proxy, raw_provider, streamed
 from tests.support.shop import agent_with, skip_back_off, unload
 
 ROOT = Path(__file__).parents[3]
@@ -213,6 +213,13 @@ def test_a_key_function_is_asked_before_every_request(layover, shop, declare, st
     ]
 
 
+def test_a_token_that_expired_on_its_way_is_fetched_once_more(layover, shop, declare, start):
+    agent = declare(shop.agent, api_key=lambda: f"token-{len(layover.model.requests)}")
+
+    assert start(agent, in_order(Fail(401), "Let in.")).output == "Let in."
+    assert (start(agent, Fail(401)).state, len(layover.model.requests)) == ("failed", 4)
+
+
 def test_a_key_function_that_raises_is_an_outage(layover, shop, declare, start):
     keys = []
     turn = start(declare(shop.agent, api_key=keys.pop), "Let in.")
@@ -301,7 +308,8 @@ def test_a_model_is_told_its_folder_and_can_create_edit_and_view_a_file_there(la
 def view_picture(layover, declare, start, tmp_path):
     def view_picture(restored):
         (tmp_path / "a.png").write_bytes(base64.b64decode(PIXEL))
-        turn = start(declare(agent_with(builtin_tools=["view"])), call("view", path=str(tmp_path / "a.png")), answer)
+        view = call("view", path=str(tmp_path / "a.png"))
+        turn = start(declare(agent_with(builtin_tools=["view"])), view, answer, answer)
         while approval := turn.calls.open().first():
             if restored:
                 unload()

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import pytest
 
-from sdk_bridge.testing import Fail, Stop, Think, call
+from sdk_bridge.testing import Fail, Stop, Think, call, in_order
 from sessions_app import engine
 from sessions_app.agents import tool
 from sessions_app.engine.runtimes import supervisor
-from tests.support.models import chunk, in_order, raw_provider, streamed
+from tests.support.models import chunk, raw_provider, streamed
 from tests.support.shop import agent_with, skip_back_off, unload
 
 ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{16,32}")
