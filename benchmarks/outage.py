@@ -31,10 +31,8 @@ def _healthy_round(layover, turns):
     """The mean, since a median would hide a few turns that were held up for long."""
     seconds = []
     for _ in range(turns):
-        (prompt, key), began = prompt_for("lookup"), time.monotonic()
-        session = layover.sender().prompt(prompt)
-        layover.model.heard_at(key)
-        layover.check_answer(session, f"found {key}")
+        began = time.monotonic()
+        layover.look_up()
         seconds.append(time.monotonic() - began)
     return Round(1000 * mean(seconds))
 

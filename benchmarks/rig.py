@@ -74,6 +74,13 @@ class Rig:
     def rows(self, query, *parameters):
         return self.database.execute(query, parameters).fetchall()
 
+    def look_up(self):
+        """Run a whole turn with one tool call."""
+        prompt, key = prompt_for("lookup")
+        session = self.sender().prompt(prompt)
+        self.model.heard_at(key)
+        self.check_answer(session, f"found {key}")
+
     def park(self, session=None):
         """Run a turn up to its wait for a build."""
         prompt, key = prompt_for("build")

@@ -48,14 +48,8 @@ def with_more_workers(sizes):
 
 
 def _our_round(layover, turns, at_once):
-    def turn(_):
-        prompt, key = prompt_for("lookup")
-        session = layover.sender().prompt(prompt)
-        layover.model.heard_at(key)
-        layover.check_answer(session, f"found {key}")
-
     with ThreadPoolExecutor(at_once) as pool, rate(turns, layover.pids) as result:
-        list(pool.map(turn, range(turns)))
+        list(pool.map(lambda _: layover.look_up(), range(turns)))
     return result
 
 

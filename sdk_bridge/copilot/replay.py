@@ -5,6 +5,7 @@ The two write errors and arguments differently, and both rename a call whose id 
 
 from collections.abc import Collection, Iterator
 from dataclasses import replace
+from itertools import islice
 
 from sdk_bridge import jsontext
 from sdk_bridge.providers.endpoint import Endpoint
@@ -34,7 +35,7 @@ class Replay:
 
     def keep_errors(self, request: Request, approved: Collection[str]) -> None:
         """The journal has an approved built-in tool's error in full only if the tool ran straight after a restore."""
-        for _, step, reply, texts in list(self._tool_steps(request))[:1]:
+        for _, step, reply, texts in islice(self._tool_steps(request), 1):
             for call, text in zip(reply.calls, texts, strict=True):
                 if call.id in approved and step.errors.get(call.id) not in (None, "", text):
                     self._notes.keep_fact(step.id, call.id, text)

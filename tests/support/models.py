@@ -6,21 +6,16 @@ import socket
 import ssl
 import threading
 from contextlib import suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import ThreadingHTTPServer
 
 import trustme
 
-from .peers import running
+from .peers import QuietHandler, running
 
 
 def chunk(finish_reason=None, **delta):
     """One event of a chat-completions stream."""
     return f"data: {json.dumps({'choices': [{'index': 0, 'delta': delta, 'finish_reason': finish_reason}]})}\n\n"
-
-
-class QuietHandler(BaseHTTPRequestHandler):
-    def log_message(self, *arguments):
-        pass
 
 
 def raw_provider(*replies):

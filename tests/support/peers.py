@@ -12,6 +12,11 @@ from django.core.servers.basehttp import ThreadedWSGIServer, WSGIRequestHandler
 from django.core.wsgi import get_wsgi_application
 
 
+class QuietHandler(BaseHTTPRequestHandler):
+    def log_message(self, *arguments):
+        pass
+
+
 @contextmanager
 def running(server):
     threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
@@ -59,7 +64,7 @@ def this_layover(port=0):
 def fake_peer():
     """For answers that no real peer can be made to give. `answer` maps a request to a status and a body."""
 
-    class Handler(BaseHTTPRequestHandler):
+    class Handler(QuietHandler):
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "null")
             server.requests.append(request := SimpleNamespace(path=self.path, headers=self.headers, body=body))
@@ -70,9 +75,6 @@ def fake_peer():
             self.wfile.write(json.dumps(reply).encode())
 
         do_GET = do_POST
-
-        def log_message(self, *arguments):
-            pass
 
     server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
     server.requests, server.answer = [], lambda request: (202, {"ok": True, "sessionId": "far"})

@@ -55,16 +55,21 @@ REPORTS = {
 }
 
 
+def approve_all(layover, turn, restored=False):
+    while approval := turn.calls.open().first():
+        if restored:
+            unload()
+        engine.approve(approval)
+        layover.work()
+    return layover.resume(turn)
+
+
 @pytest.fixture
 def across_a_restore(layover, start):
     """A turn whose call waits for an approval while its session is unloaded."""
 
     def across_a_restore(agent, made):
-        turn = start(agent, made, "Finished.")
-        unload()
-        for approval in turn.calls.open():
-            engine.approve(approval)
-        return layover.resume(turn)
+        return approve_all(layover, start(agent, made, "Finished."), restored=True)
 
     return across_a_restore
 
@@ -297,11 +302,8 @@ def test_a_model_is_told_its_folder_and_can_create_edit_and_view_a_file_there(la
 
     steps = [on_file("create", file_text="old"), on_file("edit", old_str="old", new_str="new"), on_file("view")]
     turn = start(declare(agent_with(builtin_tools=["create", "edit", "view"])), *steps)
-    while approval := turn.calls.open().first():
-        engine.approve(approval)
-        layover.work()
 
-    assert (layover.resume(turn).state, "new" in layover.model.requests[-1].results[-1]) == ("completed", True)
+    assert (approve_all(layover, turn).state, "new" in layover.model.requests[-1].results[-1]) == ("completed", True)
 
 
 @pytest.fixture
@@ -310,12 +312,7 @@ def view_picture(layover, declare, start, tmp_path):
         (tmp_path / "a.png").write_bytes(base64.b64decode(PIXEL))
         view = call("view", path=str(tmp_path / "a.png"))
         turn = start(declare(agent_with(builtin_tools=["view"])), view, answer, answer)
-        while approval := turn.calls.open().first():
-            if restored:
-                unload()
-            engine.approve(approval)
-            layover.work()
-        return layover.resume(turn)
+        return approve_all(layover, turn, restored)
 
     def answer(request):
         return layover.model.default(request)
