@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test check chaos bench live openapi screenshots
+.PHONY: demo test check chaos bench live openapi screenshots release-database
 
 demo: $(VENV)/.app  ## Serve the demo. FLAGS="--port 8001" picks another port.
 	@$(BIN)/layover demo $(FLAGS)
@@ -35,6 +35,9 @@ openapi: $(VENV)/.dev  ## The API's document, from its serializers.
 
 screenshots: $(VENV)/.dev  ## The README's pictures, from the demo.
 	$(BIN)/python -m docs.screenshots
+
+release-database: $(VENV)/.dev  ## The upgrade test's database, written by the released commit.
+	$(BIN)/python -m tests.upgrade
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

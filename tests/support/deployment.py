@@ -27,16 +27,21 @@ Token.objects.create(user=User.objects.create_superuser("ops", password="ops"), 
 
 
 class Deployment:
-    """Its agents are in `deployed_agents.py`. Their handlers note each start in a file."""
+    """Its agents are in `deployed_agents.py`. Their handlers note each start in a file.
 
-    def __init__(self, folder, model, **environment):
+    code: the checkout of Layover to run.
+    migration: where Layover's own migrations stop, until `serve` applies the rest.
+    """
+
+    def __init__(self, folder, model, *, code=ROOT, port=None, migration=None, **environment):
         folder.mkdir(exist_ok=True)
-        self.folder, self.model, self.port = folder, model, free_port()
+        self.folder, self.model, self.port = folder, model, port or free_port()
+        self.command = [sys.executable, str(code / "manage.py")]
         self.url = f"http://127.0.0.1:{self.port}"
         self.processes = []
         self.environment = {
             **{name: value for name, value in os.environ.items() if name != "DJANGO_SETTINGS_MODULE"},
-            "PYTHONPATH": str(ROOT),
+            "PYTHONPATH": str(code),
             "PYTHONWARNINGS": "ignore:You're running the worker with superuser",
             "LAYOVER_HOME": str(folder / "home"),
             "LAYOVER_WORKSPACES": str(folder / "workspaces"),
@@ -50,7 +55,8 @@ class Deployment:
             **{name: str(value) for name, value in environment.items()},
         }
         (folder / "starts").touch()
-        self.manage("migrate")
+        for target in [("auth",), ("authtoken",), ("sessions_app", migration)] if migration else [()]:
+            self.manage("migrate", *target)
         self.manage("shell", "-c", CREATE_USER)
         self.http = httpx.Client(base_url=self.url, trust_env=False, timeout=30)
         self.api = httpx.Client(
@@ -75,7 +81,7 @@ class Deployment:
         )
 
     def manage(self, *arguments):
-        done = self.run(*LAYOVER, *arguments)
+        done = self.run(*self.command, *arguments)
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
@@ -88,7 +94,7 @@ class Deployment:
         return process
 
     def serve(self, *flags):
-        process = self.spawn(*LAYOVER, "serve", "--port", str(self.port), *flags)
+        process = self.spawn(*self.command, "serve", "--port", str(self.port), *flags)
         eventually(lambda: self.is_up() or process.poll() is not None, what="the server")
         assert process.poll() is None, self.log
         return process

@@ -1,0 +1,62 @@
+from collections import Counter
+
+import httpx
+import pytest
+from filelock import FileLock
+
+from tests.support.deployment import Deployment
+from tests.support.waiting import eventually
+
+from . import turns
+from .database import MIGRATION, PORT, stored
+
+
+@pytest.fixture(params=["SQLite", "PostgreSQL"])
+def site(request, tmp_path, tmp_path_factory, model):
+    turns.script(model)
+    url = request.getfixturevalue("postgres").new_database() if request.param == "PostgreSQL" else ""
+    settings = {"DATABASE_URL": url, "LAYOVER_SWEEP_SECONDS": 0.3}
+    with (
+        FileLock(tmp_path_factory.getbasetemp().parent / "released-port.lock"),  # one test at a time can have it
+        Deployment(tmp_path, model, port=PORT, migration=MIGRATION, **settings) as site,
+    ):
+        site.manage("shell", "-c", "from tests.upgrade.database import load; load()")
+        yield site
+
+
+def test_every_turn_that_release_1_parked_is_finished_after_the_upgrade(site, model):
+    def calls(query):
+        return site.api.get(f"calls?{query}").json()["results"]
+
+    rows = stored()["rows"]
+    sessions = {row["fields"]["prompt"][1:-1]: row["fields"]["session"] for row in rows if "prompt" in row["fields"]}
+    (site.folder / turns.GO_ON).touch()
+    site.serve()  # which migrates
+    assert {call["kind"] for call in calls("") if not call["result"]} >= {"tool", "permission", "deferred", "remote"}
+
+    for job in stored()["jobs"]:
+        route = job["value"]
+        answer = httpx.post(job["url"] + route, json=route, trust_env=False) if route else site.finish(job, "built")
+        assert answer.json() == {"ok": True, "verdict": "accepted"}
+    for approval in calls("kind=permission"):
+        site.api.post(f"calls/{approval['id']}/approve").raise_for_status()
+    (unknown,) = eventually(lambda: calls("state=unknown"))
+    site.api.post(f"calls/{unknown['id']}/resolve", json={"output": "by hand"}).raise_for_status()
+    site.api.post(f"sessions/{sessions['Finish at once.']}/turns", json={"prompt": model.script("Still here.")})
+
+    for session in sessions.values():
+        site.turn_when(session, "completed")
+    read = {prompt: model.requests_for(prompt)[-1].results for prompt in turns.SCRIPTS.keys() - {turns.DELEGATED}}
+    assert read.pop("Wait for a command's approval.")[0].startswith("commanded\n")
+    assert read == {
+        "Finish at once.": ["<before>"],
+        "Wait for an idempotent handler.": ["<again>"],
+        "Wait for a handler.": ["by hand"],
+        "Wait for an approval.": ["<approved>"],
+        "Wait for three jobs.": ["built", "/result", "The call failed: /failure"],
+        "Wait for a remote agent.": ["Refunded far away."],
+    }
+    assert Counter(start["value"] for start in site.starts()) == {"again": 1, "approved": 1, "far": 1}
+    remote = calls("kind=remote")[0]["id"]
+    accepted = f"Delivery.objects.filter(call='{remote}', verdict__in=['accepted', 'duplicate']).exists()"
+    eventually(lambda: site.manage("shell", "-v0", "-c", f"print({accepted})") == "True\n")
