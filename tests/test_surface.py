@@ -2,18 +2,33 @@
 
 import dataclasses
 import inspect
+import json
 import re
 from pathlib import Path
 
+import pytest
+from celery import current_app
 from django.apps import apps
 from django.core.management import BaseCommand, get_commands, load_command_class
 from django.dispatch import Signal
 
-from sessions_app import agents, engine, signals, tasks, testing, urls
+from sdk_bridge.testing import ScriptedModel
+from sessions_app import agents, engine, signals, testing, urls
+from sessions_app.api.metrics import Figures
 from sessions_app.conf import Options
+from sessions_app.models import Call, Delivery, Session, Turn
 from sessions_app.testing.harness import Harness
 
+pytestmark = pytest.mark.django_db  # the metrics are read from it
+
+SOURCE = Path(urls.__file__).parent
+DOCS = Path(__file__).parent.with_name("docs")
 DJANGOS_FLAGS = {flag for action in BaseCommand().create_parser("", "")._actions for flag in action.option_strings}
+DEPENDS_ON_THE_MACHINE = {"COPILOT_CLI_PATH", "GITHUB_TOKEN", "WORKSPACES"}
+PROPERTIES = {
+    agents.ToolContext: ["idempotency_key"],
+    testing.ModelRequest: ["messages", "text", "results", "tools"],
+}
 
 
 def callable_lines(name, thing):
@@ -24,26 +39,118 @@ def callable_lines(name, thing):
             yield f"{name}({each.name}{'' if each.default is each.empty else f'={each.default!r}'}){place}"
 
 
-def surface():
+def python_lines():
     for module in (agents, engine, testing):
         for name in module.__all__:
-            yield from callable_lines(f"{module.__name__}.{name}", getattr(module, name))
+            thing, path = getattr(module, name), f"{module.__name__}.{name}"
+            yield from callable_lines(path, thing)
+            yield from (f"{path}.{each}" for each in PROPERTIES.get(thing, ()) if hasattr(thing, each))
+            if inspect.isclass(thing) and issubclass(thing, Exception):
+                yield from (f"{path}({base.__name__}) as a base" for base in thing.__bases__)
+    yield from (f"signal {name}" for name, value in vars(signals).items() if isinstance(value, Signal))
+
+
+def fixture_lines():
     for name in ("run", "resume", "use", "work", "sweep"):
         yield from callable_lines(f"fixture layover.{name}", getattr(Harness, name))
-    yield from (f"signal {name}" for name, value in vars(signals).items() if isinstance(value, Signal))
-    yield from (f"setting {name}" for name in Options.model_fields)
-    yield from (f"route {each.name} {each.pattern}" for each in urls.urlpatterns if each.name)
-    yield from (f"task {name}" for name in tasks.VERBS if name in tasks.advance.app.tasks)
+    yield from callable_lines("fixture layover.model.script", ScriptedModel.script)
+    with ScriptedModel() as model:
+        yield from (f"fixture layover.model.{name}" for name in ("requests", "strict", "window") if name in vars(model))
+
+
+def row_lines():
+    """The attributes that the reference's table names, if the rows have them."""
+    reference = (DOCS / "reference.md").read_text()
+    for model in (Session, Turn, Call):
+        cell = re.search(rf"^\| {model.__name__} \|(.*)", reference, re.MULTILINE)[1]
+        yield from (f"row {model.__name__}.{name}" for name in re.findall(r"`(\w+)`", cell) if hasattr(model, name))
+    for model, field in ((Turn, "state"), (Call, "kind"), (Call, "state"), (Delivery, "verdict")):
+        yield from (f"value {model.__name__}.{field} {value}" for value, _ in model._meta.get_field(field).choices)
+
+
+def setting_lines():
+    for name, field in Options.model_fields.items():
+        yield f"setting {name}"
+        if name not in DEPENDS_ON_THE_MACHINE:
+            yield f"setting {name}(default={field.default!r})"
+    site = "".join(path.read_text() for path in (SOURCE / "site").glob("*.py"))
+    yield from (f"variable {name}" for name in re.findall(r'(?:environ\.get|env\.list)\("([A-Z_]+)"', site))
+
+
+def command_lines():
     for name, app in get_commands().items():
         if app.startswith("sessions_app"):
-            command = load_command_class(app, name)
-            actions = command.create_parser("layover", name)._actions
-            flags = {flag for action in actions for flag in action.option_strings or [action.dest]}
-            yield from (f"command {name} {flag}".strip() for flag in flags - DJANGOS_FLAGS | {""})
+            yield f"command {name}"
+            for action in load_command_class(app, name).create_parser("layover", name)._actions:
+                for flag in set(action.option_strings or [action.dest]) - DJANGOS_FLAGS:
+                    yield f"command {name} {flag}"
+                    if action.option_strings:
+                        yield f"command {name} {flag}(default={action.default!r})"
+
+
+def task_lines():
+    for name, task in current_app.tasks.items():
+        if name.startswith("layover."):
+            yield from callable_lines(f"task {name}", task.run)
+
+
+def route_lines():
+    for route in (each for each in urls.urlpatterns if each.name):
+        yield f"route {route.name} {route.pattern}"
+        view = route.callback.view_class
+        for method in (name.upper() for name in ("get", "post") if hasattr(view, name)):
+            yield f"route {route.name} {method} needs {getattr(view, 'needs', {}).get(method, 'no permission')}"
+
+
+def field_lines():
+    """From the API's document, which another test holds to the views."""
+    document = json.loads((SOURCE / "api/openapi.json").read_text())
+    for path, methods in document["paths"].items():
+        for method, operation in methods.items():
+            where = f"route {method.upper()} {path}"
+            yield from (f"{where} takes {each['name']} in the {each['in']}" for each in operation.get("parameters", ()))
+            status = min(operation["responses"])
+            for what, part in (
+                ("takes", operation.get("requestBody")),
+                (f"gives {status}", operation["responses"][status]),
+            ):
+                if part:
+                    yield f"{where} {what} {type_of(part['content']['application/json']['schema'])}"
+    for name, schema in document["components"]["schemas"].items():
+        for field, value in schema.get("properties", {}).items():
+            needed = ", required" if field in schema.get("required", ()) else ""
+            yield f"route field {name}.{field}: {type_of(value)}{needed}"
+
+
+def type_of(schema):
+    if "$ref" in schema:
+        return schema["$ref"].rpartition("/")[2]
+    if "items" in schema:
+        return f"list of {type_of(schema['items'])}"
+    if parts := schema.get("oneOf") or schema.get("allOf"):
+        return " or ".join(map(type_of, parts))
+    types = schema.get("type", "any JSON")
+    return types if isinstance(types, str) else " or ".join(types)
+
+
+def permission_lines():
     for model in apps.get_app_config("sessions_app").get_models():
         meta = model._meta
         yield from (f"permission {verb}_{meta.model_name}" for verb in meta.default_permissions)
         yield from (f"permission {codename}" for codename, _ in meta.permissions)
+
+
+def metric_lines():
+    for family in Figures().collect():
+        yield f"metric {family.name}"
+        for sample in family.samples:
+            yield f"metric {sample.name}({', '.join(f'{label}={value}' for label, value in sample.labels.items())})"
+
+
+def surface():
+    parts = [python_lines, fixture_lines, row_lines, setting_lines, command_lines, task_lines]
+    parts += [route_lines, field_lines, permission_lines, metric_lines]
+    return {line for part in parts for line in part()}
 
 
 def test_the_public_surface_is_the_recorded_one():
