@@ -1,4 +1,4 @@
-"""Which addresses a stranger's URL may lead to."""
+"""Which addresses an outsider's URL may lead to."""
 
 import socket
 from dataclasses import dataclass
@@ -29,7 +29,7 @@ class AddressPolicy:
     hosts: tuple[str, ...] = ()
 
     def allows(self, host: str) -> bool:
-        """A name passes here. Its addresses are judged by `resolve`."""
+        """A name passes here. Its addresses are checked by `resolve`."""
         if (address := literal(host)) is None or self._names(host):
             return True
         if address.is_loopback:

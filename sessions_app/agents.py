@@ -1,7 +1,8 @@
 """What users declare: agents and their tools."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Sequence
+import re
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import datetime, timedelta
 from functools import cached_property
@@ -10,15 +11,17 @@ from typing import Annotated, Any, Generic, ParamSpec, TypeVar, overload
 from pydantic import Field
 
 from sdk_bridge.copilot.config import Provider
-from sdk_bridge.eve.client import EveClient
 from sdk_bridge.remote import RemoteClient
+from sdk_bridge.remote_protocols import PROTOCOLS
 
 from .arguments import Arguments
+from .tool_sources import ToolDescription, ToolSource
 
 __all__ = ["Agent", "ApprovalRequest", "Deny", "Provider", "RemoteAgent", "Tool", "ToolContext", "tool"]
 
 P = ParamSpec("P")
 R = TypeVar("R")
+REMOTE_URL = re.compile(r"https?://[^/\s?#@]+(/[^\s?#]*)?")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,7 +43,7 @@ class ToolContext:
 
 
 @dataclass(frozen=True, eq=False)
-class Tool(Generic[P, R]):
+class Tool(ToolSource, Generic[P, R]):
     """Made by `@tool`. Calling it calls the function."""
 
     function: Callable[P, R]
@@ -59,6 +62,21 @@ class Tool(Generic[P, R]):
     @cached_property
     def arguments(self) -> Arguments:
         return Arguments(self.function, ToolContext)
+
+    def describe(self) -> Iterator[ToolDescription]:
+        yield ToolDescription(
+            name=self.name,
+            description=self.description,
+            arguments=self.arguments,
+            kind="deferred" if self.deferred else "tool",
+            source=self,
+            handler=self.function,
+            idempotent=self.idempotent,
+            needs_approval=self.needs_approval,
+            needs_public_url=self.deferred,
+            time_limit=self.deadline,
+            approval_time_limit=self.approval_deadline,
+        )
 
 
 @overload
@@ -123,7 +141,7 @@ def _delegate(
 
 
 @dataclass(frozen=True, eq=False)
-class RemoteAgent:
+class RemoteAgent(ToolSource):
     """An agent in another deployment, used as a tool. For a Layover agent, `url` ends in `/agents/<name>`.
 
     output_schema: applies when the model gives none, or an empty one.
@@ -134,6 +152,7 @@ class RemoteAgent:
     _: KW_ONLY
     description: str
     url: str
+    protocol: str = "eve"
     token: str = field(default="", repr=False)
     basic_auth: tuple[str, str] | None = field(default=None, repr=False)
     output_schema: dict[str, Any] | None = None
@@ -147,15 +166,35 @@ class RemoteAgent:
         return Arguments(_delegate, ToolContext)
 
     def client(self) -> RemoteClient:
-        return EveClient(self.url, token=self.token, basic_auth=self.basic_auth)
+        return PROTOCOLS[self.protocol].client(self.url, token=self.token, basic_auth=self.basic_auth)
 
+    def describe(self) -> Iterator[ToolDescription]:
+        yield ToolDescription(
+            name=self.name,
+            description=self.description,
+            arguments=self.arguments,
+            kind="remote",
+            source=self,
+            needs_approval=self.needs_approval,
+            needs_public_url=self.callbacks,
+            time_limit=self.deadline,
+            approval_time_limit=self.approval_deadline,
+        )
 
-AnyTool = Tool[..., Any] | RemoteAgent
+    def secrets(self) -> Iterator[str]:
+        yield self.basic_auth[1] if self.basic_auth else self.token
+
+    def faults(self) -> Iterator[tuple[str, str]]:
+        if not REMOTE_URL.fullmatch(self.url):
+            remedy = "Use an http or https URL with no query. Credentials go in `token` or `basic_auth`."
+            yield f"The URL of {self.name} cannot be used.", remedy
+        if self.protocol not in PROTOCOLS:
+            yield f"{self.name} has the unknown protocol {self.protocol!r}.", f"Choose from: {', '.join(PROTOCOLS)}."
 
 
 @dataclass(frozen=True, kw_only=True)
 class ApprovalRequest:
-    """What an approval rule judges. A declared tool's arguments are as its handler would get them."""
+    """What an approval rule decides on. A declared tool's arguments are as its handler would get them."""
 
     name: str
     arguments: Any
@@ -186,10 +225,13 @@ class Agent:
     model: str
     instructions: str = "You are a helpful assistant."
     provider: Provider | None = None
-    tools: Sequence[AnyTool] = ()
+    tools: Sequence[ToolSource] = ()
     builtin_tools: Sequence[str] = ()
     approval_rule: Callable[[ApprovalRequest], Ruling | Awaitable[Ruling]] | None = None
     serve_remote: bool = False
 
-    def tool_named(self, name: str) -> AnyTool | None:
-        return next((tool for tool in self.tools if tool.name == name), None)
+    def described_tools(self) -> list[ToolDescription]:
+        return [tool for source in self.tools for tool in source.describe()]
+
+    def tool_named(self, name: str) -> ToolDescription | None:
+        return next((tool for tool in self.described_tools() if tool.name == name), None)

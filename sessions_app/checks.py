@@ -19,12 +19,12 @@ from pydantic import TypeAdapter, ValidationError
 from sdk_bridge import jsontext
 
 from . import registry
-from .agents import Agent, AnyTool, Provider, RemoteAgent, Tool
+from .agents import Agent, Provider
 from .conf import options
+from .tool_sources import ToolDescription, ToolSource
 
 NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 HTTP_URL = re.compile("https?://", re.IGNORECASE)
-REMOTE_URL = re.compile(r"https?://[^/\s?#@]+(/[^\s?#]*)?")
 # The runtime's other tools either run without asking, or wait in ways that it cannot restore.
 BUILTIN_TOOLS = ("bash", "create", "edit", "glob", "grep", "view", "web_fetch")
 NO_PUBLIC_URL = "layover.W001"
@@ -85,16 +85,16 @@ def _check_agent(agent: Agent) -> Iterator[checks.CheckMessage]:
     if faults := list(_wrong_fields(agent)):
         yield from (checks.Error(fault, "Mend its declaration.", where, id="layover.E013") for fault in faults)
         return
-    tools = [tool for tool in agent.tools if isinstance(tool, Tool | RemoteAgent)]
-    for stranger in (item for item in agent.tools if item not in tools):
-        yield checks.Error(f"{stranger!r} is not a tool.", "Decorate it with @tool.", where, id="layover.E005")
+    tools: list[ToolDescription] = []
+    for source in agent.tools:
+        yield from _check_source(source, where, tools)
     yield from _check_names("tool", [*(tool.name for tool in tools), *agent.builtin_tools], where)
     for tool in tools:
-        yield from _check_tool(tool, where)
+        yield from _check_time_limits(tool, where)
     for name in sorted(set(agent.builtin_tools) - set(BUILTIN_TOOLS)):
         hint = f"Choose from {', '.join(BUILTIN_TOOLS)}."
         yield checks.Error(f"{name!r} is no built-in tool that asks first.", hint, where, id="layover.E008")
-    if any(tool.deferred if isinstance(tool, Tool) else tool.callbacks for tool in tools) and not options().PUBLIC_URL:
+    if any(tool.needs_public_url for tool in tools) and not options().PUBLIC_URL:
         yield checks.Warning(
             "Its tools hand out callback URLs, so no worker starts without a public URL.",
             "Set LAYOVER_PUBLIC_URL, or LAYOVER['PUBLIC_URL'] in a host project. "
@@ -142,20 +142,25 @@ def _wrong_provider_fields(provider: Provider) -> Iterator[str]:
     )
 
 
-def _check_tool(tool: AnyTool, where: str) -> Iterator[checks.CheckMessage]:
+def _check_source(source: object, where: str, tools: list[ToolDescription]) -> Iterator[checks.CheckMessage]:
+    """Adds the source's tools to `tools`, if it can describe them."""
+    if not isinstance(source, ToolSource):
+        yield checks.Error(f"{source!r} is not a tool.", "Decorate it with @tool.", where, id="layover.E005")
+        return
     try:
-        tool.arguments  # noqa: B018
+        tools += source.describe()
     except Exception as error:
         yield checks.Error(
-            f"The signature of {tool.name} gives no schema: {str(error).splitlines()[0]}",
+            f"The signature of {source.name} gives no schema: {str(error).splitlines()[0]}",
             "Give every parameter a name and a type that pydantic can describe as JSON.",
             where,
             id="layover.E006",
         )
-    if isinstance(tool, RemoteAgent) and not REMOTE_URL.fullmatch(tool.url):
-        hint = "Use an http or https URL with no query. Credentials go in `token` or `basic_auth`."
-        yield checks.Error(f"The URL of {tool.name} cannot be used.", hint, where, id="layover.E009")
-    for deadline in {tool.deadline, tool.approval_deadline} - {None}:
+    yield from (checks.Error(fault, remedy, where, id="layover.E009") for fault, remedy in source.faults())
+
+
+def _check_time_limits(tool: ToolDescription, where: str) -> Iterator[checks.CheckMessage]:
+    for deadline in {tool.time_limit, tool.approval_time_limit} - {None}:
         if not isinstance(deadline, timedelta) or deadline <= timedelta(0):
             hint = "Use a positive datetime.timedelta."
             yield checks.Error(f"{tool.name} has the deadline {deadline!r}.", hint, where, id="layover.E007")

@@ -11,8 +11,8 @@ from sdk_bridge import jsontext
 from sdk_bridge.providers.provider import REDACTED, SHORTEST_KEY
 
 from . import registry
-from .agents import RemoteAgent
 from .conf import options
+from .tool_sources import ToolSource
 
 # The prefix lets a token be recognised in any text, with no lookup.
 TOKEN = re.compile(r"lcb_[A-Za-z0-9_-]{43}")
@@ -45,8 +45,8 @@ def _keys() -> Iterator[str]:
     yield options().GITHUB_TOKEN
     for agent in registry.declared():
         yield from agent.provider.secrets() if agent.provider else ()
-        for remote in (tool for tool in agent.tools if isinstance(tool, RemoteAgent)):
-            yield remote.basic_auth[1] if remote.basic_auth else remote.token
+        for source in agent.tools:
+            yield from source.secrets() if isinstance(source, ToolSource) else ()  # a system check reports the rest
 
 
 def safe_traceback(error: BaseException) -> str:

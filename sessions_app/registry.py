@@ -8,8 +8,9 @@ from importlib import import_module
 from django.apps import apps
 from django.utils.module_loading import module_has_submodule
 
-from .agents import Agent, AnyTool
+from .agents import Agent
 from .conf import options
+from .tool_sources import ToolDescription
 
 _registered: list[Agent] = []
 
@@ -22,7 +23,7 @@ def find(name: str) -> Agent | None:
     return next((agent for agent in declared() if agent.name == name), None)
 
 
-def find_tool(agent_name: str, name: str) -> AnyTool | None:
+def find_tool(agent_name: str, name: str) -> ToolDescription | None:
     agent = find(agent_name)
     return agent.tool_named(name) if agent else None
 

@@ -2,7 +2,7 @@
 
 from django.urls import path, re_path
 
-from .api import callback, callee, calls, reference, sessions
+from .api import callback, calls, eve, reference, sessions
 from .api.base import NowhereView
 from .api.health import HealthView
 from .api.metrics import MetricsView
@@ -10,20 +10,20 @@ from .models.call import CALLBACK_PATH
 
 app_name = "layover"
 
-CALLEE = "agents/<str:name>/eve/v1/session"
+EVE_SESSION = "agents/<str:name>/eve/v1/session"
 
 urlpatterns = [
-    path(f"{CALLBACK_PATH}<str:token>/events", callback.RelayView.as_view(), name="callback-events"),
+    path(f"{CALLBACK_PATH}<str:token>/events", callback.ProgressView.as_view(), name="callback-events"),
     path(f"{CALLBACK_PATH}<str:token>/result", callback.PlainView.as_view(ok=True), name="callback-result"),
     path(f"{CALLBACK_PATH}<str:token>/failure", callback.PlainView.as_view(ok=False), name="callback-failure"),
     # Anything may follow, so that a mangled URL gets JSON too.
     re_path(rf"^{CALLBACK_PATH}(?P<token>[\s\S]*)\Z", callback.CallbackView.as_view(), name="callback"),
-    path(CALLEE, callee.CreateView.as_view(), name="eve-create"),
-    path(f"{CALLEE}/<str:id>", callee.FollowUpView.as_view(), name="eve-follow-up"),
-    path(f"{CALLEE}/<str:id>/cancel", callee.CancelView.as_view(), name="eve-cancel"),
-    path(f"{CALLEE}/<str:id>/end", callee.EndView.as_view(), name="eve-end"),
-    path(f"{CALLEE}/<str:id>/reset", callee.EndView.as_view(), name="eve-reset"),
-    path(f"{CALLEE}/<str:id>/stream", callee.StreamView.as_view(), name="eve-stream"),
+    path(EVE_SESSION, eve.CreateView.as_view(), name="eve-create"),
+    path(f"{EVE_SESSION}/<str:id>", eve.FollowUpView.as_view(), name="eve-follow-up"),
+    path(f"{EVE_SESSION}/<str:id>/cancel", eve.CancelView.as_view(), name="eve-cancel"),
+    path(f"{EVE_SESSION}/<str:id>/end", eve.EndView.as_view(), name="eve-end"),
+    path(f"{EVE_SESSION}/<str:id>/reset", eve.EndView.as_view(), name="eve-reset"),
+    path(f"{EVE_SESSION}/<str:id>/stream", eve.StreamView.as_view(), name="eve-stream"),
     path("api/v1/sessions", sessions.SessionsView.as_view(), name="sessions"),
     path("api/v1/sessions/<uuid:id>", sessions.SessionView.as_view(), name="session"),
     path("api/v1/sessions/<uuid:id>/events", sessions.EventsView.as_view(), name="events"),

@@ -12,7 +12,7 @@ from rest_framework.authtoken.models import Token
 
 from sdk_bridge.copilot.runtime import Runtime
 from sdk_bridge.testing import ScriptedModel
-from sessions_app.engine.runtimes import Reach, supervisor
+from sessions_app.engine.advance.supervisor import Reach
 from tests.support import browser, clis, eve, packaging
 from tests.support.network import keep_to_loopback
 from tests.support.servers import Postgres, Redis
@@ -26,17 +26,34 @@ hypothesis_settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--postgres", action="store_true", help="keep the test database on PostgreSQL, not SQLite")
+    parser.addoption("--quick", action="store_true", help="only the tests that need no runtime, browser or server")
 
 
 def pytest_configure(config):
-    if "PYTEST_XDIST_WORKER" not in os.environ:
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        return
+    if not config.getoption("--quick"):
         for version in clis.EVERY:
             clis.cli(version)
         for version in eve.VERSIONS:
             eve.install(version)
         browser.axe_script()
         packaging.wheelhouse()
-        keep_to_loopback()
+    keep_to_loopback()
+
+
+def pytest_collection_modifyitems(config, items):
+    def is_wanted(item):
+        if item.get_closest_marker("postgres"):
+            return config.getoption("--postgres")
+        return not (config.getoption("--quick") and needs_programs(item))
+
+    items[:] = filter(is_wanted, items)
+
+
+def needs_programs(item):
+    has_runtime = "layover" in item.fixturenames and not item.get_closest_marker("no_runtime")
+    return has_runtime or item.get_closest_marker("programs")
 
 
 @pytest.hookimpl(wrapper=True)
@@ -97,8 +114,9 @@ def version(request):
 
 
 @pytest.fixture
-def chosen_cli(version, configure):
-    configure(COPILOT_CLI_PATH=str(clis.cli(version)))
+def chosen_cli(request, version, configure):
+    has_none = request.node.get_closest_marker("no_runtime")
+    configure(COPILOT_CLI_PATH="/this-test-has-no-runtime" if has_none else str(clis.cli(version)))
 
 
 @pytest.fixture
@@ -108,7 +126,12 @@ def layover(chosen_cli, version, layover):
 
 
 @pytest.fixture
-def switch_cli(layover, configure):
+def supervisor(layover):
+    return layover.worker.supervisor
+
+
+@pytest.fixture
+def switch_cli(supervisor, configure):
     def switch_cli(path):
         supervisor.stop()
         configure(COPILOT_CLI_PATH=str(path))
@@ -118,7 +141,7 @@ def switch_cli(layover, configure):
 
 
 @pytest.fixture
-def without_gateway(layover, switch_cli, monkeypatch):
+def without_gateway(layover, supervisor, switch_cli, monkeypatch):
     """The runtime makes the model's requests itself, as it does for GitHub's models."""
     layover.model.strict = False
     switch_cli(clis.cli())

@@ -88,7 +88,7 @@ class Conversation:
         self.before_model = False
         heard_at = time.monotonic()
         while True:
-            if self._gateway and self._gateway.held:
+            if self._gateway and self._gateway.pending:
                 yield from self._answer_model_request(self._gateway, silence_seconds)
                 if self.before_model:
                     progress.steps -= 1  # the step is yet to be taken
@@ -102,7 +102,7 @@ class Conversation:
             worth_a_look = any(event.type in STOPS for event in events) if events else not progress.awaits_model
             yield events
             progress.raise_if_failed()
-            if self._gateway and self._gateway.held:
+            if self._gateway and self._gateway.pending:
                 continue
             if worth_a_look and self._read_journal(silent_for) and self._has_stopped(wait_for_compaction=patient):
                 self._ran_builtin = False
@@ -141,7 +141,7 @@ class Conversation:
         if self._approved:
             gateway.keep_errors(self._approved)
             self._approved.clear()
-        while gateway.held and not self.before_model:
+        while gateway.pending and not self.before_model:
             try:
                 compaction = gateway.work(silence_seconds)
             except ProviderError:
@@ -152,7 +152,7 @@ class Conversation:
                 self._catch_up()
                 events.append(self.journal.compact(compaction.summary, compaction.kept))
                 self.before_model = self.compacted = True
-            yield events + (self._receive(0) if gateway.held else [])
+            yield events + (self._receive(0) if gateway.pending else [])
             self.progress.raise_if_failed()
 
     def _catch_up(self) -> None:
@@ -182,17 +182,17 @@ class Conversation:
         events = []
         for message in messages:
             if "id" in message:
-                self._requests.hear_rpc(message)
+                self._requests.receive_rpc(message)
             elif message["method"] == MODEL_REQUEST and self._gateway:
-                self._gateway.hold(message["params"])
-            elif self._is_news(event := Event.parse(message["params"]["event"])):
+                self._gateway.accept(message["params"])
+            elif self._is_new(event := Event.parse(message["params"]["event"])):
                 self._seen.add(event.id)
-                self._requests.hear_event(event)
-                self.progress.hear(event)
+                self._requests.receive_event(event)
+                self.progress.receive(event)
                 events.append(event)
         return events
 
-    def _is_news(self, event: Event) -> bool:
+    def _is_new(self, event: Event) -> bool:
         """Behind the gateway, the runtime's count of tokens is not the provider's."""
         return event.id not in self._seen and not (self._gateway and event.type == "assistant.usage")
 

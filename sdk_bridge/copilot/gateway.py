@@ -15,7 +15,7 @@ from sdk_bridge.providers.step import Compaction, ModelStep
 
 from .events import Event
 from .framing import Message
-from .inference import HeldRequest, parse_request
+from .inference import PendingRequest, parse_request
 from .journal import Journal
 from .replay import Replay
 from .rpc import Connection
@@ -25,15 +25,15 @@ class Gateway:
     def __init__(self, connection: Connection, endpoint: Endpoint, journal: Journal, notes: Notes) -> None:
         self._connection, self._endpoint, self._notes = connection, endpoint, notes
         self._replay = Replay(endpoint, journal, notes)
-        self.held: HeldRequest | None = None
+        self.pending: PendingRequest | None = None
         self._events: list[Event] = []
         self._step: Generator[str, None, Reply | Compaction] | None = None
 
     @property
     def follows_results(self) -> bool:
-        """The held request has new results in it, so the journal must be up to date before `work`."""
+        """The pending request has new results in it, so the journal must be up to date before `work`."""
         newest = takewhile(
-            lambda entry: not isinstance(entry, Reply), reversed(self.held.request.history if self.held else [])
+            lambda entry: not isinstance(entry, Reply), reversed(self.pending.request.history if self.pending else [])
         )
         return any(isinstance(entry, Results) for entry in newest)
 
@@ -41,35 +41,35 @@ class Gateway:
         events, self._events = self._events, []
         return events
 
-    def hold(self, params: Message) -> None:
+    def accept(self, params: Message) -> None:
         self.drop()
-        self.held = HeldRequest(self._connection, params["requestId"], parse_request(params["body"]))
+        self.pending = PendingRequest(self._connection, params["requestId"], parse_request(params["body"]))
 
     def keep_errors(self, approved: Collection[str]) -> None:
-        """Of these calls, which the held request is the first to tell of."""
-        assert self.held
-        self._replay.keep_errors(self.held.request, approved)
+        """Of these calls, which the pending request is the first to tell of."""
+        assert self.pending
+        self._replay.keep_errors(self.pending.request, approved)
 
     def work(self, silence_seconds: float) -> Compaction | None:
-        """Work on the held request until more of the reply has come, or for one tick."""
-        assert self.held
+        """Work on the pending request until more of the reply has come, or for one tick."""
+        assert self.pending
         if not self._step:
             step = ModelStep(self._endpoint, self._notes, silence_seconds, self._note_usage)
-            self._step = step.run(self._replay.request(self.held.request))
+            self._step = step.run(self._replay.request(self.pending.request))
         try:
-            self.held.write(next(self._step))
+            self.pending.write(next(self._step))
         except StopIteration as end:
-            held, self.held, self._step = self.held, None, None
+            pending, self.pending, self._step = self.pending, None, None
             if isinstance(end.value, Compaction):
                 return end.value
-            held.finish(end.value)
+            pending.finish(end.value)
         return None
 
     def drop(self) -> None:
         """Closes the request to the provider, if one is under way."""
         if self._step:
             self._step.close()
-        self.held = self._step = None
+        self.pending = self._step = None
 
     def _note_usage(self, response: Response) -> None:
         data = {

@@ -25,7 +25,7 @@ class IncomingRequests:
     def __init__(self) -> None:
         self._partial: dict[str, tuple[SimpleQueue[Message], list[str]]] = {}
 
-    def hear(self, message: Message, inbox: SimpleQueue[Message] | None, connection: Connection) -> None:
+    def receive(self, message: Message, inbox: SimpleQueue[Message] | None, connection: Connection) -> None:
         params = message["params"]
         request_id = params["requestId"]
         if message["method"] == START and not inbox:
@@ -44,7 +44,7 @@ class IncomingRequests:
 
 
 @dataclass
-class HeldRequest:
+class PendingRequest:
     """A chat-completions request that the runtime waits on, and the stream that answers it."""
 
     connection: Connection

@@ -60,7 +60,7 @@ class Process:
     def intact(self) -> bool:
         return self._cli.poll() is None and self._log.exists()
 
-    def last_words(self) -> str:
+    def stderr_tail(self) -> str:
         with suppress(OSError):
             return self._log.read_text(errors="replace")[-500:].strip()
         return ""

@@ -24,7 +24,7 @@ class Progress:
     error: Event | None = None
     _message_id: object = None
 
-    def hear(self, event: Event) -> None:
+    def receive(self, event: Event) -> None:
         if event.type in MOVES:
             self.last_move, self.idle, self.error = event, False, None
         match event.type:

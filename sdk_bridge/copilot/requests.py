@@ -36,27 +36,27 @@ class OpenRequests:
         self._protocol, self._connection, self._call = protocol, connection, call
         self._config, self._journal = config, journal
         self._restored = set(journal.requests)
-        self._heard: dict[str, Request] = {}
+        self._received: dict[str, Request] = {}
         self._answered: set[str] = set()
         self._starts: dict[str, str] = {}
         self._rpc_ids: defaultdict[tuple[type[Request], str], list[object]] = defaultdict(list)
 
     def waiting(self) -> dict[str, Request]:
         """The unanswered requests that are ours. One for an undeclared tool belongs to another client."""
-        requests = self._journal.requests if self._protocol.restores_calls else self._heard
+        requests = self._journal.requests if self._protocol.restores_calls else self._received
         return {
             request.id: request
             for request in requests.values()
             if request.id not in self._answered and self._is_ours(request)
         }
 
-    def hear_event(self, event: Event) -> None:
+    def receive_event(self, event: Event) -> None:
         if event.type == "tool.execution_start":
             self._starts[event.data["toolCallId"]] = event.id
         elif self._protocol.broadcasts and (request := broadcast_request(event)):
-            self._heard[request.id] = request
+            self._received[request.id] = request
 
-    def hear_rpc(self, message: Message) -> None:
+    def receive_rpc(self, message: Message) -> None:
         """Adapt a protocol 2 request. If the call is broadcast too, both get the one answer."""
         kind, params = RPC_REQUESTS[message["method"]], message["params"]
         tool_call_id = kind.parse("", params).tool_call_id
@@ -70,12 +70,12 @@ class OpenRequests:
         else:
             self._rpc_ids[kind, tool_call_id].append(message["id"])
             if not self._protocol.broadcasts:
-                self._heard[request.id] = request
+                self._received[request.id] = request
 
     def answer(self, request: Request, answer: Answer) -> None:
         result = self._wire(answer)
         self._answered.add(request.id)
-        self._heard.pop(request.id, None)
+        self._received.pop(request.id, None)
         for rpc_id in self._rpc_ids.pop((type(request), request.tool_call_id), []):
             self._connection.respond(rpc_id, {"result": result})
         if not self._protocol.broadcasts:

@@ -31,10 +31,10 @@ class Runtime:
             self.protocol = negotiate(self.connection)
             self.has_gateway = gateway and self._take_model_requests()
         except BaseException as error:
-            last_words = self.process.last_words()
+            stderr_tail = self.process.stderr_tail()
             self.close()
             if isinstance(error, RuntimeGone):
-                raise RuntimeGone(f"{executable} did not start. {error} {last_words}".strip()) from None
+                raise RuntimeGone(f"{executable} did not start. {error} {stderr_tail}".strip()) from None
             raise
 
     @property
@@ -44,7 +44,7 @@ class Runtime:
     def raise_if_gone(self) -> None:
         if not self.alive:
             reason = self.connection.closed_because or "The Copilot runtime exited, or lost its state folder."
-            raise RuntimeGone(f"{reason} {self.process.last_words()}".strip())
+            raise RuntimeGone(f"{reason} {self.process.stderr_tail()}".strip())
 
     def request(self, method: str, params: Message) -> Any:
         try:
@@ -76,7 +76,7 @@ class Runtime:
     def _route(self, message: Message) -> None:
         inbox = self._inboxes.get((message.get("params") or {}).get("sessionId", ""))
         if message["method"] in (START, CHUNK):
-            self._model_requests.hear(message, inbox, self.connection)
+            self._model_requests.receive(message, inbox, self.connection)
         elif inbox and (message["method"] == "session.event" or message["method"] in RPC_REQUESTS):
             inbox.put(message)
         elif "id" in message:

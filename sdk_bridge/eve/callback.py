@@ -79,7 +79,7 @@ class Interaction(Callback):
 
 @dataclass(frozen=True)
 class Notice(Callback):
-    """Progress to show, on the relay lane."""
+    """Progress to show, which goes to the route `/events` under a callback URL."""
 
     status: str
     type: str

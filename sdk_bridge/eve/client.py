@@ -9,7 +9,7 @@ import httpx
 
 from sdk_bridge import http, jsontext
 from sdk_bridge.http import Reply
-from sdk_bridge.remote import Receipt, RemoteError, RemoteMismatch, ReplyTo, Sighting
+from sdk_bridge.remote import Receipt, RemoteError, RemoteMismatch, RemoteStatus, ReplyTo, is_session_id
 
 from .requests import MAX_PROTOCOL, MISMATCH_CODE, UNVERSIONED
 from .stream import read_stream
@@ -44,7 +44,7 @@ class EveClient:
         known = type(protocol) is int and UNVERSIONED <= protocol <= MAX_PROTOCOL
         return Receipt(str(session_id), protocol if known else assumed, calls_back="callback" in body)
 
-    def look(self, session_id: str) -> Sighting:
+    def poll(self, session_id: str) -> RemoteStatus:
         path = f"{_path(session_id)}/stream?follow=false&startIndex=0"
         with self._request("GET", path, None, QUIET_SECONDS) as response:
             if not response.is_success:
@@ -79,10 +79,6 @@ class EveClient:
             client.stream(method, self._url + path, content=body) as response,
         ):
             yield response
-
-
-def is_session_id(value: object) -> bool:
-    return isinstance(value, str) and value.isprintable() and len(value) <= 255 and bool(value.strip("."))
 
 
 def _path(session_id: str) -> str:

@@ -1,6 +1,5 @@
 """What an eve caller sends to a callee, parsed into typed values."""
 
-from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -8,11 +7,12 @@ import httpx
 
 from sdk_bridge.addresses import AddressPolicy
 from sdk_bridge.jsontext import as_text
-from sdk_bridge.remote import RemoteMismatch, ReplyTo
+from sdk_bridge.remote import CallerMessage, RemoteMismatch, ReplyTo, Terms
 
 from .callback import Dialect
 from .facts import within
 
+NAME = "eve"
 UNVERSIONED = 1
 MAX_PROTOCOL = 3
 MISMATCH_CODE = "REMOTE_AGENT_PROTOCOL_MISMATCH"
@@ -25,36 +25,20 @@ class InvalidRequest(ValueError):
     pass
 
 
-@dataclass(frozen=True)
-class Terms:
-    """What was agreed at the create request, for the whole session."""
-
-    protocol: int
-    dialects: tuple[Dialect, ...]  # the first, and what to fall back to
-
-
-@dataclass(frozen=True)
-class Message:
-    text: str
-    key: str  # the same for a repeat of this request; may be empty
-    schema: dict[str, Any] | None
-    reply_to: ReplyTo | None
-
-
 def parse_terms(body: Any) -> Terms:
     version = within(body).get("protocolVersion")
     if version is None:
         flat = Dialect.TURN if within(body).get("mode") == "conversation" else Dialect.SESSION
-        return Terms(UNVERSIONED, (Dialect.ENVELOPE, flat))
+        return Terms(NAME, UNVERSIONED, (Dialect.ENVELOPE, flat))
     if type(version) is int and UNVERSIONED <= version <= MAX_PROTOCOL:
-        return Terms(version, (Dialect.TURN,))
+        return Terms(NAME, version, (Dialect.TURN,))
     raise RemoteMismatch(
         f"This deployment speaks eve's remote protocols {UNVERSIONED} to {MAX_PROTOCOL}, "
         f"but the caller speaks {as_text(version)[:20]}."
     )
 
 
-def parse_message(body: Any, policy: AddressPolicy) -> Message:
+def parse_message(body: Any, policy: AddressPolicy) -> CallerMessage:
     """A create or a follow-up request."""
     if not isinstance(body, dict):
         raise InvalidRequest("Expected a JSON object.")
@@ -69,7 +53,7 @@ def parse_message(body: Any, policy: AddressPolicy) -> Message:
     if not isinstance(key, str):
         raise InvalidRequest("Expected 'operationId' and 'idempotencyKey' to be strings.")
     reply_to = None if body.get("callback") is None else parse_callback_metadata(body["callback"], policy)
-    return Message(text, key, schema or None, reply_to)
+    return CallerMessage(text, key, schema or None, reply_to)
 
 
 def parse_callback_metadata(value: Any, policy: AddressPolicy) -> ReplyTo:
@@ -81,7 +65,7 @@ def parse_callback_metadata(value: Any, policy: AddressPolicy) -> ReplyTo:
     if problems:
         reasons = "; ".join(f"callback.{key}: {problem}" for key, problem in problems)
         raise InvalidRequest(f"Invalid callback metadata: {reasons}")
-    return ReplyTo(*(value[key] for key in CALLBACK_KEYS))
+    return ReplyTo(value["callId"], value["subagentName"], value["url"], value["token"])
 
 
 def _field_problem(value: Any) -> str:

@@ -5,18 +5,17 @@ from datetime import datetime
 from typing import Any
 
 from sdk_bridge.jsontext import as_text
-from sdk_bridge.remote import Outcome, Sighting, Usage
+from sdk_bridge.remote import CANCELLED, Outcome, RemoteStatus, Usage
 
 from .callback import DEFAULT_ERROR
 from .facts import interactions, listed, within
 
 VERSION = 27
-CANCELLED = {"code": "CANCELLED", "message": "The agent invocation was cancelled."}
 
 Line = dict[str, Any]
 
 
-def read_stream(lines: Iterable[Any]) -> Sighting:
+def read_stream(lines: Iterable[Any]) -> RemoteStatus:
     """Stops at the first outcome: after a failed delivery, the failure that follows it is false.
 
     A line of eve 1.x holds a list of facts. A line of eve 0.27 is one.
@@ -40,12 +39,12 @@ def read_stream(lines: Iterable[Any]) -> Sighting:
             case "session.completed", _:
                 return _success(said, usage)
             case ("turn.settled", "cancelled") | ("turn.cancelled", _):
-                return Sighting(Outcome(False, CANCELLED, usage, cancelled=True))
+                return RemoteStatus(Outcome(False, CANCELLED, usage, cancelled=True))
             case (("turn.settled" | "session.ended" | "session.failed"), _):
                 error = within(data, "error") or data  # its `details` hold the callee's stack traces
                 brief = {key: error.get(key, default) for key, default in DEFAULT_ERROR.items()}
-                return Sighting(Outcome(False, brief, usage))
-    return Sighting(None, interactions(seen))
+                return RemoteStatus(Outcome(False, brief, usage))
+    return RemoteStatus(None, interactions(seen))
 
 
 def turn_lines(turn_id: str, began: datetime, ended: datetime | None, outcome: Outcome | None) -> list[Line]:
@@ -73,5 +72,5 @@ def _reply(values: list[Any]) -> Any:
     return "".join(values) if all(isinstance(value, str) for value in values) else values[-1]
 
 
-def _success(output: Any, usage: Usage) -> Sighting:
-    return Sighting(Outcome(True, "" if output is None else output, usage))
+def _success(output: Any, usage: Usage) -> RemoteStatus:
+    return RemoteStatus(Outcome(True, "" if output is None else output, usage))

@@ -56,7 +56,7 @@ class _Reading:
         stream = EventStream()
         try:
             for piece in self._pieces():
-                yield "".join(map(self._hear, stream.feed(piece)))
+                yield "".join(map(self._receive, stream.feed(piece)))
             self._raise_unless_whole()
             return self._reader.response()
         except (AttributeError, LookupError, TypeError, ValueError) as error:
@@ -73,17 +73,17 @@ class _Reading:
     def _is_ok(self) -> bool:
         return bool(self._post.head and self._post.head.status == 200)
 
-    def _hear(self, data: str) -> str:
+    def _receive(self, data: str) -> str:
         self._has_events = True
         if data == "[DONE]":
             self._done = True
-            self._reader.hear_done()
+            self._reader.receive_done()
             return ""
         event = jsontext.loads_bounded(data)
         if event.get("type") != "ping":
             self._heard_at = time.monotonic()
         self._done |= event.get("type") in ("message_stop", "response.completed", "response.incomplete")
-        return self._reader.hear(event)
+        return self._reader.receive(event)
 
     def _raise_unless_whole(self) -> None:
         head, start = self._post.head, self._start.decode(errors="replace")

@@ -10,7 +10,7 @@ from .endpoint import Endpoint
 from .errors import BadRequest, ProviderError, TooLong
 from .history import Ending, Entry, Prompt, Reply, Request, Response, json_object
 from .notes import Notes
-from .plainer import PLAINER
+from .simplify import SIMPLIFICATIONS
 from .window import SUMMARY_LEAD, Split, Window, cut, request_size
 
 DEFAULT_PROMPT_TOKENS = 128_000
@@ -37,7 +37,7 @@ class Compaction:
 
 
 class ModelStep:
-    """`on_response` hears of every request that the provider answered, since each one is paid for."""
+    """`on_response` is called for every request that the provider answered, since each one is paid for."""
 
     def __init__(
         self, endpoint: Endpoint, notes: Notes, silence_seconds: float, on_response: Callable[[Response], None]
@@ -92,18 +92,19 @@ class ModelStep:
         return response
 
     def _ask_or_simplify(self, request: Request) -> Generator[str, None, Response]:
-        """A provider that refuses the history gets it in a plainer form, from then on."""
+        """A provider that refuses the history gets it in a simpler form, from then on."""
         history = request.history
-        for name, simplify in PLAINER.items():
+        for name, simplify in SIMPLIFICATIONS.items():
             history = simplify(history) if self._notes.fact(self._origin, name) else history
         while True:
             try:
                 return (yield from self._ask(replace(request, history=history + self._pieces)))
             except BadRequest:
-                if not (name := next((name for name in PLAINER if PLAINER[name](history) != history), "")):
+                helpful = (name for name, simplify in SIMPLIFICATIONS.items() if simplify(history) != history)
+                if not (name := next(helpful, "")):
                     raise
             self._notes.keep_fact(self._origin, name, True)
-            history = PLAINER[name](history)
+            history = SIMPLIFICATIONS[name](history)
 
     def _whole_reply(self, response: Response) -> Reply | None:
         """The pieces as one reply, or None if the model has to be asked for more."""

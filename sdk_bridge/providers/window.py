@@ -39,7 +39,7 @@ class Window:
 
     def transcript(self, history: list[Entry]) -> str:
         """The history as one text that fits. Long entries give way first."""
-        texts = [_told(entry) for entry in history]
+        texts = [_as_text(entry) for entry in history]
         limit = fair_share([len(text.encode()) for text in texts], self.room * 3 // 4)
         return cut("\n\n".join(cut(text, limit) for text in texts), self.room)
 
@@ -72,7 +72,7 @@ def request_size(request: Request) -> int:
 def size(*entries: Entry) -> int:
     total = 0
     for entry in entries:
-        text = jsontext.dumps(entry.items) if isinstance(entry, Reply) and entry.items else _told(entry)
+        text = jsontext.dumps(entry.items) if isinstance(entry, Reply) and entry.items else _as_text(entry)
         total += (
             len(text.encode()) + ENTRY_BYTES + (IMAGE_BYTES * len(entry.images) if isinstance(entry, Prompt) else 0)
         )
@@ -99,7 +99,7 @@ def fair_share(sizes: list[int], budget: int) -> int:
     return max(sizes, default=0)
 
 
-def _told(entry: Entry) -> str:
+def _as_text(entry: Entry) -> str:
     match entry:
         case Prompt():
             return f"User: {entry.text}"

@@ -11,7 +11,7 @@ from django.urls import reverse
 from django.utils.http import urlencode
 
 from sessions_app import engine
-from sessions_app.engine import outbox
+from sessions_app.engine.remote import outbox
 from sessions_app.models import Call, OutboundCallback, Session, Turn
 
 from . import forms
@@ -27,7 +27,7 @@ class Action:
     permission: str
     model: type[Model]
     verb: Callable[..., object]
-    applies: Callable[[Any], object] = lambda row: True  # whether to offer it; the verb has the last word
+    applies: Callable[[Any], object] = lambda row: True  # whether to offer it; the verb checks again
     form: type[Form] = Form
     names_actor: bool = False
     warning: str = ""
@@ -49,8 +49,8 @@ def _is_open(call: Call) -> bool:
     return call.state != Call.State.SETTLED
 
 
-def _is_undecided(call: Call) -> bool:
-    return _is_open(call) and call.kind == Call.Kind.PERMISSION
+def _is_open_to(decision: str) -> Callable[[Call], bool]:
+    return lambda call: _is_open(call) and decision in call.behaviour.decisions
 
 
 def _cancel(session: Session, actor: str) -> None:
@@ -68,7 +68,7 @@ ACTIONS = {
             permission="approve_call",
             model=Call,
             verb=engine.approve,
-            applies=_is_undecided,
+            applies=_is_open_to("approve"),
             names_actor=True,
         ),
         Action(
@@ -78,7 +78,7 @@ ACTIONS = {
             permission="deny_call",
             model=Call,
             verb=engine.deny,
-            applies=_is_undecided,
+            applies=_is_open_to("deny"),
             form=forms.DenyForm,
             names_actor=True,
         ),
@@ -89,7 +89,7 @@ ACTIONS = {
             permission="resolve_call",
             model=Call,
             verb=engine.resolve,
-            applies=lambda call: _is_open(call) and not _is_undecided(call),
+            applies=_is_open_to("resolve"),
             form=forms.ResolveForm,
             names_actor=True,
             warning="The turn goes on with what you enter. A real result that comes later changes nothing.",

@@ -98,7 +98,7 @@ def _view(turn: Turn, calls: list[Call], events: list[Event]) -> TurnView:
 
 def _family(session: Session, calls: list[Call]) -> dict[str, Any]:
     """A parent or a child has a page only if it lives in this deployment too."""
-    remote_ids = [call.delegation.remote_session_id for call in calls if call.kind == Call.Kind.REMOTE]
+    remote_ids = [call.delegation.remote_session_id for call in calls if hasattr(call, "delegation")]
     children = Session.objects.filter(pk__in=[each for each in remote_ids if _is_uuid(each)])
     parents = Delegation.objects.filter(remote_session_id=str(session.id)).select_related("call__session")[:1]
     return {

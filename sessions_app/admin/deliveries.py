@@ -8,13 +8,15 @@ from django.http import HttpRequest
 from django.utils import timezone
 from django.utils.html import format_html
 
-from sdk_bridge.eve.callback import RESERVED_STATUSES, Dialect
+from sdk_bridge.remote_protocols import PROTOCOLS
 from sessions_app.models import Delivery, RejectedEvent
 
 from . import cells
 from .base import ConsoleAdmin
 
 PREVIEW_CHARACTERS = 140
+DIALECTS = [dialect for protocol in PROTOCOLS.values() for dialect in protocol.dialects]
+RESERVED_STATUSES = [status for protocol in PROTOCOLS.values() for status in protocol.reserved_statuses]
 
 
 class RecentFilter(admin.SimpleListFilter):
@@ -46,8 +48,8 @@ def one_of(field: str, choices: list[str]) -> type[admin.SimpleListFilter]:
 
 @admin.register(Delivery)
 class DeliveryAdmin(ConsoleAdmin):
-    list_display = ["received", "judged", "to", "status", "reason", "dialect", "preview"]
-    list_filter = ["verdict", one_of("dialect", [*map(str, Dialect), "plain"]), RecentFilter]
+    list_display = ["received", "verdict_badge", "to", "status", "reason", "dialect", "preview"]
+    list_filter = ["verdict", one_of("dialect", [*DIALECTS, "plain"]), RecentFilter]
     ordering = ["-received_at", "-id"]
     search_fields = ["status__exact", "call__name__exact"]
     search_help_text = "A status, a tool's name, or any id."
@@ -64,7 +66,7 @@ class DeliveryAdmin(ConsoleAdmin):
         return cells.moment(delivery.received_at)
 
     @admin.display(description="Verdict")
-    def judged(self, delivery: Delivery) -> str:
+    def verdict_badge(self, delivery: Delivery) -> str:
         more = f" and {delivery.unrecorded:,} more" if delivery.unrecorded else ""
         return format_html("{}{}", cells.badge(delivery.verdict), more)
 
@@ -80,7 +82,7 @@ class DeliveryAdmin(ConsoleAdmin):
 @admin.register(RejectedEvent)
 class RejectedEventAdmin(DeliveryAdmin):
     list_display = ["received", "to", "status", "reason", "dialect", "preview"]
-    list_filter = [one_of("status", [*RESERVED_STATUSES]), RecentFilter]
+    list_filter = [one_of("status", RESERVED_STATUSES), RecentFilter]
     empty_text = "No callback has been rejected. Reserved statuses, such as “working”, and malformed bodies show here."
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:

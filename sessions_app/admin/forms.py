@@ -8,7 +8,7 @@ from django import forms
 
 from sdk_bridge import jsontext
 from sessions_app import registry
-from sessions_app.engine import inputs
+from sessions_app.engine import limits
 
 
 class Lines(forms.CharField):
@@ -21,7 +21,7 @@ class Lines(forms.CharField):
 
 
 class PromptForm(forms.Form):
-    prompt = Lines(max_length=inputs.MAX_PROMPT_CHARACTERS)
+    prompt = Lines(max_length=limits.MAX_PROMPT_CHARACTERS)
     # So that a double click sends it once.
     idempotency_key = forms.CharField(widget=forms.HiddenInput, required=False, initial=lambda: uuid.uuid4().hex)
 
@@ -32,7 +32,7 @@ class StartForm(PromptForm):
 
 
 class DenyForm(forms.Form):
-    reason = Lines(required=False, max_length=inputs.MAX_REASON_CHARACTERS, help_text="The model reads this.")
+    reason = Lines(required=False, max_length=limits.MAX_REASON_CHARACTERS, help_text="The model reads this.")
 
 
 class ResolveForm(forms.Form):

@@ -40,7 +40,7 @@ def overview() -> dict[str, Any]:
     workers = list(Worker.objects.filter(alive_at__gt=yesterday)[:WORKERS_SHOWN])
     turns, calls = Turn.objects.all(), Call.objects.open()
     rejected = Delivery.objects.filter(verdict="rejected", received_at__gt=yesterday)
-    strangers = UnknownTokenCount.objects.filter(day__gte=yesterday.date()).aggregate(count=Sum("count"))["count"]
+    unknown_tokens = UnknownTokenCount.objects.filter(day__gte=yesterday.date()).aggregate(count=Sum("count"))["count"]
     return {
         "tiles": [
             _tile("running", turns.filter(state="running"), "session", "state=running", "running"),
@@ -48,9 +48,7 @@ def overview() -> dict[str, Any]:
             _tile(
                 "failed in 24 h", turns.filter(state="failed", ended_at__gt=yesterday), "session", "state=failed_lately"
             ),
-            _tile(
-                "waiting approvals", calls.filter(kind="permission"), "pendingcall", "kind__exact=permission", "parked"
-            ),
+            _tile("waiting approvals", calls.awaiting_approval(), "pendingcall", "kind__exact=permission", "parked"),
             _tile("unknown outcomes", calls.filter(state="unknown"), "pendingcall", "state=unknown"),
             _tile("rejected in 24 h", rejected, "rejectedevent", "within=24"),
         ],
@@ -61,7 +59,7 @@ def overview() -> dict[str, Any]:
             _resumes(hours),
         ],
         "workers": workers,
-        "strangers": strangers,
+        "unknown_tokens": unknown_tokens,
     }
 
 

@@ -9,6 +9,7 @@ from django.utils.html import format_html
 
 from sdk_bridge import jsontext
 from sdk_bridge.copilot.protocol import Protocol
+from sdk_bridge.remote_protocols import PROTOCOLS
 from sessions_app.models import Peer, Runtime
 
 from . import cells
@@ -97,13 +98,14 @@ class PeerAdmin(NegotiatedAdmin):
 
     @admin.display(description="Negotiated protocol")
     def negotiated(self, peer: Peer) -> str:
-        return {None: "none", 1: "1 (unversioned)"}.get(peer.protocol, str(peer.protocol))
+        return "none" if peer.protocol is None else PROTOCOLS[peer.protocol_name].version_name(peer.protocol)
 
     @admin.display(description="What it can do")
     def abilities(self, peer: Peer) -> str:
         if peer.refusal:
             return self.refused(peer)
-        asks = " Its approvals are decided here." if peer.protocol == 3 else ""
+        forwards = peer.protocol and PROTOCOLS[peer.protocol_name].forwards_approvals(peer.protocol)
+        asks = " Its approvals are decided here." if forwards else ""
         return ("Calls back with its result." if peer.calls_back else "Is polled for its result.") + asks
 
     @admin.display(description="Last answer")

@@ -17,7 +17,7 @@ from sessions_app import registry
 from sessions_app.models import Delegation, Peer, Session, Turn
 from sessions_app.phrases import plain
 
-from . import acting, cells, search, values
+from . import action_views, cells, search, values
 from .base import ConsoleAdmin
 from .conversation import conversation, shown_events, version
 from .forms import PromptForm
@@ -97,7 +97,7 @@ class SessionAdmin(ConsoleAdmin):
     def get_urls(self) -> list[URLPattern]:
         view = self.admin_site.admin_view
         return [
-            path("act/<slug:name>/", view(partial(acting.act, self)), name="sessions_app_act"),
+            path("act/<slug:name>/", view(partial(action_views.act, self)), name="sessions_app_act"),
             path("value/<slug:kind>/<slug:key>/", view(values.whole), name="sessions_app_value"),
             path("htmx.js", view(self.htmx, cacheable=True), name="sessions_app_htmx"),
             path("<uuid:id>/live/", view(self.live), name="sessions_app_live"),
@@ -111,7 +111,7 @@ class SessionAdmin(ConsoleAdmin):
         return super().changelist_view(request)
 
     def add_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
-        return acting.start(self, request)
+        return action_views.start(self, request)
 
     def details(self, request: HttpRequest, row: Session) -> dict[str, Any]:
         record = LogEntry.objects.filter(content_type=get_content_type_for_model(row), object_id=str(row.pk))

@@ -55,8 +55,8 @@ def waterfall(turn: Turn, calls: list[Call], events: list[Event]) -> list[Row]:
     rows = [Row("model", model_time, [bar(*span, "model") for span in thinking], [])] if thinking else []
     for call, (start, end) in waits.items():
         marks = [Mark(at[each.received_at], each.verdict, MARKS[each.verdict]) for each in call.deliveries.all()]
-        label = f"{call.name} (approval)" if call.kind == Call.Kind.PERMISSION else call.name
-        rows.append(Row(label, f"{duration(end - start)}, {call.status}", [bar(start, end, call.status)], marks))
+        time = f"{duration(end - start)}, {call.status}"
+        rows.append(Row(call.behaviour.title(call), time, [bar(start, end, call.status)], marks))
     return rows
 
 

@@ -43,24 +43,7 @@ def why_outage(session: Session) -> str:
 
 
 def why_call(call: Call) -> str:
-    if call.state == Call.State.UNKNOWN:
-        return "Its worker died or froze, so it may have taken effect. Find out, then resolve it or run it again."
-    if call.kind == Call.Kind.PERMISSION:
-        return "It waits for a person to approve or deny it."
-    if call.state == Call.State.RUNNING:
-        return "Its handler is running."
-    if call.due_at:
-        return "It waits for a worker to run its handler" + (" again." if call.attempts else ".")
-    if call.kind == Call.Kind.DEFERRED:
-        return "It waits for its callback."
-    delegation = call.delegation
-    trouble = f" The last request failed. {delegation.last_error[:200]}" if delegation.last_error else ""
-    if delegation.held:
-        return f"The remote agent reported a failure that may be false, so its stream is being checked.{trouble}"
-    if not delegation.remote_session_id:
-        return f"It waits to be sent to the remote agent.{trouble}"
-    awaited = "callback" if delegation.calls_back else "answer, which is polled"
-    return f"It waits for the remote agent's {awaited}.{trouble}"
+    return call.behaviour.why(call)
 
 
 def _when(due_at: datetime) -> str:
@@ -71,7 +54,7 @@ def _parked(calls: list[Call]) -> str:
     """Tells of the call that most needs a person."""
     names = list(dict.fromkeys(call.name for call in calls))
     more = f" and {len(names) - NAMES_SHOWN} more" if len(names) > NAMES_SHOWN else ""
-    call = min(calls, key=lambda call: (call.state != "unknown", call.kind != "permission", call.deadline))
+    call = min(calls, key=lambda call: (call.state != "unknown", not call.behaviour.needs_person, call.deadline))
     why = why_call(call) if len(calls) == 1 else f"{call.name}: {why_call(call)}"
     parked = f"Parked for {since(min(call.created_at for call in calls))} on {', '.join(names[:NAMES_SHOWN])}{more}."
     return " ".join(filter(None, [parked, why, _rejections(calls), f"It times out in {until(call.deadline)}."]))

@@ -1,1 +1,1 @@
-"""The HTTP doors onto the engine."""
+"""The HTTP routes. Each view calls one of the engine's verbs, and reports."""

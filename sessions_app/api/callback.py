@@ -7,9 +7,9 @@ from rest_framework.response import Response
 
 from sdk_bridge.eve.callback import Callback, Interaction, InvalidCallback, parse_callback, parse_notice
 from sdk_bridge.remote import Outcome
-from sessions_app.engine import deliveries
-from sessions_app.engine.deliveries import Received
-from sessions_app.engine.notifications import notify
+from sessions_app.engine.callbacks import deliveries
+from sessions_app.engine.callbacks.deliveries import Received, ReceivedResult
+from sessions_app.engine.callbacks.progress import record_progress
 from sessions_app.models import Call
 
 from . import bodies
@@ -18,7 +18,7 @@ from .base import JSONView
 C = TypeVar("C", bound=Callback)
 
 
-class LaneView(JSONView):
+class UnderCallbackURL(JSONView):
     def post(self, request: Request, token: str) -> Response:
         if not token:
             return self.refusal(400, "", "Missing callback token.")
@@ -44,36 +44,36 @@ class LaneView(JSONView):
         return Response({"ok": False, "error": message}, status)
 
 
-class CallbackView(LaneView):
-    """The terminal lane."""
+class CallbackView(UnderCallbackURL):
+    """The URL itself: a result, or a request for approval."""
 
     def take(self, call: Call, body: Any, text: str) -> dict[str, str]:
         event = _addressed_to(call, parse_callback(body))
         received = Received(text, event.dialect)
         if isinstance(event, Interaction):
             return {"verdict": deliveries.note(call, received, event.changes)}
-        verdict = deliveries.deliver(call, received, event.outcome, suspect=event.suspect, session_id=event.session_id)
-        return {"verdict": verdict}
+        result = ReceivedResult(received, event.outcome, event.suspect, event.session_id)
+        return {"verdict": deliveries.deliver(call, result)}
 
 
-class RelayView(LaneView):
+class ProgressView(UnderCallbackURL):
     """Progress to show."""
 
     def take(self, call: Call, body: Any, text: str) -> dict[str, str]:
         notice = _addressed_to(call, parse_notice(body))
-        notify(call, notice.status, notice.type, notice.data)
+        record_progress(call, notice.status, notice.type, notice.data)
         return {}
 
 
-class PlainView(LaneView):
+class PlainView(UnderCallbackURL):
     """For a job that knows nothing of eve: the whole body is the output or, unless `ok`, the error."""
 
     ok = True
 
     def take(self, call: Call, body: Any, text: str) -> dict[str, str]:
-        if call.kind != Call.Kind.DEFERRED:
+        if not call.behaviour.takes_plain_result:
             raise InvalidCallback("Only a deferred call takes a plain result.")
-        return {"verdict": deliveries.deliver(call, Received(text, "plain"), Outcome(self.ok, body))}
+        return {"verdict": deliveries.deliver(call, ReceivedResult(Received(text, "plain"), Outcome(self.ok, body)))}
 
 
 def _addressed_to(call: Call, event: C) -> C:

@@ -6,8 +6,8 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from sessions_app import engine
-from sessions_app.engine.inputs import check_key, key_of
-from sessions_app.engine.rows import fetch
+from sessions_app.engine.db.lookup import fetch
+from sessions_app.engine.limits import check_key, senders_key
 from sessions_app.models import Event, Session, Turn
 
 from . import inputs, pages, serializers
@@ -28,7 +28,7 @@ def turn_response(turn_id: UUID, status: int = 200) -> Response:
 def _keyed(view: TokenView, takes: type[inputs.NewTurn]) -> dict[str, Any]:
     fields = view.fields(takes)
     check_key(key := fields.get("idempotency_key", ""))
-    return {**fields, "idempotency_key": key_of(f"api:{view.request.user.pk}", key)}
+    return {**fields, "idempotency_key": senders_key(f"api:{view.request.user.pk}", key)}
 
 
 class SessionsView(TokenView):

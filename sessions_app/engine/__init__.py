@@ -3,7 +3,8 @@
 Every verb that writes several rows writes the session's first. That is the one lock order.
 """
 
-from .decisions import approve, deny, extend, resolve, retry_call
+from .calls.deadlines import extend
+from .calls.decisions import approve, deny, resolve, retry_call
 from .errors import Conflict, InvalidInput, LayoverError, NotFound
 from .sessions import cancel, retry_turn, send_prompt, start_session
 

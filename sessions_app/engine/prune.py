@@ -8,16 +8,16 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from sessions_app.models import Delegation, OutboundCallback, Session, Turn, UnknownTokenCount
 
-from .rows import lock_session
+from .db.locks import lock_session
 
 
 def prunable(before: datetime) -> QuerySet[Session]:
-    """Every turn ended before then, and no result or farewell is still owed to a peer."""
+    """Every turn ended before then, and no callback or end request is still to be sent."""
     recent = Turn.objects.filter(Q(ended_at=None) | Q(ended_at__gte=before), session=OuterRef("pk"))
     unsent = OutboundCallback.objects.filter(turn__session=OuterRef("pk"), state=OutboundCallback.State.SENDING)
-    untended = Delegation.objects.filter(call__session=OuterRef("pk")).exclude(due_at=None, lease_until=None)
+    unended = Delegation.objects.filter(call__session=OuterRef("pk")).exclude(due_at=None, lease_until=None)
     old = Session.objects.filter(created_at__lt=before, lease_until=None)
-    return old.filter(~Exists(recent), ~Exists(unsent), ~Exists(untended))
+    return old.filter(~Exists(recent), ~Exists(unsent), ~Exists(unended))
 
 
 def prune(before: datetime, batch_size: int) -> Iterator[int]:

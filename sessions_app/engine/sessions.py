@@ -1,4 +1,4 @@
-"""Starting, continuing, cancelling and retrying."""
+"""Starting a session, sending it a prompt, cancelling its turns and retrying one."""
 
 from typing import Any
 from uuid import UUID
@@ -12,12 +12,12 @@ from sessions_app.agents import Agent
 from sessions_app.models import Caller, Session, Turn
 from sessions_app.models.session import NO_FAILURES
 
-from . import inputs
+from . import limits
+from .db.locks import lock_session, locked
+from .db.lookup import Id, fetch
 from .errors import Conflict, InvalidInput, NotFound
-from .rows import Id, fetch, lock_session, locked
-from .settle import mark_due
 from .turns import end_turn
-from .wake import ADVANCE, wake
+from .wake import ADVANCE, mark_due, wake
 
 
 def start_session(
@@ -31,9 +31,9 @@ def start_session(
     if not registry.find(name):
         known = ", ".join(sorted(agent.name for agent in registry.declared())) or "none"
         raise InvalidInput(f"There is no agent named {name[:80]!r}. The declared agents are: {known}.")
-    inputs.check_prompt(prompt)
-    inputs.check_key(idempotency_key)
-    session = Session(agent=name, metadata=inputs.metadata(metadata), idempotency_key=idempotency_key, due_at=Now())
+    limits.check_prompt(prompt)
+    limits.check_key(idempotency_key)
+    session = Session(agent=name, metadata=limits.metadata(metadata), idempotency_key=idempotency_key, due_at=Now())
     try:
         with transaction.atomic():
             session.save(force_insert=True)
@@ -49,8 +49,8 @@ def start_session(
 
 def send_prompt(session: Session | Id, prompt: str, *, idempotency_key: str = "") -> Turn:
     """Add a turn, which starts once those before it have ended. A key that the session has seen returns that turn."""
-    inputs.check_prompt(prompt)
-    inputs.check_key(idempotency_key)
+    limits.check_prompt(prompt)
+    limits.check_key(idempotency_key)
     session = fetch(Session, session)
     with transaction.atomic():
         mark_due(session.id)

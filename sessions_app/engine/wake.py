@@ -3,16 +3,19 @@
 import logging
 import os
 import threading
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from queue import Empty, Full, Queue
+from uuid import UUID
 
 from celery import current_app
 from django.db import transaction
+from django.db.models.functions import Coalesce, Now
 from kombu import Connection
 
 from sessions_app.conf import options
+from sessions_app.models import Session
 
 logger = logging.getLogger("layover")
 
@@ -24,18 +27,40 @@ SEND_CALLBACK = "layover.send_callback"
 RELAY = "layover.relay"
 BROKER_SECONDS = 2
 BACKLOG = 10_000
+DUE = {"due_at": Coalesce("due_at", Now())}  # a back-off that is under way is not cut short
 
-WakeUp = tuple[str, str]
+WakeUp = tuple[str, str]  # a task's name, and a row's id
+
+_receivers: list[Callable[[WakeUp], None]] = []
 
 
 def wake(task: str, row_id: object) -> None:
     """Send a wake-up after the commit, from another thread: a frozen broker delays no caller."""
-    transaction.on_commit(lambda: post((task, str(row_id))))
+    transaction.on_commit(lambda: _post((task, str(row_id))))
 
 
-def post(wake_up: WakeUp) -> None:
+def mark_due(session_id: UUID) -> None:
+    """Have a worker advance the session. This also locks its row."""
+    Session.objects.filter(pk=session_id).update(**DUE)
+    wake(ADVANCE, session_id)
+
+
+@contextmanager
+def received_by(receiver: Callable[[WakeUp], None]) -> Iterator[None]:
+    """For a while, this process's wake-ups go to `receiver` and not to the broker."""
+    _receivers.append(receiver)
+    try:
+        yield
+    finally:
+        _receivers.remove(receiver)
+
+
+def _post(wake_up: WakeUp) -> None:
+    if _receivers:
+        _receivers[-1](wake_up)
+        return
     with suppress(Full):
-        _outbox(os.getpid()).put_nowait(wake_up)
+        _broker_queue(os.getpid()).put_nowait(wake_up)
 
 
 class Publisher:
@@ -81,18 +106,18 @@ class Publisher:
 
 
 @cache
-def _outbox(pid: int) -> Queue[WakeUp]:
+def _broker_queue(pid: int) -> Queue[WakeUp]:
     """One for each process, since a fork leaves the sending thread behind."""
-    outbox: Queue[WakeUp] = Queue(BACKLOG)
-    threading.Thread(target=_send_for_ever, args=(outbox,), name="layover-wake", daemon=True).start()
-    return outbox
+    queue: Queue[WakeUp] = Queue(BACKLOG)
+    threading.Thread(target=_send_for_ever, args=(queue,), name="layover-wake", daemon=True).start()
+    return queue
 
 
-def _send_for_ever(outbox: Queue[WakeUp]) -> None:
+def _send_for_ever(queue: Queue[WakeUp]) -> None:
     publisher = Publisher()
     while True:
-        batch = [outbox.get()]
+        batch = [queue.get()]
         with suppress(Empty):
             while len(batch) < BACKLOG:
-                batch.append(outbox.get_nowait())
+                batch.append(queue.get_nowait())
         publisher.send(dict.fromkeys(batch))

@@ -1,4 +1,4 @@
-"""The doctor's examinations. Each returns what it found, or raises."""
+"""What `doctor` looks at. Each returns what it found, or raises."""
 
 import time
 import uuid
@@ -16,15 +16,15 @@ from sdk_bridge.copilot.runtime import Runtime
 from sessions_app import registry
 from sessions_app.checks import NO_PUBLIC_URL, check_configuration
 from sessions_app.conf import options
-from sessions_app.engine.runtimes import executable
+from sessions_app.engine.advance.supervisor import executable
 from sessions_app.engine.wake import ADVANCE, RUN_TOOL, Publisher
 from sessions_app.models import Worker
 from sessions_app.phrases import counted
 
-from .trial import Unwell, try_agent
+from .trial import DiagnosisFailed, try_agent
 
 
-def examinations() -> Iterator[tuple[str, Callable[[], str], str]]:
+def diagnoses() -> Iterator[tuple[str, Callable[[], str], str]]:
     yield "settings", _settings, "Mend these first."
     yield "database", _database, "Check DATABASE_URL or DATABASES, and run the `migrate` command."
     yield "broker", _broker, "Start Redis, and check REDIS_URL or your Celery app's broker_url."
@@ -39,9 +39,9 @@ def examinations() -> Iterator[tuple[str, Callable[[], str], str]]:
 
 def _settings() -> str:
     if errors := [str(message) for message in check_configuration() if message.is_serious()]:
-        raise Unwell("\n".join(errors))
+        raise DiagnosisFailed("\n".join(errors))
     if not registry.declared():
-        raise Unwell(
+        raise DiagnosisFailed(
             "no agent is declared: assign one to a name in an installed app's agents.py, "
             "or in a module that AGENTS (LAYOVER_AGENTS) names"
         )
@@ -51,7 +51,7 @@ def _settings() -> str:
 def _database() -> str:
     executor = MigrationExecutor(connection)
     if plan := executor.migration_plan(executor.loader.graph.leaf_nodes()):
-        raise Unwell(f"{counted(len(plan), 'migration')} not applied")
+        raise DiagnosisFailed(f"{counted(len(plan), 'migration')} not applied")
     return f"{connection.display_name}, migrated"
 
 
@@ -69,14 +69,14 @@ def _broker() -> str:
 def _worker() -> str:
     """A wake-up for no row does nothing, but shows that it was taken."""
     if not (alive := [worker.name for worker in Worker.objects.all() if worker.is_alive]):
-        raise Unwell("none is alive")
+        raise DiagnosisFailed("none is alive")
     for task in () if _in_process() else (ADVANCE, RUN_TOOL):
         sent, give_up = timezone.now(), time.monotonic() + 3 * options().SWEEP_SECONDS + 2
         with closing(Publisher()) as publisher:
             publisher.send([(task, str(uuid.uuid4()))])
         while not Worker.objects.filter(took_work_at__gte=sent).exists():
             if time.monotonic() > give_up:
-                raise Unwell(f"{counted(len(alive), 'worker')} alive, but none took a {task} task")
+                raise DiagnosisFailed(f"{counted(len(alive), 'worker')} alive, but none took a {task} task")
             time.sleep(0.1)
     return ", ".join(alive)
 
@@ -91,12 +91,12 @@ def _runtime() -> str:
 def _public_url() -> str:
     if not (url := options().PUBLIC_URL.rstrip("/")):
         if not _in_process() and any(message.id == NO_PUBLIC_URL for message in check_configuration()):
-            raise Unwell("not set, and an agent hands out callback URLs")
+            raise DiagnosisFailed("not set, and an agent hands out callback URLs")
         return "not set"
     try:
         response = httpx.get(f"{url}/healthz", timeout=10)
     except httpx.HTTPError as error:
-        raise Unwell(f"{url} cannot be reached from here: {error}") from None
+        raise DiagnosisFailed(f"{url} cannot be reached from here: {error}") from None
     if response.text.replace(" ", "") != '{"ok":true}':
-        raise Unwell(f"{url}/healthz answered HTTP {response.status_code}, and not as Layover does")
+        raise DiagnosisFailed(f"{url}/healthz answered HTTP {response.status_code}, and not as Layover does")
     return url

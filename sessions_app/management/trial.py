@@ -19,8 +19,8 @@ from sdk_bridge.providers.errors import Outage, ProviderError
 from sdk_bridge.providers.notes import Notes
 from sessions_app.agents import Agent
 from sessions_app.conf import options
-from sessions_app.engine.handover import session_config
-from sessions_app.engine.runtimes import Reach
+from sessions_app.engine.advance.session_config import session_config
+from sessions_app.engine.advance.supervisor import Reach
 from sessions_app.models import Session
 from sessions_app.phrases import counted
 
@@ -30,17 +30,18 @@ PROMPT = f"Check the connection with the {CHECK.name} tool. Then say OK."
 RESULT = "The connection works. This was only a check, so call no other tool."
 
 
-class Unwell(Exception):
+class DiagnosisFailed(Exception):
     pass
 
 
 def try_agent(agent: Agent) -> str:
     if not (agent.provider or options().GITHUB_TOKEN):
-        raise Unwell("it has neither a provider nor a GitHub token")
+        raise DiagnosisFailed("it has neither a provider nor a GitHub token")
     config = session_config(agent, Session())
     with closing(Reach.of(agent).start()) as runtime, tempfile.TemporaryDirectory() as folder:
         outcome = _round_trip(runtime, replace(config, tools=(*config.tools, CHECK), working_directory=Path(folder)))
-    return f"{agent.model} answers, takes {counted(len(agent.tools) + len(agent.builtin_tools), 'tool')}, {outcome}"
+    tools = counted(len(config.tools) + len(agent.builtin_tools), "tool")
+    return f"{agent.model} answers, takes {tools}, {outcome}"
 
 
 def _round_trip(runtime: Runtime, config: SessionConfig) -> str:
@@ -66,8 +67,8 @@ def _run(conversation: Conversation, which: str) -> None:
         for _ in conversation.run(PATIENCE_SECONDS):
             if time.monotonic() > give_up:
                 conversation.close()
-                raise Unwell(f"{conversation.config.model} did not finish {which} in {PATIENCE_SECONDS} s")
+                raise DiagnosisFailed(f"{conversation.config.model} did not finish {which} in {PATIENCE_SECONDS} s")
     except Outage as error:
-        raise Unwell(f"{which} failed. {error} A turn would wait, and try again.") from None
+        raise DiagnosisFailed(f"{which} failed. {error} A turn would wait, and try again.") from None
     except ProviderError as error:
-        raise Unwell(f"{which} failed. {error}") from None
+        raise DiagnosisFailed(f"{which} failed. {error}") from None

@@ -1,18 +1,28 @@
 import uuid
-from typing import Self
+from typing import TYPE_CHECKING, Self, cast
 
 from django.db import models
 from django.db.models import Q
 from django.db.models.functions import Now
 from django.utils import timezone
+from django.utils.module_loading import import_string
 
 from sessions_app.conf import options
 
 from .fields import ExactJSONField
 from .session import Session, Turn
-from .work import Stateful, Work, WorkQuerySet
+from .states import Stateful
+from .work import Work, WorkQuerySet
+
+if TYPE_CHECKING:
+    from sessions_app.engine.calls.kinds.base import CallKind
 
 CALLBACK_PATH = "eve/v1/callback/"
+
+
+def kind_choices() -> list[tuple[str, str]]:
+    """A function, so that a new kind needs no migration."""
+    return [(kind.value, str(kind.label)) for kind in Call.Kind]
 
 
 class CallQuerySet(WorkQuerySet["Call"]):
@@ -22,11 +32,16 @@ class CallQuerySet(WorkQuerySet["Call"]):
     def overdue(self) -> Self:
         return self.open().filter(deadline__lte=Now())
 
+    def awaiting_approval(self) -> Self:
+        return self.open().filter(kind=Call.Kind.PERMISSION)
+
 
 class Call(Work, Stateful):
-    """One thing that a turn waits for. It is due while its handler has yet to start."""
+    """One thing that a turn waits for. It is due when a worker has something to do for it, such as run its handler."""
 
     class Kind(models.TextChoices):
+        """Each has a file of the same name in `engine/calls/kinds/`."""
+
         TOOL = "tool"
         PERMISSION = "permission"
         DEFERRED = "deferred"
@@ -39,7 +54,7 @@ class Call(Work, Stateful):
         SETTLED = "settled"
 
     TRANSITIONS = {
-        State.PENDING: {State.RUNNING, State.SETTLED},
+        State.PENDING: {State.PENDING, State.RUNNING, State.SETTLED},
         State.RUNNING: {State.PENDING, State.UNKNOWN, State.SETTLED},
         State.UNKNOWN: {State.PENDING, State.SETTLED},
         State.SETTLED: set(),
@@ -51,11 +66,15 @@ class Call(Work, Stateful):
     # A permission that a remote agent asks for stands under its remote call.
     parent = models.ForeignKey("self", models.CASCADE, null=True, related_name="approvals")
     number = models.PositiveIntegerField()
-    kind = models.CharField(max_length=16, choices=Kind)
+    kind = models.CharField(max_length=16, choices=kind_choices)
     state = models.CharField(max_length=16, choices=State, default=State.PENDING)
     name = models.TextField()
     arguments = ExactJSONField(null=True)
     builtin = models.BooleanField(default=False)  # a permission for one of the runtime's own tools
+    # Its policy: its tool's declaration, as it was when the model made the call. See `engine/calls/policy.py`.
+    tool_kind = models.CharField(max_length=16, blank=True, db_default="", default="")
+    tool_idempotent = models.BooleanField(null=True)
+    tool_time_limit = models.DurationField(null=True)
     request_id = models.TextField()  # the runtime's; an approval and the call that it lets through share it
     tool_call_id = ExactJSONField()  # the model's, which may repeat
     token = models.CharField(max_length=64, null=True, unique=True)  # noqa: DJ001 (NULLs do not collide)
@@ -97,6 +116,11 @@ class Call(Work, Stateful):
 
     def __str__(self) -> str:
         return f"{self.name} {str(self.id)[:8]}"
+
+    @property
+    def behaviour(self) -> "CallKind":
+        """The object that answers every question about this kind of call."""
+        return cast("CallKind", import_string(f"sessions_app.engine.calls.kinds.{self.kind}.kind"))
 
     @property
     def status(self) -> str:
@@ -149,6 +173,4 @@ class TerminalEvent(models.Model):
     def outcome(self) -> str:
         if self.cut_short:
             return "timed out" if self.source == self.Source.DEADLINE else "cancelled"
-        if self.call.kind == Call.Kind.PERMISSION:
-            return "approved" if self.ok else "denied"
-        return "succeeded" if self.ok else "failed"
+        return self.call.behaviour.ok_word if self.ok else self.call.behaviour.not_ok_word

@@ -15,7 +15,8 @@ class Checkpoint(models.Model):
     fence = models.PositiveBigIntegerField()
     piece = models.BinaryField()
     notes = models.BinaryField(null=True)  # the next piece of the gateway's notes, compressed and joined likewise
-    resume_seconds = models.FloatField(null=True)  # from the settling that it resumed from, to the handover
+    # Seconds from the call's result being stored to the runtime getting it.
+    resume_seconds = models.FloatField(null=True)
     created_at = models.DateTimeField(default=timezone.now)
 
     class Meta:

@@ -6,17 +6,20 @@ from django.db import models
 from django.utils import timezone
 
 from .fields import ExactJSONField
+from .remote import protocol_name_field
 from .session import Session, Turn
-from .work import Stateful, Work, WorkQuerySet
+from .states import Stateful
+from .work import Work, WorkQuerySet
 
 
 class Caller(models.Model):
-    """The remote agent that started a session. No other may use the session through the eve routes."""
+    """The remote agent that started a session. No other may use the session through its protocol's routes."""
 
     session = models.OneToOneField(Session, models.CASCADE, primary_key=True, related_name="caller")
     identity = models.TextField()  # the primary key of its user
     name = models.TextField()
-    protocol = models.PositiveSmallIntegerField()
+    protocol_name = protocol_name_field()
+    protocol = models.PositiveSmallIntegerField()  # its version
     dialects = models.JSONField()
     ended_at = models.DateTimeField(null=True)
 
@@ -29,7 +32,7 @@ class OutboundCallbackQuerySet(WorkQuerySet["OutboundCallback"]):
 
 
 class OutboundCallback(Work, Stateful):
-    """The result that a delegated turn owes to its caller."""
+    """A delegated turn's result, on its way to the caller."""
 
     class State(models.TextChoices):
         WAITING = "waiting", "Waiting for the turn"
@@ -51,6 +54,7 @@ class OutboundCallback(Work, Stateful):
     url = models.TextField()  # it holds the caller's token
     call_id = models.TextField(db_index=True)
     subagent_name = models.TextField()
+    protocol_name = protocol_name_field()
     dialects = models.JSONField()  # the one in use, and what to fall back to
     outcome = ExactJSONField(null=True)  # written once, with the turn's end
     relayed = models.CharField(max_length=16, blank=True)  # the status that the caller was last told

@@ -5,7 +5,13 @@ from django.utils import timezone
 
 from .call import Call
 from .fields import ExactJSONField
+from .states import Stateful
 from .work import Work, WorkQuerySet
+
+
+def protocol_name_field() -> "models.CharField[str, str]":
+    """The name of a remote protocol. Rows from before there was a choice all have the first one."""
+    return models.CharField(max_length=16, db_default="eve", default="eve")
 
 
 class Peer(models.Model):
@@ -13,7 +19,8 @@ class Peer(models.Model):
 
     name = models.CharField(max_length=64)
     url = models.TextField("URL")
-    protocol = models.PositiveSmallIntegerField(null=True)
+    protocol_name = protocol_name_field()
+    protocol = models.PositiveSmallIntegerField(null=True)  # its version
     calls_back = models.BooleanField(default=False)
     refusal = models.TextField(blank=True)
     heard_at = models.DateTimeField(default=timezone.now)
@@ -28,13 +35,30 @@ class Peer(models.Model):
 
 
 class DelegationQuerySet(WorkQuerySet["Delegation"]):
-    pass
+    """The type checker needs a class for each model."""
 
 
-class Delegation(Work):
-    """A remote call's session at its callee. It is due whenever there is something to send or to look for."""
+class Delegation(Work, Stateful):
+    """A remote call's session at its callee. It is due whenever there is something to send or to look for.
+
+    Only the worker that holds its lease moves its state. Others write what they have learnt, and make it due.
+    """
+
+    class State(models.TextChoices):
+        UNSENT = "unsent"
+        STARTED = "started"
+        ENDING = "ending"  # the call is settled, and the callee has yet to be told
+        ENDED = "ended"
+
+    TRANSITIONS = {
+        State.UNSENT: {State.STARTED, State.ENDING},
+        State.STARTED: {State.ENDING},
+        State.ENDING: {State.ENDED},
+        State.ENDED: set(),
+    }
 
     call = models.OneToOneField(Call, models.CASCADE, primary_key=True, related_name="delegation")
+    state = models.CharField(max_length=16, choices=State, db_default=State.UNSENT, default=State.UNSENT)
     peer = models.ForeignKey(Peer, models.PROTECT, null=True, related_name="delegations")
     remote_session_id = models.CharField(max_length=255, blank=True, db_index=True)
     calls_back = models.BooleanField(default=False)

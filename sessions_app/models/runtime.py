@@ -6,7 +6,7 @@ from .fields import ExactJSONField
 
 
 class Runtime(models.Model):
-    """One Copilot CLI process, as a worker met it."""
+    """One Copilot CLI process, and the protocol that its worker negotiated with it."""
 
     worker = models.TextField()
     cli_version = models.TextField("CLI version", blank=True)

@@ -7,7 +7,8 @@ from django.utils import timezone
 
 from .fields import ExactJSONField
 from .runtime import Runtime
-from .work import Stateful, Work, WorkQuerySet
+from .states import Stateful
+from .work import Work, WorkQuerySet
 
 NO_FAILURES: dict[str, Any] = {"attempts": 0, "last_error": "", "outage_since": None}
 

@@ -1,7 +1,7 @@
-"""Rows that workers act on, and rows that move through states."""
+"""Rows that workers act on."""
 
 from datetime import timedelta
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Self, TypeVar
 
 from django.db import models
 from django.db.models import Q
@@ -51,23 +51,3 @@ class Work(models.Model):
                 name="lay_%(class)s_leased",
             ),
         ]
-
-
-class IllegalTransition(Exception):
-    pass
-
-
-class Stateful(models.Model):
-    TRANSITIONS: ClassVar[dict[str, set[str]]]
-    state: Any
-
-    class Meta:
-        abstract = True
-
-    def move(self, state: str, **fields: Any) -> None:
-        """Make one transition of the table, provided that the row is still in the state that was read."""
-        rows: models.Manager[Any] = type(self)._default_manager
-        row = rows.filter(pk=self.pk, state=self.state)
-        if state not in self.TRANSITIONS[self.state] or not row.update(state=state, **fields):
-            raise IllegalTransition(f"{self._meta.verbose_name} {self.pk} cannot go from {self.state} to {state}.")
-        vars(self).update(fields, state=state)

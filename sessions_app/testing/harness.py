@@ -4,7 +4,6 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from unittest.mock import patch
 
 from sdk_bridge.testing import ScriptedModel
 from sdk_bridge.testing.script import Step
@@ -12,19 +11,17 @@ from sessions_app import engine, registry
 from sessions_app.agents import Agent
 from sessions_app.conf import options
 from sessions_app.engine import wake
-from sessions_app.engine.loaded import loaded
-from sessions_app.engine.runtimes import supervisor
-from sessions_app.engine.sweep import sweep
+from sessions_app.engine.worker import Worker
+from sessions_app.engine.worker.sweeper import sweep
 from sessions_app.models import Session, Turn
-from sessions_app.tasks import VERBS
 
 
 class Harness:
-    def __init__(self, stack: ExitStack) -> None:
-        self._stack = stack
+    def __init__(self, stack: ExitStack, worker: Worker) -> None:
+        self._stack, self.worker = stack, worker
         self.model = stack.enter_context(ScriptedModel())
         self.wake_ups: deque[wake.WakeUp] = deque()
-        stack.enter_context(patch.object(wake, "post", self.wake_ups.append))
+        stack.enter_context(wake.received_by(self.wake_ups.append))
 
     def use(self, agent: Agent) -> Agent:
         """Declare the agent for this test, with the scripted model in place of its own."""
@@ -48,8 +45,7 @@ class Harness:
 
     def work(self) -> None:
         while self.wake_ups:
-            task, row_id = self.wake_ups.popleft()
-            VERBS[task](row_id)
+            self.worker.perform(*self.wake_ups.popleft())
 
     def sweep(self) -> None:
         """Act on deadlines that have passed, as a worker does every few seconds."""
@@ -61,13 +57,13 @@ class Harness:
 
 
 @contextmanager
-def harness() -> Iterator[Harness]:
-    """The runtime outlives a test, since it may take a second to start. Its record does not."""
-    if any(met.cli_path != options().COPILOT_CLI_PATH for met in supervisor.running.values()):
-        supervisor.stop()
-    for met in supervisor.running.values():
-        met.record.save()
+def harness(worker: Worker) -> Iterator[Harness]:
+    """The worker's runtime outlives a test, since it may take a second to start. Its row has to be saved again."""
+    if any(active.cli_path != options().COPILOT_CLI_PATH for active in worker.supervisor.running.values()):
+        worker.supervisor.stop()
+    for active in worker.supervisor.running.values():
+        active.record.save()
     with ExitStack() as stack:
-        running = Harness(stack)
-        stack.callback(loaded.tidy, 0)
+        running = Harness(stack, worker)
+        stack.callback(worker.cache.tidy, 0)
         yield running

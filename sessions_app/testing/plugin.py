@@ -7,15 +7,25 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
+    from sessions_app.engine.worker import Worker
+
     from .harness import Harness
 
 
+@pytest.fixture(scope="session")
+def _layover_worker() -> Iterator["Worker"]:
+    from sessions_app.engine.worker import Worker
+
+    yield (worker := Worker())
+    worker.supervisor.stop()
+
+
 @pytest.fixture
-def layover(transactional_db: None, settings: Any, tmp_path: Path) -> Iterator["Harness"]:
+def layover(transactional_db: None, settings: Any, tmp_path: Path, _layover_worker: "Worker") -> Iterator["Harness"]:
     """Runs agents in the test's own thread: no broker, no worker and no model account."""
     from .harness import harness
 
     ours = {"PUBLIC_URL": "http://testserver", "WORKSPACES": tmp_path / "workspaces"}
     settings.LAYOVER = {**getattr(settings, "LAYOVER", {}), **ours}
-    with harness() as running:
+    with harness(_layover_worker) as running:
         yield running

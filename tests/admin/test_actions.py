@@ -13,6 +13,8 @@ from tests.support.rows import parked_call, user_with, viewer
 from tests.support.scenes import one_of_everything
 from tests.support.shop import past
 
+pytestmark = pytest.mark.no_runtime
+
 FIELDS = {"reason": "No.", "failed": "0", "output": '{"a": 1}', "by": "24", "prompt": "One.\r\nTwo.", "agent": "shop"}
 
 

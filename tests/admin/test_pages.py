@@ -194,6 +194,7 @@ def test_a_long_session_is_paged_and_a_large_value_is_cut_with_a_way_to_the_whol
     assert (whole.text, whole["Content-Type"]) == (turn.prompt, "text/plain; charset=utf-8")
 
 
+@pytest.mark.no_runtime
 def test_a_live_page_is_sent_again_only_when_it_has_changed(admin_client, client, layover, monkeypatch):
     monkeypatch.setattr("sessions_app.admin.conversation.REFRESH_SECONDS", 1e12)
     job = parked_call()
@@ -274,6 +275,7 @@ def test_a_worker_that_is_alive_but_takes_nothing_is_noticed(read):
     )
 
 
+@pytest.mark.no_runtime
 def test_a_conflict_shows_the_winner_and_the_loser(layover, client, read):
     job = parked_call()
     post(client, job, output="first")

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 from sdk_bridge import jsontext
 from sdk_bridge.testing import call
-from sessions_app.engine import deliveries
+from sessions_app.engine.callbacks import deliveries
 from sessions_app.models import Delivery, Session, TerminalEvent, UnknownTokenCount
 from sessions_app.redaction import new_token
 from tests.support.deployment import envelope
@@ -46,6 +46,7 @@ def at_once(job, bodies):
         return Counter(answer.get("verdict") for answer in senders.map(one, bodies))
 
 
+@pytest.mark.no_runtime
 def test_a_terminal_event_is_stored_with_its_usage_and_makes_the_session_due(client, job, layover):
     usage = {"inputTokens": 3, "outputTokens": 2, "cacheReadTokens": 1, "cacheWriteTokens": 0}
 
@@ -69,6 +70,7 @@ def test_twenty_copies_at_once_resume_once(layover, shop):
     assert [request.results for request in layover.model.requests] == [[], ["built"]]
 
 
+@pytest.mark.no_runtime
 def test_of_a_success_and_a_failure_that_race_one_wins_and_the_other_is_kept(job):
     bodies = [envelope(job.id, output="yes" * 5000), envelope(job.id, kind="session.failed", error="no" * 5000)]
 
@@ -77,6 +79,7 @@ def test_of_a_success_and_a_failure_that_race_one_wins_and_the_other_is_kept(job
     assert json.loads(Delivery.objects.get(verdict="conflict").body) == bodies[TerminalEvent.objects.get().ok]
 
 
+@pytest.mark.no_runtime
 def test_the_order_of_keys_makes_no_conflict(client, job):
     post(client, job, output={"a": 1, "b": 2})
 
@@ -85,6 +88,7 @@ def test_the_order_of_keys_makes_no_conflict(client, job):
 
 
 @pytest.mark.parametrize("status", ["notification", "working", "input_required"])
+@pytest.mark.no_runtime
 def test_a_reserved_status_is_rejected_and_shown_and_the_call_can_still_end(client, admin_client, job, status):
     response = post(client, job, status=status)
 
@@ -101,6 +105,7 @@ def test_a_reserved_status_is_rejected_and_shown_and_the_call_can_still_end(clie
 
 
 @pytest.mark.parametrize("token", ["nonsense", "a%00b", "x/y/", "%ff", "a%0Ab", "lcb_" + "a" * 43])
+@pytest.mark.no_runtime
 def test_a_bad_token_is_only_counted(client, job, token):
     for _ in range(2):
         response = client.post(f"/eve/v1/callback/{token}", "{ not even JSON", content_type="application/json")
@@ -109,11 +114,13 @@ def test_a_bad_token_is_only_counted(client, job, token):
     assert (Delivery.objects.count(), UnknownTokenCount.objects.get().count) == (0, 2)
 
 
+@pytest.mark.no_runtime
 def test_an_empty_token_and_a_wrong_method_get_json(client, job):
     assert client.post("/eve/v1/callback/").json() == {"ok": False, "error": "Missing callback token."}
     assert client.get(job.callback_url, headers={"Accept": "text/html"}).json()["error"] == 'Method "GET" not allowed.'
 
 
+@pytest.mark.no_runtime
 def test_another_calls_result_is_refused(client, job):
     response = send(client, job, json.dumps(envelope(parked_call().id, output="theirs")))
 
@@ -133,6 +140,7 @@ def test_another_calls_result_is_refused(client, job):
         (lambda text: text.encode(), "text/plain; charset=nonsense"),
     ],
 )
+@pytest.mark.no_runtime
 def test_ordinary_encodings_give_the_clean_result(client, job, encode, content_type):
     text = with_output(job, '"grün"').replace(str(job.id), str(job.id).upper())
 
@@ -168,6 +176,7 @@ def test_awkward_json_reaches_the_model_the_api_and_the_admin(layover, shop, cli
 
 @pytest.mark.parametrize(("size", "status"), [(4 * MIB, 202), (4 * MIB + 1, 413)])
 @pytest.mark.parametrize("chunked", [False, True])
+@pytest.mark.no_runtime
 def test_the_size_limit_is_exact(client, job, size, status, chunked):
     body = with_output(job, '"x"').encode().ljust(size)
     stream = {"CONTENT_LENGTH": "", "wsgi.input": io.BytesIO(body), "wsgi.input_terminated": True}
@@ -179,6 +188,7 @@ def test_the_size_limit_is_exact(client, job, size, status, chunked):
 
 
 @pytest.mark.parametrize("depth", [199, 5000, 1_000_000])
+@pytest.mark.no_runtime
 def test_deep_nesting_is_refused_with_the_limit(client, job, depth):
     response = send(client, job, with_output(job, "[" * depth + "]" * depth))
 
@@ -189,6 +199,7 @@ def test_deep_nesting_is_refused_with_the_limit(client, job, depth):
 
 
 @pytest.mark.parametrize("body", [b"", b"{", b"\xff\xfe\x00", b'{"a": NaN}', b"\0"])
+@pytest.mark.no_runtime
 def test_what_is_not_json_is_rejected_and_recorded(client, job, body):
     response = send(client, job, body)
 
@@ -197,12 +208,14 @@ def test_what_is_not_json_is_rejected_and_recorded(client, job, body):
 
 
 @pytest.mark.parametrize("charset", ["zlib", "punycode", "unicode_escape", "undefined"])
+@pytest.mark.no_runtime
 def test_a_codec_that_is_no_charset_is_refused(client, job, charset):
     response = send(client, job, with_output(job, "1"), f"application/json; charset={charset}")
 
     assert (response.status_code, "charset" in response.json()["error"]) == (400, True)
 
 
+@pytest.mark.no_runtime
 def test_nothing_that_a_sender_posts_gives_a_500(client, layover):
     keys = st.sampled_from(["status", "kind", "output", "error", "usage"])
 
@@ -218,6 +231,7 @@ def test_nothing_that_a_sender_posts_gives_a_500(client, layover):
     check()
 
 
+@pytest.mark.no_runtime
 def test_a_flood_is_counted_past_a_cap_and_never_blocks_the_first_terminal_event(client, job):
     for _ in range(30):
         post(client, job, status="working", padding="x" * 20_000)
@@ -230,6 +244,7 @@ def test_a_flood_is_counted_past_a_cap_and_never_blocks_the_first_terminal_event
     assert max(len(row.body) for row in rows) == deliveries.BODY_CHARACTERS
 
 
+@pytest.mark.no_runtime
 def test_a_rejection_is_recorded_under_atomic_requests(client, job, monkeypatch):
     monkeypatch.setitem(connection.settings_dict, "ATOMIC_REQUESTS", True)
 
@@ -237,6 +252,7 @@ def test_a_rejection_is_recorded_under_atomic_requests(client, job, monkeypatch)
     assert job.deliveries.count() == 2
 
 
+@pytest.mark.no_runtime
 def test_the_token_is_in_no_log_no_mail_and_no_row(client, job, caplog, settings, monkeypatch):
     settings.ADMINS = [("Ops", "ops@example.com")] if django.VERSION < (6,) else ["ops@example.com"]
     monkeypatch.setattr(logging.getLogger("django"), "handlers", [AdminEmailHandler()])

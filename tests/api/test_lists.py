@@ -14,6 +14,7 @@ def walk(api, url, **query):
 
 
 @pytest.mark.parametrize(("route", "model_class"), [("sessions", Session), ("calls", Call)])
+@pytest.mark.no_runtime
 def test_pages_neither_skip_nor_repeat_rows_of_the_same_moment(api, route, model_class):
     for _ in range(5):
         parked_call()
@@ -53,6 +54,7 @@ def test_events_after_a_cursor_are_only_those_of_the_stored_conversation(api, la
 
 
 @pytest.mark.parametrize(("lane", "ok"), [("result", True), ("failure", False)])
+@pytest.mark.no_runtime
 def test_any_json_settles_a_deferred_call_on_the_plain_routes(client, layover, lane, ok):
     def send(job):
         return client.post(f"{job.callback_url}/{lane}", {"state": "over"}, content_type="application/json").json()

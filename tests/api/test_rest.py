@@ -59,6 +59,7 @@ def test_a_failed_turn_is_retried_and_a_parked_one_cancelled(api, layover, shop)
     assert api.post(f"{url}/cancel").json() == {"cancelled": [turn["id"]]}
 
 
+@pytest.mark.no_runtime
 def test_a_call_is_resolved_but_an_approval_is_not(api, job):
     assert api.post(f"/api/v1/calls/{job.id}/approve").status_code == 409
     assert api.post(f"/api/v1/calls/{parked_call('permission').id}/resolve", {"output": 1}).status_code == 409
@@ -66,6 +67,7 @@ def test_a_call_is_resolved_but_an_approval_is_not(api, job):
     assert api.post(f"/api/v1/calls/{job.id}/resolve", {"output": [1]}).json()["result"]["output"] == [1]
 
 
+@pytest.mark.no_runtime
 def test_a_repeated_start_returns_the_same_session(api, layover, shop):
     layover.use(shop.agent)
     body = {"agent": "shop", "prompt": "Hi.", "idempotency_key": "order-7", "metadata": {"order": 7}}
@@ -75,6 +77,7 @@ def test_a_repeated_start_returns_the_same_session(api, layover, shop):
     assert (first["id"], second["metadata"], len(layover.wake_ups)) == (second["id"], {"order": 7}, 1)
 
 
+@pytest.mark.no_runtime
 def test_an_idempotency_key_is_its_senders_alone(api, api_as, layover, shop):
     ours = engine.start_session(layover.use(shop.agent), "Hi.", idempotency_key="order-7")
     body = {"agent": "shop", "prompt": "Hi.", "idempotency_key": "order-7"}
@@ -84,6 +87,7 @@ def test_an_idempotency_key_is_its_senders_alone(api, api_as, layover, shop):
     assert len(theirs | {str(ours.id)}) == 3
 
 
+@pytest.mark.no_runtime
 def test_a_mistyped_field_or_filter_is_refused_and_settles_nothing(api, job):
     resolved = api.post(f"/api/v1/calls/{job.id}/resolve", {"output": "broke", "fail": True})
     listed = api.get("/api/v1/calls?status=settled")
@@ -92,6 +96,7 @@ def test_a_mistyped_field_or_filter_is_refused_and_settles_nothing(api, job):
     assert resolved.json()["error"] == "Unknown field 'fail'. The fields are: output, failed."
 
 
+@pytest.mark.no_runtime
 def test_too_many_query_fields_are_refused(api):
     assert api.get(f"/api/v1/sessions?{'a=1&' * 1001}").status_code == 400
 
@@ -109,6 +114,7 @@ def test_too_many_query_fields_are_refused(api):
         ("{", "Invalid JSON body."),
     ],
 )
+@pytest.mark.no_runtime
 def test_bad_input_names_its_cause_and_starts_nothing(api, layover, shop, body, complaint):
     layover.use(shop.agent)
 
@@ -132,6 +138,7 @@ ROUTES = [
 
 
 @pytest.mark.parametrize(("method", "route", "permission"), ROUTES)
+@pytest.mark.no_runtime
 def test_every_route_needs_a_token_and_its_own_permission(layover, api_as, admin_client, method, route, permission):
     url = "/api/v1/" + route.format(id=uuid.uuid4())
     everything_else = user_with(*(other for _, _, other in ROUTES if other != permission))
@@ -142,6 +149,7 @@ def test_every_route_needs_a_token_and_its_own_permission(layover, api_as, admin
     assert getattr(api_as(user_with(permission)), method)(url).json()["code"] in ("not_found", "invalid")
 
 
+@pytest.mark.no_runtime
 def test_a_viewer_can_read_and_cannot_approve(layover, api_as):
     approval, api = parked_call("permission"), api_as(viewer())
 

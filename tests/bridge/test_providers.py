@@ -123,7 +123,7 @@ def test_parallel_calls_are_told_apart_however_a_provider_marks_them(marks):
     reader = CompletionsReader()
     for number, mark in enumerate(marks):
         piece = {**mark, "function": {"name": "look", "arguments": f'{{"n": {number}}}'}}
-        reader.hear({"choices": [{"delta": {"tool_calls": [piece]}}]})
+        reader.receive({"choices": [{"delta": {"tool_calls": [piece]}}]})
 
     calls = reader.response().reply.calls
     assert ([call.arguments for call in calls], len({call.id for call in calls})) == (['{"n": 0}', '{"n": 1}'], 2)

@@ -19,6 +19,8 @@ from sdk_bridge.testing import call
 from tests.support import clis
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.programs
+
 
 def script(path, text):
     path.write_text(f"#!/bin/sh\n{text}\n")

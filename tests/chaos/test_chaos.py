@@ -6,6 +6,8 @@ from . import judge
 from .people import Played
 from .run import run
 
+pytestmark = pytest.mark.programs
+
 
 @pytest.mark.timeout(900)
 def test_a_short_round_with_every_kind_of_fault():

@@ -4,8 +4,6 @@ from django.db import connection
 from sdk_bridge.testing import Slow, call
 from sessions_app import engine
 from sessions_app.agents import ToolContext, tool
-from sessions_app.engine import handlers
-from sessions_app.engine.advance import advance
 from tests.support import clis
 from tests.support.shop import agent_with, post, unload
 
@@ -53,9 +51,9 @@ def test_a_cancel_just_before_the_commit_starts_no_call(layover, shop):
 def test_the_next_turn_reads_the_finished_result_and_the_queued_handler_never_starts(layover, shop):
     steps = [call("charge", value="a"), call("charge", value="b"), call("bash", command="true", description="-")]
     session = engine.start_session(layover.use(shop.agent), layover.model.script(steps))
-    advance(session.id)
+    layover.worker.advance(session.id)
     first = next(each for each in session.calls.all() if each.arguments == {"value": "a"})
-    handlers.run_tool(first.id)
+    layover.worker.run_due_call(first.id)
 
     engine.cancel(session)
     layover.work()
@@ -67,7 +65,7 @@ def test_the_next_turn_reads_the_finished_result_and_the_queued_handler_never_st
         "The call was cancelled. It never started.",
         "The request for approval was cancelled. The tool did not run.",
     }
-    unload()
+    unload(layover)
     engine.approve(turn.calls.get())
     assert layover.resume(turn).output == "Done again."
     assert layover.model.requests[-1].text.count("<a>") == 1

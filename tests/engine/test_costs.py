@@ -28,7 +28,7 @@ def test_a_step_takes_as_many_however_long_the_session_is(layover, shop, client,
     turn = layover.run(session, call("build"))
     post(client, turn.calls.get(), output="built")
     if restored:
-        unload()
+        unload(layover)
 
     with trips(postgresql=count, sqlite=count):
         layover.work()

@@ -15,9 +15,8 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 from sdk_bridge.testing import call
 from sessions_app import engine
 from sessions_app.agents import tool
-from sessions_app.engine.leases import Lease
+from sessions_app.engine.db.leases import Lease
 from sessions_app.models import Call, Session, TerminalEvent
-from sessions_app.tasks import VERBS
 from tests.support.shop import agent_with, expire, past, post, skip_back_off, unload
 from tests.support.zombie import Zombie, die_in_handler
 
@@ -84,7 +83,7 @@ class Promises(RuleBasedStateMachine):
         if self.layover.wake_ups:
             task, row_id = self.layover.wake_ups.popleft()
             for _ in range(1 + twice):
-                VERBS[task](row_id)
+                self.layover.worker.perform(task, row_id)
 
     @rule()
     def lose_the_wake_ups(self):
@@ -96,7 +95,7 @@ class Promises(RuleBasedStateMachine):
 
     @rule()
     def lose_the_loaded_copy(self):
-        unload()
+        unload(self.layover)
 
     @rule(index=picks, copies=st.lists(st.sampled_from(["duplicate", "conflict"]), max_size=2))
     def deliver(self, index, copies):
@@ -199,7 +198,7 @@ def test_the_promises_hold_whatever_happens(explore):
 
 
 def test_the_machine_notices_a_missing_fence(explore, monkeypatch):
-    monkeypatch.setattr(Lease, "held", lambda lease: type(lease.row).objects.filter(pk=lease.row.pk))
+    monkeypatch.setattr(Lease, "still_ours", lambda lease: type(lease.row).objects.filter(pk=lease.row.pk))
 
     with pytest.raises(AssertionError, match="a stale worker committed"):
         explore()

@@ -3,7 +3,7 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from rest_framework.authtoken.models import Token
 
-from sessions_app.engine.sweep import sweep
+from sessions_app.engine.worker.sweeper import sweep
 from sessions_app.models import Event
 from tests.support import bulk
 
@@ -26,6 +26,7 @@ def widest_scan(work):
     return max((rows_read(plan["Plan"]), sql) for sql, plan in plans.items())
 
 
+@pytest.mark.postgres
 @pytest.mark.timeout(900)
 @pytest.mark.django_db(transaction=True, reset_sequences=True)  # one page is found by its number
 def test_the_sweeper_and_every_list_use_indexes_on_a_million_events(admin_client, admin_user, configure):

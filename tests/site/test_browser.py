@@ -10,6 +10,8 @@ from tests.support.browser import axe_script, logged_in
 from tests.support.deployment import envelope, kill
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.programs
+
 expect.set_options(timeout=30_000)
 SEED = "from tests.support.scenes import one_of_everything; print(*one_of_everything(), sep='\\n')"
 

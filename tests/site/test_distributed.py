@@ -13,6 +13,8 @@ from tests.support.deployment import descendants, kill
 from tests.support.servers import Postgres
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.programs
+
 
 @pytest.fixture
 def site(deploy, postgres, redis):

@@ -13,6 +13,8 @@ from tests.support import clis
 from tests.support.deployment import LAYOVER, descendants, envelope, kill
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.programs
+
 
 @pytest.mark.parametrize("version", [clis.CURRENT, clis.PROTOCOL_2])
 def test_a_parked_turn_survives_kill_9_and_twenty_callbacks_resume_it_once(deploy, model, version):

@@ -16,7 +16,7 @@ from tests.support.deployment import ROOT, kill
 from tests.support.network import free_port, is_listening
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.timeout(600)
+pytestmark = [pytest.mark.programs, pytest.mark.timeout(600)]
 
 # What an established project has before Layover arrives.
 HOST = {

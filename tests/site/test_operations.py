@@ -4,10 +4,14 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 from sdk_bridge.testing import Fail, call
 from tests.support.deployment import API_KEY, LAYOVER, ROOT, TOKEN
 from tests.support.network import free_port
 from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.programs
 
 
 def test_the_doctor_names_each_fault_with_its_remedy_and_then_finds_none(deploy, model, redis):

@@ -6,6 +6,8 @@ from sdk_bridge.testing import Slow, call
 from tests.support.deployment import kill
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.programs
+
 OUTAGE_SECONDS = 60
 
 

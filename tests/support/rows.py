@@ -6,7 +6,8 @@ from datetime import timedelta
 from django.contrib.auth.models import Permission, User
 from django.utils import timezone
 
-from sessions_app.models import Call, Session, Turn
+from sessions_app.engine.db.leases import Lease
+from sessions_app.models import Call, Delegation, OutboundCallback, Session, Turn
 from sessions_app.redaction import new_token
 
 
@@ -20,11 +21,36 @@ def parked_call(kind="deferred", name="build", turn=None, **fields):
         "deadline": timezone.now() + timedelta(days=2),
         "request_id": str(uuid.uuid4()),
         "tool_call_id": "call_1",
+        "number": turn.calls.count() + 1,
     }
-    number = turn.calls.count() + 1
-    return Call.objects.create(
-        session=turn.session, turn=turn, number=number, kind=kind, name=name, **defaults | fields
-    )
+    return Call.objects.create(session=turn.session, turn=turn, kind=kind, name=name, **defaults | fields)
+
+
+def remote_call(**delegation):
+    call = parked_call("remote", "scout", arguments={"message": "Hi."})
+    Delegation.objects.create(call=call, **delegation)
+    return call
+
+
+def ended_turn(state="completed", ended_at=None):
+    session = Session.objects.create(agent="shop", created_at=(ended_at := ended_at or timezone.now()))
+    return Turn.objects.create(session=session, number=1, state=state, prompt="Go.", ended_at=ended_at)
+
+
+def outbound(turn, url="http://127.0.0.1:0", **fields):
+    names = {"call_id": "theirs", "subagent_name": "shop", "dialects": ["envelope"]}
+    if turn.ended_at:
+        fields |= {"state": "sending", "outcome": {"ok": True, "output": "Done.", "usage": None}}
+    return OutboundCallback.objects.create(turn=turn, url=f"{url}/eve/v1/callback/{new_token()}", **names | fields)
+
+
+def fresh(row):
+    return type(row).objects.get(pk=row.pk)
+
+
+def lease_on(row, **fields):
+    """As a worker takes it, also from one that holds it now."""
+    return Lease.take(type(row).objects.all(), row.pk, **fields)
 
 
 def user_with(*codenames, staff=True):

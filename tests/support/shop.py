@@ -4,8 +4,11 @@ from datetime import timedelta
 
 from django.utils import timezone
 
+from sdk_bridge.remote import Outcome
+from sessions_app import engine
 from sessions_app.agents import Agent, ToolContext, tool
-from sessions_app.engine.loaded import loaded
+from sessions_app.engine.callbacks import deliveries
+from sessions_app.engine.callbacks.deliveries import Received, ReceivedResult
 from sessions_app.models import Call, Delegation, OutboundCallback, Session
 
 from .deployment import envelope
@@ -42,17 +45,30 @@ def agent_with(*tools, **options):
     return Agent("shop", model="scripted", tools=tools, **options)
 
 
+def parked_on(layover, agent, *steps):
+    """A turn whose calls exist, and whose handlers have not started."""
+    session = engine.start_session(layover.use(agent), layover.model.script(*steps))
+    layover.worker.advance(session.id)
+    layover.wake_ups.clear()
+    return session.turns.get()
+
+
 def post(client, call, **event):
     return client.post(call.callback_url, envelope(call.id, **event), content_type="application/json")
+
+
+def deliver(call, output, ok=True, **more):
+    """A callback, without the HTTP. Returns its verdict."""
+    return deliveries.deliver(call, ReceivedResult(Received("{}"), Outcome(ok, output), **more))
 
 
 def past():
     return timezone.now() - timedelta(seconds=1)
 
 
-def unload():
+def unload(layover):
     """As if the next advance were on another worker."""
-    loaded.tidy(0)
+    layover.worker.cache.tidy(0)
 
 
 def expire(call):

@@ -5,10 +5,9 @@ from unittest.mock import patch
 
 from django.db import connection
 
-from sessions_app.engine import advance as advancing
-from sessions_app.engine.leases import Lease
-from sessions_app.engine.loaded import Loaded
-from sessions_app.engine.runtimes import Supervisor
+from sessions_app.engine.advance.run import Advance
+from sessions_app.engine.db.leases import Lease
+from sessions_app.engine.worker import Worker, renewal
 from sessions_app.models import Call, Session
 
 from .shop import past
@@ -25,18 +24,18 @@ class Zombie:
     """A second worker with a runtime of its own. It freezes just before it commits, and loses its lease."""
 
     def __init__(self):
-        self.supervisor, self.loaded, self.thread = Supervisor(), Loaded(), None
+        self.worker, self.thread = Worker("zombie"), None
 
     def __enter__(self):
         return self
 
     def __exit__(self, *exception):
         self.thaw()
-        self.supervisor.stop()
+        self.worker.supervisor.stop()
 
     def freeze_before_commit(self, session_id):
         stopped, self.thawed = threading.Event(), threading.Event()
-        commit = advancing.Advance._commit
+        commit = Advance._commit
 
         def frozen_commit(*arguments):
             stopped.set()
@@ -45,16 +44,12 @@ class Zombie:
 
         def work():
             try:
-                advancing.advance(session_id)
+                self.worker.perform("layover.advance", session_id)
             finally:
                 stopped.set()
                 connection.close()
 
-        with (
-            patch.multiple(advancing, supervisor=self.supervisor, loaded=self.loaded),
-            patch.object(advancing.Advance, "_commit", frozen_commit),
-            patch.object(Lease, "_renew_until"),
-        ):
+        with patch.object(Advance, "_commit", frozen_commit), patch.object(renewal, "_renew_until"):
             self.thread = threading.Thread(target=work)
             self.thread.start()
             stopped.wait()

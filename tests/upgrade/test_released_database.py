@@ -10,6 +10,8 @@ from tests.support.waiting import eventually
 from . import turns
 from .database import MIGRATION, PORT, stored
 
+pytestmark = pytest.mark.programs
+
 
 @pytest.fixture(params=["SQLite", "PostgreSQL"])
 def site(request, tmp_path, tmp_path_factory, model):

@@ -36,7 +36,7 @@ class AnthropicReader(Reader):
         self._reason = ""
         self._usage: Json = {}
 
-    def hear(self, event: Json) -> str:
+    def receive(self, event: Json) -> str:
         match event.get("type"):
             case "message_start":
                 self._usage |= event["message"].get("usage") or {}

@@ -14,10 +14,10 @@ class Reader(ABC):
     ended = False  # the provider has said that the reply is over, so a closed connection loses nothing
 
     @abstractmethod
-    def hear(self, event: Json) -> str:
+    def receive(self, event: Json) -> str:
         """Returns the text that the event adds to the answer."""
 
-    def hear_done(self) -> None:  # noqa: B027
+    def receive_done(self) -> None:  # noqa: B027
         """The stream's last line is "[DONE]". Only chat completions give that a meaning."""
 
     @abstractmethod

@@ -43,7 +43,7 @@ class CompletionsReader(Reader):
         self._reason = ""
         self._usage: Json = {}
 
-    def hear(self, event: Json) -> str:
+    def receive(self, event: Json) -> str:
         if event.get("error"):
             raise stream_error(event["error"])
         self._usage = event.get("usage") or self._usage
@@ -52,12 +52,12 @@ class CompletionsReader(Reader):
             self._reason, self.ended = reason.lower(), True
         delta = dict(choice.get("delta") or {})
         for piece in delta.pop("tool_calls", None) or []:
-            self._hear_call(piece)
-        text = self._hear_content(delta.pop("content", None) or "")
+            self._receive_call(piece)
+        text = self._receive_content(delta.pop("content", None) or "")
         merge(self._fields, delta)
         return text
 
-    def hear_done(self) -> None:
+    def receive_done(self) -> None:
         self.ended = True  # some servers give no `finish_reason`
 
     def response(self) -> Response:
@@ -77,14 +77,14 @@ class CompletionsReader(Reader):
         ending = Ending.REFUSED if refusal else ENDINGS.get(self._reason, Ending.FINISHED)
         return Response(Reply(text, parsed, [message]), ending, usage, refusal)
 
-    def _hear_content(self, content: str | list[Json]) -> str:
+    def _receive_content(self, content: str | list[Json]) -> str:
         if isinstance(content, list):
             self._parts += [part for part in content if part.get("type") != "text"]
             content = "".join(part["text"] for part in content if part.get("type") == "text")
         self._text.append(content)
         return content
 
-    def _hear_call(self, piece: Json) -> None:
+    def _receive_call(self, piece: Json) -> None:
         call = next((call for call in reversed(self._calls) if call.get("index") == piece.get("index")), None)
         if call is None or _starts_another(piece, call):
             self._calls.append(call := {})

@@ -25,7 +25,7 @@ class ResponsesReader(Reader):
         self._final: Json = {}
         self._incomplete = False
 
-    def hear(self, event: Json) -> str:
+    def receive(self, event: Json) -> str:
         match event.get("type"):
             case "response.output_text.delta":
                 self._text.append(event["delta"])

@@ -31,7 +31,7 @@ def waiting_fields(session: Session, outage: Outage) -> dict[str, Any]:
     wait = max(outage.retry_after, min(max(so_far, SHORTEST_WAIT_SECONDS), LONGEST_WAIT_SECONDS))
     return {
         "due_at": in_seconds(min(wait * random.uniform(1, JITTER), options().OUTAGE_SECONDS - so_far)),
-        "attempts": session.attempts - 1,  # those are for crashes
+        "attempts": session.attempts - 1,  # an outage uses up no attempts
         "outage_since": session.outage_since or timezone.now(),
         "outage_provider": printable(outage.host),
     }

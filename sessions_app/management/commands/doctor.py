@@ -2,20 +2,20 @@ from typing import Any
 
 from django.core.management import BaseCommand, CommandError
 
-from sessions_app.management.diagnosis import examinations
+from sessions_app.management.diagnosis import diagnoses
 from sessions_app.phrases import counted, plain
 from sessions_app.redaction import without_secrets
 
 
 class Command(BaseCommand):
     help = "Check everything that Layover needs, and say how to mend what is wrong."
-    requires_system_checks = []  # they are the first examination
+    requires_system_checks = []  # they are the first diagnosis
 
     def handle(self, *args: Any, **options: Any) -> None:
         faults = 0
-        for subject, examine, remedy in examinations():
+        for subject, diagnose, remedy in diagnoses():
             try:
-                self.stdout.write(f"ok    {subject}: {plain(examine())}")
+                self.stdout.write(f"ok    {subject}: {plain(diagnose())}")
             except Exception as error:
                 faults += 1
                 cause = str(error) if subject == "settings" else without_secrets(str(error))

@@ -1,18 +1,18 @@
 import time
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any
 
 from django.core.management import BaseCommand, CommandError, CommandParser
 from django.db import DatabaseError
 
-from sessions_app import engine
+from sessions_app import engine, models
 from sessions_app.checks import reasons_not_to_work
-from sessions_app.engine.runtimes import supervisor
-from sessions_app.engine.sweep import sweep
 from sessions_app.engine.wake import WakeUp
-from sessions_app.models import Call, Turn, Worker
+from sessions_app.engine.worker import Worker
+from sessions_app.engine.worker.sweeper import sweep
+from sessions_app.models import Call, Turn
 from sessions_app.phrases import plain
-from sessions_app.tasks import VERBS
 
 POLL_SECONDS = 0.2
 LINE_CHARACTERS = 300
@@ -27,7 +27,7 @@ class Command(BaseCommand):
 
     def handle(self, *args: Any, agent: str, prompt: str, **options: Any) -> None:
         try:
-            alone = not any(worker.is_alive for worker in Worker.objects.all())
+            alone = not any(worker.is_alive for worker in models.Worker.objects.all())
         except DatabaseError as error:
             raise CommandError(f"Cannot use the database. Has `migrate` been run? {error}") from None
         if alone and (reasons := reasons_not_to_work()):
@@ -37,38 +37,38 @@ class Command(BaseCommand):
         except engine.LayoverError as error:
             raise CommandError(str(error)) from None
         self.tell(f"Session {turn.session_id}" + (". No worker is running, so this process does the work." * alone))
+        stand_in = Worker()
         try:
-            turn = self.follow(turn, alone)
+            turn = self.follow(turn, stand_in if alone else None)
         except KeyboardInterrupt:
             raise CommandError("Stopped following. The turn is not cancelled.", returncode=130) from None
         finally:
-            supervisor.stop()
+            stand_in.supervisor.stop()
         if turn.state != Turn.State.COMPLETED:
             raise CommandError(plain(f"The turn is {turn.state}. {turn.error}"))
         self.stdout.write(plain(turn.output))
 
-    def follow(self, turn: Turn, alone: bool) -> Turn:
+    def follow(self, turn: Turn, stand_in: Worker | None) -> Turn:
         told: set[object] = set()
         while True:
             turn = Turn.objects.select_related("session").get(pk=turn.pk)
-            for key, line in _news(turn):
+            for key, line in _progress_lines(turn):
                 if key not in told:
                     told.add(key)
                     self.tell(line)
             if turn.ended_at:
                 return turn
             time.sleep(POLL_SECONDS)
-            if alone:
-                sweep(_do_here)
+            if stand_in:
+                sweep(partial(_do_here, stand_in))
 
     def tell(self, line: str) -> None:
         self.stderr.write(plain(line).replace("\n", " ")[:LINE_CHARACTERS], style_func=str)
 
 
-def _news(turn: Turn) -> Iterator[tuple[object, str]]:
+def _progress_lines(turn: Turn) -> Iterator[tuple[object, str]]:
     for call in turn.calls.select_related("terminal_event"):
-        waits = "waits for approval" if call.kind == Call.Kind.PERMISSION else "is called"
-        yield call.pk, f"  {call.name} {waits} (call {call.pk}): {plain(call.arguments)}"
+        yield call.pk, f"  {call.name} {call.behaviour.opening_words} (call {call.pk}): {plain(call.arguments)}"
         if call.state in (Call.State.UNKNOWN, Call.State.SETTLED):
             output = call.terminal_event.output if call.state == Call.State.SETTLED else None
             yield (call.pk, call.state), f"  {call.name}: {call.status} {plain(output)}"
@@ -76,8 +76,8 @@ def _news(turn: Turn) -> Iterator[tuple[object, str]]:
         yield error, f"  Trying again: {error}"
 
 
-def _do_here(wake_ups: Iterable[WakeUp]) -> bool:
+def _do_here(worker: Worker, wake_ups: Iterable[WakeUp]) -> bool:
     """Says that nothing was sent, so that the sweeper does not note a wake-up."""
     for task, row_id in wake_ups:
-        VERBS[task](row_id)
+        worker.perform(task, row_id)
     return False

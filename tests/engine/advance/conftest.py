@@ -7,7 +7,6 @@ import pytest
 
 from sessions_app import engine, registry
 from sessions_app.agents import Provider
-from sessions_app.engine.loaded import loaded
 
 WIRES = {
     "completions": ("gemini-3-pro", {}),
@@ -55,11 +54,11 @@ def start(layover):
 
 
 @pytest.fixture
-def always_restore(monkeypatch):
+def always_restore(layover, monkeypatch):
     """From the call on, no session stays loaded from one checkpoint to the next."""
 
     def always_restore():
-        loaded.tidy(0)
-        monkeypatch.setattr("sessions_app.engine.loaded.MAX_SECONDS", -1)
+        layover.worker.cache.tidy(0)
+        monkeypatch.setattr("sessions_app.engine.advance.cache.MAX_SECONDS", -1)
 
     return always_restore

@@ -2,13 +2,13 @@
 
 import json
 import re
+from functools import partial
 
 import pytest
 
 from sdk_bridge.testing import Fail, call, in_order
 from sessions_app import engine
 from sessions_app.agents import tool
-from sessions_app.engine.runtimes import supervisor
 from tests.support.book import TASK, Reader
 from tests.support.shop import agent_with, skip_back_off, unload
 
@@ -22,23 +22,23 @@ def read(layover, declare):
     return read
 
 
-def to_another_worker(number):
-    unload()
+def to_another_worker(layover, number):
+    unload(layover)
     if number % 10 == 0:
-        supervisor.stop()
+        layover.worker.supervisor.stop()
 
 
 @pytest.mark.every_wire
-@pytest.mark.parametrize("between_steps", [lambda number: None, to_another_worker], ids=["loaded", "restored"])
+@pytest.mark.parametrize("between_steps", [lambda layover, number: None, to_another_worker], ids=["loaded", "restored"])
 def test_a_long_turn_compacts_before_it_overflows(layover, read, between_steps):
-    reader = Reader(60, between_steps=between_steps)
+    reader = Reader(60, between_steps=partial(between_steps, layover))
 
     turn = read(reader, window=25_000, max_prompt_tokens=20_000)
 
     assert (turn.output, reader.ran, layover.model.refusals) == ("Read it all.", list(range(1, 61)), [])
     assert 3 <= reader.summaries <= 6
     assert layover.model.requests[-1].text.count("Some pages were read.") == 1
-    unload()
+    unload(layover)
     assert layover.run(turn.session, "Still here.").output == "Still here."
 
 
@@ -57,7 +57,7 @@ def test_compacting_is_the_same_loaded_and_restored(layover, read, always_restor
 
 @pytest.mark.every_wire
 def test_context_too_long_leads_to_a_compaction_and_is_remembered(layover, read):
-    reader = Reader(40, between_steps=to_another_worker)
+    reader = Reader(40, between_steps=partial(to_another_worker, layover))
 
     assert (read(reader, window=10_000).output, reader.ran) == ("Read it all.", list(range(1, 41)))
     assert (len(layover.model.refusals), reader.summaries > 3) == (1, True)

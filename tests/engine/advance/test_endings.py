@@ -104,7 +104,7 @@ def test_an_empty_reply_completes_the_turn_and_the_session_goes_on(layover, cler
     turn = start(clerk, call("cancel_orders"), answer)
     assert (turn.state, turn.output.strip()) == ("completed", "")
     if restored:
-        unload()
+        unload(layover)
 
     assert (layover.run(turn.session, "Still here.").output, layover.model.refusals) == ("Still here.", [])
 

@@ -19,8 +19,7 @@ from pydantic import BaseModel
 from sdk_bridge.testing import Fail, Think, call, in_order
 from sessions_app import engine, registry
 from sessions_app.agents import Agent, Provider, tool
-from sessions_app.engine.runtimes import supervisor
-from sessions_app.management.trial import Unwell, try_agent
+from sessions_app.management.trial import DiagnosisFailed, try_agent
 from tests.support import clis
 from tests.support.models import inspecting_proxy, raw_provider, streamed
 from tests.support.shop import agent_with, skip_back_off, unload
@@ -58,7 +57,7 @@ REPORTS = {
 def approve_all(layover, turn, restored=False):
     while approval := turn.calls.open().first():
         if restored:
-            unload()
+            unload(layover)
         engine.approve(approval)
         layover.work()
     return layover.resume(turn)
@@ -245,7 +244,7 @@ def test_a_key_that_the_provider_quotes_is_not_stored(shop, declare, start, capl
 
 @pytest.mark.parametrize("builtin", [["bash"], ["bash", "web_fetch"]], ids=" ".join)
 def test_the_key_reaches_neither_the_runtime_nor_a_command(
-    layover, declare, across_a_restore, switch_cli, monkeypatch, tmp_path, builtin
+    layover, declare, across_a_restore, switch_cli, monkeypatch, tmp_path, builtin, supervisor
 ):
     spy = tmp_path / "copilot"
     spy.write_text(f'#!/bin/bash\nexec {clis.cli()} "$@" < <(tee {tmp_path}/heard)\n')
@@ -279,7 +278,7 @@ def test_a_responses_reply_that_reasoning_splits_is_one_answer_and_goes_back_who
     with raw_provider(streamed(*(f"data: {json.dumps(event)}\n\n" for event in events))) as provider:
         session = engine.start_session(declare(shop.agent, base_url=provider.url, wire_api="responses"), "Count.")
         assert layover.resume(session.turns.get()).output == "One, two."
-        unload()
+        unload(layover)
         layover.resume(engine.send_prompt(session, "Again."))
 
     assert provider.bodies[1]["input"][1:4] == items
@@ -328,7 +327,7 @@ def test_a_picture_that_is_viewed_reaches_the_model(layover, view_picture, resto
     turn = view_picture(restored)
     assert (turn.output, layover.model.refusals) == ("Seen.", [])
 
-    unload()
+    unload(layover)
     assert (
         layover.resume(engine.send_prompt(turn.session, layover.model.script(layover.model.default))).output == "Seen."
     )
@@ -342,7 +341,9 @@ def test_a_model_that_refuses_a_picture_is_told_that_it_is_left_out(layover, vie
 
 
 @pytest.mark.parametrize(("api_key", "has_gateway"), [("", False), (KEY, True)])
-def test_azure_with_no_credentials_is_left_to_the_runtimes_own_sign_in(layover, shop, declare, api_key, has_gateway):
+def test_azure_with_no_credentials_is_left_to_the_runtimes_own_sign_in(
+    layover, shop, declare, api_key, has_gateway, supervisor
+):
     """No turn runs, since the runtime would ask the machine's metadata service."""
     agent = declare(shop.agent, type="azure", api_key=api_key)
 
@@ -362,7 +363,9 @@ def test_the_doctor_sends_the_real_tools_and_a_tool_call_across_a_restore(layove
 def test_the_doctor_prints_the_providers_own_words(layover, shop, declare):
     layover.model.default = in_order(call("layover_check"), Fail(400, "We take no tool results on Sundays"))
 
-    with pytest.raises(Unwell, match=r"after a tool call failed.*HTTP 400: We take no tool results on Sundays"):
+    with pytest.raises(
+        DiagnosisFailed, match=r"after a tool call failed.*HTTP 400: We take no tool results on Sundays"
+    ):
         try_agent(declare(shop.agent))
-    with pytest.raises(Unwell, match=r"first request failed.*Please use /v1/responses"):
+    with pytest.raises(DiagnosisFailed, match=r"first request failed.*Please use /v1/responses"):
         try_agent(declare(shop.agent, "gpt-5.6", wire_api="completions"))

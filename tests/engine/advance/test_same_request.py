@@ -9,7 +9,6 @@ import pytest
 from sdk_bridge.testing import Fail, Stop, Think, call, in_order
 from sessions_app import engine
 from sessions_app.agents import tool
-from sessions_app.engine.runtimes import supervisor
 from tests.support.models import chunk, raw_provider, streamed
 from tests.support.shop import agent_with, skip_back_off, unload
 
@@ -102,14 +101,14 @@ def test_an_answer_that_came_in_pieces_goes_back_the_same_after_a_restore(layove
     session = start(declare(shop.agent), pieces, pieces).session
 
     layover.resume(engine.send_prompt(session, "And now?"))
-    unload()
+    unload(layover)
     layover.resume(engine.send_prompt(session, "And now?"))
 
     loaded, restored = (request.parsed for request in layover.model.requests[-2:])
     assert (restored[: len(loaded)], layover.model.refusals) == (loaded, [])
 
 
-def test_a_field_that_no_known_provider_sends_comes_back_after_a_restore(layover, shop, declare):
+def test_a_field_that_no_known_provider_sends_comes_back_after_a_restore(layover, shop, declare, supervisor):
     details = [{"type": "sealed", "index": 0, "blob": "AAAA"}, {"type": "plain", "index": 1, "text": "Hm."}]
     function = {"name": "refund", "arguments": '{"cents": 1}'}
     made = {"id": "call_1", "type": "function", "function": function, "stamp": {"by": "next year's vendor"}}
@@ -182,7 +181,7 @@ def test_a_turn_that_parked_while_the_runtime_made_the_requests_goes_on_through_
 def test_a_model_that_uses_one_call_id_again_and_again_gets_each_signature_back(layover, declare, start):
     @tool
     def step(number: int) -> str:
-        unload()
+        unload(layover)
         if number == 1:
             raise ValueError("only this one failed")
         return f"step {number}"

@@ -7,7 +7,6 @@ from django.db import connection
 
 from sdk_bridge.copilot.conversation import Conversation
 from sessions_app import engine
-from sessions_app.engine.leases import stopping
 from tests.support.models import chunk, raw_provider, streamed
 
 
@@ -43,7 +42,7 @@ def test_the_request_is_closed(layover, shop, declare, configure, begun, cause, 
             engine.cancel(session)
             connection.close()
         elif cause == "hand-back":
-            stopping.set()
+            layover.worker.stopping.set()
         handler.wait_for_hang_up()
 
     configure(INACTIVITY_SECONDS=1 if cause == "silence" else 300)
@@ -52,6 +51,6 @@ def test_the_request_is_closed(layover, shop, declare, configure, begun, cause, 
         try:
             turn = layover.resume(session.turns.get())
         finally:
-            stopping.clear()
+            layover.worker.stopping.clear()
 
         assert (provider.hung_up.wait(30), turn.state, len(provider.bodies)) == (True, state, 1)

@@ -1,0 +1,6 @@
+"""The remote protocols that Layover speaks, by name."""
+
+from .eve.protocol import Eve
+from .remote import RemoteProtocol
+
+PROTOCOLS: dict[str, RemoteProtocol] = {protocol.name: protocol for protocol in [Eve()]}

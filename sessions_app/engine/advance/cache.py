@@ -1,0 +1,91 @@
+"""Sessions that stay loaded in a worker's runtime for a while, and unloading them. No promise depends on them."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from uuid import UUID
+
+from sdk_bridge.copilot.conversation import Conversation
+
+MAX_LOADED = 32
+# The runtime fails a call that has waited for 30 minutes, and then lets the model go on unattended.
+MAX_SECONDS = 600.0
+TIDY_SECONDS = 30.0
+
+
+@dataclass
+class Slot:
+    """A session's place in the runtime. Whoever holds `lock` may use it."""
+
+    conversation: Conversation | None = None
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    users: int = 0
+    _since: float = 0
+    _waiting: frozenset[str] = frozenset()
+
+    def keep(self) -> None:
+        """Call at a checkpoint. The age counts from the oldest request that is still open."""
+        waiting = frozenset(self.conversation.waiting if self.conversation else ())
+        if not waiting & self._waiting:
+            self._since = time.monotonic()
+        self._waiting = waiting
+
+    @property
+    def age(self) -> float:
+        return time.monotonic() - self._since
+
+    def unload(self) -> None:
+        conversation, self.conversation, self._waiting = self.conversation, None, frozenset()
+        if conversation:
+            conversation.close()
+
+
+class SessionCache:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._slots: dict[UUID, Slot] = {}
+        self._tidier: threading.Thread | None = None
+
+    @contextmanager
+    def slot(self, session_id: UUID) -> Iterator[Slot]:
+        """Waits for a thread of this worker that has lost the lease, but has yet to notice."""
+        with self._lock:
+            slot = self._slots.setdefault(session_id, Slot())
+            slot.users += 1
+            if not (self._tidier and self._tidier.is_alive()):
+                self._tidier = threading.Thread(target=self._tidy_until_empty, name="layover-unload", daemon=True)
+                self._tidier.start()
+        try:
+            with slot.lock:
+                if slot.age > MAX_SECONDS:
+                    slot.unload()
+                yield slot
+        finally:
+            with self._lock:
+                slot.users -= 1
+                if not slot.users and not slot.conversation:
+                    del self._slots[session_id]
+
+    def tidy(self, most: int = MAX_LOADED) -> None:
+        """Unload the sessions that are too old, and the oldest of those that are too many."""
+        with self._lock:
+            unused = sorted((slot.age, key) for key, slot in self._slots.items() if not slot.users)
+        for rank, (age, session_id) in enumerate(unused):
+            if rank >= most or age > MAX_SECONDS:
+                self._unload_if_unused(session_id)
+
+    def _unload_if_unused(self, session_id: UUID) -> None:
+        if (slot := self._slots.get(session_id)) and not slot.users:
+            with self.slot(session_id) as slot:
+                slot.unload()
+
+    def _tidy_until_empty(self) -> None:
+        while True:
+            time.sleep(TIDY_SECONDS)
+            self.tidy()
+            with self._lock:
+                if not self._slots:
+                    self._tidier = None
+                    return

@@ -1,0 +1,78 @@
+"""After an advance that reached no checkpoint: hand the turn back, try it again later, or fail it."""
+
+import logging
+from dataclasses import dataclass
+
+from django.db import transaction
+from django.db.models.functions import Now
+
+from sdk_bridge.copilot.errors import BridgeError, TurnError
+from sdk_bridge.providers.errors import Outage, ProviderError, Silence
+from sessions_app.conf import options
+from sessions_app.engine.db.leases import Lease, back_off
+from sessions_app.engine.errors import TurnFailure, error_text
+from sessions_app.engine.turns import end_turn
+from sessions_app.models import Session, Turn
+from sessions_app.models.work import in_seconds
+from sessions_app.redaction import safe_traceback
+
+from . import outage
+from .recorder import Recorder
+from .release import release
+
+logger = logging.getLogger("layover")
+
+EXPECTED = (BridgeError, ProviderError, TurnFailure)  # their messages say enough, with no traceback
+
+
+class HandBack(Exception):
+    """The turn was cancelled, or this worker is shutting down."""
+
+
+@dataclass(frozen=True)
+class FailedAdvance:
+    lease: Lease[Session]
+    turn: Turn
+    error: Exception
+    said: str  # what the model had written by then
+    ran_a_command: bool
+
+    def recover(self, recorder: Recorder) -> None:
+        lease, session, error, cause = self.lease, self.lease.row, self.error, self._cause()
+        if not isinstance(error, HandBack):
+            detail = cause if isinstance(error, EXPECTED) else safe_traceback(error)
+            what = "The turn waits" if isinstance(error, Outage) else f"Attempt {session.attempts} failed"
+            logger.warning("session=%s turn=%s %s: %s", session.id, self.turn.id, what, detail)
+        with transaction.atomic():
+            lease.renew()
+            recorder.flush()  # its usage still counts
+            self.turn.refresh_from_db(fields=["state", "ended_at"])
+            if self.turn.ended_at or isinstance(error, HandBack):
+                release(lease, due_at=Now())
+            elif final_error := self._final_error(cause):
+                end_turn(self.turn, Turn.State.FAILED, output=self.said or None, error=final_error)
+                release(lease)
+            elif isinstance(error, Outage):
+                lease.write(lease_until=None, last_error=cause, **outage.waiting_fields(session, error))
+            else:
+                due_at = in_seconds(back_off(session.attempts))
+                lease.write(lease_until=None, due_at=due_at, last_error=cause, outage_since=None)
+
+    def _cause(self) -> str:
+        error = self.error
+        if isinstance(error, ProviderError) and not isinstance(error, Outage | Silence):
+            return error_text(f"Agent {self.lease.row.agent}: {error}")
+        return error_text(error if isinstance(error, EXPECTED) else f"{type(error).__name__}: {error}")
+
+    def _final_error(self, cause: str) -> str | None:
+        """The turn's error, or None if it is to be tried again."""
+        session = self.lease.row
+        match self.error:
+            case Outage():
+                return outage.given_up(cause) if outage.has_lasted_too_long(session) else None
+            case TurnError() if self.ran_a_command:
+                return f"{cause} A retry would run the approved shell command again."
+            case TurnFailure() | TurnError(transient=False) | ProviderError() if not isinstance(self.error, Silence):
+                return cause
+        attempts = session.attempts
+        return f"Gave up after {attempts} attempts: {cause}" if attempts >= options().MAX_ATTEMPTS else None

@@ -1,0 +1,24 @@
+"""The two ways in which an advance that went well gives up its lease on the session."""
+
+from typing import Any
+
+from django.db.models import F
+
+from sessions_app.conf import options
+from sessions_app.engine.db.leases import Lease
+from sessions_app.engine.wake import ADVANCE, wake
+from sessions_app.models import Session
+from sessions_app.models.session import NO_FAILURES
+from sessions_app.models.work import in_seconds
+
+
+def release(lease: Lease[Session], **fields: Any) -> None:
+    """If the session became due during the lease, its wake-up found it taken, so send another."""
+    if lease.write(lease_until=None, woken_at=None, **NO_FAILURES, **fields).due_at:
+        wake(ADVANCE, lease.row.pk)
+
+
+def take_next_lease(lease: Lease[Session], **fields: Any) -> Lease[Session]:
+    """In the same write, so that no other worker gets the session in between."""
+    following = {"fence": F("fence") + 1, "attempts": 1, "lease_until": in_seconds(options().LEASE_SECONDS)}
+    return Lease(lease.write(**NO_FAILURES | following, **fields))

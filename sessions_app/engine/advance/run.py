@@ -1,0 +1,176 @@
+"""One advance: hand results or a prompt to the runtime, follow the model, and commit the next checkpoint.
+
+A crash needs no recovery of its own: the next advance starts from the same checkpoint, where the same
+calls are still open. No call exists, and no handler runs, before its checkpoint is committed.
+"""
+
+import threading
+
+from django.db import close_old_connections, connection, transaction
+from django.utils import timezone
+
+from sdk_bridge.copilot.conversation import Conversation
+from sdk_bridge.copilot.errors import TurnError
+from sdk_bridge.providers.errors import ProviderError
+from sessions_app import registry
+from sessions_app.agents import Agent
+from sessions_app.conf import options
+from sessions_app.engine.calls.create import create_call
+from sessions_app.engine.calls.plan import CallPlan, plan_call
+from sessions_app.engine.db.leases import Lease, LeaseLost
+from sessions_app.engine.errors import SCHEMA_NOT_FULFILLED, TurnFailure
+from sessions_app.engine.remote.outbox import announce_progress
+from sessions_app.engine.turns import end_turn
+from sessions_app.models import Call, Runtime, Session, Turn
+from sessions_app.models.states import IllegalTransition
+
+from . import output_schema
+from .cache import SessionCache, Slot
+from .checkpoints import next_checkpoint
+from .failures import FailedAdvance, HandBack
+from .handover import Handover
+from .recorder import Recorder
+from .release import release, take_next_lease
+from .results import UndeliveredResults
+from .session_config import session_config
+from .supervisor import Supervisor
+
+
+def advance(
+    lease: Lease[Session], supervisor: Supervisor, cache: SessionCache, stopping: threading.Event
+) -> Lease[Session] | None:
+    """Returns the next lease, if the checkpoint was made just before a model request and this worker goes on."""
+    with cache.slot(lease.row.id) as slot:
+        if turn := Turn.objects.filter(session=lease.row).open().first():
+            return Advance(lease, turn, slot, supervisor, stopping).run()
+        slot.unload()
+        release(lease)
+        return None
+
+
+class Advance:
+    def __init__(
+        self, lease: Lease[Session], turn: Turn, slot: Slot, supervisor: Supervisor, stopping: threading.Event
+    ) -> None:
+        self.lease, self.session, self.turn = lease, lease.row, turn
+        self.slot, self.supervisor, self.stopping = slot, supervisor, stopping
+        self.recorder = Recorder(turn, self.session.fence)
+        self.resume_seconds: float | None = None
+        self.ran_a_command = False
+        self.next_lease: Lease[Session] | None = None
+
+    def run(self) -> Lease[Session] | None:
+        try:
+            self._reach_checkpoint()
+        except BaseException as error:
+            said = self.slot.conversation.progress.text if self.slot.conversation else ""
+            said = error.text or said if isinstance(error, ProviderError) else said
+            self.slot.unload()  # it has moved past the checkpoint
+            if isinstance(error, LeaseLost) or not isinstance(error, Exception):
+                raise
+            if not connection.in_atomic_block:
+                close_old_connections()  # the error may have been the database's
+            FailedAdvance(self.lease, self.turn, error, said, self.ran_a_command).recover(self.recorder)
+        return self.next_lease
+
+    def _reach_checkpoint(self) -> None:
+        results = UndeliveredResults.of(self.turn) if self.session.journal_size else UndeliveredResults([], [])
+        if results.calls and not results.ready:
+            return release(self.lease)
+        if self.session.attempts > options().MAX_ATTEMPTS:
+            cause = self.session.last_error or "its worker died or froze each time."
+            raise TurnFailure(f"Gave up after {options().MAX_ATTEMPTS} attempts: {cause}")
+        if not (agent := registry.find(self.session.agent)):
+            raise TurnFailure(f"Agent {self.session.agent} is not declared on this worker. Restore it, then retry.")
+        config = session_config(agent, self.session)
+        active = self.supervisor.current(agent)
+        handover = Handover(active.runtime, self.slot, self.session, config)
+        if not results.complete and not handover.can_answer(results.calls):
+            return release(self.lease)  # a follow-up message has to carry all the results at once
+        self._begin(active.record)
+        conversation = handover.give(self.turn, results)
+        ready = results.ready
+        settled_at = max((call.terminal_event.created_at for call in ready), default=None)
+        self.resume_seconds = (timezone.now() - settled_at).total_seconds() if settled_at else None
+        self.ran_a_command = any(call.builtin and call.name == "bash" and call.terminal_event.ok for call in ready)
+        while True:
+            self._listen(conversation)
+            problem = output_schema.problem(self.turn, conversation.journal.answer)
+            if not problem or self.turn.corrections + 1 >= output_schema.MAX_TRIES:
+                return self._commit(conversation, agent, results, problem)
+            self.turn.corrections += 1
+            conversation.send(output_schema.correction(self.turn, problem))
+
+    def _begin(self, runtime: Runtime) -> None:
+        with transaction.atomic():
+            self.lease.renew(runtime=runtime)
+            try:
+                self.turn.move(Turn.State.RUNNING, started_at=self.turn.started_at or timezone.now())
+            except IllegalTransition:
+                raise HandBack from None
+            announce_progress(self.turn)
+
+    def _listen(self, conversation: Conversation) -> None:
+        for events in conversation.run(options().INACTIVITY_SECONDS):
+            self.recorder.add(events)
+            if self.turn.steps + conversation.progress.steps > options().MAX_STEPS:
+                raise TurnFailure(f"The turn reached the limit of {options().MAX_STEPS} model steps (MAX_STEPS).")
+            if self.recorder.is_due:
+                with transaction.atomic():
+                    self.lease.renew()
+                    self._raise_if_cancelled()
+                    self.recorder.flush()
+                if self.stopping.is_set():
+                    raise HandBack
+        self.turn.steps += conversation.progress.steps
+
+    def _commit(
+        self, conversation: Conversation, agent: Agent, results: UndeliveredResults, problem: str | None
+    ) -> None:
+        plans = self._plan_new_calls(conversation, agent, results)
+        handed = [call.request_id for call in results.ready + results.left_over]
+        checkpoint = next_checkpoint(self.session, conversation, self.resume_seconds)
+        # A worker that goes on keeps the session: a command that runs in the background lives in its runtime.
+        end_lease = take_next_lease if conversation.before_model else release
+        with transaction.atomic():
+            next_lease = end_lease(self.lease, journal_size=len(conversation.journal.content))
+            self._raise_if_cancelled()
+            self.recorder.flush()
+            checkpoint.save()
+            if handed:
+                Call.objects.filter(session=self.session, request_id__in=handed).update(handed_over_at=timezone.now())
+            if conversation.before_model or self.turn.before_model:
+                self.turn.move(Turn.State.RUNNING, before_model=conversation.before_model, **self._counts())
+            if not conversation.before_model:
+                self._park_or_end(conversation.journal.answer, plans, problem)
+        self.next_lease = next_lease
+        self.slot.keep()
+
+    def _plan_new_calls(self, conversation: Conversation, agent: Agent, results: UndeliveredResults) -> list[CallPlan]:
+        waiting = conversation.waiting
+        withheld = [call for call in results.calls if call not in results.ready]
+        if dropped := [call.name for call in withheld if call.request_id not in waiting]:
+            raise TurnError(f"The Copilot runtime gave up waiting for {', '.join(dropped)}.", transient=True)
+        known = {call.request_id for call in withheld}
+        new = [request for request in waiting.values() if request.id not in known]
+        return [plan_call(request, agent, self.session, conversation.journal) for request in new]
+
+    def _park_or_end(self, answer: str | None, plans: list[CallPlan], problem: str | None) -> None:
+        if answer is None:
+            self.turn.move(Turn.State.PARKED, **self._counts())
+            for plan in plans:
+                create_call(self.turn, plan)
+            announce_progress(self.turn)
+        elif problem:
+            error = f"{SCHEMA_NOT_FULFILLED}: after {output_schema.MAX_TRIES} tries, {problem}"
+            end_turn(self.turn, Turn.State.FAILED, output=answer, error=error)
+        else:
+            end_turn(self.turn, Turn.State.COMPLETED, output=output_schema.output(self.turn, answer))
+
+    def _counts(self) -> dict[str, int]:
+        return {"steps": self.turn.steps, "corrections": self.turn.corrections}
+
+    def _raise_if_cancelled(self) -> None:
+        """Call after a write through the lease: that locks the session, so no cancel can follow before the commit."""
+        if not Turn.objects.filter(pk=self.turn.pk, state=self.turn.state).exists():
+            raise HandBack

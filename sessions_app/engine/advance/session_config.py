@@ -1,0 +1,26 @@
+"""What the runtime is told about a session: its model, instructions, tools and working folder."""
+
+from sdk_bridge.copilot.config import SessionConfig, ToolSpec
+from sessions_app.agents import Agent
+from sessions_app.conf import options
+from sessions_app.engine.errors import TurnFailure
+from sessions_app.models import Session
+
+# The tools with which the model looks after a command that was approved and is still running.
+SHELL_COMPANIONS = ("read_bash", "stop_bash")
+FOLDER = "\n\nYour working folder is {}. Commands start there, and the file tools take absolute paths."
+
+
+def session_config(agent: Agent, session: Session) -> SessionConfig:
+    if not agent.provider and not options().GITHUB_TOKEN:
+        raise TurnFailure(f"Agent {agent.name} has no provider, and this worker has no COPILOT_GITHUB_TOKEN.")
+    builtin = (*agent.builtin_tools, *(SHELL_COMPANIONS if "bash" in agent.builtin_tools else ()))
+    folder = options().WORKSPACES.absolute() / str(session.id) if builtin else None  # only built-in tools touch files
+    return SessionConfig(
+        model=agent.model,
+        instructions=agent.instructions + (FOLDER.format(folder) if folder else ""),
+        provider=agent.provider,
+        tools=tuple(ToolSpec(tool.name, tool.description, tool.arguments.schema) for tool in agent.described_tools()),
+        builtin_tools=builtin,
+        working_directory=folder,
+    )

@@ -1,0 +1,1 @@
+"""Requests that reach a callback URL."""

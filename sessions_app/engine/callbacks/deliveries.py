@@ -1,0 +1,108 @@
+"""Giving each request to a callback URL its verdict (accepted, duplicate, conflict, late...), and recording it."""
+
+from dataclasses import dataclass
+
+from django.db import transaction
+from django.db.models import F
+from django.utils import timezone
+
+from sdk_bridge import jsontext
+from sdk_bridge.remote import Interactions, Outcome
+from sessions_app.engine.calls.settle import settle
+from sessions_app.engine.db.locks import lock_session
+from sessions_app.models import Call, Delivery, TerminalEvent, UnknownTokenCount
+from sessions_app.models.fields import printable
+from sessions_app.redaction import TOKEN, storable, without_secrets
+
+ROWS_PER_VERDICT = 25
+BODY_CHARACTERS = 8000
+STATUS_CHARACTERS = 64
+CALL_BY_TOKEN = "SELECT id, session_id, turn_id, parent_id, kind FROM sessions_app_call WHERE token = %s"
+
+Verdict = Delivery.Verdict
+
+
+@dataclass(frozen=True)
+class Received:
+    """A request, for the record."""
+
+    body: str
+    dialect: str = ""
+    status: str = ""
+
+
+@dataclass(frozen=True)
+class ReceivedResult:
+    request: Received
+    outcome: Outcome
+    suspect: bool = False  # a failure that may be false
+    session_id: str = ""  # the sender's own
+
+
+def call_for(token: str) -> Call | None:
+    """The call that a token belongs to. A request with an unknown token is only counted."""
+    if TOKEN.fullmatch(token) and (found := list(Call.objects.raw(CALL_BY_TOKEN, [token]))):
+        return found[0]
+    today = UnknownTokenCount.objects.filter(day=(day := timezone.now().date()))
+    if not today.update(count=F("count") + 1):
+        UnknownTokenCount.objects.get_or_create(day=day)
+        today.update(count=F("count") + 1)
+    return None
+
+
+def deliver(call: Call, result: ReceivedResult) -> Verdict:
+    """The event and its record are committed when this returns."""
+    if verdict := call.behaviour.on_callback(call, result):
+        return verdict
+    outcome, accepted = result.outcome, _delivery(call, result.request, Verdict.ACCEPTED)
+    usage = outcome.usage.wire() if outcome.usage else None
+    source = TerminalEvent.Source.CALLBACK
+    if settle(call, source, ok=outcome.ok, output=outcome.output, usage=usage, delivery=accepted):
+        return Verdict.ACCEPTED
+    with transaction.atomic():
+        return record(call, result.request, _verdict_on_loser(outcome, TerminalEvent.objects.get(call=call)))
+
+
+def note(call: Call, received: Received, changes: Interactions) -> Verdict:
+    with transaction.atomic():
+        call.behaviour.on_interactions(call, changes)
+        return record(call, received, Verdict.NOTED)
+
+
+def reject(call: Call, received: Received, reason: str) -> None:
+    with transaction.atomic():
+        record(call, received, Verdict.REJECTED, reason)
+
+
+def record(call: Call, received: Received, verdict: Verdict, reason: str = "") -> Verdict:
+    """Call inside a transaction. Each verdict has a cap of its own, so that a flood of one kind hides no other."""
+    lock_session(call.session_id)
+    earlier = list(Delivery.objects.filter(call=call, verdict=verdict).values_list("id", flat=True))
+    if len(earlier) >= ROWS_PER_VERDICT:
+        Delivery.objects.filter(pk=earlier[-1]).update(unrecorded=F("unrecorded") + 1)
+    else:  # the first result that lost is kept nowhere else
+        whole = not earlier and verdict in (Verdict.CONFLICT, Verdict.LATE)
+        _delivery(call, received, verdict, reason, whole=whole).save()
+    return verdict
+
+
+def _verdict_on_loser(outcome: Outcome, winner: TerminalEvent) -> Verdict:
+    if winner.cut_short:
+        return Verdict.LATE
+    if winner.source == TerminalEvent.Source.POLL and not (winner.ok or outcome.ok):
+        return Verdict.DUPLICATE  # a callee may word one failure differently when it is polled
+    ours, theirs = (jsontext.dumps(output, sort_keys=True) for output in (winner.output, storable(outcome.output)))
+    return Verdict.DUPLICATE if (winner.ok, ours) == (outcome.ok, theirs) else Verdict.CONFLICT
+
+
+def _delivery(call: Call, received: Received, verdict: Verdict, reason: str = "", *, whole: bool = False) -> Delivery:
+    body = without_secrets(received.body)
+    return Delivery(
+        call_id=call.id,
+        verdict=verdict,
+        reason=printable(without_secrets(reason)),
+        status=printable(without_secrets(received.status)[:STATUS_CHARACTERS]),
+        dialect=received.dialect,
+        body=printable(body if whole else body[:BODY_CHARACTERS]),
+        size=len(body),
+    )

@@ -1,0 +1,28 @@
+"""Progress that a job or a callee reports. It is only shown, and never settles or wakes anything."""
+
+from typing import Any
+
+from django.db import transaction
+
+from sdk_bridge import jsontext
+from sessions_app.engine.db.locks import lock_session
+from sessions_app.models import Call, Notification
+from sessions_app.models.fields import printable
+from sessions_app.redaction import storable, without_tokens
+
+KEPT_PER_CALL = 20
+DATA_CHARACTERS = 8000
+
+
+def record_progress(call: Call, status: str, event_type: str, data: Any) -> None:
+    """Only the latest few are kept, and none once the call has ended."""
+    data, event_type = storable(data), printable(without_tokens(event_type)[:100])
+    if len(text := jsontext.dumps(data)) > DATA_CHARACTERS:
+        data = f"{text[:DATA_CHARACTERS]}…"
+    with transaction.atomic():
+        lock_session(call.session_id)
+        newest = list(Notification.objects.filter(call=call).order_by("-id"))
+        repeated = newest and (newest[0].status, newest[0].type, newest[0].data) == (status, event_type, data)
+        if not repeated and Call.objects.filter(pk=call.pk).open().exists():
+            Notification.objects.create(call=call, status=status, type=event_type, data=data)
+            Notification.objects.filter(pk__in=[old.pk for old in newest[KEPT_PER_CALL - 1 :]]).delete()

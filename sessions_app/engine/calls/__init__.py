@@ -1,0 +1,1 @@
+"""The things that a turn waits for: planning, creating, deciding and settling them."""

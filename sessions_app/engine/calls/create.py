@@ -1,0 +1,31 @@
+"""Creating a call from its plan. The caller holds the session's lock."""
+
+from sessions_app.models import Call, Turn
+from sessions_app.models.fields import printable
+
+from .deadlines import deadline_from_now
+from .plan import CallPlan
+from .settle import settle
+
+
+def create_call(turn: Turn, plan: CallPlan) -> None:
+    call = Call(
+        session_id=turn.session_id,
+        turn=turn,
+        parent=plan.parent,
+        number=turn.calls.count() + 1,
+        kind=plan.kind,
+        name=printable(plan.name),
+        arguments=plan.arguments,
+        builtin=plan.builtin,
+        request_id=plan.request_id,
+        tool_call_id=plan.tool_call_id,
+        **vars(plan.policy),
+    )
+    call.deadline = deadline_from_now(call, plan.time_limit)
+    call.behaviour.prepare(call)
+    call.save(force_insert=True)
+    if known := plan.outcome:
+        settle(call, known.source, ok=known.ok, output=known.output)
+    else:
+        call.behaviour.on_open(call)

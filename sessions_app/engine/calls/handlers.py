@@ -1,0 +1,114 @@
+"""Running a tool's handler once, and storing what it returned."""
+
+import logging
+import time
+from collections.abc import Callable
+from typing import Any
+
+from django.db import InterfaceError, OperationalError, connection
+from django.db.models.functions import Coalesce, Now
+from pydantic_core import to_jsonable_python
+
+from sdk_bridge import jsontext
+from sessions_app import registry
+from sessions_app.agents import ToolContext
+from sessions_app.engine.db.leases import Lease
+from sessions_app.models import Call, TerminalEvent
+from sessions_app.redaction import safe_traceback, storable, without_secrets
+from sessions_app.tool_sources import ToolDescription
+
+from .plan import blocking
+from .policy import policy_of
+from .settle import settle
+
+logger = logging.getLogger("layover")
+
+STORE_TRIES = 120  # a second apart: the database may be restarting, and the result exists only here
+
+
+class HandlerFailed(Exception):
+    """The message is written for the model."""
+
+
+def claim(call_id: object) -> Lease[Call] | None:
+    """One guarded update starts a due call's work, so it starts once however many wake-ups arrive."""
+    startable = Call.objects.due().filter(deadline__gt=Now())
+    return Lease.take(startable, call_id, state=Call.State.RUNNING, started_at=Coalesce("started_at", Now()))
+
+
+def run_handler(lease: Lease[Call], on_return: Callable[[Call, Any], None]) -> None:
+    """A failure settles the call. What a return means is for `on_return` to say."""
+    call = lease.row
+    tool = registry.find_tool(call.session.agent, call.name)
+    if policy_of(call).tool_idempotent and tool and not tool.idempotent:  # a deploy has taken the option off
+        if call.attempts > 1:  # so this repeat is for an operator to decide
+            lease.write(tool_idempotent=False, state=Call.State.UNKNOWN, lease_until=None)
+            return
+        lease.write(tool_idempotent=False)
+    try:
+        value = _invoke(call, tool)
+    except HandlerFailed as failure:
+        store_result(call, ok=False, output=str(failure))
+    else:
+        on_return(call, value)
+
+
+def store_returned(call: Call, value: Any) -> None:
+    try:
+        output = jsontext.loads_bounded(jsontext.dumps(to_jsonable_python(value)))
+    except Exception as error:
+        store_result(call, ok=False, output=without_secrets(f"The tool ran, but what it returned is not JSON: {error}"))
+    else:
+        store_result(call, ok=True, output=output)
+
+
+def store_result(call: Call, *, ok: bool, output: Any) -> None:
+    """No fence here: a result is true even if it comes from a worker that was given up for dead."""
+
+    def store() -> None:
+        if not settle(call, TerminalEvent.Source.HANDLER, ok=ok, output=output):
+            winner, late = TerminalEvent.objects.get(call=call), storable(output)
+            if (winner.ok, winner.output) != (ok, late):
+                Call.objects.filter(pk=call.pk).update(late_result={"ok": ok, "output": late})
+
+    retry_while_database_is_down(store)
+
+
+def retry_while_database_is_down(write: Callable[[], object]) -> None:
+    for tries_left in reversed(range(STORE_TRIES)):
+        try:
+            write()
+            return
+        except (OperationalError, InterfaceError):
+            if not tries_left:
+                raise
+            connection.close()
+            time.sleep(1)
+
+
+def _invoke(call: Call, tool: ToolDescription | None) -> Any:
+    if not (tool and tool.handler):
+        raise HandlerFailed(f"Agent {call.session.agent} no longer declares the tool {call.name}.")
+    if tool.kind != call.kind:
+        raise HandlerFailed(f"The declaration of {call.name} changed while this call waited, so it did not run.")
+    try:
+        arguments = tool.arguments.parse(call.arguments)
+        if tool.arguments.context_name:
+            arguments[tool.arguments.context_name] = _context(call)
+        return blocking(tool.handler)(**arguments)
+    except Exception as error:
+        where = call.session_id, call.turn_id, call.id
+        logger.error("session=%s turn=%s call=%s %s raised:\n%s", *where, call.name, safe_traceback(error))
+        raise HandlerFailed(without_secrets(f"{type(error).__name__}: {error}")) from None
+
+
+def _context(call: Call) -> ToolContext:
+    return ToolContext(
+        session_id=str(call.session_id),
+        turn_id=str(call.turn_id),
+        call_id=str(call.id),
+        attempt=call.attempts,
+        deadline=call.deadline,
+        metadata=call.session.metadata,
+        callback_url=call.callback_url,
+    )

@@ -1,0 +1,110 @@
+"""Every question that the engine, the console and the API may ask about a kind of call, with its usual answer."""
+
+from abc import ABC, abstractmethod
+
+from sdk_bridge import jsontext
+from sdk_bridge.copilot.events import Answer, Decision, ToolResult
+from sdk_bridge.remote import Interactions
+from sessions_app.engine.callbacks.deliveries import ReceivedResult
+from sessions_app.engine.calls.deadlines import time_out
+from sessions_app.engine.calls.settle import settle
+from sessions_app.engine.db.leases import Lease
+from sessions_app.models import Call, Delivery, TerminalEvent
+
+
+class CallKind(ABC):
+    """`call.behaviour` gives the one for a call.
+
+    `when_due`, `on_callback` and `on_interactions` take their own locks. The other hooks run under the session's.
+    """
+
+    decisions = frozenset({"resolve"})  # the verbs with which a person may settle it
+    needs_person = False  # nothing happens until someone decides
+    takes_plain_result = False  # on `/result` and `/failure` under its callback URL
+
+    # Its words in the console, the API and `layover run`.
+    label = "Call"
+    opening_words = "is called"
+    ok_word, not_ok_word = "succeeded", "failed"
+
+    # How it opens.
+
+    @abstractmethod
+    def default_seconds(self) -> float:
+        """How long it may stay open, unless its tool says."""
+
+    def prepare(self, call: Call) -> None:
+        """Set fields of the row, which is about to be inserted. With a `due_at`, it will get to `when_due`."""
+
+    def on_open(self, call: Call) -> None:
+        """The row has been inserted, and is not settled."""
+
+    # What may happen while it is open.
+
+    def when_due(self, lease: Lease[Call]) -> None:
+        """A worker has claimed the call, which is `running` until this settles it or makes it `pending` again."""
+        raise NotImplementedError
+
+    def on_callback(self, call: Call, result: ReceivedResult) -> Delivery.Verdict | None:
+        """A result has reached its callback URL. Return a verdict to keep that from settling the call."""
+        return None
+
+    def on_interactions(self, call: Call, changes: Interactions) -> None:
+        """The holder of its callback URL wants a person, or no longer does."""
+
+    def at_deadline(self, call: Call) -> None:
+        time_out(call)
+
+    def on_cancel(self, call: Call, actor: str) -> None:
+        """Its turn is ending, so this has to settle it."""
+        settle(call, TerminalEvent.Source.CANCEL, ok=False, actor=actor)
+
+    # Once it has ended.
+
+    def once_settled(self, call: Call, event: TerminalEvent) -> None:
+        """Runs in the transaction that stores the event."""
+
+    @property
+    def acts_once_settled(self) -> bool:
+        """If it does not, settling takes one round trip to the database, and no transaction around it."""
+        return type(self).once_settled is not CallKind.once_settled
+
+    def result(self, call: Call) -> ToolResult:
+        """What the model reads."""
+        event = call.terminal_event
+        if event.cut_short:
+            effect = "It had started, so it may have taken effect." if call.started_at else "It never started."
+            what = "timed out" if event.source == TerminalEvent.Source.DEADLINE else "was cancelled"
+            return ToolResult(f"The call {what}. {effect}", ok=False)
+        text = jsontext.as_text(event.output)
+        return ToolResult(text) if event.ok else ToolResult(f"The call failed: {text or 'no cause was given.'}", False)
+
+    def answer(self, call: Call, result: ToolResult) -> Answer:
+        """What a runtime gets that still has the request open. `result` is cut to fit."""
+        if not call.builtin:
+            return result
+        return Decision(True) if call.terminal_event.ok else Decision(False, denial(call))
+
+    # For people.
+
+    @abstractmethod
+    def why(self, call: Call) -> str:
+        """Why an open call waits, as a sentence."""
+
+    def title(self, call: Call) -> str:
+        return call.name
+
+    def wrong_decision(self, call: Call) -> str:
+        """The refusal of a verb that is not among its `decisions`."""
+        return f"This {call.kind} call of {call.name} does not wait for an approval."
+
+
+def denial(call: Call) -> str:
+    """Why a tool was not allowed to run, for the model."""
+    event = call.terminal_event
+    if event.source == TerminalEvent.Source.DEADLINE:
+        return "The request for approval timed out."
+    if event.source == TerminalEvent.Source.CANCEL:
+        return "The request for approval was cancelled."
+    reason = f" (reason: {jsontext.as_text(event.output)})" if event.output else ""
+    return f"The call was denied{reason}."

@@ -1,0 +1,37 @@
+"""A deferred tool's call: the handler only starts an outside job, whose result comes to the callback URL."""
+
+from sessions_app.conf import options
+from sessions_app.engine.calls.handlers import retry_while_database_is_down, run_handler
+from sessions_app.engine.db.leases import Lease
+from sessions_app.engine.db.statements import updated
+from sessions_app.models import Call
+from sessions_app.redaction import new_token
+
+from .tool import ToolKind
+
+
+class DeferredKind(ToolKind):
+    takes_plain_result = True
+
+    def default_seconds(self) -> float:
+        return options().DEFERRED_DEADLINE_SECONDS
+
+    def prepare(self, call: Call) -> None:
+        super().prepare(call)
+        call.token = new_token()
+
+    def when_due(self, lease: Lease[Call]) -> None:
+        run_handler(lease, on_return=lambda call, value: _await_callback(call))
+
+    def why(self, call: Call) -> str:
+        job_has_started = call.state == Call.State.PENDING and not call.due_at
+        return "It waits for its callback." if job_has_started else super().why(call)
+
+
+def _await_callback(call: Call) -> None:
+    """Even if the lease has expired meanwhile: the job is known to have started after all."""
+    this_attempt = Call.objects.filter(pk=call.pk, fence=call.fence)
+    retry_while_database_is_down(lambda: updated(this_attempt, state=Call.State.PENDING, lease_until=None, due_at=None))
+
+
+kind = DeferredKind()

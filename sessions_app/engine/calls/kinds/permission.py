@@ -1,0 +1,63 @@
+"""A request for approval: of one of our tools, of a runtime's built-in tool, or of a remote agent's."""
+
+from django.db import transaction
+
+from sdk_bridge.copilot.events import ToolResult
+from sessions_app.conf import options
+from sessions_app.engine.calls.create import create_call
+from sessions_app.engine.calls.plan import CallPlan
+from sessions_app.engine.calls.policy import policy_of
+from sessions_app.engine.remote.caller import make_delegation_due
+from sessions_app.models import Call, TerminalEvent
+from sessions_app.signals import approval_requested
+
+from .base import CallKind, denial
+
+LAPSED = (
+    "It was approved, but the session was moved before the approval could be used, and it lapsed. "
+    "Make the call again if it is still needed."
+)
+
+
+class PermissionKind(CallKind):
+    decisions = frozenset({"approve", "deny"})
+    needs_person = True
+
+    label = "Approval"
+    opening_words = "waits for approval"
+    ok_word, not_ok_word = "approved", "denied"
+
+    def default_seconds(self) -> float:
+        return options().APPROVAL_DEADLINE_SECONDS
+
+    def on_open(self, call: Call) -> None:
+        call.refresh_from_db(fields=["deadline"])
+        transaction.on_commit(lambda: approval_requested.send_robust(Call, call=call))
+
+    def once_settled(self, call: Call, event: TerminalEvent) -> None:
+        """An approval lets the tool's own call through. A remote agent is sent any decision on its request."""
+        if call.parent_id:
+            if event.source != TerminalEvent.Source.CANCEL:  # a withdrawn request has no decision
+                make_delegation_due(call.parent_id)
+        elif event.ok and (policy := policy_of(call)).tool_kind:
+            request = call.request_id, call.tool_call_id, call.name, call.arguments
+            create_call(call.turn, CallPlan(policy.tool_kind, *request, policy, policy.tool_time_limit))
+
+    def result(self, call: Call) -> ToolResult:
+        """The model reads of an approval only if it was never used."""
+        if not call.terminal_event.ok:
+            return ToolResult(f"{denial(call)} The tool did not run.", ok=False)
+        ended = call.turn.ended_at is not None
+        return ToolResult("It was approved, then interrupted. It may have taken effect." if ended else LAPSED, False)
+
+    def why(self, call: Call) -> str:
+        return "It waits for a person to approve or deny it."
+
+    def title(self, call: Call) -> str:
+        return f"{call.name} (approval)"
+
+    def wrong_decision(self, call: Call) -> str:
+        return f"{call.name} waits for an approval. Approve or deny it."
+
+
+kind = PermissionKind()

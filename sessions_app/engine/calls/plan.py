@@ -1,0 +1,101 @@
+"""What the model asks for, as plans for calls. Users' validators and approval rules run here, in no transaction."""
+
+import inspect
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from typing import Any
+
+from asgiref.sync import async_to_sync
+
+from sdk_bridge.copilot.events import PermissionRequest, Request
+from sdk_bridge.copilot.journal import Journal
+from sessions_app.agents import Agent, ApprovalRequest, Deny, Ruling
+from sessions_app.arguments import InvalidArguments
+from sessions_app.models import Call, Session, TerminalEvent
+from sessions_app.redaction import safe_traceback
+
+from .policy import NO_TOOL, Policy
+
+logger = logging.getLogger("layover")
+
+SHARED_ID = "Several calls of this step have the same id, so none of them ran. Make them one at a time."
+
+
+@dataclass(frozen=True)
+class KnownOutcome:
+    source: TerminalEvent.Source
+    ok: bool
+    output: str | None
+
+
+@dataclass(frozen=True)
+class CallPlan:
+    """All that is needed to create one call."""
+
+    kind: str
+    request_id: str
+    tool_call_id: str
+    name: str
+    arguments: Any
+    policy: Policy = NO_TOOL
+    time_limit: timedelta | None = None  # None stands for the setting of its kind
+    builtin: bool = False
+    parent: Call | None = None
+    outcome: KnownOutcome | None = None  # the call is settled with it at once
+
+
+def blocking(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Users' handlers and rules may be `async def`."""
+    return async_to_sync(function) if inspect.iscoroutinefunction(function) else function
+
+
+def plan_call(request: Request, agent: Agent, session: Session, journal: Journal) -> CallPlan:
+    uses, ids, tool = journal.uses(request.tool_call_id), (request.id, request.tool_call_id), None
+    if isinstance(request, PermissionRequest):
+        name, arguments = (uses[0].name, uses[0].arguments) if uses else (request.kind, {})
+        plan = CallPlan(Call.Kind.PERMISSION, *ids, name, arguments, builtin=True)
+    else:
+        policy = Policy.of_tool(tool := agent.tool_named(request.name))
+        plan = CallPlan(policy.tool_kind, *ids, request.name, request.arguments, policy, policy.tool_time_limit)
+    if len(uses) > 1:  # the runtime then asks for the first of them each time
+        return _refused(plan, SHARED_ID)
+    try:
+        arguments = tool.arguments.parse(plan.arguments) if tool else plan.arguments
+    except InvalidArguments as error:
+        return _refused(plan, str(error))
+    except Exception as error:  # a validator's own fault
+        return _refused(plan, f"Invalid arguments: {type(error).__name__}: {error}")
+    if tool and tool.needs_approval:
+        plan = replace(plan, kind=Call.Kind.PERMISSION, time_limit=tool.approval_time_limit or tool.time_limit)
+    elif not plan.builtin:
+        return plan
+    return _ruled(plan, _ruling(agent, session, plan.name, arguments))
+
+
+def _refused(plan: CallPlan, problem: str) -> CallPlan:
+    """A call that cannot run fails at once, and nobody is asked to approve it."""
+    return replace(plan, kind=Call.Kind.TOOL, outcome=KnownOutcome(TerminalEvent.Source.HANDLER, False, problem))
+
+
+def _ruled(plan: CallPlan, ruling: Ruling) -> CallPlan:
+    if ruling is None:
+        return plan
+    reason = str(ruling.reason) if isinstance(ruling, Deny) else None
+    return replace(plan, outcome=KnownOutcome(TerminalEvent.Source.RULE, ruling is True, reason))
+
+
+def _ruling(agent: Agent, session: Session, name: str, arguments: Any) -> Ruling:
+    """A rule that fails, or gives anything but a ruling, leaves the decision to a person."""
+    if not agent.approval_rule:
+        return None
+    request = ApprovalRequest(name=name, arguments=arguments, session_id=str(session.id), metadata=session.metadata)
+    try:
+        ruling = blocking(agent.approval_rule)(request)
+        if not isinstance(ruling, bool | Deny | None):
+            raise TypeError(f"An approval rule must return True, False, Deny or None, not {ruling!r}.")
+    except Exception as error:
+        logger.error("session=%s The approval rule failed on %s:\n%s", session.id, name, safe_traceback(error))
+        return None
+    return ruling

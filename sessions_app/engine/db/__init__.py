@@ -1,0 +1,1 @@
+"""Locks, leases, and the few statements outside the ORM."""

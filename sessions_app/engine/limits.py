@@ -1,0 +1,66 @@
+"""The limits on what callers give to the verbs."""
+
+import hashlib
+import json
+from typing import Any
+
+from jsonschema import Draft202012Validator, SchemaError
+from jsonschema.validators import validator_for
+
+from sdk_bridge import jsontext
+
+from .errors import InvalidInput
+
+MAX_PROMPT_CHARACTERS = 200_000
+MAX_METADATA_CHARACTERS = 16_000
+MAX_REASON_CHARACTERS = 4000
+MAX_KEY_CHARACTERS = 255
+MAX_SCHEMA_CHARACTERS = 64_000
+
+
+def check_prompt(prompt: str) -> None:
+    if not isinstance(prompt, str) or not prompt.strip():
+        raise InvalidInput("A prompt must be text that is not empty.")
+    check_length("prompt", prompt, MAX_PROMPT_CHARACTERS)
+
+
+def check_key(key: str) -> None:
+    if not isinstance(key, str) or not key.isprintable():
+        raise InvalidInput("An idempotency key must be printable text.")
+    check_length("idempotency key", key, MAX_KEY_CHARACTERS)
+
+
+def senders_key(identity: str, key: str) -> str:
+    """Two senders may choose the same idempotency key, so the stored one includes the sender."""
+    return hashlib.sha256(ascii((identity, key)).encode()).hexdigest() if key else ""
+
+
+def check_schema(schema: Any) -> None:
+    if schema is None:
+        return
+    text = jsontext.dumps(schema)
+    check_length("outputSchema", text, MAX_SCHEMA_CHARACTERS)
+    try:
+        validator_for(schema, Draft202012Validator).check_schema(json.loads(text))
+    except (SchemaError, RecursionError, OverflowError, TypeError, ValueError, AttributeError) as error:
+        raise InvalidInput(f"The outputSchema is no JSON Schema: {str(error).splitlines()[0][:300]}") from None
+
+
+def check_length(what: str, text: str, limit: int) -> None:
+    if len(text) > limit:
+        raise InvalidInput(f"The {what} has {len(text):,} characters. The limit is {limit:,}.")
+
+
+def json_value(what: str, value: Any) -> Any:
+    try:
+        return jsontext.loads_bounded(jsontext.dumps(value))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InvalidInput(f"The {what} is not JSON: {error}") from None
+
+
+def metadata(value: Any) -> Any:
+    if not isinstance(value, dict | None):
+        raise InvalidInput("The metadata must be a JSON object.")
+    value = json_value("metadata", value or {})
+    check_length("metadata", jsontext.dumps(value), MAX_METADATA_CHARACTERS)
+    return value

@@ -1,0 +1,52 @@
+"""A callee's requests for approval, which become permission calls under the remote call."""
+
+from django.utils import timezone
+
+from sdk_bridge import jsontext
+from sdk_bridge.remote import Approval, Interactions
+from sessions_app.engine.callbacks.progress import record_progress
+from sessions_app.engine.calls.create import create_call
+from sessions_app.engine.calls.plan import CallPlan
+from sessions_app.engine.calls.settle import settle
+from sessions_app.engine.db.locks import locked
+from sessions_app.models import Call, TerminalEvent
+from sessions_app.redaction import storable
+
+MAX_APPROVALS = 100
+MAX_DETAIL_CHARACTERS = 64_000
+MAX_ID_CHARACTERS = 255
+
+
+def note_interactions(call: Call, changes: Interactions) -> None:
+    """Call inside a transaction. A callback and a poll may both report the same change."""
+    if not (changes.opened or changes.closed or changes.unanswerable):
+        return
+    call = locked(call)
+    if call.state == Call.State.SETTLED:
+        return
+    known = {approval.tool_call_id: approval for approval in call.approvals.all()}
+    new = [each for each in changes.opened if each.id not in known and len(each.id) <= MAX_ID_CHARACTERS]
+    for number, approval in enumerate(new[: MAX_APPROVALS - len(known)], len(known)):
+        ids, name = (f"{call.id}/{number}", approval.id), f"{call.name}: {approval.name[:64]}"
+        create_call(call.turn, CallPlan(Call.Kind.PERMISSION, *ids, name, _details(approval), parent=call))
+    for key in known.keys() & set(changes.closed):
+        _withdraw(known[key])
+    if changes.unanswerable:
+        message = f"It asks for something that Layover cannot answer: {changes.unanswerable[-1]}"
+        record_progress(call, "input_required", "", {"message": message})
+
+
+def withdraw_approvals(call: Call) -> None:
+    for approval in call.approvals.open():
+        _withdraw(approval)
+
+
+def _withdraw(approval: Call) -> None:
+    if settle(approval, TerminalEvent.Source.CANCEL, ok=False):
+        Call.objects.filter(pk=approval.pk).update(handed_over_at=timezone.now())  # there is no answer to send
+
+
+def _details(approval: Approval) -> object:
+    details = storable(approval.details)
+    text = jsontext.dumps(details)
+    return details if len(text) <= MAX_DETAIL_CHARACTERS else {"too long to keep whole": text[:MAX_DETAIL_CHARACTERS]}

@@ -1,0 +1,62 @@
+"""Layover as the callee: sessions that a remote agent starts, continues and ends."""
+
+from django.db import transaction
+from django.utils import timezone
+
+from sdk_bridge.remote import CallerMessage, Terms
+from sessions_app.agents import Agent
+from sessions_app.engine import limits
+from sessions_app.engine.db.locks import lock_session
+from sessions_app.engine.db.lookup import fetch
+from sessions_app.engine.errors import Conflict
+from sessions_app.engine.sessions import cancel, send_prompt, start_session
+from sessions_app.models import Caller, OutboundCallback, Turn
+
+
+def accept(agent: Agent, identity: str, name: str, terms: Terms, message: CallerMessage) -> Turn:
+    """A repeated operation returns its first turn, and starts nothing."""
+    limits.check_schema(message.schema)
+    key = limits.senders_key(f"{terms.protocol_name}:{identity}", message.key)
+    agreed = {"protocol_name": terms.protocol_name, "protocol": terms.version, "dialects": terms.dialects}
+    with transaction.atomic():
+        session = start_session(agent, message.text, idempotency_key=key)
+        fields = {"identity": identity, "name": name, **agreed}
+        caller, is_new = Caller.objects.get_or_create(session=session, defaults=fields)
+        turn = session.turns.get(number=1)
+        if is_new:
+            _prepare_reply(caller, turn, message)
+    return turn
+
+
+def follow_up(caller: Caller, message: CallerMessage) -> Turn:
+    limits.check_schema(message.schema)
+    key = limits.senders_key(caller.identity, message.key)
+    with transaction.atomic():
+        lock_session(caller.session_id)
+        if key and (turn := Turn.objects.filter(session=caller.session_id, idempotency_key=key).first()):
+            return turn
+        if fetch(Caller, caller).ended_at:
+            raise Conflict("The session has ended.")
+        turn = send_prompt(caller.session_id, message.text, idempotency_key=key)
+        _prepare_reply(caller, turn, message)
+    return turn
+
+
+def end(caller: Caller) -> None:
+    with transaction.atomic():
+        cancel(caller.session_id, actor=caller.name)
+        Caller.objects.filter(pk=caller.pk, ended_at=None).update(ended_at=timezone.now())
+
+
+def _prepare_reply(caller: Caller, turn: Turn, message: CallerMessage) -> None:
+    if message.schema:
+        Turn.objects.filter(pk=turn.pk).update(output_schema=message.schema)
+    if to := message.reply_to:
+        OutboundCallback.objects.create(
+            turn=turn,
+            url=to.url,
+            call_id=to.call_id,
+            subagent_name=to.subagent_name,
+            protocol_name=caller.protocol_name,
+            dialects=caller.dialects,
+        )

@@ -1,0 +1,180 @@
+"""Layover as the caller: dispatching a remote call, polling its callee, and ending the callee's session.
+
+One task does whatever a delegation needs next, and may always be repeated.
+"""
+
+import logging
+from typing import Any
+from uuid import UUID
+
+from django.db import transaction
+from django.db.models.functions import Coalesce, Now
+from django.utils import timezone
+
+from sdk_bridge.remote import Outcome, RemoteClient, RemoteError, RemoteMismatch, ReplyTo
+from sessions_app import registry
+from sessions_app.agents import RemoteAgent
+from sessions_app.conf import options
+from sessions_app.engine.calls.settle import settle
+from sessions_app.engine.db.leases import Lease, LeaseLost, back_off
+from sessions_app.engine.errors import error_text
+from sessions_app.engine.wake import TEND_REMOTE, wake
+from sessions_app.models import Call, Delegation, Peer, TerminalEvent
+from sessions_app.models.work import in_seconds
+from sessions_app.redaction import safe_traceback
+
+from .approvals import note_interactions, withdraw_approvals
+
+logger = logging.getLogger("layover")
+
+Source, State = TerminalEvent.Source, Delegation.State
+POLLS_OF_A_HELD_FAILURE = 4
+# Seconds before the first poll, and the most between two, by whether the callee also calls back.
+POLL_SECONDS = {True: (5, 300), False: (0.5, 30)}
+
+
+def make_delegation_due(call_id: UUID, **fields: Any) -> None:
+    Delegation.objects.filter(pk=call_id).update(due_at=Now(), woken_at=None, attempts=0, polls=0, **fields)
+    wake(TEND_REMOTE, call_id)
+
+
+def take_delegation_step(lease: Lease[Delegation]) -> None:
+    step, call_id = DelegationStep(lease), lease.row.pk
+    fields: dict[str, Any]
+    try:
+        pause, fields = step.run(), {"attempts": 0, "last_error": ""}
+    except LeaseLost:
+        raise
+    except Exception as error:
+        if not isinstance(error, RemoteError):
+            logger.error("call=%s A step of its delegation failed:\n%s", call_id, safe_traceback(error))
+        pause, fields = step.after_failure(error), {"last_error": error_text(error)}
+    if pause is not None:
+        fields["due_at"] = Coalesce("due_at", in_seconds(pause))  # if something made it due meanwhile, that stands
+    elif step.delegation.state == State.ENDING:
+        fields["state"] = State.ENDED
+    lease.write(lease_until=None, **fields)
+    if Delegation.objects.due().filter(pk=call_id).exists():
+        wake(TEND_REMOTE, call_id)
+
+
+class DelegationStep:
+    """Each method returns the seconds until the next step, or None if there is no need for one."""
+
+    def __init__(self, lease: Lease[Delegation]) -> None:
+        self.lease, self.delegation, self.call = lease, lease.row, lease.row.call
+
+    def run(self) -> float | None:
+        self._catch_up()
+        match self.delegation.state:
+            case State.UNSENT:
+                return self._dispatch()
+            case State.STARTED:
+                try:
+                    self._send_decisions()
+                finally:  # a decision that the callee refuses must not hide its result
+                    pause = self._poll()
+                return pause
+            case State.ENDING:
+                self._end_remote_session()
+        return None
+
+    def after_failure(self, error: Exception) -> float | None:
+        attempts = self.delegation.attempts
+        hopeless = attempts >= options().MAX_ATTEMPTS or (isinstance(error, RemoteError) and not error.transient)
+        if self.call.state == Call.State.SETTLED:
+            return None if hopeless else back_off(attempts)
+        if self.delegation.held:
+            return self._poll_again_or_accept_failure()
+        if self.delegation.remote_session_id:  # its callback may still come, until the deadline
+            return back_off(attempts, POLL_SECONDS[self.delegation.calls_back][1])
+        if not hopeless:
+            return back_off(attempts)
+        failure = error_text(f"Remote agent {self.call.name} was not started. {error}")
+        return self._settle(Source.HANDLER, Outcome(False, failure))
+
+    @property
+    def _agent(self) -> RemoteAgent:
+        tool = registry.find_tool(self.call.session.agent, self.call.name)
+        if not (tool and isinstance(tool.source, RemoteAgent)):
+            raise RemoteError(f"Agent {self.call.session.agent} no longer declares it.")
+        return tool.source
+
+    @property
+    def _client(self) -> RemoteClient:
+        return self._agent.client()
+
+    def _catch_up(self) -> None:
+        """Since the last step, the call may have been settled, or a callback may have named the remote session."""
+        if self.call.state == Call.State.SETTLED and self.delegation.state in (State.UNSENT, State.STARTED):
+            self.delegation = self.lease.write(state=State.ENDING)
+        elif self.delegation.remote_session_id and self.delegation.state == State.UNSENT:
+            self.delegation = self.lease.write(state=State.STARTED)
+
+    def _dispatch(self) -> float | None:
+        agent, call = self._agent, self.call
+        if not Call.objects.filter(pk=call.pk).open().update(started_at=Coalesce("started_at", Now())):
+            return None
+        arguments = agent.arguments.parse(call.arguments)
+        reply_to = ReplyTo(str(call.id), call.name, call.callback_url, str(call.token)) if agent.callbacks else None
+        schema = arguments["outputSchema"] or agent.output_schema
+        try:
+            receipt = self._client.create(
+                arguments["message"], operation_id=f"layover:{call.id}", reply_to=reply_to, schema=schema
+            )
+        except RemoteError as error:
+            if not error.transient:
+                no_version = {"protocol": None} if isinstance(error, RemoteMismatch) else {}
+                _record_peer(agent, refusal=error_text(error), **no_version)
+            raise
+        peer = _record_peer(agent, refusal="", protocol=receipt.version, calls_back=receipt.calls_back)
+        self.lease.write(
+            state=State.STARTED, peer=peer, remote_session_id=receipt.session_id, calls_back=receipt.calls_back
+        )
+        return POLL_SECONDS[receipt.calls_back][0]
+
+    def _send_decisions(self) -> None:
+        for approval in self.call.approvals.filter(state=Call.State.SETTLED, handed_over_at=None):
+            approved = approval.terminal_event.ok
+            self._client.answer(self.delegation.remote_session_id, approval.tool_call_id, approved=approved)
+            Call.objects.filter(pk=approval.pk).update(handed_over_at=timezone.now())
+
+    def _poll(self) -> float | None:
+        status = self._client.poll(self.delegation.remote_session_id)
+        if status.outcome:
+            return self._settle(Source.POLL, status.outcome)
+        if self.delegation.held:
+            return self._poll_again_or_accept_failure()
+        with transaction.atomic():
+            note_interactions(self.call, status.interactions)
+        first, longest = POLL_SECONDS[self.delegation.calls_back]
+        return first * back_off(self._count_poll() + 1, longest / first)
+
+    def _poll_again_or_accept_failure(self) -> float | None:
+        """A poll has not shown the held failure to be false. After a few such polls, it settles the call."""
+        if (polls := self._count_poll()) < POLLS_OF_A_HELD_FAILURE:
+            return back_off(polls)
+        return self._settle(Source.CALLBACK, Outcome(False, self.delegation.held["error"]))
+
+    def _count_poll(self) -> int:
+        """If something has reset the count meanwhile, that stands."""
+        self.lease.still_ours().filter(polls=self.delegation.polls).update(polls=self.delegation.polls + 1)
+        return self.delegation.polls + 1
+
+    def _settle(self, source: TerminalEvent.Source, outcome: Outcome) -> float | None:
+        usage = outcome.usage.wire() if outcome.usage else None
+        settle(self.call, source, ok=outcome.ok, output=outcome.output, usage=usage)
+        return None  # settling has made the delegation due again
+
+    def _end_remote_session(self) -> None:
+        with transaction.atomic():
+            withdraw_approvals(self.call)
+        if session_id := self.delegation.remote_session_id:
+            if self.call.terminal_event.source not in (Source.CALLBACK, Source.POLL):
+                self._client.cancel(session_id)
+            self._client.end(session_id)
+
+
+def _record_peer(agent: RemoteAgent, **fields: Any) -> Peer:
+    defaults = {**fields, "protocol_name": agent.protocol, "heard_at": timezone.now()}
+    return Peer.objects.update_or_create(name=agent.name, url=agent.url, defaults=defaults)[0]

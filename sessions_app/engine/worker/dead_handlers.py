@@ -1,0 +1,24 @@
+"""A handler's worker died or froze, and nobody knows how far it got: run it again, or mark its outcome unknown."""
+
+import logging
+
+from sessions_app.conf import options
+from sessions_app.engine.calls.policy import policy_of
+from sessions_app.engine.db.leases import back_off
+from sessions_app.engine.turns import end_turn
+from sessions_app.models import Call, Turn
+from sessions_app.models.work import in_seconds
+
+logger = logging.getLogger("layover")
+
+
+def reclaim(call: Call) -> None:
+    """For a running call whose lease has expired. The caller holds the session's lock."""
+    if not policy_of(call).tool_idempotent:
+        logger.warning("session=%s call=%s The outcome of %s is unknown.", call.session_id, call.id, call.name)
+        call.move(Call.State.UNKNOWN, lease_until=None)
+    elif call.attempts < options().MAX_ATTEMPTS:
+        call.move(Call.State.PENDING, lease_until=None, due_at=in_seconds(back_off(call.attempts)))
+    else:
+        error = f"Gave up on {call.name} after {call.attempts} attempts: its worker died or froze each time."
+        end_turn(call.turn, Turn.State.FAILED, error=error)

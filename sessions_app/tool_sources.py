@@ -1,0 +1,42 @@
+"""One description of a tool, whatever its source. It is all that the engine knows about tools."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+from .arguments import Arguments
+
+
+@dataclass(frozen=True, kw_only=True)
+class ToolDescription:
+    name: str
+    description: str
+    arguments: Arguments
+    kind: str  # of the call that the model's use of it becomes
+    source: "ToolSource"
+    handler: Callable[..., Any] | None = None
+    idempotent: bool = False
+    needs_approval: bool = False
+    needs_public_url: bool = False  # it hands out callback URLs
+    time_limit: timedelta | None = None  # None stands for the setting of its kind
+    approval_time_limit: timedelta | None = None
+
+
+class ToolSource(ABC):
+    """Anything that may stand among an agent's `tools`."""
+
+    name: str
+
+    @abstractmethod
+    def describe(self) -> Iterable[ToolDescription]:
+        """The tools that it gives to the model. Raises if a signature gives no schema."""
+
+    def secrets(self) -> Iterable[str]:
+        """Its credentials, which are kept out of whatever is logged, stored or shown."""
+        return ()
+
+    def faults(self) -> Iterable[tuple[str, str]]:
+        """What is wrong with its declaration, and the remedy, for the system checks."""
+        return ()

@@ -1,0 +1,53 @@
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from sdk_bridge.testing.script import ToolCall
+from sessions_app.models import Call
+from tests.support.deployment import ROOT
+
+KINDS = ROOT / "sessions_app/engine/calls/kinds"
+# Such as `call.kind == "remote"`, `call.kind in (...)` and `match call.kind`.
+BRANCH = re.compile(r"""\b(call|entry|row|self)\.kind *([=!]= *(Call\.|["'])|(not )?in )|match \S+\.kind\b""")
+
+
+def test_each_kind_has_its_file():
+    assert {path.stem for path in KINDS.glob("*.py")} - {"__init__", "base"} == set(Call.Kind.values)
+
+
+def test_nothing_else_branches_on_a_kind():
+    files = [*(ROOT / "sessions_app").rglob("*.py"), *(ROOT / "templates").rglob("*.html")]
+
+    assert BRANCH.search("if call.kind == Call.Kind.REMOTE:") and BRANCH.search('{% if entry.kind != "tool" %}')
+    assert [path.name for path in files if path.parent != KINDS and BRANCH.search(path.read_text())] == []
+
+
+def test_built_in_calls_that_share_an_id_are_denied_with_the_reason(layover, shop):
+    commands = [ToolCall("bash", {"command": f"touch {name}", "description": "-"}, "same") for name in "ab"]
+
+    turn = layover.run(shop.agent, commands)
+
+    assert (turn.state, {each.status for each in turn.calls.all()}) == ("completed", {"failed"})
+    assert "have the same id" in layover.model.requests[-1].text
+
+
+@pytest.mark.programs
+def test_the_architecture_pages_kind_and_source_work_as_written(tmp_path):
+    def run(*command):
+        done = subprocess.run([sys.executable, *command], cwd=tmp_path, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+
+    shutil.copytree(ROOT / "sessions_app", tmp_path / "sessions_app")
+    page, models = (ROOT / "docs/architecture.md").read_text(), tmp_path / "sessions_app/models/call.py"
+    files = dict(re.findall(r"```python\n# (\S+)\n(.*?)```", page, re.DOTALL))
+    for name, code in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(code)
+    line = re.search(r"Register it with the line `(.*?)`", page)[1]
+    models.write_text(models.read_text().replace('TOOL = "tool"', f'TOOL = "tool"\n        {line}'))
+
+    run("-m", "pytest", "--ds", "sessions_app.site.settings", *(name for name in files if name.startswith("tests/")))
+    run("-m", "django", "makemigrations", "--check", "--dry-run", "--settings", "sessions_app.site.settings")
