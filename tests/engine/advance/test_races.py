@@ -1,0 +1,119 @@
+import threading
+
+import pytest
+
+from sdk_bridge.testing import Fail, call
+from sessions_app import engine
+from sessions_app.engine.advance.checkpoints import StoredConversation
+from sessions_app.engine.advance.release import take_next_lease
+from sessions_app.engine.db.leases import LeaseLost
+from sessions_app.models import (
+    Session,
+)
+from tests.support.races import race
+from tests.support.rows import fresh, lease_on, parked_call
+from tests.support.shop import deliver, past
+
+pytestmark = pytest.mark.postgres
+
+
+BEGIN = r'"runtime_id" = |UPDATE "sessions_app_turn"'
+FLUSH = r'SET "lease_until" = [^,]* WHERE|INSERT INTO "sessions_app_event"'
+COMMIT = r'"journal_size" = '
+
+
+@pytest.fixture
+def advancing(layover, shop):
+    """Starts a session, and returns it with a function that advances it."""
+
+    def advancing(*steps):
+        session = engine.start_session(layover.use(shop.agent), layover.model.script(*steps))
+        return session, lambda: layover.worker.perform("layover.advance", session.id)
+
+    return advancing
+
+
+@pytest.fixture
+def silence():
+    """A model's step that gives no answer while the test lasts."""
+    over = threading.Event()
+    yield lambda request: over.wait() and "Too late."
+    over.set()
+
+
+def test_a_result_that_comes_during_an_advance_is_not_forgotten(layover):
+    job = parked_call()
+    Session.objects.update(due_at=past(), journal_size=1)
+
+    race(lambda: layover.worker.advance(job.session_id), lambda: deliver(job, "built"), before='SET "lease_until"')
+
+    assert (Session.objects.due().count(), len(layover.wake_ups)) == (1, 2)  # the first found the session leased
+
+
+def test_a_worker_that_loses_its_lease_before_it_begins_asks_no_model(layover, advancing):
+    session, advance = advancing("Hello.")
+
+    race(advance, lambda: lease_on(session), before=BEGIN)
+
+    assert (session.turns.get().state, layover.model.requests) == ("queued", [])
+
+
+def test_a_turn_that_is_cancelled_before_it_begins_asks_no_model(layover, advancing):
+    session, advance = advancing("Hello.")
+
+    race(advance, lambda: engine.cancel(session), before=BEGIN)
+
+    assert (session.turns.get().state, layover.model.requests) == ("cancelled", [])
+
+
+@pytest.mark.parametrize("interrupt", [lease_on, engine.cancel])
+def test_an_interrupted_worker_stops_waiting_for_the_model(advancing, silence, interrupt):
+    session, advance = advancing(silence)
+
+    race(advance, lambda: interrupt(session), before=FLUSH)
+
+    assert session.checkpoints.count() == 0
+
+
+def test_a_worker_that_loses_its_lease_before_the_commit_commits_nothing(advancing):
+    session, advance = advancing(call("charge", value="a"))
+
+    race(advance, lambda: lease_on(session), before=COMMIT)
+
+    assert (session.checkpoints.count(), session.calls.count()) == (0, 0)
+
+
+def test_a_cancel_before_the_commit_creates_no_call_and_is_no_failure(advancing, caplog):
+    session, advance = advancing(call("charge", value="a"))
+
+    race(advance, lambda: engine.cancel(session), before=COMMIT)
+
+    assert (session.checkpoints.count(), session.calls.count(), caplog.messages) == (0, 0, [])
+
+
+def test_a_turn_that_is_failing_is_not_cancelled_too(advancing):
+    session, advance = advancing(Fail(400))
+
+    _, cancelled = race(advance, lambda: engine.cancel(session), before='UPDATE "sessions_app_turn" .*"ended_at"')
+
+    assert (cancelled, session.turns.get().state) == ([], "failed")
+
+
+def test_a_worker_that_goes_on_leaves_its_old_lease_behind(layover):
+    old = lease_on(Session.objects.create(agent="shop"))
+
+    assert race(lambda: take_next_lease(old), old.renew)[1] is LeaseLost
+
+
+def test_an_overtaken_worker_reads_none_of_its_successors_checkpoints(layover, shop):
+    session = layover.run(shop.agent, "One.").session
+    overtaken = lease_on(session).row
+    Session.objects.update(lease_until=past())
+
+    journal, _ = race(
+        lambda: StoredConversation(overtaken).journal,
+        lambda: layover.run(session, "Two."),
+        before='FROM "sessions_app_checkpoint"',
+    )
+
+    assert len(journal.content) == overtaken.journal_size < fresh(session).journal_size

@@ -1,0 +1,38 @@
+import pytest
+
+from sessions_app.engine.callbacks import deliveries
+from sessions_app.engine.callbacks.deliveries import Received
+from sessions_app.engine.callbacks.progress import record_progress
+from sessions_app.models import Delivery, UnknownTokenCount
+from tests.support.races import race
+from tests.support.rows import parked_call
+from tests.support.shop import deliver
+
+pytestmark = [pytest.mark.postgres, pytest.mark.no_runtime, pytest.mark.usefixtures("layover")]
+
+
+def test_two_rejections_at_the_cap_store_one_and_count_the_other():
+    def reject():
+        deliveries.reject(job, Received("{"), "Invalid JSON body.")
+
+    job = parked_call()
+    for _ in range(deliveries.ROWS_PER_VERDICT - 1):
+        reject()
+
+    race(reject, reject)
+
+    assert (Delivery.objects.count(), Delivery.objects.last().unrecorded) == (deliveries.ROWS_PER_VERDICT, 1)
+
+
+def test_a_days_first_two_unknown_tokens_both_count():
+    race(lambda: deliveries.call_for("one"), lambda: deliveries.call_for("other"))
+
+    assert UnknownTokenCount.objects.get().count == 2
+
+
+def test_progress_for_a_call_that_is_ending_is_dropped():
+    job = parked_call()
+
+    race(lambda: deliver(job, "built"), lambda: record_progress(job, "working", "", "Step 3"))
+
+    assert job.notifications.count() == 0

@@ -1,0 +1,76 @@
+"""The locks between one worker's threads. Each test lets a second thread in at the worst point."""
+
+import uuid
+from contextlib import ExitStack
+
+from sessions_app.engine.advance.cache import SessionCache
+from sessions_app.engine.advance.supervisor import Reach
+from sessions_app.engine.worker import Worker
+from sessions_app.engine.worker.thread_shares import ThreadShare
+from tests.support.races import let_in
+
+
+def test_two_threads_do_not_use_one_loaded_session_at_once():
+    def use():
+        with cache.slot(session_id):
+            order.append("second")
+
+    cache, session_id, order = SessionCache(), uuid.uuid4(), []
+
+    with cache.slot(session_id) as slot:
+        other = let_in(use, slot, "lock")
+        order.append("first")
+    other.result()
+
+    assert order == ["first", "second"]
+
+
+def test_a_slot_that_a_thread_is_entering_is_not_thrown_away():
+    class NoConversation:
+        def __bool__(self):
+            """The leaving thread asks this last, before it deletes the slot."""
+            slot.conversation = None
+            others.append(let_in(lambda: stack.enter_context(cache.slot(session_id)), cache, "_lock"))
+            return False
+
+    cache, session_id, others = SessionCache(), uuid.uuid4(), []
+
+    with ExitStack() as stack:
+        with cache.slot(session_id) as slot:
+            slot.conversation = NoConversation()
+
+        assert others[0].result() is cache._slots.get(session_id)
+
+
+def test_two_threads_that_need_a_runtime_start_one(layover, shop, monkeypatch):
+    def start_with_a_rival(reach):
+        monkeypatch.setattr(Reach, "start", start)
+        others.append(let_in(lambda: supervisor.current(agent), supervisor, "_lock"))
+        return start(reach)
+
+    supervisor, agent, start, others = Worker().supervisor, layover.use(shop.agent), Reach.start, []
+    monkeypatch.setattr(Reach, "start", start_with_a_rival)
+
+    ours, theirs = supervisor.current(agent), others[0].result()
+
+    for active in (ours, theirs):
+        active.runtime.close()
+    assert ours is theirs
+
+
+def test_two_threads_do_not_both_take_the_last_place_in_a_share():
+    class One(int):
+        def __le__(self, busy):
+            """The entering thread asks this, and then takes the place."""
+            share.width = 1
+            others.append(let_in(lambda: share.run(done.append, "second"), share, "_lock"))
+            assert done == []
+            return busy >= 1
+
+    share, others, done = ThreadShare(), [], []
+    share.width = One(1)
+
+    share.run(done.append, "first")
+    others[0].result()
+
+    assert sorted(done) == ["first", "second"]
