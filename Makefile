@@ -2,15 +2,25 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test check chaos bench live openapi screenshots release-database
+.PHONY: demo quick test test-versions check guards chaos bench live openapi screenshots release-database
 
 demo: $(VENV)/.app  ## Serve the demo. FLAGS="--port 8001" picks another port.
 	@$(BIN)/layover demo $(FLAGS)
 
+quick: check  ## The checks, and the tests that need no runtime, browser or server.
+	$(BIN)/pytest -n 2 --quick $(FLAGS)
+
 test: $(VENV)/.dev  ## Every test on SQLite, then the engine's and the routes' on PostgreSQL.
 	@sh tests/install-programs.sh
 	$(BIN)/pytest -n 2 $(FLAGS)
-	$(BIN)/pytest -n 2 --postgres tests/engine tests/api tests/admin tests/scale tests/remote/test_caller.py tests/remote/test_callee.py $(FLAGS)
+	$(BIN)/pytest -n 2 --postgres tests/engine tests/api tests/admin tests/scale --ignore tests/engine/remote/test_real_eve.py $(FLAGS)
+
+test-versions: $(VENV)/.dev  ## The tests whose result depends on the version of Python or Django.
+	@sh tests/install-programs.sh
+	$(BIN)/pytest -n 2 --quick $(FLAGS)
+	$(BIN)/pytest -n 2 $(FLAGS) tests/engine/calls tests/engine/advance/test_streaming.py tests/bridge/test_runtime.py \
+		tests/site/test_install.py tests/site/test_embedded.py tests/site/test_browser.py tests/upgrade
+	$(BIN)/pytest -n 2 --postgres $(FLAGS) tests/admin tests/api tests/engine/db tests/engine/test_costs.py
 
 check: $(VENV)/.dev  ## Style, types, import rules and migrations.
 	$(BIN)/ruff check .
@@ -18,6 +28,10 @@ check: $(VENV)/.dev  ## Style, types, import rules and migrations.
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	DJANGO_SETTINGS_MODULE=tests.settings $(BIN)/layover makemigrations --check --dry-run
+
+guards: $(VENV)/.dev  ## Each lock taken out in turn, to see its test fail. FLAGS=fence picks by name.
+	@sh tests/install-programs.sh
+	$(BIN)/python -m tests.guards $(FLAGS)
 
 chaos: $(VENV)/.dev  ## 1,000 turns under 100 faults. FLAGS="--turns 100 --faults 10" is shorter.
 	@sh tests/install-programs.sh
