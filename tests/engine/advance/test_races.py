@@ -7,9 +7,7 @@ from sessions_app import engine
 from sessions_app.engine.advance.checkpoints import StoredConversation
 from sessions_app.engine.advance.release import take_next_lease
 from sessions_app.engine.db.leases import LeaseLost
-from sessions_app.models import (
-    Session,
-)
+from sessions_app.models import Session
 from tests.support.races import race
 from tests.support.rows import fresh, lease_on, parked_call
 from tests.support.shop import deliver, past

@@ -3,13 +3,7 @@ from django.db import IntegrityError
 
 from sessions_app import engine
 from sessions_app.engine.db.leases import LeaseLost
-from sessions_app.models import (
-    Checkpoint,
-    Event,
-    Peer,
-    Session,
-    Turn,
-)
+from sessions_app.models import Checkpoint, Event, Peer, Session, Turn
 from sessions_app.models.states import IllegalTransition
 from tests.support.races import race
 from tests.support.rows import ended_turn, fresh, lease_on, outbound, parked_call, remote_call
