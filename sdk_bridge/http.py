@@ -11,7 +11,7 @@ from typing import Any
 import httpx
 
 from . import jsontext
-from .addresses import AddressPolicy
+from .address_policy import AddressPolicy
 from .remote import RemoteError
 
 CONNECT_SECONDS = 5.0

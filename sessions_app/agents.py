@@ -69,7 +69,6 @@ class Tool(ToolSource, Generic[P, R]):
             description=self.description,
             arguments=self.arguments,
             kind="deferred" if self.deferred else "tool",
-            source=self,
             handler=self.function,
             idempotent=self.idempotent,
             needs_approval=self.needs_approval,
@@ -174,7 +173,6 @@ class RemoteAgent(ToolSource):
             description=self.description,
             arguments=self.arguments,
             kind="remote",
-            source=self,
             needs_approval=self.needs_approval,
             needs_public_url=self.callbacks,
             time_limit=self.deadline,
@@ -233,5 +231,9 @@ class Agent:
     def described_tools(self) -> list[ToolDescription]:
         return [tool for source in self.tools for tool in source.describe()]
 
-    def tool_named(self, name: str) -> ToolDescription | None:
+    def described_tool(self, name: str) -> ToolDescription | None:
         return next((tool for tool in self.described_tools() if tool.name == name), None)
+
+    def tool_named(self, name: str) -> ToolSource | None:
+        """As it was declared."""
+        return next((source for source in self.tools if source.name == name), None)

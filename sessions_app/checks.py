@@ -90,6 +90,7 @@ def _check_agent(agent: Agent) -> Iterator[checks.CheckMessage]:
         yield from _check_source(source, where, tools)
     yield from _check_names("tool", [*(tool.name for tool in tools), *agent.builtin_tools], where)
     for tool in tools:
+        yield from _check_kind(tool, where)
         yield from _check_time_limits(tool, where)
     for name in sorted(set(agent.builtin_tools) - set(BUILTIN_TOOLS)):
         hint = f"Choose from {', '.join(BUILTIN_TOOLS)}."
@@ -157,6 +158,15 @@ def _check_source(source: object, where: str, tools: list[ToolDescription]) -> I
             id="layover.E006",
         )
     yield from (checks.Error(fault, remedy, where, id="layover.E009") for fault, remedy in source.faults())
+
+
+def _check_kind(tool: ToolDescription, where: str) -> Iterator[checks.CheckMessage]:
+    call = apps.get_model("sessions_app", "Call")
+    if tool.kind not in call.Kind.values:
+        hint = f"Choose from: {', '.join(call.Kind.values)}."
+        yield checks.Error(f"{tool.name} has the unknown kind {tool.kind!r}.", hint, where, id="layover.E014")
+    elif call(kind=tool.kind).behaviour.runs_handler and not tool.handler:
+        yield checks.Error(f"{tool.name} has no handler.", "Give its description one.", where, id="layover.E014")
 
 
 def _check_time_limits(tool: ToolDescription, where: str) -> Iterator[checks.CheckMessage]:

@@ -30,7 +30,8 @@ def without_secrets(text: str) -> str:
     """For text from a runtime or a handler: providers quote a wrong key in their errors."""
     for key in map(str.strip, filter(None, _keys())):
         if len(key) >= SHORTEST_KEY:
-            text = text.replace(key, REDACTED)
+            in_json = jsontext.dumps(key)[1:-1]  # a quote or a backslash is escaped there
+            text = text.replace(in_json, REDACTED).replace(key, REDACTED)
     return without_tokens(text)
 
 

@@ -25,7 +25,7 @@ def find(name: str) -> Agent | None:
 
 def find_tool(agent_name: str, name: str) -> ToolDescription | None:
     agent = find(agent_name)
-    return agent.tool_named(name) if agent else None
+    return agent.described_tool(name) if agent else None
 
 
 @contextmanager

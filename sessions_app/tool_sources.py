@@ -15,7 +15,6 @@ class ToolDescription:
     description: str
     arguments: Arguments
     kind: str  # of the call that the model's use of it becomes
-    source: "ToolSource"
     handler: Callable[..., Any] | None = None
     idempotent: bool = False
     needs_approval: bool = False
@@ -31,10 +30,10 @@ class ToolSource(ABC):
 
     @abstractmethod
     def describe(self) -> Iterable[ToolDescription]:
-        """The tools that it gives to the model. Raises if a signature gives no schema."""
+        """The tools that it gives to the model. Raises if a signature gives no schema. It is called often."""
 
     def secrets(self) -> Iterable[str]:
-        """Its credentials, which are kept out of whatever is logged, stored or shown."""
+        """Its credentials. Those of 12 characters or more are kept out of whatever is logged, stored or shown."""
         return ()
 
     def faults(self) -> Iterable[tuple[str, str]]:

@@ -5,7 +5,7 @@ from urllib.parse import unquote, urlsplit
 
 import httpx
 
-from sdk_bridge.addresses import AddressPolicy
+from sdk_bridge.address_policy import AddressPolicy
 from sdk_bridge.jsontext import as_text
 from sdk_bridge.remote import CallerMessage, RemoteMismatch, ReplyTo, Terms
 

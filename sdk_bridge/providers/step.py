@@ -10,7 +10,7 @@ from .endpoint import Endpoint
 from .errors import BadRequest, ProviderError, TooLong
 from .history import Ending, Entry, Prompt, Reply, Request, Response, json_object
 from .notes import Notes
-from .simplify import SIMPLIFICATIONS
+from .simplify_history import SIMPLIFICATIONS
 from .window import SUMMARY_LEAD, Split, Window, cut, request_size
 
 DEFAULT_PROMPT_TOKENS = 128_000

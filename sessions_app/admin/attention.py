@@ -9,9 +9,9 @@ from django.urls import reverse
 from django.utils import timezone
 
 from sessions_app.conf import options
-from sessions_app.figures import oldest_due
+from sessions_app.formatting import counted, since, until
 from sessions_app.models import Call, Delivery, OutboundCallback, Peer, Runtime, Session, TerminalEvent, Worker
-from sessions_app.phrases import counted, since, until
+from sessions_app.stats import oldest_due
 
 from .why import why_outage
 

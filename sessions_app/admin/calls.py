@@ -5,8 +5,8 @@ from django.db.models import QuerySet
 from django.http import HttpRequest
 from django.utils.html import format_html
 
+from sessions_app.formatting import since, until
 from sessions_app.models import Call, PendingCall
-from sessions_app.phrases import since, until
 
 from . import cells
 from .base import ConsoleAdmin

@@ -8,8 +8,8 @@ from django.utils import formats, timezone
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
+from sessions_app.formatting import plain
 from sessions_app.models import Session
-from sessions_app.phrases import plain
 
 SHOWN_CHARACTERS = 2000
 

@@ -4,8 +4,8 @@ from django.contrib import admin
 from django.db.models import OuterRef, QuerySet, Subquery
 from django.http import HttpRequest
 
+from sessions_app.formatting import plain
 from sessions_app.models import OutboundAttempt, OutboundCallback
-from sessions_app.phrases import plain
 
 from . import cells
 from .base import ConsoleAdmin

@@ -8,9 +8,9 @@ from django.db.models import QuerySet, Sum
 from django.urls import reverse
 from django.utils import timezone
 
-from sessions_app.figures import Hour, last_day
+from sessions_app.formatting import duration
 from sessions_app.models import Call, Delivery, Turn, UnknownTokenCount, Worker
-from sessions_app.phrases import duration
+from sessions_app.stats import Hour, last_day
 
 from .attention import concerns
 from .base import COUNT_CAP, capped_count

@@ -14,8 +14,8 @@ from django.urls import URLPattern, path
 from django.utils import timezone
 
 from sessions_app import registry
+from sessions_app.formatting import plain
 from sessions_app.models import Delegation, Peer, Session, Turn
-from sessions_app.phrases import plain
 
 from . import action_views, cells, search, values
 from .base import ConsoleAdmin

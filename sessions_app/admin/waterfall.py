@@ -7,8 +7,8 @@ from itertools import accumulate, pairwise
 
 from django.utils import timezone
 
+from sessions_app.formatting import duration
 from sessions_app.models import Call, Event, Turn
-from sessions_app.phrases import duration
 
 # A stretch between two moments is as wide as the logarithm of its length, so days and milliseconds both show.
 SHORT_SECONDS = 0.05

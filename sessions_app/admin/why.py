@@ -6,8 +6,8 @@ from django.utils import timezone
 from django.utils.text import Truncator
 
 from sessions_app.conf import options
+from sessions_app.formatting import counted, since, until
 from sessions_app.models import Call, Delivery, Session, Turn
-from sessions_app.phrases import counted, since, until
 
 NAMES_SHOWN = 3
 

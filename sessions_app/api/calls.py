@@ -5,10 +5,10 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from sessions_app import engine
-from sessions_app.engine.db.lookup import fetch
+from sessions_app.engine.db.fetch import fetch
 from sessions_app.models import Call
 
-from . import inputs, pages, serializers
+from . import inputs, pagination, serializers
 from .base import TokenView
 
 
@@ -23,7 +23,7 @@ class CallsView(TokenView):
         filters = self.query(inputs.CallQuery)
         limit, cursor = filters.pop("limit"), filters.pop("cursor", None)
         return Response(
-            pages.newest_first(serializers.calls().filter(**filters), serializers.CallSerializer, limit, cursor)
+            pagination.newest_first(serializers.calls().filter(**filters), serializers.CallSerializer, limit, cursor)
         )
 
 

@@ -6,7 +6,7 @@ from rest_framework import serializers
 
 from sessions_app.models import Call, Turn
 
-from .pages import CursorField
+from .pagination import CursorField
 from .serializers import AnyJSON
 
 YEAR_SECONDS = 365 * 24 * 3600

@@ -13,8 +13,8 @@ from prometheus_client.core import GaugeHistogramMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 from rest_framework.request import Request
 
-from sessions_app.figures import oldest_due
 from sessions_app.models import Call, Checkpoint, Delivery, Session, Turn, Worker
+from sessions_app.stats import oldest_due
 
 from .base import TokenView
 

@@ -6,11 +6,11 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from sessions_app import engine
-from sessions_app.engine.db.lookup import fetch
+from sessions_app.engine.db.fetch import fetch
 from sessions_app.engine.limits import check_key, senders_key
 from sessions_app.models import Event, Session, Turn
 
-from . import inputs, pages, serializers
+from . import inputs, pagination, serializers
 from .base import TokenView
 
 
@@ -41,7 +41,7 @@ class SessionsView(TokenView):
         if "state" in query:
             rows = rows.filter(Exists(Turn.objects.filter(session=OuterRef("pk"), state=query["state"])))
         return Response(
-            pages.newest_first(rows, serializers.SessionSummarySerializer, query["limit"], query.get("cursor"))
+            pagination.newest_first(rows, serializers.SessionSummarySerializer, query["limit"], query.get("cursor"))
         )
 
     def post(self, request: Request) -> Response:

@@ -13,8 +13,8 @@ from sessions_app.models import Caller, Session, Turn
 from sessions_app.models.session import NO_FAILURES
 
 from . import limits
+from .db.fetch import Id, fetch
 from .db.locks import lock_session, locked
-from .db.lookup import Id, fetch
 from .errors import Conflict, InvalidInput, NotFound
 from .turns import end_turn
 from .wake import ADVANCE, mark_due, wake

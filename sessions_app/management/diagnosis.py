@@ -18,10 +18,10 @@ from sessions_app.checks import NO_PUBLIC_URL, check_configuration
 from sessions_app.conf import options
 from sessions_app.engine.advance.supervisor import executable
 from sessions_app.engine.wake import ADVANCE, RUN_TOOL, Publisher
+from sessions_app.formatting import counted
 from sessions_app.models import Worker
-from sessions_app.phrases import counted
 
-from .trial import DiagnosisFailed, try_agent
+from .agent_trial import DiagnosisFailed, try_agent
 
 
 def diagnoses() -> Iterator[tuple[str, Callable[[], str], str]]:

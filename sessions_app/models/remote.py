@@ -48,7 +48,7 @@ class Delegation(Work, Stateful):
         UNSENT = "unsent"
         STARTED = "started"
         ENDING = "ending"  # the call is settled, and the callee has yet to be told
-        ENDED = "ended"
+        ENDED = "ended"  # the callee has been told, or could not be
 
     TRANSITIONS = {
         State.UNSENT: {State.STARTED, State.ENDING},

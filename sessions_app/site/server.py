@@ -17,7 +17,7 @@ from sessions_app.api.bodies import MAX_BODY_BYTES
 from sessions_app.conf import options
 
 from .celery import app
-from .channel import Channel
+from .http_channel import Channel
 
 WEB_THREADS = 8
 WORKER_THREADS = 16

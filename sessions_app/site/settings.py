@@ -8,7 +8,7 @@ import environ
 
 from sessions_app.conf import Options
 
-from .home import home_folder, kept_secret
+from .data_folder import home_folder, kept_secret
 
 env = environ.Env()
 

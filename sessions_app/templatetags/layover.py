@@ -6,7 +6,7 @@ from typing import Any
 from django import template
 from django.template import RequestContext
 
-from sessions_app import phrases
+from sessions_app import formatting
 from sessions_app.admin import buttons, cells, overview, why
 from sessions_app.admin.actions import ACTIONS
 
@@ -19,10 +19,10 @@ register.simple_tag(overview.overview, name="overview")
 for function in (
     cells.badge,
     cells.moment,
-    phrases.plain,
+    formatting.plain,
     cells.session_link,
-    phrases.since,
-    phrases.until,
+    formatting.since,
+    formatting.until,
     why.why_call,
 ):
     register.filter(function.__name__, function)

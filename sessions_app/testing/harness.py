@@ -48,7 +48,7 @@ class Harness:
             self.worker.perform(*self.wake_ups.popleft())
 
     def sweep(self) -> None:
-        """Act on deadlines that have passed, as a worker does every few seconds."""
+        """Act on passed deadlines, expired leases and due work, as a worker does every few seconds."""
         sweep(self._send)
 
     def _send(self, wake_ups: Iterable[wake.WakeUp]) -> bool:

@@ -12,8 +12,8 @@ from sdk_bridge.testing import call
 from sessions_app import engine
 from sessions_app.admin import base
 from sessions_app.admin.waterfall import waterfall
+from sessions_app.formatting import duration
 from sessions_app.models import Call, Delegation, Delivery, OutboundCallback, Session, TerminalEvent, Turn, Worker
-from sessions_app.phrases import duration
 from tests.support.rows import parked_call, user_with, viewer
 from tests.support.scenes import one_of_everything
 from tests.support.shop import post

@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from sdk_bridge.addresses import AddressPolicy
+from sdk_bridge.address_policy import AddressPolicy
 from sdk_bridge.eve.requests import InvalidRequest, parse_callback_metadata
 from sdk_bridge.remote import RemoteError
 

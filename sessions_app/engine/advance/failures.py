@@ -18,7 +18,7 @@ from sessions_app.redaction import safe_traceback
 
 from . import outage
 from .recorder import Recorder
-from .release import release
+from .session_lease import release
 
 logger = logging.getLogger("layover")
 

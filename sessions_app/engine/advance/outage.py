@@ -7,10 +7,10 @@ from django.utils import timezone
 
 from sdk_bridge.providers.errors import Outage
 from sessions_app.conf import options
+from sessions_app.formatting import duration
 from sessions_app.models import Session
 from sessions_app.models.fields import printable
 from sessions_app.models.work import in_seconds
-from sessions_app.phrases import duration
 
 SHORTEST_WAIT_SECONDS = 1
 LONGEST_WAIT_SECONDS = 60  # unless the provider asks for more

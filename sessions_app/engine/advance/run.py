@@ -30,9 +30,9 @@ from .checkpoints import next_checkpoint
 from .failures import FailedAdvance, HandBack
 from .handover import Handover
 from .recorder import Recorder
-from .release import release, take_next_lease
 from .results import UndeliveredResults
 from .session_config import session_config
+from .session_lease import release, take_next_lease
 from .supervisor import Supervisor
 
 

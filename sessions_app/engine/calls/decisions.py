@@ -6,8 +6,8 @@ from django.db import transaction
 from django.db.models.functions import Greatest, Now
 
 from sessions_app.engine import limits
+from sessions_app.engine.db.fetch import Id, fetch
 from sessions_app.engine.db.locks import locked
-from sessions_app.engine.db.lookup import Id, fetch
 from sessions_app.engine.errors import Conflict
 from sessions_app.engine.wake import RUN_TOOL, wake
 from sessions_app.models import Call, TerminalEvent
@@ -40,7 +40,7 @@ def retry_call(call: Call | Id) -> None:
         if call.state != Call.State.UNKNOWN:
             raise Conflict(f"Only a call whose outcome is unknown can be retried, and this one is {call.state}.")
         deadline = Greatest("deadline", deadline_from_now(call, policy_of(call).tool_time_limit))
-        call.move(Call.State.PENDING, due_at=Now(), woken_at=None, deadline=deadline)
+        call.move(Call.State.PENDING, due_at=Now(), woken_at=None, deadline=deadline, tool_idempotent=False)
         wake(RUN_TOOL, call.id)
 
 

@@ -23,6 +23,7 @@ from .settle import settle
 
 logger = logging.getLogger("layover")
 
+OUTCOME_UNKNOWN = "session=%s call=%s The outcome of %s is unknown."
 STORE_TRIES = 120  # a second apart: the database may be restarting, and the result exists only here
 
 
@@ -40,8 +41,9 @@ def run_handler(lease: Lease[Call], on_return: Callable[[Call, Any], None]) -> N
     """A failure settles the call. What a return means is for `on_return` to say."""
     call = lease.row
     tool = registry.find_tool(call.session.agent, call.name)
-    if policy_of(call).tool_idempotent and tool and not tool.idempotent:  # a deploy has taken the option off
+    if policy_of(call).tool_idempotent and not (tool and tool.idempotent):  # a deploy has changed the tool
         if call.attempts > 1:  # so this repeat is for an operator to decide
+            logger.warning(OUTCOME_UNKNOWN, call.session_id, call.id, call.name)
             lease.write(tool_idempotent=False, state=Call.State.UNKNOWN, lease_until=None)
             return
         lease.write(tool_idempotent=False)

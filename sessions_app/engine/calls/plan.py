@@ -57,7 +57,7 @@ def plan_call(request: Request, agent: Agent, session: Session, journal: Journal
         name, arguments = (uses[0].name, uses[0].arguments) if uses else (request.kind, {})
         plan = CallPlan(Call.Kind.PERMISSION, *ids, name, arguments, builtin=True)
     else:
-        policy = Policy.of_tool(tool := agent.tool_named(request.name))
+        policy = Policy.of_tool(tool := agent.described_tool(request.name))
         plan = CallPlan(policy.tool_kind, *ids, request.name, request.arguments, policy, policy.tool_time_limit)
     if len(uses) > 1:  # the runtime then asks for the first of them each time
         return _refused(plan, SHARED_ID)

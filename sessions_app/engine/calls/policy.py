@@ -1,6 +1,7 @@
 """A call's policy: what its tool's declaration said when the model made the call.
 
 It is kept in the call's row, so that web processes and sweepers need not have the tool, or the same version of it.
+Only one change is ever made to it: `tool_idempotent` is turned off if the tool loses that option.
 """
 
 from dataclasses import dataclass
@@ -22,7 +23,7 @@ class Policy:
 
     @classmethod
     def of_tool(cls, tool: ToolDescription | None) -> Self:
-        """If the tool is not declared here, the worker that takes its call has it, or says that it is gone."""
+        """A tool that this process does not declare is taken for a plain one. Its worker reads the real policy."""
         return cls(tool.kind, tool.idempotent, tool.time_limit) if tool else cls(Call.Kind.TOOL, None)
 
 
@@ -30,7 +31,7 @@ NO_TOOL = Policy("", False)  # for the approval of a built-in tool, or of a remo
 
 
 def policy_of(call: Call) -> Policy:
-    """A row that release 1 wrote has no policy. It gets one from the first process that declares its tool."""
+    """A row that release 1 wrote has no policy. The first process that declares its tool stores one, here."""
     if call.tool_idempotent is not None:
         return Policy(call.tool_kind, call.tool_idempotent, call.tool_time_limit)
     if call.builtin or call.parent_id:

@@ -45,7 +45,10 @@ class Lease(Generic[W]):
         return type(self.row)._default_manager.filter(pk=self.row.pk, fence=self.row.fence, lease_until__isnull=False)
 
     def write(self, **fields: Any) -> W:
-        """Raises `LeaseLost` if the row is no longer ours. Put first in a transaction, it guards all the rest."""
+        """Put first in a transaction, it guards all the rest.
+
+        Raises `LeaseLost` if the row is no longer ours, or is not in a state that leads to the `state` given.
+        """
         if not (written := updated(self.still_ours(), **fields)):
             raise LeaseLost
         return written[0]

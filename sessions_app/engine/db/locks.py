@@ -7,7 +7,7 @@ from django.db.models import F
 
 from sessions_app.models import Call, Session, Turn
 
-from .lookup import fetch
+from .fetch import fetch
 
 Row = TypeVar("Row", Call, Turn)
 

@@ -6,8 +6,8 @@ from django.utils import timezone
 from sdk_bridge.remote import CallerMessage, Terms
 from sessions_app.agents import Agent
 from sessions_app.engine import limits
+from sessions_app.engine.db.fetch import fetch
 from sessions_app.engine.db.locks import lock_session
-from sessions_app.engine.db.lookup import fetch
 from sessions_app.engine.errors import Conflict
 from sessions_app.engine.sessions import cancel, send_prompt, start_session
 from sessions_app.models import Caller, OutboundCallback, Turn

@@ -95,10 +95,11 @@ class DelegationStep:
 
     @property
     def _agent(self) -> RemoteAgent:
-        tool = registry.find_tool(self.call.session.agent, self.call.name)
-        if not (tool and isinstance(tool.source, RemoteAgent)):
+        owner = registry.find(self.call.session.agent)
+        agent = owner.tool_named(self.call.name) if owner else None
+        if not isinstance(agent, RemoteAgent):
             raise RemoteError(f"Agent {self.call.session.agent} no longer declares it.")
-        return tool.source
+        return agent
 
     @property
     def _client(self) -> RemoteClient:

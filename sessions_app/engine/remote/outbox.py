@@ -9,14 +9,14 @@ from urllib.parse import unquote, urlsplit
 from django.db import transaction
 from django.db.models.functions import Now
 
-from sdk_bridge.addresses import AddressPolicy, literal
+from sdk_bridge.address_policy import AddressPolicy, literal
 from sdk_bridge.http import Reply, post_guarded
 from sdk_bridge.providers.provider import REDACTED
 from sdk_bridge.remote import CANCELLED, AfterSending, OutboundPost, Outcome, RemoteError, ReplyTo, Usage
 from sdk_bridge.remote_protocols import PROTOCOLS
 from sessions_app.conf import options
+from sessions_app.engine.db.fetch import Id, fetch
 from sessions_app.engine.db.leases import Lease, back_off
-from sessions_app.engine.db.lookup import Id, fetch
 from sessions_app.engine.errors import SCHEMA_NOT_FULFILLED, Conflict
 from sessions_app.engine.wake import RELAY, SEND_CALLBACK, wake
 from sessions_app.models import Call, OutboundCallback, Turn

@@ -63,7 +63,7 @@ class Worker:
     def share_threads(self, threads: int) -> None:
         """Keep slow work to some of the pool's threads. The rest stay free to resume turns."""
         self.handler_share.width, self.network_share.width = max(1, threads // 2), max(1, threads // 4)
-        self.outage_share.share(threads)
+        self.outage_share.set_widths(threads)
 
     def submit(self, task: str, row_id: str) -> None:
         """From a pool's thread. If the task's share of the threads is full, a thread in that share does it later."""
@@ -79,7 +79,7 @@ class Worker:
 
     def perform(self, task: str, row_id: str) -> None:
         """Now, in this thread."""
-        if self.stopping.is_set():
+        if self.stopping.is_set() and task != wake.RELAY:  # other work stays due for another worker
             return
         try:
             self.tasks[task](row_id)
@@ -87,10 +87,11 @@ class Worker:
             logger.warning("%s(%s) lost its lease, so its work was dropped.", task, row_id)
 
     def advance(self, session_id: object) -> None:
-        _under_lease(
-            Lease.take(Session.objects.ready(), session_id),
-            lambda lease: advance(lease, self.supervisor, self.cache, self.stopping),
-        )
+        lease = Lease.take(Session.objects.ready(), session_id)
+        try:
+            _under_lease(lease, lambda lease: advance(lease, self.supervisor, self.cache, self.stopping))
+        except LeaseLost:
+            logger.warning("session=%s Another worker took over, so this one's work was dropped.", session_id)
         self.cache.tidy()
 
     def run_due_call(self, call_id: object) -> None:

@@ -3,7 +3,7 @@
 import logging
 
 from sessions_app.conf import options
-from sessions_app.engine.calls.policy import policy_of
+from sessions_app.engine.calls.handlers import OUTCOME_UNKNOWN
 from sessions_app.engine.db.leases import back_off
 from sessions_app.engine.turns import end_turn
 from sessions_app.models import Call, Turn
@@ -14,8 +14,8 @@ logger = logging.getLogger("layover")
 
 def reclaim(call: Call) -> None:
     """For a running call whose lease has expired. The caller holds the session's lock."""
-    if not policy_of(call).tool_idempotent:
-        logger.warning("session=%s call=%s The outcome of %s is unknown.", call.session_id, call.id, call.name)
+    if not call.behaviour.is_safe_to_repeat(call):
+        logger.warning(OUTCOME_UNKNOWN, call.session_id, call.id, call.name)
         call.move(Call.State.UNKNOWN, lease_until=None)
     elif call.attempts < options().MAX_ATTEMPTS:
         call.move(Call.State.PENDING, lease_until=None, due_at=in_seconds(back_off(call.attempts)))

@@ -49,7 +49,7 @@ class OutageShare(ThreadShare):
         self._stopping = stopping
         self._narrow = self._wide = self.width
 
-    def share(self, threads: int) -> None:
+    def set_widths(self, threads: int) -> None:
         self._narrow, self._wide = max(1, threads // 8), max(1, threads // 2)
         self.width = self._narrow
 

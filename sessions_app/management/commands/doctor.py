@@ -2,8 +2,8 @@ from typing import Any
 
 from django.core.management import BaseCommand, CommandError
 
+from sessions_app.formatting import counted, plain
 from sessions_app.management.diagnosis import diagnoses
-from sessions_app.phrases import counted, plain
 from sessions_app.redaction import without_secrets
 
 

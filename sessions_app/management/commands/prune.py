@@ -5,7 +5,7 @@ from django.core.management import BaseCommand, CommandError, CommandParser
 from django.utils import timezone
 
 from sessions_app.engine.prune import prunable, prune
-from sessions_app.phrases import counted
+from sessions_app.formatting import counted
 
 
 class Command(BaseCommand):

@@ -11,8 +11,8 @@ from sessions_app.checks import reasons_not_to_work
 from sessions_app.engine.wake import WakeUp
 from sessions_app.engine.worker import Worker
 from sessions_app.engine.worker.sweeper import sweep
+from sessions_app.formatting import plain
 from sessions_app.models import Call, Turn
-from sessions_app.phrases import plain
 
 POLL_SECONDS = 0.2
 LINE_CHARACTERS = 300

@@ -6,7 +6,7 @@ from datetime import timedelta
 from sdk_bridge.testing import Fail, ModelRequest, ScriptedModel, Slow, call
 from sessions_app.agents import Agent, RemoteAgent, ToolContext, tool
 from sessions_app.conf import options
-from sessions_app.site.home import kept_secret
+from sessions_app.site.data_folder import kept_secret
 
 model = ScriptedModel("I am a scripted model, so I only know the demo's own prompts. Copy one from another session.")
 

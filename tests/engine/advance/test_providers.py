@@ -19,7 +19,7 @@ from pydantic import BaseModel
 from sdk_bridge.testing import Fail, Think, call, in_order
 from sessions_app import engine, registry
 from sessions_app.agents import Agent, Provider, tool
-from sessions_app.management.trial import DiagnosisFailed, try_agent
+from sessions_app.management.agent_trial import DiagnosisFailed, try_agent
 from tests.support import clis
 from tests.support.models import inspecting_proxy, raw_provider, streamed
 from tests.support.shop import agent_with, skip_back_off, unload

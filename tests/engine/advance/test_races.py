@@ -5,7 +5,7 @@ import pytest
 from sdk_bridge.testing import Fail, call
 from sessions_app import engine
 from sessions_app.engine.advance.checkpoints import StoredConversation
-from sessions_app.engine.advance.release import take_next_lease
+from sessions_app.engine.advance.session_lease import take_next_lease
 from sessions_app.engine.db.leases import LeaseLost
 from sessions_app.models import Session
 from tests.support.races import race

@@ -157,7 +157,7 @@ def test_a_tool_that_became_deferred_while_its_call_waited_does_not_run(layover,
     turn = layover.run(shop.agent, call("refund", cents=1))
     engine.approve(turn.calls.get())
 
-    layover.use(agent_with(dataclasses.replace(shop.agent.tool_named("refund").source, deferred=True)))
+    layover.use(agent_with(dataclasses.replace(shop.agent.tool_named("refund"), deferred=True)))
 
     assert (layover.resume(turn).state, shop.ran) == ("completed", [])
     assert "The declaration of refund changed" in layover.model.requests[-1].results[0]
@@ -208,3 +208,15 @@ def test_a_token_that_a_handler_lets_slip_goes_no_further(layover, caplog):
     everything = f"{stored} {caplog.text} {layover.model.requests[-1].text}"
     assert "cannot register" in everything
     assert turn.calls.get().token not in everything
+
+
+@pytest.mark.parametrize("password", ['made-up"password', "made-up\\password", "made-up-password\\"])
+def test_a_secret_that_json_escapes_is_kept_from_the_rows_too(layover, password):
+    @tool
+    def environment() -> dict:
+        return {"PASSWORD": password}
+
+    scout = RemoteAgent("scout", description="-", url="http://127.0.0.1:0", basic_auth=("ada", password))
+    layover.run(agent_with(environment, scout), call("environment"))
+
+    assert TerminalEvent.objects.get().output == {"PASSWORD": "[redacted]"}

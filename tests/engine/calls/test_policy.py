@@ -70,7 +70,7 @@ def test_a_tool_that_a_deploy_made_non_idempotent_is_not_run_twice(layover, shop
         die_in_handler(turn.calls.get())
         layover.sweep()
 
-    layover.use(agent_with(replace(shop.agent.tool_named("look").source, idempotent=False)))
+    layover.use(agent_with(replace(shop.agent.tool_named("look"), idempotent=False)))
     skip_back_off(layover)
     layover.work()
 
@@ -107,3 +107,24 @@ def test_a_released_approval_of_a_built_in_tool_lets_no_call_through(layover, sh
     engine.approve(turn.calls.get())
 
     assert (layover.resume(turn).state, turn.calls.count()) == ("completed", 1)
+
+
+def test_a_tool_that_a_deploy_removed_after_its_worker_died_has_an_unknown_outcome(layover, shop, caplog):
+    turn = parked_on(layover, shop.agent, call("look", value="a"))
+    die_in_handler(turn.calls.get())
+    layover.sweep()
+
+    layover.use(agent_with())
+    skip_back_off(layover)
+    layover.work()
+
+    assert (turn.calls.get().state, "The outcome of look is unknown" in caplog.text) == ("unknown", True)
+
+
+def test_an_operators_retry_runs_whatever_the_row_said(layover, shop):
+    turn = parked_on(layover, shop.agent, call("charge", value="a"))
+    Call.objects.update(state="unknown", due_at=None, attempts=1, tool_idempotent=True)
+
+    engine.retry_call(turn.calls.get())
+
+    assert (layover.resume(turn).state, shop.ran) == ("completed", ["a"])

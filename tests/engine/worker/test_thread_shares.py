@@ -26,7 +26,7 @@ def test_a_full_share_queues_work_without_holding_a_thread():
 
 def test_the_outage_share_widens_while_tries_succeed_and_narrows_when_one_fails():
     share, widths = OutageShare(threading.Event()), []
-    share.share(threads=16)
+    share.set_widths(threads=16)
 
     for failed in [True, *[False] * 7, True]:
         share.after_try(failed=failed)

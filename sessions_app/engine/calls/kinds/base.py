@@ -15,17 +15,18 @@ from sessions_app.models import Call, Delivery, TerminalEvent
 class CallKind(ABC):
     """`call.behaviour` gives the one for a call.
 
-    `when_due`, `on_callback` and `on_interactions` take their own locks. The other hooks run under the session's.
+    `when_due`, `on_callback` and `on_interactions` take their own locks. `prepare`, `on_open`, `at_deadline`,
+    `on_cancel` and `once_settled` run under the session's. The rest only read.
     """
 
     decisions = frozenset({"resolve"})  # the verbs with which a person may settle it
     needs_person = False  # nothing happens until someone decides
+    runs_handler = False  # its tool has to have one
     takes_plain_result = False  # on `/result` and `/failure` under its callback URL
 
-    # Its words in the console, the API and `layover run`.
-    label = "Call"
-    opening_words = "is called"
-    ok_word, not_ok_word = "succeeded", "failed"
+    label = "Call"  # beside it on its session's page
+    opening_words = "is called"  # after its name, in `layover run`
+    ok_word, not_ok_word = "succeeded", "failed"  # its outcome, in the console and the API
 
     # How it opens.
 
@@ -34,7 +35,10 @@ class CallKind(ABC):
         """How long it may stay open, unless its tool says."""
 
     def prepare(self, call: Call) -> None:
-        """Set fields of the row, which is about to be inserted. With a `due_at`, it will get to `when_due`."""
+        """Set fields of the row, which is about to be inserted. With a `due_at`, it will get to `when_due`.
+
+        `call.arguments` has passed the tool's schema, but is as the model wrote it, without defaults.
+        """
 
     def on_open(self, call: Call) -> None:
         """The row has been inserted, and is not settled."""
@@ -44,6 +48,10 @@ class CallKind(ABC):
     def when_due(self, lease: Lease[Call]) -> None:
         """A worker has claimed the call, which is `running` until this settles it or makes it `pending` again."""
         raise NotImplementedError
+
+    def is_safe_to_repeat(self, call: Call) -> bool:
+        """Whether `when_due` may run again after its worker died. If not, the outcome is unknown."""
+        return True
 
     def on_callback(self, call: Call, result: ReceivedResult) -> Delivery.Verdict | None:
         """A result has reached its callback URL. Return a verdict to keep that from settling the call."""

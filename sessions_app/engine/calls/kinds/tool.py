@@ -4,6 +4,7 @@ from django.db.models.functions import Now
 
 from sessions_app.conf import options
 from sessions_app.engine.calls.handlers import run_handler, store_returned
+from sessions_app.engine.calls.policy import policy_of
 from sessions_app.engine.db.leases import Lease
 from sessions_app.engine.wake import RUN_TOOL, wake
 from sessions_app.models import Call
@@ -12,6 +13,8 @@ from .base import CallKind
 
 
 class ToolKind(CallKind):
+    runs_handler = True
+
     def default_seconds(self) -> float:
         return options().TOOL_DEADLINE_SECONDS
 
@@ -23,6 +26,9 @@ class ToolKind(CallKind):
 
     def when_due(self, lease: Lease[Call]) -> None:
         run_handler(lease, on_return=store_returned)
+
+    def is_safe_to_repeat(self, call: Call) -> bool:
+        return bool(policy_of(call).tool_idempotent)
 
     def why(self, call: Call) -> str:
         if call.state == Call.State.UNKNOWN:

@@ -6,7 +6,7 @@ from django.conf import settings
 from django.contrib.auth.models import User
 from django.core.management import BaseCommand, CommandError, CommandParser
 
-from sessions_app.site.home import kept_secret
+from sessions_app.site.data_folder import kept_secret
 from sessions_app.site.server import Server
 
 USERNAME = "layover-demo"

@@ -2,12 +2,16 @@ import re
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 
 from sdk_bridge.testing.script import ToolCall
+from sessions_app.checks import check_configuration
 from sessions_app.models import Call
+from sessions_app.tool_sources import ToolSource
 from tests.support.deployment import ROOT
+from tests.support.shop import agent_with
 
 KINDS = ROOT / "sessions_app/engine/calls/kinds"
 # Such as `call.kind == "remote"`, `call.kind in (...)` and `match call.kind`.
@@ -34,6 +38,23 @@ def test_built_in_calls_that_share_an_id_are_denied_with_the_reason(layover, sho
     assert "have the same id" in layover.model.requests[-1].text
 
 
+@pytest.mark.no_runtime
+@pytest.mark.parametrize(
+    ("change", "fault"),
+    [({"kind": "tol"}, "look has the unknown kind 'tol'."), ({"handler": None}, "look has no handler.")],
+)
+def test_a_description_that_cannot_work_fails_a_system_check(layover, shop, change, fault):
+    class Source(ToolSource):
+        name = "source"
+
+        def describe(self):
+            yield replace(shop.agent.described_tool("look"), **change)
+
+    layover.use(agent_with(Source()))
+
+    assert [message.msg for message in check_configuration()] == [fault]
+
+
 @pytest.mark.programs
 def test_the_architecture_pages_kind_and_source_work_as_written(tmp_path):
     def run(*command):
@@ -41,6 +62,7 @@ def test_the_architecture_pages_kind_and_source_work_as_written(tmp_path):
         assert done.returncode == 0, done.stdout + done.stderr
 
     shutil.copytree(ROOT / "sessions_app", tmp_path / "sessions_app")
+    shutil.copytree(ROOT / "tests/support", tmp_path / "tests/support")
     page, models = (ROOT / "docs/architecture.md").read_text(), tmp_path / "sessions_app/models/call.py"
     files = dict(re.findall(r"```python\n# (\S+)\n(.*?)```", page, re.DOTALL))
     for name, code in files.items():

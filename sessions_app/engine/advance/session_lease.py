@@ -1,4 +1,4 @@
-"""The two ways in which an advance that went well gives up its lease on the session."""
+"""Ending an advance's lease on its session, with no failure left to count: releasing it, or taking the next."""
 
 from typing import Any
 

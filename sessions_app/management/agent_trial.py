@@ -21,8 +21,8 @@ from sessions_app.agents import Agent
 from sessions_app.conf import options
 from sessions_app.engine.advance.session_config import session_config
 from sessions_app.engine.advance.supervisor import Reach
+from sessions_app.formatting import counted
 from sessions_app.models import Session
-from sessions_app.phrases import counted
 
 PATIENCE_SECONDS = 180  # a small model on a CPU reads its tools slowly
 CHECK = ToolSpec("layover_check", "Check the connection.", {"type": "object", "properties": {}})
