@@ -5,7 +5,7 @@ import sys
 
 from django.core.management import call_command
 from django.core.wsgi import get_wsgi_application
-from sessions_app.site.channel import Channel
+from sessions_app.site.http_channel import Channel
 from waitress.server import create_server
 
 application = get_wsgi_application()
