@@ -1,6 +1,7 @@
 """JSON that survives a round trip whole: any character, and numbers of any size."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 import simplejson
@@ -24,14 +25,20 @@ class Literal(simplejson.RawJSON):
         return str(self.encoded_json)
 
 
-def loads(text: str) -> Any:
-    return simplejson.loads(text, parse_int=_integer, parse_float=_real)
+def loads(text: str, *, nan_as_text: bool = False) -> Any:
+    """Python's encoder writes NaN and Infinity, which are no JSON. They are refused, or with `nan_as_text` quoted."""
+    return simplejson.loads(text, parse_int=_integer, parse_float=_real, parse_constant=str if nan_as_text else None)
 
 
-def loads_bounded(text: str) -> Any:
+def loads_as_floats(text: str) -> Any:
+    """For code that does arithmetic: a number with more digits than a float has is rounded."""
+    return simplejson.loads(text, parse_int=_integer)
+
+
+def loads_bounded(text: str, *, nan_as_text: bool = False) -> Any:
     """Parse an outsider's JSON. Raises `TooDeep`, or another `ValueError` if it is not JSON."""
     try:
-        value = loads(text)
+        value = loads(text, nan_as_text=nan_as_text)
     except RecursionError:
         raise TooDeep from None
     level = [value]
@@ -47,6 +54,16 @@ def dumps(value: Any, *, indent: int | None = None, sort_keys: bool = False) -> 
     """JSON text that any database or socket takes: NUL and lone surrogates are escaped, nothing else."""
     text = simplejson.dumps(value, ensure_ascii=False, ignore_nan=True, indent=indent, sort_keys=sort_keys)
     return text.encode(errors="backslashreplace").decode()
+
+
+def dumps_well_formed(value: Any) -> str:
+    """For a parser that refuses lone surrogates."""
+    return well_formed(simplejson.dumps(value, ensure_ascii=False, ignore_nan=True))
+
+
+def dumps_strictly(value: Any, default: Callable[[Any], Any]) -> str:
+    """`default` converts other types. Infinity and NaN raise a `ValueError`, where `dumps` writes null."""
+    return simplejson.dumps(value, default=default)
 
 
 def as_text(value: Any, *, indent: int | None = None) -> str:
@@ -66,5 +83,6 @@ def _integer(digits: str) -> int | Literal:
 
 def _real(digits: str) -> float | Literal:
     number = float(digits)
-    exact = repr(number) == digits or (len(digits) <= 15 and 1e-300 < abs(number) < 1e300)
+    is_zero = not digits.strip("-0.")
+    exact = repr(number) == digits or is_zero or (len(digits) <= 15 and 1e-300 < abs(number) < 1e300)
     return number if exact else Literal(digits)

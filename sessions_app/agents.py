@@ -5,16 +5,18 @@ import re
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import datetime, timedelta
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Annotated, Any, Generic, ParamSpec, TypeVar, overload
 
+from django.utils.functional import Promise
 from pydantic import Field
 
+from sdk_bridge import jsontext
 from sdk_bridge.copilot.config import Provider
 from sdk_bridge.remote import RemoteClient
 from sdk_bridge.remote_protocols import PROTOCOLS
 
-from .arguments import Arguments
+from .arguments import Arguments, innermost
 from .tool_sources import ToolDescription, ToolSource
 
 __all__ = ["Agent", "ApprovalRequest", "Deny", "Provider", "RemoteAgent", "Tool", "ToolContext", "tool"]
@@ -66,7 +68,7 @@ class Tool(ToolSource, Generic[P, R]):
     def describe(self) -> Iterator[ToolDescription]:
         yield ToolDescription(
             name=self.name,
-            description=self.description,
+            description=str(self.description),
             arguments=self.arguments,
             kind="deferred" if self.deferred else "tool",
             handler=self.function,
@@ -76,6 +78,9 @@ class Tool(ToolSource, Generic[P, R]):
             time_limit=self.deadline,
             approval_time_limit=self.approval_deadline,
         )
+
+    def faults(self) -> Iterator[tuple[str, str]]:
+        yield from _common_faults(self, "idempotent", "needs_approval", "deferred")
 
 
 @overload
@@ -116,10 +121,14 @@ def tool(
     """
 
     def declare(function: Callable[P, R]) -> Tool[P, R]:
+        if not callable(function):
+            raise TypeError(f"`tool` takes a function, not {function!r}. Options go by name, as in @tool(name=...).")
+        tool_name = name or _name_of(function)
+        is_described = isinstance(description, Promise) or description  # a lazy text cannot be read at import
         return Tool(
             function,
-            name=name or function.__name__,
-            description=description or inspect.getdoc(function) or name or function.__name__,
+            name=tool_name,
+            description=description if is_described else _docstring_of(function) or tool_name,
             idempotent=idempotent,
             needs_approval=needs_approval,
             deferred=deferred,
@@ -127,7 +136,34 @@ def tool(
             approval_deadline=approval_deadline,
         )
 
-    return declare(function) if function else declare
+    return declare if function is None else declare(function)
+
+
+def _name_of(function: Callable[..., Any]) -> str:
+    inner = innermost(function)
+    return str(getattr(function, "__name__", None) or getattr(inner, "__name__", type(inner).__name__))
+
+
+def _docstring_of(function: Callable[..., Any]) -> str | None:
+    """Of a `partial`, that of its function. Of an object, that of its `__call__`, or else of its class."""
+    if function.__doc__ == partial.__doc__:  # also under a decorator, which copies it
+        function = innermost(function)
+    call = type(function).__call__
+    return (inspect.isfunction(call) and call.__doc__ and inspect.getdoc(call)) or inspect.getdoc(function)
+
+
+def _common_faults(source: "Tool[..., Any] | RemoteAgent", *switches: str) -> Iterator[tuple[str, str]]:
+    if not isinstance(source.description, str | Promise):
+        yield f"The description of {source.name} is a {type(source.description).__name__}.", "Give it as text."
+    for name in switches:
+        if callable(value := getattr(source, name)) or (
+            isinstance(value, str) and value.lower() in ("false", "no", "off", "0")
+        ):
+            pointer = " To decide for each call, give the agent an `approval_rule`." * (name == "needs_approval")
+            yield (
+                f"`{name}` of {source.name} is {value!r}, which would always count as true.",
+                f"Use True or False.{pointer}",
+            )
 
 
 def _delegate(
@@ -170,7 +206,7 @@ class RemoteAgent(ToolSource):
     def describe(self) -> Iterator[ToolDescription]:
         yield ToolDescription(
             name=self.name,
-            description=self.description,
+            description=str(self.description),
             arguments=self.arguments,
             kind="remote",
             needs_approval=self.needs_approval,
@@ -183,7 +219,17 @@ class RemoteAgent(ToolSource):
         yield self.basic_auth[1] if self.basic_auth else self.token
 
     def faults(self) -> Iterator[tuple[str, str]]:
-        if not REMOTE_URL.fullmatch(self.url):
+        yield from _common_faults(self, "callbacks", "needs_approval")
+        pair = self.basic_auth if self.basic_auth is not None else ("", "")
+        is_pair = isinstance(pair, tuple | list) and len(pair) == 2 and all(isinstance(each, str) for each in pair)
+        if not (is_pair and isinstance(self.token or "", str)):
+            yield f"The credentials of {self.name} cannot be sent.", "`token` is text, and `basic_auth` two texts."
+        try:
+            jsontext.dumps(dict(self.output_schema or {}))
+        except (TypeError, ValueError):
+            remedy = "Give a JSON Schema as a dict, such as a pydantic model's `model_json_schema()`."
+            yield f"The output_schema of {self.name} is not JSON.", remedy
+        if not (isinstance(self.url, str) and REMOTE_URL.fullmatch(self.url)):
             remedy = "Use an http or https URL with no query. Credentials go in `token` or `basic_auth`."
             yield f"The URL of {self.name} cannot be used.", remedy
         if self.protocol not in PROTOCOLS:

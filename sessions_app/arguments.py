@@ -1,10 +1,19 @@
-"""A function's annotations as a JSON schema for the model, and as a check on what the model sends."""
+"""A callable's annotations as a JSON schema for the model, and as a check on what the model sends."""
 
 import inspect
+import sys
 from collections.abc import Callable
-from typing import Annotated, Any, get_args, get_type_hints
+from functools import partial
+from types import SimpleNamespace
+from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
 from pydantic import ConfigDict, Field, ValidationError, create_model
+
+from sdk_bridge import jsontext
+
+from .json_values import to_json_value
+
+PREFIX = "field_"  # pydantic reserves names such as `schema` and `copy`, so each parameter's name is only an alias
 
 
 class InvalidArguments(ValueError):
@@ -15,28 +24,84 @@ class Arguments:
     """Raises if the signature gives no schema. The parameter of type `context_type` is not the model's."""
 
     def __init__(self, function: Callable[..., Any], context_type: type) -> None:
-        hints = get_type_hints(function, include_extras=True)
         self.context_name: str | None = None
+        self._positional: list[str] = []
         fields: dict[str, Any] = {}
-        for name, parameter in inspect.signature(function).parameters.items():
-            if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
-                raise TypeError(f"`{name}` is a {parameter.kind.description} parameter")
-            if name not in hints:
-                raise TypeError(f"`{name}` has no annotation")
-            if context_type in (hints[name], *get_args(hints[name])):  # also `| None`, and `Annotated`
-                self.context_name = name
-            else:  # under an alias, since pydantic reserves names such as `schema` and `copy`
-                default = ... if parameter.default is parameter.empty else parameter.default
-                fields[f"field_{name}"] = (Annotated[hints[name], Field(alias=name)], default)
+        for parameter in _parameters(function):
+            hint = _resolved(parameter, function)
+            if parameter.kind is parameter.POSITIONAL_ONLY:
+                self._positional.append(parameter.name)
+            if context_type in (hint, *get_args(hint)):  # also `| None`, and `Annotated`
+                self.context_name = parameter.name
+            else:
+                fields[PREFIX + parameter.name] = _field(parameter, hint)
         self._model = create_model("Arguments", __config__=ConfigDict(extra="forbid"), **fields)
-        self.schema = self._model.model_json_schema()
+        self.schema = to_json_value(self._model.model_json_schema())
 
     def parse(self, arguments: Any) -> dict[str, Any]:
+        """By the parameters' names. They are validated as JSON, in which even a strict type takes a date as text."""
         if not isinstance(arguments, dict):
             raise InvalidArguments("Invalid arguments: expected a JSON object.")
         try:
-            parsed = self._model.model_validate(arguments)
+            parsed = self._model.model_validate_json(jsontext.dumps_well_formed(self._by_alias(arguments)))
         except ValidationError as error:
             problems = [f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}" for problem in error.errors()]
             raise InvalidArguments(f"Invalid arguments: {'; '.join(problems)}.") from None
-        return {name.removeprefix("field_"): value for name, value in parsed}
+        return {name.removeprefix(PREFIX): value for name, value in parsed}
+
+    def call(self, function: Callable[..., Any], arguments: Any, context: object) -> Any:
+        values = self.parse(arguments) | ({self.context_name: context} if self.context_name else {})
+        return function(*[values.pop(name) for name in self._positional], **values)
+
+    def _by_alias(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Release 1 ignored aliases, so a call that it parked has the parameter's own name."""
+        aliases = {name.removeprefix(PREFIX): each.validation_alias for name, each in self._model.model_fields.items()}
+        renamed = {name: alias for name, alias in aliases.items() if isinstance(alias, str) and alias not in arguments}
+        shown = self.schema["properties"]
+        return {key if key in shown else renamed.get(key, key): value for key, value in arguments.items()}
+
+
+def innermost(function: Callable[..., Any]) -> Any:
+    """What is left without decorators and `partial`: a function, a class, or an object that can be called."""
+    function = inspect.unwrap(function)
+    return innermost(function.func) if isinstance(function, partial) else function
+
+
+def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    """Without those that a `partial` has bound by name: the model must neither see their values nor replace them."""
+    bound: set[str] = set()
+    if isinstance(outer := _undecorated(function), partial):
+        function = partial(outer.func, *outer.args, **outer.keywords)  # `update_wrapper` would hide what is bound
+    while isinstance(outer, partial):
+        bound, outer = bound | outer.keywords.keys(), _undecorated(outer.func)
+    if sys.version_info >= (3, 14):  # it would evaluate the return type too
+        from annotationlib import Format
+
+        signature = inspect.signature(function, annotation_format=Format.FORWARDREF)
+    else:
+        signature = inspect.signature(function)
+    return [parameter for parameter in signature.parameters.values() if parameter.name not in bound]
+
+
+def _undecorated(function: Callable[..., Any]) -> Any:
+    return inspect.unwrap(function, stop=lambda each: isinstance(each, partial))
+
+
+def _resolved(parameter: inspect.Parameter, function: Callable[..., Any]) -> Any:
+    """One annotation at a time, since the return type may be imported only for type checkers."""
+    if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+        raise TypeError(f"`{parameter.name}` is a {parameter.kind.description} parameter")
+    if parameter.annotation is parameter.empty:
+        raise TypeError(f"`{parameter.name}` has no annotation")
+    source = innermost(function)
+    names = getattr(source, "__globals__", None) or vars(sys.modules[source.__module__])
+    type_parameters = {each.__name__: each for each in getattr(source, "__type_params__", ())}
+    holder = SimpleNamespace(__annotations__={"hint": parameter.annotation})
+    return get_type_hints(holder, names, type_parameters, include_extras=True)["hint"]
+
+
+def _field(parameter: inspect.Parameter, hint: Any) -> Any:
+    """Our alias comes first, so that the user's own `Field` overrides it."""
+    base, *metadata = get_args(hint) if get_origin(hint) is Annotated else (hint,)
+    annotation = Annotated[base, Field(alias=parameter.name), *metadata]  # type: ignore[valid-type]
+    return annotation if parameter.default is parameter.empty else (annotation, parameter.default)

@@ -59,6 +59,12 @@ def reasons_not_to_work() -> list[str]:
     return [str(fault) for fault in check_configuration() if fault.is_serious() or fault.id == NO_PUBLIC_URL]
 
 
+def undescribable_tools(agent: Agent) -> list[str]:
+    """The faults with which no turn of the agent can start."""
+    messages = [message for source in agent.tools for message in _check_source(source, f"agent {agent.name}", [])]
+    return [str(message) for message in messages if message.id in ("layover.E005", "layover.E006")]
+
+
 def _check_host(agents: list[Agent]) -> Iterator[checks.CheckMessage]:
     database = settings.DATABASES["default"]
     mode = database.get("OPTIONS", {}).get("transaction_mode") or ""
@@ -153,7 +159,8 @@ def _check_source(source: object, where: str, tools: list[ToolDescription]) -> I
     except Exception as error:
         yield checks.Error(
             f"The signature of {source.name} gives no schema: {str(error).splitlines()[0]}",
-            "Give every parameter a name and a type that pydantic can describe as JSON.",
+            "Give every parameter a name and a type that pydantic can describe as JSON. "
+            "A decorator needs functools.wraps, and a method has to be bound, as in tool(client.search).",
             where,
             id="layover.E006",
         )
@@ -165,7 +172,7 @@ def _check_kind(tool: ToolDescription, where: str) -> Iterator[checks.CheckMessa
     if tool.kind not in call.Kind.values:
         hint = f"Choose from: {', '.join(call.Kind.values)}."
         yield checks.Error(f"{tool.name} has the unknown kind {tool.kind!r}.", hint, where, id="layover.E014")
-    elif call(kind=tool.kind).behaviour.runs_handler and not tool.handler:
+    elif call(kind=tool.kind).behaviour.runs_handler and tool.handler is None:
         yield checks.Error(f"{tool.name} has no handler.", "Give its description one.", where, id="layover.E014")
 
 
@@ -180,6 +187,6 @@ def _check_names(kind: str, names: Iterable[str], where: str | None) -> Iterator
     for name, count in Counter(names).items():
         if count > 1:
             yield checks.Error(f"{count} {kind}s are named {name!r}.", "Rename one.", where, id="layover.E003")
-        if not NAME.fullmatch(name):
+        if not (isinstance(name, str) and NAME.fullmatch(name)):
             hint = "Use 1 to 64 letters, digits, underscores and hyphens."
             yield checks.Error(f"{name!r} is not a valid {kind} name.", hint, where, id="layover.E004")

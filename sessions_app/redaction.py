@@ -38,8 +38,20 @@ def without_secrets(text: str) -> str:
 def storable(value: Any) -> Any:
     """A JSON value without secrets. Jobs echo their callback URL, and a result goes on to the model and the API."""
     text = jsontext.dumps(value)
-    safe = without_secrets(text)
-    return value if safe == text else jsontext.loads(safe)
+    return value if without_secrets(text) == text else _redacted(value)
+
+
+def _redacted(value: Any) -> Any:
+    """Part by part, since a secret may be a number, or begin in the middle of an escape."""
+    match value:
+        case str():
+            return without_secrets(value)
+        case dict():
+            return {_redacted(key): _redacted(each) for key, each in value.items()}
+        case list() | tuple():
+            return [_redacted(each) for each in value]
+    text = jsontext.dumps(value)
+    return value if (safe := without_secrets(text)) == text else safe
 
 
 def _keys() -> Iterator[str]:

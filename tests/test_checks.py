@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from sessions_app import registry
-from sessions_app.agents import Agent, Provider, tool
+from sessions_app.agents import Agent, Provider, RemoteAgent, tool
 from sessions_app.checks import check_configuration
 
 PROVIDER = Provider(base_url="http://127.0.0.1:1/v1")
@@ -15,6 +15,11 @@ def agent(*tools, name="shop", **options):
     return Agent(name, **{"model": "m", "provider": PROVIDER, "tools": tools, **options})
 
 
+def remote(**options):
+    return RemoteAgent("far", **{"description": "-", "url": "https://far.example", **options})
+
+
+def hidden(value: "Missing") -> None: ...  # noqa: F821
 def fine(value: int) -> None: ...
 def bare(value) -> None: ...
 def spread(*values: int) -> None: ...
@@ -37,6 +42,16 @@ def complaints(*agents):
         ([agent(tool(spread))], "`values` is a variadic positional parameter"),
         ([agent(tool(opaque))], "The signature of opaque gives no schema"),
         ([agent(tool(deadline=timedelta(-1))(fine))], "Use a positive datetime.timedelta."),
+        ([agent(tool(hidden))], "name 'Missing' is not defined"),
+        ([agent(tool(name=7, description="-")(fine))], "7 is not a valid tool name."),
+        ([agent(tool(description=("One.", "Two."))(fine))], "The description of fine is a tuple."),
+        ([agent(tool(needs_approval=lambda arguments: False)(fine))], "give the agent an `approval_rule`"),
+        ([agent(tool(idempotent="false")(fine))], "`idempotent` of fine is 'false', which would always count as true."),
+        ([agent(remote(needs_approval=lambda arguments: False))], "give the agent an `approval_rule`"),
+        ([agent(remote(basic_auth="ada:secret"))], "`basic_auth` two texts"),
+        ([agent(remote(token=b"secret"))], "`token` is text"),
+        ([agent(remote(output_schema=Provider))], "model_json_schema()"),
+        ([agent(remote(url=None))], "The URL of far cannot be used."),
         ([agent(builtin_tools=["sql"])], "'sql' is no built-in tool that asks first."),
         ([agent(builtin_tools="bash")], "`builtin_tools` must be a list, not str."),
         ([agent(instructions=("One.", "Two."))], "`instructions` must be text, not tuple."),

@@ -8,6 +8,7 @@ from jsonschema import Draft202012Validator, SchemaError
 from jsonschema.validators import validator_for
 
 from sdk_bridge import jsontext
+from sessions_app.json_values import to_json_value
 
 from .errors import InvalidInput
 
@@ -53,7 +54,7 @@ def check_length(what: str, text: str, limit: int) -> None:
 
 def json_value(what: str, value: Any) -> Any:
     try:
-        return jsontext.loads_bounded(jsontext.dumps(value))
+        return jsontext.loads_bounded(jsontext.dumps_strictly(value, to_json_value))
     except (TypeError, ValueError, RecursionError) as error:
         raise InvalidInput(f"The {what} is not JSON: {error}") from None
 

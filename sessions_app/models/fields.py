@@ -15,8 +15,13 @@ else:
 class ExactJSONField(AnyField):
     """Any JSON value, kept as text: PostgreSQL's `jsonb` and `text` refuse NUL and lone surrogates."""
 
+    def __init__(self, *args: Any, as_floats: bool = False, **kwargs: Any) -> None:
+        """With `as_floats`, numbers are read back as Python's own, however many digits they were given."""
+        super().__init__(*args, **kwargs)
+        self._loads = jsontext.loads_as_floats if as_floats else jsontext.loads
+
     def from_db_value(self, value: str | None, *args: object) -> Any:
-        return None if value is None else jsontext.loads(value)
+        return None if value is None else self._loads(value)
 
     def get_prep_value(self, value: Any) -> str:
         return jsontext.dumps(value)

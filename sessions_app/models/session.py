@@ -23,7 +23,7 @@ class Session(Work):
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)
     agent = models.CharField(max_length=64)
-    metadata = ExactJSONField(default=dict)  # the host's own
+    metadata = ExactJSONField(default=dict, as_floats=True)  # the host's own
     idempotency_key = models.CharField(max_length=255, blank=True)
     runtime = models.ForeignKey(Runtime, models.PROTECT, null=True, related_name="sessions")
     journal_size = models.PositiveBigIntegerField(default=0)

@@ -5,10 +5,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
+from django.core.exceptions import ImproperlyConfigured
+
 from sdk_bridge.testing import ScriptedModel
 from sdk_bridge.testing.script import Step
 from sessions_app import engine, registry
 from sessions_app.agents import Agent
+from sessions_app.checks import undescribable_tools
 from sessions_app.conf import options
 from sessions_app.engine import wake
 from sessions_app.engine.worker import Worker
@@ -36,6 +39,8 @@ class Harness:
         prompt = self.model.script(*steps, prompt=prompt)
         if isinstance(agent, Session):
             return self.resume(engine.send_prompt(agent, prompt))
+        if faults := undescribable_tools(agent):  # a worker would refuse to start
+            raise ImproperlyConfigured("\n".join(faults))
         return self.resume(engine.start_session(self.use(agent), prompt).turns.get())
 
     def resume(self, turn: Turn) -> Turn:

@@ -1,5 +1,6 @@
 """PostgreSQL, Redis, and workers in processes of their own."""
 
+import os
 import signal
 import threading
 
@@ -44,6 +45,16 @@ def test_the_whole_story_with_a_separate_worker(site, model, pool, end):
     worker.send_signal(signal.Signals[end])
     worker.wait(60)
     eventually(lambda: not any(map(clis.is_running, family)), what="the worker's children to end")
+
+
+def test_a_pool_process_that_is_ended_in_a_handler_leaves_the_outcome_unknown(site):
+    """Its SIGTERM arrives as a SystemExit, which must not be taken for the handler's own."""
+    site.worker("prefork", concurrency=2)
+    session = site.start(call("charge", value="a", until="never"))
+
+    os.kill(eventually(site.starts)[0]["pid"], signal.SIGTERM)
+
+    assert site.call_when(session, "unknown")["result"] is None
 
 
 @pytest.mark.parametrize("trouble", ["frozen", "down", "emptied"])

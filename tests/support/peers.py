@@ -61,18 +61,21 @@ def this_layover(port=0):
     return running(server)
 
 
-def fake_peer():
+def fake_peer(keep_alive=False):
     """For answers that no real peer can be made to give. `answer` maps a request to a status and a body."""
 
     class Handler(QuietHandler):
+        protocol_version = "HTTP/1.1" if keep_alive else "HTTP/1.0"
+
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "null")
             server.requests.append(request := SimpleNamespace(path=self.path, headers=self.headers, body=body))
             status, reply = server.answer(request)
             self.send_response(status)
             self.send_header("Location", "/elsewhere")
+            self.send_header("Content-Length", str(len(content := json.dumps(reply).encode())))
             self.end_headers()
-            self.wfile.write(json.dumps(reply).encode())
+            self.wfile.write(content)
 
         do_GET = do_POST
 

@@ -3,23 +3,24 @@
 import logging
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from django.db import InterfaceError, OperationalError, connection
 from django.db.models.functions import Coalesce, Now
-from pydantic_core import to_jsonable_python
 
 from sdk_bridge import jsontext
 from sessions_app import registry
 from sessions_app.agents import ToolContext
 from sessions_app.engine.db.leases import Lease
+from sessions_app.json_values import to_json_value
 from sessions_app.models import Call, TerminalEvent
 from sessions_app.redaction import safe_traceback, storable, without_secrets
 from sessions_app.tool_sources import ToolDescription
 
-from .plan import blocking
 from .policy import policy_of
 from .settle import settle
+from .user_code import UserCodeFailed, run_user_code
 
 logger = logging.getLogger("layover")
 
@@ -37,8 +38,8 @@ def claim(call_id: object) -> Lease[Call] | None:
     return Lease.take(startable, call_id, state=Call.State.RUNNING, started_at=Coalesce("started_at", Now()))
 
 
-def run_handler(lease: Lease[Call], on_return: Callable[[Call, Any], None]) -> None:
-    """A failure settles the call. What a return means is for `on_return` to say."""
+def run_handler(lease: Lease[Call], read: Callable[[Any], Any], on_return: Callable[[Call, Any], None]) -> None:
+    """A failure settles the call. Otherwise `read` converts what the handler returned, and `on_return` gets that."""
     call = lease.row
     tool = registry.find_tool(call.session.agent, call.name)
     if policy_of(call).tool_idempotent and not (tool and tool.idempotent):  # a deploy has changed the tool
@@ -48,20 +49,18 @@ def run_handler(lease: Lease[Call], on_return: Callable[[Call, Any], None]) -> N
             return
         lease.write(tool_idempotent=False)
     try:
-        value = _invoke(call, tool)
+        value = _invoke(call, tool, read)
     except HandlerFailed as failure:
         store_result(call, ok=False, output=str(failure))
     else:
         on_return(call, value)
 
 
-def store_returned(call: Call, value: Any) -> None:
+def as_result(value: Any) -> Any:
     try:
-        output = jsontext.loads_bounded(jsontext.dumps(to_jsonable_python(value)))
+        return jsontext.loads_bounded(jsontext.dumps(to_json_value(value)))
     except Exception as error:
-        store_result(call, ok=False, output=without_secrets(f"The tool ran, but what it returned is not JSON: {error}"))
-    else:
-        store_result(call, ok=True, output=output)
+        raise HandlerFailed(f"The tool ran, but what it returned is not JSON: {error}") from None
 
 
 def store_result(call: Call, *, ok: bool, output: Any) -> None:
@@ -88,20 +87,19 @@ def retry_while_database_is_down(write: Callable[[], object]) -> None:
             time.sleep(1)
 
 
-def _invoke(call: Call, tool: ToolDescription | None) -> Any:
-    if not (tool and tool.handler):
+def _invoke(call: Call, tool: ToolDescription | None, read: Callable[[Any], Any]) -> Any:
+    if tool is None or tool.handler is None:
         raise HandlerFailed(f"Agent {call.session.agent} no longer declares the tool {call.name}.")
     if tool.kind != call.kind:
         raise HandlerFailed(f"The declaration of {call.name} changed while this call waited, so it did not run.")
+    context = _context(call) if tool.arguments.context_name else None
     try:
-        arguments = tool.arguments.parse(call.arguments)
-        if tool.arguments.context_name:
-            arguments[tool.arguments.context_name] = _context(call)
-        return blocking(tool.handler)(**arguments)
-    except Exception as error:
+        return run_user_code(partial(tool.arguments.call, tool.handler, call.arguments, context), then=read)
+    except UserCodeFailed as failure:
         where = call.session_id, call.turn_id, call.id
-        logger.error("session=%s turn=%s call=%s %s raised:\n%s", *where, call.name, safe_traceback(error))
-        raise HandlerFailed(without_secrets(f"{type(error).__name__}: {error}")) from None
+        logger.error("session=%s turn=%s call=%s %s raised:\n%s", *where, call.name, safe_traceback(failure.error))
+        cause = failure.error if isinstance(failure.error, HandlerFailed) else failure
+        raise HandlerFailed(without_secrets(str(cause))) from None
 
 
 def _context(call: Call) -> ToolContext:

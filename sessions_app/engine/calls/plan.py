@@ -1,13 +1,10 @@
 """What the model asks for, as plans for calls. Users' validators and approval rules run here, in no transaction."""
 
-import inspect
 import logging
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import timedelta
+from functools import partial
 from typing import Any
-
-from asgiref.sync import async_to_sync
 
 from sdk_bridge.copilot.events import PermissionRequest, Request
 from sdk_bridge.copilot.journal import Journal
@@ -17,6 +14,7 @@ from sessions_app.models import Call, Session, TerminalEvent
 from sessions_app.redaction import safe_traceback
 
 from .policy import NO_TOOL, Policy
+from .user_code import UserCodeFailed, run_user_code
 
 logger = logging.getLogger("layover")
 
@@ -46,11 +44,6 @@ class CallPlan:
     outcome: KnownOutcome | None = None  # the call is settled with it at once
 
 
-def blocking(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Users' handlers and rules may be `async def`."""
-    return async_to_sync(function) if inspect.iscoroutinefunction(function) else function
-
-
 def plan_call(request: Request, agent: Agent, session: Session, journal: Journal) -> CallPlan:
     uses, ids, tool = journal.uses(request.tool_call_id), (request.id, request.tool_call_id), None
     if isinstance(request, PermissionRequest):
@@ -62,11 +55,10 @@ def plan_call(request: Request, agent: Agent, session: Session, journal: Journal
     if len(uses) > 1:  # the runtime then asks for the first of them each time
         return _refused(plan, SHARED_ID)
     try:
-        arguments = tool.arguments.parse(plan.arguments) if tool else plan.arguments
-    except InvalidArguments as error:
-        return _refused(plan, str(error))
-    except Exception as error:  # a validator's own fault
-        return _refused(plan, f"Invalid arguments: {type(error).__name__}: {error}")
+        arguments = run_user_code(partial(tool.arguments.parse, plan.arguments)) if tool else plan.arguments
+    except UserCodeFailed as failure:
+        is_validators_fault = not isinstance(failure.error, InvalidArguments)
+        return _refused(plan, f"Invalid arguments: {failure}" if is_validators_fault else str(failure.error))
     if tool and tool.needs_approval:
         plan = replace(plan, kind=Call.Kind.PERMISSION, time_limit=tool.approval_time_limit or tool.time_limit)
     elif not plan.builtin:
@@ -82,20 +74,24 @@ def _refused(plan: CallPlan, problem: str) -> CallPlan:
 def _ruled(plan: CallPlan, ruling: Ruling) -> CallPlan:
     if ruling is None:
         return plan
-    reason = str(ruling.reason) if isinstance(ruling, Deny) else None
+    reason = ruling.reason if isinstance(ruling, Deny) else None
     return replace(plan, outcome=KnownOutcome(TerminalEvent.Source.RULE, ruling is True, reason))
 
 
 def _ruling(agent: Agent, session: Session, name: str, arguments: Any) -> Ruling:
     """A rule that fails, or gives anything but a ruling, leaves the decision to a person."""
-    if not agent.approval_rule:
+    if agent.approval_rule is None:
         return None
     request = ApprovalRequest(name=name, arguments=arguments, session_id=str(session.id), metadata=session.metadata)
     try:
-        ruling = blocking(agent.approval_rule)(request)
-        if not isinstance(ruling, bool | Deny | None):
-            raise TypeError(f"An approval rule must return True, False, Deny or None, not {ruling!r}.")
-    except Exception as error:
-        logger.error("session=%s The approval rule failed on %s:\n%s", session.id, name, safe_traceback(error))
+        ruling: Ruling = run_user_code(partial(agent.approval_rule, request), then=_checked)
+    except UserCodeFailed as failure:
+        logger.error("session=%s The approval rule failed on %s:\n%s", session.id, name, safe_traceback(failure.error))
         return None
     return ruling
+
+
+def _checked(ruling: object) -> Ruling:
+    if not isinstance(ruling, bool | Deny | None):
+        raise TypeError(f"An approval rule must return True, False, Deny or None, not {ruling!r}.")
+    return Deny(str(ruling.reason)) if isinstance(ruling, Deny) else ruling  # a lazy text, in the rule's language

@@ -21,7 +21,7 @@ class DeferredKind(ToolKind):
         call.token = new_token()
 
     def when_due(self, lease: Lease[Call]) -> None:
-        run_handler(lease, on_return=lambda call, value: _await_callback(call))
+        run_handler(lease, read=lambda value: None, on_return=lambda call, _: _await_callback(call))
 
     def why(self, call: Call) -> str:
         job_has_started = call.state == Call.State.PENDING and not call.due_at

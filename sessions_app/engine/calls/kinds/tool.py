@@ -3,7 +3,7 @@
 from django.db.models.functions import Now
 
 from sessions_app.conf import options
-from sessions_app.engine.calls.handlers import run_handler, store_returned
+from sessions_app.engine.calls.handlers import as_result, run_handler, store_result
 from sessions_app.engine.calls.policy import policy_of
 from sessions_app.engine.db.leases import Lease
 from sessions_app.engine.wake import RUN_TOOL, wake
@@ -25,7 +25,7 @@ class ToolKind(CallKind):
         wake(RUN_TOOL, call.id)
 
     def when_due(self, lease: Lease[Call]) -> None:
-        run_handler(lease, on_return=store_returned)
+        run_handler(lease, read=as_result, on_return=lambda call, output: store_result(call, ok=True, output=output))
 
     def is_safe_to_repeat(self, call: Call) -> bool:
         return bool(policy_of(call).tool_idempotent)

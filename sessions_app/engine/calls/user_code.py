@@ -1,0 +1,100 @@
+"""Running users' code (handlers, validators and approval rules), so that nothing it does reaches other work."""
+
+import contextvars
+import inspect
+import threading
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from django.db import connections
+from django.urls import set_urlconf
+from django.utils import timezone, translation
+
+from .event_loop import finish_on_shared_loop
+
+MOST_CAUSES = 5
+SIGNAL_HANDLERS = ("billiard.common", "celery.apps.worker")  # their SystemExit ends the process, and is not the user's
+
+
+class UserCodeFailed(Exception):
+    """The message names `error`, and the errors behind it."""
+
+    def __init__(self, error: BaseException) -> None:
+        super().__init__(_in_words(error))
+        self.error = error
+
+
+class TransactionLeftOpen(Exception):
+    pass
+
+
+def run_user_code(function: Callable[[], Any], then: Callable[[Any], Any] = lambda value: value) -> Any:
+    """Call `function`, await or exhaust what it returns, and give that to `then`. Raises `UserCodeFailed`.
+
+    `then` runs where the function left off, such as in the language that it activated.
+    """
+    try:
+        return contextvars.copy_context().run(_run_clean, function, then)
+    except BaseException as error:
+        if _is_interruption(error):
+            raise
+        raise UserCodeFailed(error) from None
+
+
+def _run_clean(function: Callable[[], Any], then: Callable[[Any], Any]) -> Any:
+    def finish(value: Any) -> Any:
+        return then(list(value) if inspect.isgenerator(value) else value)
+
+    translation.deactivate()  # another of the host's tasks may have left these set in this thread
+    timezone.deactivate()
+    set_urlconf(None)
+    with _no_transaction_left_open():
+        value = function()
+        if inspect.isawaitable(value) or inspect.isasyncgen(value):
+            return finish_on_shared_loop(value, finish)
+        return finish(value)
+
+
+@contextmanager
+def _no_transaction_left_open() -> Iterator[None]:
+    """The call's result would be stored in such a transaction, and never committed."""
+    before = _in_transaction()
+    try:
+        yield
+    finally:
+        for alias in (left_open := _in_transaction() - before):
+            connections[alias].close()
+            del connections[alias]
+    if left_open:
+        raise TransactionLeftOpen("It left a database transaction open, which has been rolled back.")
+
+
+def _in_transaction() -> set[str]:
+    connected = [each for each in connections.all(initialized_only=True) if each.connection]
+    return {each.alias for each in connected if each.in_atomic_block or not each.autocommit}
+
+
+def _is_interruption(error: BaseException) -> bool:
+    """Ctrl-C, a worker that is told to end now, or a failed test: these come through the code, and not from it."""
+    if isinstance(error, KeyboardInterrupt):
+        return threading.current_thread() is threading.main_thread()
+    if isinstance(error, SystemExit):
+        modules = {frame.f_globals.get("__name__") for frame, _ in traceback.walk_tb(error.__traceback__)}
+        return not modules.isdisjoint(SIGNAL_HANDLERS)
+    return any(each.__module__ == "_pytest.outcomes" for each in type(error).__mro__)
+
+
+def _in_words(error: BaseException, depth: int = 1) -> str:
+    """A group stands for its members, and `raise ... from` adds its cause."""
+    if isinstance(error, BaseExceptionGroup):
+        members = "; ".join(_in_words(each, depth) for each in error.exceptions[:MOST_CAUSES])
+        more = len(error.exceptions) - MOST_CAUSES
+        return f"{members}; and {more} more" if more > 0 else members
+    try:
+        words = f"{type(error).__name__}: {error}".removesuffix(": ")
+    except Exception:
+        words = type(error).__name__
+    cause = _in_words(error.__cause__, depth + 1) if error.__cause__ and depth < MOST_CAUSES else words
+    return words if cause == words else f"{words} (caused by {cause})"

@@ -1,0 +1,70 @@
+"""Python's and Django's usual values, as JSON values."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from django.core.files import File
+from django.db.models import Model
+from django.db.models.fields.files import FieldFile
+from django.http import HttpResponseBase
+from django.utils.datastructures import MultiValueDict
+from django.utils.functional import Promise
+from pydantic_core import to_jsonable_python
+
+from sdk_bridge.jsontext import Literal
+
+NOT_FINITE = {math.inf: "Infinity", -math.inf: "-Infinity"}
+
+
+def to_json_value(value: Any) -> Any:
+    """Raises for what has no JSON form. Nothing is dropped or changed to null."""
+    return _finite(to_jsonable_python(_plain(value), fallback=lambda each: _plain(_simpler(each))))
+
+
+def _plain(value: Any) -> Any:
+    """pydantic reads a subclass of dict, list or tuple as its base, for which a form's errors are empty."""
+    match value:
+        case MultiValueDict():
+            return _plain(dict(value.lists()))
+        case dict():
+            return {key: _plain(each) for key, each in value.items()}
+        case tuple() if hasattr(value, "_asdict"):
+            return _plain(value._asdict())
+        case list() | tuple():
+            return [_plain(each) for each in value]
+    return value
+
+
+def _simpler(value: Any) -> Any:
+    """For what pydantic does not know."""
+    match value:
+        case Literal():  # a number from outside that is too long for a float
+            return repr(value)
+        case Promise():  # such as gettext_lazy and reverse_lazy
+            return str(value)
+        case Model():  # all of its fields, such as a password's hash, might be more than was meant
+            raise TypeError(f"{type(value).__name__} is a model instance. Pick its fields, as with `.values(...)`.")
+        case FieldFile():
+            return value.name or ""  # as `.values()` has it
+        case File() | HttpResponseBase():  # both can be iterated, but not as anyone would mean
+            raise TypeError(f"{type(value).__name__} has no JSON form. Return what it holds.")
+        case Mapping():
+            return dict(value)
+        case memoryview():
+            return bytes(value)
+        case Iterable():  # such as a queryset, a page of one, or a dict's values
+            return list(value)
+    raise TypeError(f"{type(value).__name__} has no JSON form.")
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no numbers for these, so they become text."""
+    match value:
+        case float() if not math.isfinite(value):
+            return NOT_FINITE.get(value, "NaN")
+        case dict():
+            return {key: _finite(each) for key, each in value.items()}
+        case list():
+            return [_finite(each) for each in value]
+    return value
