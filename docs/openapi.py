@@ -38,8 +38,16 @@ SETTINGS = {
     "APPEND_COMPONENTS": {"securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}},
 }
 ERROR = inline_serializer(
-    "Error", {"ok": fields.BooleanField(), "code": fields.CharField(), "error": fields.CharField()}
+    "Error",
+    {
+        "ok": fields.BooleanField(),
+        "code": fields.CharField(),
+        "error": fields.CharField(),
+        "hint": fields.CharField(required=False),
+    },
 )
+# Without these, the page makes up an `idempotency_key`, and a second try with it starts nothing.
+EXAMPLES = {"NewSession": {"agent": "support", "prompt": "Where is order 7?"}, "NewTurn": {"prompt": "And order 8?"}}
 SESSION, TURN, CALL = serializers.SessionSerializer, serializers.TurnSerializer, serializers.CallSerializer
 CANCELLED = inline_serializer("Cancelled", {"cancelled": fields.ListField(child=fields.UUIDField())})
 
@@ -105,6 +113,8 @@ with patched_settings(SETTINGS):
 document = json.loads(json.dumps(document), object_hook=any_json)
 for given in {given for (_, method), (_, given, _, _) in OPERATIONS.items() if given and method == "post"}:
     document["components"]["schemas"][given.__name__]["additionalProperties"] = False
+for name, example in EXAMPLES.items():
+    document["components"]["schemas"][name]["example"] = example
 validate_schema(document)
 if GENERATOR_STATS:
     raise SystemExit("The document has warnings.")

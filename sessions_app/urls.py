@@ -13,10 +13,12 @@ app_name = "layover"
 EVE_SESSION = "agents/<str:name>/eve/v1/session"
 
 urlpatterns = [
-    path(f"{CALLBACK_PATH}<str:token>/events", callback.ProgressView.as_view(), name="callback-events"),
-    path(f"{CALLBACK_PATH}<str:token>/result", callback.PlainView.as_view(ok=True), name="callback-result"),
-    path(f"{CALLBACK_PATH}<str:token>/failure", callback.PlainView.as_view(ok=False), name="callback-failure"),
-    # Anything may follow, so that a mangled URL gets JSON too.
+    path(f"{CALLBACK_PATH}<str:token>/events", callback.CallbackView.as_view(route="events"), name="callback-events"),
+    path(f"{CALLBACK_PATH}<str:token>/result", callback.CallbackView.as_view(route="result"), name="callback-result"),
+    path(
+        f"{CALLBACK_PATH}<str:token>/failure", callback.CallbackView.as_view(route="failure"), name="callback-failure"
+    ),
+    # Anything may follow: a trailing slash is taken, and any other path is answered in JSON and recorded.
     re_path(rf"^{CALLBACK_PATH}(?P<token>[\s\S]*)\Z", callback.CallbackView.as_view(), name="callback"),
     path(EVE_SESSION, eve.CreateView.as_view(), name="eve-create"),
     path(f"{EVE_SESSION}/<str:id>", eve.FollowUpView.as_view(), name="eve-follow-up"),

@@ -5,8 +5,9 @@ import sys
 
 from django.core.management import call_command
 from django.core.wsgi import get_wsgi_application
-from sessions_app.site.http_channel import Channel
 from waitress.server import create_server
+
+from sessions_app.site.http_channel import Channel
 
 application = get_wsgi_application()
 call_command("migrate", run_syncdb=True, verbosity=0, skip_checks=False)

@@ -13,6 +13,16 @@ RESERVED_STATUSES = ("notification", "working", "input_required")
 DEFAULT_ERROR = {"code": "REMOTE_AGENT_FAILED", "message": "Remote agent failed."}
 UNSUPPORTED_KIND = "Unsupported callback kind."
 UNSUPPORTED_STATUS = "Unsupported callback event status."
+NO_ENVELOPE = (
+    'This URL takes {"callId", "subagentName", "event": {"status": "termination", "kind", "output"}}. '
+    "An outside job can post any body to /result or /failure under it."
+)
+NO_PROGRESS = 'This route takes {"callId", "subagentName", "event": {"status": "working", "data"}}.'
+NOT_A_TERMINATION = (
+    f'The status has to be "termination". Post {", ".join(RESERVED_STATUSES)} to /events under this URL.'
+)
+NOT_PROGRESS = f"The status has to be one of {', '.join(RESERVED_STATUSES)}."
+NO_SUCH_KIND = 'The kind has to be "session.completed" or "session.failed".'
 # What an eve callee says when it could not deliver a result, and reports that as the result.
 FAILED_DELIVERY = re.compile(
     r"callback failed with HTTP|^fetch failed$|aborted due to timeout|notifyTurnCallerStep|fireSessionCallbackStep"
@@ -26,11 +36,14 @@ class Dialect(StrEnum):
 
 
 class InvalidCallback(ValueError):
-    """The message is the one that eve's own route gives. `status` is the refused event status, if any."""
+    """The message is the one that eve's own route gives, and `hint` says what would be right.
 
-    def __init__(self, message: str, status: object = "", dialect: str = "") -> None:
+    `status` is the refused event status, if any.
+    """
+
+    def __init__(self, message: str, hint: str, status: object = "", dialect: str = "") -> None:
         super().__init__(message)
-        self.status, self.dialect = status if isinstance(status, str) else "", dialect
+        self.hint, self.status, self.dialect = hint, status if isinstance(status, str) else "", dialect
 
 
 @dataclass(frozen=True)
@@ -91,14 +104,14 @@ class Notice(Callback):
 
 
 def parse_callback(body: Any) -> Termination | Interaction:
-    names = _names(body)
+    names = _names(body, NO_ENVELOPE)
     if isinstance(event := body.get("event"), dict):
         if event.get("status") != "termination":
-            raise InvalidCallback(UNSUPPORTED_STATUS, event.get("status"), Dialect.ENVELOPE)
+            raise InvalidCallback(UNSUPPORTED_STATUS, NOT_A_TERMINATION, event.get("status"), Dialect.ENVELOPE)
         return _session_end(names, Dialect.ENVELOPE, event)
     match body.get("kind"):
         case None:
-            raise InvalidCallback("Missing callback event.")
+            raise InvalidCallback("Missing callback event.", NO_ENVELOPE)
         case "turn.completed" | "turn.failed":
             return _turn_end(names, body)
         case "subagent-interaction":
@@ -107,14 +120,14 @@ def parse_callback(body: Any) -> Termination | Interaction:
 
 
 def parse_notice(body: Any) -> Notice:
-    names = _names(body)
+    names = _names(body, NO_PROGRESS)
     if not isinstance(event := body.get("event"), dict):
-        raise InvalidCallback("Missing callback event.")
+        raise InvalidCallback("Missing callback event.", NO_PROGRESS)
     kind = event["type"] if isinstance(event.get("type"), str) else ""
     status = event.get("status", "notification" if kind else None)
     if status not in RESERVED_STATUSES:
-        hint = " A termination goes to the callback URL itself." if status == "termination" else ""
-        raise InvalidCallback(UNSUPPORTED_STATUS + hint, status, Dialect.ENVELOPE)
+        more = " A termination goes to the callback URL itself." if status == "termination" else ""
+        raise InvalidCallback(UNSUPPORTED_STATUS + more, NOT_PROGRESS, status, Dialect.ENVELOPE)
     return Notice(*names, Dialect.ENVELOPE, status, kind, event.get("data"))
 
 
@@ -125,7 +138,7 @@ def _session_end(names: tuple[str, str, str], dialect: Dialect, event: dict[str,
         case "session.failed":
             error = event.get("error", DEFAULT_ERROR)
             return Termination(*names, dialect, Outcome(False, error), _blames_delivery(error))
-    raise InvalidCallback(UNSUPPORTED_KIND, event.get("status"), dialect)
+    raise InvalidCallback(UNSUPPORTED_KIND, NO_SUCH_KIND, event.get("status"), dialect)
 
 
 def _turn_end(names: tuple[str, str, str], body: dict[str, Any]) -> Termination:
@@ -148,12 +161,12 @@ def _blames_delivery(error: Any) -> bool:
     return isinstance(message, str) and bool(FAILED_DELIVERY.search(message))
 
 
-def _names(body: Any) -> tuple[str, str, str]:
+def _names(body: Any, hint: str) -> tuple[str, str, str]:
     if not isinstance(body, dict | list):
-        raise InvalidCallback("Expected a JSON object.")
+        raise InvalidCallback("Expected a JSON object.", hint)
     for key in ("callId", "subagentName"):
         if not isinstance(within(body).get(key), str) or not within(body)[key]:
-            raise InvalidCallback(f"Missing callback {key}.")
+            raise InvalidCallback(f"Missing callback {key}.", hint)
     fields = within(body)
     session_id = fields.get("sessionId")
     return fields["callId"], fields["subagentName"], session_id if isinstance(session_id, str) else ""

@@ -62,6 +62,12 @@ class JSONView(APIView):
     def refusal(self, status: int, code: str, message: str) -> Response:
         return Response({"ok": False, "code": code, "error": message}, status)
 
+    def hint_for(self, error: exceptions.APIException) -> str:
+        """What would be right, where the error's own text does not say."""
+        if isinstance(error, exceptions.MethodNotAllowed):
+            return f"Use {' or '.join(each for each in self.allowed_methods if each not in ('HEAD', 'OPTIONS'))}."
+        return error.hint if isinstance(error, bodies.BadBody) else ""
+
     def _answer(self, error: Exception) -> Response:
         if type(error) in REFUSALS:
             return self.refusal(*REFUSALS[type(error)], str(error))
@@ -69,6 +75,8 @@ class JSONView(APIView):
             return self.refusal(400, "invalid", " ".join(_sentences(error.detail)))
         if isinstance(error, exceptions.APIException):
             response = self.refusal(error.status_code, str(error.get_codes()), str(error.detail))
+            if hint := self.hint_for(error):
+                response.data["hint"] = hint
             if challenge := getattr(error, "auth_header", None):
                 response["WWW-Authenticate"] = challenge
             return response

@@ -1,6 +1,10 @@
-"""Reading a request's JSON within limits, and writing JSON back."""
+"""Reading a request's body within limits, and writing JSON back."""
 
 import codecs
+import gzip
+import io
+import json
+import zlib
 from typing import Any
 
 from rest_framework.exceptions import APIException
@@ -18,6 +22,17 @@ class BadBody(APIException):
     default_detail = "Invalid JSON body."
     default_code = "invalid_json"
 
+    def __init__(self, detail: str | None = None, code: str | None = None, *, hint: str = "") -> None:
+        """The `hint` says what would be right."""
+        super().__init__(detail, code)
+        self.hint = hint
+
+
+class UnknownEncoding(BadBody):
+    status_code = 415
+    default_detail = "The Content-Encoding is not supported."
+    default_code = "unsupported_encoding"
+
 
 class TooLarge(BadBody):
     status_code = 413
@@ -26,6 +41,30 @@ class TooLarge(BadBody):
 
 
 def read_body(request: Request) -> bytes:
+    """The limit holds for the bytes that are sent, and for what they inflate to."""
+    body = _sent_bytes(request)
+    encoding = request.headers.get("Content-Encoding", "").strip().lower()
+    if body and encoding not in ("", "identity") and len(body := _inflated(body, encoding)) > MAX_BODY_BYTES:
+        raise TooLarge(hint="That is counted after inflating.")
+    return body
+
+
+def _inflated(body: bytes, encoding: str) -> bytes:
+    """Stops one byte past the limit."""
+    try:
+        if encoding in ("gzip", "x-gzip"):
+            return gzip.GzipFile(fileobj=io.BytesIO(body)).read(MAX_BODY_BYTES + 1)
+        if encoding == "deflate":
+            inflater = zlib.decompressobj()
+            if len(start := inflater.decompress(body, MAX_BODY_BYTES + 1)) <= MAX_BODY_BYTES and not inflater.eof:
+                raise EOFError("it ends early")
+            return start
+    except (OSError, EOFError, zlib.error) as error:
+        raise BadBody(f"The body is not valid {encoding}.", hint=f"Inflating it failed: {error}.") from None
+    raise UnknownEncoding(hint="Send gzip, deflate or no Content-Encoding.")
+
+
+def _sent_bytes(request: Request) -> bytes:
     """DRF's own stream is empty for a chunked body, and Django answers a large one in HTML."""
     length = str(request.META.get("CONTENT_LENGTH") or "")
     if length.isdecimal() and int(length) > MAX_BODY_BYTES:
@@ -40,23 +79,34 @@ def read_body(request: Request) -> bytes:
     return body
 
 
-def decode(request: Request, body: bytes) -> str:
-    charset = request.encoding or "utf-8"
-    if not codecs.lookup(charset).name.startswith(CHARSETS):
+def is_charset(name: str) -> bool:
+    return codecs.lookup(name).name.startswith(CHARSETS)
+
+
+def charset_of(request: Request, body: bytes) -> str:
+    """The declared one, or else UTF-8, or what a byte-order mark says."""
+    charset = request.encoding or json.detect_encoding(body)
+    if not is_charset(charset):
         raise BadBody(f"The charset {charset[:40]} is not supported. Send UTF-8.")
-    try:
-        return body.decode(charset)
-    except ValueError:
-        raise BadBody(f"Invalid JSON body: it is not {charset[:40]} text.") from None
+    return charset
 
 
-def parse(text: str) -> Any:
+def decode(request: Request, body: bytes, expected: str = "JSON") -> str:
+    charset = charset_of(request, body)
     try:
-        return jsontext.loads_bounded(text)
+        return body.decode(charset).removeprefix("\ufeff")
+    except UnicodeDecodeError as error:
+        hint = f"Byte {error.start + 1:,} is wrong. Send UTF-8, or name the charset or the Content-Encoding."
+        raise BadBody(f"Invalid {expected} body: it is not {charset[:40]} text.", hint=hint) from None
+
+
+def parse(text: str, *, nan_as_text: bool = False) -> Any:
+    try:
+        return jsontext.loads_bounded(text, nan_as_text=nan_as_text)
     except jsontext.TooDeep as error:
         raise BadBody(str(error), "too_deep") from None
-    except ValueError:
-        raise BadBody from None
+    except ValueError as error:
+        raise BadBody(hint=f"{error}.") from None
 
 
 class ExactJSONRenderer(BaseRenderer):

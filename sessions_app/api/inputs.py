@@ -14,7 +14,10 @@ YEAR_SECONDS = 365 * 24 * 3600
 
 class NewTurn(serializers.Serializer[Any]):
     prompt = serializers.CharField(trim_whitespace=False)
-    idempotency_key = serializers.CharField(required=False, help_text="If you repeat it, nothing new starts.")
+    idempotency_key = serializers.CharField(
+        required=False,
+        help_text="If you repeat it, nothing new starts, and the answer has `Idempotent-Replayed: true`.",
+    )
 
 
 class NewSession(NewTurn):

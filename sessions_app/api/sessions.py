@@ -8,6 +8,7 @@ from rest_framework.response import Response
 from sessions_app import engine
 from sessions_app.engine.db.fetch import fetch
 from sessions_app.engine.limits import check_key, senders_key
+from sessions_app.engine.sessions import add_or_find_turn, start_or_find_session
 from sessions_app.models import Event, Session, Turn
 
 from . import inputs, pagination, serializers
@@ -31,6 +32,12 @@ def _keyed(view: TokenView, takes: type[inputs.NewTurn]) -> dict[str, Any]:
     return {**fields, "idempotency_key": senders_key(f"api:{view.request.user.pk}", key)}
 
 
+def _marked(response: Response, is_new: bool) -> Response:
+    """A header tells a replay from a start, since programs rely on the 201 for both."""
+    response["Idempotent-Replayed"] = "false" if is_new else "true"
+    return response
+
+
 class SessionsView(TokenView):
     needs = {"GET": "view_session", "POST": "add_session"}
 
@@ -45,7 +52,8 @@ class SessionsView(TokenView):
         )
 
     def post(self, request: Request) -> Response:
-        return session_response(engine.start_session(**_keyed(self, inputs.NewSession)).id, 201)
+        session, is_new = start_or_find_session(**_keyed(self, inputs.NewSession))
+        return _marked(session_response(session.id, 201), is_new)
 
 
 class SessionView(TokenView):
@@ -71,7 +79,8 @@ class TurnsView(TokenView):
     needs = {"POST": "add_turn"}
 
     def post(self, request: Request, id: UUID) -> Response:
-        return turn_response(engine.send_prompt(id, **_keyed(self, inputs.NewTurn)).id, 201)
+        turn, is_new = add_or_find_turn(id, **_keyed(self, inputs.NewTurn))
+        return _marked(turn_response(turn.id, 201), is_new)
 
 
 class CancelView(TokenView):

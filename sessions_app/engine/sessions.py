@@ -27,6 +27,13 @@ def start_session(
 
     Tools can read the `metadata`. A key that the agent has seen returns that session, and starts nothing.
     """
+    return start_or_find_session(agent, prompt, metadata=metadata, idempotency_key=idempotency_key)[0]
+
+
+def start_or_find_session(
+    agent: Agent | str, prompt: str, *, metadata: dict[str, Any] | None = None, idempotency_key: str = ""
+) -> tuple[Session, bool]:
+    """Also returns whether it is new."""
     name = agent if isinstance(agent, str) else agent.name
     if not registry.find(name):
         known = ", ".join(sorted(agent.name for agent in registry.declared())) or "none"
@@ -42,23 +49,29 @@ def start_session(
     except IntegrityError:
         if not idempotency_key:
             raise
-        return Session.objects.exclude(idempotency_key="").get(agent=name, idempotency_key=idempotency_key)
+        return Session.objects.exclude(idempotency_key="").get(agent=name, idempotency_key=idempotency_key), False
     session.due_at = session.created_at  # in place of the expression
-    return session
+    return session, True
 
 
 def send_prompt(session: Session | Id, prompt: str, *, idempotency_key: str = "") -> Turn:
     """Add a turn, which starts once those before it have ended. A key that the session has seen returns that turn."""
+    return add_or_find_turn(session, prompt, idempotency_key=idempotency_key)[0]
+
+
+def add_or_find_turn(session: Session | Id, prompt: str, *, idempotency_key: str = "") -> tuple[Turn, bool]:
+    """Also returns whether it is new."""
     limits.check_prompt(prompt)
     limits.check_key(idempotency_key)
     session = fetch(Session, session)
     with transaction.atomic():
         mark_due(session.id)
         if idempotency_key and (turn := session.turns.filter(idempotency_key=idempotency_key).first()):
-            return turn
+            return turn, False
         if not (last := session.turns.aggregate(last=Max("number"))["last"]):
             raise NotFound(f"The session {session.id} has just been pruned.")
-        return Turn.objects.create(session=session, number=last + 1, prompt=prompt, idempotency_key=idempotency_key)
+        turn = Turn.objects.create(session=session, number=last + 1, prompt=prompt, idempotency_key=idempotency_key)
+    return turn, True
 
 
 def cancel(session: Session | Id, *, actor: str = "") -> list[Turn]:

@@ -19,6 +19,7 @@ class Delivery(models.Model):
     call = models.ForeignKey(Call, models.CASCADE, related_name="deliveries")
     verdict = models.CharField(max_length=16, choices=Verdict)
     reason = models.TextField(blank=True)
+    hint = models.TextField(blank=True, db_default="", default="")  # what the sender was told would be right
     status = models.TextField(blank=True)  # the event's own, such as a reserved one
     dialect = models.CharField(max_length=16, blank=True)
     body = models.TextField(blank=True)

@@ -1,6 +1,7 @@
 import io
 import json
 import logging
+import re
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import patch
@@ -10,6 +11,7 @@ import pytest
 from django.core import mail
 from django.db import OperationalError, connection
 from django.test import Client
+from django.utils.html import escape
 from django.utils.log import AdminEmailHandler
 from hypothesis import given
 from hypothesis import strategies as st
@@ -92,10 +94,7 @@ def test_the_order_of_keys_makes_no_conflict(client, job):
 def test_a_reserved_status_is_rejected_and_shown_and_the_call_can_still_end(client, admin_client, job, status):
     response = post(client, job, status=status)
 
-    assert (response.status_code, response.json()) == (
-        400,
-        {"ok": False, "error": "Unsupported callback event status."},
-    )
+    assert (response.status_code, response.json()["error"]) == (400, "Unsupported callback event status.")
     assert list(job.deliveries.values_list("verdict", "status")) == [("rejected", status)]
     assert (job.session.calls.open().count(), Session.objects.due().count()) == (1, 0)
     page = admin_client.get("/admin/sessions_app/rejectedevent/").text
@@ -259,7 +258,7 @@ def test_the_token_is_in_no_log_no_mail_and_no_row(client, job, caplog, settings
     stranger = new_token()
 
     post(client, job, status=job.token, echo=job.callback_url)
-    client.post(f"{job.callback_url}/")
+    client.post(f"{job.callback_url}/{job.token}")
     client.post(f"/eve/v1/callbacks/{stranger}")
     client.post(job.callback_url, headers={"Host": "elsewhere.example"})
     with patch.object(deliveries, "deliver", side_effect=OperationalError("gone")):
@@ -272,3 +271,60 @@ def test_the_token_is_in_no_log_no_mail_and_no_row(client, job, caplog, settings
     assert mail.outbox
     assert job.token not in everything
     assert stranger not in everything
+
+
+@pytest.mark.parametrize(
+    ("route", "body", "hint"),
+    [
+        ("", '{"a": 1,\n "b" 2}', r"line 2 column 6.*/result"),
+        ("", '{"passed": 412}', "any body to /result"),
+        ("", "412", "any body to /result"),
+        ("", {"status": "done"}, 'has to be "termination"'),
+        ("", {"status": "working"}, "to /events"),
+        ("", {"kind": "finished"}, '"session.completed" or "session.failed"'),
+        ("", json.dumps(envelope("other")), "the call_id that came with this URL"),
+        ("/events", {"status": "done"}, "one of notification, working, input_required"),
+        ("/events", "Step 3", 'line 1 column 1.*"status": "working"'),
+        ("/events", "{}", '"status": "working"'),
+        ("/result", "Done.", "line 1 column 1.*text/plain"),
+        ("/results", "{}", "'/results'.*/result, /failure or /events"),
+        ("/result/more", "{}", "'/result/more'"),
+    ],
+)
+@pytest.mark.no_runtime
+def test_a_refusal_says_what_would_be_right(client, admin_client, job, route, body, hint):
+    body = body if isinstance(body, str) else json.dumps(envelope(job.id, **body))
+
+    answer = client.post(job.callback_url + route, body, "application/json").json()
+
+    delivery = job.deliveries.get()
+    assert re.search(hint, answer["hint"])
+    assert (delivery.verdict, delivery.reason, delivery.hint) == ("rejected", answer["error"], answer["hint"])
+    assert escape(delivery.hint) in admin_client.get(f"/admin/sessions_app/delivery/{delivery.pk}/change/").text
+
+
+@pytest.mark.no_runtime
+def test_another_method_is_told_to_post(client, job):
+    assert client.put(f"{job.callback_url}/result").json()["hint"] == "Use POST."
+
+
+@pytest.mark.parametrize(("route", "ok"), [("/", True), ("/result/", True), ("//result", True), ("/Failure/", False)])
+@pytest.mark.no_runtime
+def test_a_slash_too_many_is_taken(client, job, route, ok):
+    response = client.post(job.callback_url + route, envelope(job.id), "application/json")
+
+    assert (response.json()["verdict"], TerminalEvent.objects.get().ok) == ("accepted", ok)
+
+
+@pytest.mark.no_runtime
+def test_each_cause_of_rejection_is_kept_up_to_a_limit(client, job):
+    for _ in range(26):
+        post(client, job, status="working")
+    for _ in range(3):
+        send(client, job, b"{")
+    post(client, job, status="working")
+
+    assert list(job.deliveries.values_list("status", "unrecorded"))[24:] == [("working", 2), ("", 2)]
+    for number in range(80):
+        post(client, job, status=str(number))
+    assert (job.deliveries.count(), job.deliveries.last().unrecorded) == (100, 6)

@@ -160,3 +160,23 @@ def test_a_viewer_can_read_and_cannot_approve(layover, api_as):
 
 def test_health_needs_no_token(client, db):
     assert client.get("/healthz").json() == {"ok": True}
+
+
+@pytest.mark.no_runtime
+def test_a_replay_can_be_told_from_a_start(api, layover, shop):
+    layover.use(shop.agent)
+    body = {"prompt": "Hi.", "idempotency_key": "k"}
+
+    starts = [api.post("/api/v1/sessions", {"agent": "shop", **body}) for _ in range(2)]
+    turns = [api.post(f"/api/v1/sessions/{starts[0].json()['id']}/turns", body) for _ in range(2)]
+
+    answers = [(each.status_code, each["Idempotent-Replayed"]) for each in starts + turns]
+    assert answers == [(201, "false"), (201, "true")] * 2
+
+
+@pytest.mark.no_runtime
+def test_the_reference_pages_example_starts_a_session_each_time(api, layover, shop):
+    layover.use(shop.agent)
+    example = api.get("/api/v1/openapi.json").json()["components"]["schemas"]["NewSession"]["example"]
+
+    assert len({api.post("/api/v1/sessions", example | {"agent": "shop"}).json()["id"] for _ in range(2)}) == 2

@@ -15,6 +15,7 @@ from sessions_app.models.fields import printable
 from sessions_app.redaction import TOKEN, storable, without_secrets
 
 ROWS_PER_VERDICT = 25
+ROWS_WITH_NEW_CAUSES = 100
 BODY_CHARACTERS = 8000
 STATUS_CHARACTERS = 64
 CALL_BY_TOKEN = "SELECT id, session_id, turn_id, parent_id, kind FROM sessions_app_call WHERE token = %s"
@@ -69,20 +70,22 @@ def note(call: Call, received: Received, changes: Interactions) -> Verdict:
         return record(call, received, Verdict.NOTED)
 
 
-def reject(call: Call, received: Received, reason: str) -> None:
+def reject(call: Call, received: Received, reason: str, hint: str = "") -> None:
     with transaction.atomic():
-        record(call, received, Verdict.REJECTED, reason)
+        record(call, received, Verdict.REJECTED, reason, hint)
 
 
-def record(call: Call, received: Received, verdict: Verdict, reason: str = "") -> Verdict:
-    """Call inside a transaction. Each verdict has a cap of its own, so that a flood of one kind hides no other."""
+def record(call: Call, received: Received, verdict: Verdict, reason: str = "", hint: str = "") -> Verdict:
+    """Call inside a transaction. Past a verdict's cap, a delivery is only counted, unless its cause is a new one."""
     lock_session(call.session_id)
-    earlier = list(Delivery.objects.filter(call=call, verdict=verdict).values_list("id", flat=True))
-    if len(earlier) >= ROWS_PER_VERDICT:
-        Delivery.objects.filter(pk=earlier[-1]).update(unrecorded=F("unrecorded") + 1)
-    else:  # the first result that lost is kept nowhere else
-        whole = not earlier and verdict in (Verdict.CONFLICT, Verdict.LATE)
-        _delivery(call, received, verdict, reason, whole=whole).save()
+    earlier = list(Delivery.objects.filter(call=call, verdict=verdict).only("reason", "status"))
+    first_to_lose = not earlier and verdict in (Verdict.CONFLICT, Verdict.LATE)  # its result is kept nowhere else
+    delivery = _delivery(call, received, verdict, reason, hint, whole=first_to_lose)
+    alike = [each for each in earlier if (each.reason, each.status) == (delivery.reason, delivery.status)]
+    if len(earlier) < (ROWS_PER_VERDICT if alike else ROWS_WITH_NEW_CAUSES):
+        delivery.save()
+    else:
+        Delivery.objects.filter(pk=(alike or earlier)[-1].pk).update(unrecorded=F("unrecorded") + 1)
     return verdict
 
 
@@ -95,12 +98,15 @@ def _verdict_on_loser(outcome: Outcome, winner: TerminalEvent) -> Verdict:
     return Verdict.DUPLICATE if (winner.ok, ours) == (outcome.ok, theirs) else Verdict.CONFLICT
 
 
-def _delivery(call: Call, received: Received, verdict: Verdict, reason: str = "", *, whole: bool = False) -> Delivery:
+def _delivery(
+    call: Call, received: Received, verdict: Verdict, reason: str = "", hint: str = "", *, whole: bool = False
+) -> Delivery:
     body = without_secrets(received.body)
     return Delivery(
         call_id=call.id,
         verdict=verdict,
         reason=printable(without_secrets(reason)),
+        hint=printable(without_secrets(hint)),
         status=printable(without_secrets(received.status)[:STATUS_CHARACTERS]),
         dialect=received.dialect,
         body=printable(body if whole else body[:BODY_CHARACTERS]),
