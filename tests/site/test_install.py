@@ -122,7 +122,7 @@ def test_the_wheel_serves_the_demo_and_the_quickstart(tmp_path, model, redis):
         )
         assert "Approved refund" in web.post(button[1], data={"csrfmiddlewaretoken": web.cookies["csrftoken"]}).text
         curl = eventually(lambda: re.search(r"curl -d .*/result", host.log.read_text()))[0]
-        assert web.post(curl.split()[-1], content="{").status_code == 400
+        assert web.post(curl.split()[-1], content="{", headers={"Content-Type": "application/json"}).status_code == 400
         assert json.loads(host.run("sh", "-c", f"{curl} --silent"))["verdict"] == "accepted"
 
         assert follower.communicate(timeout=60)[0] == b"Sorted.\n"
