@@ -2,15 +2,20 @@
 
 import ctypes
 import fcntl
+import itertools
 import os
 import socket
 import struct
 import sys
 import warnings
+from contextlib import suppress
 from pathlib import Path
 
 CLONE_NEWUSER, CLONE_NEWNET = 0x10000000, 0x40000000
 SIOCSIFFLAGS, UP_LOOPBACK_RUNNING = 0x8914, 0x49
+# From 32768 up, the kernel gives ports to outgoing connections. Below that, each test process has a range of its own.
+_first_port = 20_000 + 500 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+_ports = itertools.cycle(range(_first_port, _first_port + 500))
 
 
 def keep_to_loopback():
@@ -28,8 +33,10 @@ def keep_to_loopback():
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+    """It stays free until its server starts, and while that restarts."""
+    for port in _ports:
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 def is_listening(port):
