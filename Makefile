@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+OLDEST := .venv-oldest
 
-.PHONY: demo quick test test-versions check guards chaos bench live openapi screenshots release-database
+.PHONY: demo quick test test-versions test-oldest check guards chaos bench live openapi screenshots release-database
 
 demo: $(VENV)/.app  ## Serve the demo. FLAGS="--port 8001" picks another port.
 	@$(BIN)/layover demo $(FLAGS)
@@ -21,6 +22,14 @@ test-versions: $(VENV)/.dev  ## The tests whose result depends on the version of
 	$(BIN)/pytest -n 2 $(FLAGS) tests/engine/calls tests/engine/advance/test_streaming.py tests/bridge/test_runtime.py \
 		tests/site/test_install.py tests/site/test_embedded.py tests/site/test_browser.py tests/upgrade
 	$(BIN)/pytest -n 2 --postgres $(FLAGS) tests/admin tests/api tests/engine/db tests/engine/test_costs.py
+
+test-oldest: $(OLDEST)/.dev  ## The tests that lean on the dependencies, with the oldest that pyproject.toml allows.
+	@sh tests/install-programs.sh
+	$(OLDEST)/bin/pytest -n 2 --quick $(FLAGS)
+	$(OLDEST)/bin/pytest -n 2 --postgres $(FLAGS) tests/engine/calls/test_user_code.py tests/engine/calls/test_callables.py \
+		tests/engine/worker/test_locked_rows.py tests/engine/advance/test_streaming.py tests/site/test_distributed.py::test_the_whole_story_with_a_separate_worker \
+		tests/site/test_deploys.py::test_on_sigterm_a_worker_hands_back_a_turn_whose_model_is_slow \
+		tests/site/test_browser.py::test_the_console_and_the_api_reference_work_under_a_strict_csp
 
 check: $(VENV)/.dev  ## Style, types, import rules and migrations.
 	$(BIN)/ruff check .
@@ -65,6 +74,13 @@ $(VENV)/.dev: pyproject.toml | $(BIN)/python
 	@echo "Installing Layover and its development tools into $(VENV)"
 	@$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[dev]"
 	@touch $@ $(VENV)/.app
+
+$(OLDEST)/.dev: pyproject.toml
+	@echo "Installing Layover and its oldest dependencies into $(OLDEST)"
+	@$(PYTHON) -m venv --clear $(OLDEST)
+	@$(OLDEST)/bin/python tests/oldest.py > $(OLDEST)/constraints.txt
+	@$(OLDEST)/bin/pip install --quiet --disable-pip-version-check --constraint $(OLDEST)/constraints.txt --editable ".[test]"
+	@touch $@
 
 $(VENV)/.bench: $(VENV)/.dev
 	@echo "Installing the peers into $(VENV)"

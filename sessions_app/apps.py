@@ -5,6 +5,7 @@ from django.apps import AppConfig
 from django.core import checks
 
 from .checks import check_configuration
+from .host_checks import check_console
 from .redaction import HideTokens
 
 # The loggers through which Django names a request.
@@ -23,6 +24,7 @@ class LayoverConfig(AppConfig):
 
     def ready(self) -> None:
         checks.register(check_configuration, "layover")
+        checks.register(check_console, "layover", checks.Tags.urls)
         for name in REQUEST_LOGGERS:
             logging.getLogger(name).addFilter(HideTokens())
         import_module("sessions_app.tasks")  # a host's Celery app need not discover them

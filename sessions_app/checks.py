@@ -1,4 +1,4 @@
-"""System checks. Each names the fault and its fix."""
+"""System checks of Layover's settings and agents. Each names the fault and its fix."""
 
 import inspect
 import re
@@ -10,10 +10,8 @@ from typing import Any
 
 import httpx
 from django.apps import apps
-from django.conf import settings
 from django.core import checks
 from django.core.exceptions import ImproperlyConfigured
-from django.db import router
 from pydantic import TypeAdapter, ValidationError
 
 from sdk_bridge import jsontext
@@ -21,6 +19,7 @@ from sdk_bridge import jsontext
 from . import registry
 from .agents import Agent, Provider
 from .conf import options
+from .host_checks import check_host
 from .tool_sources import ToolDescription, ToolSource
 
 NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
@@ -52,7 +51,7 @@ def check_configuration(**kwargs: Any) -> list[checks.CheckMessage]:
     messages = list(_check_names("agent", [agent.name for agent in agents], None))
     for agent in agents:
         messages += _check_agent(agent)
-    return [*messages, *_check_host(agents)]
+    return [*messages, *check_host(agents)]
 
 
 def reasons_not_to_work() -> list[str]:
@@ -61,29 +60,8 @@ def reasons_not_to_work() -> list[str]:
 
 def undescribable_tools(agent: Agent) -> list[str]:
     """The faults with which no turn of the agent can start."""
-    messages = [message for source in agent.tools for message in _check_source(source, f"agent {agent.name}", [])]
+    messages = [message for source in agent.tools for message in _check_source(source, f"agent {agent.name}")[1]]
     return [str(message) for message in messages if message.id in ("layover.E005", "layover.E006")]
-
-
-def _check_host(agents: list[Agent]) -> Iterator[checks.CheckMessage]:
-    database = settings.DATABASES["default"]
-    mode = database.get("OPTIONS", {}).get("transaction_mode") or ""
-    if database["ENGINE"].endswith("sqlite3") and mode.upper() not in ("IMMEDIATE", "EXCLUSIVE"):
-        yield checks.Warning(
-            'With a worker beside it, SQLite will fail requests with "database is locked".',
-            'Use PostgreSQL, or give the database the OPTIONS {"transaction_mode": "IMMEDIATE", '
-            '"init_command": "PRAGMA journal_mode=WAL"}.',
-            id="layover.W003",
-        )
-    rows = apps.get_app_config("sessions_app").get_models()
-    if any(route(model) != "default" for model in rows for route in (router.db_for_read, router.db_for_write)):
-        hint = 'Have it return "default" for the app sessions_app, for reads too: a replica may be behind.'
-        yield checks.Error("A database router sends Layover's rows elsewhere.", hint, id="layover.E011")
-    if not settings.USE_TZ:
-        yield checks.Error("Deadlines and leases need time zones.", "Set USE_TZ = True.", id="layover.E012")
-    if any(agent.serve_remote for agent in agents) and not apps.is_installed("rest_framework.authtoken"):
-        hint = 'Add "rest_framework.authtoken" to INSTALLED_APPS, and migrate.'
-        yield checks.Error("An agent has serve_remote, but callers cannot authenticate.", hint, id="layover.E010")
 
 
 def _check_agent(agent: Agent) -> Iterator[checks.CheckMessage]:
@@ -93,7 +71,9 @@ def _check_agent(agent: Agent) -> Iterator[checks.CheckMessage]:
         return
     tools: list[ToolDescription] = []
     for source in agent.tools:
-        yield from _check_source(source, where, tools)
+        described, messages = _check_source(source, where)
+        tools += described
+        yield from messages
     yield from _check_names("tool", [*(tool.name for tool in tools), *agent.builtin_tools], where)
     for tool in tools:
         yield from _check_kind(tool, where)
@@ -149,22 +129,20 @@ def _wrong_provider_fields(provider: Provider) -> Iterator[str]:
     )
 
 
-def _check_source(source: object, where: str, tools: list[ToolDescription]) -> Iterator[checks.CheckMessage]:
-    """Adds the source's tools to `tools`, if it can describe them."""
+def _check_source(source: object, where: str) -> tuple[list[ToolDescription], list[checks.Error]]:
+    """The source's tools, if it can describe them, and its faults."""
     if not isinstance(source, ToolSource):
-        yield checks.Error(f"{source!r} is not a tool.", "Decorate it with @tool.", where, id="layover.E005")
-        return
+        return [], [checks.Error(f"{source!r} is not a tool.", "Decorate it with @tool.", where, id="layover.E005")]
+    faults = [checks.Error(fault, remedy, where, id="layover.E009") for fault, remedy in source.faults()]
     try:
-        tools += source.describe()
+        return list(source.describe()), faults
     except Exception as error:
-        yield checks.Error(
-            f"The signature of {source.name} gives no schema: {str(error).splitlines()[0]}",
+        fault = f"The signature of {source.name} gives no schema: {str(error).splitlines()[0]}"
+        remedy = (
             "Give every parameter a name and a type that pydantic can describe as JSON. "
-            "A decorator needs functools.wraps, and a method has to be bound, as in tool(client.search).",
-            where,
-            id="layover.E006",
+            "A decorator needs functools.wraps, and a method has to be bound, as in tool(client.search)."
         )
-    yield from (checks.Error(fault, remedy, where, id="layover.E009") for fault, remedy in source.faults())
+        return [], [checks.Error(fault, remedy, where, id="layover.E006"), *faults]
 
 
 def _check_kind(tool: ToolDescription, where: str) -> Iterator[checks.CheckMessage]:

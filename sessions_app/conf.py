@@ -38,6 +38,9 @@ class Options(BaseModel):
     SWEEP_SECONDS: Seconds = 2
     INACTIVITY_SECONDS: Seconds = 300
     OUTAGE_SECONDS: Seconds = 3600
+    UNDECLARED_SECONDS: Seconds = 3600
+    SHUTDOWN_SECONDS: Seconds = 20
+    RULE_SECONDS: Seconds = 30
     TOOL_DEADLINE_SECONDS: Seconds = 3600
     APPROVAL_DEADLINE_SECONDS: Seconds = 7 * DAY
     DEFERRED_DEADLINE_SECONDS: Seconds = 7 * DAY

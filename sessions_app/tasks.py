@@ -1,13 +1,15 @@
 """The Celery tasks, and the hooks that tie this process's `Worker` to the life of a Celery worker."""
 
+import os
+import threading
 from contextlib import suppress
 from typing import Any
 
 from celery import shared_task, signals
+from celery.concurrency import get_implementation
 from django.db import Error
 
 from .checks import reasons_not_to_work
-from .conf import options
 from .engine import wake
 from .engine.worker import Worker
 
@@ -15,6 +17,11 @@ worker = Worker()
 # A host's time limits are meant for its own tasks. Leases and deadlines bound these.
 NO_LIMIT = 365 * 24 * 3600
 OPTIONS: dict[str, Any] = {"ignore_result": True, "time_limit": NO_LIMIT, "soft_time_limit": NO_LIMIT}
+NO_GREEN_POOL = (
+    "Its pool is gevent or eventlet, in which one blocking handler would stop every lease and deadline. "
+    "Use --pool threads, or set LAYOVER['QUEUE'] to a queue that another worker reads."
+)
+EXIT_SECONDS = 3
 
 
 @shared_task(name=wake.ADVANCE, **OPTIONS)
@@ -50,16 +57,20 @@ def relay(turn_id: str) -> None:
 
 @signals.worker_init.connect
 def prepare(sender: Any, **kwargs: object) -> None:
-    if reasons := reasons_not_to_work():
+    """Before a prefork pool forks, so that its processes get what is set here."""
+    reasons = reasons_not_to_work()
+    tasks = [] if reasons else [task for task in worker.tasks if _reads_queue_of(task, sender.app)]
+    if tasks and get_implementation(sender.pool_cls).is_green:
+        reasons.append(NO_GREEN_POOL)
+    if reasons:
         raise SystemExit("\n".join(["This worker cannot run Layover's agents:", *reasons]))
+    worker.join_pool(sender.concurrency, tasks)
 
 
 @signals.worker_ready.connect
 def begin(sender: Any, **kwargs: object) -> None:
-    resumes_turns = (options().QUEUE or sender.app.conf.task_default_queue) in sender.app.amqp.queues.consume_from
-    if resumes_turns:
-        worker.share_threads(sender.controller.concurrency)
-    worker.start_sweeping()
+    if not sender.pool.is_green:
+        worker.start_sweeping()
 
 
 @signals.task_received.connect
@@ -83,3 +94,18 @@ def hand_back(**kwargs: object) -> None:
 @signals.worker_process_shutdown.connect
 def stop_runtime(**kwargs: object) -> None:
     worker.supervisor.stop()
+
+
+@signals.worker_shutdown.connect
+def exit_in_spite_of_handlers(**kwargs: object) -> None:
+    """Python waits for some threads at its exit, such as those in which an `async` handler runs blocking code."""
+    if worker.handlers.has_given_up_any:
+        timer = threading.Timer(EXIT_SECONDS, os._exit, [0])
+        timer.daemon = True
+        timer.start()
+
+
+def _reads_queue_of(task: str, app: Any) -> bool:
+    copy = app.amqp.Queues(list(app.amqp.queues.values()), create_missing=True)  # routing adds the queues that it names
+    route = app.amqp.Router(copy).route({"queue": queue} if (queue := wake.chosen_queue(task)) else {}, task, [""])
+    return "queue" not in route or route["queue"].name in app.amqp.queues.consume_from

@@ -131,6 +131,15 @@ def supervisor(layover):
 
 
 @pytest.fixture
+def stopping(layover):
+    """The worker's stop signal. `clear` stands for a new worker's start."""
+    signal = layover.worker.stopping
+    signal.clear = signal.__init__
+    yield signal
+    signal.clear()
+
+
+@pytest.fixture
 def switch_cli(supervisor, configure):
     def switch_cli(path):
         supervisor.stop()

@@ -1,8 +1,10 @@
 import sys
 from dataclasses import replace
 from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
+from celery import current_app
 
 from sessions_app import registry
 from sessions_app.agents import Agent, Provider, RemoteAgent, tool
@@ -104,6 +106,22 @@ def test_a_host_setting_that_would_break_leases_is_named(settings, name, value, 
     (complaint,) = complaints()
 
     assert words in complaint
+
+
+def test_another_database_is_refused(monkeypatch):
+    monkeypatch.setattr("sessions_app.host_checks.connection", SimpleNamespace(vendor="mysql", display_name="MySQL"))
+
+    (complaint,) = complaints()
+
+    assert "The default database is MySQL." in complaint
+
+
+def test_eager_celery_is_told_that_a_worker_is_needed(monkeypatch):
+    monkeypatch.setitem(current_app.conf, "task_always_eager", True)
+
+    (complaint,) = complaints()
+
+    assert "Start a Celery worker." in complaint
 
 
 def test_agents_are_found_in_named_modules_once_each(configure, tmp_path, monkeypatch):

@@ -13,7 +13,7 @@ from django.core.management import BaseCommand, get_commands, load_command_class
 from django.dispatch import Signal
 
 from sdk_bridge.testing import ScriptedModel
-from sessions_app import agents, engine, signals, testing, urls
+from sessions_app import admin, agents, engine, signals, testing, urls
 from sessions_app.api.metrics import Figures
 from sessions_app.conf import Options
 from sessions_app.models import Call, Delivery, Session, Turn
@@ -140,16 +140,20 @@ def permission_lines():
         yield from (f"permission {codename}" for codename, _ in meta.permissions)
 
 
+def admin_lines():
+    yield f"function sessions_app.admin.register({', '.join(inspect.signature(admin.register).parameters)})"
+
+
 def metric_lines():
     for family in Figures().collect():
-        yield f"metric {family.name}"
+        yield f"metric {re.sub('_(bucket|gcount|gsum)$', '', family.name)}"
         for sample in family.samples:
             yield f"metric {sample.name}({', '.join(f'{label}={value}' for label, value in sample.labels.items())})"
 
 
 def surface():
     parts = [python_lines, fixture_lines, row_lines, setting_lines, command_lines, task_lines]
-    parts += [route_lines, field_lines, permission_lines, metric_lines]
+    parts += [route_lines, field_lines, permission_lines, admin_lines, metric_lines]
     return {line for part in parts for line in part()}
 
 

@@ -46,6 +46,9 @@ class SessionConfig:
     def declares(self, tool_name: str) -> bool:
         return any(tool.name == tool_name for tool in self.tools)
 
+    def offers(self, tool_name: str) -> bool:
+        return self.declares(tool_name) or tool_name in self.builtin_tools
+
     def wire(self, *, gateway: bool = False) -> Message:
         others = {OTHER_NAMES[name] for name in self.builtin_tools if name in OTHER_NAMES and not gateway}
         tools = [{**vars(tool), "skipPermission": True, "overridesBuiltInTool": True} for tool in self.tools]

@@ -22,7 +22,7 @@ from .progress import Progress
 from .requests import OpenRequests
 from .runtime import Runtime
 
-STOPS = {*BROADCASTS, "tool.execution_complete", "session.idle", "session.compaction_complete"}
+STOPS = {*BROADCASTS, "tool.execution_complete", "session.idle", "assistant.idle", "session.compaction_complete"}
 TICK_SECONDS = 0.25
 FLUSH_POLL_SECONDS = 0.02
 FLUSH_SECONDS = 10.0
@@ -44,7 +44,7 @@ class Conversation:
         self.notes = notes or Notes()
         self.progress = Progress()
         self.before_model = self.compacted = False
-        self._ran_builtin = False
+        self.ran_builtin = False  # one has been approved since the last stop
         self._approved: set[str] = set()  # ids of built-in tools' calls, since the last model request
         self._gateway: Gateway | None = None
         if runtime.has_gateway and config.provider:
@@ -71,7 +71,7 @@ class Conversation:
     def answer(self, request_id: str, answer: Answer) -> None:
         request = self.waiting[request_id]
         if isinstance(answer, Decision) and answer.approved:
-            self._ran_builtin = True
+            self.ran_builtin = True
             self._approved.add(request.tool_call_id)
         self._requests.answer(request, answer)
 
@@ -84,7 +84,7 @@ class Conversation:
 
     def run(self, silence_seconds: float) -> Iterator[list[Event]]:
         """Yield new events, or an empty list at every tick, until the turn is at rest or has ended."""
-        progress = self.progress = Progress(steps=int(self.before_model), compacting=self.progress.compacting)
+        progress = self.progress = self.progress.next_run(steps=int(self.before_model))
         self.before_model = False
         heard_at = time.monotonic()
         while True:
@@ -105,11 +105,11 @@ class Conversation:
             if self._gateway and self._gateway.pending:
                 continue
             if worth_a_look and self._read_journal(silent_for) and self._has_stopped(wait_for_compaction=patient):
-                self._ran_builtin = False
+                self.ran_builtin = False
                 yield self._receive(0)  # the journal may be ahead of the events read so far
                 return
             if silent_for >= silence_seconds:
-                raise progress.silence(silence_seconds)
+                raise progress.silence(silence_seconds, in_builtin=self.ran_builtin)
 
     def close(self) -> None:
         """Unload the session. What it did since the last kept journal is forgotten."""
@@ -135,7 +135,7 @@ class Conversation:
 
     def _answer_model_request(self, gateway: Gateway, silence_seconds: float) -> Iterator[list[Event]]:
         """Stops short if there is something that a repeat must not do again: a built-in tool's run, or a summary."""
-        self.before_model, self._ran_builtin = self._ran_builtin, False
+        self.before_model, self.ran_builtin = self.ran_builtin, False
         if self.before_model or gateway.follows_results:
             self._catch_up()
         if self._approved:

@@ -23,6 +23,12 @@ class Event:
             ephemeral=bool(wire.get("ephemeral")),
         )
 
+    @property
+    def called_tools(self) -> list[str]:
+        """Their names, if this is a model's reply."""
+        calls = self.data.get("toolRequests") if self.type == "assistant.message" else None
+        return [call["name"] for call in calls or []]
+
 
 @dataclass(frozen=True)
 class ToolRequest:

@@ -75,13 +75,16 @@ class Journal:
         Answering the calls through a runtime would make the model go on. This does not, and it
         works on runtimes that cannot restore a call.
         """
+        self.close_only({use.tool_call_id: INTERRUPTED for use in self.unfinished} | dict(results))
         for request in list(self.requests.values()):
-            if isinstance(request, ToolRequest):
-                self._append("external_tool.completed", {"requestId": request.id})
-            else:
-                self._append("permission.completed", {"requestId": request.id, "result": {"kind": "cancelled"}})
-        for use in list(self.unfinished):
-            result = results.get(use.tool_call_id, INTERRUPTED)
+            self._close_request(request)
+
+    def close_only(self, results: Mapping[str, ToolResult]) -> None:
+        """The same for these calls. The others stay open."""
+        for request in [each for each in self.requests.values() if each.tool_call_id in results]:
+            self._close_request(request)
+        for use in [each for each in self.unfinished if each.tool_call_id in results]:
+            result = results[use.tool_call_id]
             body = {"result": {"content": result.text}} if result.ok else {"error": {"message": result.text}}
             self._append("tool.execution_complete", {"toolCallId": use.tool_call_id, "success": result.ok, **body})
 
@@ -104,6 +107,12 @@ class Journal:
                         data = {"toolCallId": result.call_id, "success": True, "result": {"content": result.text}}
                         self._append("tool.execution_complete", data)
         return compaction
+
+    def _close_request(self, request: Request) -> None:
+        if isinstance(request, ToolRequest):
+            self._append("external_tool.completed", {"requestId": request.id})
+        else:
+            self._append("permission.completed", {"requestId": request.id, "result": {"kind": "cancelled"}})
 
     def _append(self, kind: str, data: Message) -> Event:
         now = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")

@@ -86,7 +86,7 @@ def _environment(state: Path, github_token: str, online: bool) -> dict[str, str]
         **({TOKEN_VARIABLE: github_token} if github_token else {} if online else OFFLINE),
         "NO_PROXY": ",".join(filter(None, [no_proxy, "localhost", "127.0.0.1"])),
         "HOME": str(home),
-        "TMPDIR": str(state.parent),
+        "TMPDIR": tempfile.mkdtemp(dir=state.parent),  # a command may empty it
         "COPILOT_HOME": str(state),
         # Old CLIs ignore COPILOT_HOME, and add `.copilot` to these.
         "XDG_STATE_HOME": str(state.parent),

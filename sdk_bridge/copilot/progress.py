@@ -22,11 +22,18 @@ class Progress:
     idle: bool = False  # a hint only: a stale `session.idle` can come at any time
     compacting: bool = False
     error: Event | None = None
+    # The model has answered, but the runtime waits for a command in the background, and would then prompt it again.
+    awaits_background: bool = False
+    _has_shells: bool = False
     _message_id: object = None
+
+    def next_run(self, steps: int) -> "Progress":
+        return Progress(steps=steps, compacting=self.compacting, _has_shells=self._has_shells)
 
     def receive(self, event: Event) -> None:
         if event.type in MOVES:
-            self.last_move, self.idle, self.error = event, False, None
+            self.last_move, self.error = event, None
+            self.idle = self.awaits_background = False
         match event.type:
             case "assistant.turn_start":
                 self.steps += 1
@@ -37,7 +44,11 @@ class Progress:
             case "assistant.message":
                 self.text = event.data.get("content") or self.text
             case "session.idle":
-                self.idle = True
+                self.idle, self.awaits_background = True, False
+            case "assistant.idle" if self._has_shells:
+                self.idle = self.awaits_background = True
+            case "session.background_tasks_changed":
+                self._has_shells = True
             case "session.error":
                 self.error = event
             case "session.compaction_start" | "session.compaction_complete":
@@ -56,8 +67,7 @@ class Progress:
         transient = status in (408, 429) or status >= 500
         raise TurnError(f"The model answered HTTP {status}: {message}", transient=transient)
 
-    def silence(self, seconds: float) -> TurnError:
-        who = "model" if self.awaits_model else "Copilot runtime"
-        return TurnError(
-            f"The {who} was silent for the inactivity limit of {seconds:g} s.", transient=self.awaits_model
-        )
+    def silence(self, seconds: float, *, in_builtin: bool) -> TurnError:
+        who = "model" if self.awaits_model else "built-in tool" if in_builtin else "Copilot runtime"
+        message = f"The {who} was silent for the inactivity limit of {seconds:g} s."
+        return TurnError(message, transient=self.awaits_model or in_builtin)

@@ -4,16 +4,17 @@ from typing import Any
 
 from django.contrib import messages
 from django.core.exceptions import PermissionDenied, ValidationError
-from django.db import transaction
+from django.db import OperationalError
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect
-from django.urls import reverse
 from django.utils.http import url_has_allowed_host_and_scheme
 
 from sessions_app import engine
+from sessions_app.engine.db.transactions import is_lock_timeout, limited_transaction
 from sessions_app.models import OutboundCallback, Session
 
 from .actions import ACTIONS, MOST_ROWS, Action
+from .admin_site import console_url
 from .base import ConsoleAdmin
 from .forms import StartForm
 
@@ -46,14 +47,14 @@ def start(admin: ConsoleAdmin, request: HttpRequest) -> HttpResponse:
     form = StartForm(request.POST if request.method == "POST" else None)
     if form.is_valid():
         try:
-            with transaction.atomic():
+            with limited_transaction():
                 session = engine.start_session(**form.cleaned_data)
                 admin.log_addition(request, session, f"Started {session}.")
         except engine.LayoverError as error:
             form.add_error(None, str(error))
         else:
             messages.success(request, f"Started {session}.")
-            return redirect("admin:sessions_app_session_change", session.pk)
+            return redirect(console_url("sessions_app_session_change", session.pk))
     return admin.page(request, "confirm.html", {"title": "Start a session", "form": form, "back": _back(request)})
 
 
@@ -61,11 +62,16 @@ def _perform(admin: ConsoleAdmin, request: HttpRequest, action: Action, row: Any
     actor = {"actor": request.user.get_username()} if action.names_actor else {}
     session = row if isinstance(row, Session) else (row.turn if isinstance(row, OutboundCallback) else row).session
     try:
-        with transaction.atomic():
+        with limited_transaction():
             action.verb(row, **fields, **actor)
             admin.log_change(request, session, f"{action.done} {row}.")
     except engine.LayoverError as error:
         messages.warning(request, str(error))
+        return False
+    except OperationalError as error:
+        if not is_lock_timeout(error):
+            raise
+        messages.warning(request, f"Nothing was changed: another transaction holds {session}. Try again later.")
         return False
     return True
 
@@ -73,4 +79,4 @@ def _perform(admin: ConsoleAdmin, request: HttpRequest, action: Action, row: Any
 def _back(request: HttpRequest) -> str:
     back = request.GET.get("next", "")
     is_ours = back.startswith("/") and back.isprintable() and url_has_allowed_host_and_scheme(back, None)
-    return back if is_ours else reverse("admin:app_list", args=["sessions_app"])
+    return back if is_ours else console_url("app_list", "sessions_app")

@@ -7,14 +7,13 @@ from typing import Any
 from django.db.models import Model
 from django.forms import Form
 from django.http import HttpRequest
-from django.urls import reverse
-from django.utils.http import urlencode
 
 from sessions_app import engine
 from sessions_app.engine.remote import outbox
 from sessions_app.models import Call, OutboundCallback, Session, Turn
 
 from . import forms
+from .admin_site import console_url
 
 MOST_ROWS = 50
 
@@ -41,8 +40,7 @@ class Action:
         return request.user.has_perm(f"sessions_app.{self.permission}")
 
     def url(self, ids: Iterable[object], back: str) -> str:
-        query = urlencode({"id": [str(each) for each in ids], "next": back}, doseq=True)
-        return f"{reverse('admin:sessions_app_act', args=[self.name])}?{query}"
+        return console_url("sessions_app_act", self.name, id=[str(each) for each in ids], next=back)
 
 
 def _is_open(call: Call) -> bool:
@@ -149,7 +147,7 @@ ACTIONS = {
             model=Session,
             verb=_cancel,
             names_actor=True,
-            warning="Every open turn and call ends for good. A handler that has started is not stopped.",
+            warning="Every open turn and call ends for good. Of the handlers that have started, only async ones stop.",
         ),
         Action(
             "resend",

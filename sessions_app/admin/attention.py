@@ -5,15 +5,27 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from django.db.models import Count, Exists, F, Min, OuterRef
-from django.urls import reverse
 from django.utils import timezone
 
 from sessions_app.conf import options
+from sessions_app.engine.declarations import live_workers
+from sessions_app.engine.worker.backlog import BACKLOGS
 from sessions_app.formatting import counted, since, until
-from sessions_app.models import Call, Delivery, OutboundCallback, Peer, Runtime, Session, TerminalEvent, Worker
+from sessions_app.models import (
+    Call,
+    Delivery,
+    HungHandler,
+    OutboundCallback,
+    Peer,
+    Runtime,
+    Session,
+    TerminalEvent,
+    Worker,
+)
 from sessions_app.stats import oldest_due
 
-from .why import why_outage
+from .admin_site import console_url
+from .why import why_outage, why_undeclared
 
 EACH = 5
 DAY = timedelta(days=1)
@@ -30,18 +42,48 @@ class Concern:
 
 
 def concerns(workers: list[Worker]) -> list[Concern]:
-    finders = [_unknown, _outages, _near_deadline, _lost_callbacks, _failing_outbound, _conflicts, _refusals]
-    return [*(concern for find in finders for concern in find()), *_untaken(workers)]
+    undeclared = list(_undeclared())[:EACH]
+    rest = [_outages, _hung, _near_deadline, _lost_callbacks, _failing_outbound, _conflicts, _refusals]
+    found = [*_unknown(), *undeclared, *(concern for find in rest for concern in find())]
+    return found if undeclared else [*found, *_untaken(workers)]
 
 
 def _page(model: str, key: object, anchor: object = "") -> str:
-    return reverse(f"admin:sessions_app_{model}_change", args=[key]) + (f"#call-{anchor}" if anchor else "")
+    return console_url(f"sessions_app_{model}_change", key) + (f"#call-{anchor}" if anchor else "")
 
 
 def _unknown() -> Iterator[Concern]:
     for call in Call.objects.filter(state=Call.State.UNKNOWN).select_related("session").order_by("deadline")[:EACH]:
-        text = f"{call.name} in {call.session} lost its worker, and may have taken effect."
+        text = f"{call.name} in {call.session} was cut short, and may have taken effect."
         yield Concern("Outcome unknown", text, _page("session", call.session_id, call.id), call, "resolve retry-call")
+
+
+def _undeclared() -> Iterator[Concern]:
+    """Work that every live worker leaves. If none reads its queue at all, it is simply not taken."""
+    workers = live_workers()
+    for backlog in BACKLOGS.values():
+        for need, count, start in backlog.needs():
+            if need.is_lacked_by(workers):
+                if need.tool:
+                    rows, url = counted(count, "call"), console_url("sessions_app_pendingcall_changelist", q=need.tool)
+                else:
+                    rows = counted(count, "session")
+                    url = console_url("sessions_app_session_changelist", state="due", agent=need.agent)
+                yield Concern("Not declared", f"{rows} held up, for up to {since(start)}. {why_undeclared(need)}", url)
+
+
+def _hung() -> Iterator[Concern]:
+    """One for each tool and worker. It leads to the session of the oldest."""
+    hung = HungHandler.objects.leased()
+    groups = hung.values("worker", "call__name", "call__session__agent").annotate(count=Count("pk"), first=Min("pk"))
+    for group in groups.order_by("first")[:EACH]:
+        for start, call_id, session_id in hung.filter(pk=group["first"]).values_list("since", "call", "call__session"):
+            text = (
+                f"{group['call__name']} of {group['call__session__agent']} still runs for "
+                f"{counted(group['count'], 'call')} that ended up to {since(start)} ago. "
+                f"Other calls go on. Restarting the worker {group['worker']} stops it."
+            )
+            yield Concern("Handler hangs", text, _page("session", session_id, call_id))
 
 
 def _outages() -> Iterator[Concern]:
@@ -52,7 +94,7 @@ def _outages() -> Iterator[Concern]:
         group = waiting.filter(outage_provider=provider, agent=agent)
         if soonest := group.order_by(F("due_at").asc(nulls_first=True)).first():
             text = f"{counted(count, 'session')} of {agent} held up, for up to {since(start)}. {why_outage(soonest)}"
-            url = reverse("admin:sessions_app_session_changelist", query={"provider": provider, "agent": agent})
+            url = console_url("sessions_app_session_changelist", provider=provider, agent=agent)
             yield Concern("Waiting for a provider", text, url)
 
 
@@ -112,5 +154,5 @@ def _untaken(workers: list[Worker]) -> Iterator[Concern]:
             cause += (
                 f"With {counted(alive, 'worker')} alive, check the broker and the queues." if alive else "Start one."
             )
-        url = reverse("admin:sessions_app_session_changelist") + "?state=due"
+        url = console_url("sessions_app_session_changelist", state="due")
         yield Concern("Work is not taken", f"The oldest due work has waited {since(due)}. {cause}", url)

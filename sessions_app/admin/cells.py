@@ -3,13 +3,14 @@
 from datetime import datetime
 from typing import Any
 
-from django.urls import reverse
 from django.utils import formats, timezone
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
 from sessions_app.formatting import plain
 from sessions_app.models import Session
+
+from .admin_site import console_url
 
 SHOWN_CHARACTERS = 2000
 
@@ -23,7 +24,7 @@ def value(content: Any, kind: str = "", key: object = "", limit: int = SHOWN_CHA
     block = format_html('<div class="{}" dir="auto">{}</div>', style, text[:limit] + "…" * (len(text) > limit))
     if len(text) <= limit or not key:
         return block
-    url = reverse("admin:sessions_app_value", args=[kind, key])
+    url = console_url("sessions_app_value", kind, key)
     return block + format_html('<a class="lay-whole" href="{}">Show all {} characters</a>', url, f"{len(text):,}")
 
 
@@ -41,5 +42,5 @@ def moment(at: datetime | None) -> SafeString | str:
 
 
 def session_link(session: Session, call_id: object = "") -> SafeString:
-    url = reverse("admin:sessions_app_session_change", args=[session.pk])
+    url = console_url("sessions_app_session_change", session.pk)
     return format_html('<a href="{}{}">{}</a>', url, f"#call-{call_id}" if call_id else "", session)

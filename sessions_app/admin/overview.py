@@ -5,13 +5,13 @@ from datetime import timedelta
 from typing import Any
 
 from django.db.models import QuerySet, Sum
-from django.urls import reverse
 from django.utils import timezone
 
 from sessions_app.formatting import duration
 from sessions_app.models import Call, Delivery, Turn, UnknownTokenCount, Worker
 from sessions_app.stats import Hour, last_day
 
+from .admin_site import console_url
 from .attention import concerns
 from .base import COUNT_CAP, capped_count
 
@@ -65,7 +65,7 @@ def overview() -> dict[str, Any]:
 
 def _tile(label: str, rows: QuerySet[Any], model: str, query: str, tone: str = "failed") -> Tile:
     count = capped_count(rows)
-    url = f"{reverse(f'admin:sessions_app_{model}_changelist')}?{query}"
+    url = f"{console_url(f'sessions_app_{model}_changelist')}?{query}"
     label = label.removesuffix("s") if count == 1 else label
     return Tile(label, f"{COUNT_CAP:,}+" if count > COUNT_CAP else f"{count:,}", url, tone if count else "")
 

@@ -4,7 +4,6 @@ from typing import Any
 
 from django.contrib import admin
 from django.http import HttpRequest
-from django.urls import reverse
 from django.utils.html import format_html
 
 from sdk_bridge import jsontext
@@ -13,6 +12,7 @@ from sdk_bridge.remote_protocols import PROTOCOLS
 from sessions_app.models import Peer, Runtime
 
 from . import cells
+from .admin_site import console_url
 from .base import ConsoleAdmin
 
 
@@ -40,7 +40,7 @@ class NegotiatedAdmin(ConsoleAdmin):
 
     @admin.display(description="Sessions")
     def session_list(self, row: Any) -> str:
-        url = reverse("admin:sessions_app_session_changelist")
+        url = console_url("sessions_app_session_changelist")
         return format_html('<a href="{}?{}={}">Its sessions</a>', url, self.session_filter, row.pk)
 
     def refused(self, row: Any) -> str:

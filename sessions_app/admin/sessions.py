@@ -7,6 +7,7 @@ from django.contrib import admin
 from django.contrib.admin.models import LogEntry
 from django.contrib.admin.options import get_content_type_for_model
 from django.core.paginator import Paginator
+from django.db import transaction
 from django.db.models import Count, Exists, OuterRef, Prefetch, Q, QuerySet
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect
@@ -18,6 +19,7 @@ from sessions_app.formatting import plain
 from sessions_app.models import Delegation, Peer, Session, Turn
 
 from . import action_views, cells, search, values
+from .admin_site import console_url
 from .base import ConsoleAdmin
 from .conversation import conversation, shown_events, version
 from .forms import PromptForm
@@ -96,8 +98,10 @@ class SessionAdmin(ConsoleAdmin):
 
     def get_urls(self) -> list[URLPattern]:
         view = self.admin_site.admin_view
+        # A transaction for each row. One for the request would hold several sessions' locks, in no order.
+        act = transaction.non_atomic_requests(partial(action_views.act, self))
         return [
-            path("act/<slug:name>/", view(partial(action_views.act, self)), name="sessions_app_act"),
+            path("act/<slug:name>/", view(act), name="sessions_app_act"),
             path("value/<slug:kind>/<slug:key>/", view(values.whole), name="sessions_app_value"),
             path("htmx.js", view(self.htmx, cacheable=True), name="sessions_app_htmx"),
             path("<uuid:id>/live/", view(self.live), name="sessions_app_live"),
@@ -107,7 +111,7 @@ class SessionAdmin(ConsoleAdmin):
 
     def changelist_view(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> HttpResponse:
         if self.has_view_permission(request) and len(found := search.sessions_for(request.GET.get("q", ""))) == 1:
-            return redirect("admin:sessions_app_session_change", *found)
+            return redirect(console_url("sessions_app_session_change", *found))
         return super().changelist_view(request)
 
     def add_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:

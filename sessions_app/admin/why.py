@@ -6,7 +6,10 @@ from django.utils import timezone
 from django.utils.text import Truncator
 
 from sessions_app.conf import options
-from sessions_app.formatting import counted, since, until
+from sessions_app.engine.declarations import Need, live_workers
+from sessions_app.engine.wake import ADVANCE, RUN_TOOL, TEND_REMOTE
+from sessions_app.engine.worker.backlog import BACKLOGS
+from sessions_app.formatting import counted, duration, since, until
 from sessions_app.models import Call, Delivery, Session, Turn
 
 NAMES_SHOWN = 3
@@ -29,6 +32,8 @@ def why_session(session: Session, turn: Turn, calls: list[Call]) -> str:
     if session.last_error and session.due_at:
         attempt = f"Attempt {session.attempts} of {options().MAX_ATTEMPTS} failed: {session.last_error[:300]}"
         return f"{attempt} The next starts {_when(session.due_at)}."
+    if need := _lacking(session, calls):
+        return why_undeclared(need)
     if calls and turn.state == Turn.State.PARKED:
         return _parked(calls)
     if session.due_at and not session.lease_until:
@@ -42,8 +47,24 @@ def why_outage(session: Session) -> str:
     return f"{Truncator(session.last_error).chars(400)} The next try {following}."
 
 
+def why_undeclared(need: Need) -> str:
+    limit = duration(options().UNDECLARED_SECONDS)
+    return f"No live worker declares {need}. Its work waits for one, and fails after {limit}."
+
+
 def why_call(call: Call) -> str:
     return call.behaviour.why(call)
+
+
+def _lacking(session: Session, calls: list[Call]) -> Need | None:
+    """What the session's due work needs, and no live worker has."""
+    due = [(ADVANCE, "", "")] if session.due_at else []
+    due += [(RUN_TOOL, call.name, call.kind) for call in calls if call.due_at]
+    remote = [call for call in calls if hasattr(call, "delegation") and call.delegation.due_at]
+    due += [(TEND_REMOTE, call.name, call.kind) for call in remote]
+    workers = live_workers() if due else []
+    needs = (BACKLOGS[task].need(session.agent, tool, kind) for task, tool, kind in due)
+    return next((need for need in needs if need and need.is_lacked_by(workers)), None)
 
 
 def _when(due_at: datetime) -> str:

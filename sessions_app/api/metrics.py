@@ -9,11 +9,11 @@ from django.db.models import Count, Min, Q, QuerySet, Sum
 from django.http import HttpResponse
 from django.utils import timezone
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from prometheus_client.core import GaugeHistogramMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 from rest_framework.request import Request
 
-from sessions_app.models import Call, Checkpoint, Delivery, Session, Turn, Worker
+from sessions_app.models import Call, Checkpoint, Delivery, HungHandler, Session, Turn, Worker
 from sessions_app.stats import oldest_due
 
 from .base import TokenView
@@ -53,7 +53,8 @@ class Figures(Collector):
         yield GaugeMetricFamily("layover_oldest_outage_seconds", help_text, down.total_seconds())
         alive = sum(worker.is_alive for worker in Worker.objects.all())
         yield GaugeMetricFamily("layover_workers", "Workers that are alive.", alive)
-        yield _resumes(Checkpoint.objects.filter(created_at__gt=now - WINDOW).exclude(resume_seconds=None))
+        yield _hung_handlers()
+        yield from _resumes(Checkpoint.objects.filter(created_at__gt=now - WINDOW).exclude(resume_seconds=None))
 
 
 def _counts(name: str, help_text: str, rows: QuerySet[Any], **labels: list[str]) -> Metric:
@@ -66,9 +67,25 @@ def _counts(name: str, help_text: str, rows: QuerySet[Any], **labels: list[str])
     return family
 
 
-def _resumes(checkpoints: QuerySet[Checkpoint]) -> Metric:
+def _hung_handlers() -> Metric:
+    help_text = "Handlers that still run after their call timed out or was cancelled."
+    family = GaugeMetricFamily("layover_hung_handlers", help_text, labels=["agent", "tool"])
+    hung = HungHandler.objects.leased().values_list("call__session__agent", "call__name")
+    for agent, tool, count in hung.annotate(Count("pk")):
+        family.add_metric([agent, tool], count)
+    return family
+
+
+def _resumes(checkpoints: QuerySet[Checkpoint]) -> Iterator[Metric]:
+    """Gauges in a histogram's shape. Typed as one, they would be taken for counters that never fall."""
     buckets = {str(edge): Count("pk", filter=Q(resume_seconds__lte=edge)) for edge in RESUME_BUCKETS}
     found = checkpoints.aggregate(**buckets, all=Count("pk"), total=Sum("resume_seconds", default=0))
-    counts = [*((edge, found[edge]) for edge in buckets), ("+Inf", found["all"])]
-    help_text = "From a call's end to its handover, for the resumes of the last 5 minutes."
-    return GaugeHistogramMetricFamily("layover_recent_resume_seconds", help_text, counts, found["total"])
+    name, help_text = "layover_recent_resume_seconds", "Resumes of the last 5 minutes"
+    family = GaugeMetricFamily(
+        f"{name}_bucket", f"{help_text}, by time from a call's end to its handover.", labels=["le"]
+    )
+    for edge, count in [*((edge, found[edge]) for edge in buckets), ("+Inf", found["all"])]:
+        family.add_metric([edge], count)
+    yield family
+    yield GaugeMetricFamily(f"{name}_gcount", f"{help_text}.", found["all"])
+    yield GaugeMetricFamily(f"{name}_gsum", f"{help_text}: their seconds together.", found["total"])

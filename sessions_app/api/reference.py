@@ -11,7 +11,12 @@ from rest_framework.response import Response
 
 from .base import JSONView, NoSuchRoute
 
-ASSETS = {"swagger-ui.css": "text/css", "swagger-ui-bundle.js": "text/javascript"}
+SWAGGER = files("drf_spectacular_sidecar") / "static/drf_spectacular_sidecar/swagger-ui-dist"
+ASSETS = {
+    "swagger-ui.css": (SWAGGER, "text/css"),
+    "swagger-ui-bundle.js": (SWAGGER, "text/javascript"),
+    "reference.js": (files(__package__), "text/javascript"),  # not inline, which a strict CSP would block
+}
 
 
 class DocumentView(JSONView):
@@ -28,5 +33,5 @@ class ReferenceView(JSONView):
             return HttpResponse(render_to_string("sessions_app/reference.html"))
         if asset not in ASSETS:
             raise NoSuchRoute
-        folder = files("drf_spectacular_sidecar") / "static/drf_spectacular_sidecar/swagger-ui-dist"
-        return HttpResponse(folder.joinpath(asset).read_bytes(), f"{ASSETS[asset]}; charset=utf-8")
+        folder, content_type = ASSETS[asset]
+        return HttpResponse(folder.joinpath(asset).read_bytes(), f"{content_type}; charset=utf-8")

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from datetime import datetime
 
-from django.db import transaction
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from sessions_app.models import Delegation, OutboundCallback, Session, Turn, UnknownTokenCount
 
 from .db.locks import lock_session
+from .db.transactions import limited_transaction
 
 
 def prunable(before: datetime) -> QuerySet[Session]:
@@ -23,7 +23,7 @@ def prunable(before: datetime) -> QuerySet[Session]:
 def prune(before: datetime, batch_size: int) -> Iterator[int]:
     """Yields how many sessions each batch deleted. A batch is one short transaction."""
     while batch := sorted(prunable(before).order_by("created_at").values_list("pk", flat=True)[:batch_size]):
-        with transaction.atomic():
+        with limited_transaction():
             for session_id in batch:
                 lock_session(session_id)
             _, deleted = prunable(before).filter(pk__in=batch).delete()  # one may have got a prompt meanwhile

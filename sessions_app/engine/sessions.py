@@ -3,7 +3,7 @@
 from typing import Any
 from uuid import UUID
 
-from django.db import IntegrityError, transaction
+from django.db import IntegrityError
 from django.db.models import Max
 from django.db.models.functions import Now
 
@@ -15,6 +15,7 @@ from sessions_app.models.session import NO_FAILURES
 from . import limits
 from .db.fetch import Id, fetch
 from .db.locks import lock_session, locked
+from .db.transactions import limited_transaction
 from .errors import Conflict, InvalidInput, NotFound
 from .turns import end_turn
 from .wake import ADVANCE, mark_due, wake
@@ -42,7 +43,7 @@ def start_or_find_session(
     limits.check_key(idempotency_key)
     session = Session(agent=name, metadata=limits.metadata(metadata), idempotency_key=idempotency_key, due_at=Now())
     try:
-        with transaction.atomic():
+        with limited_transaction():
             session.save(force_insert=True)
             Turn.objects.create(session=session, number=1, prompt=prompt)
             wake(ADVANCE, session.id)
@@ -64,7 +65,7 @@ def add_or_find_turn(session: Session | Id, prompt: str, *, idempotency_key: str
     limits.check_prompt(prompt)
     limits.check_key(idempotency_key)
     session = fetch(Session, session)
-    with transaction.atomic():
+    with limited_transaction():
         mark_due(session.id)
         if idempotency_key and (turn := session.turns.filter(idempotency_key=idempotency_key).first()):
             return turn, False
@@ -77,7 +78,7 @@ def add_or_find_turn(session: Session | Id, prompt: str, *, idempotency_key: str
 def cancel(session: Session | Id, *, actor: str = "") -> list[Turn]:
     """Cancel every turn that has not ended, and return them. The session still takes new prompts."""
     session = fetch(Session, session)
-    with transaction.atomic():
+    with limited_transaction():
         lock_session(session.id)
         turns = list(Turn.objects.filter(session=session).open())
         for turn in turns:
@@ -92,7 +93,7 @@ def retry_turn(turn: Turn | Id) -> Turn:
     A turn that waits out a provider's outage has its next try at once.
     """
     turn = fetch(Turn, turn)
-    with transaction.atomic():
+    with limited_transaction():
         turn = locked(turn)
         waiting = Session.objects.in_outage().filter(pk=turn.session_id)
         if turn.state == Turn.State.RUNNING and waiting.update(due_at=Now()):

@@ -45,6 +45,11 @@ def mark_due(session_id: UUID) -> None:
     wake(ADVANCE, session_id)
 
 
+def chosen_queue(task: str) -> str | None:
+    """None leaves it to Celery's routes."""
+    return (task == RUN_TOOL and options().TOOL_QUEUE) or options().QUEUE or None
+
+
 @contextmanager
 def received_by(receiver: Callable[[WakeUp], None]) -> Iterator[None]:
     """For a while, this process's wake-ups go to `receiver` and not to the broker."""
@@ -73,9 +78,8 @@ class Publisher:
     def send(self, wake_ups: Iterable[WakeUp]) -> bool:
         try:
             for task, row_id in wake_ups:
-                queue = (task == RUN_TOOL and options().TOOL_QUEUE) or options().QUEUE or None
                 current_app.send_task(
-                    task, [row_id], queue=queue, connection=self.connect(), retry=False, ignore_result=True
+                    task, [row_id], queue=chosen_queue(task), connection=self.connect(), retry=False, ignore_result=True
                 )
                 self._failing = False
         except Exception as error:

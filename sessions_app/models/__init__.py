@@ -7,7 +7,7 @@ from .outbox import Caller, OutboundAttempt, OutboundCallback
 from .remote import Delegation, Notification, Peer
 from .runtime import Runtime
 from .session import Session, Turn
-from .worker import Worker
+from .worker import HungHandler, Worker
 
 __all__ = [
     "Call",
@@ -16,6 +16,7 @@ __all__ = [
     "Delegation",
     "Delivery",
     "Event",
+    "HungHandler",
     "Notification",
     "OutboundAttempt",
     "OutboundCallback",

@@ -46,6 +46,7 @@ class Call(Work, Stateful):
         PERMISSION = "permission"
         DEFERRED = "deferred"
         REMOTE = "remote"
+        COMMAND = "command"
 
     class State(models.TextChoices):
         PENDING = "pending"
@@ -81,7 +82,7 @@ class Call(Work, Stateful):
     late_result = ExactJSONField(null=True)  # what a handler brought after the call was settled
     deadline = models.DateTimeField()
     created_at = models.DateTimeField(default=timezone.now)
-    started_at = models.DateTimeField(null=True)
+    started_at = models.DateTimeField(null=True)  # for a command's approval, when it was given to the runtime
     handed_over_at = models.DateTimeField(null=True)  # set with the checkpoint that holds its result
 
     objects = CallQuerySet.as_manager()

@@ -3,6 +3,9 @@ from django.utils import timezone
 
 from sessions_app.conf import options
 
+from .call import Call
+from .work import Work, WorkQuerySet
+
 BEAT_SECONDS = 10
 
 
@@ -14,6 +17,8 @@ class Worker(models.Model):
     alive_at = models.DateTimeField(default=timezone.now)
     took_work_at = models.DateTimeField(null=True)
     stopped = models.BooleanField(default=False)
+    tasks = models.JSONField(null=True)  # the names of those whose queues it reads
+    agents = models.JSONField(null=True)  # those that it declares, by name, each with its tools' kinds and schemas
 
     class Meta:
         ordering = ["stopped", "-alive_at"]
@@ -23,3 +28,16 @@ class Worker(models.Model):
     def is_alive(self) -> bool:
         silence = (timezone.now() - self.alive_at).total_seconds()
         return not self.stopped and silence < 3 * max(BEAT_SECONDS, options().SWEEP_SECONDS)
+
+
+class HungHandler(Work):
+    """A handler that still runs after its call timed out or was cancelled. It is leased for as long as it does."""
+
+    call = models.ForeignKey(Call, models.CASCADE, related_name="+")
+    worker = models.CharField(max_length=255)
+    since = models.DateTimeField(default=timezone.now)
+
+    objects = WorkQuerySet["HungHandler"].as_manager()
+
+    class Meta:
+        default_permissions = ()

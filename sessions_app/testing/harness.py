@@ -1,4 +1,4 @@
-"""A worker that runs in the caller's thread, when it is told to."""
+"""A worker that works when it is told to, while the caller waits."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator

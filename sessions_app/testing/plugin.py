@@ -22,7 +22,7 @@ def _layover_worker() -> Iterator["Worker"]:
 
 @pytest.fixture
 def layover(transactional_db: None, settings: Any, tmp_path: Path, _layover_worker: "Worker") -> Iterator["Harness"]:
-    """Runs agents in the test's own thread: no broker, no worker and no model account."""
+    """Runs agents while the test waits: no broker, no worker and no model account."""
     from .harness import harness
 
     ours = {"PUBLIC_URL": "http://testserver", "WORKSPACES": tmp_path / "workspaces"}

@@ -2,25 +2,46 @@
 
 import shutil
 import signal
+import subprocess
 import threading
 import time
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime, timedelta
+from functools import partial
+from random import Random
+from types import SimpleNamespace
 
 import psutil
 import psycopg
 import redis as redis_client
 
+from sdk_bridge.testing import Fail, ScriptedModel
 from tests.support.deployment import descendants, kill
+from tests.support.races import in_thread
 from tests.support.waiting import eventually
+
+from .people import Hanger
 
 POOLS = [("threads", 12), ("threads", 12), ("prefork", 2)]
 LEASED = "SELECT count(*) FROM sessions_app_session WHERE lease_until > now()"
+DECLARING = "SELECT count(*) FROM sessions_app_worker WHERE agents ? %s"
+LOCK_A_SESSION = """
+    SELECT FROM sessions_app_session WHERE id IN (SELECT session_id FROM sessions_app_turn WHERE ended_at IS NULL)
+    ORDER BY random() LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED
+"""
+STOP_SECONDS = 30  # what the manual's systemd unit allows
 BACKLOG = """
     SELECT (SELECT count(*) FROM sessions_app_session WHERE due_at IS NOT NULL OR lease_until <= %(by)s)
          + (SELECT count(*) FROM sessions_app_call WHERE due_at IS NOT NULL AND started_at IS NULL
                                                       OR lease_until <= %(by)s)
 """
+
+
+class UnreliableModel(ScriptedModel):
+    trouble = None  # the answer to every request, while there is one
+
+    def refusal(self, request):
+        return self.trouble or super().refusal(request)
 
 
 class Cluster:
@@ -29,7 +50,10 @@ class Cluster:
         self.lease_seconds = lease_seconds
         self.web = site.serve("--no-worker")
         self.workers = [site.worker(*pool) for pool in POOLS]
-        self.frozen, self.thaw, self.dead_leases_end = None, None, None
+        self.frozen, self.dead_leases_end = None, None
+        self.newest = SimpleNamespace(agent="worker", tool="refund")  # that people may use
+        self.hangers, self.seconds_to_stop = [], []
+        self._lasting = {}  # faults that go on beside the next ones, by name
         self.faults = [
             self.kill_a_worker,
             self.kill_a_runtime,
@@ -39,12 +63,33 @@ class Cluster:
             self.restart_redis,
             self.restart_postgres,
             self.wipe_state_folders,
+            self.stop_a_worker,
+            self.deploy_an_agent_and_a_tool,
+            self.take_the_provider_down,
+            self.limit_the_providers_rate,
+            self.hang_eight_handlers,
+            self.lock_a_session,
+            self.exhaust_the_connections,
         ]
 
     def kill_a_worker(self):
-        index = self.random.choice([n for n, worker in enumerate(self.workers) if worker is not self.frozen])
-        kill(self.workers[index])
+        kill(self.workers[index := self._any_worker()])
         self.workers[index] = self.site.worker(*POOLS[index])
+
+    def stop_a_worker(self):
+        self._restart(self._any_worker())
+
+    def deploy_an_agent_and_a_tool(self):
+        """In the worst order: the web server first, and then one worker at a time."""
+        self._wait_for("freeze")
+        number = int(self.site.environment.get("DEPLOYS", 0)) + 1
+        self.site.environment["DEPLOYS"] = str(number)
+        self.kill_the_web_server()
+        self.newest.agent = f"agent_{number}"
+        for index in range(len(POOLS)):
+            self._restart(index)
+            eventually(lambda: self._count(DECLARING, [self.newest.agent]), what="a worker with the new code")
+            self.newest.tool = f"tool_{number}"
 
     def kill_every_worker_at_work(self):
         eventually(lambda: self._count(LEASED), what="a worker to be at work")
@@ -58,21 +103,39 @@ class Cluster:
             self.random.choice(eventually(self._runtimes, what="a runtime to kill")).kill()
 
     def kill_the_web_server(self):
+        self._wait_for("connections")  # it migrates when it starts
         kill(self.web)
         self.web = self.site.serve("--no-worker")
 
     def freeze_a_worker(self):
-        """Past its lease, while other faults go on. Its runtime is not frozen."""
-        self.wait_for_thaw()
-        self.frozen = worker = self.random.choice(self.workers[:2])
-        worker.send_signal(signal.SIGSTOP)
+        """Its runtime is not frozen."""
+        with self._past_a_lease("freeze") as undo:
+            self.frozen = self.random.choice(self.workers[:2])
+            self.frozen.send_signal(signal.SIGSTOP)
+            undo.callback(setattr, self, "frozen", None)
+            undo.callback(self.frozen.send_signal, signal.SIGCONT)
 
-        def thaw():
-            worker.send_signal(signal.SIGCONT)
-            self.frozen = None
+    def take_the_provider_down(self):
+        self._ail_the_provider(Fail(503))
 
-        self.thaw = threading.Timer(self.lease_seconds * 1.25, thaw)
-        self.thaw.start()
+    def limit_the_providers_rate(self):
+        self._ail_the_provider(Fail(429, retry_after=2))
+
+    def hang_eight_handlers(self):
+        for _ in range(8):
+            self.hangers.append(in_thread(partial(Hanger(self, Random(self.random.random())).play, 1)))
+
+    def lock_a_session(self):
+        """As a host's long transaction does."""
+        self._wait_for("connections")
+        with self._past_a_lease("lock") as undo:
+            connection = psycopg.connect(self.postgres.url())
+            undo.callback(connection.close)
+            connection.execute(LOCK_A_SESSION)
+
+    def exhaust_the_connections(self):
+        with self._past_a_lease("connections") as undo:
+            undo.enter_context(self.postgres.exhausted())
 
     def empty_redis(self):
         with redis_client.Redis.from_url(self.redis.url) as broker:
@@ -84,6 +147,7 @@ class Cluster:
         self.redis.start()
 
     def restart_postgres(self):
+        self._wait_for("connections")  # or nothing could tell that it is up
         self.postgres.stop()
         self.postgres.start()
 
@@ -92,9 +156,9 @@ class Cluster:
         for folder in (self.site.folder / "tmp").glob(pattern):
             shutil.rmtree(folder, ignore_errors=True)
 
-    def wait_for_thaw(self):
-        if self.thaw:
-            self.thaw.join()
+    def wait_for_lasting_faults(self):
+        for name in self._lasting:
+            self._wait_for(name)
 
     def backlog(self):
         """Due sessions, unstarted calls, expired leases, and the dead workers' leases, expired yet or not."""
@@ -107,6 +171,39 @@ class Cluster:
     def dead_processes(self):
         """Those that no fault killed."""
         return sum(process.poll() is not None for process in (self.web, *self.workers))
+
+    def _any_worker(self):
+        return self.random.choice([n for n, worker in enumerate(self.workers) if worker is not self.frozen])
+
+    def _restart(self, index):
+        """With SIGTERM, and as a supervisor would, with SIGKILL if that takes too long."""
+        worker, began = self.workers[index], time.monotonic()
+        worker.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            worker.wait(STOP_SECONDS)
+        self.seconds_to_stop.append(time.monotonic() - began)
+        kill(worker)
+        self.workers[index] = self.site.worker(*POOLS[index])
+
+    def _ail_the_provider(self, trouble):
+        with self._for_a_while("provider", self.lease_seconds / 2) as undo:
+            self.site.model.trouble = trouble
+            undo.callback(setattr, self.site.model, "trouble", None)
+
+    def _past_a_lease(self, name):
+        return self._for_a_while(name, self.lease_seconds * 1.25)
+
+    @contextmanager
+    def _for_a_while(self, name, seconds):
+        """What the block puts on the stack is undone later, while other faults go on."""
+        self._wait_for(name)
+        yield (undo := ExitStack())
+        self._lasting[name] = threading.Timer(seconds, undo.close)
+        self._lasting[name].start()
+
+    def _wait_for(self, name):
+        if name in self._lasting:
+            self._lasting[name].join()
 
     def _count(self, query, values=None):
         with psycopg.connect(self.postgres.url()) as connection:

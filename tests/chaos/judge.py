@@ -5,16 +5,31 @@ from collections import Counter
 
 def violations(played, starts):
     """How often each promise was broken. A clean run is all zeros."""
-    started = Counter(start["value"] for start in starts if start["tool"] != "look")
+    handlers = Counter(start["value"] for start in starts if start["tool"] not in ("look", "bash"))
+    commands = Counter(start["value"] for start in starts if start["tool"] == "bash")
     readings = [count for turn in played for count in _readings(turn)]
     return {
         "turns that did not complete": sum(not _ended_well(turn) for turn in played),
         "results lost": sum(count == 0 for count in readings),
         "results doubled": sum(count > 1 for count in readings),
         "losing results that the model read": sum(_lies(turn) for turn in played),
-        "non-idempotent handlers started twice": sum(count > 1 for count in started.values()),
-        "denied handlers started": sum(started[value] for turn in played for value in turn.denied),
+        "non-idempotent handlers started twice": sum(count > 1 for count in handlers.values()),
+        "commands started twice": sum(count > 1 for count in commands.values()),
+        "denied calls started": sum(handlers[value] + commands[value] for turn in played for value in turn.denied),
+        "requests whose history had changed": histories(played).count(False),
     }
+
+
+def histories(played):
+    """For each step in a turn's last request: whether what stands before it is what that step was asked with."""
+    asked = {reasoning: request.body["messages"] for turn in played for reasoning, request in turn.steps.items()}
+    lasts = [turn.answers[turn.output].body["messages"] for turn in played if turn.output in turn.answers]
+    return [
+        messages[:index] == asked.get(message.get("reasoning_content"))
+        for messages in lasts
+        for index, message in enumerate(messages)
+        if message.get("tool_calls")
+    ]
 
 
 def results_checked(played):

@@ -11,7 +11,8 @@ from sdk_bridge.testing import Slow, Think, call
 from tests.support.deployment import envelope
 
 POLL_SECONDS = 0.7
-TOOLS = ["look", "charge", "refund", "build", "ask"]
+TOOLS = ["look", "charge", "refund", "build", "ask", "bash", "newest"]
+PATIENCE_SECONDS = 400
 
 
 @dataclass
@@ -23,6 +24,7 @@ class Played:
     forbidden: list[str] = field(default_factory=list)  # results that lost, which it must never read
     denied: list[str] = field(default_factory=list)
     answers: dict = field(default_factory=dict)  # the model's final answers, each with the request it answered
+    steps: dict = field(default_factory=dict)  # the reasoning of its other replies, likewise
     cancel_sent: bool = False
     state: str = "queued"
     output: str = ""
@@ -32,17 +34,15 @@ class Played:
 class Person:
     """Sees one session through. A request is repeated until it is answered, and never after a 2xx."""
 
-    def __init__(self, site, random, patience):
-        self.site, self.random, self.patience = site, random, patience
+    def __init__(self, cluster, random):
+        self.site, self.newest, self.random = cluster.site, cluster.newest, random
         self.tally, self.played, self.handled, self.session = Counter(), [], set(), None
 
-    def play(self, turns, cue):
-        if cue:
-            cue.wait()
+    def play(self, turns):
         for number in range(turns):
             played = Played(self.played[-1] if self.played else None)
             self.played.append(played)
-            self.give_up = time.monotonic() + self.patience
+            self.give_up = time.monotonic() + PATIENCE_SECONDS
             try:
                 self._send(self._script(played), number)
                 self._follow(played, cancel_at=self.random.randint(0, 3) if self.random.random() < 0.05 else None)
@@ -50,17 +50,27 @@ class Person:
                 break
         return self
 
-    def _script(self, played):
+    def _calls(self, played):
         def one(name):
             played.values.append(value := uuid.uuid4().hex)
+            seconds = self.random.choice([0, 0.3, 2])
             if name == "ask":
                 return call(name, message=self.site.model.script(f"<{value}>"))
-            slowly = {"seconds": self.random.choice([0, 0.3, 2])} if name in ("look", "charge") else {}
-            return call(name, value=value, **slowly)
+            if name == "bash":
+                return self.site.command_call(value, seconds)
+            slowly = {"seconds": seconds} if name in ("look", "charge") else {}
+            return call(self.newest.tool if name == "newest" else name, value=value, **slowly)
 
+        return [one(name) for name in self.random.choices(TOOLS, k=self.random.choice([1, 1, 2, 3]))]
+
+    def _script(self, played):
         def step():
-            calls = [one(name) for name in self.random.choices(TOOLS, k=self.random.choice([1, 1, 2, 3]))]
-            return Slow(self.random.choice([0, 0.2]), Think("A strict model wants this back.", calls))
+            def reply(request):
+                played.steps[reasoning := f"A strict model wants {uuid.uuid4().hex} back."] = request
+                return Think(reasoning, calls)
+
+            calls = self._calls(played)
+            return Slow(self.random.choice([0, 0.2]), reply)
 
         def answer(request):
             played.answers[text := f"Answer {uuid.uuid4().hex}."] = request
@@ -73,7 +83,8 @@ class Person:
         if number:
             self._insist("POST", f"sessions/{self.session}/turns", key)
         else:
-            self.session = self._insist("POST", "sessions", {"agent": "worker", **key}).json()["id"]
+            agent = self.random.choice(["worker", self.newest.agent])
+            self.session = self._insist("POST", "sessions", {"agent": agent, **key}).json()["id"]
 
     def _follow(self, played, cancel_at):
         polls = 0
@@ -92,7 +103,7 @@ class Person:
             time.sleep(POLL_SECONDS)
 
     def _handle(self, each, played):
-        value = each["arguments"].get("value")
+        value = each["arguments"].get("description" if each["name"] == "bash" else "value")
         if each["kind"] == "remote":
             self.tally["remote calls seen waiting"] += 1
         elif each["kind"] == "permission":
@@ -102,7 +113,7 @@ class Person:
         elif job := each["kind"] == "deferred" and self.site.start_of(each["id"]):
             self._call_back(job, played)
         elif each["state"] == "unknown":
-            self.tally["unknown outcomes resolved"] += 1
+            self.tally[f"unknown outcomes of {'commands' if each['kind'] == 'command' else 'handlers'} resolved"] += 1
             self._insist("POST", f"calls/{each['id']}/resolve", {"output": f"<{value}>"})
         else:
             return False
@@ -131,3 +142,10 @@ class Person:
                 pass
             time.sleep(POLL_SECONDS)
         raise TimeoutError
+
+
+class Hanger(Person):
+    """Has the model call a handler that never returns."""
+
+    def _calls(self, played):
+        return [call("hang", value=uuid.uuid4().hex)]

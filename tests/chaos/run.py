@@ -1,7 +1,6 @@
 """One seeded round. The seed fixes the scripts and the order of faults, but not the timing."""
 
 import tempfile
-import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -10,17 +9,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from random import Random
 
-from sdk_bridge.testing import ScriptedModel
 from tests.support.deployment import Deployment
 from tests.support.servers import Postgres, Redis
 from tests.support.waiting import eventually
 
 from . import judge
-from .cluster import Cluster
-from .people import Person
+from .cluster import STOP_SECONDS, Cluster, UnreliableModel
+from .people import PATIENCE_SECONDS, Person
 
 PEOPLE_AT_ONCE = 60
-PATIENCE_SECONDS = 400
+LEAD = 0.08  # the share of the people who may have started ahead of the faults
 RECOVERY_SECONDS = 30
 
 
@@ -45,32 +43,37 @@ def run(turns, faults, seed, lease_seconds=20, say=print, log=None):
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
         (folder / "tmp").mkdir()
-        model, postgres, redis = map(stack.enter_context, (ScriptedModel(strict=True), Postgres(), Redis()))
+        model, postgres, redis = map(stack.enter_context, (UnreliableModel(strict=True), Postgres(), Redis()))
         environment = {"DATABASE_URL": postgres.url(), "REDIS_URL": redis.url, "TMPDIR": folder / "tmp"}
         site = stack.enter_context(Deployment(folder, model, LAYOVER_LEASE_SECONDS=lease_seconds, **environment))
         if log:
             stack.callback(lambda: Path(log).write_text(site.log))
         cluster = Cluster(site, postgres, redis, random, lease_seconds)
-        finale = threading.Event()  # the last few people wait for it, so that the last fault finds work under way
         sessions = _sessions(turns, random)
-        people = [Person(site, Random(random.random()), PATIENCE_SECONDS) for _ in sessions]
+        people = [Person(cluster, Random(random.random())) for _ in sessions]
         with ThreadPoolExecutor(min(PEOPLE_AT_ONCE, max(turns // 5, 1))) as pool:
-            plays = [
-                pool.submit(person.play, length, finale if index >= len(people) * 0.97 - 1 else None)
-                for index, (person, length) in enumerate(zip(people, sessions, strict=True))
-            ]
-            done = _do_harm(
-                cluster, faults, random, lambda: sum(len(each.played) for each in people) / turns, finale, say
-            )
+            plays = []
+
+            def let_in(share):
+                """People come as the faults go on, so that each fault finds work under way."""
+                for index in range(len(plays), min(int(len(people) * share), len(people))):
+                    plays.append(pool.submit(people[index].play, sessions[index]))
+
+            done = _do_harm(cluster, faults, random, lambda: sum(len(p.played) for p in people) / turns, let_in, say)
             last_fault = time.monotonic()
             eventually(lambda: cluster.backlog() == 0, PATIENCE_SECONDS, "the backlog to clear")
             recovery = time.monotonic() - last_fault
             eventually(lambda: cluster.work() == 0, PATIENCE_SECONDS, "the workers to be idle")
             idle = time.monotonic() - last_fault
-        played = [turn for play in plays for turn in play.result().played]
+        people = [play.result() for play in (*plays, *cluster.hangers)]
+        played = [turn for person in people for turn in person.played]
         tally = sum((person.tally for person in people), Counter())
         broken = judge.violations(played, site.starts()) | {
             "answers other than 2xx, 409 and 503": tally.pop("wrong answers", 0),
+            "requests that the strict model refused": len(model.refusals),
+            f"workers that took {STOP_SECONDS} s to stop": sum(
+                each >= STOP_SECONDS for each in cluster.seconds_to_stop
+            ),
             "processes that died by themselves": cluster.dead_processes(),
             f"recoveries longer than {RECOVERY_SECONDS} s": int(recovery > RECOVERY_SECONDS),
         }
@@ -79,9 +82,12 @@ def run(turns, faults, seed, lease_seconds=20, say=print, log=None):
             **{f"  {state}": count for state, count in Counter(turn.state for turn in played).items()},
             "faults": faults,
             **{f"  {name}": count for name, count in sorted(done.items())},
-            "handler starts": len(site.starts()),
+            "handler starts": len(site.starts()) - len(site.starts("bash")),
+            "command starts": len(site.starts("bash")),
             **dict(sorted(tally.items())),
             "results looked for in the model's requests": judge.results_checked(played),
+            "histories compared": len(judge.histories(played)),
+            "seconds for the slowest worker to stop": round(max(cluster.seconds_to_stop, default=0), 1),
             "seconds from the last fault to no backlog": round(recovery, 1),
             "seconds from the last fault to idle workers": round(idle, 1),
             "seconds in all": round(time.monotonic() - began),
@@ -97,19 +103,18 @@ def _sessions(turns, random):
     return lengths
 
 
-def _do_harm(cluster, faults, random, progress, finale, say):
+def _do_harm(cluster, faults, random, progress, let_in, say):
     """Faults are spread over the turns. The last kills the workers, whose leases take the longest to mend."""
     plan = [cluster.faults[n % len(cluster.faults)] for n in range(faults - 1)]
     random.shuffle(plan)
-    try:
-        for number, fault in enumerate(plan, 1):
-            eventually(lambda share=0.85 * number / faults: progress() >= share, PATIENCE_SECONDS, "turns to start")
-            time.sleep(random.uniform(0.5, 1.5))
-            say(f"{progress():4.0%} fault {number}: {_name(fault)}")
-            fault()
-        cluster.wait_for_thaw()
-    finally:
-        finale.set()
+    for number, fault in enumerate(plan, 1):
+        let_in(min(number / faults + LEAD, 0.96))
+        eventually(lambda share=0.85 * number / faults: progress() >= share, PATIENCE_SECONDS, "turns to start")
+        time.sleep(random.uniform(0.5, 1.5))
+        say(f"{progress():4.0%} fault {number}: {_name(fault)}")
+        fault()
+    cluster.wait_for_lasting_faults()
+    let_in(1)
     cluster.kill_every_worker_at_work()
     return Counter(map(_name, [*plan, cluster.kill_every_worker_at_work]))
 

@@ -11,15 +11,18 @@ pytestmark = pytest.mark.programs
 
 @pytest.mark.timeout(900)
 def test_a_short_round_with_every_kind_of_fault():
-    report = run(turns=40, faults=9, seed=1, lease_seconds=5)
+    report = run(turns=40, faults=16, seed=1, lease_seconds=5)
 
     assert not any(count for name, count in report.violations.items() if "recoveries" not in name), str(report)
     assert report.figures["results looked for in the model's requests"] > 40
 
 
 def test_the_judge_can_fail():
-    request = ModelRequest({"messages": [{"role": "tool", "content": "<twice> <twice> <lie>"}]}, {}, 0)
-    bad = Played(None, ["lost", "twice", "no"], ["<lie>"], ["no"], {"A": request}, state="completed", output="A")
+    step = {"role": "assistant", "reasoning_content": "Hm.", "tool_calls": [{"id": "1"}]}
+    request = ModelRequest({"messages": [step, {"role": "tool", "content": "<twice> <twice> <lie>"}]}, {}, 0)
+    asked = {"Hm.": ModelRequest({"messages": [{"role": "user", "content": "Gone."}]}, {}, 0)}
+    bad = Played(None, ["lost", "twice", "no"], ["<lie>"], ["no"], {"A": request}, asked, state="completed", output="A")
     starts = [{"tool": "charge", "value": value} for value in ("twice", "twice", "no")]
+    starts += [{"tool": "bash", "value": "again"}] * 2
 
     assert set(judge.violations([bad, Played(None, state="parked")], starts).values()) == {1}

@@ -13,6 +13,7 @@ from tests.support.waiting import eventually
 pytestmark = pytest.mark.programs
 
 expect.set_options(timeout=30_000)
+STRICT_CSP = "default-src 'self'; img-src 'self' data:"
 SEED = "from tests.support.scenes import one_of_everything; print(*one_of_everything(), sep='\\n')"
 
 
@@ -103,6 +104,28 @@ def test_an_unknown_outcome_is_resolved_from_the_overview(site, page, model, tmp
     expect(page.get_by_text("Nothing needs attention.")).to_be_visible()
     site.turn_when(session, "completed")
     assert model.requests[-1].results == ["It went through."]
+
+
+def test_the_console_and_the_api_reference_work_under_a_strict_csp(site, page):
+    def add_policy(route):
+        response = route.fetch()
+        route.fulfill(response=response, headers={**response.headers, "content-security-policy": STRICT_CSP})
+
+    blocked = []
+    page.route(lambda url: not url.endswith((".css", ".js", ".svg")), add_policy)
+    page.on("console", lambda message: "Content Security Policy" in message.text and blocked.append(message.text[:200]))
+    session = site.start(call("refund", value="r"))
+
+    page.goto(f"session/{session}/change/")
+    page.get_by_role("button", name="Approve").click()
+    expect(why(page)).to_contain_text("Turn 1 completed")
+    page.goto("/api/v1/docs")
+    page.get_by_text("/api/v1/sessions/{id}/cancel").click()
+    expect(page.get_by_role("button", name="Try it out")).to_be_visible()
+    for address in site.manage("shell", "-v0", "-c", SEED).splitlines():
+        page.goto(f"./{address}")
+
+    assert blocked == []
 
 
 @pytest.mark.timeout(600)

@@ -1,8 +1,12 @@
 """The agents of a `Deployment`."""
 
+import asyncio
 import json
 import os
+import threading
 import time
+from dataclasses import replace
+from datetime import timedelta
 from pathlib import Path
 
 from sessions_app.agents import Agent, Provider, RemoteAgent, ToolContext, tool
@@ -46,9 +50,25 @@ def build(ctx: ToolContext, value: str) -> None:
     note(ctx, "build", value)
 
 
+@tool(deadline=timedelta(seconds=3))
+def hang(ctx: ToolContext, value: str) -> None:
+    note(ctx, "hang", value)
+    threading.Event().wait()
+
+
+@tool
+async def hang_in_thread(ctx: ToolContext) -> None:
+    note(ctx, "hang_in_thread", "")
+    await asyncio.to_thread(threading.Event().wait)
+
+
+# Each deploy adds an agent and a tool: agent_1 and tool_1, and so on.
+deploys = range(1, int(os.environ.get("DEPLOYS", 0)) + 1)
+added_tools = [tool(name=f"tool_{number}", needs_approval=True)(refund.function) for number in deploys]
+
 provider = Provider(base_url=os.environ.get("MODEL_URL", ""), api_key=os.environ["API_KEY"])
 helper = Agent("helper", model="scripted", provider=provider, tools=[refund, charge], serve_remote=True)
 ask = RemoteAgent("ask", description="-", url=f"{os.environ['PEER_URL']}/agents/helper", token=os.environ["API_TOKEN"])
-worker = Agent(
-    "worker", model="scripted", provider=provider, tools=[look, charge, refund, build, ask], builtin_tools=["bash"]
-)
+tools = [look, charge, refund, build, ask, hang, hang_in_thread, *added_tools]
+worker = Agent("worker", model="scripted", provider=provider, tools=tools, builtin_tools=["bash"])
+globals().update({f"agent_{number}": replace(worker, name=f"agent_{number}") for number in deploys})

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import signal
 import subprocess
 import sys
@@ -12,11 +13,14 @@ from pathlib import Path
 import httpx
 import psutil
 
+from sdk_bridge.testing import call
+
 from .network import free_port
 from .waiting import eventually
 
 ROOT = Path(__file__).parents[2]
 LAYOVER = [sys.executable, str(ROOT / "manage.py")]
+RELEASE_1 = "eab6fd2ea0e29524ce98baa991e5b536d4a4e023"
 TOKEN = "a-token-that-every-test-deployment-takes"
 API_KEY = "sk-deployed-secret-key"
 CREATE_USER = f"""
@@ -99,7 +103,7 @@ class Deployment:
         assert process.poll() is None, self.log
         return process
 
-    def worker(self, pool="threads", concurrency=8, *more):
+    def worker(self, pool="threads", concurrency=8, *more, **environment):
         name = f"worker{len(self.processes)}@localhost"
         flags = [
             "--pool",
@@ -111,7 +115,9 @@ class Deployment:
             "--without-mingle",
             "--without-gossip",
         ]
-        return self.spawn(sys.executable, "-m", "celery", "-A", "sessions_app.site", "worker", *flags, *more)
+        return self.spawn(
+            sys.executable, "-m", "celery", "-A", "sessions_app.site", "worker", *flags, *more, **environment
+        )
 
     def is_up(self):
         with suppress(httpx.TransportError):
@@ -125,6 +131,12 @@ class Deployment:
         """The handlers' own record."""
         lines = (self.folder / "starts").read_text().split("\n")[:-1]
         return [start for start in map(json.loads, lines) if tool in (None, start["tool"])]
+
+    def command_call(self, value, seconds=0):
+        """A shell command that notes its start as the handlers do, and answers as they do."""
+        start = shlex.quote(json.dumps({"tool": "bash", "value": value}))
+        command = f"echo {start} >> {self.folder}/starts; sleep {seconds}; printf '<%s>' {value}"
+        return call("bash", command=command, description=value)
 
     def start_of(self, call_id):
         lines = (self.folder / "starts").read_text().split("\n")[:-1]
@@ -147,8 +159,14 @@ class Deployment:
         return eventually(look, seconds, f"a {state} turn")
 
     def call_when(self, session_id, state):
-        calls = lambda: (call for call in self.turn(session_id)["calls"] if call["state"] == state)  # noqa: E731
+        calls = lambda: (each for each in self.turn(session_id)["calls"] if each["state"] == state)  # noqa: E731
         return eventually(lambda: next(calls(), None), what=f"a call that is {state}")
+
+    def approve_next(self, session_id):
+        self.api.post(f"calls/{self.call_when(session_id, 'pending')['id']}/approve").raise_for_status()
+
+    def wait_for_workers(self, count):
+        eventually(lambda: f"layover_workers {count}.0" in self.api.get(f"{self.url}/metrics").text, what="workers")
 
     def job(self, session_id):
         """What the session's deferred tool was given."""
@@ -172,6 +190,14 @@ def kill(process):
     if process.poll() is None:
         process.send_signal(signal.SIGKILL)
         process.wait()
+
+
+def released_code(folder):
+    """A checkout of release 1."""
+    folder.mkdir()
+    archive = subprocess.run(["git", "archive", RELEASE_1], cwd=ROOT, check=True, stdout=subprocess.PIPE).stdout
+    subprocess.run(["tar", "x"], cwd=folder, input=archive, check=True)
+    return folder
 
 
 def descendants(process):

@@ -34,8 +34,8 @@ def keep_to_loopback():
 
 def free_port():
     """It stays free until its server starts, and while that restarts."""
-    for port in _ports:
-        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+    while True:
+        with suppress(OSError), socket.create_server(("127.0.0.1", port := next(_ports))):
             return port
 
 

@@ -6,7 +6,9 @@ import shutil
 import signal
 import subprocess
 import tempfile
+import threading
 import uuid
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psycopg
@@ -84,6 +86,30 @@ class Postgres(Service):
         with psycopg.connect(self.url(), autocommit=True) as connection:
             connection.execute(f"CREATE DATABASE {name}")
         return self.url(name)
+
+    @contextmanager
+    def exhausted(self):
+        """Other clients hold every spare connection, and take each one that comes free."""
+        held, is_over = [], threading.Event()
+
+        def take_all():
+            with suppress(psycopg.OperationalError):
+                while True:
+                    held.append(psycopg.connect(self.url()))
+
+        def keep_taking():
+            while not is_over.wait(0.1):
+                take_all()
+
+        take_all()
+        (taker := threading.Thread(target=keep_taking, daemon=True)).start()
+        try:
+            yield
+        finally:
+            is_over.set()
+            taker.join()
+            for connection in held:
+                connection.close()
 
     def is_ready(self):
         try:

@@ -1,13 +1,14 @@
 """Workers that die or freeze at the worst moment."""
 
 import threading
+from contextlib import nullcontext
 from unittest.mock import patch
 
 from django.db import connection
 
 from sessions_app.engine.advance.run import Advance
 from sessions_app.engine.db.leases import Lease
-from sessions_app.engine.worker import Worker, renewal
+from sessions_app.engine.worker import Worker
 from sessions_app.models import Call, Session
 
 from .shop import past
@@ -49,7 +50,7 @@ class Zombie:
                 stopped.set()
                 connection.close()
 
-        with patch.object(Advance, "_commit", frozen_commit), patch.object(renewal, "_renew_until"):
+        with patch.object(Advance, "_commit", frozen_commit), patch.object(self.worker.renewer, "holding", nullcontext):
             self.thread = threading.Thread(target=work)
             self.thread.start()
             stopped.wait()

@@ -2,21 +2,18 @@
 
 import json
 import socket
-import subprocess
 import tempfile
 from datetime import UTC, datetime
 from pathlib import Path
 
 from sdk_bridge.testing import ScriptedModel
 from tests.support import clis
-from tests.support.deployment import ROOT, Deployment, kill
+from tests.support.deployment import RELEASE_1, ROOT, Deployment, kill, released_code
 from tests.support.network import keep_to_loopback
 from tests.support.waiting import eventually
 
 from . import turns
 from .database import FILE, PORT
-
-COMMIT = "eab6fd2ea0e29524ce98baa991e5b536d4a4e023"
 
 
 def is_at_rest(site):
@@ -28,10 +25,7 @@ def is_at_rest(site):
 clis.cli()
 keep_to_loopback()
 with tempfile.TemporaryDirectory(prefix="layover-") as scratch, ScriptedModel() as model:
-    release = Path(scratch, "release")
-    release.mkdir()
-    archive = subprocess.run(["git", "archive", COMMIT], cwd=ROOT, check=True, capture_output=True).stdout
-    subprocess.run(["tar", "x"], cwd=release, input=archive, check=True)
+    release = released_code(Path(scratch, "release"))
     turns.script(model)
     with Deployment(Path(scratch, "site"), model, code=release, port=PORT, LAYOVER_LEASE_SECONDS=4) as site:
         server = site.serve()
@@ -40,7 +34,7 @@ with tempfile.TemporaryDirectory(prefix="layover-") as scratch, ScriptedModel() 
         eventually(lambda: is_at_rest(site))
         kill(server)
         rows = json.loads(site.manage("dumpdata", "sessions_app").replace(f'"{socket.gethostname()}:', '"host:'))
-        head = {"commit": COMMIT, "written_at": datetime.now(UTC).isoformat()}
+        head = {"commit": RELEASE_1, "written_at": datetime.now(UTC).isoformat()}
         head["jobs"] = [{key: job[key] for key in ("value", "call", "url")} for job in site.starts("build")]
 lines = ",\n".join(json.dumps(row) for row in rows)
 FILE.write_text(f'{json.dumps(head, indent=1)[:-2]},\n "rows": [\n{lines}\n]}}\n')

@@ -3,13 +3,14 @@
 import logging
 from dataclasses import dataclass
 
-from django.db import transaction
 from django.db.models.functions import Now
 
-from sdk_bridge.copilot.errors import BridgeError, TurnError
+from sdk_bridge.copilot.errors import BridgeError, JournalLost, RuntimeGone, TurnError
+from sdk_bridge.copilot.progress import Progress
 from sdk_bridge.providers.errors import Outage, ProviderError, Silence
 from sessions_app.conf import options
 from sessions_app.engine.db.leases import Lease, back_off
+from sessions_app.engine.db.transactions import limited_transaction
 from sessions_app.engine.errors import TurnFailure, error_text
 from sessions_app.engine.turns import end_turn
 from sessions_app.models import Session, Turn
@@ -34,29 +35,44 @@ class FailedAdvance:
     lease: Lease[Session]
     turn: Turn
     error: Exception
-    said: str  # what the model had written by then
-    ran_a_command: bool
+    progress: Progress  # how far the model had got
+    has_runtime: bool  # a runtime had started, and was alive
 
     def recover(self, recorder: Recorder) -> None:
         lease, session, error, cause = self.lease, self.lease.row, self.error, self._cause()
         if not isinstance(error, HandBack):
             detail = cause if isinstance(error, EXPECTED) else safe_traceback(error)
-            what = "The turn waits" if isinstance(error, Outage) else f"Attempt {session.attempts} failed"
+            what = (
+                "The turn waits"
+                if isinstance(error, Outage) or self._is_blameless()
+                else f"Attempt {session.attempts} failed"
+            )
             logger.warning("session=%s turn=%s %s: %s", session.id, self.turn.id, what, detail)
-        with transaction.atomic():
+        with limited_transaction():
             lease.renew()
             recorder.flush()  # its usage still counts
             self.turn.refresh_from_db(fields=["state", "ended_at"])
             if self.turn.ended_at or isinstance(error, HandBack):
                 release(lease, due_at=Now())
+            elif self._is_blameless():
+                lease.write(lease_until=None, due_at=in_seconds(1), last_error=cause, attempts=session.attempts - 1)
             elif final_error := self._final_error(cause):
-                end_turn(self.turn, Turn.State.FAILED, output=self.said or None, error=final_error)
+                said = (isinstance(error, ProviderError) and error.text) or self.progress.text
+                end_turn(self.turn, Turn.State.FAILED, output=said or None, error=final_error)
                 release(lease)
             elif isinstance(error, Outage):
                 lease.write(lease_until=None, last_error=cause, **outage.waiting_fields(session, error))
             else:
                 due_at = in_seconds(back_off(session.attempts))
                 lease.write(lease_until=None, due_at=due_at, last_error=cause, outage_since=None)
+
+    def _is_blameless(self) -> bool:
+        """A runtime is shared, so its death costs no attempt, unless the session may be what kills it.
+
+        That is so if the last try failed too, and the runtime was at work on this one, not waiting for its model.
+        """
+        has_died = self.has_runtime and isinstance(self.error, RuntimeGone | JournalLost)
+        return has_died and (self.progress.awaits_model or not self.lease.row.last_error)
 
     def _cause(self) -> str:
         error = self.error
@@ -70,8 +86,6 @@ class FailedAdvance:
         match self.error:
             case Outage():
                 return outage.given_up(cause) if outage.has_lasted_too_long(session) else None
-            case TurnError() if self.ran_a_command:
-                return f"{cause} A retry would run the approved shell command again."
             case TurnFailure() | TurnError(transient=False) | ProviderError() if not isinstance(self.error, Silence):
                 return cause
         attempts = session.attempts

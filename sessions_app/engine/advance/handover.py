@@ -1,6 +1,6 @@
 """Restoring a session into a runtime, and giving it the next prompt or the results that it waits for."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from sdk_bridge.copilot.config import SessionConfig
 from sdk_bridge.copilot.conversation import Conversation
@@ -10,7 +10,7 @@ from sessions_app.models import Call, Session, Turn
 from . import output_schema
 from .cache import Slot
 from .checkpoints import StoredConversation
-from .results import RESULT_FOLLOWS, UndeliveredResults, answers, fitted_results, follow_up
+from .results import RESULT_FOLLOWS, UndeliveredResults, fitted_results, follow_up
 
 
 class Handover:
@@ -27,7 +27,8 @@ class Handover:
         restorable = self._stored.journal.requests if self._runtime.protocol.restores_calls else {}
         return all(call.request_id in restorable for call in calls)
 
-    def give(self, turn: Turn, results: UndeliveredResults) -> Conversation:
+    def give(self, turn: Turn, results: UndeliveredResults, before_answers: Callable[[], None]) -> Conversation:
+        """`before_answers` is called when the session is loaded, and nothing is left to do but to answer it."""
         if turn.before_model:
             self._load().go_on()
         elif not results.calls:
@@ -37,12 +38,24 @@ class Handover:
                 self._stored.journal.close({call.tool_call_id: result for call, result in endings})
             self._load().send(output_schema.prompt(turn))
         elif self.can_answer(results.calls):
-            for call, answer in zip(results.ready, answers(results.ready), strict=True):
-                self._load().answer(call.request_id, answer)
+            self._answer(results.ready, before_answers)
         else:
             self._stored.journal.close({call.tool_call_id: RESULT_FOLLOWS for call in results.calls})
             self._load().send(follow_up(results.calls))
         return self._load()
+
+    def _answer(self, calls: list[Call], before_answers: Callable[[], None]) -> None:
+        results = list(zip(calls, fitted_results(calls), strict=True))
+        answers = [(call, result) for call, result in results if call.behaviour.answers_its_request]
+        if written := {call.tool_call_id: result for call, result in results if not call.behaviour.answers_its_request}:
+            self._slot.unload()
+            self._stored.journal.close_only(written)
+        conversation = self._load()
+        before_answers()
+        for call, result in answers:
+            conversation.answer(call.request_id, call.behaviour.answer(call, result))
+        if not answers:
+            conversation.go_on()
 
     def _is_current(self, loaded: Conversation) -> bool:
         """The journal only grows, and only a committed copy stays loaded, so its size names a checkpoint."""

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Self
 
 from sdk_bridge import jsontext
-from sdk_bridge.copilot.events import Answer, ToolResult
+from sdk_bridge.copilot.events import ToolResult
 from sdk_bridge.providers.window import fair_share
 from sessions_app.conf import options
 from sessions_app.models import Call, Turn
@@ -40,11 +40,6 @@ class UndeliveredResults:
     @property
     def complete(self) -> bool:
         return all(call.state == Call.State.SETTLED for call in self.calls)
-
-
-def answers(calls: Sequence[Call]) -> list[Answer]:
-    """For requests that are still open in a runtime."""
-    return [call.behaviour.answer(call, result) for call, result in zip(calls, fitted_results(calls), strict=True)]
 
 
 def follow_up(calls: Sequence[Call]) -> str:

@@ -4,27 +4,35 @@ A crash needs no recovery of its own: the next advance starts from the same chec
 calls are still open. No call exists, and no handler runs, before its checkpoint is committed.
 """
 
-import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 
-from django.db import close_old_connections, connection, transaction
+from django.db import close_old_connections, connection
+from django.db.models.functions import Now
 from django.utils import timezone
 
 from sdk_bridge.copilot.conversation import Conversation
 from sdk_bridge.copilot.errors import TurnError
-from sdk_bridge.providers.errors import ProviderError
+from sdk_bridge.copilot.events import Event
+from sdk_bridge.copilot.progress import Progress
 from sessions_app import registry
 from sessions_app.agents import Agent
 from sessions_app.conf import options
 from sessions_app.engine.calls.create import create_call
 from sessions_app.engine.calls.plan import CallPlan, plan_call
 from sessions_app.engine.db.leases import Lease, LeaseLost
+from sessions_app.engine.db.transactions import limited_transaction
+from sessions_app.engine.declarations import Need, given_up
 from sessions_app.engine.errors import SCHEMA_NOT_FULFILLED, TurnFailure
 from sessions_app.engine.remote.outbox import announce_progress
+from sessions_app.engine.stop_signal import StopSignal
 from sessions_app.engine.turns import end_turn
+from sessions_app.engine.wake import ADVANCE
 from sessions_app.models import Call, Runtime, Session, Turn
 from sessions_app.models.states import IllegalTransition
 
-from . import output_schema
+from . import commands, output_schema
 from .cache import SessionCache, Slot
 from .checkpoints import next_checkpoint
 from .failures import FailedAdvance, HandBack
@@ -37,7 +45,7 @@ from .supervisor import Supervisor
 
 
 def advance(
-    lease: Lease[Session], supervisor: Supervisor, cache: SessionCache, stopping: threading.Event
+    lease: Lease[Session], supervisor: Supervisor, cache: SessionCache, stopping: StopSignal
 ) -> Lease[Session] | None:
     """Returns the next lease, if the checkpoint was made just before a model request and this worker goes on."""
     with cache.slot(lease.row.id) as slot:
@@ -50,49 +58,50 @@ def advance(
 
 class Advance:
     def __init__(
-        self, lease: Lease[Session], turn: Turn, slot: Slot, supervisor: Supervisor, stopping: threading.Event
+        self, lease: Lease[Session], turn: Turn, slot: Slot, supervisor: Supervisor, stopping: StopSignal
     ) -> None:
         self.lease, self.session, self.turn = lease, lease.row, turn
         self.slot, self.supervisor, self.stopping = slot, supervisor, stopping
         self.recorder = Recorder(turn, self.session.fence)
         self.resume_seconds: float | None = None
-        self.ran_a_command = False
+        self.has_runtime = False
         self.next_lease: Lease[Session] | None = None
 
     def run(self) -> Lease[Session] | None:
         try:
             self._reach_checkpoint()
         except BaseException as error:
-            said = self.slot.conversation.progress.text if self.slot.conversation else ""
-            said = error.text or said if isinstance(error, ProviderError) else said
+            progress = self.slot.conversation.progress if self.slot.conversation else Progress()
             self.slot.unload()  # it has moved past the checkpoint
             if isinstance(error, LeaseLost) or not isinstance(error, Exception):
                 raise
             if not connection.in_atomic_block:
                 close_old_connections()  # the error may have been the database's
-            FailedAdvance(self.lease, self.turn, error, said, self.ran_a_command).recover(self.recorder)
+            FailedAdvance(self.lease, self.turn, error, progress, self.has_runtime).recover(self.recorder)
         return self.next_lease
 
     def _reach_checkpoint(self) -> None:
         results = UndeliveredResults.of(self.turn) if self.session.journal_size else UndeliveredResults([], [])
+        if approvals := commands.cut_short(results.calls):
+            return self._park_on_commands(approvals)
         if results.calls and not results.ready:
             return release(self.lease)
         if self.session.attempts > options().MAX_ATTEMPTS:
             cause = self.session.last_error or "its worker died or froze each time."
             raise TurnFailure(f"Gave up after {options().MAX_ATTEMPTS} attempts: {cause}")
         if not (agent := registry.find(self.session.agent)):
-            raise TurnFailure(f"Agent {self.session.agent} is not declared on this worker. Restore it, then retry.")
+            raise TurnFailure(f"{given_up(Need(ADVANCE, self.session.agent))} Restore it, then retry.")
         config = session_config(agent, self.session)
         active = self.supervisor.current(agent)
+        self.has_runtime = True
         handover = Handover(active.runtime, self.slot, self.session, config)
         if not results.complete and not handover.can_answer(results.calls):
             return release(self.lease)  # a follow-up message has to carry all the results at once
         self._begin(active.record)
-        conversation = handover.give(self.turn, results)
         ready = results.ready
+        conversation = handover.give(self.turn, results, partial(self._use_approvals, ready))
         settled_at = max((call.terminal_event.created_at for call in ready), default=None)
         self.resume_seconds = (timezone.now() - settled_at).total_seconds() if settled_at else None
-        self.ran_a_command = any(call.builtin and call.name == "bash" and call.terminal_event.ok for call in ready)
         while True:
             self._listen(conversation)
             problem = output_schema.problem(self.turn, conversation.journal.answer)
@@ -102,27 +111,58 @@ class Advance:
             conversation.send(output_schema.correction(self.turn, problem))
 
     def _begin(self, runtime: Runtime) -> None:
-        with transaction.atomic():
+        with limited_transaction():
             self.lease.renew(runtime=runtime)
-            try:
-                self.turn.move(Turn.State.RUNNING, started_at=self.turn.started_at or timezone.now())
-            except IllegalTransition:
-                raise HandBack from None
+            self._mark_running()
             announce_progress(self.turn)
+
+    def _mark_running(self) -> None:
+        try:
+            self.turn.move(Turn.State.RUNNING, started_at=self.turn.started_at or timezone.now())
+        except IllegalTransition:
+            raise HandBack from None
+
+    def _use_approvals(self, ready: list[Call]) -> None:
+        if approvals := commands.approvals_of_commands(ready):
+            if self.stopping.is_set():
+                raise HandBack
+            with self._still_wanted():
+                commands.mark_used(approvals)
+
+    def _park_on_commands(self, approvals: list[Call]) -> None:
+        with limited_transaction():
+            release(self.lease)
+            self._mark_running()
+            self.turn.move(Turn.State.PARKED)
+            for approval in approvals:
+                commands.stand_in_for(approval, self.turn)
 
     def _listen(self, conversation: Conversation) -> None:
         for events in conversation.run(options().INACTIVITY_SECONDS):
             self.recorder.add(events)
             if self.turn.steps + conversation.progress.steps > options().MAX_STEPS:
                 raise TurnFailure(f"The turn reached the limit of {options().MAX_STEPS} model steps (MAX_STEPS).")
+            self._leave_unknown_tools(conversation, events)
             if self.recorder.is_due:
-                with transaction.atomic():
-                    self.lease.renew()
-                    self._raise_if_cancelled()
+                with self._still_wanted():
                     self.recorder.flush()
-                if self.stopping.is_set():
+                if self.stopping.is_overdue() if conversation.ran_builtin else self.stopping.is_set():
                     raise HandBack
         self.turn.steps += conversation.progress.steps
+
+    def _leave_unknown_tools(self, conversation: Conversation, events: list[Event]) -> None:
+        """The model may know a tool from an earlier step, on a worker with newer code. The last attempt goes on."""
+        for name in (name for event in events for name in event.called_tools if not conversation.config.offers(name)):
+            if self.session.attempts < options().MAX_ATTEMPTS and Need(ADVANCE, self.session.agent, name).is_met():
+                raise TurnError(f"The model called {name}, which only other workers declare.", transient=True)
+
+    @contextmanager
+    def _still_wanted(self) -> Iterator[None]:
+        """A transaction in which the lease is ours, and the turn is not cancelled."""
+        with limited_transaction():
+            self.lease.renew()
+            self._raise_if_cancelled()
+            yield
 
     def _commit(
         self, conversation: Conversation, agent: Agent, results: UndeliveredResults, problem: str | None
@@ -131,8 +171,9 @@ class Advance:
         handed = [call.request_id for call in results.ready + results.left_over]
         checkpoint = next_checkpoint(self.session, conversation, self.resume_seconds)
         # A worker that goes on keeps the session: a command that runs in the background lives in its runtime.
-        end_lease = take_next_lease if conversation.before_model else release
-        with transaction.atomic():
+        go_on = partial(release, due_at=Now()) if self.stopping.is_set() else take_next_lease
+        end_lease = go_on if conversation.before_model else release
+        with limited_transaction():
             next_lease = end_lease(self.lease, journal_size=len(conversation.journal.content))
             self._raise_if_cancelled()
             self.recorder.flush()
@@ -144,6 +185,8 @@ class Advance:
             if not conversation.before_model:
                 self._park_or_end(conversation.journal.answer, plans, problem)
         self.next_lease = next_lease
+        if conversation.progress.awaits_background:
+            self.slot.unload()  # or the command's end would set the model going, outside any turn
         self.slot.keep()
 
     def _plan_new_calls(self, conversation: Conversation, agent: Agent, results: UndeliveredResults) -> list[CallPlan]:

@@ -1,8 +1,13 @@
 """What the runtime is told about a session: its model, instructions, tools and working folder."""
 
-from sdk_bridge.copilot.config import SessionConfig, ToolSpec
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from sdk_bridge.copilot.config import Provider, SessionConfig, ToolSpec
 from sessions_app.agents import Agent
 from sessions_app.conf import options
+from sessions_app.engine.calls.user_code import UserCodeFailed, run_rule
 from sessions_app.engine.errors import TurnFailure
 from sessions_app.models import Session
 
@@ -19,8 +24,29 @@ def session_config(agent: Agent, session: Session) -> SessionConfig:
     return SessionConfig(
         model=agent.model,
         instructions=agent.instructions + (FOLDER.format(folder) if folder else ""),
-        provider=agent.provider,
+        provider=_with_time_limit(agent.provider),
         tools=tuple(ToolSpec(tool.name, tool.description, tool.arguments.schema) for tool in agent.described_tools()),
         builtin_tools=builtin,
         working_directory=folder,
     )
+
+
+def _with_time_limit(provider: Provider | None) -> Provider | None:
+    return (
+        replace(provider, api_key=KeyFunction(provider.api_key))
+        if provider and callable(provider.api_key)
+        else provider
+    )
+
+
+@dataclass(frozen=True)
+class KeyFunction:
+    """A user's function, run as their rules are. A class, so that two configurations with it can be equal."""
+
+    function: Callable[[], str]
+
+    def __call__(self) -> Any:
+        try:
+            return run_rule(self.function)
+        except UserCodeFailed as failure:
+            raise failure.error if isinstance(failure.error, Exception) else failure from None

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from django.db import transaction
 from django.db.models import F
 from django.utils import timezone
 
@@ -10,6 +9,7 @@ from sdk_bridge import jsontext
 from sdk_bridge.remote import Interactions, Outcome
 from sessions_app.engine.calls.settle import settle
 from sessions_app.engine.db.locks import lock_session
+from sessions_app.engine.db.transactions import limited_transaction
 from sessions_app.models import Call, Delivery, TerminalEvent, UnknownTokenCount
 from sessions_app.models.fields import printable
 from sessions_app.redaction import TOKEN, storable, without_secrets
@@ -60,18 +60,18 @@ def deliver(call: Call, result: ReceivedResult) -> Verdict:
     source = TerminalEvent.Source.CALLBACK
     if settle(call, source, ok=outcome.ok, output=outcome.output, usage=usage, delivery=accepted):
         return Verdict.ACCEPTED
-    with transaction.atomic():
+    with limited_transaction():
         return record(call, result.request, _verdict_on_loser(outcome, TerminalEvent.objects.get(call=call)))
 
 
 def note(call: Call, received: Received, changes: Interactions) -> Verdict:
-    with transaction.atomic():
+    with limited_transaction():
         call.behaviour.on_interactions(call, changes)
         return record(call, received, Verdict.NOTED)
 
 
 def reject(call: Call, received: Received, reason: str, hint: str = "") -> None:
-    with transaction.atomic():
+    with limited_transaction():
         record(call, received, Verdict.REJECTED, reason, hint)
 
 

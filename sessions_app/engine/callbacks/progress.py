@@ -2,10 +2,9 @@
 
 from typing import Any
 
-from django.db import transaction
-
 from sdk_bridge import jsontext
 from sessions_app.engine.db.locks import lock_session
+from sessions_app.engine.db.transactions import limited_transaction
 from sessions_app.models import Call, Notification
 from sessions_app.models.fields import printable
 from sessions_app.redaction import storable, without_tokens
@@ -19,7 +18,7 @@ def record_progress(call: Call, status: str, event_type: str, data: Any) -> None
     data, event_type = storable(data), printable(without_tokens(event_type)[:100])
     if len(text := jsontext.dumps(data)) > DATA_CHARACTERS:
         data = f"{text[:DATA_CHARACTERS]}…"
-    with transaction.atomic():
+    with limited_transaction():
         lock_session(call.session_id)
         newest = list(Notification.objects.filter(call=call).order_by("-id"))
         repeated = newest and (newest[0].status, newest[0].type, newest[0].data) == (status, event_type, data)

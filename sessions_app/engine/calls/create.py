@@ -15,6 +15,7 @@ def create_call(turn: Turn, plan: CallPlan) -> None:
         parent=plan.parent,
         number=turn.calls.count() + 1,
         kind=plan.kind,
+        state=plan.state,
         name=printable(plan.name),
         arguments=plan.arguments,
         builtin=plan.builtin,

@@ -2,18 +2,13 @@
 
 from typing import Any
 
-from django.db import transaction
-from django.db.models.functions import Greatest, Now
-
 from sessions_app.engine import limits
 from sessions_app.engine.db.fetch import Id, fetch
 from sessions_app.engine.db.locks import locked
+from sessions_app.engine.db.transactions import limited_transaction
 from sessions_app.engine.errors import Conflict
-from sessions_app.engine.wake import RUN_TOOL, wake
 from sessions_app.models import Call, TerminalEvent
 
-from .deadlines import deadline_from_now
-from .policy import policy_of
 from .settle import settle
 
 
@@ -33,15 +28,13 @@ def resolve(call: Call | Id, output: Any = None, *, failed: bool = False, actor:
 
 
 def retry_call(call: Call | Id) -> None:
-    """Run the handler again, although its last run may have taken effect."""
+    """Run the handler or the command again, although its last run may have taken effect."""
     call = fetch(Call, call)
-    with transaction.atomic():
+    with limited_transaction():
         call = locked(call)
         if call.state != Call.State.UNKNOWN:
             raise Conflict(f"Only a call whose outcome is unknown can be retried, and this one is {call.state}.")
-        deadline = Greatest("deadline", deadline_from_now(call, policy_of(call).tool_time_limit))
-        call.move(Call.State.PENDING, due_at=Now(), woken_at=None, deadline=deadline, tool_idempotent=False)
-        wake(RUN_TOOL, call.id)
+        call.behaviour.run_again(call)
 
 
 def _open_to(decision: str, call: Call | Id) -> Call:

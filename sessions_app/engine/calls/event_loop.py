@@ -4,15 +4,24 @@ import asyncio
 import inspect
 import os
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
 from asgiref.sync import ThreadSensitiveContext, sync_to_async
 from django.db import connections
 
+Cancel = Future[None]
+CANCEL: ContextVar[Cancel] = ContextVar("layover_cancel")  # once it is done, so is the code that this thread awaits
+
 _starting = threading.Lock()
+
+
+class Cancelled(BaseException):
+    """Layover has cancelled the code. It is no failure of the code's own."""
 
 
 def finish_on_shared_loop(value: Any, then: Callable[[Any], Any]) -> Any:
@@ -20,6 +29,8 @@ def finish_on_shared_loop(value: Any, then: Callable[[Any], Any]) -> Any:
     with _starting:
         loop = _loop(os.getpid())
     result, error = asyncio.run_coroutine_threadsafe(_finish(value, then), loop).result()
+    if isinstance(error, asyncio.CancelledError) and CANCEL.get().done():
+        raise Cancelled
     if error:
         raise error
     return result
@@ -29,15 +40,32 @@ async def _finish(value: Any, then: Callable[[Any], Any]) -> tuple[Any, BaseExce
     """Errors are returned, since asyncio would act on a `SystemExit` or a `CancelledError` itself."""
     async with ThreadSensitiveContext():  # its ORM calls get a thread of their own
         try:
-            while inspect.isawaitable(value):
-                value = await value
-            if inspect.isasyncgen(value):
-                value = [each async for each in value]
+            with _cancellable():
+                while inspect.isawaitable(value):
+                    value = await value
+                if inspect.isasyncgen(value):
+                    value = [each async for each in value]
             return await sync_to_async(then)(value), None
         except BaseException as error:
             return None, error
         finally:
             await sync_to_async(connections.close_all)()
+
+
+@contextmanager
+def _cancellable() -> Iterator[None]:
+    """A cancel that comes after the block does nothing, so it cannot cut the cleaning up short."""
+    loop, task, is_inside = asyncio.get_running_loop(), asyncio.current_task(), True
+
+    def cancel() -> None:
+        if task and is_inside:
+            task.cancel()
+
+    CANCEL.get().add_done_callback(lambda _: loop.call_soon_threadsafe(cancel))
+    try:
+        yield
+    finally:
+        is_inside = False
 
 
 @cache

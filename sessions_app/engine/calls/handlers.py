@@ -12,9 +12,15 @@ from django.db.models.functions import Coalesce, Now
 from sdk_bridge import jsontext
 from sessions_app import registry
 from sessions_app.agents import ToolContext
-from sessions_app.engine.db.leases import Lease
+from sessions_app.arguments import InvalidArguments
+from sessions_app.conf import options
+from sessions_app.engine.db.leases import Lease, back_off
+from sessions_app.engine.db.transactions import is_lock_timeout
+from sessions_app.engine.declarations import Need, given_up
+from sessions_app.engine.wake import RUN_TOOL
 from sessions_app.json_values import to_json_value
 from sessions_app.models import Call, TerminalEvent
+from sessions_app.models.work import in_seconds
 from sessions_app.redaction import safe_traceback, storable, without_secrets
 from sessions_app.tool_sources import ToolDescription
 
@@ -30,6 +36,10 @@ STORE_TRIES = 120  # a second apart: the database may be restarting, and the res
 
 class HandlerFailed(Exception):
     """The message is written for the model."""
+
+
+class OtherSchema(Exception):
+    """The handler did not start. Its arguments are for a version of the tool that another worker has."""
 
 
 def claim(call_id: object) -> Lease[Call] | None:
@@ -50,6 +60,8 @@ def run_handler(lease: Lease[Call], read: Callable[[Any], Any], on_return: Calla
         lease.write(tool_idempotent=False)
     try:
         value = _invoke(call, tool, read)
+    except OtherSchema:
+        lease.write(state=Call.State.PENDING, lease_until=None, due_at=in_seconds(back_off(call.attempts)))
     except HandlerFailed as failure:
         store_result(call, ok=False, output=str(failure))
     else:
@@ -80,26 +92,36 @@ def retry_while_database_is_down(write: Callable[[], object]) -> None:
         try:
             write()
             return
-        except (OperationalError, InterfaceError):
+        except (OperationalError, InterfaceError) as error:
             if not tries_left:
                 raise
-            connection.close()
+            if not is_lock_timeout(error):
+                connection.close()
             time.sleep(1)
 
 
 def _invoke(call: Call, tool: ToolDescription | None, read: Callable[[Any], Any]) -> Any:
-    if tool is None or tool.handler is None:
-        raise HandlerFailed(f"Agent {call.session.agent} no longer declares the tool {call.name}.")
-    if tool.kind != call.kind:
-        raise HandlerFailed(f"The declaration of {call.name} changed while this call waited, so it did not run.")
+    if tool is None or tool.handler is None or tool.kind != call.kind:
+        changed = " Its declaration changed while this call waited." if tool else ""
+        raise HandlerFailed(f"It did not run.{changed} {given_up(_need(call))}")
     context = _context(call) if tool.arguments.context_name else None
     try:
         return run_user_code(partial(tool.arguments.call, tool.handler, call.arguments, context), then=read)
     except UserCodeFailed as failure:
+        if isinstance(failure.error, InvalidArguments) and _may_fit_elsewhere(call, tool):
+            raise OtherSchema from None
         where = call.session_id, call.turn_id, call.id
         logger.error("session=%s turn=%s call=%s %s raised:\n%s", *where, call.name, safe_traceback(failure.error))
         cause = failure.error if isinstance(failure.error, HandlerFailed) else failure
         raise HandlerFailed(without_secrets(str(cause))) from None
+
+
+def _need(call: Call) -> Need:
+    return Need(RUN_TOOL, call.session.agent, call.name, call.kind)
+
+
+def _may_fit_elsewhere(call: Call, tool: ToolDescription) -> bool:
+    return call.attempts < options().MAX_ATTEMPTS and _need(call).has_other_schema_elsewhere(tool)
 
 
 def _context(call: Call) -> ToolContext:

@@ -14,7 +14,7 @@ from sessions_app.models import Call, Session, TerminalEvent
 from sessions_app.redaction import safe_traceback
 
 from .policy import NO_TOOL, Policy
-from .user_code import UserCodeFailed, run_user_code
+from .user_code import UserCodeFailed, run_rule
 
 logger = logging.getLogger("layover")
 
@@ -39,6 +39,7 @@ class CallPlan:
     arguments: Any
     policy: Policy = NO_TOOL
     time_limit: timedelta | None = None  # None stands for the setting of its kind
+    state: str = Call.State.PENDING
     builtin: bool = False
     parent: Call | None = None
     outcome: KnownOutcome | None = None  # the call is settled with it at once
@@ -55,7 +56,7 @@ def plan_call(request: Request, agent: Agent, session: Session, journal: Journal
     if len(uses) > 1:  # the runtime then asks for the first of them each time
         return _refused(plan, SHARED_ID)
     try:
-        arguments = run_user_code(partial(tool.arguments.parse, plan.arguments)) if tool else plan.arguments
+        arguments = run_rule(partial(tool.arguments.parse, plan.arguments)) if tool else plan.arguments
     except UserCodeFailed as failure:
         is_validators_fault = not isinstance(failure.error, InvalidArguments)
         return _refused(plan, f"Invalid arguments: {failure}" if is_validators_fault else str(failure.error))
@@ -84,7 +85,7 @@ def _ruling(agent: Agent, session: Session, name: str, arguments: Any) -> Ruling
         return None
     request = ApprovalRequest(name=name, arguments=arguments, session_id=str(session.id), metadata=session.metadata)
     try:
-        ruling: Ruling = run_user_code(partial(agent.approval_rule, request), then=_checked)
+        ruling: Ruling = run_rule(partial(agent.approval_rule, request), then=_checked)
     except UserCodeFailed as failure:
         logger.error("session=%s The approval rule failed on %s:\n%s", session.id, name, safe_traceback(failure.error))
         return None

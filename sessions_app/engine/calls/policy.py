@@ -37,5 +37,6 @@ def policy_of(call: Call) -> Policy:
     if call.builtin or call.parent_id:
         return NO_TOOL
     policy = Policy.of_tool(registry.find_tool(call.session.agent, call.name))
-    Call.objects.filter(pk=call.pk).update(**vars(policy))
+    if policy.tool_idempotent is not None:
+        Call.objects.filter(pk=call.pk).update(**vars(policy))
     return policy

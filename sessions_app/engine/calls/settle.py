@@ -4,9 +4,10 @@ import logging
 from contextlib import nullcontext
 from typing import Any
 
-from django.db import IntegrityError, transaction
+from django.db import IntegrityError
 
 from sessions_app.engine.db.statements import Change, insertion, together
+from sessions_app.engine.db.transactions import limited_transaction
 from sessions_app.engine.wake import ADVANCE, DUE, wake
 from sessions_app.models import Call, Delivery, Session, TerminalEvent
 from sessions_app.redaction import storable
@@ -32,7 +33,7 @@ def settle(
     rows = [event, delivery] if delivery else [event]
     behaviour = call.behaviour
     try:
-        with transaction.atomic() if behaviour.acts_once_settled else nullcontext():
+        with limited_transaction() if behaviour.acts_once_settled else nullcontext():
             together(MARK_DUE.to(call.session_id), *map(insertion, rows), MARK_SETTLED.to(call.id))
             behaviour.once_settled(call, event)
     except IntegrityError:

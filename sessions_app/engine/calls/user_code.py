@@ -2,20 +2,23 @@
 
 import contextvars
 import inspect
-import threading
-import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from django.db import connections
+from django.db.backends.base.base import BaseDatabaseWrapper
 from django.urls import set_urlconf
 from django.utils import timezone, translation
 
-from .event_loop import finish_on_shared_loop
+from sessions_app.conf import options
+from sessions_app.formatting import duration
+
+from .event_loop import Cancelled, finish_on_shared_loop
+from .side_thread import SideThread
 
 MOST_CAUSES = 5
-SIGNAL_HANDLERS = ("billiard.common", "celery.apps.worker")  # their SystemExit ends the process, and is not the user's
 
 
 class UserCodeFailed(Exception):
@@ -33,7 +36,7 @@ class TransactionLeftOpen(Exception):
 def run_user_code(function: Callable[[], Any], then: Callable[[Any], Any] = lambda value: value) -> Any:
     """Call `function`, await or exhaust what it returns, and give that to `then`. Raises `UserCodeFailed`.
 
-    `then` runs where the function left off, such as in the language that it activated.
+    `then` runs where the function left off, such as in the language that it activated. Call this in a `SideThread`.
     """
     try:
         return contextvars.copy_context().run(_run_clean, function, then)
@@ -41,6 +44,16 @@ def run_user_code(function: Callable[[], Any], then: Callable[[Any], Any] = lamb
         if _is_interruption(error):
             raise
         raise UserCodeFailed(error) from None
+
+
+def run_rule(function: Callable[[], Any], then: Callable[[Any], Any] = lambda value: value) -> Any:
+    """The same, from any thread and under a time limit, for code that a turn cannot go on without."""
+    thread = SideThread(partial(run_user_code, function, then))
+    if not thread.wait(options().RULE_SECONDS):
+        if thread.give_up(0):
+            thread.close_idle_connections()
+        raise UserCodeFailed(TimeoutError(f"It gave no answer in {duration(options().RULE_SECONDS)} (RULE_SECONDS)."))
+    return thread.result()
 
 
 def _run_clean(function: Callable[[], Any], then: Callable[[Any], Any]) -> Any:
@@ -65,10 +78,15 @@ def _no_transaction_left_open() -> Iterator[None]:
         yield
     finally:
         for alias in (left_open := _in_transaction() - before):
-            connections[alias].close()
-            del connections[alias]
+            _roll_back(connections[alias])
     if left_open:
         raise TransactionLeftOpen("It left a database transaction open, which has been rolled back.")
+
+
+def _roll_back(connection: BaseDatabaseWrapper) -> None:
+    """Connecting afresh forgets the open `atomic` blocks."""
+    connection.close()
+    connection.connect()
 
 
 def _in_transaction() -> set[str]:
@@ -77,13 +95,8 @@ def _in_transaction() -> set[str]:
 
 
 def _is_interruption(error: BaseException) -> bool:
-    """Ctrl-C, a worker that is told to end now, or a failed test: these come through the code, and not from it."""
-    if isinstance(error, KeyboardInterrupt):
-        return threading.current_thread() is threading.main_thread()
-    if isinstance(error, SystemExit):
-        modules = {frame.f_globals.get("__name__") for frame, _ in traceback.walk_tb(error.__traceback__)}
-        return not modules.isdisjoint(SIGNAL_HANDLERS)
-    return any(each.__module__ == "_pytest.outcomes" for each in type(error).__mro__)
+    """A cancel, or a failed test: these come through the code, and not from it."""
+    return isinstance(error, Cancelled) or any(each.__module__ == "_pytest.outcomes" for each in type(error).__mro__)
 
 
 def _in_words(error: BaseException, depth: int = 1) -> str:

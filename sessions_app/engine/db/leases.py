@@ -9,6 +9,7 @@ from sessions_app.conf import options
 from sessions_app.models.work import Work, in_seconds
 
 from .statements import updated
+from .transactions import SHORT_LOCK_SECONDS
 
 W = TypeVar("W", bound=Work)
 
@@ -31,6 +32,7 @@ class Lease(Generic[W]):
         """Lease the row if it is among `rows`. An attempt is counted now, in case it kills its worker."""
         taken = updated(
             rows.filter(pk=row_id),
+            SHORT_LOCK_SECONDS,
             fence=F("fence") + 1,
             attempts=F("attempts") + 1,
             lease_until=in_seconds(options().LEASE_SECONDS),

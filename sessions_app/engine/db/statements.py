@@ -9,18 +9,20 @@ from django.db.models.sql import UpdateQuery
 
 from sessions_app.models.states import Stateful
 
+from .transactions import LOCK_LIMIT, LOCK_SECONDS, can_set_limits, limited_transaction
+
 M = TypeVar("M", bound=Model)
 Statement = tuple[str, list[Any]]
 
 
 def together(*statements: Statement) -> None:
     """Run all of them or none. PostgreSQL takes them as one message, which it treats as a transaction."""
-    joins = connection.vendor == "postgresql" and not getattr(connection.features, "uses_server_side_binding", False)
-    if joins and connection.get_autocommit():
+    if can_set_limits() and not getattr(connection.features, "uses_server_side_binding", False):
+        statements = ((f"SELECT {LOCK_LIMIT}", [f"{LOCK_SECONDS}s"]), *statements)
         with connection.cursor() as cursor:
             cursor.execute("; ".join(sql for sql, _ in statements), [each for _, row in statements for each in row])
     else:
-        with transaction.atomic(), connection.cursor() as cursor:
+        with limited_transaction(), connection.cursor() as cursor:
             for sql, values in statements:
                 cursor.execute(sql, values)
 
@@ -49,12 +51,14 @@ class Change:
         return sql, [*values[:-1], self._model._meta.pk.get_db_prep_value(key, transaction.get_connection())]
 
 
-def updated(rows: QuerySet[M], **fields: Any) -> list[M]:
+def updated(rows: QuerySet[M], lock_seconds: float = LOCK_SECONDS, /, **fields: Any) -> list[M]:
     """Update the rows, and return them as they then are."""
     try:
         sql, values = _update(_movable(rows, fields), fields)
     except EmptyResultSet:
         return []
+    if can_set_limits():  # the condition is always true, and is worked out before any row is locked
+        sql, values = f"{sql} AND (SELECT {LOCK_LIMIT}) IS NOT NULL", [*values, f"{lock_seconds}s"]
     return list(rows.model._default_manager.raw(f"{sql} RETURNING *", values))
 
 

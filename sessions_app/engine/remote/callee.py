@@ -1,6 +1,5 @@
 """Layover as the callee: sessions that a remote agent starts, continues and ends."""
 
-from django.db import transaction
 from django.utils import timezone
 
 from sdk_bridge.remote import CallerMessage, Terms
@@ -8,6 +7,7 @@ from sessions_app.agents import Agent
 from sessions_app.engine import limits
 from sessions_app.engine.db.fetch import fetch
 from sessions_app.engine.db.locks import lock_session
+from sessions_app.engine.db.transactions import limited_transaction
 from sessions_app.engine.errors import Conflict
 from sessions_app.engine.sessions import cancel, send_prompt, start_session
 from sessions_app.models import Caller, OutboundCallback, Turn
@@ -18,7 +18,7 @@ def accept(agent: Agent, identity: str, name: str, terms: Terms, message: Caller
     limits.check_schema(message.schema)
     key = limits.senders_key(f"{terms.protocol_name}:{identity}", message.key)
     agreed = {"protocol_name": terms.protocol_name, "protocol": terms.version, "dialects": terms.dialects}
-    with transaction.atomic():
+    with limited_transaction():
         session = start_session(agent, message.text, idempotency_key=key)
         fields = {"identity": identity, "name": name, **agreed}
         caller, is_new = Caller.objects.get_or_create(session=session, defaults=fields)
@@ -31,7 +31,7 @@ def accept(agent: Agent, identity: str, name: str, terms: Terms, message: Caller
 def follow_up(caller: Caller, message: CallerMessage) -> Turn:
     limits.check_schema(message.schema)
     key = limits.senders_key(caller.identity, message.key)
-    with transaction.atomic():
+    with limited_transaction():
         lock_session(caller.session_id)
         if key and (turn := Turn.objects.filter(session=caller.session_id, idempotency_key=key).first()):
             return turn
@@ -43,7 +43,7 @@ def follow_up(caller: Caller, message: CallerMessage) -> Turn:
 
 
 def end(caller: Caller) -> None:
-    with transaction.atomic():
+    with limited_transaction():
         cancel(caller.session_id, actor=caller.name)
         Caller.objects.filter(pk=caller.pk, ended_at=None).update(ended_at=timezone.now())
 

@@ -7,7 +7,6 @@ import logging
 from typing import Any
 from uuid import UUID
 
-from django.db import transaction
 from django.db.models.functions import Coalesce, Now
 from django.utils import timezone
 
@@ -17,6 +16,7 @@ from sessions_app.agents import RemoteAgent
 from sessions_app.conf import options
 from sessions_app.engine.calls.settle import settle
 from sessions_app.engine.db.leases import Lease, LeaseLost, back_off
+from sessions_app.engine.db.transactions import limited_transaction
 from sessions_app.engine.errors import error_text
 from sessions_app.engine.wake import TEND_REMOTE, wake
 from sessions_app.models import Call, Delegation, Peer, TerminalEvent
@@ -146,7 +146,7 @@ class DelegationStep:
             return self._settle(Source.POLL, status.outcome)
         if self.delegation.held:
             return self._poll_again_or_accept_failure()
-        with transaction.atomic():
+        with limited_transaction():
             note_interactions(self.call, status.interactions)
         first, longest = POLL_SECONDS[self.delegation.calls_back]
         return first * back_off(self._count_poll() + 1, longest / first)
@@ -168,7 +168,7 @@ class DelegationStep:
         return None  # settling has made the delegation due again
 
     def _end_remote_session(self) -> None:
-        with transaction.atomic():
+        with limited_transaction():
             withdraw_approvals(self.call)
         if session_id := self.delegation.remote_session_id:
             if self.call.terminal_event.source not in (Source.CALLBACK, Source.POLL):

@@ -6,7 +6,6 @@ from datetime import timedelta
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from django.db import transaction
 from django.db.models.functions import Now
 
 from sdk_bridge.address_policy import AddressPolicy, literal
@@ -17,6 +16,7 @@ from sdk_bridge.remote_protocols import PROTOCOLS
 from sessions_app.conf import options
 from sessions_app.engine.db.fetch import Id, fetch
 from sessions_app.engine.db.leases import Lease, back_off
+from sessions_app.engine.db.transactions import limited_transaction
 from sessions_app.engine.errors import SCHEMA_NOT_FULFILLED, Conflict
 from sessions_app.engine.wake import RELAY, SEND_CALLBACK, wake
 from sessions_app.models import Call, OutboundCallback, Turn
@@ -59,7 +59,7 @@ def post_result(turn: Turn) -> None:
 def resend(callback: OutboundCallback | Id) -> None:
     """Send the same outcome again, now, and keep trying for another day."""
     ended = OutboundCallback.objects.filter(pk=fetch(OutboundCallback, callback).pk).exclude(state=State.WAITING)
-    with transaction.atomic():
+    with limited_transaction():
         if not ended.update(lease_until=None):
             raise Conflict("Its turn has not ended, so there is nothing to send yet.")
         _start_sending(fetch(OutboundCallback, callback))
@@ -74,7 +74,7 @@ def send_callback(lease: Lease[OutboundCallback]) -> None:
         answer, following = str(error), AfterSending.TRY_AGAIN if error.transient else AfterSending.REFUSED
     except Exception as error:
         answer, following = repr(error), AfterSending.TRY_AGAIN
-    with transaction.atomic():
+    with limited_transaction():
         lease.write(lease_until=None)
         callback.tries.create(dialect=callback.dialects[0], answer=_without_token(answer, callback.url))
         _move_on(callback, following)

@@ -1,4 +1,4 @@
-"""A worker's signs of life, written to its row for the console."""
+"""A worker's signs of life and what it declares, written to its row for the console and for other workers."""
 
 from collections.abc import Callable
 from datetime import datetime, timedelta
@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from django.utils import timezone
 
 from sessions_app import models
+from sessions_app.engine.declarations import declared_here
 from sessions_app.models.worker import BEAT_SECONDS
 
 FORGOTTEN_AFTER = timedelta(days=1)
@@ -14,6 +15,8 @@ FORGOTTEN_AFTER = timedelta(days=1)
 class Heartbeat:
     def __init__(self, worker_name: Callable[[], str]) -> None:
         self._worker_name = worker_name
+        self.started_at = timezone.now()
+        self.tasks: list[str] = []  # those whose queues the worker reads
         self._took_work_at: datetime | None = None
         self._written: models.Worker | None = None
 
@@ -25,8 +28,10 @@ class Heartbeat:
         now, last = timezone.now(), self._written
         if not last:
             models.Worker.objects.filter(alive_at__lt=now - FORGOTTEN_AFTER).delete()
+            models.HungHandler.objects.abandoned().delete()
         elif not stopped and last.took_work_at == self._took_work_at and (now - last.alive_at).seconds < BEAT_SECONDS:
             return
-        row = models.Worker(self._worker_name(), last.started_at if last else now, now, self._took_work_at, stopped)
+        agents = last.agents if last else declared_here()
+        row = models.Worker(self._worker_name(), self.started_at, now, self._took_work_at, stopped, self.tasks, agents)
         row.save()
         self._written = row

@@ -1,38 +1,70 @@
-"""Renewing a lease while its work goes on, so that only a dead or frozen worker loses it."""
+"""Renewing a worker's leases while their work goes on, so that only a dead or frozen worker loses one."""
 
-import logging
+import operator
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import reduce
 from typing import Any
 
-from django.db import Error, connection
-
 from sessions_app.conf import options
-from sessions_app.engine.db.leases import Lease, LeaseLost
+from sessions_app.engine.db.leases import Lease
+from sessions_app.engine.db.locks import update_unlocked
+from sessions_app.engine.db.transactions import limited_transaction
+from sessions_app.models.work import in_seconds
 
-logger = logging.getLogger("layover")
+from .own_connection import own_connection
 
 RENEWALS_PER_LEASE = 4
+LONGEST_ROUND_SECONDS = 1.0
 
 
-@contextmanager
-def renewed(lease: Lease[Any]) -> Iterator[None]:
-    done = threading.Event()
-    threading.Thread(target=_renew_until, args=(lease, done), name="layover-lease", daemon=True).start()
-    try:
-        yield
-    finally:
-        done.set()
+class Renewer:
+    """One thread for all of them. `each_round` runs there too."""
 
+    def __init__(self, each_round: Callable[[], None]) -> None:
+        self.stays_connected = False  # also while there is no lease, since a full server gives no new connection
+        self._each_round = each_round
+        self._lock = threading.Lock()
+        self._held: dict[object, tuple[Lease[Any], float]] = {}
+        self._thread: threading.Thread | None = None
 
-def _renew_until(lease: Lease[Any], done: threading.Event) -> None:
-    while not done.wait(options().LEASE_SECONDS / RENEWALS_PER_LEASE):
+    @contextmanager
+    def holding(self, lease: Lease[Any]) -> Iterator[None]:
+        with self._lock:
+            self._held[key := object()] = lease, time.monotonic()
+            if not (self._thread and self._thread.is_alive()):
+                self._thread = threading.Thread(target=self._run, name="layover-lease", daemon=True)
+                self._thread.start()
         try:
-            lease.renew()
-        except LeaseLost:
-            return
-        except Error as error:
-            logger.warning("Could not renew the lease on %s: %s", lease.row.pk, error)
+            yield
         finally:
-            connection.close()
+            with self._lock:
+                del self._held[key]
+
+    def _run(self) -> None:
+        while self._is_needed():
+            pause = options().LEASE_SECONDS / RENEWALS_PER_LEASE
+            with own_connection("Renewing leases", keep=self.stays_connected):
+                with self._lock:
+                    leases = [lease for lease, since in self._held.values() if time.monotonic() - since >= pause]
+                renew(leases)
+                self._each_round()
+            time.sleep(min(pause / 2, LONGEST_ROUND_SECONDS))
+
+    def _is_needed(self) -> bool:
+        with self._lock:
+            if not (self._held or self.stays_connected):
+                self._thread = None
+            return self._thread is not None
+
+
+def renew(leases: list[Lease[Any]]) -> None:
+    """Those that were not renewed lately. A row that is locked is left for the next round, and holds up no other."""
+    seconds = options().LEASE_SECONDS
+    for model in {type(lease.row) for lease in leases}:
+        ours = reduce(operator.or_, (lease.still_ours() for lease in leases if type(lease.row) is model))
+        with limited_transaction():
+            ageing = ours.filter(lease_until__lt=in_seconds(seconds - seconds / RENEWALS_PER_LEASE))
+            update_unlocked(ageing, lease_until=in_seconds(seconds))

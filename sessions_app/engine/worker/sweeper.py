@@ -1,81 +1,88 @@
-"""Finding passed deadlines, expired leases and lost wake-ups. Any number of sweepers may run at once."""
+"""Finding passed deadlines, expired leases and lost wake-ups. Any number of sweepers may run at once.
+
+A sweep waits for no row. One that is locked is left for a later sweep.
+"""
 
 import logging
-import threading
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from django.db import Error, InterfaceError, OperationalError, connection, transaction
-from django.db.models import QuerySet
+from django.db import InterfaceError, OperationalError, connection
+from django.db.models import F, QuerySet
 from django.db.models.functions import Now
 
 from sessions_app.conf import options
-from sessions_app.engine.db.locks import lock_session
-from sessions_app.engine.wake import ADVANCE, RETRY_MODEL, RUN_TOOL, SEND_CALLBACK, TEND_REMOTE, Publisher, WakeUp
-from sessions_app.models import Call, Delegation, OutboundCallback, Session
-from sessions_app.models.work import W, WorkQuerySet
+from sessions_app.engine.db.locks import skipping_locked, update_unlocked
+from sessions_app.engine.db.transactions import SHORT_LOCK_SECONDS, is_lock_timeout, limited_transaction
+from sessions_app.engine.stop_signal import StopSignal
+from sessions_app.engine.wake import RUN_TOOL, Publisher, WakeUp
+from sessions_app.models import Call, Session
+from sessions_app.models.work import WorkQuerySet
 from sessions_app.redaction import safe_traceback
 
+from .backlog import BACKLOGS
 from .dead_handlers import reclaim
 from .heartbeat import Heartbeat
+from .own_connection import own_connection
 
 logger = logging.getLogger("layover")
 
 BATCH = 500
-# Work that is safe to do again when its lease has expired, and its task.
-REPEATABLE: list[tuple[WorkQuerySet[Any], str]] = [
-    (Session.objects.filter(outage_since=None), ADVANCE),
-    (Delegation.objects.all(), TEND_REMOTE),
-    (OutboundCallback.objects.all(), SEND_CALLBACK),
-    (Session.objects.in_outage(), RETRY_MODEL),
-]
 
 Send = Callable[[Iterable[WakeUp]], bool]  # returns whether they were sent
 
 
-def sweep_until(stopping: threading.Event, heartbeat: Heartbeat) -> None:
+def sweep_until(stopping: StopSignal, heartbeat: Heartbeat) -> None:
     publisher = Publisher()
     while not stopping.is_set():
-        try:
+        with own_connection("Sweeping"):
             heartbeat.beat()
             sweep(publisher.send)
-        except Error as error:
-            logger.warning("The sweeper cannot use the database: %s", error)
-        except Exception as error:
-            logger.error("The sweeper failed:\n%s", safe_traceback(error))
-        finally:
-            connection.close()  # a prefork pool may fork at any time, and must not inherit it
         stopping.wait(options().SWEEP_SECONDS)
+    connection.close()
 
 
 def sweep(send: Send) -> None:
     _for_each(Call.objects.overdue(), lambda call: call.behaviour.at_deadline(call))
     _for_each(Call.objects.abandoned(), reclaim)
-    _wake(Call.objects.due(), RUN_TOOL, send)
-    for rows, task in REPEATABLE:
-        _wake(rows.due(), task, send)
-        _wake(rows.abandoned(), task, send)
+    for task, backlog in BACKLOGS.items():
+        _wake(backlog.rows.due(), task, send)
+        if task != RUN_TOOL:  # all other work is safe to do again when its lease has expired
+            _wake(backlog.rows.abandoned(), task, send)
 
 
-def _wake(rows: WorkQuerySet[W], task: str, send: Send) -> None:
+def _wake(rows: WorkQuerySet[Any], task: str, send: Send) -> None:
     """A backlog is not sent again within one lease period, unless the broker refused it."""
     waiting = rows.not_woken_within(options().LEASE_SECONDS)
-    ids = list(waiting.order_by("due_at").values_list("pk", flat=True)[:BATCH])
-    if send((task, str(row_id)) for row_id in ids):
-        for row_id in ids:  # one by one, so that no lock is held while waiting for another
-            waiting.filter(pk=row_id).update(woken_at=Now())
+    ids = [row_id for (row_id,) in _first_unlocked(waiting.order_by("due_at").values_list("pk"))]
+    if ids and send((task, str(row_id)) for row_id in ids):
+        with limited_transaction():
+            update_unlocked(waiting.filter(pk__in=ids), woken_at=Now())
 
 
 def _for_each(calls: QuerySet[Call], act: Callable[[Call], None]) -> None:
     """Each in a transaction of its own, so that a row that fails holds up no other."""
-    for call_id, session_id in calls.order_by("deadline").values_list("pk", "session_id")[:BATCH]:
+    # With a column of the session, a call is also passed over if its session is locked.
+    for call_id, session_id, _ in _first_unlocked(
+        calls.order_by("deadline").values_list("pk", "session", "session__fence")
+    ):
         try:
-            with transaction.atomic():
-                lock_session(session_id)
+            with limited_transaction(SHORT_LOCK_SECONDS):
+                if not update_unlocked(Session.objects.filter(pk=session_id), fence=F("fence")):
+                    continue
                 # Renewing a lease and extending a deadline write the call without the session's lock.
-                if call := calls.select_for_update().filter(pk=call_id).first():
+                if call := skipping_locked(calls).filter(pk=call_id).first():
                     act(call)
-        except (OperationalError, InterfaceError):
-            raise
+        except (OperationalError, InterfaceError) as error:
+            if not is_lock_timeout(error):
+                raise
         except Exception as error:
             logger.error("session=%s call=%s The sweeper failed:\n%s", session_id, call_id, safe_traceback(error))
+
+
+def _first_unlocked(rows: QuerySet[Any, Any]) -> list[Any]:
+    """One batch. However many rows are locked, they do not fill it."""
+    if not rows[:1]:
+        return []
+    with limited_transaction():
+        return list(skipping_locked(rows)[:BATCH])

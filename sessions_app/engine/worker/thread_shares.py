@@ -1,42 +1,55 @@
 """Keeping slow work to a share of a pool's threads, so that it cannot hold up the rest."""
 
+import math
 import threading
+from collections import Counter
 from collections.abc import Callable
+
+from sessions_app.engine.stop_signal import StopSignal
+
+Arguments = tuple[str, ...]
+SOLE_AGENT = ""  # in place of its name, when there is no other to keep threads for
 
 
 class ThreadShare:
     """At most `width` threads at once. Work that finds them all busy waits for one of them.
 
     It waits in memory, which is safe: its rows stay due, so the sweeper finds them if this process dies.
+    The agent with the fewest threads goes first, and none gets the last eighth of them.
     """
 
     def __init__(self) -> None:
-        self.width: float = float("inf")
-        self._busy = 0
-        self._waiting: dict[tuple[str, ...], None] = {}
+        self.width = 1_000_000
+        self._busy: Counter[str] = Counter()
+        self._waiting: dict[str, dict[Arguments, None]] = {}
         self._lock = threading.Lock()
 
-    def run(self, perform: Callable[..., None], *arguments: str) -> None:
+    def run(self, agent: str, perform: Callable[..., None], *arguments: str) -> None:
         with self._lock:
-            self._waiting[arguments] = None
-            if self._busy >= self.width:
-                return
-            self._busy += 1
-        try:
-            while following := self._next_or_leave():
-                perform(*following)
-        except BaseException:
-            with self._lock:
-                self._busy -= 1
-            raise
+            self._waiting.setdefault(agent, {})[arguments] = None
+        while following := self._take_next():
+            agent, arguments = following
+            try:
+                perform(*arguments)
+            finally:
+                with self._lock:
+                    self._busy[agent] -= 1
 
-    def _next_or_leave(self) -> tuple[str, ...] | None:
+    def _take_next(self) -> tuple[str, Arguments] | None:
         with self._lock:
-            if arguments := None if self._busy > self.width else next(iter(self._waiting), None):
-                del self._waiting[arguments]
-            else:
-                self._busy -= 1
-            return arguments
+            agents = [agent for agent in self._waiting if self._busy[agent] < self._most_for(agent)]
+            if not agents or self._busy.total() >= self.width:
+                return None
+            agent = min(agents, key=lambda agent: self._busy[agent])
+            waiting = self._waiting.pop(agent)
+            del waiting[arguments := next(iter(waiting))]
+            if waiting:
+                self._waiting[agent] = waiting  # at the end, so that agents take turns
+            self._busy[agent] += 1
+            return agent, arguments
+
+    def _most_for(self, agent: str) -> int:
+        return self.width if agent == SOLE_AGENT or self.width < 4 else self.width - math.ceil(self.width / 8)
 
 
 class OutageShare(ThreadShare):
@@ -44,7 +57,7 @@ class OutageShare(ThreadShare):
 
     PAUSE_SECONDS = 0.1
 
-    def __init__(self, stopping: threading.Event) -> None:
+    def __init__(self, stopping: StopSignal) -> None:
         super().__init__()
         self._stopping = stopping
         self._narrow = self._wide = self.width

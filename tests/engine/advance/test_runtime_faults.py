@@ -169,18 +169,6 @@ def test_without_the_gateway_an_overloaded_model_is_tried_again_from_the_checkpo
     assert (layover.resume(turn).output, shop.ran) == ("Back.", ["a"])
 
 
-def test_without_the_gateway_a_model_error_after_a_shell_command_is_left_to_an_operator(
-    layover, shop, without_gateway, tmp_path
-):
-    turn = layover.run(shop.agent, call("bash", command=f"echo ran >> {tmp_path}/log", description="-"), Fail(408))
-    engine.approve(turn.calls.get())
-    layover.work()
-    skip_back_off(layover)
-
-    assert layover.resume(turn).error.endswith("A retry would run the approved shell command again.")
-    assert (tmp_path / "log").read_text() == "ran\n"
-
-
 def test_a_model_that_never_answers_is_tried_again_and_then_given_up(layover, shop, configure):
     configure(INACTIVITY_SECONDS=1, MAX_ATTEMPTS=2)
     turn = layover.run(shop.agent, Slow(30, "Too late."))

@@ -34,7 +34,7 @@ def test_a_reply_streams_through_before_it_has_ended(layover, shop, declare, mon
 @pytest.mark.parametrize(
     ("cause", "state"), [("cancel", "cancelled"), ("hand-back", "running"), ("silence", "running")]
 )
-def test_the_request_is_closed(layover, shop, declare, configure, begun, cause, state):
+def test_the_request_is_closed(layover, shop, declare, configure, stopping, begun, cause, state):
     def reply(handler):
         if begun:
             streamed(chunk(content="So far"))(handler)
@@ -42,15 +42,12 @@ def test_the_request_is_closed(layover, shop, declare, configure, begun, cause, 
             engine.cancel(session)
             connection.close()
         elif cause == "hand-back":
-            layover.worker.stopping.set()
+            stopping.set()
         handler.wait_for_hang_up()
 
     configure(INACTIVITY_SECONDS=1 if cause == "silence" else 300)
     with raw_provider(reply) as provider:
         session = engine.start_session(declare(shop.agent, base_url=provider.url), "Go.")
-        try:
-            turn = layover.resume(session.turns.get())
-        finally:
-            layover.worker.stopping.clear()
+        turn = layover.resume(session.turns.get())
 
         assert (provider.hung_up.wait(30), turn.state, len(provider.bodies)) == (True, state, 1)

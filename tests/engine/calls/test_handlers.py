@@ -143,24 +143,15 @@ def test_every_wake_up_may_come_twice(layover, shop):
     assert (layover.resume(turn).state, shop.ran, len(layover.model.requests)) == ("completed", ["a"], 2)
 
 
-def test_a_tool_that_a_deploy_removed_is_a_named_failure(layover, shop):
-    turn = layover.run(shop.agent, call("refund", cents=1))
-    layover.use(agent_with())
-
-    engine.approve(turn.calls.get())
-
-    assert (layover.resume(turn).state, shop.ran) == ("completed", [])
-    assert layover.model.requests[-1].results == ["The call failed: Agent shop no longer declares the tool refund."]
-
-
-def test_a_tool_that_became_deferred_while_its_call_waited_does_not_run(layover, shop):
+def test_a_tool_that_became_deferred_while_its_call_waited_does_not_run(layover, shop, configure):
     turn = layover.run(shop.agent, call("refund", cents=1))
     engine.approve(turn.calls.get())
+    configure(UNDECLARED_SECONDS=1e-6)
 
     layover.use(agent_with(dataclasses.replace(shop.agent.tool_named("refund"), deferred=True)))
 
     assert (layover.resume(turn).state, shop.ran) == ("completed", [])
-    assert "The declaration of refund changed" in layover.model.requests[-1].results[0]
+    assert "Its declaration changed while this call waited." in layover.model.requests[-1].results[0]
 
 
 @pytest.mark.parametrize("version", [clis.CURRENT, "0.0.423"], indirect=True)  # 0.0.420 itself drops the second
@@ -183,13 +174,14 @@ def test_a_key_in_a_result_is_kept_from_the_model_and_the_rows(layover):
     assert "a-secret-bearer" not in layover.model.requests[-1].text
 
 
-def test_an_agent_that_a_deploy_removed_fails_its_turn_until_it_is_back(layover, shop, client):
+def test_an_agent_that_a_deploy_removed_fails_its_turn_until_it_is_back(layover, shop, client, configure):
+    configure(UNDECLARED_SECONDS=1e-6)
     turn = layover.run(shop.agent, call("build"))
     Session.objects.update(agent="gone")
     post(client, turn.calls.get(), output="built")
 
     assert layover.run(shop.agent, "Others go on.").state == "completed"
-    assert "Agent gone is not declared" in layover.resume(turn).error
+    assert "No worker has declared the agent gone" in layover.resume(turn).error
 
     with registry.registered(dataclasses.replace(registry.find("shop"), name="gone")):
         assert layover.resume(engine.retry_turn(turn)).state == "completed"

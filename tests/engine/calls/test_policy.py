@@ -109,7 +109,8 @@ def test_a_released_approval_of_a_built_in_tool_lets_no_call_through(layover, sh
     assert (layover.resume(turn).state, turn.calls.count()) == ("completed", 1)
 
 
-def test_a_tool_that_a_deploy_removed_after_its_worker_died_has_an_unknown_outcome(layover, shop, caplog):
+def test_a_tool_that_a_deploy_removed_after_its_worker_died_has_an_unknown_outcome(layover, shop, caplog, configure):
+    configure(UNDECLARED_SECONDS=1e-6)
     turn = parked_on(layover, shop.agent, call("look", value="a"))
     die_in_handler(turn.calls.get())
     layover.sweep()

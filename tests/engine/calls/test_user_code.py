@@ -3,7 +3,6 @@
 import asyncio
 import contextvars
 import sys
-import threading
 from typing import Annotated
 
 import httpx
@@ -15,7 +14,7 @@ from django.utils import timezone, translation
 
 from sdk_bridge.testing import call
 from sessions_app.agents import tool
-from sessions_app.engine.calls.user_code import run_user_code
+from sessions_app.engine.calls.user_code import run_rule
 from tests.support.peers import fake_peer
 from tests.support.races import in_thread
 from tests.support.shop import agent_with, parked_on
@@ -89,12 +88,9 @@ def test_a_validator_or_a_rule_that_exits_harms_only_its_call(layover):
     assert layover.model.requests[-1].results == ["The call failed: Invalid arguments: SystemExit: no"]
 
 
-@pytest.mark.parametrize("error", [KeyboardInterrupt(), pytest.fail.Exception("A user's test says so.")])
-def test_ctrl_c_and_a_failed_test_pass_through(error, monkeypatch):
-    monkeypatch.setattr(threading, "main_thread", threading.current_thread)
-
-    with pytest.raises(type(error)):
-        run_user_code(raising(error))
+def test_a_failed_test_passes_through():
+    with pytest.raises(pytest.fail.Exception, match="says so"):
+        run_rule(raising(pytest.fail.Exception("A user's test says so.")))
 
 
 @pytest.mark.parametrize("wrap", [lambda function: function, made_async], ids=["sync", "async"])

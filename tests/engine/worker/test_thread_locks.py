@@ -1,6 +1,7 @@
 """The locks between one worker's threads. Each test lets a second thread in at the worst point."""
 
 import uuid
+from collections import Counter
 from contextlib import ExitStack
 
 from sessions_app.engine.advance.cache import SessionCache
@@ -59,18 +60,18 @@ def test_two_threads_that_need_a_runtime_start_one(layover, shop, monkeypatch):
 
 
 def test_two_threads_do_not_both_take_the_last_place_in_a_share():
-    class One(int):
-        def __le__(self, busy):
+    class Busy(Counter):
+        def total(self):
             """The entering thread asks this, and then takes the place."""
-            share.width = 1
-            others.append(let_in(lambda: share.run(done.append, "second"), share, "_lock"))
+            share._busy = Counter()
+            others.append(let_in(lambda: share.run("", done.append, "second"), share, "_lock"))
             assert done == []
-            return busy >= 1
+            return 0
 
     share, others, done = ThreadShare(), [], []
-    share.width = One(1)
+    share.width, share._busy = 1, Busy()
 
-    share.run(done.append, "first")
+    share.run("", done.append, "first")
     others[0].result()
 
     assert sorted(done) == ["first", "second"]

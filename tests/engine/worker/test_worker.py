@@ -5,16 +5,14 @@ from sessions_app.models import Session
 from tests.support.rows import fresh
 
 
-def test_a_stopping_worker_hands_its_turn_back_and_the_usage_still_counts(layover, shop):
+def test_a_stopping_worker_hands_its_turn_back_and_the_usage_still_counts(layover, shop, stopping):
     def stop_then_dawdle(request):
-        layover.worker.stopping.set()
+        stopping.set()
         return Slow(300, "Never said.")
 
     steps = [stop_then_dawdle, "Said by another worker."]
-    try:
-        turn = layover.run(shop.agent, call("no_such_tool"), lambda request: steps.pop(0))
-    finally:
-        layover.worker.stopping.clear()
+    turn = layover.run(shop.agent, call("no_such_tool"), lambda request: steps.pop(0))
+    stopping.clear()
     assert (turn.session.attempts, Session.objects.due().count(), turn.events.committed().count()) == (0, 1, 0)
 
     layover.sweep()
@@ -26,7 +24,7 @@ def test_a_stopping_worker_hands_its_turn_back_and_the_usage_still_counts(layove
 def test_two_workers_in_one_process_share_nothing(layover, shop):
     agent, one, other = layover.use(shop.agent), Worker("one"), Worker("other")
     first, second, third = (engine.start_session(agent, layover.model.script("Hello.")) for _ in range(3))
-    one.share_threads(4)
+    one.pool.set_up(4, ["layover.advance"])
     one.perform("layover.advance", first.id)
     other.perform("layover.advance", second.id)
     its_runtime = other.supervisor.current(agent).runtime
@@ -41,4 +39,4 @@ def test_two_workers_in_one_process_share_nothing(layover, shop):
     other.supervisor.stop()
     assert loaded == {str(second.id), str(third.id)}
     assert [fresh(each).runtime.worker for each in (first, second, third)] == ["one", "other", "other"]
-    assert (one.handler_share.width, other.handler_share.width) == (2, float("inf"))
+    assert one.pool.handler_share.width == 2 < other.pool.handler_share.width

@@ -2,13 +2,17 @@
 
 from abc import ABC, abstractmethod
 
+from django.db.models.functions import Greatest, Now
+
 from sdk_bridge import jsontext
 from sdk_bridge.copilot.events import Answer, Decision, ToolResult
 from sdk_bridge.remote import Interactions
 from sessions_app.engine.callbacks.deliveries import ReceivedResult
-from sessions_app.engine.calls.deadlines import time_out
+from sessions_app.engine.calls.deadlines import deadline_from_now, time_out
+from sessions_app.engine.calls.policy import policy_of
 from sessions_app.engine.calls.settle import settle
 from sessions_app.engine.db.leases import Lease
+from sessions_app.engine.wake import RUN_TOOL, wake
 from sessions_app.models import Call, Delivery, TerminalEvent
 
 
@@ -16,13 +20,14 @@ class CallKind(ABC):
     """`call.behaviour` gives the one for a call.
 
     `when_due`, `on_callback` and `on_interactions` take their own locks. `prepare`, `on_open`, `at_deadline`,
-    `on_cancel` and `once_settled` run under the session's. The rest only read.
+    `on_cancel`, `run_again` and `once_settled` run under the session's. The rest only read.
     """
 
     decisions = frozenset({"resolve"})  # the verbs with which a person may settle it
     needs_person = False  # nothing happens until someone decides
     runs_handler = False  # its tool has to have one
     takes_plain_result = False  # on `/result` and `/failure` under its callback URL
+    answers_its_request = True  # if not, its result is written into the stored journal
 
     label = "Call"  # beside it on its session's page
     opening_words = "is called"  # after its name, in `layover run`
@@ -52,6 +57,12 @@ class CallKind(ABC):
     def is_safe_to_repeat(self, call: Call) -> bool:
         """Whether `when_due` may run again after its worker died. If not, the outcome is unknown."""
         return True
+
+    def run_again(self, call: Call) -> None:
+        """Its outcome is unknown, and an operator wants another run."""
+        deadline = Greatest("deadline", deadline_from_now(call, policy_of(call).tool_time_limit))
+        call.move(Call.State.PENDING, due_at=Now(), woken_at=None, deadline=deadline, tool_idempotent=False)
+        wake(RUN_TOOL, call.id)
 
     def on_callback(self, call: Call, result: ReceivedResult) -> Delivery.Verdict | None:
         """A result has reached its callback URL. Return a verdict to keep that from settling the call."""

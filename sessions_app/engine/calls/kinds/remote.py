@@ -1,12 +1,12 @@
 """A remote agent's call. Its `Delegation` row does the sending and the polling, in `engine/remote/caller.py`."""
 
-from django.db import transaction
 from django.db.models.functions import Now
 
 from sdk_bridge.remote import Interactions, is_session_id
 from sessions_app.conf import options
 from sessions_app.engine.callbacks.deliveries import ReceivedResult, record
 from sessions_app.engine.db.locks import lock_session
+from sessions_app.engine.db.transactions import limited_transaction
 from sessions_app.engine.remote.approvals import note_interactions
 from sessions_app.engine.remote.caller import make_delegation_due
 from sessions_app.engine.wake import TEND_REMOTE, wake
@@ -29,7 +29,7 @@ class RemoteKind(CallKind):
 
     def on_callback(self, call: Call, result: ReceivedResult) -> Delivery.Verdict | None:
         """A failure that may be false is held, and a poll of the callee decides."""
-        with transaction.atomic():
+        with limited_transaction():
             lock_session(call.session_id)
             delegation = Delegation.objects.filter(pk=call.pk)
             if is_session_id(result.session_id):  # the answer to the dispatch may be late, or lost

@@ -1,0 +1,24 @@
+"""The admin site that the console is on: Django's default one, unless the host project moves it."""
+
+from typing import Any
+
+from django.apps import apps
+from django.contrib import admin
+from django.urls import reverse
+
+_site = admin.site
+
+
+def register(site: admin.AdminSite) -> None:
+    """Move the console to this site. Call it before the site's `urls` are read."""
+    global _site
+    for model in filter(_site.is_registered, apps.get_app_config("sessions_app").get_models()):
+        model_admin = type(_site.get_model_admin(model))
+        _site.unregister(model)
+        site.register(model, model_admin)
+    _site = site
+
+
+def console_url(name: str, *args: object, **query: Any) -> str:
+    """`name` is that of an admin route, without its namespace."""
+    return reverse(f"admin:{name}", args=args, query=query, current_app=_site.name)

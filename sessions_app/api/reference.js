@@ -1,0 +1,2 @@
+const domNode = document.getElementById("reference");
+SwaggerUIBundle({ url: domNode.dataset.document, domNode, validatorUrl: null });

@@ -1,0 +1,45 @@
+"""Running an approved command once. A command is any use of a built-in tool that may change something.
+
+Its approval is marked as used before the runtime gets it, and the next checkpoint holds its result. So an approval
+that is used and not yet handed over means that an advance was cut short in between.
+"""
+
+from collections.abc import Iterable
+
+from django.utils import timezone
+
+from sessions_app.engine.calls.create import create_call
+from sessions_app.engine.calls.plan import CallPlan, KnownOutcome
+from sessions_app.models import Call, TerminalEvent, Turn
+
+ONLY_READ = {"glob", "grep", "rg", "view", "web_fetch"}
+
+
+def approvals_of_commands(settled: Iterable[Call]) -> list[Call]:
+    return [call for call in settled if call.builtin and call.name not in ONLY_READ and call.terminal_event.ok]
+
+
+def mark_used(approvals: list[Call]) -> None:
+    Call.objects.filter(pk__in=[call.pk for call in approvals]).update(started_at=timezone.now())
+
+
+def cut_short(undelivered: Iterable[Call]) -> list[Call]:
+    return [call for call in undelivered if call.builtin and call.started_at]
+
+
+def stand_in_for(approval: Call, turn: Turn) -> None:
+    """With a call that has the command's result, or else waits for an operator."""
+    request = approval.request_id, approval.tool_call_id, approval.name, approval.arguments
+    outcome = _recorded_outcome(approval, turn)
+    create_call(turn, CallPlan(Call.Kind.COMMAND, *request, state=Call.State.UNKNOWN, outcome=outcome))
+
+
+def _recorded_outcome(approval: Call, turn: Turn) -> KnownOutcome | None:
+    """The advance that was cut short may have stored the event that ended the command."""
+    ends = turn.events.filter(type="tool.execution_complete", created_at__gte=approval.started_at)
+    for end in ends.values_list("data", flat=True):
+        if end.get("toolCallId") == approval.tool_call_id:
+            ok = bool(end.get("success"))
+            output = (end.get("result") or {}).get("content") if ok else (end.get("error") or {}).get("message")
+            return KnownOutcome(TerminalEvent.Source.HANDLER, ok, output)
+    return None

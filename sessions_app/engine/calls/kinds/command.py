@@ -1,0 +1,47 @@
+"""An approved built-in tool that was started, in an advance that reached no checkpoint.
+
+Its approval is the only call of a command that ends well. This one is made afterwards, by `advance/commands.py`.
+"""
+
+import logging
+
+from django.utils import timezone
+
+from sessions_app.conf import options
+from sessions_app.engine.calls.handlers import OUTCOME_UNKNOWN
+from sessions_app.engine.calls.settle import settle
+from sessions_app.models import Call, TerminalEvent
+
+from .base import CallKind
+
+logger = logging.getLogger("layover")
+
+RUN_AGAIN = "It was cut short, and an operator had it run again."
+
+
+class CommandKind(CallKind):
+    answers_its_request = False  # the runtime asks only for a permission
+
+    label = "Command"
+    opening_words = "was cut short"
+
+    def default_seconds(self) -> float:
+        return options().TOOL_DEADLINE_SECONDS
+
+    def prepare(self, call: Call) -> None:
+        call.started_at = timezone.now()
+
+    def on_open(self, call: Call) -> None:
+        logger.warning(OUTCOME_UNKNOWN, call.session_id, call.id, call.name)
+
+    def run_again(self, call: Call) -> None:
+        """The approval is unused again. This call gives up the request's id, since the next run may need it."""
+        settle(call, TerminalEvent.Source.OPERATOR, ok=False, output=RUN_AGAIN)
+        Call.objects.filter(pk=call.pk).update(request_id=str(call.pk), handed_over_at=timezone.now())
+        Call.objects.filter(turn=call.turn_id, request_id=call.request_id).update(started_at=None)
+
+    def why(self, call: Call) -> str:
+        return "It was cut short, so it may have taken effect. Find out, then resolve it or run it again."
+
+
+kind = CommandKind()

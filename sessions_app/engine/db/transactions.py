@@ -1,0 +1,34 @@
+"""Time limits on Layover's own transactions. PostgreSQL enforces them, so they hold for a frozen process too."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from django.db import connection, transaction
+
+LOCK_SECONDS = 10.0  # waiting for a row that another transaction holds
+SHORT_LOCK_SECONDS = 1.0  # for work that the sweeper will find again
+IDLE_SECONDS = 10.0  # between two statements, after which the server rolls back and hangs up
+# As expressions, so that they can be part of another statement. They last until the transaction ends.
+LOCK_LIMIT = "set_config('lock_timeout', %s, true)"
+IDLE_LIMIT = "set_config('idle_in_transaction_session_timeout', %s, true)"
+LOCK_NOT_AVAILABLE = "55P03"
+
+
+@contextmanager
+def limited_transaction(lock_seconds: float = LOCK_SECONDS) -> Iterator[None]:
+    """In place of `transaction.atomic`. Inside a host's transaction, the host's limits stand."""
+    sets_limits = can_set_limits()
+    with transaction.atomic():
+        if sets_limits:
+            with connection.cursor() as cursor:
+                cursor.execute(f"SELECT {LOCK_LIMIT}, {IDLE_LIMIT}", [f"{lock_seconds}s", f"{IDLE_SECONDS}s"])
+        yield
+
+
+def can_set_limits() -> bool:
+    """The next statement begins a transaction, on PostgreSQL."""
+    return connection.vendor == "postgresql" and connection.get_autocommit()
+
+
+def is_lock_timeout(error: BaseException) -> bool:
+    return getattr(error.__cause__, "sqlstate", None) == LOCK_NOT_AVAILABLE

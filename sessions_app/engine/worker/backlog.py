@@ -1,0 +1,93 @@
+"""The work that waits for a worker, in every table: whose it is, what it needs, and for how long it has waited."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from django.db.models import Count, F, Min, QuerySet, Value
+from django.db.models.functions import Coalesce
+from django.utils import timezone
+
+from sessions_app.engine.declarations import Need
+from sessions_app.engine.wake import ADVANCE, RETRY_MODEL, RUN_TOOL, SEND_CALLBACK, TEND_REMOTE
+from sessions_app.models import Call, Delegation, OutboundCallback, Session
+from sessions_app.models.work import WorkQuerySet, in_seconds
+
+PASSED_OVER_SECONDS = 0.5  # a wake-up takes less than this, unless it stands behind others
+SINCE = Coalesce("due_at", "lease_until")
+
+
+@dataclass(frozen=True)
+class Waiting:
+    row_id: str
+    since: datetime
+    task: str
+    agent: str
+    need: Need | None
+
+    @property
+    def seconds(self) -> float:
+        return (timezone.now() - self.since).total_seconds()
+
+
+@dataclass(frozen=True)
+class Backlog:
+    """One task's rows, and the paths from such a row to its session and to its call."""
+
+    task: str
+    rows: WorkQuerySet[Any]
+    session: str
+    call: str | None = None
+
+    def find(self, row_id: str) -> Waiting | None:
+        return self._first(self.ready_rows().filter(pk=row_id))
+
+    def ready_rows(self) -> WorkQuerySet[Any]:
+        return WorkQuerySet(self.rows.model).ready()
+
+    def oldest_passed_over(self, agents: Collection[str]) -> Waiting | None:
+        rows = self.rows.due().filter(due_at__lt=in_seconds(-PASSED_OVER_SECONDS))
+        return self._first(rows.filter(**{f"{self.session}agent__in": agents}).order_by("due_at"))
+
+    def need(self, agent: str, tool: str, kind: str) -> Need | None:
+        if self.task == SEND_CALLBACK or (self.task == RUN_TOOL and not Call(kind=kind).behaviour.runs_handler):
+            return None  # its row holds all that is needed
+        return Need(self.task, agent, tool, kind)
+
+    def needs(self) -> Iterator[tuple[Need, int, datetime]]:
+        """Each with the number of due rows that have it, and since when the oldest has waited."""
+        groups = self.rows.due().order_by().values_list(*self._facts()).annotate(count=Count("pk"), since=Min("due_at"))
+        for *facts, count, since in groups:
+            if need := self.need(*facts):
+                yield need, count, since
+
+    def _first(self, rows: QuerySet[Any]) -> Waiting | None:
+        for row_id, since, agent, tool, kind in rows.values_list("pk", SINCE, *self._facts())[:1]:
+            return Waiting(str(row_id), since, self.task, agent, self.need(agent, tool, kind))
+        return None
+
+    def _facts(self) -> list[Any]:
+        of_call = [Value(""), Value("")] if self.call is None else [F(f"{self.call}name"), F(f"{self.call}kind")]
+        return [F(f"{self.session}agent"), *of_call]
+
+
+BACKLOGS = {
+    backlog.task: backlog
+    for backlog in (
+        Backlog(RUN_TOOL, Call.objects.all(), "session__", call=""),
+        Backlog(ADVANCE, Session.objects.filter(outage_since=None), ""),
+        Backlog(TEND_REMOTE, Delegation.objects.all(), "call__session__", call="call__"),
+        Backlog(SEND_CALLBACK, OutboundCallback.objects.all(), "turn__session__"),
+        Backlog(RETRY_MODEL, Session.objects.in_outage(), ""),
+    )
+}
+
+
+def passed_over(tasks: Collection[str], agents: Collection[str]) -> Iterator[Waiting]:
+    """For each of these tasks and agents, the oldest work whose wake-up seems to stand behind others."""
+    for backlog in (BACKLOGS[task] for task in BACKLOGS if task in tasks):
+        left = set(agents)
+        while left and (waiting := backlog.oldest_passed_over(left)):
+            left.remove(waiting.agent)
+            yield waiting

@@ -1,0 +1,80 @@
+"""Running handlers on threads of their own, so that one that hangs gives its place in the pool back."""
+
+import logging
+import threading
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import partial
+from typing import Any
+
+from django.db.models import Q
+from django.db.models.functions import Now
+from django.utils import timezone
+
+from sessions_app.conf import options
+from sessions_app.engine.calls.side_thread import SideThread
+from sessions_app.engine.db.leases import Lease
+from sessions_app.engine.stop_signal import StopSignal
+from sessions_app.models import Call, HungHandler, TerminalEvent
+from sessions_app.models.work import in_seconds
+
+from .own_connection import own_connection
+
+logger = logging.getLogger("layover")
+
+LOOK_SECONDS = 0.25
+CLEAN_UP_SECONDS = 1.0  # for an `async` handler that has been cancelled
+
+
+class RunningHandlers:
+    def __init__(
+        self,
+        worker_name: Callable[[], str],
+        stopping: StopSignal,
+        holding: Callable[[Lease[Any]], AbstractContextManager[None]],
+    ) -> None:
+        self._worker_name, self._stopping, self._holding = worker_name, stopping, holding
+        self._slow: dict[SideThread[None], Call] = {}
+        self._ended: set[object] = set()  # the ids of those among their calls that were cancelled, or are overdue
+        self.has_given_up_any = False
+
+    def run(self, lease: Lease[Call]) -> None:
+        """Returns when the call's work does, or is no longer waited for. A result that comes later is still stored."""
+        call = lease.row
+        thread = SideThread(partial(call.behaviour.when_due, lease))
+        try:
+            while not thread.wait(LOOK_SECONDS):
+                self._slow[thread] = call
+                if call.pk in self._ended or self._stopping.is_overdue():
+                    return self._give_up(call, thread)
+        finally:
+            self._slow.pop(thread, None)
+        return thread.result()
+
+    def look_for_ended_calls(self) -> None:
+        """From another thread, since a handler has the connection of the thread that waits for it."""
+        calls = Call.objects.filter(pk__in=[call.pk for call in self._slow.copy().values()])
+        ended = calls.filter(Q(deadline__lte=Now()) | Q(terminal_event__source=TerminalEvent.Source.CANCEL))
+        self._ended = set(ended.values_list("pk", flat=True)) if self._slow else set()
+
+    def _give_up(self, call: Call, thread: SideThread[None]) -> None:
+        self.has_given_up_any = True
+        if thread.give_up(CLEAN_UP_SECONDS):
+            logger.warning(
+                "session=%s call=%s %s has not returned, and is left behind.", call.session_id, call.id, call.name
+            )
+            if not self._stopping.is_set():
+                threading.Thread(
+                    target=self._show_as_hung, args=(call, thread), name="layover-hung", daemon=True
+                ).start()
+
+    def _show_as_hung(self, call: Call, thread: SideThread[None]) -> None:
+        row = HungHandler(call_id=call.pk, worker=self._worker_name(), lease_until=in_seconds(options().LEASE_SECONDS))
+        with own_connection("Recording a hung handler", keep=False):
+            row.save()
+        with self._holding(Lease(row)):
+            if not thread.wait(max((call.deadline - timezone.now()).total_seconds(), 0)):
+                thread.close_idle_connections()
+                thread.wait()
+        with own_connection("Recording a hung handler", keep=False):
+            HungHandler.objects.filter(pk=row.pk).delete()

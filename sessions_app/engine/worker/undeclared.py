@@ -1,0 +1,31 @@
+"""Leaving work whose agent or tool this worker lacks, for a worker that has it. The row stays due."""
+
+from datetime import datetime, timedelta
+
+from django.utils import timezone
+
+from sessions_app.conf import options
+from sessions_app.engine.db.locks import update_unlocked
+from sessions_app.engine.db.transactions import limited_transaction
+from sessions_app.engine.wake import wake
+from sessions_app.models import Worker
+
+from .backlog import BACKLOGS, Waiting
+
+PASS_ON_SECONDS = 1.0  # for so long, its wake-up goes round the workers. After that, each sweep sends one.
+
+
+def leave_if_undeclared(waiting: Waiting, worker_started_at: datetime) -> bool:
+    """False if the work is to be taken: this worker has what it needs, or is to fail it, since nobody has for long."""
+    if not waiting.need or waiting.need.is_met_here():
+        return False
+    able = [worker for worker in Worker.objects.all() if waiting.need.is_met_by(worker)]
+    if any(worker.is_alive for worker in able):
+        with limited_transaction():
+            update_unlocked(BACKLOGS[waiting.task].ready_rows().filter(pk=waiting.row_id), woken_at=None)
+        if waiting.seconds < PASS_ON_SECONDS:
+            wake(waiting.task, waiting.row_id)
+        return True
+    # After a time with no workers at all, the one that starts first must not fail the work of the others.
+    lacking_since = max(waiting.since, worker_started_at, *(worker.alive_at for worker in able))
+    return timezone.now() - lacking_since < timedelta(seconds=options().UNDECLARED_SECONDS)

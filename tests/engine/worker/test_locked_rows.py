@@ -1,0 +1,133 @@
+"""Another transaction holds a row for a long time. Only that row's work waits."""
+
+import threading
+from contextlib import contextmanager
+from datetime import timedelta
+
+import pytest
+from django.db import InternalError, OperationalError, connection, transaction
+
+from sessions_app import engine
+from sessions_app.engine.calls import handlers
+from sessions_app.engine.db import statements, transactions
+from sessions_app.engine.db.locks import lock_session
+from sessions_app.engine.worker import sweeper
+from sessions_app.engine.worker.renewal import renew
+from sessions_app.models import Call, Session
+from tests.support.races import in_thread
+from tests.support.rows import fresh, parked_call
+from tests.support.shop import past, post
+
+pytestmark = [pytest.mark.postgres, pytest.mark.no_runtime, pytest.mark.usefixtures("layover"), pytest.mark.timeout(40)]
+
+
+@contextmanager
+def held_open(work, atomic=transaction.atomic):
+    """Another connection has done `work`, and commits only after the block."""
+    done, release = threading.Event(), threading.Event()
+
+    def hold():
+        with atomic():
+            work()
+            done.set()
+            release.wait(30)
+
+    holder = in_thread(hold)
+    assert done.wait(30), holder.result()
+    try:
+        yield holder
+    finally:
+        release.set()
+        holder.exception()
+
+
+def test_a_sweep_passes_over_locked_sessions_however_many_they_are(layover, monkeypatch):
+    monkeypatch.setattr(sweeper, "BATCH", 2)
+    *locked, free = [parked_call(deadline=past()) for _ in range(4)]
+    Session.objects.update(due_at=past())
+
+    with held_open(lambda: [engine.send_prompt(each.session_id, "More.") for each in locked]):
+        layover.sweep()
+        assert [fresh(each).state for each in (*locked, free)] == ["pending"] * 3 + ["settled"]
+        assert {row_id for _, row_id in layover.wake_ups} == {str(free.session_id)}
+
+    layover.sweep()
+    assert Call.objects.open().count() == 1
+
+
+def test_a_locked_row_holds_up_no_other_renewal():
+    locked, free = [handlers.claim(parked_call("tool", due_at=past()).id) for _ in range(2)]
+    Call.objects.update(lease_until=past())
+
+    with held_open(lambda: engine.extend(locked.row, timedelta(1))):
+        renew([locked, free])
+
+    assert Call.objects.abandoned().get() == locked.row
+
+
+def test_a_worker_does_not_wait_for_a_locked_session(layover, shop, caplog):
+    session = engine.start_session(layover.use(shop.agent), "Hi.")
+
+    with held_open(lambda: lock_session(session.id)) as holder:
+        in_thread(lambda: layover.worker.submit("layover.advance", str(session.id))).result()
+        assert not holder.done()
+
+    assert (fresh(session).attempts, "met a locked row" in caplog.text) == (0, True)
+
+
+def test_a_callback_for_a_locked_session_gets_a_503_in_the_end(client, monkeypatch):
+    monkeypatch.setattr(statements, "LOCK_SECONDS", 0.1)
+    job = parked_call()
+
+    with held_open(lambda: lock_session(job.session_id)):
+        assert post(client, job, output="built").status_code == 503
+
+    assert post(client, job, output="built").json()["verdict"] == "accepted"
+
+
+def test_an_action_on_a_locked_session_says_so_and_does_the_others(admin_client, monkeypatch):
+    monkeypatch.setattr(transactions.limited_transaction.__wrapped__, "__defaults__", (0.1,))
+    locked, free = parked_call("permission"), parked_call("permission")
+
+    with held_open(lambda: lock_session(locked.session_id)):
+        page = admin_client.post(f"/admin/sessions_app/session/act/deny/?id={locked.pk}&id={free.pk}", follow=True)
+
+    assert f"another transaction holds {locked.session}" in page.text
+    assert (fresh(locked).status, fresh(free).status) == ("pending", "denied")
+
+
+def test_a_frozen_workers_transaction_ends_by_itself(monkeypatch):
+    monkeypatch.setattr(transactions, "IDLE_SECONDS", 0.5)
+    job = parked_call()
+
+    with held_open(lambda: lock_session(job.session_id), transactions.limited_transaction) as frozen:
+        engine.resolve(job, "built")
+
+    assert isinstance(frozen.exception(), InternalError | OperationalError)
+
+
+def test_a_hosts_transaction_gets_none_of_these_limits():
+    job = parked_call("tool", due_at=past())
+    engine.extend(handlers.claim(job.id).row, timedelta(1))
+
+    with transaction.atomic(), connection.cursor() as cursor:
+        engine.resolve(job, "done")
+        engine.cancel(job.session_id)
+        cursor.execute("SELECT current_setting('lock_timeout'), current_setting('idle_in_transaction_session_timeout')")
+
+        assert cursor.fetchone() == ("0", "0")
+
+
+def test_bulk_actions_under_atomic_requests_hold_one_session_at_a_time(admin_client, monkeypatch):
+    monkeypatch.setitem(connection.settings_dict, "ATOMIC_REQUESTS", True)
+    calls, settled_before = [parked_call("permission") for _ in range(3)], []
+
+    def watch(execute, sql, *arguments):
+        if sql.startswith('INSERT INTO "django_admin_log"'):
+            settled_before.append(in_thread(Call.objects.filter(state="settled").count).result())
+        return execute(sql, *arguments)
+
+    with connection.execute_wrapper(watch):
+        admin_client.post("/admin/sessions_app/session/act/deny/?" + "&".join(f"id={each.pk}" for each in calls))
+
+    assert settled_before == [0, 1, 2]
