@@ -8,5 +8,5 @@ GUARDS = tomllib.loads(Path(__file__).with_name("guards.toml").read_text())
 
 
 def files_with(test):
-    paths = (ROOT / "tests/engine").rglob("test_*.py")
+    paths = (ROOT / "tests").rglob("test_*.py")
     return [path.relative_to(ROOT) for path in paths if f"def {test}(" in path.read_text()]

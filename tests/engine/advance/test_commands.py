@@ -186,6 +186,16 @@ def test_an_approval_is_not_used_up_by_a_restore_that_fails(layover, shop, log, 
     assert (go_on(layover, turn).state, log.read_text()) == ("completed", "ran\n")
 
 
+def test_a_turn_that_is_cancelled_during_its_restore_runs_no_command(layover, shop, log, monkeypatch):
+    turn, load = layover.run(shop.agent, bash(f"echo ran >> {log}")), Conversation._load
+    unload(layover)
+    monkeypatch.setattr(Conversation, "_load", lambda self: (load(self), engine.cancel(turn.session)))
+
+    engine.approve(turn.calls.get())
+
+    assert (layover.resume(turn).state, log.read_text()) == ("cancelled", "")
+
+
 def test_a_stopping_worker_lets_a_command_finish_and_asks_no_model(
     layover, shop, slow_command, during_command, stopping, log, tmp_path
 ):

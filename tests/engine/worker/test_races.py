@@ -4,6 +4,7 @@ import pytest
 
 from sessions_app import engine
 from sessions_app.engine.calls import handlers
+from sessions_app.engine.db.leases import LeaseLost
 from sessions_app.models import Call, Session
 from tests.support.races import race
 from tests.support.rows import fresh, lease_on, parked_call
@@ -35,6 +36,23 @@ def test_a_lease_that_is_being_renewed_is_not_taken_for_dead(layover):
     race(lease.renew, layover.sweep)
 
     assert fresh(lease.row).state == "running"
+
+
+def test_a_deadline_that_is_extended_during_a_sweep_does_not_pass(layover):
+    job = parked_call(deadline=past())
+
+    race(layover.sweep, lambda: engine.extend(job, timedelta(days=1)), before='SET "fence"')
+
+    assert fresh(job).state == "pending"
+
+
+def test_a_lease_is_not_renewed_while_it_is_being_taken_for_dead(layover):
+    lease = handlers.claim(parked_call("tool", due_at=past()).id)
+    Call.objects.update(lease_until=past())
+
+    _, renewal = race(layover.sweep, lease.renew, before='SET "state"')
+
+    assert (renewal, fresh(lease.row).state) == (LeaseLost, "unknown")
 
 
 def test_a_row_that_was_taken_meanwhile_is_not_marked_as_woken(layover):
