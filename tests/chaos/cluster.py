@@ -5,9 +5,9 @@ import signal
 import subprocess
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime, timedelta
-from functools import partial
 from random import Random
 from types import SimpleNamespace
 
@@ -17,7 +17,6 @@ import redis as redis_client
 
 from sdk_bridge.testing import Fail, ScriptedModel
 from tests.support.deployment import descendants, kill
-from tests.support.races import in_thread
 from tests.support.waiting import eventually
 
 from .people import Hanger
@@ -122,8 +121,9 @@ class Cluster:
         self._ail_the_provider(Fail(429, retry_after=2))
 
     def hang_eight_handlers(self):
-        for _ in range(8):
-            self.hangers.append(in_thread(partial(Hanger(self, Random(self.random.random())).play, 1)))
+        threads = ThreadPoolExecutor(8)
+        self.hangers += [threads.submit(Hanger(self, Random(self.random.random())).play, 1) for _ in range(8)]
+        threads.shutdown(wait=False)
 
     def lock_a_session(self):
         """As a host's long transaction does."""
