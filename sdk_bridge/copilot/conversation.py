@@ -11,6 +11,7 @@ from sdk_bridge.providers.endpoint import Endpoint
 from sdk_bridge.providers.errors import ProviderError
 from sdk_bridge.providers.notes import Notes
 
+from . import shells
 from .config import SessionConfig
 from .errors import BridgeError, JournalLost
 from .events import BROADCASTS, Answer, Decision, Event, Request
@@ -22,7 +23,7 @@ from .progress import Progress
 from .requests import OpenRequests
 from .runtime import Runtime
 
-STOPS = {*BROADCASTS, "tool.execution_complete", "session.idle", "assistant.idle", "session.compaction_complete"}
+STOPS = {*BROADCASTS, "tool.execution_complete", "session.idle", "session.compaction_complete"}
 TICK_SECONDS = 0.25
 FLUSH_POLL_SECONDS = 0.02
 FLUSH_SECONDS = 10.0
@@ -44,7 +45,9 @@ class Conversation:
         self.notes = notes or Notes()
         self.progress = Progress()
         self.before_model = self.compacted = False
-        self.ran_builtin = False  # one has been approved since the last stop
+        self._ran_builtin = False  # one has been approved since the last stop
+        self._lost_shells = journal.background  # they were started in another copy of the session
+        self.left_background = False  # it stopped with a command in the background, so it must not stay loaded
         self._approved: set[str] = set()  # ids of built-in tools' calls, since the last model request
         self._gateway: Gateway | None = None
         if runtime.has_gateway and config.provider:
@@ -64,27 +67,39 @@ class Conversation:
     def waiting(self) -> dict[str, Request]:
         return self._requests.waiting()
 
+    @property
+    def is_running_command(self) -> bool:
+        """Or has run one whose result is in no journal that is safe to keep."""
+        return self._ran_builtin or bool(self.journal.background - self._lost_shells)
+
+    @property
+    def word_of_lost_commands(self) -> str | None:
+        """For a model that has ended its reply, and may be waiting to hear from one."""
+        lost = self._lost_shells & self.journal.background
+        return shells.word_of_lost(lost) if lost and self.journal.answer is not None else None
+
     def send(self, prompt: str) -> None:
         self._prompts += 1
+        self._lost_shells = frozenset()
         self._call("session.send", prompt=prompt)
 
     def answer(self, request_id: str, answer: Answer) -> None:
         request = self.waiting[request_id]
         if isinstance(answer, Decision) and answer.approved:
-            self.ran_builtin = True
+            self._ran_builtin = True
             self._approved.add(request.tool_call_id)
         self._requests.answer(request, answer)
 
     def go_on(self) -> None:
         """From a journal that was kept just before a model request."""
         if not self._gateway:
-            self.send("Go on.")  # an old CLI can be set going only by a prompt
+            self.send("Go on.")  # only a prompt sets every CLI going
         elif not self.before_model:
             self._call("session.sendMessages", messages=[])
 
     def run(self, silence_seconds: float) -> Iterator[list[Event]]:
         """Yield new events, or an empty list at every tick, until the turn is at rest or has ended."""
-        progress = self.progress = self.progress.next_run(steps=int(self.before_model))
+        progress = self.progress = Progress(steps=int(self.before_model), compacting=self.progress.compacting)
         self.before_model = False
         heard_at = time.monotonic()
         while True:
@@ -104,12 +119,14 @@ class Conversation:
             progress.raise_if_failed()
             if self._gateway and self._gateway.pending:
                 continue
+            self.left_background = progress.has_awaited_background(silence_seconds)
+            worth_a_look = worth_a_look or self.left_background
             if worth_a_look and self._read_journal(silent_for) and self._has_stopped(wait_for_compaction=patient):
-                self.ran_builtin = False
+                self._ran_builtin = False
                 yield self._receive(0)  # the journal may be ahead of the events read so far
                 return
-            if silent_for >= silence_seconds:
-                raise progress.silence(silence_seconds, in_builtin=self.ran_builtin)
+            if silent_for >= silence_seconds and (self.left_background or not progress.answered_at):
+                raise progress.silence(silence_seconds, in_builtin=self._ran_builtin)
 
     def close(self) -> None:
         """Unload the session. What it did since the last kept journal is forgotten."""
@@ -135,7 +152,7 @@ class Conversation:
 
     def _answer_model_request(self, gateway: Gateway, silence_seconds: float) -> Iterator[list[Event]]:
         """Stops short if there is something that a repeat must not do again: a built-in tool's run, or a summary."""
-        self.before_model, self.ran_builtin = self.ran_builtin, False
+        self.before_model, self._ran_builtin = self._ran_builtin, False
         if self.before_model or gateway.follows_results:
             self._catch_up()
         if self._approved:
@@ -214,4 +231,5 @@ class Conversation:
         if self.journal.answer is None:
             # A summary is never applied while a call is pending, so there is none to wait for here.
             return self.journal.waits_only_for(self.waiting.values())
-        return self.progress.idle and not (self.progress.compacting and wait_for_compaction)
+        is_idle = self.progress.idle or self.left_background
+        return is_idle and not (self.progress.compacting and wait_for_compaction)

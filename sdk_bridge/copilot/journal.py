@@ -11,6 +11,7 @@ from typing import Any
 from sdk_bridge.jsontext import well_formed
 from sdk_bridge.providers.history import Entry, Prompt, Reply, Results
 
+from . import shells
 from .errors import JournalLost
 from .events import Event, Request, ToolRequest, ToolResult, broadcast_request
 from .framing import Message
@@ -47,6 +48,7 @@ class Journal:
         self.answer: str | None = None  # set while the last model step is a final answer
         self.unfinished: list[ToolUse] = []  # the last model step's calls that have no result yet
         self.requests: dict[str, Request] = {}  # open ones; only recent runtimes write them down
+        self.background: frozenset[str] = frozenset()  # ids of the shells since the last prompt that have not ended
         self.summary = ""  # of the latest compaction
         self.tool_steps: list[ToolStep] = []
         self._last_id: str | None = None
@@ -135,6 +137,9 @@ class Journal:
             case "user.message":
                 self.prompts += 1
                 self.answer, self.unfinished, self.requests = None, [], {}
+                self.background = frozenset()
+            case "system.notification":
+                self.background = shells.after_notification(self.background, event)
             case "assistant.turn_start":
                 self.answer = None
             case "assistant.message":
@@ -149,6 +154,8 @@ class Journal:
                 if uses := self.uses(call_id := event.data["toolCallId"]):
                     self.unfinished.remove(uses[0])
                     self.tool_steps[-1].errors[call_id] = (event.data.get("error") or {}).get("message", "")
+                    if uses[0].name in shells.TOOLS:
+                        self.background = shells.after_result(self.background, event)
             case "external_tool.completed" | "permission.completed":
                 self.requests.pop(event.data["requestId"], None)
             case _:

@@ -1,5 +1,6 @@
 """What a session's live events say about the work in hand. No I/O."""
 
+import time
 from dataclasses import dataclass
 
 from .errors import TurnError
@@ -22,18 +23,12 @@ class Progress:
     idle: bool = False  # a hint only: a stale `session.idle` can come at any time
     compacting: bool = False
     error: Event | None = None
-    # The model has answered, but the runtime waits for a command in the background, and would then prompt it again.
-    awaits_background: bool = False
-    _has_shells: bool = False
+    answered_at: float | None = None  # set while only commands in the background keep the session from being idle
     _message_id: object = None
-
-    def next_run(self, steps: int) -> "Progress":
-        return Progress(steps=steps, compacting=self.compacting, _has_shells=self._has_shells)
 
     def receive(self, event: Event) -> None:
         if event.type in MOVES:
-            self.last_move, self.error = event, None
-            self.idle = self.awaits_background = False
+            self.last_move, self.idle, self.error, self.answered_at = event, False, None, None
         match event.type:
             case "assistant.turn_start":
                 self.steps += 1
@@ -44,11 +39,9 @@ class Progress:
             case "assistant.message":
                 self.text = event.data.get("content") or self.text
             case "session.idle":
-                self.idle, self.awaits_background = True, False
-            case "assistant.idle" if self._has_shells:
-                self.idle = self.awaits_background = True
-            case "session.background_tasks_changed":
-                self._has_shells = True
+                self.idle, self.answered_at = True, None
+            case "assistant.idle":
+                self.answered_at = time.monotonic()
             case "session.error":
                 self.error = event
             case "session.compaction_start" | "session.compaction_complete":
@@ -58,8 +51,11 @@ class Progress:
     def awaits_model(self) -> bool:
         return self.last_move is not None and self.last_move.type == "assistant.turn_start"
 
+    def has_awaited_background(self, seconds: float) -> bool:
+        return self.answered_at is not None and time.monotonic() - self.answered_at >= seconds
+
     def raise_if_failed(self) -> None:
-        if not (self.idle and self.error):
+        if not ((self.idle or self.answered_at) and self.error):
             return
         status, message = self.error.data.get("statusCode"), self.error.data.get("message")
         if not isinstance(status, int):

@@ -30,7 +30,8 @@ def why_session(session: Session, turn: Turn, calls: list[Call]) -> str:
         end = f"this lasts another {until(give_up)}" if give_up > timezone.now() else "that try does"
         return f"{waited} {why_outage(session)} The turn fails if {end}."
     if session.last_error and session.due_at:
-        attempt = f"Attempt {session.attempts} of {options().MAX_ATTEMPTS} failed: {session.last_error[:300]}"
+        failed = f"Attempt {session.attempts} of {options().MAX_ATTEMPTS}" if session.attempts else "The last try"
+        attempt = f"{failed} failed: {session.last_error[:300]}"
         return f"{attempt} The next starts {_when(session.due_at)}."
     if need := _lacking(session, calls):
         return why_undeclared(need)

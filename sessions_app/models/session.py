@@ -10,7 +10,7 @@ from .runtime import Runtime
 from .states import Stateful
 from .work import Work, WorkQuerySet
 
-NO_FAILURES: dict[str, Any] = {"attempts": 0, "last_error": "", "outage_since": None}
+NO_FAILURES: dict[str, Any] = {"attempts": 0, "last_error": "", "outage_since": None, "runtime_deaths": 0}
 
 
 class SessionQuerySet(WorkQuerySet["Session"]):
@@ -28,6 +28,7 @@ class Session(Work):
     runtime = models.ForeignKey(Runtime, models.PROTECT, null=True, related_name="sessions")
     journal_size = models.PositiveBigIntegerField(default=0)
     last_error = models.TextField(blank=True)  # of the attempt that is being repeated
+    runtime_deaths = models.PositiveIntegerField(db_default=0, default=0)  # since its checkpoint, that cost no attempt
     outage_since = models.DateTimeField(null=True)  # set while the session waits for its provider to come back
     outage_provider = models.TextField(blank=True, db_default="", default="")  # that provider's host
     created_at = models.DateTimeField(default=timezone.now)

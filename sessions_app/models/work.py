@@ -23,9 +23,6 @@ class WorkQuerySet(models.QuerySet[W]):
     def abandoned(self) -> Self:
         return self.filter(lease_until__lt=Now())
 
-    def leased(self) -> Self:
-        return self.filter(lease_until__gte=Now())
-
     def ready(self) -> Self:
         """For work that is safe to repeat, an expired lease counts as due."""
         return self.due() | self.abandoned()

@@ -1,4 +1,7 @@
+from typing import Self
+
 from django.db import models
+from django.db.models.functions import Now
 from django.utils import timezone
 
 from sessions_app.conf import options
@@ -30,6 +33,11 @@ class Worker(models.Model):
         return not self.stopped and silence < 3 * max(BEAT_SECONDS, options().SWEEP_SECONDS)
 
 
+class HungHandlerQuerySet(WorkQuerySet["HungHandler"]):
+    def leased(self) -> Self:
+        return self.filter(lease_until__gte=Now())
+
+
 class HungHandler(Work):
     """A handler that still runs after its call timed out or was cancelled. It is leased for as long as it does."""
 
@@ -37,7 +45,7 @@ class HungHandler(Work):
     worker = models.CharField(max_length=255)
     since = models.DateTimeField(default=timezone.now)
 
-    objects = WorkQuerySet["HungHandler"].as_manager()
+    objects = HungHandlerQuerySet.as_manager()
 
     class Meta:
         default_permissions = ()

@@ -55,7 +55,9 @@ class FailedAdvance:
             if self.turn.ended_at or isinstance(error, HandBack):
                 release(lease, due_at=Now())
             elif self._is_blameless():
-                lease.write(lease_until=None, due_at=in_seconds(1), last_error=cause, attempts=session.attempts - 1)
+                deaths = session.runtime_deaths + 1
+                counts = {"runtime_deaths": deaths, "attempts": session.attempts - 1}
+                lease.write(lease_until=None, due_at=in_seconds(back_off(deaths)), last_error=cause, **counts)
             elif final_error := self._final_error(cause):
                 said = (isinstance(error, ProviderError) and error.text) or self.progress.text
                 end_turn(self.turn, Turn.State.FAILED, output=said or None, error=final_error)
@@ -67,12 +69,13 @@ class FailedAdvance:
                 lease.write(lease_until=None, due_at=due_at, last_error=cause, outage_since=None)
 
     def _is_blameless(self) -> bool:
-        """A runtime is shared, so its death costs no attempt, unless the session may be what kills it.
+        """A runtime is shared, so its death costs no attempt, unless it keeps dying under this session.
 
-        That is so if the last try failed too, and the runtime was at work on this one, not waiting for its model.
+        One that only waited for its model is the least likely cause. It outlasts a neighbour that is the cause.
         """
         has_died = self.has_runtime and isinstance(self.error, RuntimeGone | JournalLost)
-        return has_died and (self.progress.awaits_model or not self.lease.row.last_error)
+        free_deaths = 3 * options().MAX_ATTEMPTS if self.progress.awaits_model else 1
+        return has_died and self.lease.row.runtime_deaths < free_deaths
 
     def _cause(self) -> str:
         error = self.error

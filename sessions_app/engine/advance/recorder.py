@@ -30,6 +30,9 @@ class Recorder:
         Event.objects.bulk_create(self._rows, ignore_conflicts=True)
         self._rows, self._flushed_at = [], time.monotonic()
 
+    def put_off(self) -> None:
+        self._flushed_at = time.monotonic()
+
     def _row(self, event: events.Event) -> Event:
         usage = event.data if event.type == "assistant.usage" else {}
         return Event(

@@ -4,11 +4,11 @@ A crash needs no recovery of its own: the next advance starts from the same chec
 calls are still open. No call exists, and no handler runs, before its checkpoint is committed.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from django.db import close_old_connections, connection
+from django.db import OperationalError, close_old_connections, connection
 from django.db.models.functions import Now
 from django.utils import timezone
 
@@ -22,7 +22,7 @@ from sessions_app.conf import options
 from sessions_app.engine.calls.create import create_call
 from sessions_app.engine.calls.plan import CallPlan, plan_call
 from sessions_app.engine.db.leases import Lease, LeaseLost
-from sessions_app.engine.db.transactions import limited_transaction
+from sessions_app.engine.db.transactions import LOCK_SECONDS, SHORT_LOCK_SECONDS, is_lock_timeout, limited_transaction
 from sessions_app.engine.declarations import Need, given_up
 from sessions_app.engine.errors import SCHEMA_NOT_FULFILLED, TurnFailure
 from sessions_app.engine.remote.outbox import announce_progress
@@ -104,6 +104,9 @@ class Advance:
         self.resume_seconds = (timezone.now() - settled_at).total_seconds() if settled_at else None
         while True:
             self._listen(conversation)
+            if not conversation.before_model and (word := conversation.word_of_lost_commands):
+                conversation.send(word)
+                continue
             problem = output_schema.problem(self.turn, conversation.journal.answer)
             if not problem or self.turn.corrections + 1 >= output_schema.MAX_TRIES:
                 return self._commit(conversation, agent, results, problem)
@@ -144,11 +147,23 @@ class Advance:
                 raise TurnFailure(f"The turn reached the limit of {options().MAX_STEPS} model steps (MAX_STEPS).")
             self._leave_unknown_tools(conversation, events)
             if self.recorder.is_due:
-                with self._still_wanted():
-                    self.recorder.flush()
-                if self.stopping.is_overdue() if conversation.ran_builtin else self.stopping.is_set():
+                self._store_events()
+                if self._must_hand_back(conversation):
                     raise HandBack
         self.turn.steps += conversation.progress.steps
+
+    def _store_events(self) -> None:
+        """If a host's transaction has the session locked, they are stored later, and the work goes on."""
+        try:
+            with self._still_wanted(SHORT_LOCK_SECONDS):
+                self.recorder.flush()
+        except OperationalError as error:
+            if not is_lock_timeout(error):
+                raise
+            self.recorder.put_off()
+
+    def _must_hand_back(self, conversation: Conversation) -> bool:
+        return self.stopping.is_overdue() if conversation.is_running_command else self.stopping.is_set()
 
     def _leave_unknown_tools(self, conversation: Conversation, events: list[Event]) -> None:
         """The model may know a tool from an earlier step, on a worker with newer code. The last attempt goes on."""
@@ -157,9 +172,9 @@ class Advance:
                 raise TurnError(f"The model called {name}, which only other workers declare.", transient=True)
 
     @contextmanager
-    def _still_wanted(self) -> Iterator[None]:
+    def _still_wanted(self, lock_seconds: float = LOCK_SECONDS) -> Iterator[None]:
         """A transaction in which the lease is ours, and the turn is not cancelled."""
-        with limited_transaction():
+        with limited_transaction(lock_seconds):
             self.lease.renew()
             self._raise_if_cancelled()
             yield
@@ -170,10 +185,14 @@ class Advance:
         plans = self._plan_new_calls(conversation, agent, results)
         handed = [call.request_id for call in results.ready + results.left_over]
         checkpoint = next_checkpoint(self.session, conversation, self.resume_seconds)
-        # A worker that goes on keeps the session: a command that runs in the background lives in its runtime.
-        go_on = partial(release, due_at=Now()) if self.stopping.is_set() else take_next_lease
-        end_lease = go_on if conversation.before_model else release
-        with limited_transaction():
+        end_lease: Callable[..., Lease[Session] | None]
+        if not conversation.before_model:
+            end_lease = release
+        elif self._must_hand_back(conversation):
+            end_lease = partial(release, due_at=Now())
+        else:  # this worker keeps the session: a command that runs in the background lives in its runtime
+            end_lease = take_next_lease
+        with limited_transaction(options().INACTIVITY_SECONDS):  # a long wait, since the step's work is at stake
             next_lease = end_lease(self.lease, journal_size=len(conversation.journal.content))
             self._raise_if_cancelled()
             self.recorder.flush()
@@ -185,7 +204,7 @@ class Advance:
             if not conversation.before_model:
                 self._park_or_end(conversation.journal.answer, plans, problem)
         self.next_lease = next_lease
-        if conversation.progress.awaits_background:
+        if conversation.left_background:
             self.slot.unload()  # or the command's end would set the model going, outside any turn
         self.slot.keep()
 

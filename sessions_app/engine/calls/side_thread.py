@@ -49,7 +49,7 @@ class SideThread(Generic[T]):
         return self._is_left_behind
 
     def close_idle_connections(self) -> None:
-        """Or hung threads would use up the server's. If the thread ever goes on, it connects again."""
+        """Of a thread whose result nobody wants, since this may break it. Hung threads would use up the server's."""
         for each in self._connections:
             is_open = each.vendor == "postgresql" and each.connection and not each.in_atomic_block
             if is_open and each.connection.info.transaction_status == TransactionStatus.IDLE:

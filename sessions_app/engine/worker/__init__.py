@@ -99,8 +99,14 @@ class Worker:
 
     def _takes(self, task: str, row_id: str) -> bool:
         """Work that it does not take stays due for another worker."""
-        waiting = None if self.stopping.is_set() else BACKLOGS[task].find(row_id)
-        return waiting is not None and not leave_if_undeclared(waiting, self.heartbeat.started_at)
+        if not (waiting := BACKLOGS[task].find(row_id)):
+            return False
+        if self.stopping.is_set():
+            BACKLOGS[task].have_woken_again(row_id)
+            return False
+        if waiting.need and self.handlers.too_many_hang(waiting.need):
+            return False
+        return not leave_if_undeclared(waiting, self.heartbeat.started_at)
 
     def _under_lease(self, lease: Lease[Any] | None, work: Callable[[Lease[Any]], Lease[Any] | None]) -> None:
         """`work` may return a further lease to go on under."""

@@ -6,9 +6,10 @@ from datetime import datetime
 from typing import Any
 
 from django.db.models import Count, F, Min, QuerySet, Value
-from django.db.models.functions import Coalesce
-from django.utils import timezone
+from django.db.models.functions import Coalesce, Now
 
+from sessions_app.engine.db.locks import update_unlocked
+from sessions_app.engine.db.transactions import limited_transaction
 from sessions_app.engine.declarations import Need
 from sessions_app.engine.wake import ADVANCE, RETRY_MODEL, RUN_TOOL, SEND_CALLBACK, TEND_REMOTE
 from sessions_app.models import Call, Delegation, OutboundCallback, Session
@@ -22,13 +23,14 @@ SINCE = Coalesce("due_at", "lease_until")
 class Waiting:
     row_id: str
     since: datetime
+    now: datetime  # on the database's clock too
     task: str
     agent: str
     need: Need | None
 
     @property
     def seconds(self) -> float:
-        return (timezone.now() - self.since).total_seconds()
+        return (self.now - self.since).total_seconds()
 
 
 @dataclass(frozen=True)
@@ -38,13 +40,19 @@ class Backlog:
     task: str
     rows: WorkQuerySet[Any]
     session: str
-    call: str | None = None
+    call: str | None = None  # None if it has no call, and empty if it is one
 
     def find(self, row_id: str) -> Waiting | None:
         return self._first(self.ready_rows().filter(pk=row_id))
 
     def ready_rows(self) -> WorkQuerySet[Any]:
+        """Of the whole table: an advance may be woken by either of its two tasks."""
         return WorkQuerySet(self.rows.model).ready()
+
+    def have_woken_again(self, row_id: str) -> None:
+        """By the next sweep, since this worker has used up the row's wake-up."""
+        with limited_transaction():
+            update_unlocked(self.ready_rows().filter(pk=row_id), woken_at=None)
 
     def oldest_passed_over(self, agents: Collection[str]) -> Waiting | None:
         rows = self.rows.due().filter(due_at__lt=in_seconds(-PASSED_OVER_SECONDS))
@@ -63,8 +71,8 @@ class Backlog:
                 yield need, count, since
 
     def _first(self, rows: QuerySet[Any]) -> Waiting | None:
-        for row_id, since, agent, tool, kind in rows.values_list("pk", SINCE, *self._facts())[:1]:
-            return Waiting(str(row_id), since, self.task, agent, self.need(agent, tool, kind))
+        for row_id, since, now, agent, tool, kind in rows.values_list("pk", SINCE, Now(), *self._facts())[:1]:
+            return Waiting(str(row_id), since, now, self.task, agent, self.need(agent, tool, kind))
         return None
 
     def _facts(self) -> list[Any]:

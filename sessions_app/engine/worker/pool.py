@@ -3,10 +3,9 @@
 import logging
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
-from itertools import chain
+from contextlib import contextmanager
 
-from django.db import Error, InterfaceError, OperationalError, close_old_connections
+from django.db import InterfaceError, OperationalError, close_old_connections
 
 from sessions_app import registry
 from sessions_app.engine import wake
@@ -15,39 +14,45 @@ from sessions_app.engine.stop_signal import StopSignal
 from sessions_app.models import Session
 
 from .backlog import BACKLOGS, PASSED_OVER_SECONDS, Waiting, passed_over
-from .thread_shares import SOLE_AGENT, OutageShare, ThreadShare
+from .thread_shares import SOLE_AGENT, OutageShare, Share, WaitingWork
 
 logger = logging.getLogger("layover")
 
 LOOK_AROUND_SECONDS = 0.25
+OUTAGE_PAUSE_SECONDS = 0.1
 
 
 class Pool:
     def __init__(self, perform: Callable[[str, str], None], stopping: StopSignal) -> None:
-        self._perform = perform
-        self.advance_share, self.handler_share, self.network_share = ThreadShare(), ThreadShare(), ThreadShare()
-        self.outage_share = OutageShare(stopping)
+        self._perform, self._stopping = perform, stopping
+        self._waiting = WaitingWork()
+        self.handler_share, self.network_share, self.outage_share = Share(), Share(), OutageShare()
+        self._shares = {wake.ADVANCE: Share(), wake.RETRY_MODEL: self.outage_share, wake.RUN_TOOL: self.handler_share}
         self._tasks: list[str] = []
         self._looked_around_at = 0.0
 
     def set_up(self, threads: int, tasks: list[str]) -> None:
         """If the worker advances sessions, slow work is kept to some of its threads, so that turns can resume."""
         self._tasks = tasks
-        self.advance_share.width = self.handler_share.width = self.network_share.width = threads
+        self._waiting.whole_pool.width = self.handler_share.width = self.network_share.width = threads
         if wake.ADVANCE in tasks:
             self.handler_share.width, self.network_share.width = max(1, threads // 2), max(1, threads // 4)
             self.outage_share.set_widths(threads)
 
     def submit(self, task: str, row_id: str) -> None:
-        """If the task's share of the threads is full, a thread in that share does it later."""
+        """If there is no room for this work, a thread that finishes other work does it later."""
         agents = {agent.name for agent in registry.declared()}
         if len(agents) < 2 or task not in BACKLOGS:
-            self._share_out(SOLE_AGENT, task, row_id)
-            return
-        with _left_to_sweeper_on_error(task, row_id):
-            if waiting := BACKLOGS[task].find(row_id):
-                for each in chain(self._passed_over(waiting, agents), [waiting]):
-                    self._share_out(each.agent, each.task, each.row_id)
+            self._add(SOLE_AGENT, task, row_id)
+        else:
+            with _left_to_sweeper_on_error(task, row_id):
+                if waiting := BACKLOGS[task].find(row_id):
+                    for each in (*self._passed_over(waiting, agents), waiting):
+                        self._add(each.agent, each.task, each.row_id)
+        self._waiting.run(self._perform_in_pool)
+
+    def _add(self, agent: str, task: str, row_id: str) -> None:
+        self._waiting.add(self._shares.get(task, self.network_share), agent, task, row_id)
 
     def _passed_over(self, waiting: Waiting, agents: set[str]) -> Iterable[Waiting]:
         """A wake-up that comes late has stood in a long queue. Other agents' work need not stand behind it."""
@@ -56,25 +61,18 @@ class Pool:
         self._looked_around_at = time.monotonic()
         return passed_over(self._tasks, agents - {waiting.agent})
 
-    def _share_out(self, agent: str, task: str, row_id: str) -> None:
-        match task:
-            case wake.ADVANCE:
-                self.advance_share.run(agent, self._perform_in_pool, task, row_id)
-            case wake.RETRY_MODEL:
-                self.outage_share.run(agent, self._retry_model, row_id)
-            case wake.RUN_TOOL:
-                self.handler_share.run(agent, self._perform_in_pool, task, row_id)
-            case _:
-                self.network_share.run(agent, self._perform_in_pool, task, row_id)
-
-    def _retry_model(self, session_id: str) -> None:
-        self._perform_in_pool(wake.RETRY_MODEL, session_id)
-        with suppress(Error):
-            self.outage_share.after_try(failed=Session.objects.in_outage().filter(pk=session_id).exists())
-
     def _perform_in_pool(self, task: str, row_id: str) -> None:
         with _left_to_sweeper_on_error(task, row_id):
             self._perform(task, row_id)
+            if task == wake.RETRY_MODEL:
+                self._after_retry(row_id)
+
+    def _after_retry(self, session_id: str) -> None:
+        """Tries that fail are slowed down as well."""
+        failed = Session.objects.in_outage().filter(pk=session_id).exists()
+        self.outage_share.after_try(failed=failed)
+        if failed and self._waiting.waits_for(self.outage_share):
+            self._stopping.wait(OUTAGE_PAUSE_SECONDS)
 
 
 @contextmanager

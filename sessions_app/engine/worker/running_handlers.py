@@ -9,11 +9,11 @@ from typing import Any
 
 from django.db.models import Q
 from django.db.models.functions import Now
-from django.utils import timezone
 
 from sessions_app.conf import options
 from sessions_app.engine.calls.side_thread import SideThread
 from sessions_app.engine.db.leases import Lease
+from sessions_app.engine.declarations import Need
 from sessions_app.engine.stop_signal import StopSignal
 from sessions_app.models import Call, HungHandler, TerminalEvent
 from sessions_app.models.work import in_seconds
@@ -24,6 +24,7 @@ logger = logging.getLogger("layover")
 
 LOOK_SECONDS = 0.25
 CLEAN_UP_SECONDS = 1.0  # for an `async` handler that has been cancelled
+MOST_HUNG = 16  # of one tool, in one process: each has a thread and a database connection
 
 
 class RunningHandlers:
@@ -36,7 +37,11 @@ class RunningHandlers:
         self._worker_name, self._stopping, self._holding = worker_name, stopping, holding
         self._slow: dict[SideThread[None], Call] = {}
         self._ended: set[object] = set()  # the ids of those among their calls that were cancelled, or are overdue
+        self._hung: dict[SideThread[None], tuple[str, str]] = {}  # each with its agent and its tool
         self.has_given_up_any = False
+
+    def too_many_hang(self, need: Need) -> bool:
+        return list(self._hung.values()).count((need.agent, need.tool)) >= MOST_HUNG
 
     def run(self, lease: Lease[Call]) -> None:
         """Returns when the call's work does, or is no longer waited for. A result that comes later is still stored."""
@@ -71,10 +76,10 @@ class RunningHandlers:
     def _show_as_hung(self, call: Call, thread: SideThread[None]) -> None:
         row = HungHandler(call_id=call.pk, worker=self._worker_name(), lease_until=in_seconds(options().LEASE_SECONDS))
         with own_connection("Recording a hung handler", keep=False):
+            self._hung[thread] = call.session.agent, call.name
             row.save()
         with self._holding(Lease(row)):
-            if not thread.wait(max((call.deadline - timezone.now()).total_seconds(), 0)):
-                thread.close_idle_connections()
-                thread.wait()
+            thread.wait()
+        self._hung.pop(thread, None)
         with own_connection("Recording a hung handler", keep=False):
             HungHandler.objects.filter(pk=row.pk).delete()

@@ -1,66 +1,31 @@
-"""Keeping slow work to a share of a pool's threads, so that it cannot hold up the rest."""
+"""Keeping each kind of work, and each agent, to a share of a pool's threads, so that none can hold up the rest."""
 
 import math
 import threading
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import dataclass, field
 
-from sessions_app.engine.stop_signal import StopSignal
-
-Arguments = tuple[str, ...]
+UNLIMITED = 1_000_000
 SOLE_AGENT = ""  # in place of its name, when there is no other to keep threads for
 
 
-class ThreadShare:
-    """At most `width` threads at once. Work that finds them all busy waits for one of them.
+@dataclass(eq=False)
+class Share:
+    """At most `width` threads at once, of which no agent gets the last eighth."""
 
-    It waits in memory, which is safe: its rows stay due, so the sweeper finds them if this process dies.
-    The agent with the fewest threads goes first, and none gets the last eighth of them.
-    """
+    width: int = UNLIMITED
+    busy: Counter[str] = field(default_factory=Counter)  # by agent
 
-    def __init__(self) -> None:
-        self.width = 1_000_000
-        self._busy: Counter[str] = Counter()
-        self._waiting: dict[str, dict[Arguments, None]] = {}
-        self._lock = threading.Lock()
-
-    def run(self, agent: str, perform: Callable[..., None], *arguments: str) -> None:
-        with self._lock:
-            self._waiting.setdefault(agent, {})[arguments] = None
-        while following := self._take_next():
-            agent, arguments = following
-            try:
-                perform(*arguments)
-            finally:
-                with self._lock:
-                    self._busy[agent] -= 1
-
-    def _take_next(self) -> tuple[str, Arguments] | None:
-        with self._lock:
-            agents = [agent for agent in self._waiting if self._busy[agent] < self._most_for(agent)]
-            if not agents or self._busy.total() >= self.width:
-                return None
-            agent = min(agents, key=lambda agent: self._busy[agent])
-            waiting = self._waiting.pop(agent)
-            del waiting[arguments := next(iter(waiting))]
-            if waiting:
-                self._waiting[agent] = waiting  # at the end, so that agents take turns
-            self._busy[agent] += 1
-            return agent, arguments
-
-    def _most_for(self, agent: str) -> int:
-        return self.width if agent == SOLE_AGENT or self.width < 4 else self.width - math.ceil(self.width / 8)
+    def has_room_for(self, agent: str) -> bool:
+        kept = 0 if agent == SOLE_AGENT or self.width < 4 else math.ceil(self.width / 8)
+        return self.busy.total() < self.width and self.busy[agent] < self.width - kept
 
 
-class OutageShare(ThreadShare):
-    """Narrow and slow while tries at a provider fail, so that they cost other turns little. Wide once they succeed."""
+class OutageShare(Share):
+    """Narrow while tries at a provider fail, so that they cost other turns little. Wide once they succeed."""
 
-    PAUSE_SECONDS = 0.1
-
-    def __init__(self, stopping: StopSignal) -> None:
-        super().__init__()
-        self._stopping = stopping
-        self._narrow = self._wide = self.width
+    _narrow = _wide = UNLIMITED
 
     def set_widths(self, threads: int) -> None:
         self._narrow, self._wide = max(1, threads // 8), max(1, threads // 2)
@@ -68,5 +33,50 @@ class OutageShare(ThreadShare):
 
     def after_try(self, *, failed: bool) -> None:
         self.width = self._narrow if failed else min(self.width + 1, self._wide)
-        if failed and self._waiting:
-            self._stopping.wait(self.PAUSE_SECONDS)
+
+
+class WaitingWork:
+    """Work that finds no room waits here, for a thread that finishes. The agent with the fewest threads goes first.
+
+    Waiting in memory is safe: the rows stay due, so the sweeper finds them if this process dies.
+    """
+
+    def __init__(self) -> None:
+        self.whole_pool = Share()
+        self._queues: dict[tuple[Share, str], dict[tuple[str, str], None]] = {}
+        self._lock = threading.Lock()
+
+    def add(self, share: Share, agent: str, task: str, row_id: str) -> None:
+        with self._lock:
+            self._queues.setdefault((share, agent), {})[task, row_id] = None
+
+    def waits_for(self, share: Share) -> bool:
+        with self._lock:
+            return any(each is share for each, _ in self._queues)
+
+    def run(self, perform: Callable[[str, str], None]) -> None:
+        """In this thread, for as long as there is work with room."""
+        while following := self._take_next():
+            share, agent, work = following
+            try:
+                perform(*work)
+            finally:
+                with self._lock:
+                    self._count(share, agent, -1)
+
+    def _take_next(self) -> tuple[Share, str, tuple[str, str]] | None:
+        with self._lock:
+            keys = [key for key in self._queues if all(each.has_room_for(key[1]) for each in (key[0], self.whole_pool))]
+            if not keys:
+                return None
+            share, agent = min(keys, key=lambda key: self.whole_pool.busy[key[1]])
+            queue = self._queues.pop((share, agent))
+            del queue[work := next(iter(queue))]
+            if queue:
+                self._queues[share, agent] = queue  # at the end, so that the queues take turns
+            self._count(share, agent, 1)
+            return share, agent, work
+
+    def _count(self, share: Share, agent: str, change: int) -> None:
+        share.busy[agent] += change
+        self.whole_pool.busy[agent] += change

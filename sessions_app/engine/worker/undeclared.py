@@ -5,8 +5,6 @@ from datetime import datetime, timedelta
 from django.utils import timezone
 
 from sessions_app.conf import options
-from sessions_app.engine.db.locks import update_unlocked
-from sessions_app.engine.db.transactions import limited_transaction
 from sessions_app.engine.wake import wake
 from sessions_app.models import Worker
 
@@ -21,8 +19,7 @@ def leave_if_undeclared(waiting: Waiting, worker_started_at: datetime) -> bool:
         return False
     able = [worker for worker in Worker.objects.all() if waiting.need.is_met_by(worker)]
     if any(worker.is_alive for worker in able):
-        with limited_transaction():
-            update_unlocked(BACKLOGS[waiting.task].ready_rows().filter(pk=waiting.row_id), woken_at=None)
+        BACKLOGS[waiting.task].have_woken_again(waiting.row_id)
         if waiting.seconds < PASS_ON_SECONDS:
             wake(waiting.task, waiting.row_id)
         return True

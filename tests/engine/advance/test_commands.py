@@ -5,10 +5,13 @@ from concurrent.futures import wait
 
 import psutil
 import pytest
+from django.db import transaction
 
 from sdk_bridge.copilot.conversation import Conversation
 from sdk_bridge.testing import Fail, call, in_order
 from sessions_app import engine
+from sessions_app.engine.advance.recorder import Recorder
+from sessions_app.engine.db.locks import lock_session
 from sessions_app.models import Call, Session
 from tests.support import clis
 from tests.support.races import in_thread
@@ -230,10 +233,81 @@ def test_a_command_that_outlasts_a_limit_is_unknown(
     assert go_on(layover, turn).calls.last().state == "unknown"
 
 
+def test_a_model_that_waits_for_a_command_in_the_background_hears_of_its_end(layover, shop):
+    layover.model.default = "It is built."
+    turn = layover.run(shop.agent, bash("sleep 1; echo $((6 * 7))", mode="async"), "I will wait.", "-", "It is built.")
+    engine.approve(turn.calls.get())
+
+    assert layover.resume(turn).output == "It is built."
+    assert layover.model.requests[-1].results[-1].startswith("42")
+
+
+@pytest.mark.parametrize("how", [{"mode": "async"}, {}], ids=["at once", "after 30 s"])
+def test_a_model_that_waits_for_a_command_in_the_background_hears_that_it_is_lost(
+    layover, shop, slow_command, kill_runtime, log, how
+):
+    def model(request):
+        return "I will check." if "can no longer be followed" in request.text else "I will wait."
+
+    turn = layover.run(
+        shop.agent,
+        bash(slow_command.arguments["command"], **how),
+        in_order(lambda _: kill_runtime() or "Lost.", model),
+        model,
+    )
+    engine.approve(turn.calls.get())
+    layover.work()
+
+    assert (go_on(layover, turn).output, log.read_text()) == ("I will check.", "start\n")
+
+
+def test_a_command_in_the_background_that_had_ended_is_not_called_lost(layover, shop):
+    started = [bash(command, mode="async", shellId=name) for name, command in (("a", "sleep 1"), ("b", "sleep 60"))]
+    ended = [call("read_bash", shellId="a", delay=20), call("stop_bash", shellId="b")]
+    agent = agent_with(
+        *shop.agent.tools, builtin_tools=["bash"], approval_rule=lambda each: each.name == "bash" or None
+    )
+    turn = layover.run(agent, started, ended, call("refund", cents=1), "Over.")
+    unload(layover)
+
+    engine.approve(turn.calls.open().get())
+
+    assert (layover.resume(turn).output, len(layover.model.requests)) == ("Over.", 4)
+
+
+def test_a_stopping_worker_waits_for_a_command_in_the_background_too(layover, shop, stopping, log):
+    command = bash(f"sleep 2; echo end >> {log}", mode="async")
+    turn = layover.run(shop.agent, command, lambda _: stopping.set() or "I will wait.")
+    engine.approve(turn.calls.get())
+
+    layover.work()
+
+    assert log.read_text() == "end\n"
+
+
+@pytest.mark.postgres
+def test_a_hosts_long_transaction_does_not_cut_a_command_short(
+    layover, shop, slow_command, during_command, log, tmp_path, monkeypatch
+):
+    def hold_the_session():
+        with transaction.atomic():
+            lock_session(turn.session_id)
+            eventually(lambda: put_off)
+            (tmp_path / "gate").touch()
+
+    turn, put_off = layover.run(shop.agent, slow_command), []
+    monkeypatch.setattr(Recorder, "put_off", lambda self: put_off.append(True))
+    engine.approve(turn.calls.get())
+
+    during_command(hold_the_session)
+
+    assert (layover.resume(turn).state, turn.calls.count(), log.read_text()) == ("completed", 1, "start\nend\n")
+
+
 def test_a_command_in_the_background_neither_fails_its_turn_nor_prompts_the_model_later(
     layover, shop, slow_command, configure, log, tmp_path
 ):
-    configure(INACTIVITY_SECONDS=20)
+    configure(INACTIVITY_SECONDS=2)
     turn = layover.run(shop.agent, bash(slow_command.arguments["command"], mode="async"), "It is started.")
     engine.approve(turn.calls.get())
     assert layover.resume(turn).output == "It is started."
@@ -275,5 +349,12 @@ def test_a_session_that_kills_every_runtime_is_given_up(layover, shop, configure
     configure(MAX_ATTEMPTS=2)
     monkeypatch.setattr(Conversation, "answer", lambda self, *_: (self.runtime.close(), self.runtime.raise_if_gone()))
     engine.deny(Call.objects.get())
+
+    assert [go_on(layover, turn).state for _ in range(3)] == ["running", "running", "failed"]
+
+
+def test_so_is_one_whose_runtime_dies_at_every_reply(layover, shop, kill_runtime, configure):
+    configure(MAX_ATTEMPTS=1)
+    turn = layover.run(shop.agent, lambda _: kill_runtime() or "Lost.")
 
     assert [go_on(layover, turn).state for _ in range(3)] == ["running", "running", "failed"]

@@ -12,6 +12,7 @@ from pydantic import AfterValidator
 from sdk_bridge.testing import call
 from sessions_app import engine, registry
 from sessions_app.agents import Provider, tool
+from sessions_app.engine.worker import running_handlers
 from sessions_app.models import Call, HungHandler, Session
 from tests.support.races import in_thread
 from tests.support.rows import fresh
@@ -62,18 +63,31 @@ def test_a_hung_handler_gives_its_place_back_and_is_named_until_it_returns(layov
     assert fresh(hung).late_result == {"ok": True, "output": 1}
 
 
+def test_a_tool_that_hangs_too_often_is_left_to_other_workers_and_its_neighbours_are_not(
+    layover, shop, release, monkeypatch
+):
+    monkeypatch.setattr(running_handlers, "MOST_HUNG", 1)
+    agent = agent_with(tool(name="stall", deadline=timedelta(seconds=1))(lambda: release.wait()), *shop.agent.tools)
+    layover.run(agent, call("stall"))
+    eventually(HungHandler.objects.exists)
+
+    turn = layover.run(agent, [call("stall"), call("charge", value="a")])
+
+    assert dict(turn.calls.values_list("name", "attempts")) == {"stall": 0, "charge": 1}
+
+
 @pytest.mark.postgres
-def test_a_handler_that_hangs_past_its_deadline_keeps_no_idle_connection(layover, release):
-    @tool(deadline=timedelta(seconds=1))
-    def stall() -> None:
+def test_a_rule_that_hangs_keeps_no_idle_connection(layover, shop, release, configure):
+    def rule(request):
         backends.append(connection.connection.info.backend_pid)
         release.wait()
 
     backends = []
-    layover.run(agent_with(stall), call("stall"))
+    configure(RULE_SECONDS=0.5)
+    layover.run(agent_with(*shop.agent.tools, approval_rule=rule), call("refund", cents=1))
 
     with connection.cursor() as cursor:
-        eventually(lambda: not cursor.execute("SELECT FROM pg_stat_activity WHERE pid = %s", backends).rowcount)
+        eventually(lambda: not cursor.execute("SELECT FROM pg_stat_activity WHERE pid = %s", backends).rowcount, 10)
 
 
 @pytest.mark.parametrize("ending", ENDINGS)

@@ -1,13 +1,12 @@
 """The locks between one worker's threads. Each test lets a second thread in at the worst point."""
 
 import uuid
-from collections import Counter
 from contextlib import ExitStack
 
 from sessions_app.engine.advance.cache import SessionCache
 from sessions_app.engine.advance.supervisor import Reach
 from sessions_app.engine.worker import Worker
-from sessions_app.engine.worker.thread_shares import ThreadShare
+from sessions_app.engine.worker.thread_shares import Share, WaitingWork
 from tests.support.races import let_in
 
 
@@ -60,18 +59,24 @@ def test_two_threads_that_need_a_runtime_start_one(layover, shop, monkeypatch):
 
 
 def test_two_threads_do_not_both_take_the_last_place_in_a_share():
-    class Busy(Counter):
-        def total(self):
+    class Watched(Share):
+        def has_room_for(self, agent):
             """The entering thread asks this, and then takes the place."""
-            share._busy = Counter()
-            others.append(let_in(lambda: share.run("", done.append, "second"), share, "_lock"))
-            assert done == []
-            return 0
+            has_room = super().has_room_for(agent)
+            if is_first:
+                is_first.clear()
+                others.append(let_in(lambda: waiting.run(perform), waiting, "_lock"))
+                assert done == []
+            return has_room
 
-    share, others, done = ThreadShare(), [], []
-    share.width, share._busy = 1, Busy()
+    def perform(task, row_id):
+        done.append(row_id)
 
-    share.run("", done.append, "first")
+    waiting, share, others, done, is_first = WaitingWork(), Watched(1), [], [], [True]
+    for row_id in ("first", "second"):
+        waiting.add(share, "", "task", row_id)
+
+    waiting.run(perform)
     others[0].result()
 
-    assert sorted(done) == ["first", "second"]
+    assert done == ["first", "second"]

@@ -1,3 +1,5 @@
+import pytest
+
 from sdk_bridge.testing import Slow, call
 from sessions_app import engine
 from sessions_app.engine.worker import Worker
@@ -40,3 +42,15 @@ def test_two_workers_in_one_process_share_nothing(layover, shop):
     assert loaded == {str(second.id), str(third.id)}
     assert [fresh(each).runtime.worker for each in (first, second, third)] == ["one", "other", "other"]
     assert one.pool.handler_share.width == 2 < other.pool.handler_share.width
+
+
+@pytest.mark.no_runtime
+def test_work_that_a_stopping_worker_leaves_is_woken_by_the_next_sweep(layover, shop, stopping):
+    session = engine.start_session(layover.use(shop.agent), "Hi.")
+    layover.sweep()
+    stopping.set()
+    layover.work()
+
+    layover.sweep()
+
+    assert list(layover.wake_ups) == [("layover.advance", str(session.id))]

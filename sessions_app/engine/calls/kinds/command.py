@@ -1,6 +1,6 @@
 """An approved built-in tool that was started, in an advance that reached no checkpoint.
 
-Its approval is the only call of a command that ends well. This one is made afterwards, by `advance/commands.py`.
+A command that ends normally has only its approval. This call is made afterwards, by `advance/commands.py`.
 """
 
 import logging
