@@ -40,7 +40,7 @@ class Options(BaseModel):
     OUTAGE_SECONDS: Seconds = 3600
     UNDECLARED_SECONDS: Seconds = 3600
     SHUTDOWN_SECONDS: Seconds = 20
-    RULE_SECONDS: Seconds = 30
+    RULE_SECONDS: Seconds = 20
     TOOL_DEADLINE_SECONDS: Seconds = 3600
     APPROVAL_DEADLINE_SECONDS: Seconds = 7 * DAY
     DEFERRED_DEADLINE_SECONDS: Seconds = 7 * DAY

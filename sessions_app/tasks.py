@@ -92,8 +92,10 @@ def hand_back(**kwargs: object) -> None:
 
 @signals.worker_shutdown.connect
 @signals.worker_process_shutdown.connect
-def stop_runtime(**kwargs: object) -> None:
+def end_process(**kwargs: object) -> None:
     worker.supervisor.stop()
+    with suppress(Error):
+        worker.handlers.sign_off()
 
 
 @signals.worker_shutdown.connect

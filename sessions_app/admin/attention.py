@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 
-from django.db.models import Count, Exists, F, Min, OuterRef
+from django.db.models import Count, Exists, F, Min, OuterRef, Q
 from django.utils import timezone
 
 from sessions_app.conf import options
+from sessions_app.engine.db.locks import held_by_others
 from sessions_app.engine.declarations import live_workers
 from sessions_app.engine.worker.backlog import BACKLOGS
 from sessions_app.formatting import counted, since, until
@@ -25,7 +26,7 @@ from sessions_app.models import (
 from sessions_app.stats import oldest_due
 
 from .admin_site import console_url
-from .why import why_outage, why_undeclared
+from .why import LATE_AFTER, LOCKED, why_outage, why_undeclared
 
 EACH = 5
 DAY = timedelta(days=1)
@@ -42,10 +43,10 @@ class Concern:
 
 
 def concerns(workers: list[Worker]) -> list[Concern]:
-    undeclared = list(_undeclared())[:EACH]
+    causes = [*_locked(), *list(_undeclared())[:EACH]]  # for which work is not taken
     rest = [_outages, _hung, _near_deadline, _lost_callbacks, _failing_outbound, _conflicts, _refusals]
-    found = [*_unknown(), *undeclared, *(concern for find in rest for concern in find())]
-    return found if undeclared else [*found, *_untaken(workers)]
+    found = [*_unknown(), *causes, *(concern for find in rest for concern in find())]
+    return found if causes else [*found, *_untaken(workers)]
 
 
 def _page(model: str, key: object, anchor: object = "") -> str:
@@ -56,6 +57,15 @@ def _unknown() -> Iterator[Concern]:
     for call in Call.objects.filter(state=Call.State.UNKNOWN).select_related("session").order_by("deadline")[:EACH]:
         text = f"{call.name} in {call.session} was cut short, and may have taken effect."
         yield Concern("Outcome unknown", text, _page("session", call.session_id, call.id), call, "resolve retry-call")
+
+
+def _locked() -> Iterator[Concern]:
+    late = timezone.now() - LATE_AFTER
+    is_late = Q(due_at__lt=late) | Q(lease_until__lt=late)
+    sessions = Session.objects.filter(is_late).values_list("pk", flat=True)
+    calls = Call.objects.open().filter(Q(deadline__lt=late) | Q(lease_until__lt=late)).order_by()
+    if held := held_by_others([*sessions[:100], *calls.values_list("session", flat=True)[:100]]):
+        yield Concern("Locked", f"{counted(len(held), 'session')} held up. {LOCKED}", _page("session", min(held)))
 
 
 def _undeclared() -> Iterator[Concern]:
@@ -79,7 +89,7 @@ def _hung() -> Iterator[Concern]:
     for group in groups.order_by("first")[:EACH]:
         for start, call_id, session_id in hung.filter(pk=group["first"]).values_list("since", "call", "call__session"):
             text = (
-                f"{group['call__name']} of {group['call__session__agent']} still runs for "
+                f"The tool {group['call__name']} of the agent {group['call__session__agent']} still runs for "
                 f"{counted(group['count'], 'call')} that ended up to {since(start)} ago. "
                 f"Other calls go on. Restarting the worker {group['worker']} stops it."
             )
@@ -150,7 +160,7 @@ def _untaken(workers: list[Worker]) -> Iterator[Concern]:
         if heard and (timezone.now() - heard).total_seconds() < options().LEASE_SECONDS:
             cause = "Workers are taking tasks, so they are behind, or one queue has no worker."
         else:
-            cause = f"No worker has been heard from {f'for {since(heard)}' if heard else 'yet'}. "
+            cause = f"No worker has taken any {f'for {since(heard)}' if heard else 'yet'}. "
             cause += (
                 f"With {counted(alive, 'worker')} alive, check the broker and the queues." if alive else "Start one."
             )

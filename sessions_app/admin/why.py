@@ -6,6 +6,7 @@ from django.utils import timezone
 from django.utils.text import Truncator
 
 from sessions_app.conf import options
+from sessions_app.engine.db.locks import held_by_others
 from sessions_app.engine.declarations import Need, live_workers
 from sessions_app.engine.wake import ADVANCE, RUN_TOOL, TEND_REMOTE
 from sessions_app.engine.worker.backlog import BACKLOGS
@@ -13,6 +14,8 @@ from sessions_app.formatting import counted, duration, since, until
 from sessions_app.models import Call, Delivery, Session, Turn
 
 NAMES_SHOWN = 3
+LATE_AFTER = timedelta(seconds=3)  # Layover's own locks are held for much less
+LOCKED = "Another database transaction holds the session. Its work, results and deadlines wait until that ends."
 
 
 def why_session(session: Session, turn: Turn, calls: list[Call]) -> str:
@@ -22,6 +25,8 @@ def why_session(session: Session, turn: Turn, calls: list[Call]) -> str:
             f"{turn} {'was cancelled' if turn.state == Turn.State.CANCELLED else turn.state} {since(turn.ended_at)} ago"
         )
         return f"{ended}: {Truncator(turn.error).chars(600)}" if turn.error else f"{ended}. Nothing is waiting."
+    if _is_late(session, calls) and held_by_others([session.pk]):
+        return LOCKED
     if session.lease_until and session.lease_until < timezone.now():
         return f"Its worker went silent {since(session.lease_until)} ago. Another will go on from the last checkpoint."
     if session.outage_since:
@@ -55,6 +60,11 @@ def why_undeclared(need: Need) -> str:
 
 def why_call(call: Call) -> str:
     return call.behaviour.why(call)
+
+
+def _is_late(session: Session, calls: list[Call]) -> bool:
+    moments = [session.due_at, session.lease_until, *(at for call in calls for at in (call.deadline, call.lease_until))]
+    return any(at < timezone.now() - LATE_AFTER for at in moments if at)
 
 
 def _lacking(session: Session, calls: list[Call]) -> Need | None:

@@ -17,6 +17,7 @@ from rest_framework.settings import api_settings
 from rest_framework.views import APIView
 
 from sessions_app import engine
+from sessions_app.engine.db.transactions import is_lock_timeout
 from sessions_app.redaction import safe_traceback
 
 from . import bodies
@@ -81,8 +82,9 @@ class JSONView(APIView):
                 response["WWW-Authenticate"] = challenge
             return response
         if isinstance(error, OperationalError | InterfaceError):
-            logger.error("The database is unavailable: %s", error)
-            response = self.refusal(503, "unavailable", "The database is unavailable. Try again.")
+            cause = "Another transaction holds the session" if is_lock_timeout(error) else "The database is unavailable"
+            logger.error("%s: %s", cause, error)
+            response = self.refusal(503, "unavailable", f"{cause}. Try again.")
             response["Retry-After"] = "1"
             return response
         logger.error("%s failed:\n%s", type(self).__name__, safe_traceback(error))

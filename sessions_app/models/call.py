@@ -79,7 +79,7 @@ class Call(Work, Stateful):
     request_id = models.TextField()  # the runtime's; an approval and the call that it lets through share it
     tool_call_id = ExactJSONField()  # the model's, which may repeat
     token = models.CharField(max_length=64, null=True, unique=True)  # noqa: DJ001 (NULLs do not collide)
-    late_result = ExactJSONField(null=True)  # what a handler brought after the call was settled
+    late_result = ExactJSONField(null=True)  # a handler's: after the call was settled, or its session was locked
     deadline = models.DateTimeField()
     created_at = models.DateTimeField(default=timezone.now)
     started_at = models.DateTimeField(null=True)  # for a command's approval, when it was given to the runtime

@@ -96,7 +96,7 @@ def test_each_page_makes_the_same_number_of_queries_whatever_the_number_of_rows(
         Delivery.objects.create(call=parked_call(turn=turn), verdict="rejected")
 
     assert dict(counts()) == few
-    assert list(few.values())[:8] == [37, 7, 4, 4, 4, 4, 4, 4]
+    assert list(few.values())[:8] == [39, 7, 4, 4, 4, 4, 4, 4]
 
 
 def test_an_empty_list_says_what_would_be_there(read):
@@ -270,9 +270,7 @@ def test_a_worker_that_is_alive_but_takes_nothing_is_noticed(read):
     Worker.objects.create(name="deaf", took_work_at=timezone.now() - timedelta(minutes=9))
     Session.objects.create(agent="shop", due_at=timezone.now() - timedelta(minutes=5))
 
-    assert "The oldest due work has waited 5 min. No worker has been heard from for 9 min. With 1 worker alive" in read(
-        ""
-    )
+    assert "The oldest due work has waited 5 min. No worker has taken any for 9 min. With 1 worker alive" in read("")
 
 
 @pytest.mark.no_runtime

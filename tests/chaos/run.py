@@ -114,6 +114,8 @@ def _do_harm(cluster, faults, random, progress, let_in, say):
         say(f"{progress():4.0%} fault {number}: {_name(fault)}")
         fault()
     cluster.wait_for_lasting_faults()
+    # The time to recover is that from the last fault alone, not from the queue that the lasting ones leave.
+    eventually(lambda: cluster.work() == 0, PATIENCE_SECONDS, "the workers to catch up")
     let_in(1)
     cluster.kill_every_worker_at_work()
     return Counter(map(_name, [*plan, cluster.kill_every_worker_at_work]))

@@ -102,7 +102,7 @@ def test_eight_hung_handlers_stop_neither_other_calls_nor_a_shutdown(site):
     metric = f'layover_hung_handlers{{agent="worker",tool="hang"}} {count}.0'
     eventually(lambda: metric in site.api.get(f"{site.url}/metrics").text)
     assert stop(worker) == 0
-    eventually(lambda: "layover_hung_handlers{" not in site.api.get(f"{site.url}/metrics").text)
+    assert "layover_hung_handlers{" not in site.api.get(f"{site.url}/metrics").text
 
 
 def test_a_provider_that_hangs_does_not_get_every_thread(site, model):

@@ -215,7 +215,12 @@ class Advance:
             raise TurnError(f"The Copilot runtime gave up waiting for {', '.join(dropped)}.", transient=True)
         known = {call.request_id for call in withheld}
         new = [request for request in waiting.values() if request.id not in known]
-        return [plan_call(request, agent, self.session, conversation.journal) for request in new]
+        plans: list[CallPlan] = []
+        for request in new:
+            if plans and agent.approval_rule and self.stopping.is_set():  # each ruling may take its whole time limit
+                raise HandBack
+            plans.append(plan_call(request, agent, self.session, conversation.journal))
+        return plans
 
     def _park_or_end(self, answer: str | None, plans: list[CallPlan], problem: str | None) -> None:
         if answer is None:

@@ -15,7 +15,8 @@ from sessions_app.agents import ToolContext
 from sessions_app.arguments import InvalidArguments
 from sessions_app.conf import options
 from sessions_app.engine.db.leases import Lease, back_off
-from sessions_app.engine.db.transactions import is_lock_timeout
+from sessions_app.engine.db.statements import updated
+from sessions_app.engine.db.transactions import SHORT_LOCK_SECONDS, is_lock_timeout
 from sessions_app.engine.declarations import Need, given_up
 from sessions_app.engine.wake import RUN_TOOL
 from sessions_app.json_values import to_json_value
@@ -79,12 +80,32 @@ def store_result(call: Call, *, ok: bool, output: Any) -> None:
     """No fence here: a result is true even if it comes from a worker that was given up for dead."""
 
     def store() -> None:
-        if not settle(call, TerminalEvent.Source.HANDLER, ok=ok, output=output):
+        try:
+            has_won = settle(call, TerminalEvent.Source.HANDLER, ok=ok, output=output, lock_seconds=SHORT_LOCK_SECONDS)
+        except OperationalError as error:
+            if is_lock_timeout(error) and _keep_for_sweeper(call, {"ok": ok, "output": storable(output)}):
+                return
+            raise
+        if not has_won:
             winner, late = TerminalEvent.objects.get(call=call), storable(output)
             if (winner.ok, winner.output) != (ok, late):
                 Call.objects.filter(pk=call.pk).update(late_result={"ok": ok, "output": late})
 
     retry_while_database_is_down(store)
+
+
+def _keep_for_sweeper(call: Call, result: dict[str, Any]) -> bool:
+    """Its session is locked. The result is safe in the call's own row, and the worker need not wait."""
+    running = Call.objects.filter(pk=call.pk, state=Call.State.RUNNING)
+    return bool(updated(running, SHORT_LOCK_SECONDS, late_result=result, lease_until=Now()))
+
+
+def settle_with_kept_result(call: Call) -> bool:
+    """For an open call. False if it has none. The caller holds the session's lock."""
+    if kept := call.late_result:
+        Call.objects.filter(pk=call.pk).update(late_result=None)
+        settle(call, TerminalEvent.Source.HANDLER, **kept)
+    return bool(kept)
 
 
 def retry_while_database_is_down(write: Callable[[], object]) -> None:

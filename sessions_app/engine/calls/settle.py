@@ -7,7 +7,7 @@ from typing import Any
 from django.db import IntegrityError
 
 from sessions_app.engine.db.statements import Change, insertion, together
-from sessions_app.engine.db.transactions import limited_transaction
+from sessions_app.engine.db.transactions import LOCK_SECONDS, limited_transaction
 from sessions_app.engine.wake import ADVANCE, DUE, wake
 from sessions_app.models import Call, Delivery, Session, TerminalEvent
 from sessions_app.redaction import storable
@@ -27,14 +27,17 @@ def settle(
     usage: dict[str, int] | None = None,
     actor: str = "",
     delivery: Delivery | None = None,
+    lock_seconds: float = LOCK_SECONDS,
 ) -> bool:
     """Give a call its terminal event, with the delivery that brought it. False, and no change, if it has one."""
     event = TerminalEvent(call_id=call.id, source=source, ok=ok, output=storable(output), usage=usage, actor=actor)
     rows = [event, delivery] if delivery else [event]
     behaviour = call.behaviour
     try:
-        with limited_transaction() if behaviour.acts_once_settled else nullcontext():
-            together(MARK_DUE.to(call.session_id), *map(insertion, rows), MARK_SETTLED.to(call.id))
+        with limited_transaction(lock_seconds) if behaviour.acts_once_settled else nullcontext():
+            together(
+                MARK_DUE.to(call.session_id), *map(insertion, rows), MARK_SETTLED.to(call.id), lock_seconds=lock_seconds
+            )
             behaviour.once_settled(call, event)
     except IntegrityError:
         if not TerminalEvent.objects.filter(call=call.id).exists():

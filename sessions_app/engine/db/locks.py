@@ -1,16 +1,20 @@
 """The session's lock. Whoever writes several of a session's rows takes it first, so there is no deadlock."""
 
+from collections.abc import Collection
 from typing import TypeVar
 from uuid import UUID
 
+from django.db import connection
 from django.db.models import F, Model, QuerySet
 
 from sessions_app.models import Call, Session, Turn
 
 from .fetch import fetch
+from .transactions import limited_transaction
 
 Row = TypeVar("Row", Call, Turn)
 M = TypeVar("M", bound=Model)
+R = TypeVar("R")
 
 
 def lock_session(session_id: UUID) -> None:
@@ -24,7 +28,7 @@ def locked(row: Row) -> Row:
     return fetch(type(row), row)
 
 
-def skipping_locked(rows: QuerySet[M]) -> QuerySet[M]:
+def skipping_locked(rows: QuerySet[M, R]) -> QuerySet[M, R]:
     """Reading these in a transaction locks them and the rows joined to them, and passes over those that are locked."""
     return rows.select_for_update(skip_locked=True, no_key=True)
 
@@ -32,3 +36,12 @@ def skipping_locked(rows: QuerySet[M]) -> QuerySet[M]:
 def update_unlocked(rows: QuerySet[M], **fields: object) -> int:
     """Call in a transaction. It waits for no row, and leaves those that are locked as they are."""
     return rows.model._default_manager.filter(pk__in=skipping_locked(rows).values("pk")).update(**fields)
+
+
+def held_by_others(session_ids: Collection[UUID]) -> set[UUID]:
+    """Those of these sessions that another transaction has locked just now."""
+    if not session_ids or not connection.features.has_select_for_update:
+        return set()
+    sessions = Session.objects.filter(pk__in=session_ids).values_list("pk", flat=True)
+    with limited_transaction():
+        return set(sessions) - set(skipping_locked(sessions))

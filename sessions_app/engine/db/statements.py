@@ -15,14 +15,14 @@ M = TypeVar("M", bound=Model)
 Statement = tuple[str, list[Any]]
 
 
-def together(*statements: Statement) -> None:
+def together(*statements: Statement, lock_seconds: float = LOCK_SECONDS) -> None:
     """Run all of them or none. PostgreSQL takes them as one message, which it treats as a transaction."""
     if can_set_limits() and not getattr(connection.features, "uses_server_side_binding", False):
-        statements = ((f"SELECT {LOCK_LIMIT}", [f"{LOCK_SECONDS}s"]), *statements)
+        statements = ((f"SELECT {LOCK_LIMIT}", [f"{lock_seconds}s"]), *statements)
         with connection.cursor() as cursor:
             cursor.execute("; ".join(sql for sql, _ in statements), [each for _, row in statements for each in row])
     else:
-        with limited_transaction(), connection.cursor() as cursor:
+        with limited_transaction(lock_seconds), connection.cursor() as cursor:
             for sql, values in statements:
                 cursor.execute(sql, values)
 

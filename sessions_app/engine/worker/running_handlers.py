@@ -22,6 +22,7 @@ from .own_connection import own_connection
 
 logger = logging.getLogger("layover")
 
+LEFT_BEHIND = "session=%s call=%s %s has not returned, and is left behind."
 LOOK_SECONDS = 0.25
 CLEAN_UP_SECONDS = 1.0  # for an `async` handler that has been cancelled
 MOST_HUNG = 16  # of one tool, in one process: each has a thread and a database connection
@@ -62,24 +63,29 @@ class RunningHandlers:
         ended = calls.filter(Q(deadline__lte=Now()) | Q(terminal_event__source=TerminalEvent.Source.CANCEL))
         self._ended = set(ended.values_list("pk", flat=True)) if self._slow else set()
 
+    def sign_off(self) -> None:
+        """The process is about to end, and its hung handlers with it."""
+        if self._hung:
+            HungHandler.objects.filter(worker=self._worker_name()).delete()
+
     def _give_up(self, call: Call, thread: SideThread[None]) -> None:
         self.has_given_up_any = True
-        if thread.give_up(CLEAN_UP_SECONDS):
-            logger.warning(
-                "session=%s call=%s %s has not returned, and is left behind.", call.session_id, call.id, call.name
-            )
-            if not self._stopping.is_set():
-                threading.Thread(
-                    target=self._show_as_hung, args=(call, thread), name="layover-hung", daemon=True
-                ).start()
+        if not thread.give_up(CLEAN_UP_SECONDS):
+            return
+        logger.warning(LEFT_BEHIND, call.session_id, call.id, call.name)
+        if not self._stopping.is_set():
+            self._hung[thread] = call.session.agent, call.name
+            threading.Thread(target=self._show_as_hung, args=(call, thread), name="layover-hung", daemon=True).start()
 
     def _show_as_hung(self, call: Call, thread: SideThread[None]) -> None:
         row = HungHandler(call_id=call.pk, worker=self._worker_name(), lease_until=in_seconds(options().LEASE_SECONDS))
-        with own_connection("Recording a hung handler", keep=False):
-            self._hung[thread] = call.session.agent, call.name
-            row.save()
+        while True:
+            with own_connection("Recording a hung handler", keep=False):
+                row.save()
+            if row.pk or thread.wait(options().LEASE_SECONDS):  # the database may be down, or full
+                break
         with self._holding(Lease(row)):
             thread.wait()
-        self._hung.pop(thread, None)
+        del self._hung[thread]
         with own_connection("Recording a hung handler", keep=False):
             HungHandler.objects.filter(pk=row.pk).delete()

@@ -12,6 +12,7 @@ from django.db.models import F, QuerySet
 from django.db.models.functions import Now
 
 from sessions_app.conf import options
+from sessions_app.engine.calls.handlers import settle_with_kept_result
 from sessions_app.engine.db.locks import skipping_locked, update_unlocked
 from sessions_app.engine.db.transactions import SHORT_LOCK_SECONDS, is_lock_timeout, limited_transaction
 from sessions_app.engine.stop_signal import StopSignal
@@ -71,7 +72,8 @@ def _for_each(calls: QuerySet[Call], act: Callable[[Call], None]) -> None:
                 if not update_unlocked(Session.objects.filter(pk=session_id), fence=F("fence")):
                     continue
                 # Renewing a lease and extending a deadline write the call without the session's lock.
-                if call := skipping_locked(calls).filter(pk=call_id).first():
+                call = skipping_locked(calls).filter(pk=call_id).first()
+                if call and not settle_with_kept_result(call):
                     act(call)
         except (OperationalError, InterfaceError) as error:
             if not is_lock_timeout(error):

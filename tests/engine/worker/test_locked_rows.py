@@ -9,7 +9,8 @@ from django.db import InternalError, OperationalError, connection, transaction
 
 from sessions_app import engine
 from sessions_app.engine.calls import handlers
-from sessions_app.engine.db import statements, transactions
+from sessions_app.engine.calls.settle import settle
+from sessions_app.engine.db import transactions
 from sessions_app.engine.db.locks import lock_session
 from sessions_app.engine.worker import sweeper
 from sessions_app.engine.worker.renewal import renew
@@ -75,13 +76,31 @@ def test_a_worker_does_not_wait_for_a_locked_session(layover, shop, caplog):
     assert (fresh(session).attempts, "met a locked row" in caplog.text) == (0, True)
 
 
+@pytest.mark.parametrize("is_overdue", [False, True])
+def test_a_handlers_result_waits_for_a_locked_session_without_its_worker(layover, shop, admin_client, is_overdue):
+    layover.use(shop.agent)
+    call = parked_call("tool", "charge", arguments={"value": "a"}, due_at=past())
+
+    with held_open(lambda: lock_session(call.session_id)) as holder:
+        layover.worker.perform("layover.run_tool", call.id)
+        assert not holder.done()
+        Call.objects.update(**{"deadline" if is_overdue else "lease_until": past() - timedelta(seconds=10)})
+        for page in ("", f"session/{call.session_id}/change/"):
+            assert "Another database transaction holds" in admin_client.get(f"/admin/sessions_app/{page}").text
+    assert "Another database transaction" not in admin_client.get("/admin/sessions_app/").text
+    layover.sweep()
+
+    assert (fresh(call).terminal_event.output, fresh(call).late_result) == ("<a>", None)
+
+
 def test_a_callback_for_a_locked_session_gets_a_503_in_the_end(client, monkeypatch):
-    monkeypatch.setattr(statements, "LOCK_SECONDS", 0.1)
+    monkeypatch.setitem(settle.__kwdefaults__, "lock_seconds", 0.1)
     job = parked_call()
 
     with held_open(lambda: lock_session(job.session_id)):
-        assert post(client, job, output="built").status_code == 503
+        answer = post(client, job, output="built")
 
+    assert (answer.status_code, answer.json()["error"]) == (503, "Another transaction holds the session. Try again.")
     assert post(client, job, output="built").json()["verdict"] == "accepted"
 
 

@@ -57,7 +57,7 @@ def test_a_hung_handler_gives_its_place_back_and_is_named_until_it_returns(layov
     assert fresh(hung).status == ending
     eventually(HungHandler.objects.exists)
     assert 'layover_hung_handlers{agent="shop",tool="stall"} 1.0' in api.get("/metrics").text
-    assert "stall of shop still runs for 1 call" in admin_client.get("/admin/sessions_app/").text
+    assert "The tool stall of the agent shop still runs for 1 call" in admin_client.get("/admin/sessions_app/").text
     release.set()
     eventually(lambda: not HungHandler.objects.exists())
     assert fresh(hung).late_result == {"ok": True, "output": 1}
@@ -148,6 +148,15 @@ def test_a_rule_that_hangs_leaves_the_decision_to_a_person(layover, shop, releas
     turn = layover.run(agent, call("refund", cents=1))
 
     assert (turn.state, turn.calls.awaiting_approval().count(), "(RULE_SECONDS)" in caplog.text) == ("parked", 1, True)
+
+
+def test_a_stopping_worker_waits_for_one_ruling_at_most(layover, shop, stopping):
+    asked = []
+    agent = agent_with(*shop.agent.tools, approval_rule=lambda request: asked.append(stopping.set()))
+
+    turn = layover.run(agent, [call("refund", cents=cents) for cents in (1, 2, 3)])
+
+    assert (len(asked), turn.calls.count(), Session.objects.due().count()) == (1, 0, 1)
 
 
 def test_a_validator_that_hangs_fails_its_call(layover, release, configure):

@@ -16,7 +16,7 @@ from .base import CallKind
 
 logger = logging.getLogger("layover")
 
-RUN_AGAIN = "It was cut short, and an operator had it run again."
+RUN_AGAIN = "It may have taken effect. An operator had it run again, under the same approval."
 
 
 class CommandKind(CallKind):
@@ -24,6 +24,7 @@ class CommandKind(CallKind):
 
     label = "Command"
     opening_words = "was cut short"
+    not_ok_word = "cut short"  # and not "failed": it may have taken effect
 
     def default_seconds(self) -> float:
         return options().TOOL_DEADLINE_SECONDS

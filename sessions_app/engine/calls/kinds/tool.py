@@ -34,7 +34,7 @@ class ToolKind(CallKind):
         if call.state == Call.State.UNKNOWN:
             return "Its worker died or froze, so it may have taken effect. Find out, then resolve it or run it again."
         if call.state == Call.State.RUNNING:
-            return "Its handler is running."
+            return "Its handler has returned." if call.late_result else "Its handler is running."
         return "It waits for a worker to run its handler" + (" again." if call.attempts else ".")
 
 
