@@ -53,7 +53,8 @@ def stale_idle(message):
 
 
 def no_idle(message):
-    return [] if event_of(message)["type"] == "session.idle" else [message]
+    """Both signs. With `assistant.idle` alone, the answer is whole, and a command runs in the background."""
+    return [] if event_of(message)["type"] in ("assistant.idle", "session.idle") else [message]
 
 
 def both_ways(message):
