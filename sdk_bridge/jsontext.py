@@ -35,6 +35,11 @@ def loads_as_floats(text: str) -> Any:
     return simplejson.loads(text, parse_int=_integer)
 
 
+def loads_as_written(text: str) -> Any:
+    """Every number with a fraction or an exponent keeps its spelling, such as 3.10."""
+    return simplejson.loads(text, parse_int=_integer, parse_float=Literal)
+
+
 def loads_bounded(text: str, *, nan_as_text: bool = False) -> Any:
     """Parse an outsider's JSON. Raises `TooDeep`, or another `ValueError` if it is not JSON."""
     try:

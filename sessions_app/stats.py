@@ -1,11 +1,12 @@
 """Figures about the whole deployment, for the console and the metrics. Nothing here writes a row."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from django.core.cache import cache
-from django.db.models import Count, Max, QuerySet, Sum
+from django.db.models import Count, Max, Q, QuerySet, Sum
 from django.db.models.functions import TruncHour
 from django.utils import timezone
 
@@ -30,22 +31,30 @@ def oldest_due() -> datetime | None:
 
 
 def last_day() -> dict[datetime, Hour]:
-    """Counts by hour, oldest first. An hour that is over is counted once and then cached."""
+    """Counts by hour for exactly 24 hours, oldest first, so the first and the last hour are partial.
+
+    A whole hour that is over is counted once and then cached. Failed turns are not, since they can be retried.
+    """
     now = timezone.now()
-    this_hour = now.astimezone(UTC).replace(minute=0, second=0, microsecond=0)
-    keys = {hour: f"layover:hour:{hour:%Y%m%d%H}" for hour in (this_hour - HOUR * n for n in reversed(range(HOURS)))}
+    start, this_hour = now - HOURS * HOUR, now.astimezone(UTC).replace(minute=0, second=0, microsecond=0)
+    first, *others = (this_hour - HOUR * n for n in reversed(range(HOURS + 1)))
+    keys = {hour: f"layover:counts:{hour:%Y%m%d%H}" for hour in others}
     known = cache.get_many(keys.values())
-    counted = _count_since(next(hour for hour, key in keys.items() if key not in known))
-    hours = {hour: known.get(key, counted[hour]) for hour, key in keys.items()}
+    uncached = next(hour for hour, key in keys.items() if key not in known)
+    counted = _count(
+        lambda moment: Q(**{f"{moment}__range": (start, first + HOUR)}) | Q(**{f"{moment}__gte": uncached})
+    )
+    hours = {first: counted[first]} | {hour: known.get(key, counted[hour]) for hour, key in keys.items()}
     over = {key: hours[hour] for hour, key in keys.items() if key not in known and hour + HOUR + SETTLING_TIME < now}
     cache.set_many(over, (HOURS + 1) * 3600)
-    return hours
+    failed = Turn.objects.filter(state=Turn.State.FAILED, ended_at__gt=start).order_by()
+    failures = dict(failed.values_list(TruncHour("ended_at", tzinfo=UTC)).annotate(Count("pk")))
+    return {hour: {**counts, "failed": failures.get(hour, 0)} for hour, counts in hours.items()}
 
 
-def _count_since(start: datetime) -> defaultdict[datetime, Hour]:
+def _count(in_time: Callable[[str], Q]) -> defaultdict[datetime, Hour]:
     def by_hour(rows: QuerySet[Any], moment: str, *fields: str) -> QuerySet[Any]:
-        recent = rows.filter(**{f"{moment}__gte": start}).order_by()
-        return recent.values_list(TruncHour(moment, tzinfo=UTC), *fields)
+        return rows.filter(in_time(moment)).order_by().values_list(TruncHour(moment, tzinfo=UTC), *fields)
 
     hours: defaultdict[datetime, Hour] = defaultdict(dict)
     for hour, state, count in by_hour(Turn.objects.all(), "ended_at", "state").annotate(Count("pk")):

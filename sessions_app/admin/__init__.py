@@ -1,6 +1,6 @@
 """The console, inside Django's own admin."""
 
-from . import calls, deliveries, outbound, runtimes, sessions
+from . import calls, deliveries, outbound, runtimes, sessions, turns
 from .admin_site import register
 
-__all__ = ["calls", "deliveries", "outbound", "register", "runtimes", "sessions"]
+__all__ = ["calls", "deliveries", "outbound", "register", "runtimes", "sessions", "turns"]

@@ -1,82 +1,155 @@
 """The views that confirm and perform actions."""
 
+from contextlib import suppress
 from typing import Any
+from uuid import UUID
 
 from django.contrib import messages
-from django.core.exceptions import PermissionDenied, ValidationError
-from django.db import OperationalError
+from django.contrib.admin.models import ADDITION
+from django.core.exceptions import PermissionDenied
+from django.forms import Form, Textarea
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.utils.http import url_has_allowed_host_and_scheme
 
 from sessions_app import engine
-from sessions_app.engine.db.transactions import is_lock_timeout, limited_transaction
-from sessions_app.models import OutboundCallback, Session
+from sessions_app.engine.db.transactions import limited_transaction
+from sessions_app.engine.sessions import start_or_find_session
+from sessions_app.formatting import counted
+from sessions_app.models import Call, Turn
 
-from .actions import ACTIONS, MOST_ROWS, Action
-from .admin_site import console_url
-from .base import ConsoleAdmin
+from . import access, links
+from .actions import ACTIONS, Action
+from .admin_site import console_page, console_url
 from .forms import StartForm
+from .performing import as_it_is, name_of, perform, record
+
+MOST_ROWS = 200  # each takes two of the 1,000 fields that Django allows in a form
 
 
-def act(admin: ConsoleAdmin, request: HttpRequest, name: str) -> HttpResponse:
-    """GET asks, and POST does."""
-    if not (action := ACTIONS.get(name)):
-        raise Http404
-    if not action.is_open_to(request):
-        raise PermissionDenied
-    try:
-        rows = list(action.model._default_manager.filter(pk__in=request.GET.getlist("id")[:MOST_ROWS]))
-    except ValidationError:
-        rows = []
-    if not rows:
-        raise Http404
-    form = action.form(request.POST if request.method == "POST" else None)
-    if not form.is_valid():
-        context = {"title": action.label, "action": action, "rows": rows, "form": form, "back": _back(request)}
-        return admin.page(request, "confirm.html", {**context, "kind": action.model._meta.model_name})
-    done = [str(row) for row in rows if _perform(admin, request, action, row, form.cleaned_data)]
-    if done:
+def act(request: HttpRequest, name: str) -> HttpResponse:
+    """GET asks, and POST does. The rows come in the URL from a button, and in the form from the page that asks."""
+    action, back = _action(request, name), _back(request)
+    given = request.POST if "id" in request.POST else request.GET
+    seen = dict(zip(given.getlist("id"), given.getlist("seen"), strict=False))
+    if not (rows := _rows(request, action, given.getlist("id"))):
+        return redirect(back)
+    if request.method != "POST":
+        initial = action.form.initial_for(rows[0]) if _is_filled_in(request, action, rows[0]) else None  # type: ignore[attr-defined]
+        return _ask(request, action, rows, action.form(initial=initial), back)
+    if not (form := action.form(request.POST)).is_valid():
+        return _ask(request, action, rows, form, back)
+    refusals = {row: perform(request, action, row, seen.get(str(row.pk), ""), form.cleaned_data) for row in rows}
+    if done := [name_of(request, row) for row, refusal in refusals.items() if not refusal]:
         messages.success(request, f"{action.done} {', '.join(done)}.")
-    return redirect(_back(request))
+    for refusal in filter(None, refusals.values()):
+        messages.warning(request, refusal.text)
+    again = [str(row.pk) for row, refusal in refusals.items() if refusal and refusal.may_try_again]
+    if again and _has_typed_text(form):
+        return _ask(request, action, _rows(request, action, again), form, back)
+    return redirect(back)
 
 
-def start(admin: ConsoleAdmin, request: HttpRequest) -> HttpResponse:
-    if not request.user.has_perm("sessions_app.add_session"):
+def confirm_selection(model_admin: Any, request: HttpRequest) -> HttpResponse:
+    """For the rows that were ticked in a list, also those that have left it since."""
+    action, back = _action(request, request.POST.get("action", "")), request.get_full_path()
+    if action not in model_admin.offered_in_bulk(request):
+        raise Http404
+    ids = request.POST.getlist("_selected_action")
+    if request.POST.get("select_across") == "1":
+        listed = model_admin.get_changelist_instance(request).queryset
+        ids = [str(key) for key in listed.values_list("pk", flat=True)[: MOST_ROWS + 1]]
+    if action.model is Turn and model_admin.model is not Turn:
+        ids = _open_or_last_turns(ids)
+    if not (rows := _rows(request, action, ids)):
+        return redirect(back)
+    return _ask(request, action, rows, action.form(), back)
+
+
+def start(request: HttpRequest) -> HttpResponse:
+    if not access.has(request, "add_session"):
         raise PermissionDenied
     form = StartForm(request.POST if request.method == "POST" else None)
     if form.is_valid():
         try:
             with limited_transaction():
-                session = engine.start_session(**form.cleaned_data)
-                admin.log_addition(request, session, f"Started {session}.")
+                session, is_new = start_or_find_session(**form.cleaned_data)
+                if is_new:
+                    record(request, session, f"Started {session}.", ADDITION)
         except engine.LayoverError as error:
             form.add_error(None, str(error))
         else:
             messages.success(request, f"Started {session}.")
-            return redirect(console_url("sessions_app_session_change", session.pk))
-    return admin.page(request, "confirm.html", {"title": "Start a session", "form": form, "back": _back(request)})
+            return redirect(links.page_url(request, session) or _back(request))
+    context = {"title": "Start a session", "form": form, "back": _back(request), "target": request.get_full_path()}
+    return console_page(request, "confirm.html", context)
 
 
-def _perform(admin: ConsoleAdmin, request: HttpRequest, action: Action, row: Any, fields: dict[str, Any]) -> bool:
-    actor = {"actor": request.user.get_username()} if action.names_actor else {}
-    session = row if isinstance(row, Session) else (row.turn if isinstance(row, OutboundCallback) else row).session
-    try:
-        with limited_transaction():
-            action.verb(row, **fields, **actor)
-            admin.log_change(request, session, f"{action.done} {row}.")
-    except engine.LayoverError as error:
-        messages.warning(request, str(error))
-        return False
-    except OperationalError as error:
-        if not is_lock_timeout(error):
-            raise
-        messages.warning(request, f"Nothing was changed: another transaction holds {session}. Try again later.")
-        return False
-    return True
+def _action(request: HttpRequest, name: str) -> Action:
+    if not (action := ACTIONS.get(name)):
+        raise Http404
+    if not action.is_open_to(request):
+        raise PermissionDenied
+    return action
+
+
+def _rows(request: HttpRequest, action: Action, ids: list[str]) -> list[Any]:
+    """In the order given. The user is told of any that are left out."""
+    keys = _uuids(ids[:MOST_ROWS])
+    found = action.rows().in_bulk(keys)
+    if not ids:
+        messages.warning(request, "Nothing was changed, since no row was selected.")
+    if gone := len(set(ids[:MOST_ROWS])) - len(found):
+        messages.warning(request, f"{counted(gone, 'row')} of those selected no longer exist{'s' * (gone == 1)}.")
+    if len(ids) > MOST_ROWS:
+        messages.warning(request, f"This takes only the first {MOST_ROWS} of those selected. Repeat it for the rest.")
+    return [found[key] for key in keys if key in found]
+
+
+def _uuids(ids: list[str]) -> list[UUID]:
+    keys = []
+    for text in ids:
+        with suppress(ValueError):
+            keys.append(UUID(text))
+    return list(dict.fromkeys(keys))
+
+
+def _open_or_last_turns(session_ids: list[str]) -> list[str]:
+    """Newest first, so that cancelling one does not start the next. A last turn is there to be reported on."""
+    turns = ACTIONS["cancel"].rows().filter(session__in=_uuids(session_ids))
+    chosen = turns.open() | turns.filter(has_later=False)
+    return [str(key) for key in chosen.order_by("session", "-number").values_list("pk", flat=True)]
+
+
+def _ask(request: HttpRequest, action: Action, rows: list[Any], form: Form, back: str) -> HttpResponse:
+    cards = [
+        {
+            "row": row,
+            "name": name_of(request, row),
+            "seen": action.seen(row),
+            "is_shown": access.may_see(request, row),
+            "kind": "call" if isinstance(row, Call) else row._meta.model_name,
+            "left_alone": "" if action.applies(row) else as_it_is(row),
+        }
+        for row in rows
+    ]
+    # With its rows in the address, the page can be shown again after a login that has expired.
+    target = console_url(
+        "sessions_app_act", action.name, id=[str(row.pk) for row in rows if len(rows) <= 20], next=back
+    )
+    context = {"title": action.label, "action": action, "cards": cards, "form": form, "back": back, "target": target}
+    return console_page(request, "confirm.html", {**context, "count": sum(not card["left_alone"] for card in cards)})
+
+
+def _is_filled_in(request: HttpRequest, action: Action, row: Any) -> bool:
+    return hasattr(action.form, "initial_for") and access.may_see(request, row)
+
+
+def _has_typed_text(form: Form) -> bool:
+    return any(isinstance(field.field.widget, Textarea) and field.data for field in form)
 
 
 def _back(request: HttpRequest) -> str:
     back = request.GET.get("next", "")
     is_ours = back.startswith("/") and back.isprintable() and url_has_allowed_host_and_scheme(back, None)
-    return back if is_ours else console_url("app_list", "sessions_app")
+    return back if is_ours else links.home_url(request)

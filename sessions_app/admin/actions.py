@@ -1,21 +1,20 @@
 """What an operator can do. Each action is one engine verb behind one permission."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from django.db.models import Model
+from django.db.models import Exists, Model, OuterRef
 from django.forms import Form
 from django.http import HttpRequest
 
 from sessions_app import engine
 from sessions_app.engine.remote import outbox
-from sessions_app.models import Call, OutboundCallback, Session, Turn
+from sessions_app.engine.sessions import add_or_find_turn, cancel_turn
+from sessions_app.models import Call, Caller, OutboundCallback, Session, Turn
 
-from . import forms
+from . import access, forms
 from .admin_site import console_url
-
-MOST_ROWS = 50
 
 
 @dataclass(frozen=True)
@@ -27,8 +26,12 @@ class Action:
     model: type[Model]
     verb: Callable[..., object]
     applies: Callable[[Any], object] = lambda row: True  # whether to offer it; the verb checks again
+    # What the operator's choice rests on. A button carries it as it was shown, and does nothing once it has changed.
+    # None is needed where the verb can only ever succeed once for a row.
+    rests_on: Callable[[Any], object] = lambda row: ""
     form: type[Form] = Form
     names_actor: bool = False
+    runs_user_code: bool = False  # so no transaction may be open around its verb
     warning: str = ""
 
     @property
@@ -37,10 +40,20 @@ class Action:
         return self.form is Form and not self.warning
 
     def is_open_to(self, request: HttpRequest) -> bool:
-        return request.user.has_perm(f"sessions_app.{self.permission}")
+        return access.has(request, self.permission)
 
-    def url(self, ids: Iterable[object], back: str) -> str:
-        return console_url("sessions_app_act", self.name, id=[str(each) for each in ids], next=back)
+    def rows(self) -> Any:
+        if self.model is Turn:
+            return turns_to_act_on()
+        related = ["session", "terminal_event", "delegation"] if self.model is Call else []
+        return self.model._default_manager.select_related(*related)
+
+    def seen(self, row: Any) -> str:
+        return str(self.rests_on(row))
+
+    def url(self, rows: Sequence[Any], back: str) -> str:
+        ids, seen = [str(row.pk) for row in rows], [self.seen(row) for row in rows]
+        return console_url("sessions_app_act", self.name, id=ids, seen=seen, next=back)
 
 
 def _is_open(call: Call) -> bool:
@@ -51,9 +64,31 @@ def _is_open_to(decision: str) -> Callable[[Call], bool]:
     return lambda call: _is_open(call) and decision in call.behaviour.decisions
 
 
-def _cancel(session: Session, actor: str) -> None:
-    if not engine.cancel(session, actor=actor):
-        raise engine.Conflict(f"Nothing was changed: every turn of {session} had already ended.")
+def _run_of(call: Call) -> str:
+    """Changes when its handler is started, and when its outcome becomes unknown."""
+    return f"{call.state}-{call.fence}"
+
+
+def _send_prompt(session: Session, prompt: str, idempotency_key: str) -> None:
+    turn, is_new = add_or_find_turn(session, prompt, idempotency_key=idempotency_key)
+    if not is_new:
+        raise engine.Conflict(f"This prompt has already been sent, as {turn}.")
+
+
+def _prompt_again(turn: Turn) -> None:
+    _send_prompt(turn.session, turn.prompt, f"again:{turn.pk}")
+
+
+def _is_ours_to_follow_up(turn: Any) -> bool:
+    """A remote caller has been told of its turn's failure, and it is for the caller to go on."""
+    return turn.state == Turn.State.FAILED and not turn.has_caller
+
+
+def turns_to_act_on() -> Any:
+    """With all that the actions ask of a turn."""
+    later = Turn.objects.filter(session=OuterRef("session"), number__gt=OuterRef("number"))
+    caller = Caller.objects.filter(session=OuterRef("session"))
+    return Turn.objects.select_related("session").annotate(has_later=Exists(later), has_caller=Exists(caller))
 
 
 ACTIONS = {
@@ -67,6 +102,18 @@ ACTIONS = {
             model=Call,
             verb=engine.approve,
             applies=_is_open_to("approve"),
+            names_actor=True,
+        ),
+        Action(
+            "change",
+            label="Change and approve",
+            done="Changed and approved",
+            permission="approve_call",
+            model=Call,
+            verb=engine.approve,
+            applies=lambda call: _is_open(call) and call.behaviour.takes_changes(call),
+            form=forms.ArgumentsForm,
+            runs_user_code=True,
             names_actor=True,
         ),
         Action(
@@ -88,6 +135,7 @@ ACTIONS = {
             model=Call,
             verb=engine.resolve,
             applies=_is_open_to("resolve"),
+            rests_on=_run_of,
             form=forms.ResolveForm,
             names_actor=True,
             warning="The turn goes on with what you enter. A real result that comes later changes nothing.",
@@ -95,11 +143,12 @@ ACTIONS = {
         Action(
             "retry-call",
             label="Run again",
-            done="Ran again",
+            done="Asked for another run of",
             permission="retry_call",
             model=Call,
             verb=engine.retry_call,
             applies=lambda call: call.state == Call.State.UNKNOWN,
+            rests_on=_run_of,
             warning="The last run may have taken effect. If it did, running it again does it twice.",
         ),
         Action(
@@ -110,6 +159,7 @@ ACTIONS = {
             model=Call,
             verb=engine.extend,
             applies=_is_open,
+            rests_on=lambda call: call.deadline.timestamp(),
             form=forms.ExtendForm,
         ),
         Action(
@@ -119,7 +169,17 @@ ACTIONS = {
             permission="retry_turn",
             model=Turn,
             verb=engine.retry_turn,
-            applies=lambda turn: turn.state == Turn.State.FAILED,
+            applies=lambda turn: _is_ours_to_follow_up(turn) and not turn.has_later,
+            rests_on=lambda turn: turn.ended_at and turn.ended_at.timestamp(),
+        ),
+        Action(
+            "prompt-again",
+            label="Send its prompt again",
+            done="Sent again the prompt of",
+            permission="add_turn",
+            model=Turn,
+            verb=_prompt_again,
+            applies=lambda turn: _is_ours_to_follow_up(turn) and turn.has_later,
         ),
         Action(
             "try-now",
@@ -129,6 +189,7 @@ ACTIONS = {
             model=Turn,
             verb=engine.retry_turn,
             applies=lambda turn: turn.state == Turn.State.RUNNING,
+            rests_on=lambda turn: turn.state,
         ),
         Action(
             "prompt",
@@ -136,27 +197,29 @@ ACTIONS = {
             done="Sent a prompt to",
             permission="add_turn",
             model=Session,
-            verb=engine.send_prompt,
+            verb=_send_prompt,
             form=forms.PromptForm,
         ),
         Action(
             "cancel",
             label="Cancel turns",
-            done="Cancelled the open turns of",
+            done="Cancelled",
             permission="cancel_session",
-            model=Session,
-            verb=_cancel,
+            model=Turn,
+            verb=cancel_turn,
+            applies=lambda turn: not turn.ended_at,
             names_actor=True,
-            warning="Every open turn and call ends for good. Of the handlers that have started, only async ones stop.",
+            warning="These turns and their calls end for good. Of handlers that have started, only async ones stop.",
         ),
         Action(
             "resend",
             label="Send again",
-            done="Sent again",
+            done="Queued another attempt at",
             permission="resend_outboundcallback",
             model=OutboundCallback,
             verb=outbox.resend,
             applies=lambda callback: callback.state != OutboundCallback.State.WAITING,
+            rests_on=lambda callback: callback.give_up_at and callback.give_up_at.timestamp(),
         ),
     )
 }

@@ -4,6 +4,8 @@ from typing import Any
 
 from django.apps import apps
 from django.contrib import admin
+from django.http import HttpRequest, HttpResponse
+from django.template.response import TemplateResponse
 from django.urls import reverse
 
 _site = admin.site
@@ -19,6 +21,15 @@ def register(site: admin.AdminSite) -> None:
     _site = site
 
 
+def model_admin_of(model: Any) -> Any:
+    return _site.get_model_admin(model)
+
+
 def console_url(name: str, *args: object, **query: Any) -> str:
     """`name` is that of an admin route, without its namespace."""
     return reverse(f"admin:{name}", args=args, query=query, current_app=_site.name)
+
+
+def console_page(request: HttpRequest, template: str, context: dict[str, Any]) -> HttpResponse:
+    request.current_app = _site.name
+    return TemplateResponse(request, f"admin/sessions_app/{template}", {**_site.each_context(request), **context})

@@ -1,57 +1,75 @@
 """What the console's lists and pages share."""
 
-from functools import cached_property
+from collections.abc import Callable
+from functools import partial, update_wrapper
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from django.contrib import admin
-from django.core.exceptions import PermissionDenied
-from django.core.paginator import Paginator
+from django.contrib import admin, messages
+from django.core.exceptions import PermissionDenied, ValidationError
 from django.db.models import QuerySet
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect
-from django.template.response import TemplateResponse
+from django.urls import URLPattern, path
+from django.utils.html import format_html
 
-from . import actions, search
+from sessions_app.formatting import plain
+
+from . import access, action_views
+from .actions import ACTIONS
+from .admin_site import console_page
+from .buttons import buttons
+from .paging import CappedPaginator
 
 if TYPE_CHECKING:
     ModelAdmin = admin.ModelAdmin[Any]
-    AnyPaginator = Paginator[Any]
 else:
     ModelAdmin = admin.ModelAdmin
-    AnyPaginator = Paginator
 
-COUNT_CAP = 1000
-
-
-def capped_count(rows: QuerySet[Any], cap: int = COUNT_CAP) -> int:
-    """At most one more than the cap."""
-    return rows.order_by().values("pk")[: cap + 1].count()
+OF_EVERY_LIST = {"q", "p", "e"}  # the search, the page, and Django's mark for a page that does not exist
 
 
-class CappedPaginator(AnyPaginator):
-    """Counts only a little way past the page that is asked for."""
-
-    cap = COUNT_CAP
-
-    @cached_property
-    def count(self) -> int:
-        return capped_count(self.object_list, self.cap)  # type: ignore[arg-type]
+def for_the_reader(column: Callable[..., Any]) -> Any:
+    """Marks a column that takes the request before the row, as one with a link has to."""
+    column.takes_request = True  # type: ignore[attr-defined]
+    return column
 
 
 class ConsoleAdmin(ModelAdmin):
-    """Read-only: rows change through `actions`, which call the engine's verbs."""
+    """Read-only: rows change through `ACTIONS`, which call the engine's verbs."""
 
-    bulk_actions: ClassVar[tuple[str, ...]] = ()
+    opened_by: ClassVar[tuple[str, ...]]  # any of these permissions opens the list; the first shows all of it
+    row_actions: ClassVar[str] = ""
+    bulk_actions: ClassVar[str] = ""
     empty_text: ClassVar[str]
     page_template: ClassVar[str]
-    session_field: ClassVar[str] = ""  # if set, the search also takes any id that leads to a session
 
+    actions = None
     change_list_template = "admin/sessions_app/list.html"
     list_per_page = 50
     list_max_show_all = 0
+    search_fields = ["pk"]  # only so that Django shows the box: see `search`
     show_facets = admin.ShowFacets.NEVER
     show_full_result_count = False
     sortable_by = ()  # each list has the one order that an index serves
+
+    def listed(self) -> Any:
+        """The list's rows, before any filter."""
+        return self.model._default_manager.all()
+
+    def search(self, request: HttpRequest, rows: Any, term: str) -> Any:
+        raise NotImplementedError
+
+    def details(self, request: HttpRequest, row: Any) -> dict[str, Any]:
+        """What a row's page needs besides the row."""
+        return {}
+
+    # Access
+
+    def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return access.has(request, *self.opened_by) and (obj is None or access.may_see(request, obj))
+
+    def lists_everything_for(self, request: HttpRequest) -> bool:
+        return access.has(request, self.opened_by[0])
 
     def has_add_permission(self, request: HttpRequest) -> bool:
         return False
@@ -62,49 +80,93 @@ class ConsoleAdmin(ModelAdmin):
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return False
 
-    def get_paginator(self, request: HttpRequest, queryset: Any, per_page: int, *args: Any, **kwargs: Any) -> Any:
-        paginator, page = CappedPaginator(queryset, per_page), request.GET.get("p", "")
-        if page.isdecimal():
-            paginator.cap = max(COUNT_CAP, (int(page[:6]) + 5) * per_page)
-        return paginator
+    def get_urls(self) -> list[URLPattern]:
+        """Without Django's pages to add, delete and list changes."""
+        view, name = self.admin_site.admin_view, f"sessions_app_{self.opts.model_name}"
+        return [
+            path("", view(self.changelist_view), name=f"{name}_changelist"),
+            path("<path:object_id>/change/", view(self.change_view), name=f"{name}_change"),
+        ]
 
-    def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> tuple[Any, bool]:
-        if self.session_field and (found := search.sessions_for(search_term)):
-            return queryset.filter(**{f"{self.session_field}__in": found}), False
-        return super().get_search_results(request, queryset, search_term)
+    def takes(self, parameter: str) -> bool:
+        """Django would take any lookup and any order. With those, a list's count gives away what it does not show."""
+        return parameter in OF_EVERY_LIST or any(each.parameter_name == parameter for each in self.list_filter)  # type: ignore[union-attr]
 
-    def get_actions(self, request: HttpRequest, action_location: Any = None) -> dict[str, Any]:
-        """Each leads to the page that confirms it."""
+    def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
+        return self.takes(lookup)
 
-        def confirm(name: str) -> Any:
-            def go(_: Any, request: HttpRequest, rows: QuerySet[Any]) -> HttpResponse:
-                ids = rows.values_list("pk", flat=True)[: actions.MOST_ROWS]
-                return redirect(actions.ACTIONS[name].url(ids, request.get_full_path()))
-
-            return go
-
-        allowed = [name for name in self.bulk_actions if actions.ACTIONS[name].is_open_to(request)]
-        return {name: (confirm(name), name, f"{actions.ACTIONS[name].label} selected") for name in allowed}
+    # The list
 
     def changelist_view(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> HttpResponse:
+        if not self.has_view_permission(request):
+            raise PermissionDenied
+        if unknown := [name for name in request.GET if not self.takes(name)]:
+            messages.warning(request, f"This list has no filter or order “{plain(unknown[0])[:60]}”.")
+            return redirect(request.path)
+        if request.method == "POST":
+            return action_views.confirm_selection(self, request)
         title = str(self.opts.verbose_name_plural).capitalize()
-        return super().changelist_view(request, {"title": title, "empty_text": self.empty_text})
+        context = {"title": title, "empty_text": self.empty_text, "bulk_actions": self.offered_in_bulk(request)}
+        return super().changelist_view(request, context)
+
+    def offered_in_bulk(self, request: HttpRequest) -> list[Any]:
+        return [ACTIONS[name] for name in self.bulk_actions.split() if ACTIONS[name].is_open_to(request)]
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
+        rows: QuerySet[Any] = self.listed()
+        return rows
+
+    def get_list_display(self, request: HttpRequest) -> list[Any]:
+        @admin.display(description="Actions")
+        def actions(row: Any) -> str:
+            return buttons(request, row, self.row_actions, request.get_full_path())
+
+        columns = self.columns(request)
+        if self.offered_in_bulk(request):
+            columns.insert(0, tick)
+        if any(ACTIONS[name].is_open_to(request) for name in self.row_actions.split()):
+            columns.append(actions)
+        return columns
+
+    def columns(self, request: HttpRequest) -> list[Any]:
+        methods = [getattr(self, str(name)) for name in self.list_display]
+        return [
+            update_wrapper(partial(each, request), each) if hasattr(each, "takes_request") else each for each in methods
+        ]
+
+    def get_list_display_links(self, request: HttpRequest, list_display: Any) -> Any:
+        return [column for column in list_display if column is not tick][:1]
+
+    def get_paginator(self, request: HttpRequest, queryset: Any, per_page: int, *args: Any, **kwargs: Any) -> Any:
+        return CappedPaginator(queryset, per_page, request.GET.get("p", ""))
+
+    def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> tuple[Any, bool]:
+        term = plain(search_term).strip().strip("\"'")
+        return self.search(request, queryset, term) if term else queryset, False
+
+    # A row's page
 
     def change_view(self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any) -> HttpResponse:
         row = self.row(request, object_id)
-        return self.page(request, self.page_template, {"title": str(row), "row": row, **self.details(request, row)})
+        context = {"title": str(row), "opts": self.opts, "row": row, **self.details(request, row)}
+        return console_page(request, self.page_template, context)
 
-    def details(self, request: HttpRequest, row: Any) -> dict[str, Any]:
-        return {}
-
-    def row(self, request: HttpRequest, object_id: str) -> Any:
+    def row(self, request: HttpRequest, key: object) -> Any:
+        """It need not be in the list, so that a link to a call outlives the call's wait."""
         if not self.has_view_permission(request):
             raise PermissionDenied
-        if (row := self.get_object(request, object_id)) is None:
+        try:
+            row = self.model._default_manager.filter(pk=key).first()
+        except (ValidationError, ValueError):
+            row = None
+        if row is None:
             raise Http404
+        if not self.has_view_permission(request, row):
+            raise PermissionDenied
         return row
 
-    def page(self, request: HttpRequest, template: str, context: dict[str, Any]) -> HttpResponse:
-        request.current_app = self.admin_site.name
-        context = {**self.admin_site.each_context(request), "opts": self.opts, **context}
-        return TemplateResponse(request, f"admin/sessions_app/{template}", context)
+
+@admin.display(description=format_html('<input type="checkbox" id="lay-tick-all" aria-label="{}">', "Select this page"))
+def tick(row: Any) -> str:
+    box = '<input type="checkbox" id="lay-tick-{0}" name="_selected_action" value="{0}" aria-label="Select {1}">'
+    return format_html(box, row.pk, plain(str(row)))

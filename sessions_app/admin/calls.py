@@ -1,61 +1,101 @@
+from datetime import timedelta
 from typing import Any
 
 from django.contrib import admin
-from django.db.models import QuerySet
+from django.db.models import DurationField, ExpressionWrapper, F, Q, QuerySet, Value
 from django.http import HttpRequest
+from django.utils import timezone
 from django.utils.html import format_html
 
-from sessions_app.formatting import since, until
-from sessions_app.models import Call, PendingCall
+from sessions_app.formatting import plain, since
+from sessions_app.models import Call, Delegation, PendingCall
 
-from . import cells
-from .base import ConsoleAdmin
-from .buttons import with_buttons
-from .why import why_call
+from . import access, cells, links, search
+from .arguments import arguments_of
+from .base import ConsoleAdmin, for_the_reader
+from .listings import named, offer, one_of
+from .session_filters import agents
+from .why import time_left, why_call
 
-CALL_ACTIONS = "approve deny resolve retry-call extend"
+NEAR = timedelta(hours=1)
 
 
-class StateFilter(admin.SimpleListFilter):
-    title = parameter_name = "state"
+def _kinds(question: Any) -> list[str]:
+    return [kind for kind in Call.Kind.values if question(Call(kind=kind).behaviour)]
 
-    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, Any]]:
-        return [choice for choice in Call.State.choices if choice[0] != Call.State.SETTLED]
 
-    def queryset(self, request: HttpRequest, queryset: Any) -> Any:
-        return queryset.filter(state=self.value()) if self.value() in Call.State else queryset
+def _near_deadline(rows: Any) -> Any:
+    """Within an hour of it. If it waits for no person, three quarters of its time have to be gone too."""
+    now = timezone.now()
+    age, left = Value(now) - F("created_at"), F("deadline") - Value(now)
+    soon = rows.filter(deadline__lt=now + NEAR).exclude(state=Call.State.UNKNOWN)
+    soon = soon.alias(age=age, thrice_left=ExpressionWrapper(left * 3, DurationField()))
+    return soon.filter(Q(kind__in=_kinds(lambda kind: kind.needs_person)) | Q(age__gt=F("thrice_left")))
+
+
+def _due(rows: Any) -> Any:
+    ids = [each.objects.ready().order_by().values("pk") for each in (Call, Delegation)]
+    return rows.filter(pk__in=ids[0].union(ids[1]))
+
+
+def _in_state(state: Call.State) -> tuple[str, Any]:
+    return str(state.label), lambda rows: rows.filter(state=state)
 
 
 @admin.register(PendingCall)
 class PendingCallAdmin(ConsoleAdmin):
-    list_display = ["name", "call_kind", "why", "timing"]
-    list_filter = ["kind", StateFilter]
+    opened_by = ("view_pendingcall", "approve_call", "deny_call")
+    list_display = ["call", "call_kind", "why", "timing"]
+    list_filter = [
+        one_of("kind__exact", "kind", Call.Kind.choices),
+        named(
+            "state",
+            "state",
+            {
+                **{state.value: _in_state(state) for state in Call.State if state != Call.State.SETTLED},
+                "due": ("Waiting for a worker", _due),
+                "near_deadline": ("Near its deadline", _near_deadline),
+            },
+        ),
+        offer("agent", "agent", lambda rows, name: rows.filter(session__agent=name), agents),
+        offer("tool", "tool", lambda rows, name: rows.filter(name=name)),
+    ]
     ordering = ["deadline", "id"]
-    search_fields = ["name__exact"]
-    search_help_text = "A tool's name, or any id."
-    session_field = "session"
-    bulk_actions = tuple(CALL_ACTIONS.split())
+    search_help_text = search.HELP
+    row_actions = "approve change deny resolve retry-call extend"
+    bulk_actions = "approve deny resolve retry-call extend"
     page_template = "pending_call.html"
     empty_text = "No turn waits for anything. Approvals, outside jobs and remote agents show here while they are open."
 
-    def get_queryset(self, request: HttpRequest) -> QuerySet[Call]:
-        calls = PendingCall.objects.select_related("session", "delegation")
-        # A call's own page outlives its wait, so that a link in a chat message does too.
-        return calls if request.resolver_match and "object_id" in request.resolver_match.kwargs else calls.open()
+    def listed(self) -> Any:
+        return PendingCall.objects.select_related("session", "delegation").open()
 
-    def get_list_display(self, request: HttpRequest) -> list[Any]:
-        return with_buttons(request, self.list_display, CALL_ACTIONS)
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Call]:
+        calls: QuerySet[Call] = self.listed()
+        if access.has(request, "view_pendingcall", "view_session"):
+            return calls
+        return calls.filter(kind__in=_kinds(lambda kind: "approve" in kind.decisions))
+
+    def lists_everything_for(self, request: HttpRequest) -> bool:
+        return self.has_view_permission(request) and access.has(request, "view_pendingcall", "view_session")
+
+    def search(self, request: HttpRequest, rows: Any, term: str) -> Any:
+        return search.calls(request, rows, term)
+
+    def call(self, call: Call) -> str:
+        return format_html("{} <small>{}</small>", plain(call.name), str(call.pk)[:8])
 
     @admin.display(description="Kind")
     def call_kind(self, call: Call) -> str:
         return format_html("{}<br>{}", call.kind, cells.badge(call.status))
 
+    @for_the_reader
     @admin.display(description="Why, and with what")
-    def why(self, call: Call) -> str:
-        arguments = cells.value(call.arguments, "arguments", call.pk, 600) if call.arguments else ""
-        return format_html("{}: {}{}", cells.session_link(call.session, call.pk), why_call(call), arguments)
+    def why(self, request: HttpRequest, call: Call) -> str:
+        session = links.in_session(request, call)
+        return format_html("{}: {}{}", session, plain(why_call(call)), arguments_of(call, limit=600))
 
     @admin.display(description="Age and deadline")
     def timing(self, call: Call) -> str:
-        lines = "{} old<br>times out in {}<br><small>{}</small>"
-        return format_html(lines, since(call.created_at), until(call.deadline), cells.moment(call.deadline))
+        lines = "{} old<br>{}<br><small>{}</small>"
+        return format_html(lines, since(call.created_at), time_left(call), cells.moment(call.deadline))

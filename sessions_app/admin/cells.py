@@ -8,11 +8,17 @@ from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
 from sessions_app.formatting import plain
-from sessions_app.models import Session
 
 from .admin_site import console_url
+from .markdown import rendered
 
 SHOWN_CHARACTERS = 2000
+NO_LIMIT = 2**31
+OPENS_IN_PLACE = (
+    '<div class="lay-cut">{start}<details id="whole-{kind}-{key}" hx-preserve hx-get="{url}" hx-trigger="toggle"'
+    ' hx-target="find div"><summary>Show all {length} characters</summary>'
+    '<div><a href="{url}">Open it as text</a></div></details></div>'
+)
 
 
 def value(content: Any, kind: str = "", key: object = "", limit: int = SHOWN_CHARACTERS) -> SafeString:
@@ -22,10 +28,25 @@ def value(content: Any, kind: str = "", key: object = "", limit: int = SHOWN_CHA
         text, limit = pretty, 2 * limit
     style = "lay-text" if isinstance(content, str) and kind != "body" else "lay-json"
     block = format_html('<div class="{}" dir="auto">{}</div>', style, text[:limit] + "…" * (len(text) > limit))
-    if len(text) <= limit or not key:
-        return block
+    return cut(block, kind, key, len(text)) if len(text) > limit else block
+
+
+def answer(content: Any, kind: str = "", key: object = "", limit: int = SHOWN_CHARACTERS) -> SafeString:
+    """The same for what a model wrote, which is Markdown."""
+    if not isinstance(content, str):
+        return value(content, kind, key, limit)
+    text = plain(content)
+    block = format_html(
+        '<div class="lay-markdown" dir="auto">{}</div>', rendered(text[:limit] + "…" * (len(text) > limit))
+    )
+    return cut(block, kind, key, len(text)) if len(text) > limit else block
+
+
+def cut(start: SafeString, kind: str, key: object, length: int) -> SafeString:
+    if not key:
+        return start
     url = console_url("sessions_app_value", kind, key)
-    return block + format_html('<a class="lay-whole" href="{}">Show all {} characters</a>', url, f"{len(text):,}")
+    return format_html(OPENS_IN_PLACE, start=start, kind=kind, key=key, url=url, length=f"{length:,}")
 
 
 def badge(state: str) -> SafeString:
@@ -39,8 +60,3 @@ def moment(at: datetime | None) -> SafeString | str:
     return format_html(
         '<time datetime="{}">{}</time>', at.isoformat(), formats.date_format(timezone.localtime(at), "M j, H:i:s T")
     )
-
-
-def session_link(session: Session, call_id: object = "") -> SafeString:
-    url = console_url("sessions_app_session_change", session.pk)
-    return format_html('<a href="{}{}">{}</a>', url, f"#call-{call_id}" if call_id else "", session)

@@ -1,21 +1,41 @@
 """What a session's page shows, in a fixed number of queries."""
 
 import hashlib
+import math
 import time
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import urlencode
 from uuid import UUID
 
+from django.contrib.admin.models import LogEntry
 from django.core.paginator import Paginator
-from django.db.models import Max, Prefetch, QuerySet
+from django.db.models import Exists, Max, OuterRef, Prefetch, Q, QuerySet
+from django.http import QueryDict
 
-from sessions_app.models import Call, Caller, Delegation, Delivery, Event, Notification, OutboundCallback, Session, Turn
+from sessions_app.models import (
+    Call,
+    Caller,
+    Checkpoint,
+    Delegation,
+    Delivery,
+    Event,
+    Notification,
+    OutboundCallback,
+    Session,
+    Turn,
+)
 
+from .actions import turns_to_act_on
+from .listings import row_number
 from .waterfall import Row, waterfall
-from .why import why_session
+from .why import why_failed, why_session
 
 TURNS_PER_PAGE = 10
+FAILURES_SHOWN = 3
+MOST_TO_CANCEL = 50  # their ids go into an address
+RECORD_ENTRIES = 20
 REFRESH_SECONDS = 30  # for the durations, when nothing else has changed
 NOTES = {
     "session.compaction_complete": "The conversation outgrew the model's context, and was summarised.",
@@ -35,16 +55,18 @@ def calls_in_full() -> QuerySet[Call]:
     return Call.objects.select_related("terminal_event", "delegation").prefetch_related(deliveries, "notifications")
 
 
-def shown_events(session: Session) -> QuerySet[Event]:
-    """Those of the stored conversation, and those of the advance that is under way."""
-    events = Event.objects.all()
-    return events.committed() | events.filter(fence=session.fence) if session.lease_until else events.committed()
+def events_of(session: Session) -> QuerySet[Any]:
+    """Each `is_kept` if it is in the stored conversation, or in the advance that is under way."""
+    is_committed = Exists(Checkpoint.objects.filter(session=OuterRef("session"), fence=OuterRef("fence")))
+    is_kept = Q(is_committed) | Q(fence=session.fence) if session.lease_until else is_committed
+    return Event.objects.annotate(is_kept=is_kept)
 
 
 def version(session: Session) -> str:
     """Changes whenever the page would."""
     facts = [
         (session.fence, session.due_at, session.lease_until is None, time.time() // REFRESH_SECONDS),
+        session.turns.aggregate(Max("number"), Max("ended_at")),
         list(session.turns.open().values_list("id", "state", Max("events__id"))),
         list(session.calls.open().values_list("id", "state", "deadline", "delegation__fence")),
         list(OutboundCallback.objects.filter(turn__session=session).values_list("state", "fence")),
@@ -53,38 +75,56 @@ def version(session: Session) -> str:
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
 
-def conversation(session: Session, page_number: str | None) -> dict[str, Any]:
+def conversation(session: Session, query: QueryDict) -> dict[str, Any]:
+    """The page is the one with the `call` or the `turn` that `query` names, or its `page`, or else the last."""
     stamp = version(session)  # first, so that a change made meanwhile is fetched next time
-    latest = Turn.objects.filter(session=session).latest("number")
-    pages = Paginator(range(1, latest.number + 1), TURNS_PER_PAGE)
-    page = pages.get_page(page_number or pages.num_pages)
+    all_turns = turns_to_act_on().filter(session=session)
+    latest, open_turns = all_turns.latest("number"), list(all_turns.open().defer("prompt"))
+    current = open_turns[0] if open_turns else latest
+    place = {name: str(query[name]) for name in ("call", "turn", "page") if name in query}
+    page = _page(session, place, latest.number)
     on_page = Turn.objects.filter(session=session, number__range=(page.start_index(), page.end_index()))
     turns = list(on_page.with_usage().prefetch_related("outbound"))
     calls = list(calls_in_full().filter(turn__in=turns))
     kinds = ["assistant.turn_start", "assistant.message", *NOTES]
-    events = shown_events(session).filter(turn__in=turns)
+    events = events_of(session).filter(turn__in=turns)
     builtin_turns = {call.turn_id for call in calls if call.builtin}
     events = events.filter(type__in=kinds) | events.filter(type="tool.execution_complete", turn__in=builtin_turns)
-    calls_of, events_of = _by_turn(calls), _by_turn(events)
-    current = Turn.objects.filter(session=session).open().first() or latest
-    sending = OutboundCallback.objects.filter(turn__session=session, state=OutboundCallback.State.SENDING).exists()
+    calls_of, events_by_turn = _by_turn(calls), _by_turn(events)
+    open_calls = list(calls_in_full().filter(turn=current).exclude(state=Call.State.SETTLED))
+    passed_over = all_turns.not_followed_up().exclude(pk=current.pk).order_by("-number")[:FAILURES_SHOWN]
     return {
         "version": stamp,
-        "why": why_session(
-            session, current, list(calls_in_full().filter(turn=current).exclude(state=Call.State.SETTLED))
-        ),
+        "place": urlencode(place),
+        "marked": place.get("call", "").lower() or place.get("turn"),
+        "why": why_session(session, current, open_calls),
         "current": current,
-        "is_live": current.ended_at is None or sending,
+        "to_cancel": open_turns[::-1][:MOST_TO_CANCEL],  # newest first, so that cancelling one does not start the next
+        "failures": [(turn, why_failed(turn)) for turn in passed_over],
+        "why_before": current.number if current in turns else turns[0].number,
         "page": page,
-        "turns": [_view(turn, calls_of[turn.id], events_of[turn.id]) for turn in turns],
+        "turns": [_view(turn, calls_of[turn.id], events_by_turn[turn.id]) for turn in turns],
+        "record": _record([session, *turns, *calls]),
         **_family(session, calls),
     }
 
 
-def _view(turn: Turn, calls: list[Call], events: list[Event]) -> TurnView:
+def _page(session: Session, place: dict[str, Any], turn_count: int) -> Any:
+    pages, number = Paginator(range(1, turn_count + 1), TURNS_PER_PAGE), row_number(place.get("turn", ""))
+    if _is_uuid(call_id := place.get("call", "").lower()):
+        number = session.calls.filter(pk=call_id).values_list("turn__number", flat=True).first() or 0
+    return pages.get_page(math.ceil(number / TURNS_PER_PAGE) or place.get("page") or pages.num_pages)
+
+
+def _record(rows: list[Any]) -> QuerySet[LogEntry]:
+    entries = LogEntry.objects.filter(content_type__app_label="sessions_app", object_id__in=[row.pk for row in rows])
+    return entries.select_related("user")[:RECORD_ENTRIES]
+
+
+def _view(turn: Turn, calls: list[Call], events: list[Any]) -> TurnView:
     builtin = {call.tool_call_id for call in calls if call.builtin and call.status == "approved"}
     entries: list[tuple[str, Any]] = [("call", call) for call in calls]
-    for event in events:
+    for event in (event for event in events if event.is_kept):
         if event.type in NOTES:
             entries.append(("note", event))
         elif event.type == "tool.execution_complete" and event.data.get("toolCallId") in builtin:

@@ -9,21 +9,38 @@ from django import forms
 from sdk_bridge import jsontext
 from sessions_app import registry
 from sessions_app.engine import limits
+from sessions_app.formatting import plain
+from sessions_app.models import Call
 
 
 class Lines(forms.CharField):
-    """Browsers send CRLF."""
+    """As it was typed, except that browsers send CRLF."""
 
     widget = forms.Textarea(attrs={"rows": 5})
 
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(strip=False, **kwargs)
+
     def to_python(self, value: Any) -> str | None:
         return super().to_python(value.replace("\r\n", "\n") if value else value)
+
+
+def _json(text: str) -> Any:
+    try:
+        return jsontext.loads_bounded(text)
+    except ValueError as error:
+        raise forms.ValidationError(f"This is not JSON: {error}") from None
 
 
 class PromptForm(forms.Form):
     prompt = Lines(max_length=limits.MAX_PROMPT_CHARACTERS)
     # So that a double click sends it once.
     idempotency_key = forms.CharField(widget=forms.HiddenInput, required=False, initial=lambda: uuid.uuid4().hex)
+
+    def clean(self) -> None:
+        """The browser's Back button brings the same key again, but another prompt is no repeat."""
+        fields = self.cleaned_data
+        fields["idempotency_key"] = limits.senders_key(fields.get("prompt", ""), fields.get("idempotency_key", ""))
 
 
 class StartForm(PromptForm):
@@ -39,13 +56,33 @@ class ResolveForm(forms.Form):
     failed = forms.TypedChoiceField(
         label="Outcome", choices=[("0", "It succeeded"), ("1", "It failed")], coerce=lambda value: value == "1"
     )
-    output = Lines(label="Result or error", required=False, help_text="JSON or plain text. The model reads this.")
+    output = Lines(label="Result or error", required=False, help_text="The model reads this, as you type it.")
+    format = forms.ChoiceField(
+        label="It is", choices=[("text", "Text"), ("json", "JSON")], required=False, help_text="JSON is checked first."
+    )
 
-    def clean_output(self) -> Any:
-        try:
-            return jsontext.loads_bounded(self.cleaned_data["output"])
-        except ValueError:
-            return self.cleaned_data["output"]
+    def clean(self) -> None:
+        """JSON that the model would not read as it was typed, such as 3.10 or null, is stored as its text."""
+        if self.cleaned_data.pop("format", "") == "json" and (text := self.cleaned_data.get("output")) is not None:
+            value = _json(text)
+            if value is not None and jsontext.dumps(value) == jsontext.dumps(jsontext.loads_as_written(text)):
+                self.cleaned_data["output"] = value
+
+
+class ArgumentsForm(forms.Form):
+    arguments = Lines(
+        widget=forms.Textarea(attrs={"rows": 12, "class": "lay-code", "spellcheck": "false"}),
+        help_text="A JSON object. The tool runs with these, and the model is told.",
+    )
+
+    @staticmethod
+    def initial_for(call: Call) -> dict[str, str]:
+        return {"arguments": plain(call.arguments, indent=2)}
+
+    def clean_arguments(self) -> Any:
+        if not isinstance(arguments := _json(self.cleaned_data["arguments"]), dict):
+            raise forms.ValidationError("The arguments have to be a JSON object.")
+        return arguments
 
 
 class ExtendForm(forms.Form):

@@ -1,19 +1,20 @@
 """The console's first page."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
-from django.db.models import QuerySet, Sum
+from django.db.models import Sum
 from django.utils import timezone
 
 from sessions_app.formatting import duration
-from sessions_app.models import Call, Delivery, Turn, UnknownTokenCount, Worker
+from sessions_app.models import Delivery, PendingCall, RejectedEvent, Turn, UnknownTokenCount, Worker
 from sessions_app.stats import Hour, last_day
 
-from .admin_site import console_url
 from .attention import concerns
-from .base import COUNT_CAP, capped_count
+from .listings import Listing
+from .paging import COUNT_CAP
 
 BAR_HEIGHT = 60
 WORKERS_SHOWN = 20
@@ -23,39 +24,39 @@ WORKERS_SHOWN = 20
 class Tile:
     label: str
     count: str
-    url: str
+    listing: Listing
     tone: str  # a state, for its colour
+    note: str
 
 
 @dataclass(frozen=True)
 class Chart:
     title: str
     bars: list[dict[str, Any]]
-    legend: list[tuple[str, str]]  # a state, and its figure in words
+    legend: list[tuple[str, str, Listing | None]]  # a state, its figure in words, and the rows behind that
     peak: str
 
 
 def overview() -> dict[str, Any]:
     yesterday, hours = timezone.now() - timedelta(days=1), list(last_day().values())
     workers = list(Worker.objects.filter(alive_at__gt=yesterday)[:WORKERS_SHOWN])
-    turns, calls = Turn.objects.all(), Call.objects.open()
-    rejected = Delivery.objects.filter(verdict="rejected", received_at__gt=yesterday)
+    rejected = Listing(RejectedEvent, within=24)
+    unrecorded = rejected.rows().aggregate(count=Sum("unrecorded"))["count"]
     unknown_tokens = UnknownTokenCount.objects.filter(day__gte=yesterday.date()).aggregate(count=Sum("count"))["count"]
     return {
         "tiles": [
-            _tile("running", turns.filter(state="running"), "session", "state=running", "running"),
-            _tile("parked", turns.filter(state="parked"), "session", "state=parked", "parked"),
-            _tile(
-                "failed in 24 h", turns.filter(state="failed", ended_at__gt=yesterday), "session", "state=failed_lately"
-            ),
-            _tile("waiting approvals", calls.awaiting_approval(), "pendingcall", "kind__exact=permission", "parked"),
-            _tile("unknown outcomes", calls.filter(state="unknown"), "pendingcall", "state=unknown"),
-            _tile("rejected in 24 h", rejected, "rejectedevent", "within=24"),
+            _tile("queued", Listing(Turn, state="queued"), "queued"),
+            _tile("running", Listing(Turn, state="running"), "running"),
+            _tile("parked", Listing(Turn, state="parked"), "parked"),
+            _tile("failed in 24 h", _ended("failed")),
+            _tile("waiting approvals", Listing(PendingCall, kind__exact="permission"), "parked"),
+            _tile("unknown outcomes", Listing(PendingCall, state="unknown")),
+            _tile("rejected in 24 h", rejected, note=f"and {unrecorded:,} more, only counted" if unrecorded else ""),
         ],
         "concerns": concerns(workers),
         "charts": [
-            _stacked("Turns by outcome", hours, ["completed", "cancelled", "failed"]),
-            _stacked("Deliveries by verdict", hours, Delivery.Verdict.values),
+            _stacked("Turns by outcome", hours, ["completed", "cancelled", "failed"], _ended),
+            _stacked("Deliveries by verdict", hours, Delivery.Verdict.values, _delivered),
             _resumes(hours),
         ],
         "workers": workers,
@@ -63,18 +64,28 @@ def overview() -> dict[str, Any]:
     }
 
 
-def _tile(label: str, rows: QuerySet[Any], model: str, query: str, tone: str = "failed") -> Tile:
-    count = capped_count(rows)
-    url = f"{console_url(f'sessions_app_{model}_changelist')}?{query}"
+def _ended(state: str) -> Listing:
+    return Listing(Turn, state=state, ended=24)
+
+
+def _delivered(verdict: str) -> Listing:
+    return Listing(Delivery, verdict__exact=verdict, within=24)
+
+
+def _tile(label: str, listing: Listing, tone: str = "failed", note: str = "") -> Tile:
+    count = listing.count
     label = label.removesuffix("s") if count == 1 else label
-    return Tile(label, f"{COUNT_CAP:,}+" if count > COUNT_CAP else f"{count:,}", url, tone if count else "")
+    return Tile(label, f"{COUNT_CAP:,}+" if count > COUNT_CAP else f"{count:,}", listing, tone if count else "", note)
 
 
-def _stacked(title: str, hours: list[Hour], states: list[str]) -> Chart:
+def _stacked(title: str, hours: list[Hour], states: list[str], rows_of: Callable[[str], Listing]) -> Chart:
     stacks = [{state: hour[state] for state in states if hour.get(state)} for hour in hours]
-    totals = {state: sum(stack.get(state, 0) for stack in stacks) for state in states}
     peak = max(sum(stack.values()) for stack in stacks)
-    legend = [(state, f"{total:,.0f} {state}") for state, total in totals.items() if total]
+    legend: list[tuple[str, str, Listing | None]] = []
+    for state in states:
+        if total := sum(stack.get(state, 0) for stack in stacks):
+            rows = rows_of(state)  # its list counts only so far
+            legend.append((state, f"{total if total > COUNT_CAP else rows.count:,.0f} {state}", rows))
     return Chart(title, _bars(stacks, peak, "{:,.0f}".format), legend, f"{peak:,.0f} an hour")
 
 
@@ -83,7 +94,9 @@ def _resumes(hours: list[Hour]) -> Chart:
     peak = max(stack.get("model", 0) for stack in stacks)
     count, total = (sum(hour.get(key, 0) for hour in hours) for key in ("resumes", "resume_seconds"))
     longest = max(hour.get("longest_resume", 0) for hour in hours)
-    legend = [("model", f"mean {duration(total / count)}, longest {duration(longest)}")] if count else []
+    legend: list[Any] = (
+        [("model", f"mean {duration(total / count)}, longest {duration(longest)}", None)] if count else []
+    )
     return Chart("Time from settled to resumed", _bars(stacks, peak, duration), legend, duration(peak))
 
 

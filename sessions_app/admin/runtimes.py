@@ -3,55 +3,57 @@
 from typing import Any
 
 from django.contrib import admin
+from django.db.models import Q
 from django.http import HttpRequest
 from django.utils.html import format_html
 
 from sdk_bridge import jsontext
 from sdk_bridge.copilot.protocol import Protocol
 from sdk_bridge.remote_protocols import PROTOCOLS
-from sessions_app.models import Peer, Runtime
+from sessions_app.formatting import plain, since
+from sessions_app.models import Peer, Runtime, Session
 
-from . import cells
-from .admin_site import console_url
-from .base import ConsoleAdmin
+from . import cells, links
+from .base import ConsoleAdmin, for_the_reader
+from .listings import Listing, named
 
-
-class RefusalFilter(admin.SimpleListFilter):
-    title = parameter_name = "outcome"
-
-    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
-        return [("negotiated", "Negotiated"), ("refused", "Refused")]
-
-    def queryset(self, request: HttpRequest, queryset: Any) -> Any:
-        choices = {"negotiated": queryset.filter(refusal=""), "refused": queryset.exclude(refusal="")}
-        return choices.get(self.value() or "", queryset)
+OUTCOMES = {
+    "negotiated": ("Negotiated", lambda rows: rows.filter(refusal="")),
+    "refused": ("Refused", lambda rows: rows.exclude(refusal="")),
+}
 
 
 class NegotiatedAdmin(ConsoleAdmin):
     """A row's page shows its columns."""
 
-    list_filter = [RefusalFilter]
+    list_filter = [named("outcome", "outcome", OUTCOMES)]
     page_template = "facts.html"
-    session_filter = ""
+    searched: tuple[str, ...]
+    session_filter: str
+
+    def search(self, request: HttpRequest, rows: Any, term: str) -> Any:
+        return rows.filter(Q(*((f"{column}__icontains", term) for column in self.searched), _connector=Q.OR))
 
     def details(self, request: HttpRequest, row: Any) -> dict[str, Any]:
-        columns = [getattr(self, str(name)) for name in self.list_display]
+        columns = self.columns(request)
         return {"facts": [(getattr(column, "short_description", column.__name__), column(row)) for column in columns]}
 
+    @for_the_reader
     @admin.display(description="Sessions")
-    def session_list(self, row: Any) -> str:
-        url = console_url("sessions_app_session_changelist")
-        return format_html('<a href="{}?{}={}">Its sessions</a>', url, self.session_filter, row.pk)
+    def session_list(self, request: HttpRequest, row: Any) -> str:
+        url = Listing(Session, **{self.session_filter: row.pk}).url(request)
+        return url and links.link_to(url, "Its sessions")
 
     def refused(self, row: Any) -> str:
-        return format_html("{} {}", cells.badge("refused"), row.refusal)
+        return format_html("{} {}", cells.badge("refused"), plain(row.refusal))
 
 
 @admin.register(Runtime)
 class RuntimeAdmin(NegotiatedAdmin):
+    opened_by = ("view_runtime",)
     list_display = ["cli", "reported", "negotiated", "abilities", "where", "session_list"]
     ordering = ["-id"]
-    search_fields = ["cli_version", "worker"]
+    searched = ("cli_version", "worker")
     search_help_text = "A CLI version, or a worker's host."
     session_filter = "runtime"
     empty_text = "No worker has started a Copilot runtime. Each starts one for its first turn."
@@ -83,9 +85,10 @@ class RuntimeAdmin(NegotiatedAdmin):
 
 @admin.register(Peer)
 class PeerAdmin(NegotiatedAdmin):
+    opened_by = ("view_peer",)
     list_display = ["agent", "address", "negotiated", "abilities", "heard", "session_list"]
     ordering = ["name", "id"]
-    search_fields = ["name", "url"]
+    searched = ("name", "url")
     search_help_text = "A name, or part of a URL."
     session_filter = "peer"
     empty_text = "No remote agent has been called. Give an agent a RemoteAgent among its tools."
@@ -102,6 +105,12 @@ class PeerAdmin(NegotiatedAdmin):
 
     @admin.display(description="What it can do")
     def abilities(self, peer: Peer) -> str:
+        if peer.failing_since:
+            lasted = f"For {since(peer.failing_since)}, last at"
+            lines = "{} {} {}: {}"
+            return format_html(
+                lines, cells.badge("unreachable"), lasted, cells.moment(peer.failed_at), plain(peer.failure)
+            )
         if peer.refusal:
             return self.refused(peer)
         forwards = peer.protocol and PROTOCOLS[peer.protocol_name].forwards_approvals(peer.protocol)
@@ -110,4 +119,4 @@ class PeerAdmin(NegotiatedAdmin):
 
     @admin.display(description="Last answer")
     def heard(self, peer: Peer) -> str:
-        return cells.moment(peer.heard_at)
+        return cells.moment(peer.heard_at if peer.protocol or peer.refusal else None)

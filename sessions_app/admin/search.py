@@ -1,29 +1,106 @@
-"""Finding a session from any id that a person might hold."""
+"""The one search, by any id that a person might hold, or else by words."""
 
 import re
+from dataclasses import dataclass, field
 from typing import Any
 from uuid import UUID
 
-from sessions_app.models import Call, Delegation, OutboundCallback, Session, Turn
+from django.db import connection
+from django.db.models import Exists, OuterRef, Q
+from django.http import HttpRequest
 
-MOST = 50
+from sessions_app.engine.db.transactions import limited_transaction
+from sessions_app.models import Call, Delegation, OutboundCallback, Peer, SearchEntry, Session, Turn
+from sessions_app.models.search import HasWord
+from sessions_app.words import words_in
+
+from . import access
+
+MOST_IDS = 50
+MOST_WORDS = 12  # of a longer text, the longest words
+RARE = 500  # a word in no more entries than this narrows the search to their sessions
+HELP = "Any id, or words of a prompt, an answer, a tool's name, its arguments or the metadata."
 
 
-def sessions_for(term: str) -> set[UUID]:
-    """By a session, turn or call id (or its first 8 digits), or a request's, a remote session's or a caller's."""
-    term = term.strip().strip("\"'")
-    if not term or not term.isprintable():
-        return set()
-    lookups: list[Any] = [
-        Call.objects.filter(request_id__in={term, term.lower()}).values_list("session_id"),
-        Delegation.objects.filter(remote_session_id=term).values_list("call__session_id"),
-        OutboundCallback.objects.filter(call_id=term).values_list("turn__session_id"),
-    ]
-    if re.fullmatch(r"[0-9a-f]{8,32}", digits := term.lower().replace("-", "")):
-        span = UUID(digits.ljust(32, "0")), UUID(digits.ljust(32, "f"))
-        lookups += [
-            Session.objects.filter(id__range=span).values_list("id"),
-            Turn.objects.filter(id__range=span).values_list("session_id"),
-            Call.objects.filter(id__range=span).values_list("session_id"),
-        ]
-    return {session_id for lookup in lookups for (session_id,) in lookup.order_by()[:MOST]}
+@dataclass(frozen=True)
+class Named:
+    """The rows that an id names, each with the id of its session."""
+
+    sessions: dict[UUID, UUID] = field(default_factory=dict)
+    turns: dict[UUID, UUID] = field(default_factory=dict)
+    calls: dict[UUID, UUID] = field(default_factory=dict)
+
+    @property
+    def session_ids(self) -> set[UUID]:
+        return {*self.sessions.values(), *self.turns.values(), *self.calls.values()}
+
+
+def named_by(term: str) -> Named:
+    """By a session's, turn's or call's id or its first 8 digits, or a request's, a remote session's or a caller's."""
+    found = Named(
+        turns=_ids(OutboundCallback.objects.filter(call_id=term), "turn__session"),
+        calls=_ids(Call.objects.filter(request_id__in={term, term.lower()}), "session")
+        | _ids(Delegation.objects.filter(remote_session_id=term), "call__session"),
+    )
+    # The console writes a name before a short id, as in "support d540ff59".
+    name, _, digits = term.rpartition(" ")
+    if re.fullmatch(r"[0-9a-f]{8,32}", digits := digits.lower().replace("-", "")):
+        span = Q(id__range=(UUID(digits.ljust(32, "0")), UUID(digits.ljust(32, "f"))))
+        found.sessions.update(_ids(Session.objects.filter(span), "id"))
+        found.turns.update(_ids(Turn.objects.filter(span), "session") if not name else {})
+        found.calls.update(_ids(Call.objects.filter(span), "session"))
+    return found
+
+
+def sessions(rows: Any, term: str, path: str = "") -> Any:
+    """`path` leads from a row to its session, such as "turn__session__"."""
+    if ids := named_by(term).session_ids:
+        return rows.filter(**{f"{path}pk__in": ids})
+    if peers := _peers_at(term):
+        return rows.filter(Exists(Delegation.objects.filter(peer__in=peers, call__session=OuterRef(f"{path}pk"))))
+    return _with_words(rows, term, f"{path}pk", Q())
+
+
+def calls(request: HttpRequest, rows: Any, term: str, path: str = "") -> Any:
+    """A call has its own words and, for those who may read them, the words of its session's prompts and answers."""
+    if (found := named_by(term)).session_ids:
+        ids = {"session": found.sessions, "turn": found.turns, "pk": found.calls}
+        named = Q(*((f"{name}__in", list(each)) for name, each in ids.items()), _connector=Q.OR)
+        return rows.filter(**{f"{path}pk__in": Call.objects.filter(named, session__in=found.session_ids)})
+    if peers := _peers_at(term):
+        return rows.filter(**{f"{path}delegation__peer__in": peers})
+    own = Q(call=OuterRef(f"{path}pk"))
+    return _with_words(rows, term, f"{path}session", own | Q(call=None) if access.has(request, "view_session") else own)
+
+
+def _ids(rows: Any, session: str) -> dict[UUID, UUID]:
+    return dict(rows.order_by().values_list("pk", session)[:MOST_IDS])
+
+
+def _peers_at(term: str) -> list[int]:
+    """The remote agents whose address has this host."""
+    if not re.fullmatch(r"[\w-]+([.:][\w-]+)+", term):
+        return []
+    return list(Peer.objects.filter(url__icontains=f"//{term}").values_list("pk", flat=True))
+
+
+def _with_words(rows: Any, term: str, session: str, entries: Q) -> Any:
+    """The rows that have every word, in any of those `entries` of their session."""
+    if not (words := sorted(words_in(term), key=len, reverse=True)[:MOST_WORDS]):
+        return rows.none()
+    few = next((ids for ids in map(_sessions_with, words) if len(ids) <= RARE), None)
+    if few is not None:
+        rows = rows.filter(**{f"{session}__in": set(few)})
+    for word in words:
+        has_word = HasWord(word, by_index=few is None)
+        rows = rows.filter(Exists(SearchEntry.objects.filter(entries, has_word, session=OuterRef(session))))
+    return rows
+
+
+def _sessions_with(word: str) -> list[UUID]:
+    """PostgreSQL takes a word that it has no statistics for to be common, and would read the whole table for it."""
+    with limited_transaction():
+        if connection.vendor == "postgresql":
+            with connection.cursor() as cursor:
+                cursor.execute("SET LOCAL enable_seqscan = off")
+        return list(SearchEntry.objects.filter(HasWord(word)).values_list("session", flat=True)[: RARE + 1])

@@ -1,35 +1,54 @@
-"""Values that pages cut short, served whole as plain text."""
+"""Values that pages cut short, served whole: as a piece of the page for htmx, and otherwise as plain text."""
 
 from operator import attrgetter
 from typing import Any
 
 from django.core.exceptions import ObjectDoesNotExist, PermissionDenied, ValidationError
 from django.http import Http404, HttpRequest, HttpResponse
+from django.utils.html import format_html
 
 from sdk_bridge import jsontext
-from sessions_app.models import Call, Delivery, Event, OutboundCallback, Turn
+from sessions_app.models import Call, Delivery, Event, OutboundCallback, TerminalEvent, Turn
 
-# Each with the lists that show it. Whoever may view sessions may view them all.
-VALUES: dict[str, tuple[Any, str, tuple[str, ...]]] = {
-    "prompt": (Turn, "prompt", ()),
-    "output": (Turn, "output", ()),
-    "event": (Event, "data", ()),
-    "late": (Call, "late_result", ()),
-    "arguments": (Call, "arguments", ("pendingcall",)),
-    "result": (Call, "terminal_event.output", ("delivery",)),
-    "body": (Delivery, "body", ("delivery", "rejectedevent")),
-    "outcome": (OutboundCallback, "outcome", ("outboundcallback",)),
+from . import access, cells
+from .arguments import arguments_of
+
+# Each with its model, the column that its key is in, and its attribute.
+VALUES: dict[str, tuple[Any, str, str]] = {
+    "prompt": (Turn, "pk", "prompt"),
+    "output": (Turn, "pk", "output"),
+    "event": (Event, "pk", "data"),
+    "arguments": (Call, "pk", "arguments"),
+    "result": (TerminalEvent, "call", "output"),
+    "late": (Call, "pk", "late_result"),
+    "body": (Delivery, "pk", "body"),
+    "outcome": (OutboundCallback, "pk", "outcome"),
 }
+FORMATTED_CHARACTERS = 200_000  # a longer answer is shown as it was written
 
 
 def whole(request: HttpRequest, kind: str, key: str) -> HttpResponse:
     if kind not in VALUES:
         raise Http404
-    model, attribute, lists = VALUES[kind]
-    if not any(request.user.has_perm(f"sessions_app.view_{name}") for name in ("session", *lists)):
+    model, column, attribute = VALUES[kind]
+    if not access.has(request, *(["view_session"] if kind == "late" else access.SHOWN_BY[model])):
         raise PermissionDenied
     try:
-        text = jsontext.as_text(attrgetter(attribute)(model.objects.get(pk=key)))
+        row = model.objects.get(**{column: key})
     except (ObjectDoesNotExist, ValidationError, ValueError):
         raise Http404 from None
-    return HttpResponse(text, "text/plain; charset=utf-8", headers={"X-Content-Type-Options": "nosniff"})
+    if not access.may_see(request, row):
+        raise PermissionDenied
+    content = attrgetter(attribute)(row)
+    if "HX-Request" in request.headers:
+        return HttpResponse(format_html('<div id="lay-whole-{}-{}">{}</div>', kind, key, _in_page(kind, row, content)))
+    headers = {"X-Content-Type-Options": "nosniff"}
+    return HttpResponse(jsontext.as_text(content), "text/plain; charset=utf-8", headers=headers)
+
+
+def _in_page(kind: str, row: Any, content: Any) -> str:
+    if kind == "arguments":
+        return arguments_of(row, limit=cells.NO_LIMIT)
+    if kind == "output" and len(jsontext.as_text(content)) <= FORMATTED_CHARACTERS:
+        return cells.answer(content, limit=cells.NO_LIMIT)
+    return cells.value(content, kind, limit=cells.NO_LIMIT)

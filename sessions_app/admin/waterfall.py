@@ -3,11 +3,12 @@
 import math
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import accumulate, pairwise
+from itertools import accumulate, groupby, pairwise
+from typing import Any
 
 from django.utils import timezone
 
-from sessions_app.formatting import duration
+from sessions_app.formatting import counted, duration
 from sessions_app.models import Call, Event, Turn
 
 # A stretch between two moments is as wide as the logarithm of its length, so days and milliseconds both show.
@@ -38,13 +39,15 @@ class Row:
     marks: list[Mark]
 
 
-def waterfall(turn: Turn, calls: list[Call], events: list[Event]) -> list[Row]:
+def waterfall(turn: Turn, calls: list[Call], events: list[Any]) -> list[Row]:
+    """Each of the events says whether it `is_kept`."""
     now = turn.ended_at or timezone.now()
-    thinking = _model_spans(events, now)
+    thinking = _model_spans([event for event in events if event.is_kept], now)
+    lost = _lost_attempts([event for event in events if not event.is_kept])
     waits = {
         call: (call.created_at, call.terminal_event.created_at if call.state == "settled" else now) for call in calls
     }
-    moments = [moment for span in (*thinking, *waits.values()) for moment in span]
+    moments = [moment for span in (*thinking, *lost, *waits.values()) for moment in span]
     at = _scale([turn.created_at, *moments, *(each.received_at for call in calls for each in call.deliveries.all())])
 
     def bar(start: datetime, end: datetime, state: str) -> Bar:
@@ -53,6 +56,8 @@ def waterfall(turn: Turn, calls: list[Call], events: list[Event]) -> list[Row]:
 
     model_time = duration(sum((end - start).total_seconds() for start, end in thinking))
     rows = [Row("model", model_time, [bar(*span, "model") for span in thinking], [])] if thinking else []
+    if lost:
+        rows.append(Row("not kept", counted(len(lost), "attempt"), [bar(*span, "failed") for span in lost], []))
     for call, (start, end) in waits.items():
         marks = [Mark(at[each.received_at], each.verdict, MARKS[each.verdict]) for each in call.deliveries.all()]
         time = f"{duration(end - start)}, {call.status}"
@@ -67,6 +72,12 @@ def _model_spans(events: list[Event], now: datetime) -> list[tuple[datetime, dat
         for event, following in pairwise([*steps, None])
         if event and event.type == "assistant.turn_start"
     ]
+
+
+def _lost_attempts(events: list[Event]) -> list[tuple[datetime, datetime]]:
+    """One for each advance that asked the model, and reached no checkpoint."""
+    attempts = [list(group) for _, group in groupby(events, key=lambda event: event.fence)]
+    return [(attempt[0].created_at, attempt[-1].created_at) for attempt in attempts]
 
 
 def _scale(moments: list[datetime]) -> dict[datetime, float]:

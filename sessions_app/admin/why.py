@@ -59,7 +59,23 @@ def why_undeclared(need: Need) -> str:
 
 
 def why_call(call: Call) -> str:
+    if call.lease_until and call.lease_until < timezone.now():
+        return (
+            f"Its worker went silent {since(call.lease_until)} ago, while it ran. The next live worker deals with it."
+        )
     return call.behaviour.why(call)
+
+
+def time_left(call: Call) -> str:
+    if call.deadline < timezone.now():
+        return f"Its deadline passed {since(call.deadline)} ago."
+    return f"It times out in {until(call.deadline)}."
+
+
+def why_failed(turn: Turn) -> str:
+    """For a failure that later turns have gone past."""
+    cause = Truncator(turn.error).chars(600)
+    return f"{turn} failed {since(turn.ended_at or turn.created_at)} ago, and the session went on without it: {cause}"
 
 
 def _is_late(session: Session, calls: list[Call]) -> bool:
@@ -89,7 +105,7 @@ def _parked(calls: list[Call]) -> str:
     call = min(calls, key=lambda call: (call.state != "unknown", not call.behaviour.needs_person, call.deadline))
     why = why_call(call) if len(calls) == 1 else f"{call.name}: {why_call(call)}"
     parked = f"Parked for {since(min(call.created_at for call in calls))} on {', '.join(names[:NAMES_SHOWN])}{more}."
-    return " ".join(filter(None, [parked, why, _rejections(calls), f"It times out in {until(call.deadline)}."]))
+    return " ".join(filter(None, [parked, why, _rejections(calls), time_left(call)]))
 
 
 def _rejections(calls: list[Call]) -> str:

@@ -1,7 +1,7 @@
 """What Layover's views share. None of it depends on the host project's DRF settings."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any, ClassVar, NoReturn
 
 from django.apps import apps
@@ -142,13 +142,16 @@ class TokenView(JSONView):
         return bodies.parse(bodies.decode(self.request, bodies.read_body(self.request)).strip() or "{}")
 
     def fields(self, serializer_class: type[serializers.Serializer[Any]]) -> dict[str, Any]:
-        return _validated(serializer_class(data=self.json()))
+        return validated(serializer_class(data=self.json()))
 
-    def query(self, serializer_class: type[serializers.Serializer[Any]]) -> dict[str, Any]:
-        return _validated(serializer_class(data=self.request.query_params.dict()))
+    def query(
+        self, serializer_class: type[serializers.Serializer[Any]], besides: Container[str] = ()
+    ) -> dict[str, Any]:
+        given = {name: value for name, value in self.request.query_params.dict().items() if name not in besides}
+        return validated(serializer_class(data=given))
 
 
-def _validated(serializer: serializers.Serializer[Any]) -> dict[str, Any]:
+def validated(serializer: serializers.Serializer[Any]) -> dict[str, Any]:
     """An unknown field is refused: with a mistyped `failed` ignored, a failure would settle as a success."""
     serializer.is_valid(raise_exception=True)
     if unknown := serializer.initial_data.keys() - serializer.fields.keys():

@@ -76,9 +76,9 @@ def _take(route: str, call: Call, request: Request, body: bytes) -> dict[str, st
 def _take_envelope(call: Call, text: str) -> str:
     """A result, or a request for approval."""
     event = _addressed_to(call, parse_callback(_json(text, NO_ENVELOPE)))
-    received = Received(text, event.dialect)
     if isinstance(event, Interaction):
-        return deliveries.note(call, received, event.changes)
+        return deliveries.note(call, Received(text, event.dialect), event.changes)
+    received = Received(text, event.dialect, ok=event.outcome.ok)
     return deliveries.deliver(call, ReceivedResult(received, event.outcome, event.suspect, event.session_id))
 
 
@@ -91,7 +91,7 @@ def _take_plain(call: Call, request: Request, body: bytes, *, ok: bool) -> str:
         raise InvalidCallback(
             "/result would take this envelope for a success.", "Post it to the URL itself, or to /events."
         )
-    return deliveries.deliver(call, ReceivedResult(Received(_as_text(request, body), "plain"), outcome))
+    return deliveries.deliver(call, ReceivedResult(Received(_as_text(request, body), "plain", ok=ok), outcome))
 
 
 def _json(text: str, expected: str) -> Any:

@@ -1,3 +1,4 @@
+import re
 from datetime import timedelta
 from uuid import UUID
 
@@ -8,8 +9,10 @@ from sessions_app import engine
 from sessions_app.engine.db.fetch import fetch
 from sessions_app.models import Call
 
-from . import inputs, pagination, serializers
-from .base import TokenView
+from . import bodies, inputs, pagination, serializers
+from .base import TokenView, validated
+
+NAMES_ARGUMENTS = re.compile(r"""\barg(s|uments?)["']?\s*[:=]""", re.IGNORECASE)
 
 
 def call_response(call_id: UUID) -> Response:
@@ -38,7 +41,10 @@ class ApproveView(TokenView):
     needs = {"POST": "approve_call"}
 
     def post(self, request: Request, id: UUID) -> Response:
-        engine.approve(id, actor=self.actor)
+        """Clients have always been free to send any body here, so only one that names arguments is read."""
+        text = bodies.decode(request, bodies.read_body(request))
+        change = validated(inputs.Approval(data=bodies.parse(text))) if NAMES_ARGUMENTS.search(text) else {}
+        engine.approve(id, **change, actor=self.actor)
         return call_response(id)
 
 

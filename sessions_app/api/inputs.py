@@ -25,6 +25,10 @@ class NewSession(NewTurn):
     metadata = serializers.DictField(required=False, help_text="Yours. Tools can read it.")
 
 
+class Approval(serializers.Serializer[Any]):
+    arguments = serializers.DictField(required=False, help_text="To run with, in place of all of the model's.")
+
+
 class Denial(serializers.Serializer[Any]):
     reason = serializers.CharField(allow_blank=True, default="", help_text="The model reads this.")
 

@@ -3,10 +3,11 @@
 from datetime import UTC
 from typing import Any
 
-from django.db.models import DateTimeField, OuterRef, Prefetch, QuerySet, Subquery
+from django.db.models import DateTimeField, Prefetch, QuerySet
 from rest_framework import ISO_8601, serializers
 
 from sessions_app.models import Call, Event, Session, TerminalEvent, Turn
+from sessions_app.models.session import SessionQuerySet
 
 
 class AnyJSON(serializers.JSONField):
@@ -105,7 +106,9 @@ class SessionSummarySerializer(Shape):
     outage = OutageSerializer(allow_null=True, help_text="Set while it waits for its model's provider.")
     protocol_version = serializers.IntegerField(allow_null=True)
     metadata = serializers.DictField()
-    state = serializers.ChoiceField(Turn.State.choices, help_text="Of its latest turn.")
+    state = serializers.ChoiceField(
+        Turn.State.choices, source="listed_state", help_text="Of its first open turn, or else of its last."
+    )
 
     class Meta:
         model = Session
@@ -136,9 +139,8 @@ def turns() -> QuerySet[Turn]:
     return Turn.objects.with_usage().prefetch_related(Prefetch("calls", calls()))
 
 
-def session_summaries() -> QuerySet[Session]:
-    latest = Turn.objects.filter(session=OuterRef("pk")).order_by("-number").values("state")[:1]
-    return Session.objects.select_related("runtime").annotate(state=Subquery(latest))
+def session_summaries() -> SessionQuerySet:
+    return Session.objects.select_related("runtime").with_state()
 
 
 def sessions() -> QuerySet[Session]:

@@ -7,7 +7,7 @@ from rest_framework.response import Response
 
 from sessions_app import engine
 from sessions_app.engine.db.fetch import fetch
-from sessions_app.engine.limits import check_key, senders_key
+from sessions_app.engine.limits import MAX_METADATA_FILTERS, check_key, senders_key
 from sessions_app.engine.sessions import add_or_find_turn, start_or_find_session
 from sessions_app.models import Event, Session, Turn
 
@@ -42,7 +42,12 @@ class SessionsView(TokenView):
     needs = {"GET": "view_session", "POST": "add_session"}
 
     def get(self, request: Request) -> Response:
-        query, rows = self.query(inputs.SessionQuery), serializers.session_summaries()
+        metadata = {name: text for name, text in request.query_params.dict().items() if name.startswith("metadata.")}
+        if len(metadata) > MAX_METADATA_FILTERS:
+            raise engine.InvalidInput(f"A list can be filtered by at most {MAX_METADATA_FILTERS} metadata keys.")
+        query, rows = self.query(inputs.SessionQuery, besides=metadata), serializers.session_summaries()
+        for name, text in metadata.items():
+            rows = rows.with_metadata_text(name.removeprefix("metadata."), text)
         if "agent" in query:
             rows = rows.filter(agent=query["agent"])
         if "state" in query:

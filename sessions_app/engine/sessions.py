@@ -12,7 +12,7 @@ from sessions_app.agents import Agent
 from sessions_app.models import Caller, Session, Turn
 from sessions_app.models.session import NO_FAILURES
 
-from . import limits
+from . import limits, search_index
 from .db.fetch import Id, fetch
 from .db.locks import lock_session, locked
 from .db.transactions import limited_transaction
@@ -45,7 +45,8 @@ def start_or_find_session(
     try:
         with limited_transaction():
             session.save(force_insert=True)
-            Turn.objects.create(session=session, number=1, prompt=prompt)
+            Turn.objects.create(session=session, number=1, prompt=prompt, is_searchable=True)
+            search_index.add_session(session, prompt)
             wake(ADVANCE, session.id)
     except IntegrityError:
         if not idempotency_key:
@@ -71,7 +72,10 @@ def add_or_find_turn(session: Session | Id, prompt: str, *, idempotency_key: str
             return turn, False
         if not (last := session.turns.aggregate(last=Max("number"))["last"]):
             raise NotFound(f"The session {session.id} has just been pruned.")
-        turn = Turn.objects.create(session=session, number=last + 1, prompt=prompt, idempotency_key=idempotency_key)
+        turn = Turn.objects.create(
+            session=session, number=last + 1, prompt=prompt, idempotency_key=idempotency_key, is_searchable=True
+        )
+        search_index.add_words(session.id, prompt)
     return turn, True
 
 
@@ -85,6 +89,17 @@ def cancel(session: Session | Id, *, actor: str = "") -> list[Turn]:
             end_turn(turn, Turn.State.CANCELLED, actor=actor)
         _forget_failures(session.id)
     return turns
+
+
+def cancel_turn(turn: Turn | Id, *, actor: str = "") -> None:
+    """Cancel this turn alone. Those that are queued behind it go on."""
+    with limited_transaction():
+        turn = locked(fetch(Turn, turn))
+        if turn.ended_at:
+            raise Conflict(f"Only an open turn can be cancelled, and this one is {turn.state}.")
+        if turn == Turn.objects.filter(session=turn.session_id).open().first():
+            _forget_failures(turn.session_id)
+        end_turn(turn, Turn.State.CANCELLED, actor=actor)
 
 
 def retry_turn(turn: Turn | Id) -> Turn:

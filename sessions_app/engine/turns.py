@@ -9,6 +9,7 @@ from django.utils import timezone
 from sessions_app.models import Call, Turn
 from sessions_app.signals import turn_finished
 
+from . import search_index
 from .errors import error_text
 from .remote.outbox import post_result
 from .wake import mark_due
@@ -18,6 +19,8 @@ logger = logging.getLogger("layover")
 
 def end_turn(turn: Turn, state: Turn.State, *, output: Any = None, error: str = "", actor: str = "") -> None:
     turn.move(state, output=output, error=error_text(error), ended_at=timezone.now())
+    search_index.catch_up(turn)
+    search_index.add_words(turn.session_id, output, turn.error)
     for call in Call.objects.filter(turn=turn).open():
         call.behaviour.on_cancel(call, actor)
     post_result(turn)

@@ -6,6 +6,7 @@ from .history import Checkpoint, Event
 from .outbox import Caller, OutboundAttempt, OutboundCallback
 from .remote import Delegation, Notification, Peer
 from .runtime import Runtime
+from .search import MetadataValue, SearchEntry
 from .session import Session, Turn
 from .worker import HungHandler, Worker
 
@@ -17,6 +18,7 @@ __all__ = [
     "Delivery",
     "Event",
     "HungHandler",
+    "MetadataValue",
     "Notification",
     "OutboundAttempt",
     "OutboundCallback",
@@ -24,6 +26,7 @@ __all__ = [
     "PendingCall",
     "RejectedEvent",
     "Runtime",
+    "SearchEntry",
     "Session",
     "TerminalEvent",
     "Turn",

@@ -71,6 +71,7 @@ class Call(Work, Stateful):
     state = models.CharField(max_length=16, choices=State, default=State.PENDING)
     name = models.TextField()
     arguments = ExactJSONField(null=True)
+    arguments_changed = models.BooleanField(db_default=False, default=False)  # by whoever approved it
     builtin = models.BooleanField(default=False)  # a permission for one of the runtime's own tools
     # Its policy: its tool's declaration, as it was when the model made the call. See `engine/calls/policy.py`.
     tool_kind = models.CharField(max_length=16, blank=True, db_default="", default="")
@@ -142,7 +143,7 @@ class PendingCall(Call):
 
 
 class TerminalEvent(models.Model):
-    """The one outcome of a call. For a permission, `ok` means approved."""
+    """The one outcome of a call. For a permission, `ok` means approved, and `output` has any changed arguments."""
 
     class Source(models.TextChoices):
         HANDLER = "handler"

@@ -21,6 +21,7 @@ class Delivery(models.Model):
     reason = models.TextField(blank=True)
     hint = models.TextField(blank=True, db_default="", default="")  # what the sender was told would be right
     status = models.TextField(blank=True)  # the event's own, such as a reserved one
+    ok = models.BooleanField(null=True)  # whether it reported a success or a failure, if it did either
     dialect = models.CharField(max_length=16, blank=True)
     body = models.TextField(blank=True)
     size = models.PositiveBigIntegerField(default=0)  # in characters; the body may be cut
@@ -38,6 +39,11 @@ class Delivery(models.Model):
 
     def __str__(self) -> str:
         return f"Delivery {self.id}"
+
+    @property
+    def report(self) -> str:
+        """What it said of its call, in a word."""
+        return self.status if self.ok is None else "success" if self.ok else "failure"
 
 
 class RejectedEvent(Delivery):

@@ -24,6 +24,10 @@ class Peer(models.Model):
     calls_back = models.BooleanField(default=False)
     refusal = models.TextField(blank=True)
     heard_at = models.DateTimeField(default=timezone.now)
+    # While it cannot be reached, or answers with errors of its own:
+    failure = models.TextField(blank=True, db_default="", default="")
+    failing_since = models.DateTimeField(null=True)
+    failed_at = models.DateTimeField(null=True)
 
     class Meta:
         verbose_name = "remote agent"

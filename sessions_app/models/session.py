@@ -1,9 +1,15 @@
 import uuid
+from contextlib import suppress
 from typing import Any, Self
 
 from django.db import models
-from django.db.models import Q, Sum
+from django.db.models import Exists, OuterRef, Q, Subquery, Sum
+from django.db.models.functions import Coalesce
 from django.utils import timezone
+
+from sdk_bridge import jsontext
+from sessions_app.json_values import to_json_value
+from sessions_app.words import metadata_digest
 
 from .fields import ExactJSONField
 from .runtime import Runtime
@@ -17,6 +23,28 @@ class SessionQuerySet(WorkQuerySet["Session"]):
     def in_outage(self) -> Self:
         return self.filter(outage_since__isnull=False)
 
+    def with_metadata(self, /, **values: Any) -> Self:
+        """Those whose metadata has each of these top-level keys, with an equal value."""
+        for key, value in values.items():
+            self = self._with_any(key, [jsontext.loads(jsontext.dumps_strictly(value, to_json_value))])
+        return self
+
+    def with_metadata_text(self, key: str, text: str) -> Self:
+        """For a value from a URL, where "7" may stand for the text or for the number."""
+        values = [text]
+        with suppress(ValueError):
+            values.append(jsontext.loads_bounded(text))
+        return self._with_any(key, values)
+
+    def with_state(self) -> Self:
+        """Each gets its `state` as `listed_state`, with no query of its own."""
+        turns = Turn.objects.filter(session=OuterRef("pk"))
+        first_open, last = (Subquery(each.values("state")[:1]) for each in (turns.open(), turns.reverse()))
+        return self.annotate(listed_state=Coalesce(first_open, last))
+
+    def _with_any(self, key: str, values: list[Any]) -> Self:
+        return self.filter(metadata_values__digest__in={metadata_digest(key, value) for value in values})
+
 
 class Session(Work):
     """One conversation with an agent."""
@@ -26,6 +54,8 @@ class Session(Work):
     metadata = ExactJSONField(default=dict, as_floats=True)  # the host's own
     idempotency_key = models.CharField(max_length=255, blank=True)
     runtime = models.ForeignKey(Runtime, models.PROTECT, null=True, related_name="sessions")
+    # The last runtime that was refused, or did not start, when this session needed it.
+    refused_runtime = models.ForeignKey(Runtime, models.PROTECT, null=True, related_name="+", db_index=False)
     journal_size = models.PositiveBigIntegerField(default=0)
     last_error = models.TextField(blank=True)  # of the attempt that is being repeated
     runtime_deaths = models.PositiveIntegerField(db_default=0, default=0)  # since its checkpoint, that cost no attempt
@@ -50,6 +80,9 @@ class Session(Work):
                 condition=Q(outage_since__isnull=False),
                 name="layover_session_outage",
             ),
+            models.Index(
+                fields=["refused_runtime"], condition=Q(refused_runtime__isnull=False), name="layover_session_refused"
+            ),
         ]
         constraints = [
             models.UniqueConstraint(
@@ -61,6 +94,12 @@ class Session(Work):
         return f"{self.agent} {str(self.id)[:8]}"
 
     @property
+    def state(self) -> str:
+        """That of its first open turn, or else of its last."""
+        turns = Turn.objects.filter(session=self).only("state")
+        return (turns.open().first() or turns.latest("number")).state
+
+    @property
     def protocol_version(self) -> int | None:
         return self.runtime.negotiated_protocol if self.runtime else None
 
@@ -68,6 +107,11 @@ class Session(Work):
 class TurnQuerySet(models.QuerySet["Turn"]):
     def open(self) -> Self:
         return self.filter(ended_at=None)
+
+    def not_followed_up(self) -> Self:
+        """Failed, and no prompt has been sent to the session since. One that was already queued does not count."""
+        later = Turn.objects.filter(session=OuterRef("session"), created_at__gt=OuterRef("ended_at"))
+        return self.filter(~Exists(later), state=Turn.State.FAILED)
 
     def with_usage(self) -> Self:
         """Attempts that reached no checkpoint count too: they were paid for."""
@@ -107,6 +151,7 @@ class Turn(Stateful):
     error = models.TextField(blank=True)
     # Its latest checkpoint was made just before a model request, so it goes on with no prompt and no result.
     before_model = models.BooleanField(db_default=False, default=False)
+    is_searchable = models.BooleanField(db_default=False, default=False)  # false if an older release stored it
     steps = models.PositiveIntegerField(default=0)
     created_at = models.DateTimeField(default=timezone.now)
     started_at = models.DateTimeField(null=True)
@@ -118,7 +163,9 @@ class Turn(Stateful):
         ordering = ["number"]
         default_permissions = ["add", "view"]
         permissions = [("retry_turn", "Can retry a failed turn")]
-        indexes = [  # for the console's counts and charts
+        indexes = [  # for the console's lists, counts and charts
+            models.Index(fields=["-created_at", "-id"], name="layover_turn_newest"),
+            models.Index(fields=["state", "-created_at", "-id"], name="layover_turn_of_state"),
             models.Index(fields=["state", "ended_at"], name="layover_turn_by_state"),
             models.Index(fields=["ended_at"], condition=Q(ended_at__isnull=False), name="layover_turn_ended"),
         ]

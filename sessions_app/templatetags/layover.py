@@ -4,40 +4,63 @@ from collections.abc import Iterator
 from typing import Any
 
 from django import template
+from django.http import HttpRequest
 from django.template import RequestContext
 
 from sessions_app import formatting
-from sessions_app.admin import buttons, cells, overview, why
+from sessions_app.admin import access, arguments, buttons, cells, links, overview, why
 from sessions_app.admin.actions import ACTIONS
+from sessions_app.admin.listings import Listing
 
 register = template.Library()
 
-TABS = ["Session", "PendingCall", "Delivery", "RejectedEvent", "OutboundCallback", "Runtime", "Peer"]
+TABS = ["Session", "Turn", "PendingCall", "Delivery", "RejectedEvent", "OutboundCallback", "Runtime", "Peer"]
 
-register.simple_tag(cells.value, name="value")
-register.simple_tag(overview.overview, name="overview")
+for tag in (cells.value, cells.answer, overview.overview):
+    register.simple_tag(tag)
 for function in (
+    arguments.arguments_of,
     cells.badge,
     cells.moment,
     formatting.plain,
-    cells.session_link,
     formatting.since,
     formatting.until,
+    why.time_left,
     why.why_call,
 ):
     register.filter(function.__name__, function)
 
 
+@register.filter
+def shown_to(row: Any, request: HttpRequest) -> bool:
+    return bool(row) and access.may_see(request, row)
+
+
 @register.simple_tag(takes_context=True)
-def actions(context: RequestContext, row: Any, names: str) -> str:
-    """On a live page, `here` is the page that its fragments belong to."""
-    request, here = context.request, context.get("here")
-    return buttons.buttons(request, row, names, here or request.get_full_path(), live=bool(here))
+def url_of(context: RequestContext, target: Any) -> str:
+    """Of a row or a `Listing`. Empty if the user may not open it."""
+    return target.url(context.request) if isinstance(target, Listing) else links.page_url(context.request, target)
+
+
+@register.simple_tag(takes_context=True)
+def link(context: RequestContext, target: Any, text: str = "") -> str:
+    return links.link_to(url_of(context, target), formatting.plain(text or str(target)))
+
+
+@register.simple_tag(takes_context=True)
+def in_session(context: RequestContext, row: Any) -> str:
+    return links.in_session(context.request, row)
+
+
+@register.simple_tag(takes_context=True)
+def actions(context: RequestContext, rows: Any, names: str) -> str:
+    """`here` is the page that a fragment belongs to."""
+    return buttons.buttons(context.request, rows, names, context.get("here") or context.request.get_full_path())
 
 
 @register.simple_tag(takes_context=True)
 def action_url(context: RequestContext, row: Any, name: str) -> str:
-    return ACTIONS[name].url([row.pk], context.request.path)
+    return ACTIONS[name].url([row], context.request.path)
 
 
 @register.simple_tag(takes_context=True)

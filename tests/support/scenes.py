@@ -27,8 +27,8 @@ def one_of_everything(text="text"):
     """Returns the address of every page, relative to the console's."""
     now = timezone.now()
     runtime = Runtime.objects.create(worker=text, cli_version="1.0.102", reported_protocol=3, negotiated_protocol=3)
-    refused = Runtime.objects.create(worker=text, cli_version=text, reported_protocol=text, refusal=text)
-    peer = Peer.objects.create(name=text[:64], url=f"https://far.example/{Peer.objects.count()}/{text}", refusal=text)
+    refused = Runtime.objects.create(worker=text, cli_version=text, reported_protocol=text, refusal=f"No: {text}")
+    peer, _ = Peer.objects.get_or_create(name=text[:64], url=f"https://far.example/{text}", refusal=text)
     Worker.objects.get_or_create(name=text)
     session = Session.objects.create(agent="shop", runtime=runtime, metadata={text: text})
     Caller.objects.create(session=session, identity="0", name=text, protocol=3, dialects=["turn"])
@@ -71,5 +71,7 @@ def one_of_everything(text="text"):
         f"session/act/deny/?id={approval.pk}",
         f"session/act/resolve/?id={unknown.pk}",
         f"session/act/extend/?id={remote.pk}",
-        f"session/act/cancel/?id={session.pk}",
+        f"session/act/cancel/?id={turn.pk}",
+        f"session/act/change/?id={approval.pk}",
+        "turn/",
     ]

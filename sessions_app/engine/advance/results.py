@@ -12,6 +12,7 @@ from sessions_app.conf import options
 from sessions_app.models import Call, Turn
 
 RESULT_FOLLOWS = ToolResult("Started. The result follows in the next message.")
+CHANGE_NOTE = "[The person who approved this call changed its arguments to {arguments}.]\n\n"
 CUT_NOTE = "\n\n[Cut here: these are the first {kept:,} of {size:,} bytes. Calling the tool again gives no more.]"
 
 
@@ -53,7 +54,7 @@ def follow_up(calls: Sequence[Call]) -> str:
 
 def fitted_results(calls: Sequence[Call]) -> list[ToolResult]:
     """One step's results, within the budget. Without the gateway, a result that does not fit is dropped silently."""
-    whole = [call.behaviour.result(call) for call in calls]
+    whole = [_result(call) for call in calls]
     texts = [result.text.encode() for result in whole]
     limit = fair_share([len(text) for text in texts], options().MAX_RESULT_BYTES)
     return [
@@ -62,3 +63,9 @@ def fitted_results(calls: Sequence[Call]) -> list[ToolResult]:
         else ToolResult(text[:limit].decode(errors="ignore") + CUT_NOTE.format(kept=limit, size=len(text)), result.ok)
         for result, text in zip(whole, texts, strict=True)
     ]
+
+
+def _result(call: Call) -> ToolResult:
+    result = call.behaviour.result(call)
+    note = CHANGE_NOTE.format(arguments=jsontext.dumps(call.arguments)) if call.arguments_changed else ""
+    return ToolResult(note + result.text, result.ok)

@@ -19,6 +19,7 @@ from sdk_bridge.copilot.progress import Progress
 from sessions_app import registry
 from sessions_app.agents import Agent
 from sessions_app.conf import options
+from sessions_app.engine import search_index
 from sessions_app.engine.calls.create import create_call
 from sessions_app.engine.calls.plan import CallPlan, plan_call
 from sessions_app.engine.db.leases import Lease, LeaseLost
@@ -41,7 +42,7 @@ from .recorder import Recorder
 from .results import UndeliveredResults
 from .session_config import session_config
 from .session_lease import release, take_next_lease
-from .supervisor import Supervisor
+from .supervisor import ActiveRuntime, Supervisor
 
 
 def advance(
@@ -81,6 +82,7 @@ class Advance:
         return self.next_lease
 
     def _reach_checkpoint(self) -> None:
+        search_index.catch_up(self.turn)
         results = UndeliveredResults.of(self.turn) if self.session.journal_size else UndeliveredResults([], [])
         if approvals := commands.cut_short(results.calls):
             return self._park_on_commands(approvals)
@@ -92,7 +94,7 @@ class Advance:
         if not (agent := registry.find(self.session.agent)):
             raise TurnFailure(f"{given_up(Need(ADVANCE, self.session.agent))} Restore it, then retry.")
         config = session_config(agent, self.session)
-        active = self.supervisor.current(agent)
+        active = self._runtime_for(agent)
         self.has_runtime = True
         handover = Handover(active.runtime, self.slot, self.session, config)
         if not results.complete and not handover.can_answer(results.calls):
@@ -112,6 +114,13 @@ class Advance:
                 return self._commit(conversation, agent, results, problem)
             self.turn.corrections += 1
             conversation.send(output_schema.correction(self.turn, problem))
+
+    def _runtime_for(self, agent: Agent) -> ActiveRuntime:
+        try:
+            return self.supervisor.current(agent)
+        except Exception:
+            self.lease.renew(refused_runtime=self.supervisor.refused)
+            raise
 
     def _begin(self, runtime: Runtime) -> None:
         with limited_transaction():

@@ -13,7 +13,7 @@ from sdk_bridge.copilot.runtime import Runtime
 from sessions_app import models
 from sessions_app.agents import Agent
 from sessions_app.conf import options
-from sessions_app.engine.errors import TurnFailure
+from sessions_app.engine.errors import TurnFailure, error_text
 from sessions_app.models.fields import printable
 
 logger = logging.getLogger("layover")
@@ -61,6 +61,7 @@ class Supervisor:
         self._lock = threading.Lock()
         self.running: dict[Reach, ActiveRuntime] = {}
         self._refusal = ""
+        self.refused: models.Runtime | None = None  # the record of the last start, if that failed
 
     def current(self, agent: Agent) -> ActiveRuntime:
         reach = Reach.of(agent)
@@ -86,9 +87,15 @@ class Supervisor:
         try:
             runtime = reach.start()
         except ProtocolMismatch as mismatch:
-            self._record(mismatch.cli_version, mismatch.reported, refusal=str(mismatch))
+            self.refused = self._record(mismatch.cli_version, mismatch.reported, refusal=str(mismatch))
             self._refusal = str(mismatch)
             raise TurnFailure(self._refusal) from mismatch
+        except Exception as error:
+            cause = error_text(error) or type(error).__name__
+            if not (self.refused and self.refused.refusal == cause):  # one record, however often it is tried
+                self.refused = self._record("", None, refusal=cause)
+            raise
+        self.refused = None
         try:
             version = runtime.protocol.version
             record = self._record(runtime.protocol.cli_version, version, negotiated=version)

@@ -30,6 +30,7 @@ class Received:
     body: str
     dialect: str = ""
     status: str = ""
+    ok: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -108,6 +109,7 @@ def _delivery(
         reason=printable(without_secrets(reason)),
         hint=printable(without_secrets(hint)),
         status=printable(without_secrets(received.status)[:STATUS_CHARACTERS]),
+        ok=received.ok,
         dialect=received.dialect,
         body=printable(body if whole else body[:BODY_CHARACTERS]),
         size=len(body),

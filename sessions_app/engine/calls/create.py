@@ -1,5 +1,6 @@
 """Creating a call from its plan. The caller holds the session's lock."""
 
+from sessions_app.engine import search_index
 from sessions_app.models import Call, Turn
 from sessions_app.models.fields import printable
 
@@ -18,6 +19,7 @@ def create_call(turn: Turn, plan: CallPlan) -> None:
         state=plan.state,
         name=printable(plan.name),
         arguments=plan.arguments,
+        arguments_changed=plan.arguments_changed,
         builtin=plan.builtin,
         request_id=plan.request_id,
         tool_call_id=plan.tool_call_id,
@@ -26,6 +28,7 @@ def create_call(turn: Turn, plan: CallPlan) -> None:
     call.deadline = deadline_from_now(call, plan.time_limit)
     call.behaviour.prepare(call)
     call.save(force_insert=True)
+    search_index.add_words(turn.session_id, call.name, call.arguments, call_id=call.id)
     if known := plan.outcome:
         settle(call, known.source, ok=known.ok, output=known.output)
     else:

@@ -2,24 +2,32 @@
 
 from typing import Any
 
+from sdk_bridge import jsontext
+from sessions_app import registry
+from sessions_app.agents import Deny
+from sessions_app.arguments import InvalidArguments
 from sessions_app.engine import limits
 from sessions_app.engine.db.fetch import Id, fetch
 from sessions_app.engine.db.locks import locked
 from sessions_app.engine.db.transactions import limited_transaction
-from sessions_app.engine.errors import Conflict
+from sessions_app.engine.errors import Conflict, InvalidInput, error_text
 from sessions_app.models import Call, TerminalEvent
 
+from .plan import ruling_on, validated
 from .settle import settle
 
 
-def approve(call: Call | Id, *, actor: str = "") -> None:
-    _decide(_open_to("approve", call), actor, ok=True)
+def approve(call: Call | Id, *, arguments: dict[str, Any] | None = None, actor: str = "") -> None:
+    """With `arguments`, the tool runs with those in place of the model's, and the model is told."""
+    call = _open_to("approve", call)
+    change = None if arguments is None else _checked_change(call, limits.json_value("arguments", arguments))
+    _decide_in_time(call, actor, ok=True, output=change)
 
 
 def deny(call: Call | Id, reason: str = "", *, actor: str = "") -> None:
     """The model reads the reason, and goes on."""
     limits.check_length("reason", reason, limits.MAX_REASON_CHARACTERS)
-    _decide(_open_to("deny", call), actor, ok=False, output=reason)
+    _decide_in_time(_open_to("deny", call), actor, ok=False, output=reason)
 
 
 def resolve(call: Call | Id, output: Any = None, *, failed: bool = False, actor: str = "") -> None:
@@ -42,6 +50,32 @@ def _open_to(decision: str, call: Call | Id) -> Call:
     if decision not in call.behaviour.decisions:
         raise Conflict(call.behaviour.wrong_decision(call))
     return call
+
+
+def _checked_change(call: Call, arguments: Any) -> dict[str, Any] | None:
+    """What the approval's terminal event keeps. The new arguments have to pass all that the model's did."""
+    if jsontext.dumps(arguments, sort_keys=True) == jsontext.dumps(call.arguments, sort_keys=True):
+        return None
+    if not call.behaviour.takes_changes(call):
+        raise Conflict(f"The arguments of {call.name} cannot be changed: it is a built-in tool, or a remote agent's.")
+    agent = registry.find(call.session.agent)
+    if not (agent and (tool := agent.described_tool(call.name))):
+        raise Conflict(f"The new arguments cannot be checked, since this process does not declare {call.name}.")
+    try:
+        ruling = ruling_on(agent, call.session, call.name, validated(tool, arguments))
+    except InvalidArguments as error:
+        raise InvalidInput(error_text(error)) from None
+    if ruling is False or isinstance(ruling, Deny):
+        reason = ruling.reason if isinstance(ruling, Deny) else ""
+        raise InvalidInput(error_text(f"The agent's approval rule denies these arguments. {reason}".strip()))
+    return {"arguments": arguments}
+
+
+def _decide_in_time(call: Call, actor: str, *, ok: bool, output: Any) -> None:
+    """An approval ends at its deadline, though no sweep may have come by yet."""
+    if Call.objects.filter(pk=call.pk).overdue().exists():
+        raise Conflict(f"Nothing was changed: this call of {call.name} has timed out.")
+    _decide(call, actor, ok=ok, output=output)
 
 
 def _decide(call: Call, actor: str, *, ok: bool, output: Any = None) -> None:

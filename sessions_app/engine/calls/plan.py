@@ -12,6 +12,7 @@ from sessions_app.agents import Agent, ApprovalRequest, Deny, Ruling
 from sessions_app.arguments import InvalidArguments
 from sessions_app.models import Call, Session, TerminalEvent
 from sessions_app.redaction import safe_traceback
+from sessions_app.tool_sources import ToolDescription
 
 from .policy import NO_TOOL, Policy
 from .user_code import UserCodeFailed, run_rule
@@ -40,6 +41,7 @@ class CallPlan:
     policy: Policy = NO_TOOL
     time_limit: timedelta | None = None  # None stands for the setting of its kind
     state: str = Call.State.PENDING
+    arguments_changed: bool = False
     builtin: bool = False
     parent: Call | None = None
     outcome: KnownOutcome | None = None  # the call is settled with it at once
@@ -56,15 +58,23 @@ def plan_call(request: Request, agent: Agent, session: Session, journal: Journal
     if len(uses) > 1:  # the runtime then asks for the first of them each time
         return _refused(plan, SHARED_ID)
     try:
-        arguments = run_rule(partial(tool.arguments.parse, plan.arguments)) if tool else plan.arguments
-    except UserCodeFailed as failure:
-        is_validators_fault = not isinstance(failure.error, InvalidArguments)
-        return _refused(plan, f"Invalid arguments: {failure}" if is_validators_fault else str(failure.error))
+        arguments = validated(tool, plan.arguments) if tool else plan.arguments
+    except InvalidArguments as error:
+        return _refused(plan, str(error))
     if tool and tool.needs_approval:
         plan = replace(plan, kind=Call.Kind.PERMISSION, time_limit=tool.approval_time_limit or tool.time_limit)
     elif not plan.builtin:
         return plan
-    return _ruled(plan, _ruling(agent, session, plan.name, arguments))
+    return _ruled(plan, ruling_on(agent, session, plan.name, arguments))
+
+
+def validated(tool: ToolDescription, arguments: Any) -> Any:
+    """Raises `InvalidArguments`, also if one of the tool's validators breaks."""
+    try:
+        return run_rule(partial(tool.arguments.parse, arguments))
+    except UserCodeFailed as failure:
+        is_validators_fault = not isinstance(failure.error, InvalidArguments)
+        raise InvalidArguments(f"Invalid arguments: {failure}" if is_validators_fault else failure.error) from None
 
 
 def _refused(plan: CallPlan, problem: str) -> CallPlan:
@@ -79,7 +89,7 @@ def _ruled(plan: CallPlan, ruling: Ruling) -> CallPlan:
     return replace(plan, outcome=KnownOutcome(TerminalEvent.Source.RULE, ruling is True, reason))
 
 
-def _ruling(agent: Agent, session: Session, name: str, arguments: Any) -> Ruling:
+def ruling_on(agent: Agent, session: Session, name: str, arguments: Any) -> Ruling:
     """A rule that fails, or gives anything but a ruling, leaves the decision to a person."""
     if agent.approval_rule is None:
         return None

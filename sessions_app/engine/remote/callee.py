@@ -4,7 +4,7 @@ from django.utils import timezone
 
 from sdk_bridge.remote import CallerMessage, Terms
 from sessions_app.agents import Agent
-from sessions_app.engine import limits
+from sessions_app.engine import limits, search_index
 from sessions_app.engine.db.fetch import fetch
 from sessions_app.engine.db.locks import lock_session
 from sessions_app.engine.db.transactions import limited_transaction
@@ -52,7 +52,7 @@ def _prepare_reply(caller: Caller, turn: Turn, message: CallerMessage) -> None:
     if message.schema:
         Turn.objects.filter(pk=turn.pk).update(output_schema=message.schema)
     if to := message.reply_to:
-        OutboundCallback.objects.create(
+        callback = OutboundCallback.objects.create(
             turn=turn,
             url=to.url,
             call_id=to.call_id,
@@ -60,3 +60,4 @@ def _prepare_reply(caller: Caller, turn: Turn, message: CallerMessage) -> None:
             protocol_name=caller.protocol_name,
             dialects=caller.dialects,
         )
+        search_index.add_words(turn.session_id, callback.host, callback.subagent_name)

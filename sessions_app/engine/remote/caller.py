@@ -31,6 +31,7 @@ Source, State = TerminalEvent.Source, Delegation.State
 POLLS_OF_A_HELD_FAILURE = 4
 # Seconds before the first poll, and the most between two, by whether the callee also calls back.
 POLL_SECONDS = {True: (5, 300), False: (0.5, 30)}
+NO_FAILURE = {"failure": "", "failing_since": None, "failed_at": None}
 
 
 def make_delegation_due(call_id: UUID, **fields: Any) -> None:
@@ -80,6 +81,8 @@ class DelegationStep:
         return None
 
     def after_failure(self, error: Exception) -> float | None:
+        if isinstance(error, RemoteError) and error.transient:
+            self._record_failure(error)
         attempts = self.delegation.attempts
         hopeless = attempts >= options().MAX_ATTEMPTS or (isinstance(error, RemoteError) and not error.transient)
         if self.call.state == Call.State.SETTLED:
@@ -126,9 +129,9 @@ class DelegationStep:
         except RemoteError as error:
             if not error.transient:
                 no_version = {"protocol": None} if isinstance(error, RemoteMismatch) else {}
-                _record_peer(agent, refusal=error_text(error), **no_version)
+                self.lease.write(peer=_record_answer(agent, refusal=error_text(error), **no_version))
             raise
-        peer = _record_peer(agent, refusal="", protocol=receipt.version, calls_back=receipt.calls_back)
+        peer = _record_answer(agent, refusal="", protocol=receipt.version, calls_back=receipt.calls_back)
         self.lease.write(
             state=State.STARTED, peer=peer, remote_session_id=receipt.session_id, calls_back=receipt.calls_back
         )
@@ -142,6 +145,7 @@ class DelegationStep:
 
     def _poll(self) -> float | None:
         status = self._client.poll(self.delegation.remote_session_id)
+        Peer.objects.filter(delegations=self.delegation).exclude(failure="").update(**NO_FAILURE, heard_at=Now())
         if status.outcome:
             return self._settle(Source.POLL, status.outcome)
         if self.delegation.held:
@@ -162,6 +166,11 @@ class DelegationStep:
         self.lease.still_ours().filter(polls=self.delegation.polls).update(polls=self.delegation.polls + 1)
         return self.delegation.polls + 1
 
+    def _record_failure(self, error: RemoteError) -> None:
+        peer = _record_peer(self._agent, failure=error_text(error), failed_at=timezone.now())
+        Peer.objects.filter(pk=peer.pk, failing_since=None).update(failing_since=peer.failed_at)
+        self.lease.write(peer=peer)
+
     def _settle(self, source: TerminalEvent.Source, outcome: Outcome) -> float | None:
         usage = outcome.usage.wire() if outcome.usage else None
         settle(self.call, source, ok=outcome.ok, output=outcome.output, usage=usage)
@@ -176,6 +185,10 @@ class DelegationStep:
             self._client.end(session_id)
 
 
+def _record_answer(agent: RemoteAgent, **fields: Any) -> Peer:
+    return _record_peer(agent, **fields, **NO_FAILURE, heard_at=timezone.now())
+
+
 def _record_peer(agent: RemoteAgent, **fields: Any) -> Peer:
-    defaults = {**fields, "protocol_name": agent.protocol, "heard_at": timezone.now()}
+    defaults = {**fields, "protocol_name": agent.protocol}
     return Peer.objects.update_or_create(name=agent.name, url=agent.url, defaults=defaults)[0]

@@ -1,5 +1,7 @@
-// Puts times in the browser's zone, and gives table cells the labels that the phone layout shows.
+// What every page of the console does: local times, the phone layout's labels, ticks, drafts and double clicks.
 (() => {
+  const DOUBLE_CLICK_MS = 800;
+  const SAME_SPOT_PX = 6;
   const local = new Intl.DateTimeFormat(undefined, {
     month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23",
   });
@@ -16,37 +18,56 @@
       cell.dataset.label = headings[cell.cellIndex];
     }
   }
-
-  document.addEventListener("DOMContentLoaded", dress);
+  dress();
   document.addEventListener("htmx:afterSwap", dress);
 
-  // A fold that has the focus is moved into each new copy of the page, and the browser scrolls after it.
-  let place;
-  document.addEventListener("htmx:beforeSwap", () => {
-    place = scrollY;
-    if (document.activeElement.closest("[hx-preserve]")) {
-      const summary = document.activeElement;
-      summary.blur();
-      setTimeout(() => summary.focus({ preventScroll: true }));
+  // A session opens at the row that the link named, or else at the turn that is under way.
+  const start = document.querySelector(".lay-marked") ?? document.getElementById("lay-now");
+  const isFreshVisit = performance.getEntriesByType("navigation")[0]?.type === "navigate";
+  if (start && isFreshVisit && start.getBoundingClientRect().top > innerHeight / 2) start.scrollIntoView();
+
+  document.addEventListener("change", ({ target }) => {
+    const [page, across] = ["lay-tick-all", "lay-across"].map((id) => document.getElementById(id));
+    if (target === page || target === across) {
+      for (const box of [page, ...document.getElementsByName("_selected_action")]) box.checked = target.checked;
     }
-  });
-  document.addEventListener("htmx:afterSwap", ({ target }) => {
-    scrollTo(scrollX, place);
-    if (target.id === "lay-live") {
-      for (const fold of target.querySelectorAll("details[open][hx-get]")) htmx.trigger(fold, "toggle");
+    if (!target.checked && (target === page || target.name === "_selected_action")) {
+      for (const box of [page, across]) if (box) box.checked = false;
     }
   });
 
-  // A page that has stopped updating must say so, and one whose login has expired must not be emptied.
-  document.addEventListener("htmx:afterRequest", ({ detail }) => {
-    if (detail.xhr.readyState === 4 || detail.xhr.status === 0) {
-      document.getElementById("lay-offline").hidden = detail.successful === true;
+  // What is typed is kept in this tab until it has been sent, so that it outlives a login that expires.
+  const draftKey = ({ form }) => {
+    const address = new URL(form.getAttribute("action"), location);
+    return `lay-draft ${address.pathname} ${address.searchParams.getAll("id")}`;
+  };
+  if (sessionStorage.laySent && document.querySelector("#lay-messages .success")) {
+    sessionStorage.removeItem(sessionStorage.laySent);
+  }
+  sessionStorage.removeItem("laySent");
+  for (const box of document.querySelectorAll(".lay-form textarea")) {
+    box.value = sessionStorage.getItem(draftKey(box)) ?? box.value;
+    box.addEventListener("input", () => sessionStorage.setItem(draftKey(box), box.value));
+    box.form.addEventListener("submit", () => (sessionStorage.laySent = draftKey(box)));
+  }
+
+  // The second click of a double click may land on a button that was not there for the first, even on another page.
+  const noteClick = ({ x, y }) => (sessionStorage.layClick = JSON.stringify({ x, y, at: Date.now() }));
+  document.addEventListener("click", (event) => {
+    if (!event.detail || !event.target.closest(".lay-button")) return;
+    const last = JSON.parse(sessionStorage.layClick ?? "null");
+    const isSameSpot = last && Math.hypot(event.x - last.x, event.y - last.y) < SAME_SPOT_PX;
+    if (isSameSpot && Date.now() - last.at < DOUBLE_CLICK_MS) {
+      event.preventDefault();
+      event.stopPropagation();
+    } else {
+      noteClick(event);
     }
-  });
-  document.addEventListener("htmx:beforeSwap", ({ detail }) => {
-    if (detail.xhr.status === 200 && !detail.serverResponse.includes('id="lay-')) {
-      detail.shouldSwap = false;
-      location.reload();
-    }
+  }, true);
+  // The same goes for a button that an update has just put under the pointer.
+  document.addEventListener("lay:buttonMoved", ({ detail }) => noteClick(detail));
+
+  document.getElementById("lay-messages").addEventListener("click", ({ currentTarget }) => {
+    if (getSelection().isCollapsed) currentTarget.replaceChildren();
   });
 })();

@@ -30,6 +30,7 @@ class CallKind(ABC):
     answers_its_request = True  # if not, its result is written into the stored journal
 
     label = "Call"  # beside it on its session's page
+    output_label = "Result"  # above what it ended with, if it ended well
     opening_words = "is called"  # after its name, in `layover run`
     ok_word, not_ok_word = "succeeded", "failed"  # its outcome, in the console and the API
 
@@ -112,6 +113,10 @@ class CallKind(ABC):
 
     def title(self, call: Call) -> str:
         return call.name
+
+    def takes_changes(self, call: Call) -> bool:
+        """Whether a person may change its arguments when they approve it."""
+        return False
 
     def wrong_decision(self, call: Call) -> str:
         """The refusal of a verb that is not among its `decisions`."""

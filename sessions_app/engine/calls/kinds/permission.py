@@ -24,6 +24,7 @@ class PermissionKind(CallKind):
     needs_person = True
 
     label = "Approval"
+    output_label = "Approved with this change"
     opening_words = "waits for approval"
     ok_word, not_ok_word = "approved", "denied"
 
@@ -40,8 +41,12 @@ class PermissionKind(CallKind):
             if event.source != TerminalEvent.Source.CANCEL:  # a withdrawn request has no decision
                 make_delegation_due(call.parent_id)
         elif event.ok and (policy := policy_of(call)).tool_kind:
-            request = call.request_id, call.tool_call_id, call.name, call.arguments
-            create_call(call.turn, CallPlan(policy.tool_kind, *request, policy, policy.tool_time_limit))
+            arguments = event.output["arguments"] if event.output else call.arguments
+            request = call.request_id, call.tool_call_id, call.name, arguments
+            plan = CallPlan(
+                policy.tool_kind, *request, policy, policy.tool_time_limit, arguments_changed=bool(event.output)
+            )
+            create_call(call.turn, plan)
 
     def result(self, call: Call) -> ToolResult:
         """The model reads of an approval only if it was never used."""
@@ -55,6 +60,10 @@ class PermissionKind(CallKind):
 
     def title(self, call: Call) -> str:
         return f"{call.name} (approval)"
+
+    def takes_changes(self, call: Call) -> bool:
+        """A runtime and a remote agent take only a yes or a no."""
+        return not (call.builtin or call.parent_id)
 
     def wrong_decision(self, call: Call) -> str:
         return f"{call.name} waits for an approval. Approve or deny it."

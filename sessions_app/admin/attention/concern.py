@@ -1,0 +1,39 @@
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from sessions_app.admin.listings import Listing
+from sessions_app.admin.paging import COUNT_CAP
+
+ROWS_SHOWN = 5
+CAUSES_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class Concern:
+    title: str
+    text: str  # for a listing, it starts with the count
+    target: Any  # the row or the `Listing` that the title opens
+    actions: str = ""  # for a row
+
+    @property
+    def key(self) -> str:
+        """The same for as long as the concern lasts, so that it keeps its place on a live page."""
+        return f"{self.title} {self.target.chosen if isinstance(self.target, Listing) else self.target.pk}"
+
+
+def for_each_row(title: str, listing: Listing, words: Callable[[Any], str], actions: str = "") -> Iterator[Concern]:
+    rows = list(listing.rows()[:ROWS_SHOWN])
+    yield from (Concern(title, words(row), row, actions) for row in rows)
+    if len(rows) == ROWS_SHOWN and (more := listing.count - ROWS_SHOWN) > 0:
+        rest = "And many more" if listing.count > COUNT_CAP else f"And {more:,} more"
+        yield Concern(rest, f"{listing.counted('row')} in all: {title.lower()}.", listing)
+
+
+def for_each_cause(causes: Iterable[Concern], everything: Listing) -> Iterator[Concern]:
+    shown = list(islice(causes, CAUSES_SHOWN + 1))
+    yield from shown[:CAUSES_SHOWN]
+    if len(shown) > CAUSES_SHOWN:
+        text = f"{everything.counted('row')} to look through: {shown[0].title.lower()}."
+        yield Concern("And more causes", text, everything)

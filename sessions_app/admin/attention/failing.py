@@ -1,0 +1,128 @@
+"""Work that has failed, or is about to."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import Any
+
+from django.db.models import Exists, Max, OuterRef
+from django.utils import timezone
+from django.utils.text import Truncator
+
+from sessions_app.admin.listings import Listing
+from sessions_app.admin.session_filters import with_cause
+from sessions_app.admin.why import time_left
+from sessions_app.conf import options
+from sessions_app.engine.declarations import live_workers
+from sessions_app.formatting import counted, since
+from sessions_app.models import Delivery, OutboundCallback, Peer, PendingCall, Runtime, Session, TerminalEvent, Turn
+
+from .concern import CAUSES_SHOWN, Concern, for_each_cause, for_each_row
+
+DAY = timedelta(days=1)
+ERROR_CHARACTERS = 300
+
+
+def unknown_outcomes() -> Iterator[Concern]:
+    yield from for_each_row(
+        "Outcome unknown",
+        Listing(PendingCall, state="unknown"),
+        lambda call: f"{call.name} in {call.session} was cut short, and may have taken effect.",
+        "resolve retry-call",
+    )
+
+
+def concerns() -> Iterator[Concern]:
+    runtimes, failed = _refused_runtimes(), Listing(Turn, failure="open", ended=24)
+    named = [runtime.refusal for runtime in runtimes]
+    yield from for_each_cause(map(_refused, runtimes), Listing(Runtime, outcome="refused"))
+    yield from for_each_cause(_remote_agents(), Listing(Peer))
+    yield from for_each_cause(_retried(named), Listing(Session, state="retrying"))
+    yield from for_each_cause(_failed_turns(failed, named), failed)
+    yield from for_each_row(
+        "Near its deadline",
+        Listing(PendingCall, state="near_deadline"),
+        lambda call: f"{call.name} in {call.session}. {time_left(call)}",
+        "extend",
+    )
+    yield from _lost_callbacks()
+    yield from for_each_row(
+        "Outbound callback failing", Listing(OutboundCallback, trouble="failing"), _undelivered, "resend"
+    )
+    yield from for_each_row(
+        "Conflict",
+        Listing(Delivery, verdict__exact="conflict", within=24),
+        lambda delivery: f"{delivery.call.name} got a second, different result {since(delivery.received_at)} ago.",
+    )
+
+
+def _refused_runtimes() -> list[Runtime]:
+    """The latest for each cause. A cause is over once a runtime has started for its worker, or for one in its place."""
+    recent = Runtime.objects.filter(started_at__gt=timezone.now() - DAY)
+    later = recent.filter(refusal="", pk__gt=OuterRef("pk"))
+    refused = recent.exclude(refusal="").filter(~Exists(later.filter(worker=OuterRef("worker"))))
+    found = list(refused.annotate(has_later=Exists(later)).order_by("id"))
+    alive = {worker.name for worker in live_workers()} if found else set()
+    return list({each.refusal: each for each in found if each.worker in alive or not each.has_later}.values())
+
+
+def _refused(runtime: Runtime) -> Concern:
+    sessions = Listing(Session, runtime=runtime.pk)
+    where = f"on {runtime.worker}, {since(runtime.started_at)} ago"
+    text = f"{sessions.counted('session')} got no runtime {where}: {_cut(runtime.refusal)}"
+    return Concern("Runtime refused" if runtime.reported_protocol else "Runtime does not start", text, sessions)
+
+
+def _remote_agents() -> Iterator[Concern]:
+    recently = timezone.now() - DAY
+    in_trouble = Peer.objects.filter(failed_at__gt=recently) | Peer.objects.filter(heard_at__gt=recently).exclude(
+        refusal=""
+    )
+    for peer in in_trouble.order_by("name"):
+        sessions = Listing(Session, peer=peer.pk)
+        start = f"{sessions.counted('session')} called {peer.name}, which"
+        if peer.failing_since:
+            text = f"{start} has been failing for {since(peer.failing_since)}: {_cut(peer.failure)}"
+            yield Concern("Remote agent unreachable", text, sessions)
+        else:
+            yield Concern(
+                "Remote agent refused", f"{start} refused {since(peer.heard_at)} ago: {_cut(peer.refusal)}", sessions
+            )
+
+
+def _retried(named: list[str]) -> Iterator[Concern]:
+    groups = with_cause(Listing(Session, state="retrying").rows(), "last_error").values_list("agent", "cause")
+    for agent, cause, error in groups.annotate(Max("last_error")).order_by("agent", "cause"):
+        if not any(each in error for each in named):
+            sessions = Listing(Session, state="retrying", agent=agent, cause=cause)
+            text = f"{sessions.counted('session')} of {agent} had an attempt fail, and will try again: {_cut(error)}"
+            yield Concern("Attempts fail", text, sessions)
+
+
+def _failed_turns(failed: Listing, named: list[str]) -> Iterator[Concern]:
+    groups = with_cause(failed.rows(), "error").values_list("session__agent", "cause")
+    for agent, cause, error, last in groups.annotate(Max("error"), last=Max("ended_at")).order_by("-last"):
+        if not any(each in error for each in named):
+            turns = Listing(Turn, **failed.chosen, agent=agent, cause=cause)
+            text = f"{turns.counted('turn')} of {agent} failed, the last {since(last)} ago: {_cut(error)}"
+            yield Concern("Turns failed", text, turns)
+
+
+def _lost_callbacks() -> Iterator[Concern]:
+    arrived = Delivery.objects.filter(call=OuterRef("call"), verdict__in=["duplicate", "conflict"])
+    polled = TerminalEvent.objects.filter(source="poll", created_at__gt=timezone.now() - DAY)
+    lost = polled.filter(~Exists(arrived), call__delegation__calls_back=True)
+    for name, peer in lost.values_list("call__name", "call__delegation__peer").distinct()[:CAUSES_SHOWN]:
+        sessions, address = Listing(Session, peer=peer), options().PUBLIC_URL or "PUBLIC_URL"
+        text = f"Results from {name} had to be fetched by polling. Can it reach {address}?"
+        yield Concern("Callbacks do not arrive", text, sessions)
+
+
+def _undelivered(callback: Any) -> str:
+    tries = counted(callback.tries.count(), "attempt")
+    return (
+        f"The result for {callback.subagent_name} at {callback.host} is undelivered after {tries} ({callback.status})."
+    )
+
+
+def _cut(error: str) -> str:
+    return Truncator(error).chars(ERROR_CHARACTERS)

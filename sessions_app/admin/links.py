@@ -1,0 +1,44 @@
+"""Links to rows. Each leads to a page that its reader may open, or is only text."""
+
+from typing import Any
+
+from django.http import HttpRequest
+from django.utils.html import format_html
+from django.utils.safestring import SafeString
+
+from sessions_app.models import Call, Delivery, PendingCall, RejectedEvent, Session, Turn
+
+from .admin_site import console_url, model_admin_of
+
+# For a model that has no page of its own, or several.
+OTHER_PAGES: dict[Any, list[Any]] = {Call: [PendingCall], Delivery: [Delivery, RejectedEvent]}
+
+
+def page_url(request: HttpRequest, row: Any) -> str:
+    """A turn or a call is shown in its session, and marked. Empty if the user may open no page with the row."""
+    if isinstance(row, Turn | Call) and model_admin_of(Session).has_view_permission(request):
+        place = {"turn": row.number} if isinstance(row, Turn) else {"call": row.pk}
+        return console_url("sessions_app_session_change", row.session_id, **place)
+    for model in OTHER_PAGES.get(row._meta.concrete_model, [row._meta.concrete_model]):
+        if model_admin_of(model).has_view_permission(request, row):
+            return console_url(f"sessions_app_{model._meta.model_name}_change", row.pk)
+    return ""
+
+
+def link(request: HttpRequest, row: Any, text: object = "") -> SafeString:
+    return link_to(page_url(request, row), text or row)
+
+
+def in_session(request: HttpRequest, row: Turn | Call) -> SafeString:
+    """Its session's name, which leads to the row there."""
+    return link_to(page_url(request, row) if model_admin_of(Session).has_view_permission(request) else "", row.session)
+
+
+def link_to(url: str, text: object) -> SafeString:
+    return format_html('<a href="{}">{}</a>', url, text) if url else format_html("{}", text)
+
+
+def home_url(request: HttpRequest) -> str:
+    """The Overview, which Django shows only to those who have a list there."""
+    has_lists = model_admin_of(Session).admin_site.get_app_list(request, "sessions_app")
+    return console_url("app_list", "sessions_app") if has_lists else console_url("index")

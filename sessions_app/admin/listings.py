@@ -1,0 +1,100 @@
+"""The filters of lists, and the counts that lead to them. A count runs the very filters of the list that it opens."""
+
+from collections.abc import Callable, Iterable
+from datetime import timedelta
+from typing import Any, ClassVar
+
+from django.contrib import admin
+from django.db.models import Model, QuerySet
+from django.http import HttpRequest
+from django.utils import timezone
+from django.utils.text import Truncator
+
+from sessions_app.formatting import counted, plain
+from sessions_app.models.fields import printable
+
+from .admin_site import console_url, model_admin_of
+from .paging import COUNT_CAP, capped_count
+
+Choices = Iterable[tuple[Any, Any]]
+
+
+class Filter(admin.SimpleListFilter):
+    narrow: ClassVar[Callable[[Any, str], Any]]
+    offered: ClassVar[Callable[[], Choices]]
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+        """A chosen value is listed even if it is not offered, so that it is seen, and can be cleared."""
+        choices = {str(value): str(label) for value, label in type(self).offered()}
+        if (chosen := self.value()) is not None:
+            choices.setdefault(chosen, Truncator(plain(chosen)).chars(60))
+        return list(choices.items())
+
+    def queryset(self, request: HttpRequest, queryset: Any) -> Any:
+        return queryset if (value := self.value()) is None else type(self).narrow(queryset, printable(value))
+
+
+def offer(parameter: str, title: str, narrow: Callable[[Any, str], Any], offered: Callable[[], Choices] = list) -> Any:
+    """A filter that takes any value. With none `offered`, it is reached only by links."""
+    members = {"parameter_name": parameter, "title": title, "narrow": narrow, "offered": offered}
+    return type("Filter", (Filter,), members)
+
+
+def one_of(parameter: str, title: str, choices: Choices) -> Any:
+    """A filter on a column with fixed choices. Django's own would read every row to find them."""
+    return offer(parameter, title, lambda rows, value: rows.filter(**{parameter: value}), lambda: choices)
+
+
+def named(parameter: str, title: str, choices: dict[str, tuple[str, Callable[[Any], Any]]]) -> Any:
+    """A filter whose choices each have a label, and a query of their own."""
+    labels = [(value, label) for value, (label, _) in choices.items()]
+
+    def narrow(rows: Any, value: str) -> Any:
+        return choices[value][1](rows) if value in choices else rows.none()
+
+    return offer(parameter, title, narrow, lambda: labels)
+
+
+def within(parameter: str, title: str, column: str) -> Any:
+    def last(hours: int) -> Callable[[Any], Any]:
+        return lambda rows: rows.filter(**{f"{column}__gt": timezone.now() - timedelta(hours=hours)})
+
+    spans = {1: "The last hour", 24: "The last 24 h", 168: "The last week"}
+    return named(parameter, title, {str(hours): (label, last(hours)) for hours, label in spans.items()})
+
+
+def row_number(text: str) -> int:
+    """0, which no row has, for text that is no number."""
+    return int(text) if text.isdecimal() and len(text) < 18 else 0
+
+
+class Listing:
+    """One of the console's lists, with values for some of its filters."""
+
+    def __init__(self, model: type[Model], **chosen: object) -> None:
+        self.model, self.chosen = model, {name: str(value) for name, value in chosen.items()}
+        self._count: int | None = None
+
+    def url(self, request: HttpRequest) -> str:
+        """Empty for a user who may not open it."""
+        if not model_admin_of(self.model).lists_everything_for(request):
+            return ""
+        return console_url(f"sessions_app_{self.model._meta.model_name}_changelist", **self.chosen)
+
+    def rows(self) -> QuerySet[Any]:
+        model_admin = model_admin_of(self.model)
+        filters = {each.parameter_name: each for each in model_admin.list_filter}
+        rows: QuerySet[Any] = model_admin.listed().order_by(*model_admin.ordering)
+        for name, value in self.chosen.items():
+            rows = filters[name].narrow(rows, value)
+        return rows
+
+    @property
+    def count(self) -> int:
+        """At most one more than `COUNT_CAP`."""
+        if self._count is None:
+            self._count = capped_count(self.rows())
+        return self._count
+
+    def counted(self, noun: str) -> str:
+        return f"More than {counted(COUNT_CAP, noun)}" if self.count > COUNT_CAP else counted(self.count, noun)

@@ -1,0 +1,91 @@
+"""Doing an action to one row: once, as it was shown, and on the record."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+from django.contrib.admin.models import CHANGE, LogEntry
+from django.db import OperationalError
+from django.http import HttpRequest
+
+from sessions_app import engine
+from sessions_app.engine.db.locks import lock_session
+from sessions_app.engine.db.transactions import is_lock_timeout, limited_transaction
+from sessions_app.formatting import counted, plain, since
+from sessions_app.models import Call, OutboundCallback, PendingCall, Session, Turn
+
+from . import access
+from .actions import Action
+from .why import time_left
+
+
+@dataclass(frozen=True)
+class Refusal:
+    text: str
+    may_try_again: bool = False  # so what was typed is still of use
+
+
+def perform(request: HttpRequest, action: Action, row: Any, seen: str, fields: dict[str, Any]) -> Refusal | None:
+    actor = {"actor": request.user.get_username()} if action.names_actor else {}
+    left = f"Nothing was changed for {name_of(request, row)}."
+    try:
+        with nullcontext() if action.runs_user_code else _session_locked(row):
+            if not (row := action.rows().filter(pk=row.pk).first()):
+                return Refusal(f"{left} It has been deleted.")
+            if not action.applies(row):
+                return Refusal(f"{left} {as_it_is(row)}")
+            if seen and seen != action.seen(row):
+                return Refusal(f"{left} It has changed since it was shown. {as_it_is(row)}{_last_action(row)}", True)
+            action.verb(row, **fields, **actor)
+            record(request, row, f"{action.done} {name_of(request, row)}.")
+    except engine.LayoverError as error:
+        reason = plain(str(error)).removeprefix("Nothing was changed: ")
+        return Refusal(f"{left} {reason[:1].upper()}{reason[1:]}", isinstance(error, engine.InvalidInput))
+    except OperationalError as error:
+        if not is_lock_timeout(error):
+            raise
+        return Refusal(f"{left} Another transaction holds its session. Try again later.", True)
+    return None
+
+
+def record(request: HttpRequest, row: Any, text: str, flag: int = CHANGE) -> None:
+    """In Django's own log, whose entries link to the row's page."""
+    with_page = PendingCall(pk=row.pk, name=row.name) if isinstance(row, Call) else row
+    LogEntry.objects.log_actions(request.user.pk, [with_page], flag, text)  # type: ignore[arg-type]
+
+
+def name_of(request: HttpRequest, row: Any) -> str:
+    if isinstance(row, Call) and not access.may_see(request, row):
+        return f"the call {str(row.pk)[:8]}"
+    return plain(f"{row} of {row.session}" if isinstance(row, Turn) else str(row))
+
+
+def as_it_is(row: Call | Turn | OutboundCallback) -> str:
+    """For a row that an action leaves alone."""
+    if isinstance(row, OutboundCallback):
+        return f"It is {row.status}, after {counted(row.tries.count(), 'attempt')}."
+    if isinstance(row, Turn):
+        ended = f" It ended {since(row.ended_at)} ago." if row.ended_at else ""
+        followed = " A later turn has followed it." if getattr(row, "has_later", False) and row.ended_at else ""
+        return f"It is {row.state}.{ended}{followed}"
+    if row.state != Call.State.SETTLED:
+        return f"It is a {row.kind} call, whose state is “{row.status}”. {time_left(row)}"
+    by = f" by {plain(row.terminal_event.actor)}" if row.terminal_event.actor else ""
+    return f"It has already ended ({row.status}{by})."
+
+
+@contextmanager
+def _session_locked(row: Any) -> Iterator[None]:
+    """So that of two clicks at the same moment, the second sees what the first did."""
+    owner = row.turn if isinstance(row, OutboundCallback) else row
+    with limited_transaction():
+        lock_session(owner.pk if isinstance(owner, Session) else owner.session_id)
+        yield
+
+
+def _last_action(row: Any) -> str:
+    entries = LogEntry.objects.filter(content_type__app_label="sessions_app", object_id=str(row.pk))
+    if not (entry := entries.select_related("user").first()):
+        return ""
+    return f" {since(entry.action_time)} ago, {entry.user.get_username()}: {entry.change_message}"

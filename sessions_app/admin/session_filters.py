@@ -1,0 +1,143 @@
+"""The filters of the list of sessions."""
+
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import urlencode
+
+from django.contrib import admin
+from django.db.models import Exists, OuterRef, Q
+from django.db.models.functions import Left
+from django.http import HttpRequest
+from django.utils import timezone
+
+from sessions_app import registry
+from sessions_app.engine.db.locks import held_by_others
+from sessions_app.engine.limits import MAX_METADATA_FILTERS
+from sessions_app.engine.worker.backlog import BACKLOGS
+from sessions_app.formatting import plain
+from sessions_app.models import Call, Delegation, HungHandler, Peer, Runtime, Session, Turn
+
+from .listings import named, offer, row_number
+from .why import LATE_AFTER
+
+CAUSE_CHARACTERS = 80  # errors that start alike have one cause
+LOOKED_AT_FOR_LOCKS = 100
+
+
+def agents() -> list[tuple[str, str]]:
+    return sorted({(agent.name, agent.name) for agent in registry.declared()})
+
+
+def with_cause(rows: Any, column: str) -> Any:
+    return rows.annotate(cause=Left(column, CAUSE_CHARACTERS))
+
+
+def _having_turn(state: str) -> Any:
+    return lambda rows: rows.filter(Exists(Turn.objects.filter(session=OuterRef("pk"), state=state)))
+
+
+def _waiting_for(rows: Any, tasks: str) -> Any:
+    """Those with work for a worker of any of these tasks, which commas separate."""
+    backlogs = [BACKLOGS[task] for task in tasks.split(",") if task in BACKLOGS]
+    ids = [backlog.rows.ready().order_by().values(f"{backlog.session}id") for backlog in backlogs]
+    return rows.filter(pk__in=ids[0].union(*ids[1:])) if ids else rows.none()
+
+
+def _locked(rows: Any) -> Any:
+    late = timezone.now() - LATE_AFTER
+    sessions = Session.objects.filter(Q(due_at__lt=late) | Q(lease_until__lt=late)).values_list("pk", flat=True)
+    calls = Call.objects.open().filter(Q(deadline__lt=late) | Q(lease_until__lt=late)).order_by()
+    of_calls = calls.values_list("session", flat=True)
+    return rows.filter(pk__in=held_by_others([*sessions[:LOOKED_AT_FOR_LOCKS], *of_calls[:LOOKED_AT_FOR_LOCKS]]))
+
+
+def _being_retried(rows: Any) -> Any:
+    is_at_work = Q(due_at__isnull=False) | Q(lease_until__isnull=False)
+    return rows.filter(is_at_work, outage_since=None).exclude(last_error="")
+
+
+def _with_hung(rows: Any, tool: str) -> Any:
+    return rows.filter(pk__in=HungHandler.objects.leased().filter(call__name=tool).values("call__session"))
+
+
+def _of_runtime(rows: Any, key: str) -> Any:
+    """For a refused runtime, the sessions that any runtime was refused to for the same cause."""
+    if refusal := Runtime.objects.filter(pk=row_number(key)).values_list("refusal", flat=True).first():
+        return rows.filter(refused_runtime__refusal=refusal)
+    return rows.filter(runtime=row_number(key))
+
+
+def _of_peer(rows: Any, key: str) -> Any:
+    return rows.filter(Exists(Delegation.objects.filter(peer=row_number(key), call__session=OuterRef("pk"))))
+
+
+def _providers_down() -> list[tuple[str, str]]:
+    return sorted(Session.objects.in_outage().values_list("outage_provider", "outage_provider").distinct())
+
+
+class MetadataFilter(admin.ListFilter):
+    """It takes `metadata.tenant=acme` as the API does, and `metadata=tenant=acme` from its own box."""
+
+    title, parameter_name = "metadata", "metadata"
+    template = "admin/sessions_app/metadata_filter.html"
+
+    def __init__(self, request: HttpRequest, params: dict[str, Any], model: Any, model_admin: Any) -> None:
+        super().__init__(request, params, model, model_admin)
+        self.given = {name: params.pop(name)[-1] for name in list(params) if self.takes(name)}
+
+    @staticmethod
+    def takes(parameter: str) -> bool:
+        return parameter.partition(".")[0] == "metadata"
+
+    def has_output(self) -> bool:
+        return True
+
+    def expected_parameters(self) -> list[Any]:
+        return list(self.given)
+
+    def queryset(self, request: HttpRequest, queryset: Any) -> Any:
+        if len(self.given) > MAX_METADATA_FILTERS:
+            return queryset.none()
+        for _, key, text in self._pairs():
+            queryset = queryset.with_metadata_text(key, text)
+        return queryset
+
+    def choices(self, changelist: Any) -> Iterator[Any]:
+        for name, key, text in self._pairs():
+            rest = {other: value for other, value in changelist.params.items() if other != name}
+            yield {"display": plain(f"{key}={text}")[:80], "without": f"?{urlencode(rest)}"}
+
+    def _pairs(self) -> Iterator[tuple[str, str, str]]:
+        for name, text in self.given.items():
+            if name != "metadata":
+                yield name, name.removeprefix("metadata."), text
+            elif text:
+                key, _, value = text.partition("=")
+                yield name, key.strip(), value.strip()
+
+
+FILTERS = [
+    named(
+        "state",
+        "a turn that is",
+        {
+            **{state.value: (str(state.label), _having_turn(state)) for state in Turn.State},
+            "due": ("Waiting for a worker", lambda rows: _waiting_for(rows, ",".join(BACKLOGS))),
+            "retrying": ("Being tried again", _being_retried),
+            "locked": ("Held up by a lock", _locked),
+        },
+    ),
+    offer("agent", "agent", lambda rows, name: rows.filter(agent=name), agents),
+    MetadataFilter,
+    offer(
+        "provider",
+        "the provider that it waits for",
+        lambda rows, host: rows.in_outage().filter(outage_provider=host),
+        _providers_down,
+    ),
+    offer("peer", "remote agent", _of_peer, lambda: Peer.objects.order_by("name").values_list("pk", "name")),
+    offer("runtime", "runtime", _of_runtime),
+    offer("waits_for", "the task that it waits for", _waiting_for),
+    offer("hung", "hung handler", _with_hung),
+    offer("cause", "cause", lambda rows, cause: with_cause(rows, "last_error").filter(cause=cause)),
+]

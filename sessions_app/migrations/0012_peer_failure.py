@@ -1,0 +1,25 @@
+from django.db import migrations, models
+
+
+class Migration(migrations.Migration):
+    dependencies = [
+        ("sessions_app", "0011_delivery_ok"),
+    ]
+
+    operations = [
+        migrations.AddField(
+            model_name="peer",
+            name="failed_at",
+            field=models.DateTimeField(null=True),
+        ),
+        migrations.AddField(
+            model_name="peer",
+            name="failing_since",
+            field=models.DateTimeField(null=True),
+        ),
+        migrations.AddField(
+            model_name="peer",
+            name="failure",
+            field=models.TextField(blank=True, db_default="", default=""),
+        ),
+    ]

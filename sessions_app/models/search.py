@@ -1,0 +1,54 @@
+"""What sessions are found by. `engine/search_index.py` writes it.
+
+The foreign keys have no constraint in the database, so that an older release can still delete sessions.
+"""
+
+from typing import Any
+
+from django.db import models
+
+from .call import Call
+from .session import Session
+
+SHORTEST_PREFIX = 3
+
+
+class SearchEntry(models.Model):
+    """The words of a prompt, an answer or a call. On PostgreSQL, a migration gives them a GIN index."""
+
+    session = models.ForeignKey(Session, models.CASCADE, related_name="+", db_constraint=False)
+    call = models.ForeignKey(Call, models.CASCADE, null=True, related_name="+", db_constraint=False)
+    words = models.TextField()
+
+    class Meta:
+        default_permissions = ()
+
+
+class HasWord(models.Lookup):
+    """An entry has this word, or one that starts with it. A number or a very short word has to be whole."""
+
+    output_field = models.BooleanField()
+    prepare_rhs = False
+
+    def __init__(self, word: str, *, by_index: bool = True) -> None:
+        """Without the index, it is cheaper for the entries of a few known sessions."""
+        super().__init__(models.F("words"), word)
+        self.by_index, self.is_prefix = by_index, len(word) >= SHORTEST_PREFIX and not word.isdigit()
+
+    def as_sql(self, compiler: Any, connection: Any) -> tuple[str, Any]:
+        column, _ = self.process_lhs(compiler, connection)
+        if connection.vendor == "postgresql" and self.by_index:
+            query = f"'{self.rhs}'{':*' if self.is_prefix else ''}"
+            return f"array_to_tsvector(string_to_array(btrim({column}), ' ')) @@ %s::tsquery", (query,)
+        return f"{column} LIKE %s", (f"% {self.rhs}{'' if self.is_prefix else ' '}%",)
+
+
+class MetadataValue(models.Model):
+    """One top-level key of a session's metadata, with its value."""
+
+    session = models.ForeignKey(Session, models.CASCADE, related_name="metadata_values", db_constraint=False)
+    digest = models.CharField(max_length=32)
+
+    class Meta:
+        default_permissions = ()
+        constraints = [models.UniqueConstraint(fields=["digest", "session"], name="layover_metadata_value")]

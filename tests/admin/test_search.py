@@ -1,0 +1,125 @@
+import pytest
+
+from sdk_bridge.testing import call
+from sessions_app import engine
+from sessions_app.admin import search
+from sessions_app.engine.calls.create import create_call
+from sessions_app.engine.calls.plan import CallPlan
+from sessions_app.engine.turns import end_turn
+from sessions_app.models import Call, Delegation, Delivery, OutboundCallback, Peer, Session, Turn
+from tests.support.console import listed
+from tests.support.rows import fresh, parked_call, remote_call
+from tests.support.scenes import one_of_everything
+
+pytestmark = pytest.mark.django_db(transaction=True)
+no_runtime = pytest.mark.no_runtime
+
+
+@pytest.fixture
+def story(layover, shop):
+    """A session with two parallel calls, beside one that shares none of its words."""
+    agent = layover.use(shop.agent)
+    engine.start_session(agent, "Something else, on order 40.", metadata={"tenant": "globex"})
+    metadata = {"tenant": "Acme", "tags": ["vip", 7001]}
+    session = engine.start_session(agent, "Wo ist die STRASSE? Order 4, ÉCLAIR, 返金してください", metadata=metadata)
+    end_turn(session.turns.get(), Turn.State.FAILED, output="A **parcel**\nwas lost", error="Quota exhausted.")
+    turn = engine.send_prompt(session, "Second thoughts \0 \ud800")
+    for number, city in enumerate(["Lisbon", "Oslo"]):
+        create_call(turn, CallPlan("deferred", f"request-{number}", "call", "issue_refund", {"to": {"city": city}}))
+        Delivery.objects.create(call=turn.calls.last(), verdict="rejected", status="working")
+    return session
+
+
+def found(get, name, term):
+    return [row.pk for row in listed(get(f"{name}/", q=term))]
+
+
+@no_runtime
+@pytest.mark.parametrize("words_are_common", [False, True])
+def test_words_find_their_session_on_every_list_in_any_letter_case(story, get, monkeypatch, words_are_common):
+    monkeypatch.setattr(search, "RARE", -1 if words_are_common else search.RARE)
+    terms = ["straße", "éclair", "ACME", "vip 7001", "Refund", "issue_refund", "parc", "quota", "order 4", "返金"]
+
+    for term in [*terms, '"thoughts"', "acme refund lost"]:
+        assert found(get, "session", term) == [story.pk], term
+        assert [len(found(get, name, term)) for name in ("turn", "pendingcall", "delivery")] == [2, 2, 2], term
+    for term in ["acme globex", "700", "tenant", "cme", "%", "_", "'", "a:*", "\\", "!&|", "x" * 5000, "\0"]:
+        assert found(get, "session", term) == [] or term == "'", term
+
+
+@no_runtime
+def test_parallel_calls_are_found_and_told_apart_by_their_arguments_and_ids(story, get, read):
+    lisbon, oslo = story.calls.all()
+
+    for term in ("oslo", "acme OSLO", oslo.pk, str(oslo), str(oslo.pk)[:8].upper(), "request-1"):
+        assert found(get, "pendingcall", term) == [oslo.pk], term
+        assert found(get, "rejectedevent", term) == [oslo.deliveries.get().pk], term
+    assert all(str(each) in read(page) for each in (lisbon, oslo) for page in ("pendingcall/", "delivery/"))
+    assert found(get, "delivery", str(lisbon.deliveries.get())) == [lisbon.deliveries.get().pk]
+    assert len(found(get, "delivery", "Working")) == 2
+
+
+def test_any_id_leads_to_its_row_in_its_session(get):
+    one_of_everything("far-away-id")
+    parked_call()
+    remote = Delegation.objects.get().call
+    OutboundCallback.objects.update(call_id="their-call")
+    places = {
+        "": [remote.session_id, remote.session, remote.session_id.hex],
+        "?turn=2": [remote.turn_id],
+        "?turn=1": ["their-call"],
+        f"?call={remote.pk}": [remote.pk, str(remote.pk)[:8].upper(), remote, remote.request_id, "far-away-id"],
+    }
+
+    for place, terms in places.items():
+        for term in terms:
+            assert get("session/", q=f" {term} ").url.endswith(f"{remote.session_id}/change/{place}"), term
+    assert len(found(get, "pendingcall", remote.turn_id)) == 3
+    assert found(get, "outboundcallback", remote.session) == [OutboundCallback.objects.get().pk]
+
+
+def test_a_remote_agents_host_finds_its_calls(get):
+    remote = remote_call(peer=Peer.objects.create(name="scout", url="https://scout.example.com/agents/a"))
+    parked_call()
+
+    assert found(get, "session", "Scout.example.com") == [remote.session_id]
+    assert found(get, "pendingcall", "scout.example.com") == [remote.pk]
+
+
+@no_runtime
+def test_every_word_of_the_longest_prompt_is_found(layover, shop, get):
+    prompt = " ".join(f"w{number}é" for number in range(25_000))[:199_990] + " last"
+    session = engine.start_session(layover.use(shop.agent), prompt)
+
+    assert found(get, "session", "w0é last") == found(get, "session", prompt[:2000].rpartition(" ")[0]) == [session.pk]
+
+
+def test_what_a_real_turn_says_and_calls_is_found(layover, shop, get):
+    turn = layover.run(shop.agent, call("look", value="marmalade"), "Nine jars.")
+
+    assert found(get, "session", "marmalade jars") == [turn.session_id]
+
+
+def test_a_session_that_an_older_web_process_started_is_indexed_by_its_first_advance(layover, shop, get):
+    session = Session.objects.create(agent=layover.use(shop.agent).name, metadata={"tenant": "acme"})
+    turn = Turn.objects.create(session=session, number=1, prompt=layover.model.script(call("build"), prompt="Quince?"))
+    engine.wake.mark_due(session.pk)
+
+    layover.work()
+
+    assert (fresh(turn).state, Call.objects.count()) == ("parked", 1)
+    assert (found(get, "session", "quince"), Session.objects.with_metadata(tenant="acme").get()) == (
+        [session.pk],
+        session,
+    )
+
+
+@no_runtime
+def test_the_console_filters_by_metadata(story, get):
+    for query in (
+        {"metadata.tenant": "Acme"},
+        {"metadata": "tenant = Acme"},
+        {"metadata.tenant": "Acme", "metadata": ""},
+    ):
+        assert listed(get("session/", **query)) == [story]
+    assert listed(get("session/", **{"metadata.tenant": "Acme", "metadata": "tenant=globex"})) == []
