@@ -23,18 +23,23 @@ def large_beside_small(sizes):
 
 
 def _pages(large, sizes):
-    """One row, for the page whose time grows most."""
     with rig() as small:
         bulk.fill(small.database, sizes.sessions // 100)
-        results = {}
         for each in (large, small):
             each.site.log_in()
-        for name, address in bulk.PAGES.items():
-            rounds = [partial(_page_round, each, address) for each in (large, small)]
-            results[name] = alternate(sizes.rounds, *rounds)
+        yield _worst("pages and lists", bulk.PAGES, (large, small), sizes, at_most(1.5))
+        yield _worst("searches and metadata filters", bulk.SEARCHES, (large, small), sizes, at_most(2))
+
+
+def _worst(what, addresses, rigs, sizes, target):
+    """One row, for the address whose time grows most."""
+    results = {
+        name: alternate(sizes.rounds, *(partial(_page_round, each, address) for each in rigs))
+        for name, address in addresses.items()
+    }
     name = max(results, key=lambda name: middle(results[name][0]) / middle(results[name][1]))
-    work = f"The worst of {len(results)} pages and lists ({name}), {sizes.sessions:,} sessions, ms"
-    yield row(work, results[name][0], "1% of the rows", results[name][1], at_most(1.5))
+    work = f"The worst of {len(results)} {what} ({name}), {sizes.sessions:,} sessions, ms"
+    return row(work, results[name][0], "1% of the rows", results[name][1], target)
 
 
 def _page_round(layover, address):

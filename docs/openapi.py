@@ -16,6 +16,7 @@ from drf_spectacular.drainage import GENERATOR_STATS
 from drf_spectacular.generators import SchemaGenerator
 from drf_spectacular.openapi import AutoSchema
 from drf_spectacular.settings import patched_settings
+from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import extend_schema, inline_serializer
 from drf_spectacular.validation import validate_schema
 from rest_framework import serializers as fields
@@ -24,12 +25,18 @@ from rest_framework.views import APIView
 
 from sessions_app import urls
 from sessions_app.api import inputs, serializers
+from sessions_app.api.base import JSONView
+from sessions_app.models.call import CALLBACK_PATH
 
 TARGET = Path(urls.__file__).parent / "api/openapi.json"
 SETTINGS = {
     "TITLE": "Layover",
     "VERSION": "1",
-    "DESCRIPTION": "Send a DRF token as `Authorization: Bearer <key>`. Bodies are JSON, of at most 4 MiB.",
+    "DESCRIPTION": (
+        "Make a token for a user with `manage.py drf_create_token USERNAME`, or `layover drf_create_token USERNAME`. "
+        "Send it as `Authorization: Bearer <key>`, or give it to **Authorize** here. It has that user's permissions. "
+        "Bodies are JSON, of at most 4 MiB."
+    ),
     "OAS_VERSION": "3.1.0",
     "ENUM_NAME_OVERRIDES": {
         "TurnState": "sessions_app.models.Turn.State",
@@ -71,32 +78,75 @@ OPERATIONS = {
     ("retry-turn", "post"): ("Retry a turn that failed, or waits out an outage", None, 200, TURN),
     ("calls", "get"): ("List calls, newest first", inputs.CallQuery, 200, CALLS),
     ("call", "get"): ("Read a call", None, 200, CALL),
-    ("approve", "post"): ("Approve a call", None, 200, CALL),
+    ("approve", "post"): ("Approve a call", inputs.Approval, 200, CALL),
     ("deny", "post"): ("Deny a call", inputs.Denial, 200, CALL),
     ("resolve", "post"): ("Resolve a call by hand", inputs.Resolution, 200, CALL),
     ("retry-call", "post"): ("Run a handler again whose outcome is unknown", None, 200, CALL),
     ("extend", "post"): ("Extend a call's deadline", inputs.Extension, 200, CALL),
 }
+NOTES = {("sessions", "get"): " Filter by metadata with parameters such as `metadata.tenant=acme`."}
+
+ENVELOPE = inline_serializer(
+    "Envelope",
+    {
+        "callId": fields.CharField(help_text="The `call_id` that came with the URL."),
+        "subagentName": fields.CharField(),
+        "event": fields.DictField(help_text="Its `status` and, for a result, its `kind` and its `output` or `error`."),
+    },
+)
+TAKEN = inline_serializer("Taken", {"ok": fields.BooleanField(), "verdict": fields.CharField(required=False)})
+REFUSED = inline_serializer(
+    "Refused", {"ok": fields.BooleanField(), "error": fields.CharField(), "hint": fields.CharField(required=False)}
+)
+# By what follows the token: a summary, and the body.
+CALLBACKS = {
+    "": ("Settle a call with an envelope", ENVELOPE),
+    "/result": ("Settle a deferred call with its result, as JSON, a form or text", OpenApiTypes.ANY),
+    "/failure": ("Settle a deferred call with its error, as JSON, a form or text", OpenApiTypes.ANY),
+    "/events": ("Report progress", ENVELOPE),
+}
+
+
+def stand_in(route, descriptions):
+    """A view that only carries the description of each method."""
+    methods = {method: describe(lambda self, request: None) for method, describe in descriptions.items()}
+    options = {"authentication_classes": [], "renderer_classes": JSONView.renderer_classes}
+    return path(route, type("View", (APIView,), methods | options).as_view())
+
+
+def operation_id(summary):
+    return re.sub(r"\W+", "_", summary.partition(",")[0].replace("'s", "").lower())
+
+
+def described_callback(ending, summary, body):
+    describe = extend_schema(
+        operation_id=operation_id(summary),
+        summary=summary,
+        description="The token of the call's `callback_url` is the only credential. A repeat is harmless.",
+        request={"application/json": body},
+        responses={202: TAKEN, **dict.fromkeys([400, 404, 413, 415, 503], REFUSED)},
+        auth=[{}],
+        tags=["callbacks"],
+    )
+    return stand_in(f"{CALLBACK_PATH}<str:token>{ending}", {"post": describe})
 
 
 def described(pattern):
-    """A stand-in for the route's view, which carries its description."""
     needs, methods = pattern.callback.cls.needs, {}
     for method in map(str.lower, needs):
         summary, given, status, answer = OPERATIONS[pattern.name, method]
-        describe = extend_schema(
-            operation_id=re.sub(r"\W+", "_", summary.partition(",")[0].replace("'s", "").lower()),
+        note = NOTES.get((pattern.name, method), "")
+        methods[method] = extend_schema(
+            operation_id=operation_id(summary),
             summary=summary,
-            description=f"Needs the permission `sessions_app.{needs[method.upper()]}`.",
+            description=f"Needs the permission `sessions_app.{needs[method.upper()]}`.{note}",
             parameters=[given] if given and method == "get" else [],
             request={"application/json": given} if given and method == "post" else None,
             responses={status: answer, **dict.fromkeys([400, 401, 403, 404, 409, 413, 503], ERROR)},
             auth=[{"token": []}],
             tags=[str(pattern.pattern).split("/")[2]],
         )
-        methods[method] = describe(lambda self, request: None)
-    options = {"authentication_classes": [], "renderer_classes": pattern.callback.cls.renderer_classes}
-    return path(str(pattern.pattern), type("View", (APIView,), methods | options).as_view())
+    return stand_in(str(pattern.pattern), methods)
 
 
 def any_json(schema):
@@ -109,6 +159,7 @@ def any_json(schema):
 api_settings.DEFAULT_SCHEMA_CLASS = AutoSchema
 with patched_settings(SETTINGS):
     routes = [described(each) for each in urls.urlpatterns if any(each.name == name for name, _ in OPERATIONS)]
+    routes += [described_callback(ending, *parts) for ending, parts in CALLBACKS.items()]
     document = SchemaGenerator(patterns=routes).get_schema(public=True)
 document = json.loads(json.dumps(document), object_hook=any_json)
 for given in {given for (_, method), (_, given, _, _) in OPERATIONS.items() if given and method == "post"}:

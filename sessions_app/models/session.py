@@ -110,7 +110,8 @@ class TurnQuerySet(models.QuerySet["Turn"]):
 
     def not_followed_up(self) -> Self:
         """Failed, and no prompt has been sent to the session since. One that was already queued does not count."""
-        later = Turn.objects.filter(session=OuterRef("session"), created_at__gt=OuterRef("ended_at"))
+        later = Turn.objects.filter(session=OuterRef("session"), number__gt=OuterRef("number"))
+        later = later.filter(created_at__gt=OuterRef("ended_at"))
         return self.filter(~Exists(later), state=Turn.State.FAILED)
 
     def with_usage(self) -> Self:

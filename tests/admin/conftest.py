@@ -1,6 +1,13 @@
 import pytest
 
 from tests.support.console import CONSOLE, words
+from tests.support.peers import fake_peer
+
+
+@pytest.fixture
+def peer():
+    with fake_peer() as server:
+        yield server
 
 
 @pytest.fixture

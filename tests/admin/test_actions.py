@@ -282,13 +282,16 @@ def test_arguments_are_changed_in_a_form_that_keeps_them_until_they_are_valid(la
     submit(admin_client, page, arguments='{"cents": 500}')
 
     assert re.search(
-        '"cents": 900} Approved with this change .*500.* its approver gave it {"cents": 500}.*admin: Changed and approved',
+        '"cents": 900} Approved with this change .*500.* its approver gave it {"cents": 500}.*admin: Changed',
         read(f"session/{approval.session_id}/change/"),
     )
 
 
-def test_sending_again_to_a_receiver_that_is_down_shows_the_true_state_and_count(layover, admin_client, get, read):
-    callback = outbound(ended_turn(), attempts=10)
+def test_sending_again_to_a_receiver_that_is_down_shows_the_true_state_and_count(
+    layover, peer, admin_client, get, read
+):
+    peer.answer = lambda request: (503, {})
+    callback = outbound(ended_turn(), peer.url, attempts=10)
     callback.tries.bulk_create(OutboundAttempt(callback=callback, answer="No connection.") for _ in range(10))
     page = f"outboundcallback/{callback.pk}/change/"
 

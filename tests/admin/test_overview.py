@@ -12,6 +12,7 @@ from sessions_app.engine.wake import ADVANCE
 from sessions_app.models import Delivery, HungHandler, Peer, Runtime, Session, Turn, Worker
 from tests.support import clis
 from tests.support.console import listed
+from tests.support.network import free_port
 from tests.support.rows import ended_turn, outbound, parked_call, remote_call
 from tests.support.scenes import one_of_everything
 from tests.support.shop import agent_with, post, skip_back_off
@@ -188,12 +189,29 @@ def test_turns_that_fail_for_one_cause_are_one_concern(layover, shop, read, coun
 
 
 def test_a_remote_agent_that_cannot_be_reached_gets_a_row_and_a_concern(layover, read, counts, get):
-    agent = agent_with(RemoteAgent("scout", description="-", url="http://127.0.0.1:1"))
+    url = f"http://127.0.0.1:{free_port()}"
+    agent = agent_with(RemoteAgent("scout", description="-", url=url))
     turn = layover.run(agent, call("scout", message="Hi."))
 
-    assert re.search("scout http://127.0.0.1:1 none unreachable For .* last at .*onnect.* never", read("peer/"))
+    assert re.search(f"scout {url} none unreachable For .* last at .*onnect.* never", read("peer/"))
     assert ("Remote agent unreachable", 1) in counts()
     assert listed(get("session/", peer=Peer.objects.get().pk)) == [turn.session]
+
+
+def test_a_remote_agent_that_was_up_is_a_concern_while_it_is_down(layover, peer, read, counts):
+    agent = agent_with(RemoteAgent("scout", description="-", url=peer.url))
+    layover.run(agent, call("scout", message="Hi."))
+    working, peer.answer = peer.answer, lambda request: (503, {})
+    layover.run(agent, call("scout", message="Again."))
+
+    assert re.search("scout .* unreachable For .* last at .*503", read("peer/"))
+    assert re.search("called scout, which has been failing for .*503", read(""))
+    assert ("Remote agent unreachable", 2) in counts()
+
+    peer.answer = working
+    skip_back_off(layover)
+    layover.work()
+    assert ("unreachable" in read("peer/"), "Nothing needs attention." in read("")) == (False, True)
 
 
 def test_a_cli_that_does_not_start_is_one_row_and_one_concern_until_it_does(layover, shop, switch_cli, read, counts):
@@ -202,7 +220,7 @@ def test_a_cli_that_does_not_start_is_one_row_and_one_concern_until_it_does(layo
     skip_back_off(layover)
 
     assert [each for each in counts() if each[0][0].isupper()] == [("Runtime does not start", 2)]
-    assert Runtime.objects.get().refusal in read("runtime/")
+    assert Runtime.objects.exclude(refusal="").get().refusal in read("runtime/")
 
     switch_cli(clis.cli())
     skip_back_off(layover)

@@ -41,4 +41,4 @@ def test_every_page_is_there_and_links_only_within_that_site(mount, admin_client
 
     assert (check_console(), {page.status_code for page in pages}) == ([], {200})
     links = {link for page in pages for link in re.findall(r'(?:href|src|action|hx-\w+)="/(\w+)/', page.text)}
-    assert links == {"ops", "static"}
+    assert links == {"ops", "static", "api"}

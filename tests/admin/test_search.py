@@ -1,4 +1,8 @@
+from importlib import import_module
+
 import pytest
+from django.apps import apps
+from django.db import connection
 
 from sdk_bridge.testing import call
 from sessions_app import engine
@@ -6,7 +10,17 @@ from sessions_app.admin import search
 from sessions_app.engine.calls.create import create_call
 from sessions_app.engine.calls.plan import CallPlan
 from sessions_app.engine.turns import end_turn
-from sessions_app.models import Call, Delegation, Delivery, OutboundCallback, Peer, Session, Turn
+from sessions_app.models import (
+    Call,
+    Delegation,
+    Delivery,
+    MetadataValue,
+    OutboundCallback,
+    Peer,
+    SearchEntry,
+    Session,
+    Turn,
+)
 from tests.support.console import listed
 from tests.support.rows import fresh, parked_call, remote_call
 from tests.support.scenes import one_of_everything
@@ -43,8 +57,8 @@ def test_words_find_their_session_on_every_list_in_any_letter_case(story, get, m
     for term in [*terms, '"thoughts"', "acme refund lost"]:
         assert found(get, "session", term) == [story.pk], term
         assert [len(found(get, name, term)) for name in ("turn", "pendingcall", "delivery")] == [2, 2, 2], term
-    for term in ["acme globex", "700", "tenant", "cme", "%", "_", "'", "a:*", "\\", "!&|", "x" * 5000, "\0"]:
-        assert found(get, "session", term) == [] or term == "'", term
+    for term in ["acme globex", "700", "tenant", "cme", "%", "_", "z'z", "z:*", "\\", "!&|", "x" * 5000, "\0"]:
+        assert found(get, "session", term) == [], term
 
 
 @no_runtime
@@ -123,3 +137,20 @@ def test_the_console_filters_by_metadata(story, get):
     ):
         assert listed(get("session/", **query)) == [story]
     assert listed(get("session/", **{"metadata.tenant": "Acme", "metadata": "tenant=globex"})) == []
+
+
+@no_runtime
+def test_the_migration_indexes_stored_sessions_in_batches_as_the_engine_does(story, get, monkeypatch):
+    migration = import_module("sessions_app.migrations.0016_index_stored_sessions")
+    monkeypatch.setattr(migration, "BATCH", 1)
+    for model in (SearchEntry, MetadataValue):
+        model.objects.all().delete()
+
+    for _ in range(2):  # as after a run that was cut short
+        with connection.schema_editor(atomic=False) as editor:
+            migration.index_stored_sessions(apps, editor)
+
+    assert found(get, "session", "acme strasse parcel quota thoughts refund") == [story.pk]
+    assert found(get, "pendingcall", "oslo") == [story.calls.last().pk]
+    assert [Session.objects.with_metadata(tenant=name).count() for name in ("Acme", "globex")] == [1, 1]
+    assert SearchEntry.objects.exclude(call=None).count() == 2

@@ -38,8 +38,14 @@ def test_the_sweeper_and_every_list_use_indexes_on_a_million_events(admin_client
     with connection.cursor() as cursor:
         bulk.fill(cursor, SESSIONS)
 
-    pages = {name: widest_scan(lambda address=address: fetch(address)) for name, address in bulk.PAGES.items()}
+    addresses = bulk.PAGES | bulk.SEARCHES
+    pages = {name: widest_scan(lambda address=address: fetch(address)) for name, address in addresses.items()}
+    found = {name: admin_client.get(address, headers=bearer).text for name, address in bulk.SEARCHES.items()}
 
     assert widest_scan(Event.objects.filter(type="no index").exists)[0] > 0.99 * 10 * SESSIONS
     assert widest_scan(lambda: sweep(lambda wake_ups: True))[0] == 0
+    assert [name for name in found if "one has" in name and str(bulk.key("session", 77)) not in found[name]] == [
+        "a word that none has",
+        "metadata that none has",
+    ]
     assert {name: scan for name, scan in pages.items() if scan[0] > MOST_ROWS} == {}

@@ -1,8 +1,12 @@
 from contextlib import ExitStack
 
 import pytest
+from playwright.sync_api import expect
 
+from tests.support.browser import logged_in
 from tests.support.deployment import Deployment
+
+expect.set_options(timeout=30_000)
 
 
 @pytest.fixture
@@ -13,3 +17,19 @@ def deploy(tmp_path, model):
         yield lambda name="site", **environment: stack.enter_context(
             Deployment(tmp_path / name, model, **quick | environment)
         )
+
+
+@pytest.fixture
+def site(deploy):
+    site = deploy()
+    site.server = site.serve()
+    return site
+
+
+@pytest.fixture
+def page(site):
+    with logged_in(site.url, "ops", "ops", timezone_id="Asia/Tokyo", locale="en-GB") as page:
+        errors = []
+        page.on("pageerror", errors.append)
+        yield page
+        assert errors == []

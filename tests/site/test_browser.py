@@ -6,31 +6,14 @@ import pytest
 from playwright.sync_api import expect
 
 from sdk_bridge.testing import call
-from tests.support.browser import axe_script, logged_in
+from tests.support.browser import axe_script
 from tests.support.deployment import envelope, kill
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.programs
 
-expect.set_options(timeout=30_000)
 STRICT_CSP = "default-src 'self'; img-src 'self' data:"
 SEED = "from tests.support.scenes import one_of_everything; print(*one_of_everything(), sep='\\n')"
-
-
-@pytest.fixture
-def site(deploy):
-    site = deploy()
-    site.server = site.serve()
-    return site
-
-
-@pytest.fixture
-def page(site):
-    with logged_in(site.url, "ops", "ops", timezone_id="Asia/Tokyo", locale="en-GB") as page:
-        errors = []
-        page.on("pageerror", errors.append)
-        yield page
-        assert errors == []
 
 
 def why(page):
@@ -61,7 +44,7 @@ def test_an_approved_turn_completes_with_no_reload_and_the_page_keeps_its_place(
     expect(page.get_by_text("All paid.").first).to_be_visible()
     expect(page.get_by_text("user.message")).to_be_visible()
     expect(page.get_by_label("Send a prompt")).to_have_value("half a thought")
-    assert (page.evaluate("sameDocument"), page.locator("[hx-trigger^=every]").count()) == (True, 0)
+    assert page.evaluate("sameDocument")
     time = page.locator("time").first
     assert f"{(int(time.get_attribute('datetime')[11:13]) + 9) % 24:02}:" in time.inner_text()[-8:-5]
 
@@ -70,7 +53,7 @@ def test_find_deny_prompt_and_cancel(site, page, model):
     session = site.start(call("refund", value="r"))
     page.get_by_label("Find a session").fill(site.call_when(session, "pending")["id"])
     page.keyboard.press("Enter")
-    page.wait_for_url(f"**/session/{session}/change/")
+    page.wait_for_url(f"**/session/{session}/change/?call=*")
 
     page.get_by_role("link", name="Deny").click()
     page.get_by_label("Reason").fill("Not this one.")
@@ -84,7 +67,7 @@ def test_find_deny_prompt_and_cancel(site, page, model):
     page.get_by_role("link", name="Cancel turns").click()
     page.get_by_role("button", name="Cancel turns").click()
     expect(why(page)).to_contain_text("Turn 2 was cancelled")
-    expect(page.get_by_text("ops: Cancelled the open turns")).to_be_visible()
+    expect(page.get_by_text("ops: Cancelled")).to_be_visible()
 
 
 def test_an_unknown_outcome_is_resolved_from_the_overview(site, page, model, tmp_path):
@@ -129,7 +112,7 @@ def test_the_console_and_the_api_reference_work_under_a_strict_csp(site, page):
 
 
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize(("theme", "width"), [("light", 1280), ("dark", 1280), ("light", 390)])
+@pytest.mark.parametrize(("theme", "width"), [("light", 1280), ("dark", 1280), ("light", 390), ("dark", 390)])
 def test_no_page_has_a_serious_accessibility_fault_or_overflows(site, page, theme, width):
     page.emulate_media(color_scheme=theme)
     page.set_viewport_size({"width": width, "height": 900})

@@ -71,9 +71,10 @@ def test_schemathesis_finds_no_error_and_no_answer_that_breaks_the_document(depl
     site = deploy(DATABASE_URL=postgres.new_database())
     site.serve()
     session = site.start([call(name, value="a") for name in ("refund", "refund", "build")])
-    site.job(session)
+    token = site.job(session)["url"].rpartition("/")[2]
     turn = site.turn(session)
     real_ids = {"sessions": [session], "turns": [turn["id"]], "calls": [each["id"] for each in turn["calls"]]}
+    real_ids["callback"] = [token]
     document = site.api.get("openapi.json").json()
     document["components"]["schemas"]["NewSession"]["properties"]["agent"]["enum"] = ["worker"]
     for route, methods in document["paths"].items():
@@ -88,4 +89,4 @@ def test_schemathesis_finds_no_error_and_no_answer_that_breaks_the_document(depl
         sys.executable, "-m", "schemathesis.cli", "run", "openapi.json", "--phases", "coverage,fuzzing", *options
     )
 
-    assert (done.returncode, "Tested: 14" in done.stdout) == (0, True), done.stdout[-6000:] + done.stderr
+    assert (done.returncode, "Tested: 18" in done.stdout) == (0, True), done.stdout[-6000:] + done.stderr

@@ -18,13 +18,14 @@ PAGES = {
     "sessions": f"{CONSOLE}session/",
     "sessions, parked": f"{CONSOLE}session/?state=parked",
     "sessions, failed": f"{CONSOLE}session/?state=failed",
-    "sessions, failed lately": f"{CONSOLE}session/?state=failed_lately",
     "sessions, running": f"{CONSOLE}session/?state=running",
     "sessions, due": f"{CONSOLE}session/?state=due",
     "sessions of an agent": f"{CONSOLE}session/?agent=bench",
     "sessions of an agent with none": f"{CONSOLE}session/?agent=nobody",
     "search by id": f"{CONSOLE}session/?q={key('settled')}",
-    "search in vain": f"{CONSOLE}session/?q=nothing",
+    "turns": f"{CONSOLE}turn/",
+    "turns, parked": f"{CONSOLE}turn/?state=parked",
+    "turns, failed lately": f"{CONSOLE}turn/?state=failed&ended=24",
     "a session": f"{CONSOLE}session/{key('session')}/change/",
     "a turn's events": f"{CONSOLE}session/{key('session')}/events/1/",
     "pending calls": f"{CONSOLE}pendingcall/",
@@ -48,6 +49,21 @@ PAGES = {
     "API calls, unknown": "/api/v1/calls?state=unknown",
     "API calls of a session": f"/api/v1/calls?session={key('session')}",
 }
+SEARCHES = {
+    "a word that none has": f"{CONSOLE}session/?q=nothing",
+    "a word that one has": f"{CONSOLE}session/?q=77",
+    "a word that all have": f"{CONSOLE}session/?q=Branch",
+    "a common word and a rare one": f"{CONSOLE}session/?q=build+77",
+    "calls by an argument": f"{CONSOLE}pendingcall/?q=77",
+    "calls by their tool": f"{CONSOLE}pendingcall/?q=build",
+    "deliveries by a word that one has": f"{CONSOLE}delivery/?q=77",
+    "deliveries by a word that all have": f"{CONSOLE}delivery/?q=build",
+    "metadata that one has": f"{CONSOLE}session/?metadata.order=77",
+    "metadata that all have": f"{CONSOLE}session/?metadata.tenant=acme",
+    "metadata that none has": f"{CONSOLE}session/?metadata.tenant=nobody",
+    "API metadata that one has": "/api/v1/sessions?metadata.order=77",
+    "API metadata that all have": "/api/v1/sessions?metadata.tenant=acme",
+}
 
 RECENT = 600  # at any size these are less than a day old, so that lists of the last 24 hours fill a page
 WORK = {"fence": "1", "attempts": "0"}
@@ -58,6 +74,7 @@ TURN = {
     "idempotency_key": "''",
     "prompt": "'\"Build branch ' || n || ', then tell me how it went.\"'",
     "corrections": "0",
+    "is_searchable": "true",
     "error": "''",
     "steps": "2",
     "created_at": "at",
@@ -77,6 +94,8 @@ CALL = {
     "created_at": "at",
     "started_at": "at",
 }
+DIGEST = "left(encode(sha256(({})::bytea), 'hex'), 32)"
+PROMPT_WORDS = "' build branch ' || n || ' then tell me how it went '"
 # A table, its columns, and which sessions have such a row.
 PARKED = [
     (
@@ -85,7 +104,7 @@ PARKED = [
             **WORK,
             "id": "md5('session' || n)::uuid",
             "agent": "'bench'",
-            "metadata": "'{}'",
+            "metadata": """'{"tenant": "acme", "order": ' || n || '}'""",
             "idempotency_key": "''",
             "journal_size": "0",
             "last_error": "''",
@@ -105,6 +124,10 @@ PARKED = [
         },
         "",
     ),
+    ("metadatavalue", {**OF_SESSION, "digest": DIGEST.format("""'["tenant", "acme"]'""")}, ""),
+    ("metadatavalue", {**OF_SESSION, "digest": DIGEST.format("""'["order", ' || n || ']'""")}, ""),
+    ("searchentry", {**OF_SESSION, "words": PROMPT_WORDS}, ""),
+    ("searchentry", {**OF_SESSION, "call_id": "md5('pending' || n)::uuid", "words": "' build ' || n || ' '"}, ""),
 ]
 FINISHED = [
     (
@@ -151,6 +174,9 @@ FINISHED = [
         },
         "",
     ),
+    ("searchentry", {**OF_SESSION, "words": f"' bench acme' || {PROMPT_WORDS}"}, ""),
+    ("searchentry", {**OF_SESSION, "words": "' it passed '"}, ""),
+    ("searchentry", {**OF_SESSION, "call_id": "md5('settled' || n)::uuid", "words": "' build ' || n || ' '"}, ""),
     ("checkpoint", {**OF_SESSION, "fence": "1", "piece": "''", "resume_seconds": "0.05", "created_at": "at"}, ""),
     (
         "event",

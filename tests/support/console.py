@@ -1,7 +1,5 @@
 """Reading the console's pages, and using them as a browser would."""
 
-import re
-from html import unescape
 from html.parser import HTMLParser
 
 from django.contrib.messages import get_messages
@@ -11,7 +9,10 @@ CONSOLE = "/admin/sessions_app/"
 
 def words(response):
     assert response.status_code == 200
-    return unescape(" ".join(re.sub(r"<[^>]+>", " ", response.text).split()))
+    texts, parser = [], HTMLParser()
+    parser.handle_data = texts.append
+    parser.feed(response.text)
+    return " ".join(" ".join(texts).split())
 
 
 def said(response):

@@ -26,12 +26,16 @@ def site(request, tmp_path, tmp_path_factory, model):
         yield site
 
 
+def sessions():
+    """Each one's id by its prompt."""
+    rows = [row["fields"] for row in stored()["rows"]]
+    return {row["prompt"][1:-1]: row["session"] for row in rows if "prompt" in row}
+
+
 def test_every_turn_that_release_1_parked_is_finished_after_the_upgrade(site, model):
     def calls(query):
         return site.api.get(f"calls?{query}").json()["results"]
 
-    rows = stored()["rows"]
-    sessions = {row["fields"]["prompt"][1:-1]: row["fields"]["session"] for row in rows if "prompt" in row["fields"]}
     (site.folder / turns.GO_ON).touch()
     site.serve()  # which migrates
     assert {call["kind"] for call in calls("") if not call["result"]} >= {"tool", "permission", "deferred", "remote"}
@@ -44,9 +48,9 @@ def test_every_turn_that_release_1_parked_is_finished_after_the_upgrade(site, mo
         site.api.post(f"calls/{approval['id']}/approve").raise_for_status()
     (unknown,) = eventually(lambda: calls("state=unknown"))
     site.api.post(f"calls/{unknown['id']}/resolve", json={"output": "by hand"}).raise_for_status()
-    site.api.post(f"sessions/{sessions['Finish at once.']}/turns", json={"prompt": model.script("Still here.")})
+    site.api.post(f"sessions/{sessions()['Finish at once.']}/turns", json={"prompt": model.script("Still here.")})
 
-    for session in sessions.values():
+    for session in sessions().values():
         site.turn_when(session, "completed")
     read = {prompt: model.requests_for(prompt)[-1].results for prompt in turns.SCRIPTS.keys() - {turns.DELEGATED}}
     assert read.pop("Wait for a command's approval.")[0].startswith("commanded\n")
@@ -62,3 +66,16 @@ def test_every_turn_that_release_1_parked_is_finished_after_the_upgrade(site, mo
     remote = calls("kind=remote")[0]["id"]
     accepted = f"Delivery.objects.filter(call='{remote}', verdict__in=['accepted', 'duplicate']).exists()"
     eventually(lambda: site.manage("shell", "-v0", "-c", f"print({accepted})") == "True\n")
+
+
+def test_what_release_1_stored_is_searchable_after_the_upgrade(site):
+    def found(page, **query):
+        text = site.http.get(f"/admin/sessions_app/{page}/", params=query).text
+        return {prompt for prompt, session in sessions().items() if session in text}
+
+    site.serve("--no-worker")
+    site.log_in()
+
+    assert found("session", q="THREE jobs") == {"Wait for three jobs."}
+    assert found("session", q="wait approval") == {"Wait for an approval.", "Wait for a command's approval."}
+    assert found("pendingcall", q="commanded") == {"Wait for a command's approval."}
