@@ -64,6 +64,7 @@ def row_lines():
     for model in (Session, Turn, Call):
         cell = re.search(rf"^\| {model.__name__} \|(.*)", reference, re.MULTILINE)[1]
         yield from (f"row {model.__name__}.{name}" for name in re.findall(r"`(\w+)`", cell) if hasattr(model, name))
+    yield from callable_lines("row Session.objects.with_metadata", type(Session.objects.all()).with_metadata)
     for model, field in ((Turn, "state"), (Call, "kind"), (Call, "state"), (Delivery, "verdict")):
         yield from (f"value {model.__name__}.{field} {value}" for value, _ in model._meta.get_field(field).choices)
 

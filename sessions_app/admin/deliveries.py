@@ -47,8 +47,10 @@ class DeliveryAdmin(ConsoleAdmin):
             found = search.calls(request, rows, term, "call__")
         else:  # a search by words would give away the arguments
             found = rows.filter(call__name__iexact=term)
-        number = re.fullmatch(r"(?:delivery )?(\d+)", term, re.IGNORECASE)
-        return found | rows.filter(pk=row_number(number[1])) if number else found
+        if number := re.fullmatch(r"(?:delivery )?(\d+)", term, re.IGNORECASE):
+            numbered = Delivery.objects.filter(pk=row_number(number[1])).order_by().values("pk")
+            return rows.filter(pk__in=numbered.union(found.order_by().values("pk")))  # an OR would read every row
+        return found
 
     def received(self, delivery: Delivery) -> str:
         return cells.moment(delivery.received_at)
@@ -65,7 +67,7 @@ class DeliveryAdmin(ConsoleAdmin):
         return format_html(lines, plain(call.name), str(call.pk)[:8], links.in_session(request, call))
 
     def reported(self, delivery: Delivery) -> str:
-        return format_html("{}<br><small>{}</small>", plain(delivery.report), delivery.dialect)
+        return format_html("{}<br><small>{}</small>", plain(delivery.report) or "-", delivery.dialect)
 
     @admin.display(description="Reason")
     def cause(self, delivery: Delivery) -> str:

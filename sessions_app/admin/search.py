@@ -6,7 +6,7 @@ from typing import Any
 from uuid import UUID
 
 from django.db import connection
-from django.db.models import Exists, OuterRef, Q
+from django.db.models import Count, Exists, OuterRef, Q
 from django.http import HttpRequest
 
 from sessions_app.engine.db.transactions import limited_transaction
@@ -19,6 +19,7 @@ from . import access
 MOST_IDS = 50
 MOST_WORDS = 12  # of a longer text, the longest words
 RARE = 500  # a word in no more entries than this narrows the search to their sessions
+SAMPLE, COMMON = 500, 20  # a word is common if, in that many of the newest entries, this many sessions have it
 HELP = "Any id, or words of a prompt, an answer, a tool's name, its arguments or the metadata."
 
 
@@ -88,13 +89,23 @@ def _with_words(rows: Any, term: str, session: str, entries: Q) -> Any:
     """The rows that have every word, in any of those `entries` of their session."""
     if not (words := sorted(words_in(term), key=len, reverse=True)[:MOST_WORDS]):
         return rows.none()
-    few = next((ids for ids in map(_sessions_with, words) if len(ids) <= RARE), None)
+    common = _common(words)
+    found = (_sessions_with(word) for word in words if word not in common)
+    few = next((ids for ids in found if len(ids) <= RARE), None)
     if few is not None:
         rows = rows.filter(**{f"{session}__in": set(few)})
     for word in words:
-        has_word = HasWord(word, by_index=few is None)
+        has_word = HasWord(word, by_index=few is None and word not in common)
         rows = rows.filter(Exists(SearchEntry.objects.filter(entries, has_word, session=OuterRef(session))))
     return rows
+
+
+def _common(words: list[str]) -> set[str]:
+    """The index would list every entry that has such a word. It is quicker to try rows until a page is full."""
+    sample = SearchEntry.objects.filter(pk__in=SearchEntry.objects.order_by("-pk").values("pk")[:SAMPLE])
+    counts = [Count("session", distinct=True, filter=HasWord(word, by_index=False)) for word in words]
+    sessions = sample.aggregate(**{f"word_{index}": count for index, count in enumerate(counts)}).values()
+    return {word for word, count in zip(words, sessions, strict=True) if count >= COMMON}
 
 
 def _sessions_with(word: str) -> list[UUID]:

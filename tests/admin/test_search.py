@@ -49,9 +49,10 @@ def found(get, name, term):
 
 
 @no_runtime
-@pytest.mark.parametrize("words_are_common", [False, True])
-def test_words_find_their_session_on_every_list_in_any_letter_case(story, get, monkeypatch, words_are_common):
-    monkeypatch.setattr(search, "RARE", -1 if words_are_common else search.RARE)
+@pytest.mark.parametrize("limits", [{}, {"RARE": -1}, {"COMMON": 0}], ids=["rare", "neither", "common"])
+def test_words_find_their_session_on_every_list_in_any_letter_case(story, get, monkeypatch, limits):
+    for name, value in limits.items():
+        monkeypatch.setattr(search, name, value)
     terms = ["straße", "éclair", "ACME", "vip 7001", "Refund", "issue_refund", "parc", "quota", "order 4", "返金"]
 
     for term in [*terms, '"thoughts"', "acme refund lost"]:

@@ -19,7 +19,7 @@ def test_a_callback_is_one_read_and_one_write(layover, shop, client, trips):
         assert post(client, job, output="built").json()["verdict"] == "accepted"
 
 
-@pytest.mark.parametrize(("restored", "count"), [(False, 19), (True, 20)])
+@pytest.mark.parametrize(("restored", "count"), [(False, 20), (True, 21)])
 @pytest.mark.parametrize("earlier_turns", [0, 3])
 def test_a_step_takes_as_many_however_long_the_session_is(layover, shop, client, trips, earlier_turns, restored, count):
     session = shop.agent

@@ -96,6 +96,13 @@ CALL = {
 }
 DIGEST = "left(encode(sha256(({})::bytea), 'hex'), 32)"
 PROMPT_WORDS = "' build branch ' || n || ' then tell me how it went '"
+
+
+def entry(number):
+    """Those of one session have neighbouring ids, as they do when the engine writes them."""
+    return {**OF_SESSION, "id": f"5 * n + {number}"}
+
+
 # A table, its columns, and which sessions have such a row.
 PARKED = [
     (
@@ -126,8 +133,8 @@ PARKED = [
     ),
     ("metadatavalue", {**OF_SESSION, "digest": DIGEST.format("""'["tenant", "acme"]'""")}, ""),
     ("metadatavalue", {**OF_SESSION, "digest": DIGEST.format("""'["order", ' || n || ']'""")}, ""),
-    ("searchentry", {**OF_SESSION, "words": PROMPT_WORDS}, ""),
-    ("searchentry", {**OF_SESSION, "call_id": "md5('pending' || n)::uuid", "words": "' build ' || n || ' '"}, ""),
+    ("searchentry", {**entry(0), "words": PROMPT_WORDS}, ""),
+    ("searchentry", {**entry(1), "call_id": "md5('pending' || n)::uuid", "words": "' build ' || n || ' '"}, ""),
 ]
 FINISHED = [
     (
@@ -174,9 +181,9 @@ FINISHED = [
         },
         "",
     ),
-    ("searchentry", {**OF_SESSION, "words": f"' bench acme' || {PROMPT_WORDS}"}, ""),
-    ("searchentry", {**OF_SESSION, "words": "' it passed '"}, ""),
-    ("searchentry", {**OF_SESSION, "call_id": "md5('settled' || n)::uuid", "words": "' build ' || n || ' '"}, ""),
+    ("searchentry", {**entry(2), "words": f"' bench acme' || {PROMPT_WORDS}"}, ""),
+    ("searchentry", {**entry(3), "words": "' it passed '"}, ""),
+    ("searchentry", {**entry(4), "call_id": "md5('settled' || n)::uuid", "words": "' build ' || n || ' '"}, ""),
     ("checkpoint", {**OF_SESSION, "fence": "1", "piece": "''", "resume_seconds": "0.05", "created_at": "at"}, ""),
     (
         "event",
@@ -218,5 +225,6 @@ def fill(database, sessions, *, finished_turns=True):
     for table, columns, which in PARKED + FINISHED * finished_turns:
         names, values = ", ".join(columns), ", ".join(columns.values())
         database.execute(f"INSERT INTO sessions_app_{table} ({names}) SELECT {values} FROM ({moments}) s {which}")
+    database.execute(f"ALTER TABLE sessions_app_searchentry ALTER id RESTART WITH {5 * (sessions + 1)}")
     for statement in ("RESET session_replication_role", "VACUUM ANALYZE", "CHECKPOINT"):
         database.execute(statement)

@@ -186,7 +186,7 @@ def test_the_console_names_the_provider_its_answer_and_the_next_try(layover, sho
 
     for text in (overview, page):
         assert f"The provider {host} answered HTTP 429: Slow &lt;b&gt;down&lt;/b&gt;. The next try starts in " in text
-    assert (overview.count("Waiting for a provider"), "3 sessions" in overview) == (1, True)
+    assert (overview.count(">Waiting for a provider<"), "3 sessions" in overview) == (1, True)
     assert ("broker" in overview, "Nothing needs attention" in overview) == (False, False)
     assert [str(turn.session_id) in listed for turn in (*waiting, healthy)] == [True, True, True, False]
 

@@ -57,7 +57,7 @@ def test_a_hung_handler_gives_its_place_back_and_is_named_until_it_returns(layov
     assert fresh(hung).status == ending
     eventually(HungHandler.objects.exists)
     assert 'layover_hung_handlers{agent="shop",tool="stall"} 1.0' in api.get("/metrics").text
-    assert "The tool stall of the agent shop still runs for 1 call" in admin_client.get("/admin/sessions_app/").text
+    assert "of shop had a call of stall whose handler still runs" in admin_client.get("/admin/sessions_app/").text
     release.set()
     eventually(lambda: not HungHandler.objects.exists())
     assert fresh(hung).late_result == {"ok": True, "output": 1}
