@@ -19,7 +19,7 @@ def shoot(banner):
         page.screenshot(path=HERE / "overview.png")
         page.goto("rejectedevent/")
         page.locator(".field-to a").first.click()
-        page.goto(page.url.partition("#")[0])
+        page.goto(page.url.partition("?")[0])
         page.screenshot(path=HERE / "session.png", clip={"x": 0, "y": 0, "width": 1180, "height": 675})
 
 

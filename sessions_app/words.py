@@ -12,13 +12,15 @@ UNSPACED = (
     "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # Thai, Japanese and Chinese, where each character counts as a word
 )
 WORD = re.compile(rf"[{UNSPACED}]|[^\W_{UNSPACED}]+")
+ACCENTS = re.compile("[\u0300-\u036f]")
 WORD_CHARACTERS = 64
 WORDS_PER_LINE = 2000  # so that a line stays within the 1 MB that PostgreSQL can index
 
 
 def words_in(*values: Any) -> list[str]:
-    """Each word of these JSON values once, in lower case. Keys are left out."""
-    text = unicodedata.normalize("NFKC", " ".join(_texts(values))).casefold()
+    """Each word of these JSON values once, in lower case and without accents. Keys are left out."""
+    text = unicodedata.normalize("NFKD", " ".join(_texts(values))).casefold()
+    text = unicodedata.normalize("NFC", ACCENTS.sub("", text))
     return list(dict.fromkeys(word[:WORD_CHARACTERS] for word in WORD.findall(text)))
 
 

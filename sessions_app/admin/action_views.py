@@ -25,6 +25,7 @@ from .forms import StartForm
 from .performing import as_it_is, name_of, perform, record
 
 MOST_ROWS = 200  # each takes two of the 1,000 fields that Django allows in a form
+MOST_IN_ADDRESS = 20  # with its rows in the address, a page comes back after the Back button or a new login
 
 
 def act(request: HttpRequest, name: str) -> HttpResponse:
@@ -63,6 +64,8 @@ def confirm_selection(model_admin: Any, request: HttpRequest) -> HttpResponse:
         ids = _open_or_last_turns(ids)
     if not (rows := _rows(request, action, ids)):
         return redirect(back)
+    if len(rows) <= MOST_IN_ADDRESS:
+        return redirect(action.url(rows, back))
     return _ask(request, action, rows, action.form(), back)
 
 
@@ -133,9 +136,8 @@ def _ask(request: HttpRequest, action: Action, rows: list[Any], form: Form, back
         }
         for row in rows
     ]
-    # With its rows in the address, the page can be shown again after a login that has expired.
     target = console_url(
-        "sessions_app_act", action.name, id=[str(row.pk) for row in rows if len(rows) <= 20], next=back
+        "sessions_app_act", action.name, id=[str(row.pk) for row in rows if len(rows) <= MOST_IN_ADDRESS], next=back
     )
     context = {"title": action.label, "action": action, "cards": cards, "form": form, "back": back, "target": target}
     return console_page(request, "confirm.html", {**context, "count": sum(not card["left_alone"] for card in cards)})

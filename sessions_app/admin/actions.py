@@ -45,7 +45,7 @@ class Action:
     def rows(self) -> Any:
         if self.model is Turn:
             return turns_to_act_on()
-        related = ["session", "terminal_event", "delegation"] if self.model is Call else []
+        related = ["session", "turn", "terminal_event", "delegation"] if self.model is Call else []
         return self.model._default_manager.select_related(*related)
 
     def seen(self, row: Any) -> str:
@@ -188,7 +188,7 @@ ACTIONS = {
             permission="retry_turn",
             model=Turn,
             verb=engine.retry_turn,
-            applies=lambda turn: turn.state == Turn.State.RUNNING,
+            applies=lambda turn: turn.state == Turn.State.RUNNING and turn.session.outage_since,
             rests_on=lambda turn: turn.state,
         ),
         Action(

@@ -15,10 +15,11 @@ class SafeMarkdown(MarkdownIt):
 
 
 def _opening_with(**attributes: str) -> Any:
-    """The tag loses its inline style, which a strict CSP would block."""
+    """A column's alignment moves out of the inline style, which a strict CSP would block."""
 
     def render(renderer: Any, tokens: Any, index: int, options: Any, environment: Any) -> Any:
-        tokens[index].attrs.pop("style", None)
+        if style := tokens[index].attrs.pop("style", ""):
+            tokens[index].attrs["data-align"] = style.removeprefix("text-align:")
         tokens[index].attrs.update(attributes)
         return renderer.renderToken(tokens, index, options, environment)
 

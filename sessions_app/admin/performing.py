@@ -72,7 +72,8 @@ def as_it_is(row: Call | Turn | OutboundCallback) -> str:
     if row.state != Call.State.SETTLED:
         return f"It is a {row.kind} call, whose state is “{row.status}”. {time_left(row)}"
     by = f" by {plain(row.terminal_event.actor)}" if row.terminal_event.actor else ""
-    return f"It has already ended ({row.status}{by})."
+    is_changed = row.behaviour.takes_changes(row) and row.terminal_event.ok and row.terminal_event.output
+    return f"It has already ended ({row.status}{by}{', with changed arguments' if is_changed else ''})."
 
 
 @contextmanager

@@ -87,7 +87,8 @@ def _peers_at(term: str) -> list[int]:
 
 def _with_words(rows: Any, term: str, session: str, entries: Q) -> Any:
     """The rows that have every word, in any of those `entries` of their session."""
-    if not (words := sorted(words_in(term), key=len, reverse=True)[:MOST_WORDS]):
+    values = re.sub(r"(?<!\S)[\w.-]+=(?=\S)", "", term)  # keys are not stored, so `tenant=acme` looks for acme
+    if not (words := sorted(words_in(values), key=len, reverse=True)[:MOST_WORDS]):
         return rows.none()
     common = _common(words)
     found = (_sessions_with(word) for word in words if word not in common)

@@ -105,7 +105,7 @@ class MetadataFilter(admin.ListFilter):
     def choices(self, changelist: Any) -> Iterator[Any]:
         for name, key, text in self._pairs():
             rest = {other: value for other, value in changelist.params.items() if other != name}
-            yield {"display": plain(f"{key}={text}")[:80], "without": f"?{urlencode(rest)}"}
+            yield {"key": key, "text": text, "display": plain(f"{key}={text}")[:80], "without": f"?{urlencode(rest)}"}
 
     def _pairs(self) -> Iterator[tuple[str, str, str]]:
         for name, text in self.given.items():

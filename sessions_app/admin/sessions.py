@@ -30,7 +30,7 @@ class SessionAdmin(ConsoleAdmin):
     list_filter = FILTERS
     ordering = ["-created_at", "-id"]
     search_help_text = search.HELP
-    bulk_actions = "cancel"
+    bulk_actions = "try-now cancel"
     page_template = "session.html"
     empty_text = "No session has been started. Start one here, with POST /api/v1/sessions, or with start_session()."
 

@@ -1,7 +1,7 @@
 """What Layover's views share. None of it depends on the host project's DRF settings."""
 
 import logging
-from collections.abc import Callable, Container
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, NoReturn
 
 from django.apps import apps
@@ -144,18 +144,18 @@ class TokenView(JSONView):
     def fields(self, serializer_class: type[serializers.Serializer[Any]]) -> dict[str, Any]:
         return validated(serializer_class(data=self.json()))
 
-    def query(
-        self, serializer_class: type[serializers.Serializer[Any]], besides: Container[str] = ()
-    ) -> dict[str, Any]:
-        given = {name: value for name, value in self.request.query_params.dict().items() if name not in besides}
-        return validated(serializer_class(data=given))
+    def query(self, serializer_class: type[serializers.Serializer[Any]], prefix: str = "") -> dict[str, Any]:
+        """Parameters that start with `prefix` are left to the caller."""
+        given = self.request.query_params.dict()
+        given = {name: value for name, value in given.items() if not (prefix and name.startswith(prefix))}
+        return validated(serializer_class(data=given), [f"{prefix}<key>"] if prefix else [])
 
 
-def validated(serializer: serializers.Serializer[Any]) -> dict[str, Any]:
+def validated(serializer: serializers.Serializer[Any], other_fields: Iterable[str] = ()) -> dict[str, Any]:
     """An unknown field is refused: with a mistyped `failed` ignored, a failure would settle as a success."""
     serializer.is_valid(raise_exception=True)
     if unknown := serializer.initial_data.keys() - serializer.fields.keys():
-        known = ", ".join(serializer.fields)
+        known = ", ".join([*serializer.fields, *other_fields])
         raise exceptions.ValidationError(f"Unknown field {min(unknown)[:64]!r}. The fields are: {known}.")
     return dict(serializer.validated_data)
 

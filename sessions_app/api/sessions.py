@@ -42,10 +42,13 @@ class SessionsView(TokenView):
     needs = {"GET": "view_session", "POST": "add_session"}
 
     def get(self, request: Request) -> Response:
-        metadata = {name: text for name, text in request.query_params.dict().items() if name.startswith("metadata.")}
+        given = request.query_params
+        metadata = {name: text for name, text in given.dict().items() if name.startswith("metadata.")}
+        if any(len(given.getlist(name)) > 1 for name in metadata):
+            raise engine.InvalidInput("A metadata key can be given only once. Ask for each value by itself.")
         if len(metadata) > MAX_METADATA_FILTERS:
             raise engine.InvalidInput(f"A list can be filtered by at most {MAX_METADATA_FILTERS} metadata keys.")
-        query, rows = self.query(inputs.SessionQuery, besides=metadata), serializers.session_summaries()
+        query, rows = self.query(inputs.SessionQuery, prefix="metadata."), serializers.session_summaries()
         for name, text in metadata.items():
             rows = rows.with_metadata_text(name.removeprefix("metadata."), text)
         if "agent" in query:

@@ -199,7 +199,7 @@ def test_cancelling_sessions_reports_on_those_with_nothing_open(layover, admin_c
     queued = engine.send_prompt(parked.session, "Next.")
     chosen = {"action": "cancel", "_selected_action": [parked.session_id, ended.session_id]}
 
-    done, left = said(submit(admin_client, admin_client.post(f"{CONSOLE}session/", chosen)))
+    done, left = said(submit(admin_client, admin_client.post(f"{CONSOLE}session/", chosen, follow=True)))
 
     assert done == f"Cancelled {queued} of {parked.session}, {parked} of {parked.session}."
     assert left.startswith(f"Nothing was changed for Turn 1 of {ended.session}. It is completed.")
@@ -211,7 +211,7 @@ def test_a_bulk_action_shows_the_arguments_first_and_reports_on_every_row(layove
     engine.approve(taken, actor="ana")
     chosen = {"action": "deny", "_selected_action": [first.pk, second.pk, taken.pk, job.pk, uuid4()]}
 
-    page = admin_client.post(f"{CONSOLE}pendingcall/", chosen)
+    page = admin_client.post(f"{CONSOLE}pendingcall/", chosen, follow=True)
 
     assert re.search(
         rf'1 row of those selected no longer exists.*"cents": 17.*{taken} will be left as it is. '
@@ -226,10 +226,41 @@ def test_a_bulk_action_shows_the_arguments_first_and_reports_on_every_row(layove
     ]
 
 
+def test_the_page_that_asks_has_an_address_and_shows_whose_call_it_is_to_those_who_may_know(
+    layover, admin_client, client
+):
+    approval = parked_call("permission")
+    Session.objects.update(metadata={"tenant": "acme"})
+
+    address = admin_client.post(f"{CONSOLE}pendingcall/", {"action": "approve", "_selected_action": approval.pk}).url
+
+    client.force_login(user_with("approve_call"))
+    for page in (address, f"{CONSOLE}pendingcall/{approval.pk}/change/"):
+        assert 'Prompt Go. Metadata {"tenant": "acme"}' in words(admin_client.get(page))
+        assert not re.search(r"Go\.|acme", words(client.get(page)))
+
+
+def test_one_who_comes_second_is_told_that_the_arguments_were_changed(layover, shop, admin_client):
+    layover.use(shop.agent)
+    engine.approve(approval := parked_call("permission", "refund"), arguments={"cents": 1}, actor="ana")
+
+    assert said(act(admin_client, "approve", approval))[0].endswith("(approved by ana, with changed arguments).")
+
+
+def test_the_sessions_that_wait_for_a_provider_are_tried_together(layover, admin_client):
+    sessions = [Session.objects.create(agent="shop", outage_since=since) for since in (past(), past(), None)]
+    Turn.objects.bulk_create(Turn(session=each, number=1, state="running") for each in sessions)
+    chosen = {"action": "try-now", "select_across": 1}
+
+    submit(admin_client, admin_client.post(f"{CONSOLE}session/", chosen, follow=True))
+
+    assert [bool(fresh(each).due_at) for each in sessions] == [True, True, False]
+
+
 def test_a_single_ticked_call_that_has_just_been_decided_says_so(layover, admin_client):
     engine.approve(taken := parked_call("permission"), actor="ana")
 
-    page = admin_client.post(f"{CONSOLE}pendingcall/", {"action": "deny", "_selected_action": taken.pk})
+    page = admin_client.post(f"{CONSOLE}pendingcall/", {"action": "deny", "_selected_action": taken.pk}, follow=True)
 
     assert words(page).endswith("It has already ended (approved by ana). Go back")
 
@@ -288,8 +319,9 @@ def test_arguments_are_changed_in_a_form_that_keeps_them_until_they_are_valid(la
 
 
 def test_sending_again_to_a_receiver_that_is_down_shows_the_true_state_and_count(
-    layover, peer, admin_client, get, read
+    layover, peer, configure, admin_client, get, read
 ):
+    configure(PUBLIC_URL=peer.url)  # a site on loopback may call back to loopback
     peer.answer = lambda request: (503, {})
     callback = outbound(ended_turn(), peer.url, attempts=10)
     callback.tries.bulk_create(OutboundAttempt(callback=callback, answer="No connection.") for _ in range(10))

@@ -19,7 +19,12 @@ def test_an_answer_is_formatted(get):
 
     page = get(f"session/{turn.session_id}/change/").text
 
-    for part in ("<h2>Plan</h2>", "<td>1</td>", "if a:\n    b", '<a href="https://shop.example" rel="noreferrer'):
+    for part in (
+        "<h2>Plan</h2>",
+        '<td data-align="right">1</td>',
+        "if a:\n    b",
+        '<a href="https://shop.example" rel="noreferrer',
+    ):
         assert part in page
 
 

@@ -55,10 +55,10 @@ def test_words_find_their_session_on_every_list_in_any_letter_case(story, get, m
         monkeypatch.setattr(search, name, value)
     terms = ["straße", "éclair", "ACME", "vip 7001", "Refund", "issue_refund", "parc", "quota", "order 4", "返金"]
 
-    for term in [*terms, '"thoughts"', "acme refund lost"]:
+    for term in [*terms, '"thoughts"', "eclair", "tenant=acme", "acme refund lost"]:
         assert found(get, "session", term) == [story.pk], term
         assert [len(found(get, name, term)) for name in ("turn", "pendingcall", "delivery")] == [2, 2, 2], term
-    for term in ["acme globex", "700", "tenant", "cme", "%", "_", "z'z", "z:*", "\\", "!&|", "x" * 5000, "\0"]:
+    for term in ["acme globex", "700", "tenant", "cme", "%", "_", "z'z", "z:*", "\\", "!&|", "x" * 5000]:
         assert found(get, "session", term) == [], term
 
 

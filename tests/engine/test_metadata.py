@@ -59,7 +59,12 @@ def test_over_rest_a_value_is_text_or_what_it_spells(start, api):
     assert found("metadata.order=7") == [str(number.pk), str(text.pk)]
     assert found("metadata.order=7&metadata.tenant=acme&agent=shop") == [str(text.pk)]
     assert found("metadata.order=%00") == found("metadata.=7") == []
-    for query in ("metadata=7", "&".join(f"metadata.{number}=1" for number in range(11))):
+    assert api.get("/api/v1/sessions?tenant=acme").json()["error"].endswith("state, metadata.<key>.")
+    for query in (
+        "metadata=7",
+        "metadata.order=7&metadata.order=70",
+        "&".join(f"metadata.{number}=1" for number in range(11)),
+    ):
         assert api.get(f"/api/v1/sessions?{query}").status_code == 400
 
 

@@ -182,3 +182,17 @@ def test_the_api_reference_is_linked_and_tells_of_tokens_and_callbacks(page):
 
     expect(page.get_by_text("manage.py drf_create_token")).to_be_visible()
     expect(page.get_by_text("/eve/v1/callback/{token}/result")).to_be_visible()
+
+
+def test_metadata_filters_add_up(page, python):
+    python(
+        "for n in (1, 2): Session.objects.filter(pk=ended_turn().session_id).update(metadata={'a': 1, 'b': n})\n"
+        "from sessions_app.engine.search_index import catch_up\nfor turn in Turn.objects.all(): catch_up(turn)"
+    )
+    page.goto("session/")
+
+    for text, count in [("b=2", 1), ("a=1", 1), ("c=1", 0)]:
+        page.get_by_label("Metadata, as key=value").fill(text)
+        page.keyboard.press("Enter")
+        expect(page.get_by_role("link", name=f"{text} ✕")).to_be_visible()
+        assert page.locator("#result_list tbody tr").count() == count

@@ -2,6 +2,10 @@
 
 from typing import Any
 
+from jsonschema import Draft202012Validator
+from jsonschema.exceptions import best_match
+from jsonschema.validators import extend
+
 from sdk_bridge import jsontext
 from sessions_app import registry
 from sessions_app.agents import Deny
@@ -15,6 +19,9 @@ from sessions_app.models import Call, TerminalEvent
 
 from .plan import ruling_on, validated
 from .settle import settle
+
+# These are left to pydantic, whose regular expressions and decimals are not the ones that jsonschema uses.
+TypesOnly = extend(Draft202012Validator, dict.fromkeys(["pattern", "patternProperties", "multipleOf"]))  # type: ignore[no-untyped-call]
 
 
 def approve(call: Call | Id, *, arguments: dict[str, Any] | None = None, actor: str = "") -> None:
@@ -62,13 +69,23 @@ def _checked_change(call: Call, arguments: Any) -> dict[str, Any] | None:
     if not (agent and (tool := agent.described_tool(call.name))):
         raise Conflict(f"The new arguments cannot be checked, since this process does not declare {call.name}.")
     try:
-        ruling = ruling_on(agent, call.session, call.name, validated(tool, arguments))
+        parsed = validated(tool, arguments)
     except InvalidArguments as error:
         raise InvalidInput(error_text(error)) from None
+    _check_types(tool.arguments.schema, arguments)
+    ruling = ruling_on(agent, call.session, call.name, parsed)
     if ruling is False or isinstance(ruling, Deny):
         reason = ruling.reason if isinstance(ruling, Deny) else ""
         raise InvalidInput(error_text(f"The agent's approval rule denies these arguments. {reason}".strip()))
     return {"arguments": arguments}
+
+
+def _check_types(schema: dict[str, Any], arguments: Any) -> None:
+    """The tool would convert `true` to 1, as it does for a model. A person is told, so that what they wrote runs."""
+    if error := best_match(TypesOnly(schema).iter_errors(jsontext.loads_as_floats(jsontext.dumps(arguments)))):
+        raise InvalidInput(
+            error_text(f"Invalid arguments: {'.'.join(map(str, error.absolute_path))}: {error.message}.")
+        )
 
 
 def _decide_in_time(call: Call, actor: str, *, ok: bool, output: Any) -> None:

@@ -1,10 +1,14 @@
 """An approver changes the arguments, and approves."""
 
+from datetime import date
+from typing import Annotated
+
 import pytest
+from pydantic import Field
 
 from sdk_bridge.testing import call
 from sessions_app import engine
-from sessions_app.agents import Deny
+from sessions_app.agents import Deny, tool
 from tests.support import clis
 from tests.support.rows import fresh, parked_call
 from tests.support.shop import agent_with, expire, unload
@@ -42,6 +46,8 @@ def test_the_same_arguments_are_no_change(layover, shop):
     ("arguments", "cause"),
     [
         ({"cents": "lots"}, "cents: Input should be a valid integer"),
+        ({"cents": True}, "cents: True is not of type 'integer'"),
+        ({"cents": "5"}, "cents: '5' is not of type 'integer'"),
         ({}, "cents: Field required"),
         ({"cents": 1, "to": "me"}, "to: Extra inputs"),
         ([1], "expected a JSON object"),
@@ -60,6 +66,24 @@ def test_arguments_that_the_model_could_not_have_used_are_refused(layover, shop,
         engine.approve(approval, arguments=arguments)
 
     assert fresh(approval).state == "pending"
+
+
+@no_runtime
+def test_all_that_fits_the_tool_is_taken(layover):
+    @tool(needs_approval=True)
+    def pay(
+        euros: Annotated[float, Field(multiple_of=0.01)],
+        to: Annotated[str, Field(pattern=r"^\p{L}+$")],
+        on: date | None,
+    ):
+        """Pay."""
+
+    layover.use(agent_with(pay))
+    approval = parked_call("permission", "pay", arguments={"euros": 9})
+
+    engine.approve(approval, arguments={"euros": 19.99, "to": "Zoë", "on": "2027-01-02"})
+
+    assert fresh(approval).status == "approved"
 
 
 @no_runtime

@@ -111,7 +111,7 @@ def test_an_action_on_a_locked_session_says_so_and_does_the_others(admin_client,
     with held_open(lambda: lock_session(locked.session_id)):
         page = admin_client.post(f"/admin/sessions_app/session/act/deny/?id={locked.pk}&id={free.pk}", follow=True)
 
-    assert f"another transaction holds {locked.session}" in page.text
+    assert f"Nothing was changed for {locked}. Another transaction holds its session." in page.text
     assert (fresh(locked).status, fresh(free).status) == ("pending", "denied")
 
 
