@@ -162,7 +162,9 @@ with patched_settings(SETTINGS):
     routes += [described_callback(ending, *parts) for ending, parts in CALLBACKS.items()]
     document = SchemaGenerator(patterns=routes).get_schema(public=True)
 document = json.loads(json.dumps(document), object_hook=any_json)
-for given in {given for (_, method), (_, given, _, _) in OPERATIONS.items() if given and method == "post"}:
+for given in {given for (_, method), (_, given, _, _) in OPERATIONS.items() if given and method == "post"} - {
+    inputs.Approval
+}:
     document["components"]["schemas"][given.__name__]["additionalProperties"] = False
 for name, example in EXAMPLES.items():
     document["components"]["schemas"][name]["example"] = example

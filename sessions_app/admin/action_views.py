@@ -105,7 +105,8 @@ def _rows(request: HttpRequest, action: Action, ids: list[str]) -> list[Any]:
     if gone := len(set(ids[:MOST_ROWS])) - len(found):
         messages.warning(request, f"{counted(gone, 'row')} of those selected no longer exist{'s' * (gone == 1)}.")
     if len(ids) > MOST_ROWS:
-        messages.warning(request, f"This takes only the first {MOST_ROWS} of those selected. Repeat it for the rest.")
+        rest = "For the rest, narrow the list or go page by page."
+        messages.warning(request, f"This takes only the first {MOST_ROWS} of those selected. {rest}")
     return [found[key] for key in keys if key in found]
 
 
@@ -129,7 +130,7 @@ def _ask(request: HttpRequest, action: Action, rows: list[Any], form: Form, back
         {
             "row": row,
             "name": name_of(request, row),
-            "seen": action.seen(row),
+            "seen": action.seen(row) if action.applies(row) else "left-alone",  # also if it changes meanwhile
             "is_shown": access.may_see(request, row),
             "kind": "call" if isinstance(row, Call) else row._meta.model_name,
             "left_alone": "" if action.applies(row) else as_it_is(row),

@@ -219,7 +219,7 @@ ACTIONS = {
             model=OutboundCallback,
             verb=outbox.resend,
             applies=lambda callback: callback.state != OutboundCallback.State.WAITING,
-            rests_on=lambda callback: callback.give_up_at and callback.give_up_at.timestamp(),
+            rests_on=lambda callback: f"{callback.state}-{callback.give_up_at and callback.give_up_at.timestamp()}",
         ),
     )
 }

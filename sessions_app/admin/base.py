@@ -25,7 +25,8 @@ if TYPE_CHECKING:
 else:
     ModelAdmin = admin.ModelAdmin
 
-OF_EVERY_LIST = {"q", "p", "e"}  # the search, the page, and Django's mark for a page that does not exist
+# The search, the page, Django's mark for a page that does not exist, and those of a host's `raw_id_fields`.
+OF_EVERY_LIST = {"q", "p", "e", "_popup", "_to_field"}
 
 
 def for_the_reader(column: Callable[..., Any]) -> Any:

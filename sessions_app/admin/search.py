@@ -111,8 +111,9 @@ def _common(words: list[str]) -> set[str]:
 
 def _sessions_with(word: str) -> list[UUID]:
     """PostgreSQL takes a word that it has no statistics for to be common, and would read the whole table for it."""
-    with limited_transaction():
-        if connection.vendor == "postgresql":
-            with connection.cursor() as cursor:
-                cursor.execute("SET LOCAL enable_seqscan = off")
-        return list(SearchEntry.objects.filter(HasWord(word)).values_list("session", flat=True)[: RARE + 1])
+    sessions = SearchEntry.objects.filter(HasWord(word)).values_list("session", flat=True)[: RARE + 1]
+    if connection.vendor != "postgresql":  # where a transaction would hold up every writer
+        return list(sessions)
+    with limited_transaction(), connection.cursor() as cursor:
+        cursor.execute("SET LOCAL enable_seqscan = off")
+        return list(sessions)

@@ -1,6 +1,7 @@
 """The filters of the list of sessions."""
 
 from collections.abc import Iterator
+from datetime import timedelta
 from typing import Any
 from urllib.parse import urlencode
 
@@ -61,9 +62,10 @@ def _with_hung(rows: Any, tool: str) -> Any:
 
 
 def _of_runtime(rows: Any, key: str) -> Any:
-    """For a refused runtime, the sessions that any runtime was refused to for the same cause."""
-    if refusal := Runtime.objects.filter(pk=row_number(key)).values_list("refusal", flat=True).first():
-        return rows.filter(refused_runtime__refusal=refusal)
+    """For a refused runtime, the sessions that any runtime was refused to for the same cause, within a day of it."""
+    if refused := Runtime.objects.filter(pk=row_number(key)).exclude(refusal="").first():
+        around = (refused.started_at - timedelta(days=1), refused.started_at + timedelta(days=1))
+        return rows.filter(refused_runtime__refusal=refused.refusal, refused_runtime__started_at__range=around)
     return rows.filter(runtime=row_number(key))
 
 

@@ -69,7 +69,7 @@ class SessionAdmin(ConsoleAdmin):
         if (
             term
             and request.method == "GET"
-            and "HX-Request" not in request.headers
+            and not ("HX-Request" in request.headers or "_popup" in request.GET)
             and self.has_view_permission(request)
         ):
             found = search.named_by(term)

@@ -1,5 +1,6 @@
 import re
 from datetime import timedelta
+from typing import Any
 from uuid import UUID
 
 from rest_framework.request import Request
@@ -12,11 +13,26 @@ from sessions_app.models import Call
 from . import bodies, inputs, pagination, serializers
 from .base import TokenView, validated
 
-NAMES_ARGUMENTS = re.compile(r"""\barg(s|uments?)["']?\s*[:=]""", re.IGNORECASE)
+SPELLINGS = {"arguments", "argument", "args"}
+# As a field of a form, or as a key in broken JSON.
+NAMES_ARGUMENTS = re.compile(rb"""(^|[&{,"'])\s*arg(s|uments?)\s*(["'=:[]|%5B)""", re.IGNORECASE)
 
 
 def call_response(call_id: UUID) -> Response:
     return Response(serializers.CallSerializer(fetch(Call, call_id)).data)
+
+
+def _change(request: Request) -> dict[str, Any]:
+    """An approval may come with any body. But one that tries to change the arguments must not approve the model's."""
+    body = bodies.read_body(request)
+    try:
+        fields = bodies.parse(bodies.decode(request, body))
+    except bodies.BadBody:
+        if NAMES_ARGUMENTS.search(body):
+            raise
+        return {}
+    named = fields.items() if isinstance(fields, dict) else ()
+    return validated(inputs.Approval(data={key: value for key, value in named if key.lower() in SPELLINGS}))
 
 
 class CallsView(TokenView):
@@ -41,10 +57,7 @@ class ApproveView(TokenView):
     needs = {"POST": "approve_call"}
 
     def post(self, request: Request, id: UUID) -> Response:
-        """Clients have always been free to send any body here, so only one that names arguments is read."""
-        text = bodies.decode(request, bodies.read_body(request))
-        change = validated(inputs.Approval(data=bodies.parse(text))) if NAMES_ARGUMENTS.search(text) else {}
-        engine.approve(id, **change, actor=self.actor)
+        engine.approve(id, **_change(request), actor=self.actor)
         return call_response(id)
 
 

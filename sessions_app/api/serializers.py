@@ -3,7 +3,7 @@
 from datetime import UTC
 from typing import Any
 
-from django.db.models import DateTimeField, Prefetch, QuerySet
+from django.db.models import DateTimeField, OuterRef, Prefetch, QuerySet, Subquery
 from rest_framework import ISO_8601, serializers
 
 from sessions_app.models import Call, Event, Session, TerminalEvent, Turn
@@ -106,9 +106,7 @@ class SessionSummarySerializer(Shape):
     outage = OutageSerializer(allow_null=True, help_text="Set while it waits for its model's provider.")
     protocol_version = serializers.IntegerField(allow_null=True)
     metadata = serializers.DictField()
-    state = serializers.ChoiceField(
-        Turn.State.choices, source="listed_state", help_text="Of its first open turn, or else of its last."
-    )
+    state = serializers.ChoiceField(Turn.State.choices, help_text="Of its latest turn.")
 
     class Meta:
         model = Session
@@ -140,7 +138,8 @@ def turns() -> QuerySet[Turn]:
 
 
 def session_summaries() -> SessionQuerySet:
-    return Session.objects.select_related("runtime").with_state()
+    latest = Turn.objects.filter(session=OuterRef("pk")).order_by("-number").values("state")[:1]
+    return Session.objects.select_related("runtime").annotate(state=Subquery(latest))
 
 
 def sessions() -> QuerySet[Session]:

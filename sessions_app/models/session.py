@@ -3,8 +3,7 @@ from contextlib import suppress
 from typing import Any, Self
 
 from django.db import models
-from django.db.models import Exists, OuterRef, Q, Subquery, Sum
-from django.db.models.functions import Coalesce
+from django.db.models import Exists, OuterRef, Q, Sum
 from django.utils import timezone
 
 from sdk_bridge import jsontext
@@ -35,12 +34,6 @@ class SessionQuerySet(WorkQuerySet["Session"]):
         with suppress(ValueError):
             values.append(jsontext.loads_bounded(text))
         return self._with_any(key, values)
-
-    def with_state(self) -> Self:
-        """Each gets its `state` as `listed_state`, with no query of its own."""
-        turns = Turn.objects.filter(session=OuterRef("pk"))
-        first_open, last = (Subquery(each.values("state")[:1]) for each in (turns.open(), turns.reverse()))
-        return self.annotate(listed_state=Coalesce(first_open, last))
 
     def _with_any(self, key: str, values: list[Any]) -> Self:
         return self.filter(metadata_values__digest__in={metadata_digest(key, value) for value in values})
@@ -92,12 +85,6 @@ class Session(Work):
 
     def __str__(self) -> str:
         return f"{self.agent} {str(self.id)[:8]}"
-
-    @property
-    def state(self) -> str:
-        """That of its first open turn, or else of its last."""
-        turns = Turn.objects.filter(session=self).only("state")
-        return (turns.open().first() or turns.latest("number")).state
 
     @property
     def protocol_version(self) -> int | None:

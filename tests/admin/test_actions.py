@@ -205,6 +205,24 @@ def test_cancelling_sessions_reports_on_those_with_nothing_open(layover, admin_c
     assert left.startswith(f"Nothing was changed for Turn 1 of {ended.session}. It is completed.")
 
 
+def test_a_row_that_the_page_leaves_alone_is_left_alone_though_it_changes(layover, admin_client):
+    parked, failed = parked_call().turn, ended_turn("failed")
+    page = admin_client.get(ACTIONS["cancel"].url([parked, failed], CONSOLE))
+    engine.retry_turn(failed)
+
+    submit(admin_client, page)
+
+    assert (fresh(parked).state, fresh(failed).state) == ("cancelled", "queued")
+
+
+def test_a_callback_that_was_delivered_meanwhile_is_not_sent_again(layover, admin_client, get):
+    callback = outbound(ended_turn())
+    address = button(get("outboundcallback/"), "resend", callback)
+    OutboundCallback.objects.update(state="delivered")
+
+    assert "It has changed since it was shown. It is delivered" in said(admin_client.post(address))[0]
+
+
 def test_a_bulk_action_shows_the_arguments_first_and_reports_on_every_row(layover, admin_client):
     first, second, taken = (parked_call("permission", arguments={"cents": cents}) for cents in (17, 18, 19))
     job = parked_call()

@@ -78,6 +78,8 @@ def test_each_count_opens_exactly_the_rows_that_it_counted(counts, configure):
     Delivery.objects.create(call=job, verdict="rejected", received_at=ago(hours=25))
     HungHandler.objects.create(call=job, worker="ours", lease_until=ago(minutes=-1))
     session_with("queued", refused_runtime=Runtime.objects.create(worker="ours", reported_protocol=9, refusal="Nine."))
+    long_ago = Runtime.objects.create(worker="ours", reported_protocol=9, refusal="Nine.", started_at=ago(days=30))
+    Session.objects.filter(pk=twice.session_id).update(refused_runtime=long_ago)
     remote_call(peer=Peer.objects.create(name="down", failure="503", failing_since=ago(minutes=3), failed_at=ago()))
     remote_call(peer=Peer.objects.create(name="picky", refusal="401"))
 
@@ -212,6 +214,20 @@ def test_a_remote_agent_that_was_up_is_a_concern_while_it_is_down(layover, peer,
     skip_back_off(layover)
     layover.work()
     assert ("unreachable" in read("peer/"), "Nothing needs attention." in read("")) == (False, True)
+
+
+def test_a_remote_agent_is_well_again_once_it_answers_the_end_of_a_session(layover, peer, client, read):
+    turn = layover.run(agent_with(RemoteAgent("scout", description="-", url=peer.url)), call("scout", message="Hi."))
+    working, peer.answer = peer.answer, lambda request: (503, {})
+    post(client, turn.calls.get(), output="Found.")
+    layover.work()
+    assert "Remote agent unreachable" in read("")
+
+    peer.answer = working
+    skip_back_off(layover)
+    layover.work()
+
+    assert "Nothing needs attention." in read("")
 
 
 def test_a_cli_that_does_not_start_is_one_row_and_one_concern_until_it_does(layover, shop, switch_cli, read, counts):

@@ -145,7 +145,7 @@ class DelegationStep:
 
     def _poll(self) -> float | None:
         status = self._client.poll(self.delegation.remote_session_id)
-        Peer.objects.filter(delegations=self.delegation).exclude(failure="").update(**NO_FAILURE, heard_at=Now())
+        self._forget_failure()
         if status.outcome:
             return self._settle(Source.POLL, status.outcome)
         if self.delegation.held:
@@ -171,6 +171,9 @@ class DelegationStep:
         Peer.objects.filter(pk=peer.pk, failing_since=None).update(failing_since=peer.failed_at)
         self.lease.write(peer=peer)
 
+    def _forget_failure(self) -> None:
+        Peer.objects.filter(delegations=self.delegation).exclude(failure="").update(**NO_FAILURE, heard_at=Now())
+
     def _settle(self, source: TerminalEvent.Source, outcome: Outcome) -> float | None:
         usage = outcome.usage.wire() if outcome.usage else None
         settle(self.call, source, ok=outcome.ok, output=outcome.output, usage=usage)
@@ -183,6 +186,7 @@ class DelegationStep:
             if self.call.terminal_event.source not in (Source.CALLBACK, Source.POLL):
                 self._client.cancel(session_id)
             self._client.end(session_id)
+            self._forget_failure()
 
 
 def _record_answer(agent: RemoteAgent, **fields: Any) -> Peer:
