@@ -45,8 +45,9 @@ class Action:
     def rows(self) -> Any:
         if self.model is Turn:
             return turns_to_act_on()
-        related = ["session", "turn", "terminal_event", "delegation"] if self.model is Call else []
-        return self.model._default_manager.select_related(*related)
+        if self.model is Call:
+            return Call.objects.select_related("session", "turn", "terminal_event", "delegation")
+        return self.model._default_manager.all()
 
     def seen(self, row: Any) -> str:
         return str(self.rests_on(row))

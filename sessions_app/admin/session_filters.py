@@ -74,7 +74,8 @@ def _of_peer(rows: Any, key: str) -> Any:
 
 
 def _providers_down() -> list[tuple[str, str]]:
-    return sorted(Session.objects.in_outage().values_list("outage_provider", "outage_provider").distinct())
+    hosts = Session.objects.in_outage().values_list("outage_provider", flat=True).distinct()
+    return sorted((host, host) for host in hosts)
 
 
 class MetadataFilter(admin.ListFilter):
