@@ -75,6 +75,7 @@ def run(turns, faults, seed, lease_seconds=20, say=print, log=None):
                 each >= STOP_SECONDS for each in cluster.seconds_to_stop
             ),
             "processes that died by themselves": cluster.dead_processes(),
+            "threads that died of an error": site.log.count("Exception in thread"),
             f"recoveries longer than {RECOVERY_SECONDS} s": int(recovery > RECOVERY_SECONDS),
         }
         figures = {

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from django.db import Error, connection
 
@@ -15,11 +15,12 @@ logger = logging.getLogger("layover")
 def own_connection(what: str, *, keep: bool = True) -> Iterator[None]:
     """One round. The connection is kept for the next, whatever `CONN_MAX_AGE` says, and replaced once it is broken."""
     keep = keep and connection.vendor != "sqlite"  # which has no limit, and whose connections must not cross a fork
-    try:
+    with suppress(Error):  # the round then meets the error itself, and the next one tries again
         if connection.connection and not connection.is_usable():
             connection.close()
         if keep:
             connection.ensure_connection()
+    try:
         yield
     except Error as error:
         logger.warning("%s: the database cannot be used: %s", what, error)
