@@ -21,7 +21,7 @@ def test_a_row_that_another_worker_is_taking_is_left_alone(layover, task):
     }
     row = make[task]()
 
-    race(lambda: lease_on(row), lambda: layover.worker.perform(f"layover.{task}", row.pk))
+    race(lambda: lease_on(row), lambda: layover.worker.tasks[f"layover.{task}"](row.pk))
 
     assert fresh(row).fence == 1
 
