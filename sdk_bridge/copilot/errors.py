@@ -22,7 +22,7 @@ class RpcError(BridgeError):
 
     def __init__(self, method: str, code: object, message: object) -> None:
         super().__init__(f"The Copilot runtime refused {method}: {message} (code {code}).")
-        self.code = code
+        self.code, self.reason = code, str(message)
 
 
 class ProtocolMismatch(BridgeError):

@@ -1,6 +1,6 @@
 """The runtime's events and requests, and the answers to them, as typed values."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 from .framing import Message
@@ -52,11 +52,12 @@ class PermissionRequest:
     id: str
     tool_call_id: str
     kind: str
+    details: Message = field(default_factory=dict, compare=False)  # the whole request
 
     @classmethod
     def parse(cls, request_id: str, data: Message) -> Self:
         request = data["permissionRequest"]
-        return cls(request_id, request.get("toolCallId", ""), request.get("kind", ""))
+        return cls(request_id, request.get("toolCallId", ""), request.get("kind", ""), request)
 
 
 Request = ToolRequest | PermissionRequest

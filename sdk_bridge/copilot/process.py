@@ -11,7 +11,7 @@ from typing import IO, cast
 from .download import cache_folder
 from .errors import RuntimeGone
 
-FLAGS = ["--headless", "--stdio", "--no-auto-update", "--no-auto-login", "--log-level", "error"]
+FLAGS = ["--headless", "--no-auto-update", "--no-auto-login", "--log-level", "error"]
 INHERITED = {"PATH", "LANG", "TZ", "HTTP_PROXY", "HTTPS_PROXY", "NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE"}
 TOKEN_VARIABLE = "COPILOT_SDK_AUTH_TOKEN"
 # Offline mode insists on a default provider. Every session brings its own, so this one leads nowhere.
@@ -23,7 +23,8 @@ OFFLINE = {
 
 
 class Process:
-    def __init__(self, executable: Path, github_token: str, online: bool) -> None:
+    def __init__(self, executable: Path, github_token: str, online: bool, *, port: int = 0, token: str = "") -> None:
+        """With a `port` it is a server on loopback, which takes that `token`. Otherwise it listens on its pipes."""
         self._folder = Path(tempfile.mkdtemp(prefix="layover-runtime-"))
         self._log = self._folder / "stderr"
         state = self._folder / ".copilot"
@@ -41,10 +42,12 @@ class Process:
                     [
                         executable.absolute(),
                         *FLAGS,
+                        *(["--port", str(port)] if port else ["--stdio"]),
                         *(["--auth-token-env", TOKEN_VARIABLE] if github_token else []),
                     ],
                     cwd=tempfile.mkdtemp(dir=self._folder),
-                    env=_environment(state, github_token, online),
+                    env=_environment(state, github_token, online)
+                    | ({"COPILOT_CONNECTION_TOKEN": token} if port else {}),
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=log,

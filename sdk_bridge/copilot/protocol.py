@@ -49,21 +49,22 @@ class Protocol:
         return self.broadcasts and (not numbers or numbers >= release)
 
 
-def negotiate(connection: Connection) -> Protocol:
+def negotiate(connection: Connection, token: str = "", seconds: float = START_SECONDS) -> Protocol:
+    """`token` is that of a server. CLIs that have no `connect` take none."""
     try:
-        hello = connection.request("connect", {}, START_SECONDS) or {}
+        hello = connection.request("connect", {"token": token} if token else {}, seconds) or {}
     except RpcError as error:
         if error.code != METHOD_NOT_FOUND:
             raise
-        hello = connection.request("ping", {}) or {}
-    cli_version = str(hello.get("version") or _status(connection).get("version") or "")
+        hello = connection.request("ping", {}, seconds) or {}
+    cli_version = str(hello.get("version") or _status(connection, seconds).get("version") or "")
     reported = hello.get("protocolVersion")
     if type(reported) is not int or not MIN_PROTOCOL <= reported <= MAX_PROTOCOL:
         raise ProtocolMismatch(MIN_PROTOCOL, MAX_PROTOCOL, reported, cli_version)
     return Protocol(reported, cli_version)
 
 
-def _status(connection: Connection) -> Message:
+def _status(connection: Connection, seconds: float) -> Message:
     with suppress(RpcError):
-        return connection.request("status.get", {}) or {}
+        return connection.request("status.get", {}, seconds) or {}
     return {}

@@ -23,6 +23,7 @@ class Connection:
 
     def __init__(self, reader: IO[bytes], writer: IO[bytes], on_message: Callable[[Message], None]) -> None:
         self.closed_because: str | None = None
+        self.read_error: Exception | None = None  # what closed it, if anything but the end of the stream did
         self._ids = itertools.count(1)
         self._lock = threading.Lock()
         self._replies: dict[object, Future[Message]] = {}
@@ -31,23 +32,18 @@ class Connection:
         threading.Thread(target=self._read, args=(reader, on_message), name="copilot-read", daemon=True).start()
 
     def request(self, method: str, params: Message, timeout: float = REQUEST_SECONDS) -> Any:
-        future: Future[Message] = Future()
-        with self._lock:
-            if self.closed_because:
-                raise RuntimeGone(self.closed_because)
-            request_id = next(self._ids)
-            self._replies[request_id] = future
+        request_id, future = self._begin(method, params)
         try:
-            self._send(id=request_id, method=method, params=params)
-            reply = future.result(timeout)
+            return result_of(method, future.result(timeout))
         except TimeoutError:
             raise RequestTimeout(f"The Copilot runtime did not answer {method} in {timeout:g} s.") from None
         finally:
             with self._lock:
                 self._replies.pop(request_id, None)
-        if error := reply.get("error"):
-            raise RpcError(method, error.get("code"), error.get("message"))
-        return reply.get("result")
+
+    def begin(self, method: str, params: Message) -> Future[Message]:
+        """A request that nobody waits for. The future's callbacks get the whole reply, on the reading thread."""
+        return self._begin(method, params)[1]
 
     def respond(self, request_id: object, result: Message) -> None:
         self._send(id=request_id, result=result)
@@ -59,9 +55,20 @@ class Connection:
     def close(self, reason: str = "The connection to the Copilot runtime was closed.") -> None:
         with self._lock:
             self.closed_because = self.closed_because or reason
-            while self._replies:
-                self._replies.popitem()[1].set_exception(RuntimeGone(self.closed_because))
+            unanswered, self._replies = self._replies, {}
+        for future in unanswered.values():
+            future.set_exception(RuntimeGone(self.closed_because))
         self._outbox.put(None)
+
+    def _begin(self, method: str, params: Message) -> tuple[int, Future[Message]]:
+        future: Future[Message] = Future()
+        with self._lock:
+            if self.closed_because:
+                raise RuntimeGone(self.closed_because)
+            request_id = next(self._ids)
+            self._replies[request_id] = future
+        self._send(id=request_id, method=method, params=params)
+        return request_id, future
 
     def _send(self, **message: Any) -> None:
         self._outbox.put(frame({"jsonrpc": "2.0", **message}))
@@ -81,11 +88,19 @@ class Connection:
                     else:
                         self._resolve(message)
         except Exception as error:
+            self.read_error = error
             self.close(f"The Copilot runtime sent a broken message: {error}.")
         else:
             self.close("The Copilot runtime exited.")
 
     def _resolve(self, reply: Message) -> None:
         with self._lock:
-            if future := self._replies.pop(reply.get("id"), None):
-                future.set_result(reply)
+            future = self._replies.pop(reply.get("id"), None)
+        if future:
+            future.set_result(reply)
+
+
+def result_of(method: str, reply: Message) -> Any:
+    if error := reply.get("error"):
+        raise RpcError(method, error.get("code"), error.get("message"))
+    return reply.get("result")

@@ -1,0 +1,1 @@
+"""Following the sessions that other clients own on a headless server, without ever resuming one."""

@@ -1,0 +1,54 @@
+"""All that changes another client's session. Each raises `NotLoaded`, and none loads one."""
+
+from sdk_bridge.copilot.events import Decision, PermissionRequest, ToolRequest, ToolResult
+
+from .events import permission_request, tool_request
+from .link import Link
+
+ANSWER_TOOL = "session.tools.handlePendingToolCall"
+ANSWER_PERMISSION = "session.permissions.handlePendingPermissionRequest"
+LIST_TOOLS, LIST_PERMISSIONS = "session.tools.listPendingRequests", "session.permissions.pendingRequests"
+SAVE = "sessions.save"
+
+
+class Controls:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self.can_answer = link.has(ANSWER_TOOL) and link.has(ANSWER_PERMISSION)
+        self._optional = set(filter(link.has, (LIST_TOOLS, LIST_PERMISSIONS, SAVE)))
+
+    def send_prompt(self, session_id: str, prompt: str) -> str:
+        """Returns the message's id."""
+        return self._link.ask("session.send", lambda sent: str(sent["messageId"]), sessionId=session_id, prompt=prompt)
+
+    def abort(self, session_id: str) -> None:
+        self._link.ask("session.abort", bool, sessionId=session_id)
+
+    def answer(self, session_id: str, request_id: str, answer: ToolResult | Decision) -> bool:
+        """False if the request no longer waits."""
+        if isinstance(answer, ToolResult):
+            method, result = ANSWER_TOOL, answer.wire()
+        else:
+            method, result = ANSWER_PERMISSION, self._link.protocol.permission_result(answer)
+        params = {"sessionId": session_id, "requestId": request_id, "result": result}
+        return self._link.ask(method, lambda reply: bool(reply["success"]), **params)
+
+    def open_tool_requests(self, session_id: str) -> list[ToolRequest] | None:
+        """None if the CLI cannot tell."""
+        if LIST_TOOLS not in self._optional:
+            return None
+        return self._link.ask(LIST_TOOLS, lambda reply: list(map(tool_request, reply["items"])), sessionId=session_id)
+
+    def open_permission_requests(self, session_id: str) -> list[PermissionRequest]:
+        if LIST_PERMISSIONS not in self._optional:
+            return []
+        return self._link.ask(
+            LIST_PERMISSIONS,
+            lambda reply: [permission_request(str(each["requestId"]), each["request"]) for each in reply["items"]],
+            sessionId=session_id,
+        )
+
+    def save(self, session_id: str) -> None:
+        """Have the journal written now, so that a crash of the server cannot take back a request."""
+        if SAVE in self._optional:
+            self._link.ask(SAVE, bool, sessionId=session_id)
