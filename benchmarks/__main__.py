@@ -4,7 +4,7 @@ import time
 from tests.support import clis
 from tests.support.network import keep_to_loopback
 
-from . import history, intake, large, outage, resume, scale, start, turns
+from . import history, intake, large, outage, resume, scale, start, turns, watch
 from .measure import FULL, TINY
 from .table import HEADER
 
@@ -17,6 +17,7 @@ BENCHMARKS = {
     "scale": scale.large_beside_small,
     "history": history.long_beside_short,
     "large": large.large_beside_small,
+    "watch": watch.live_and_idle,
     "start": start.second_start,
 }
 

@@ -1,6 +1,6 @@
 import os
 
-from sessions_app.agents import Agent, Provider, tool
+from sessions_app.agents import Agent, CopilotServer, Provider, tool
 
 
 @tool
@@ -17,3 +17,6 @@ def build(key: str) -> None:
 provider = Provider(base_url=os.environ.get("MODEL_URL", ""))
 bench = Agent("bench", model="scripted", instructions="Use the tools.", provider=provider, tools=[lookup, build])
 limited = Agent("limited", model="limited", provider=provider, tools=[lookup])
+
+if address := os.environ.get("WATCHED_ADDRESS"):
+    prod = CopilotServer("prod", address=address, token=os.environ["WATCHED_TOKEN"])

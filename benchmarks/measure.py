@@ -19,6 +19,7 @@ class Sizes:
     idle_seconds: float
     workers: tuple[int, ...]
     limited: int  # turns that wait for a rate limit to lift
+    watched: int  # idle sessions on a watched server
 
 
 FULL = Sizes(
@@ -31,8 +32,20 @@ FULL = Sizes(
     idle_seconds=10,
     workers=(1, 2, 4),
     limited=200,
+    watched=1000,
 )
-TINY = Sizes(1, callbacks=32, resumes=2, turns=10, sessions=1000, history=10, idle_seconds=2, workers=(1, 2), limited=8)
+TINY = Sizes(
+    1,
+    callbacks=32,
+    resumes=2,
+    turns=10,
+    sessions=1000,
+    history=10,
+    idle_seconds=2,
+    workers=(1, 2),
+    limited=8,
+    watched=20,
+)
 
 
 @dataclass

@@ -19,7 +19,17 @@ from sdk_bridge.remote_protocols import PROTOCOLS
 from .arguments import Arguments, innermost
 from .tool_sources import ToolDescription, ToolSource
 
-__all__ = ["Agent", "ApprovalRequest", "Deny", "Provider", "RemoteAgent", "Tool", "ToolContext", "tool"]
+__all__ = [
+    "Agent",
+    "ApprovalRequest",
+    "CopilotServer",
+    "Deny",
+    "Provider",
+    "RemoteAgent",
+    "Tool",
+    "ToolContext",
+    "tool",
+]
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -256,8 +266,26 @@ class Deny:
 Ruling = bool | Deny | None
 
 
+class Declaration:
+    """What a session's `agent` names: an agent, or a server."""
+
+    name: str
+    tools: Sequence[ToolSource]
+    approval_rule: Callable[[ApprovalRequest], Ruling | Awaitable[Ruling]] | None = None
+
+    def described_tools(self) -> list[ToolDescription]:
+        return [tool for source in self.tools for tool in source.describe()]
+
+    def described_tool(self, name: str) -> ToolDescription | None:
+        return next((tool for tool in self.described_tools() if tool.name == name), None)
+
+    def tool_named(self, name: str) -> ToolSource | None:
+        """As it was declared."""
+        return next((source for source in self.tools if source.name == name), None)
+
+
 @dataclass(frozen=True, eq=False)
-class Agent:
+class Agent(Declaration):
     """Found when it is a global of an installed app's `agents` module, or of one named in `AGENTS`.
 
     approval_rule: returns True to approve, False or `Deny` to deny, or None to ask a person.
@@ -274,12 +302,19 @@ class Agent:
     approval_rule: Callable[[ApprovalRequest], Ruling | Awaitable[Ruling]] | None = None
     serve_remote: bool = False
 
-    def described_tools(self) -> list[ToolDescription]:
-        return [tool for source in self.tools for tool in source.describe()]
 
-    def described_tool(self, name: str) -> ToolDescription | None:
-        return next((tool for tool in self.described_tools() if tool.name == name), None)
+@dataclass(frozen=True, eq=False)
+class CopilotServer(Declaration):
+    """A `copilot --headless --port N` whose sessions other programs own. It is found as an agent is.
 
-    def tool_named(self, name: str) -> ToolSource | None:
-        """As it was declared."""
-        return next((source for source in self.tools if source.name == name), None)
+    token: the server's COPILOT_CONNECTION_TOKEN.
+    steer: operators may decide permissions, send prompts and abort turns, and workers run `tools`.
+    tools: those that the owner declares without a handler.
+    """
+
+    name: str
+    _: KW_ONLY
+    address: str
+    token: str = field(default="", repr=False)
+    steer: bool = False
+    tools: Sequence[ToolSource] = ()

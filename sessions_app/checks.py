@@ -3,7 +3,7 @@
 import inspect
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import timedelta
 from types import NoneType
 from typing import Any
@@ -15,9 +15,11 @@ from django.core.exceptions import ImproperlyConfigured
 from pydantic import TypeAdapter, ValidationError
 
 from sdk_bridge import jsontext
+from sdk_bridge.copilot.watch.link import host_and_port
+from sdk_bridge.providers.provider import SHORTEST_KEY
 
 from . import registry
-from .agents import Agent, Provider
+from .agents import Agent, CopilotServer, Declaration, Provider
 from .conf import options
 from .host_checks import check_host
 from .tool_sources import ToolDescription, ToolSource
@@ -35,6 +37,12 @@ AGENT_FIELDS: dict[str, tuple[Any, str]] = {
     "builtin_tools": (list | tuple, "a list"),
     "approval_rule": ((Callable, NoneType), "a function"),
 }
+SERVER_FIELDS: dict[str, tuple[Any, str]] = {
+    "address": (str, "text"),
+    "token": (str, "text"),
+    "steer": (bool, "True or False"),
+    "tools": (list | tuple, "a list"),
+}
 
 
 def check_configuration(**kwargs: Any) -> list[checks.CheckMessage]:
@@ -48,9 +56,11 @@ def check_configuration(**kwargs: Any) -> list[checks.CheckMessage]:
     except ModuleNotFoundError as error:
         hint = "Every module in AGENTS (LAYOVER_AGENTS), and what it imports, must be on the Python path."
         return [checks.Error(f"Cannot import the agents: {error}.", hint, id="layover.E002")]
-    messages = list(_check_names("agent", [agent.name for agent in agents], None))
+    messages = list(_check_names("agent", [each.name for each in registry.declarations()], None))
     for agent in agents:
         messages += _check_agent(agent)
+    for server in registry.servers():
+        messages += _check_server(server)
     return [*messages, *check_host(agents)]
 
 
@@ -69,16 +79,44 @@ def _check_agent(agent: Agent) -> Iterator[checks.CheckMessage]:
     if faults := list(_wrong_fields(agent)):
         yield from (checks.Error(fault, "Mend its declaration.", where, id="layover.E013") for fault in faults)
         return
+    yield from _check_tools(agent, agent.builtin_tools, where)
+    if not agent.provider and not options().GITHUB_TOKEN:
+        hint = "Give it a `provider`, or set COPILOT_GITHUB_TOKEN for the workers."
+        yield checks.Warning("It has no way to reach a model.", hint, where, id="layover.W002")
+
+
+def _check_server(server: CopilotServer) -> Iterator[checks.CheckMessage]:
+    where = f"server {server.name}"
+    if faults := list(_wrong_server_fields(server)):
+        yield from (checks.Error(fault, "Mend its declaration.", where, id="layover.E013") for fault in faults)
+        return
+    yield from _check_tools(server, (), where)
+    if 0 < len(server.token.strip()) < SHORTEST_KEY:
+        fault = "Its token is short enough to guess, and too short to be kept out of transcripts."
+        yield checks.Warning(fault, f"Use {SHORTEST_KEY} characters or more.", where, id="layover.W007")
+
+
+def _wrong_server_fields(server: CopilotServer) -> Iterator[str]:
+    yield from _wrong_types(server, SERVER_FIELDS)
+    try:
+        host_and_port(server.address)
+    except ValueError as error:
+        yield f"Its `address` cannot be used. {error}"
+    if server.tools and server.steer is False:
+        yield "It has `tools`, which are run only with steer=True."
+
+
+def _check_tools(agent: Declaration, builtin_tools: Sequence[str], where: str) -> Iterator[checks.CheckMessage]:
     tools: list[ToolDescription] = []
     for source in agent.tools:
         described, messages = _check_source(source, where)
         tools += described
         yield from messages
-    yield from _check_names("tool", [*(tool.name for tool in tools), *agent.builtin_tools], where)
+    yield from _check_names("tool", [*(tool.name for tool in tools), *builtin_tools], where)
     for tool in tools:
         yield from _check_kind(tool, where)
         yield from _check_time_limits(tool, where)
-    for name in sorted(set(agent.builtin_tools) - set(BUILTIN_TOOLS)):
+    for name in sorted(set(builtin_tools) - set(BUILTIN_TOOLS)):
         hint = f"Choose from {', '.join(BUILTIN_TOOLS)}."
         yield checks.Error(f"{name!r} is no built-in tool that asks first.", hint, where, id="layover.E008")
     if any(tool.needs_public_url for tool in tools) and not options().PUBLIC_URL:
@@ -89,18 +127,19 @@ def _check_agent(agent: Agent) -> Iterator[checks.CheckMessage]:
             where,
             id=NO_PUBLIC_URL,
         )
-    if not agent.provider and not options().GITHUB_TOKEN:
-        hint = "Give it a `provider`, or set COPILOT_GITHUB_TOKEN for the workers."
-        yield checks.Warning("It has no way to reach a model.", hint, where, id="layover.W002")
 
 
 def _wrong_fields(agent: Agent) -> Iterator[str]:
     """The runtime takes most of these without a word, and fails on them later or does something else."""
-    for name, (kind, in_words) in AGENT_FIELDS.items():
-        if not isinstance(value := getattr(agent, name), kind):
-            yield f"`{name}` must be {in_words}, not {type(value).__name__}."
+    yield from _wrong_types(agent, AGENT_FIELDS)
     if isinstance(agent.provider, Provider):
         yield from _wrong_provider_fields(agent.provider)
+
+
+def _wrong_types(declaration: Declaration, fields: dict[str, tuple[Any, str]]) -> Iterator[str]:
+    for name, (kind, in_words) in fields.items():
+        if not isinstance(value := getattr(declaration, name), kind):
+            yield f"`{name}` must be {in_words}, not {type(value).__name__}."
 
 
 def _wrong_provider_fields(provider: Provider) -> Iterator[str]:

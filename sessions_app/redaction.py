@@ -58,7 +58,9 @@ def _keys() -> Iterator[str]:
     yield options().GITHUB_TOKEN
     for agent in registry.declared():
         yield from agent.provider.secrets() if agent.provider else ()
-        for source in agent.tools:
+    yield from (server.token for server in registry.servers())
+    for declaration in registry.declarations():
+        for source in declaration.tools:
             yield from source.secrets() if isinstance(source, ToolSource) else ()  # a system check reports the rest
 
 

@@ -1,4 +1,4 @@
-"""Finding the declared agents."""
+"""Finding the declared agents and servers."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,28 +8,45 @@ from importlib import import_module
 from django.apps import apps
 from django.utils.module_loading import module_has_submodule
 
-from .agents import Agent
+from .agents import Agent, CopilotServer, Declaration
 from .conf import options
 from .tool_sources import ToolDescription
 
-_registered: list[Agent] = []
+_registered: list[Declaration] = []
+
+
+def declarations() -> list[Declaration]:
+    return list(dict.fromkeys([*_registered, *_discover(options().AGENTS)]))
 
 
 def declared() -> list[Agent]:
-    return list(dict.fromkeys([*_registered, *_discover(options().AGENTS)]))
+    return [each for each in declarations() if isinstance(each, Agent)]
+
+
+def servers() -> list[CopilotServer]:
+    return [each for each in declarations() if isinstance(each, CopilotServer)]
+
+
+def needs_runtime() -> bool:
+    """A site that only watches does not."""
+    return bool(declared() or not servers())
 
 
 def find(name: str) -> Agent | None:
     return next((agent for agent in declared() if agent.name == name), None)
 
 
+def find_declaration(name: str) -> Declaration | None:
+    return next((each for each in declarations() if each.name == name), None)
+
+
 def find_tool(agent_name: str, name: str) -> ToolDescription | None:
-    agent = find(agent_name)
-    return agent.described_tool(name) if agent else None
+    declaration = find_declaration(agent_name)
+    return declaration.described_tool(name) if declaration else None
 
 
 @contextmanager
-def registered(*agents: Agent) -> Iterator[None]:
+def registered(*agents: Declaration) -> Iterator[None]:
     """Add agents to this process for a while. They come before discovered ones of the same name."""
     _registered[:0] = agents
     try:
@@ -40,8 +57,8 @@ def registered(*agents: Agent) -> Iterator[None]:
 
 
 @cache
-def _discover(named_modules: tuple[str, ...]) -> list[Agent]:
+def _discover(named_modules: tuple[str, ...]) -> list[Declaration]:
     in_apps = [f"{app.name}.agents" for app in apps.get_app_configs() if module_has_submodule(app.module, "agents")]
     modules = [import_module(name) for name in (*in_apps, *named_modules)]
     # isinstance() would evaluate any lazy object that a module holds.
-    return [value for module in modules for value in vars(module).values() if issubclass(type(value), Agent)]
+    return [value for module in modules for value in vars(module).values() if issubclass(type(value), Declaration)]

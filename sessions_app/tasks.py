@@ -81,6 +81,8 @@ def note_work(request: Any, **kwargs: object) -> None:
 
 @signals.worker_shutdown.connect
 def sign_off(**kwargs: object) -> None:
+    worker.stopping.set()
+    worker.followers.wait_for_hand_back()
     with suppress(Error):
         worker.heartbeat.beat(stopped=True)
 

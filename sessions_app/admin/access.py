@@ -16,7 +16,7 @@ def _any(row: object) -> bool:
 
 
 def _may_be_approved(call: Call) -> bool:
-    return "approve" in call.behaviour.decisions
+    return call.behaviour.is_approval
 
 
 def _is_open(call: Call) -> bool:

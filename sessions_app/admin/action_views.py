@@ -1,5 +1,6 @@
 """The views that confirm and perform actions."""
 
+import time
 from contextlib import suppress
 from typing import Any
 from uuid import UUID
@@ -13,6 +14,7 @@ from django.shortcuts import redirect
 from django.utils.http import url_has_allowed_host_and_scheme
 
 from sessions_app import engine
+from sessions_app.engine.calls.decisions import CONFIRM_SECONDS
 from sessions_app.engine.db.transactions import limited_transaction
 from sessions_app.engine.sessions import start_or_find_session
 from sessions_app.formatting import counted
@@ -22,7 +24,7 @@ from . import access, links
 from .actions import ACTIONS, Action
 from .admin_site import console_page, console_url
 from .forms import StartForm
-from .performing import as_it_is, name_of, perform, record
+from .performing import as_it_is, confirm, name_of, perform, record
 
 MOST_ROWS = 200  # each takes two of the 1,000 fields that Django allows in a form
 MOST_IN_ADDRESS = 20  # with its rows in the address, a page comes back after the Back button or a new login
@@ -41,6 +43,8 @@ def act(request: HttpRequest, name: str) -> HttpResponse:
     if not (form := action.form(request.POST)).is_valid():
         return _ask(request, action, rows, form, back)
     refusals = {row: perform(request, action, row, seen.get(str(row.pk), ""), form.cleaned_data) for row in rows}
+    give_up_at = time.monotonic() + CONFIRM_SECONDS
+    refusals = {row: refusal or confirm(request, row, give_up_at) for row, refusal in refusals.items()}
     if done := [name_of(request, row) for row, refusal in refusals.items() if not refusal]:
         messages.success(request, f"{action.done} {', '.join(done)}.")
     for refusal in filter(None, refusals.values()):

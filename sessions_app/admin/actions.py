@@ -11,6 +11,7 @@ from django.http import HttpRequest
 from sessions_app import engine
 from sessions_app.engine.remote import outbox
 from sessions_app.engine.sessions import add_or_find_turn, cancel_turn
+from sessions_app.engine.steering import needs_abort
 from sessions_app.models import Call, Caller, OutboundCallback, Session, Turn
 
 from . import access, forms
@@ -83,6 +84,22 @@ def _prompt_again(turn: Turn) -> None:
 def _is_ours_to_follow_up(turn: Any) -> bool:
     """A remote caller has been told of its turn's failure, and it is for the caller to go on."""
     return turn.state == Turn.State.FAILED and not turn.has_caller
+
+
+def takes_prompts(session: Session) -> bool:
+    return not session.remote_id or session.watch.server.steer
+
+
+def _can_be_retried(turn: Any) -> bool:
+    return _is_ours_to_follow_up(turn) and not (turn.has_later or turn.session.remote_id)
+
+
+def _can_be_sent_again(turn: Any) -> bool:
+    return _is_ours_to_follow_up(turn) and not _can_be_retried(turn) and turn.prompt and takes_prompts(turn.session)
+
+
+def _can_be_cancelled(turn: Turn) -> bool:
+    return not turn.ended_at and (takes_prompts(turn.session) or not needs_abort(turn, turn.session.watch))
 
 
 def turns_to_act_on() -> Any:
@@ -159,7 +176,7 @@ ACTIONS = {
             permission="extend_call",
             model=Call,
             verb=engine.extend,
-            applies=_is_open,
+            applies=lambda call: _is_open(call) and not call.is_owners,
             rests_on=lambda call: call.deadline.timestamp(),
             form=forms.ExtendForm,
         ),
@@ -170,7 +187,7 @@ ACTIONS = {
             permission="retry_turn",
             model=Turn,
             verb=engine.retry_turn,
-            applies=lambda turn: _is_ours_to_follow_up(turn) and not turn.has_later,
+            applies=_can_be_retried,
             rests_on=lambda turn: turn.ended_at and turn.ended_at.timestamp(),
         ),
         Action(
@@ -180,7 +197,7 @@ ACTIONS = {
             permission="add_turn",
             model=Turn,
             verb=_prompt_again,
-            applies=lambda turn: _is_ours_to_follow_up(turn) and turn.has_later,
+            applies=_can_be_sent_again,
         ),
         Action(
             "try-now",
@@ -208,7 +225,7 @@ ACTIONS = {
             permission="cancel_session",
             model=Turn,
             verb=cancel_turn,
-            applies=lambda turn: not turn.ended_at,
+            applies=_can_be_cancelled,
             names_actor=True,
             warning="These turns and their calls end for good. Of handlers that have started, only async ones stop.",
         ),

@@ -74,7 +74,7 @@ class PendingCallAdmin(ConsoleAdmin):
         calls: QuerySet[Call] = self.listed()
         if access.has(request, "view_pendingcall", "view_session"):
             return calls
-        return calls.filter(kind__in=_kinds(lambda kind: "approve" in kind.decisions))
+        return calls.filter(kind__in=_kinds(lambda kind: kind.is_approval))
 
     def lists_everything_for(self, request: HttpRequest) -> bool:
         return self.has_view_permission(request) and access.has(request, "view_pendingcall", "view_session")
@@ -97,5 +97,6 @@ class PendingCallAdmin(ConsoleAdmin):
 
     @admin.display(description="Age and deadline")
     def timing(self, call: Call) -> str:
+        deadline = "" if call.variant else cells.moment(call.deadline)
         lines = "{} old<br>{}<br><small>{}</small>"
-        return format_html(lines, since(call.created_at), time_left(call), cells.moment(call.deadline))
+        return format_html(lines, since(call.created_at), time_left(call), deadline)

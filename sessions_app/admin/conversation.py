@@ -27,7 +27,8 @@ from sessions_app.models import (
     Turn,
 )
 
-from .actions import turns_to_act_on
+from . import watching
+from .actions import takes_prompts, turns_to_act_on
 from .listings import row_number
 from .waterfall import Row, waterfall
 from .why import why_failed, why_session
@@ -40,6 +41,7 @@ REFRESH_SECONDS = 30  # for the durations, when nothing else has changed
 NOTES = {
     "session.compaction_complete": "The conversation outgrew the model's context, and was summarised.",
     "session.truncation": "The conversation outgrew the model's context, and its oldest part was dropped.",
+    **watching.NOTES,
 }
 
 
@@ -71,8 +73,15 @@ def version(session: Session) -> str:
         list(session.calls.open().values_list("id", "state", "deadline", "delegation__fence")),
         list(OutboundCallback.objects.filter(turn__session=session).values_list("state", "fence")),
         [rows.filter(call__session=session).aggregate(Max("id")) for rows in (Delivery.objects, Notification.objects)],
+        _watched_facts(session) if session.remote_id else None,
     ]
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
+
+
+def _watched_facts(session: Session) -> list[Any]:
+    watch, calls = session.watch, session.calls.filter(handed_over_at=None)
+    of_watch = watch.presence, watch.last_event_at, watch.has_unread, watch.failures, watch.aborts
+    return [of_watch, watch.server.is_followed, list(calls.values_list("variant", "decision", "sending"))]
 
 
 def conversation(session: Session, query: QueryDict) -> dict[str, Any]:
@@ -86,9 +95,9 @@ def conversation(session: Session, query: QueryDict) -> dict[str, Any]:
     on_page = Turn.objects.filter(session=session, number__range=(page.start_index(), page.end_index()))
     turns = list(on_page.with_usage().prefetch_related("outbound"))
     calls = list(calls_in_full().filter(turn__in=turns))
-    kinds = ["assistant.turn_start", "assistant.message", *NOTES]
+    kinds = ["assistant.turn_start", "assistant.message", *NOTES, *["user.message"] * bool(session.remote_id)]
     events = events_of(session).filter(turn__in=turns)
-    builtin_turns = {call.turn_id for call in calls if call.builtin}
+    builtin_turns = {call.turn_id for call in calls if call.builtin and not call.variant}
     events = events.filter(type__in=kinds) | events.filter(type="tool.execution_complete", turn__in=builtin_turns)
     calls_of, events_by_turn = _by_turn(calls), _by_turn(events)
     open_calls = list(calls_in_full().filter(turn=current).exclude(state=Call.State.SETTLED))
@@ -99,6 +108,8 @@ def conversation(session: Session, query: QueryDict) -> dict[str, Any]:
         "marked": place.get("call", "").lower() or place.get("turn"),
         "why": why_session(session, current, open_calls),
         "current": current,
+        "takes_prompts": takes_prompts(session),
+        "missing": watching.what_is_missing(session.watch) if session.remote_id and not page.has_next() else "",
         "to_cancel": open_turns[::-1][:MOST_TO_CANCEL],  # newest first, so that cancelling one does not start the next
         "failures": [(turn, why_failed(turn)) for turn in passed_over],
         "why_before": current.number if current in turns else turns[0].number,
@@ -124,6 +135,8 @@ def _record(rows: list[Any]) -> QuerySet[LogEntry]:
 def _view(turn: Turn, calls: list[Call], events: list[Any]) -> TurnView:
     builtin = {call.tool_call_id for call in calls if call.builtin and call.status == "approved"}
     entries: list[tuple[str, Any]] = [("call", call) for call in calls]
+    added_prompts = [each for each in events if each.type == "user.message" and "agentId" not in each.data]
+    entries += [("prompt", event) for event in added_prompts[1 if turn.prompt else 0 :]]
     for event in (event for event in events if event.is_kept):
         if event.type in NOTES:
             entries.append(("note", event))
@@ -133,7 +146,7 @@ def _view(turn: Turn, calls: list[Call], events: list[Any]) -> TurnView:
             entries.append(("remark", event))
     entries.sort(key=lambda entry: entry[1].created_at)
     shown = [(kind, NOTES[row.type] if kind == "note" else row) for kind, row in entries]
-    return TurnView(turn, shown, waterfall(turn, calls, events))
+    return TurnView(turn, shown, waterfall(turn, calls, [each for each in events if "agentId" not in each.data]))
 
 
 def _family(session: Session, calls: list[Call]) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from sessions_app.formatting import counted, plain, since
 from sessions_app.models import Call, OutboundCallback, PendingCall, Session, Turn
 
 from . import access
-from .actions import Action
+from .actions import Action, takes_prompts
 from .why import time_left
 
 
@@ -40,12 +40,21 @@ def perform(request: HttpRequest, action: Action, row: Any, seen: str, fields: d
             action.verb(row, **fields, **actor)
             record(request, row, f"{action.done} {name_of(request, row)}.")
     except engine.LayoverError as error:
-        reason = plain(str(error)).removeprefix("Nothing was changed: ")
-        return Refusal(f"{left} {reason[:1].upper()}{reason[1:]}", isinstance(error, engine.InvalidInput))
+        return _refusal(left, error)
     except OperationalError as error:
         if not is_lock_timeout(error):
             raise
         return Refusal(f"{left} Another transaction holds its session. Try again later.", True)
+    return None
+
+
+def confirm(request: HttpRequest, row: Any, give_up_at: float) -> Refusal | None:
+    """After `perform`. A watched server takes the first answer that it gets, which may be another client's."""
+    try:
+        if isinstance(row, Call):
+            row.behaviour.confirm_decision(row, give_up_at)
+    except engine.Conflict as error:
+        return _refusal(f"Nothing was changed for {name_of(request, row)}.", error)
     return None
 
 
@@ -68,12 +77,20 @@ def as_it_is(row: Call | Turn | OutboundCallback) -> str:
     if isinstance(row, Turn):
         ended = f" It ended {since(row.ended_at)} ago." if row.ended_at else ""
         followed = " A later turn has followed it." if getattr(row, "has_later", False) and row.ended_at else ""
-        return f"It is {row.state}.{ended}{followed}"
+        watched = "" if takes_prompts(row.session) else " Layover only watches its server."
+        return f"It is {row.state}.{ended}{followed}{watched}"
+    if row.state != Call.State.SETTLED and row.is_owners:
+        return plain(row.behaviour.why(row))
     if row.state != Call.State.SETTLED:
         return f"It is a {row.kind} call, whose state is “{row.status}”. {time_left(row)}"
-    by = f" by {plain(row.terminal_event.actor)}" if row.terminal_event.actor else ""
+    by = f" by {plain(row.terminal_event.decider)}" if row.terminal_event.decider else ""
     is_changed = row.behaviour.takes_changes(row) and row.terminal_event.ok and row.terminal_event.output
     return f"It has already ended ({row.status}{by}{', with changed arguments' if is_changed else ''})."
+
+
+def _refusal(left: str, error: engine.LayoverError) -> Refusal:
+    reason = plain(str(error)).removeprefix("Nothing was changed: ")
+    return Refusal(f"{left} {reason[:1].upper()}{reason[1:]}", isinstance(error, engine.InvalidInput))
 
 
 @contextmanager

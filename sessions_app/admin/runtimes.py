@@ -1,9 +1,9 @@
-"""What Layover has negotiated with: Copilot runtimes, and remote agents."""
+"""What Layover has negotiated with: Copilot runtimes, watched servers, and remote agents."""
 
 from typing import Any
 
 from django.contrib import admin
-from django.db.models import Q
+from django.db.models import F, Q
 from django.http import HttpRequest
 from django.utils.html import format_html
 
@@ -11,9 +11,9 @@ from sdk_bridge import jsontext
 from sdk_bridge.copilot.protocol import Protocol
 from sdk_bridge.remote_protocols import PROTOCOLS
 from sessions_app.formatting import plain, since
-from sessions_app.models import Peer, Runtime, Session
+from sessions_app.models import Peer, Runtime, Session, WatchedServer
 
-from . import cells, links
+from . import cells, links, watching
 from .base import ConsoleAdmin, for_the_reader
 from .listings import Listing, named
 
@@ -52,11 +52,14 @@ class NegotiatedAdmin(ConsoleAdmin):
 class RuntimeAdmin(NegotiatedAdmin):
     opened_by = ("view_runtime",)
     list_display = ["cli", "reported", "negotiated", "abilities", "where", "session_list"]
-    ordering = ["-id"]
-    searched = ("cli_version", "worker")
-    search_help_text = "A CLI version, or a worker's host."
+    ordering = [F("server__name").asc(nulls_last=True), "-id"]
+    searched = ("cli_version", "worker", "server__name", "server__address")
+    search_help_text = "A CLI version, a worker's host, or a watched server."
     session_filter = "runtime"
-    empty_text = "No worker has started a Copilot runtime. Each starts one for its first turn."
+    empty_text = "No worker has started a Copilot runtime, or watches a server. Each starts one for its first turn."
+
+    def listed(self) -> Any:
+        return Runtime.objects.select_related("server")
 
     @admin.display(description="CLI version")
     def cli(self, runtime: Runtime) -> str:
@@ -72,15 +75,30 @@ class RuntimeAdmin(NegotiatedAdmin):
 
     @admin.display(description="What it can do")
     def abilities(self, runtime: Runtime) -> str:
+        if hasattr(runtime, "server"):
+            return self._of_server(runtime.server)
         if runtime.negotiated_protocol is None:
             return self.refused(runtime)
         if Protocol(runtime.negotiated_protocol, runtime.cli_version).restores_calls:
             return "Restores a pending call on any worker."
         return "Cannot restore a pending call: once a session is unloaded, results follow as a message."
 
-    @admin.display(description="Worker")
+    @admin.display(description="Worker or server")
     def where(self, runtime: Runtime) -> str:
-        return format_html("{}<br><small>{}</small>", runtime.worker, cells.moment(runtime.started_at))
+        if not hasattr(runtime, "server"):
+            return format_html("{}<br><small>{}</small>", runtime.worker, cells.moment(runtime.started_at))
+        server = runtime.server
+        by = f", by {runtime.worker}" if server.is_followed else ""
+        lines = "<b>{}</b> at {}<br><small>Last heard {}{}</small>"
+        return format_html(lines, server.name, plain(server.address), cells.moment(server.heard_at), by)
+
+    def _of_server(self, server: WatchedServer) -> str:
+        if not server.is_followed:
+            state = (
+                "refused" if server.trouble in ("token", "protocol") else "unreachable" if server.trouble else "silent"
+            )
+            return format_html("{} {}", cells.badge(state), watching.why_unheard(server))
+        return format_html("{} {}", cells.badge("alive"), watching.abilities(server))
 
 
 @admin.register(Peer)

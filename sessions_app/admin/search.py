@@ -39,6 +39,7 @@ class Named:
 def named_by(term: str) -> Named:
     """By a session's, turn's or call's id or its first 8 digits, or a request's, a remote session's or a caller's."""
     found = Named(
+        sessions=_ids(Session.objects.with_remote_id(term), "id"),
         turns=_ids(OutboundCallback.objects.filter(call_id=term), "turn__session"),
         calls=_ids(Call.objects.filter(request_id__in={term, term.lower()}), "session")
         | _ids(Delegation.objects.filter(remote_session_id=term), "call__session"),

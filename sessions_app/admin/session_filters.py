@@ -26,7 +26,7 @@ LOOKED_AT_FOR_LOCKS = 100
 
 
 def agents() -> list[tuple[str, str]]:
-    return sorted({(agent.name, agent.name) for agent in registry.declared()})
+    return sorted({(agent.name, agent.name) for agent in registry.declarations()})
 
 
 def with_cause(rows: Any, column: str) -> Any:
@@ -63,7 +63,7 @@ def _with_hung(rows: Any, tool: str) -> Any:
 
 def _of_runtime(rows: Any, key: str) -> Any:
     """For a refused runtime, the sessions that any runtime was refused to for the same cause, within a day of it."""
-    if refused := Runtime.objects.filter(pk=row_number(key)).exclude(refusal="").first():
+    if refused := Runtime.objects.filter(pk=row_number(key)).filter(server=None).exclude(refusal="").first():
         around = (refused.started_at - timedelta(days=1), refused.started_at + timedelta(days=1))
         return rows.filter(refused_runtime__refusal=refused.refusal, refused_runtime__started_at__range=around)
     return rows.filter(runtime=row_number(key))

@@ -12,6 +12,9 @@ from sessions_app.engine.wake import ADVANCE, RUN_TOOL, TEND_REMOTE
 from sessions_app.engine.worker.backlog import BACKLOGS
 from sessions_app.formatting import counted, duration, since, until
 from sessions_app.models import Call, Delivery, Session, Turn
+from sessions_app.models.watch import RUNTIME_LIMIT
+
+from .watching import runtime_limit, why_watched
 
 NAMES_SHOWN = 3
 LATE_AFTER = timedelta(seconds=3)  # Layover's own locks are held for much less
@@ -25,6 +28,8 @@ def why_session(session: Session, turn: Turn, calls: list[Call]) -> str:
             f"{turn} {'was cancelled' if turn.state == Turn.State.CANCELLED else turn.state} {since(turn.ended_at)} ago"
         )
         return f"{ended}: {Truncator(turn.error).chars(600)}" if turn.error else f"{ended}. Nothing is waiting."
+    if session.remote_id and (reason := why_watched(session.watch, turn)):
+        return reason
     if _is_late(session, calls) and held_by_others([session.pk]):
         return LOCKED
     if session.lease_until and session.lease_until < timezone.now():
@@ -45,7 +50,8 @@ def why_session(session: Session, turn: Turn, calls: list[Call]) -> str:
     if session.due_at and not session.lease_until:
         what = "Queued" if turn.state == Turn.State.QUEUED else "Ready to go on"
         return f"{what} for {since(session.due_at)}. It waits for a worker to take it."
-    return f"Running for {since(turn.started_at or turn.created_at)}. The model or a built-in tool is at work."
+    at_work = "tool" if session.remote_id else "built-in tool"
+    return f"Running for {since(turn.started_at or turn.created_at)}. The model or a {at_work} is at work."
 
 
 def why_outage(session: Session) -> str:
@@ -67,6 +73,10 @@ def why_call(call: Call) -> str:
 
 
 def time_left(call: Call) -> str:
+    if call.is_owners:
+        return runtime_limit(call) or "It has no deadline."
+    if call.asked_at and call.asked_at + RUNTIME_LIMIT < call.deadline:
+        return runtime_limit(call)
     if call.deadline < timezone.now():
         return f"Its deadline passed {since(call.deadline)} ago."
     return f"It times out in {until(call.deadline)}."

@@ -49,6 +49,7 @@ class PageQuery(serializers.Serializer[Any]):
 
 class SessionQuery(PageQuery):
     agent = serializers.CharField(required=False)
+    remote_id = serializers.CharField(required=False, help_text="A watched session's id on its server.")
     state = serializers.ChoiceField(Turn.State.values, required=False, help_text="It has a turn in this state.")
 
 

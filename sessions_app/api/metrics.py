@@ -6,6 +6,7 @@ from itertools import product
 from typing import Any
 
 from django.db.models import Count, Min, Q, QuerySet, Sum
+from django.db.models.functions import Coalesce
 from django.http import HttpResponse
 from django.utils import timezone
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -13,7 +14,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 from rest_framework.request import Request
 
-from sessions_app.models import Call, Checkpoint, Delivery, HungHandler, Session, Turn, Worker
+from sessions_app.models import Call, Checkpoint, Delivery, HungHandler, Session, Turn, WatchedServer, Worker
 from sessions_app.stats import oldest_due
 
 from .base import TokenView
@@ -54,6 +55,7 @@ class Figures(Collector):
         alive = sum(worker.is_alive for worker in Worker.objects.all())
         yield GaugeMetricFamily("layover_workers", "Workers that are alive.", alive)
         yield _hung_handlers()
+        yield _silences()
         yield from _resumes(Checkpoint.objects.filter(created_at__gt=now - WINDOW).exclude(resume_seconds=None))
 
 
@@ -73,6 +75,14 @@ def _hung_handlers() -> Metric:
     hung = HungHandler.objects.leased().values_list("call__session__agent", "call__name")
     for agent, tool, count in hung.annotate(Count("pk")):
         family.add_metric([agent, tool], count)
+    return family
+
+
+def _silences() -> Metric:
+    help_text = "How long ago each watched server was last heard."
+    family = GaugeMetricFamily("layover_server_silence_seconds", help_text, labels=["server"])
+    for name, heard_at in WatchedServer.objects.values_list("name", Coalesce("heard_at", "created_at")):
+        family.add_metric([name], max((timezone.now() - heard_at).total_seconds(), 0))
     return family
 
 

@@ -105,12 +105,16 @@ class OutageSerializer(Shape):
 class SessionSummarySerializer(Shape):
     outage = OutageSerializer(allow_null=True, help_text="Set while it waits for its model's provider.")
     protocol_version = serializers.IntegerField(allow_null=True)
+    remote_id = serializers.SerializerMethodField(help_text="Of a watched session, the runtime's own id.")
     metadata = serializers.DictField()
     state = serializers.ChoiceField(Turn.State.choices, help_text="Of its latest turn.")
 
     class Meta:
         model = Session
-        fields = ["id", "agent", "state", "outage", "protocol_version", "metadata", "created_at"]
+        fields = ["id", "agent", "remote_id", "state", "outage", "protocol_version", "metadata", "created_at"]
+
+    def get_remote_id(self, session: Session) -> str | None:
+        return session.remote_id or None
 
 
 class SessionSerializer(SessionSummarySerializer):

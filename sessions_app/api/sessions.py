@@ -53,6 +53,8 @@ class SessionsView(TokenView):
             rows = rows.with_metadata_text(name.removeprefix("metadata."), text)
         if "agent" in query:
             rows = rows.filter(agent=query["agent"])
+        if "remote_id" in query:
+            rows = rows.with_remote_id(query["remote_id"])
         if "state" in query:
             rows = rows.filter(Exists(Turn.objects.filter(session=OuterRef("pk"), state=query["state"])))
         return Response(

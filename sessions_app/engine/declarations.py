@@ -28,7 +28,7 @@ class Need:
         return f"the tool {self.tool} of the agent {self.agent}" if self.tool else f"the agent {self.agent}"
 
     def is_met_here(self) -> bool:
-        if not (agent := registry.find(self.agent)) or not self.tool:
+        if not (agent := registry.find_declaration(self.agent)) or not self.tool:
             return bool(agent)
         tool = agent.described_tool(self.tool)
         return tool is not None and self._takes(tool.kind)
@@ -60,7 +60,7 @@ def live_workers() -> list[Worker]:
 
 def declared_here() -> Declared:
     declared = {}
-    for agent in reversed(registry.declared()):
+    for agent in reversed(registry.declarations()):
         with suppress(Exception):  # its own turns fail, and name the cause
             declared[agent.name] = {tool.name: _summary(tool) for tool in agent.described_tools()}
     return declared

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
-from sessions_app.models import Delegation, OutboundCallback, Session, Turn, UnknownTokenCount
+from sessions_app.models import Delegation, OutboundCallback, Session, Turn, UnknownTokenCount, WatchedSession
 
 from .db.locks import lock_session
 from .db.transactions import limited_transaction
@@ -28,4 +28,6 @@ def prune(before: datetime, batch_size: int) -> Iterator[int]:
                 lock_session(session_id)
             _, deleted = prunable(before).filter(pk__in=batch).delete()  # one may have got a prompt meanwhile
         yield deleted.get(Session._meta.label, 0)
+    # Nothing can bring back a session that its server has deleted too.
+    WatchedSession.objects.filter(~Exists(Session.objects.filter(pk=OuterRef("session"))), presence="gone").delete()
     UnknownTokenCount.objects.filter(day__lt=before.date()).delete()

@@ -12,7 +12,7 @@ from sessions_app.agents import Agent
 from sessions_app.models import Caller, Session, Turn
 from sessions_app.models.session import NO_FAILURES
 
-from . import limits, search_index
+from . import limits, search_index, steering
 from .db.fetch import Id, fetch
 from .db.locks import lock_session, locked
 from .db.transactions import limited_transaction
@@ -37,6 +37,8 @@ def start_or_find_session(
     """Also returns whether it is new."""
     name = agent if isinstance(agent, str) else agent.name
     if not registry.find(name):
+        if registry.find_declaration(name):
+            raise InvalidInput(f"{name} is a watched server, whose sessions only its own clients start.")
         known = ", ".join(sorted(agent.name for agent in registry.declared())) or "none"
         raise InvalidInput(f"There is no agent named {name[:80]!r}. The declared agents are: {known}.")
     limits.check_prompt(prompt)
@@ -67,7 +69,7 @@ def add_or_find_turn(session: Session | Id, prompt: str, *, idempotency_key: str
     limits.check_key(idempotency_key)
     session = fetch(Session, session)
     with limited_transaction():
-        mark_due(session.id)
+        _prepare_for_prompt(session)
         if idempotency_key and (turn := session.turns.filter(idempotency_key=idempotency_key).first()):
             return turn, False
         if not (last := session.turns.aggregate(last=Max("number"))["last"]):
@@ -80,13 +82,16 @@ def add_or_find_turn(session: Session | Id, prompt: str, *, idempotency_key: str
 
 
 def cancel(session: Session | Id, *, actor: str = "") -> list[Turn]:
-    """Cancel every turn that has not ended, and return them. The session still takes new prompts."""
+    """Cancel every turn that has not ended, and return them. The session still takes new prompts.
+
+    A watched server is asked to abort its turn, which ends a moment later.
+    """
     session = fetch(Session, session)
     with limited_transaction():
         lock_session(session.id)
         turns = list(Turn.objects.filter(session=session).open())
         for turn in turns:
-            end_turn(turn, Turn.State.CANCELLED, actor=actor)
+            _cancel(turn, actor, is_watched=bool(session.remote_id))
         _forget_failures(session.id)
     return turns
 
@@ -99,7 +104,7 @@ def cancel_turn(turn: Turn | Id, *, actor: str = "") -> None:
             raise Conflict(f"Only an open turn can be cancelled, and this one is {turn.state}.")
         if turn == Turn.objects.filter(session=turn.session_id).open().first():
             _forget_failures(turn.session_id)
-        end_turn(turn, Turn.State.CANCELLED, actor=actor)
+        _cancel(turn, actor, is_watched=bool(turn.session.remote_id))
 
 
 def retry_turn(turn: Turn | Id) -> Turn:
@@ -110,6 +115,8 @@ def retry_turn(turn: Turn | Id) -> Turn:
     turn = fetch(Turn, turn)
     with limited_transaction():
         turn = locked(turn)
+        if turn.session.remote_id:
+            raise Conflict("A turn of a watched session cannot be retried. Send its prompt again instead.")
         waiting = Session.objects.in_outage().filter(pk=turn.session_id)
         if turn.state == Turn.State.RUNNING and waiting.update(due_at=Now()):
             wake(ADVANCE, turn.session_id)
@@ -124,6 +131,26 @@ def retry_turn(turn: Turn | Id) -> Turn:
         _forget_failures(turn.session_id)
         mark_due(turn.session_id)
     return turn
+
+
+def _prepare_for_prompt(session: Session) -> None:
+    """Takes the session's lock."""
+    if not session.remote_id:
+        mark_due(session.id)
+        return
+    lock_session(session.id)
+    steering.check_steered(steering.watch_of(session.id))
+    steering.have_sent(session.id)
+
+
+def _cancel(turn: Turn, actor: str, *, is_watched: bool) -> None:
+    """A turn that is at work on a watched server ends when that says so."""
+    watch = steering.watch_of(turn.session_id) if is_watched else None
+    if not watch or not steering.needs_abort(turn, watch):
+        end_turn(turn, Turn.State.CANCELLED, actor=actor)
+        return
+    steering.check_steered(watch)
+    steering.have_sent(turn.session_id, aborts={**watch.aborts, str(turn.id): {"actor": actor, "is_sent": False}})
 
 
 def _forget_failures(session_id: UUID) -> None:

@@ -1,6 +1,7 @@
 """Ending a turn: completed, failed or cancelled. The caller holds the session's lock."""
 
 import logging
+from datetime import datetime
 from typing import Any
 
 from django.db import transaction
@@ -18,13 +19,21 @@ logger = logging.getLogger("layover")
 
 
 def end_turn(turn: Turn, state: Turn.State, *, output: Any = None, error: str = "", actor: str = "") -> None:
-    turn.move(state, output=output, error=error_text(error), ended_at=timezone.now())
+    record_end(turn, state, timezone.now(), output=output, error=error, actor=actor)
+    announce_end(turn)
+    if Turn.objects.filter(session=turn.session_id, session__remote_id="").open().exists():
+        mark_due(turn.session_id)
+
+
+def record_end(turn: Turn, state: Turn.State, at: datetime, *, output: Any, error: str, actor: str) -> None:
+    turn.move(state, output=output, error=error_text(error), ended_at=at)
     search_index.catch_up(turn)
     search_index.add_words(turn.session_id, output, turn.error)
     for call in Call.objects.filter(turn=turn).open():
         call.behaviour.on_cancel(call, actor)
+
+
+def announce_end(turn: Turn) -> None:
     post_result(turn)
-    logger.info("session=%s turn=%s The turn is %s.", turn.session_id, turn.id, state)
+    logger.info("session=%s turn=%s The turn is %s.", turn.session_id, turn.id, turn.state)
     transaction.on_commit(lambda: turn_finished.send_robust(Turn, turn=turn))
-    if Turn.objects.filter(session=turn.session_id).open().exists():
-        mark_due(turn.session_id)

@@ -14,10 +14,12 @@ from django.utils import timezone
 
 from sdk_bridge.copilot.runtime import Runtime
 from sessions_app import registry
+from sessions_app.agents import CopilotServer
 from sessions_app.checks import NO_PUBLIC_URL, check_configuration
 from sessions_app.conf import options
 from sessions_app.engine.advance.supervisor import executable
 from sessions_app.engine.wake import ADVANCE, RUN_TOOL, Publisher
+from sessions_app.engine.watch.follower import connect
 from sessions_app.formatting import counted
 from sessions_app.models import Worker
 
@@ -29,7 +31,10 @@ def diagnoses() -> Iterator[tuple[str, Callable[[], str], str]]:
     yield "database", _database, "Check DATABASE_URL or DATABASES, and run the `migrate` command."
     yield "broker", _broker, "Start Redis, and check REDIS_URL or your Celery app's broker_url."
     yield "worker", _worker, "Run `layover serve`, or `celery -A <your app> worker --pool threads` on Layover's queues."
-    yield "runtime", _runtime, "Install npm and unset COPILOT_CLI_PATH to use the pinned CLI."
+    if registry.needs_runtime():
+        yield "runtime", _runtime, "Install npm and unset COPILOT_CLI_PATH to use the pinned CLI."
+    for server in registry.servers():
+        yield f"server {server.name}", partial(_server, server), "Check its address and token, and that it runs."
     for agent in registry.declared():
         remedy = "" if agent.provider else "Check its model, its tools, and COPILOT_GITHUB_TOKEN."  # or the error says
         yield f"agent {agent.name}", partial(try_agent, agent), remedy
@@ -40,12 +45,13 @@ def diagnoses() -> Iterator[tuple[str, Callable[[], str], str]]:
 def _settings() -> str:
     if errors := [str(message) for message in check_configuration() if message.is_serious()]:
         raise DiagnosisFailed("\n".join(errors))
-    if not registry.declared():
+    if not registry.declarations():
         raise DiagnosisFailed(
             "no agent is declared: assign one to a name in an installed app's agents.py, "
             "or in a module that AGENTS (LAYOVER_AGENTS) names"
         )
-    return f"{counted(len(registry.declared()), 'agent')} declared"
+    servers = f" and {counted(len(registry.servers()), 'server')}" if registry.servers() else ""
+    return f"{counted(len(registry.declared()), 'agent')}{servers} declared"
 
 
 def _database() -> str:
@@ -86,6 +92,12 @@ def _runtime() -> str:
         protocol = runtime.protocol
     limit = "" if protocol.restores_calls else " (it cannot restore a pending call)"
     return f"Copilot CLI {protocol.cli_version}, protocol {protocol.version}{limit}"
+
+
+def _server(declaration: CopilotServer) -> str:
+    with closing(connect(declaration)) as server:
+        protocol, sessions = server.link.protocol, counted(len(server.sessions()), "session")
+    return f"Copilot CLI {protocol.cli_version}, protocol {protocol.version}, {sessions}"
 
 
 def _public_url() -> str:

@@ -8,6 +8,7 @@ from .remote import Delegation, Notification, Peer
 from .runtime import Runtime
 from .search import MetadataValue, SearchEntry
 from .session import Session, Turn
+from .watch import WatchedServer, WatchedSession
 from .worker import HungHandler, Worker
 
 __all__ = [
@@ -31,5 +32,7 @@ __all__ = [
     "TerminalEvent",
     "Turn",
     "UnknownTokenCount",
+    "WatchedServer",
+    "WatchedSession",
     "Worker",
 ]

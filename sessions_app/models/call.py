@@ -48,6 +48,19 @@ class Call(Work, Stateful):
         REMOTE = "remote"
         COMMAND = "command"
 
+    class Variant(models.TextChoices):
+        """Who ends a call of a watched session. Other calls have none."""
+
+        WATCHED = "watched"  # its owner, and Layover only records it
+        STEERED = "steered"  # a permission that an operator may decide too, if they are first
+        SERVED = "served"  # Layover, as for an agent's own call, and it sends the result to the server
+
+    class Sending(models.TextChoices):
+        """What became of Layover's answer to a server's request."""
+
+        SENT = "sent"  # stored before it is
+        LOST = "lost"  # the request had ended by then
+
     class State(models.TextChoices):
         PENDING = "pending"
         RUNNING = "running"
@@ -69,6 +82,7 @@ class Call(Work, Stateful):
     number = models.PositiveIntegerField()
     kind = models.CharField(max_length=16, choices=kind_choices)
     state = models.CharField(max_length=16, choices=State, default=State.PENDING)
+    variant = models.CharField(max_length=16, blank=True, db_default="", default="")
     name = models.TextField()
     arguments = ExactJSONField(null=True)
     arguments_changed = models.BooleanField(db_default=False, default=False)  # by whoever approved it
@@ -81,10 +95,14 @@ class Call(Work, Stateful):
     tool_call_id = ExactJSONField()  # the model's, which may repeat
     token = models.CharField(max_length=64, null=True, unique=True)  # noqa: DJ001 (NULLs do not collide)
     late_result = ExactJSONField(null=True)  # a handler's: after the call was settled, or its session was locked
+    decision = ExactJSONField(null=True)  # an operator's on a steered permission. The server decides whether it counts.
+    sending = models.CharField(max_length=16, blank=True, db_default="", default="")
     deadline = models.DateTimeField()
+    asked_at = models.DateTimeField(null=True)  # when a watched server asked its clients to run this tool
     created_at = models.DateTimeField(default=timezone.now)
-    started_at = models.DateTimeField(null=True)  # for a command's approval, when it was given to the runtime
-    handed_over_at = models.DateTimeField(null=True)  # set with the checkpoint that holds its result
+    # For a command's approval, when the runtime got it. For a watched permission, when it was found left open.
+    started_at = models.DateTimeField(null=True)
+    handed_over_at = models.DateTimeField(null=True)  # set with the checkpoint, or the event, that holds its result
 
     objects = CallQuerySet.as_manager()
 
@@ -122,7 +140,13 @@ class Call(Work, Stateful):
     @property
     def behaviour(self) -> "CallKind":
         """The object that answers every question about this kind of call."""
-        return cast("CallKind", import_string(f"sessions_app.engine.calls.kinds.{self.kind}.kind"))
+        file = f"{self.variant}_{self.kind}" if self.is_owners else self.kind
+        return cast("CallKind", import_string(f"sessions_app.engine.calls.kinds.{file}.kind"))
+
+    @property
+    def is_owners(self) -> bool:
+        """Only a watched server's events say how it ends."""
+        return self.variant in (self.Variant.WATCHED, self.Variant.STEERED)
 
     @property
     def status(self) -> str:
@@ -153,6 +177,7 @@ class TerminalEvent(models.Model):
         RULE = "rule"
         DEADLINE = "deadline"
         CANCEL = "cancel"
+        SERVER = "server"  # a watched one
 
     call = models.OneToOneField(Call, models.CASCADE, related_name="terminal_event")  # unique: it picks the winner
     source = models.CharField(max_length=16, choices=Source)
@@ -170,6 +195,11 @@ class TerminalEvent(models.Model):
     @property
     def cut_short(self) -> bool:
         return self.source in (self.Source.DEADLINE, self.Source.CANCEL)
+
+    @property
+    def decider(self) -> str:
+        """Who ended the call, if that is known and no part of Layover."""
+        return self.actor or ("a client of its server" if self.source == self.Source.SERVER else "")
 
     @property
     def outcome(self) -> str:

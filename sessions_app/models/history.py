@@ -1,15 +1,18 @@
-from typing import Self
+from typing import Any, Self
 
 from django.db import models
 from django.db.models import Exists, OuterRef
 from django.utils import timezone
 
-from .fields import ExactJSONField
+from .fields import ExactJSONField, printable
 from .session import Session, Turn
 
 
 class Checkpoint(models.Model):
-    """The next piece of the runtime's journal, compressed with zlib. Pieces join in fence order."""
+    """The next piece of the runtime's journal, compressed with zlib. Pieces join in fence order.
+
+    A watched session has one, which is empty. It makes its events count as committed.
+    """
 
     session = models.ForeignKey(Session, models.CASCADE, related_name="checkpoints", db_index=False)
     fence = models.PositiveBigIntegerField()
@@ -51,3 +54,14 @@ class Event(models.Model):
         ordering = ["id"]
         default_permissions = ()
         constraints = [models.UniqueConstraint(fields=["session", "event_id"], name="layover_event_once")]
+
+    @classmethod
+    def of(cls, event_id: str, type: str, data: dict[str, Any], **fields: Any) -> Self:
+        """A row to save, with the tokens that the event counts."""
+        usage = data if type == "assistant.usage" else {}
+        tokens = {"input_tokens": _count(usage.get("inputTokens")), "output_tokens": _count(usage.get("outputTokens"))}
+        return cls(event_id=event_id, type=printable(type), data=data, **tokens, **fields)
+
+
+def _count(value: object) -> int:
+    return int(value) if isinstance(value, int | float) and 0 <= value < 2**31 else 0

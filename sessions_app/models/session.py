@@ -22,6 +22,9 @@ class SessionQuerySet(WorkQuerySet["Session"]):
     def in_outage(self) -> Self:
         return self.filter(outage_since__isnull=False)
 
+    def with_remote_id(self, remote_id: str) -> Self:
+        return self.filter(remote_id=remote_id, remote_id__gt="")  # SQLite uses an index only if its condition is named
+
     def with_metadata(self, /, **values: Any) -> Self:
         """Those whose metadata has each of these top-level keys, with an equal value."""
         for key, value in values.items():
@@ -40,10 +43,11 @@ class SessionQuerySet(WorkQuerySet["Session"]):
 
 
 class Session(Work):
-    """One conversation with an agent."""
+    """One conversation with an agent. For a watched one, `agent` is its server's name."""
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)
     agent = models.CharField(max_length=64)
+    remote_id = models.TextField(blank=True, db_default="", default="")  # of a watched session, the runtime's own id
     metadata = ExactJSONField(default=dict, as_floats=True)  # the host's own
     idempotency_key = models.CharField(max_length=255, blank=True)
     runtime = models.ForeignKey(Runtime, models.PROTECT, null=True, related_name="sessions")
@@ -76,6 +80,7 @@ class Session(Work):
             models.Index(
                 fields=["refused_runtime"], condition=Q(refused_runtime__isnull=False), name="layover_session_refused"
             ),
+            models.Index(fields=["remote_id"], condition=Q(remote_id__gt=""), name="layover_session_remote"),
         ]
         constraints = [
             models.UniqueConstraint(

@@ -13,6 +13,7 @@ from waitress.server import create_server
 
 from sdk_bridge.copilot.download import pinned_runtime
 from sdk_bridge.copilot.errors import DownloadError
+from sessions_app import registry
 from sessions_app.api.bodies import MAX_BODY_BYTES
 from sessions_app.conf import options
 
@@ -40,7 +41,7 @@ class Server:
 
     def prepare(self, report: Callable[[str], object], *, worker: bool = True) -> None:
         try:
-            if worker and not options().COPILOT_CLI_PATH:
+            if worker and registry.needs_runtime() and not options().COPILOT_CLI_PATH:
                 pinned_runtime(report)
             call_command("migrate", verbosity=0, interactive=False)
         except DownloadError as error:

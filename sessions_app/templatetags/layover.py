@@ -8,7 +8,7 @@ from django.http import HttpRequest
 from django.template import RequestContext
 
 from sessions_app import formatting
-from sessions_app.admin import access, arguments, buttons, cells, links, overview, why
+from sessions_app.admin import access, arguments, buttons, cells, links, overview, watching, why
 from sessions_app.admin.actions import ACTIONS
 from sessions_app.admin.listings import Listing
 
@@ -25,6 +25,7 @@ for function in (
     formatting.plain,
     formatting.since,
     formatting.until,
+    watching.what_became_of_answer,
     why.time_left,
     why.why_call,
 ):

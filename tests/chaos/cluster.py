@@ -34,6 +34,7 @@ BACKLOG = """
          + (SELECT count(*) FROM sessions_app_call WHERE due_at IS NOT NULL AND started_at IS NULL
                                                       OR lease_until <= %(by)s)
 """
+UNWATCHED = "SELECT count(*) FROM sessions_app_watchedserver WHERE lease_until IS NULL OR lease_until <= %(by)s"
 
 
 class UnreliableModel(ScriptedModel):
@@ -44,7 +45,8 @@ class UnreliableModel(ScriptedModel):
 
 
 class Cluster:
-    def __init__(self, site, postgres, redis, random, lease_seconds):
+    def __init__(self, site, postgres, redis, watched, owners_model, random, lease_seconds):
+        self.watched, self.owners_model, self.watched_is_up = watched, owners_model, threading.Lock()
         self.site, self.postgres, self.redis, self.random = site, postgres, redis, random
         self.lease_seconds = lease_seconds
         self.web = site.serve("--no-worker")
@@ -69,6 +71,7 @@ class Cluster:
             self.hang_eight_handlers,
             self.lock_a_session,
             self.exhaust_the_connections,
+            self.restart_the_watched_server,
         ]
 
     def kill_a_worker(self):
@@ -151,6 +154,12 @@ class Cluster:
         self.postgres.stop()
         self.postgres.start()
 
+    def restart_the_watched_server(self):
+        with self.watched_is_up:
+            self.watched.stop()
+            time.sleep(self.random.uniform(0, 2))
+            self.watched.start()
+
     def wipe_state_folders(self):
         pattern = self.random.choice(["layover-runtime-*", "layover-runtime-*/.copilot/session-state"])
         for folder in (self.site.folder / "tmp").glob(pattern):
@@ -162,7 +171,8 @@ class Cluster:
 
     def backlog(self):
         """Due sessions, unstarted calls, expired leases, and the dead workers' leases, expired yet or not."""
-        return self._count(BACKLOG, {"by": max(self.dead_leases_end, datetime.now(UTC))})
+        by = {"by": max(self.dead_leases_end, datetime.now(UTC))}
+        return self._count(BACKLOG, by) + self._count(UNWATCHED, by)
 
     def work(self):
         """The backlog, and what live workers are busy with."""

@@ -1,23 +1,27 @@
 """One seeded round. The seed fixes the scripts and the order of faults, but not the timing."""
 
 import tempfile
+import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from random import Random
 
+from sdk_bridge.testing import ScriptedModel
 from tests.support.deployment import Deployment
+from tests.support.headless import Headless
 from tests.support.servers import Postgres, Redis
 from tests.support.waiting import eventually
 
-from . import judge
+from . import judge, owners
 from .cluster import STOP_SECONDS, Cluster, UnreliableModel
 from .people import PATIENCE_SECONDS, Person
 
 PEOPLE_AT_ONCE = 60
+OWNERS = 6  # programs with a session on the watched server
 LEAD = 0.08  # the share of the people who may have started ahead of the faults
 RECOVERY_SECONDS = 30
 
@@ -45,10 +49,17 @@ def run(turns, faults, seed, lease_seconds=20, say=print, log=None):
         (folder / "tmp").mkdir()
         model, postgres, redis = map(stack.enter_context, (UnreliableModel(strict=True), Postgres(), Redis()))
         environment = {"DATABASE_URL": postgres.url(), "REDIS_URL": redis.url, "TMPDIR": folder / "tmp"}
+        watched, owners_model = stack.enter_context(Headless()), stack.enter_context(ScriptedModel())
+        environment |= {"WATCHED_ADDRESS": watched.address, "WATCHED_TOKEN": watched.token}
         site = stack.enter_context(Deployment(folder, model, LAYOVER_LEASE_SECONDS=lease_seconds, **environment))
         if log:
             stack.callback(lambda: Path(log).write_text(site.log))
-        cluster = Cluster(site, postgres, redis, random, lease_seconds)
+        cluster = Cluster(site, postgres, redis, watched, owners_model, random, lease_seconds)
+        is_over, programs = threading.Event(), stack.enter_context(ThreadPoolExecutor(OWNERS))
+        stack.callback(is_over.set)
+        owning = [
+            programs.submit(owners.Program(cluster, Random(random.random())).play, is_over) for _ in range(OWNERS)
+        ]
         sessions = _sessions(turns, random)
         people = [Person(cluster, Random(random.random())) for _ in sessions]
         with ThreadPoolExecutor(min(PEOPLE_AT_ONCE, max(turns // 5, 1))) as pool:
@@ -61,14 +72,20 @@ def run(turns, faults, seed, lease_seconds=20, say=print, log=None):
 
             done = _do_harm(cluster, faults, random, lambda: sum(len(p.played) for p in people) / turns, let_in, say)
             last_fault = time.monotonic()
+            is_over.set()
             eventually(lambda: cluster.backlog() == 0, PATIENCE_SECONDS, "the backlog to clear")
             recovery = time.monotonic() - last_fault
             eventually(lambda: cluster.work() == 0, PATIENCE_SECONDS, "the workers to be idle")
             idle = time.monotonic() - last_fault
         people = [play.result() for play in (*plays, *cluster.hangers)]
+        owned = [each for program in owning for each in program.result().owned]
+        with suppress(AssertionError):  # Layover reads the last events a moment after the server has written them
+            eventually(lambda: not any(owners.verdict(cluster, owned)[1].values()), RECOVERY_SECONDS)
+        watched_figures, watched_broken = owners.verdict(cluster, owned)
         played = [turn for person in people for turn in person.played]
         tally = sum((person.tally for person in people), Counter())
         broken = judge.violations(played, site.starts()) | {
+            **watched_broken,
             "answers other than 2xx, 409 and 503": tally.pop("wrong answers", 0),
             "requests that the strict model refused": len(model.refusals),
             f"workers that took {STOP_SECONDS} s to stop": sum(
@@ -88,6 +105,7 @@ def run(turns, faults, seed, lease_seconds=20, say=print, log=None):
             **dict(sorted(tally.items())),
             "results looked for in the model's requests": judge.results_checked(played),
             "histories compared": len(judge.histories(played)),
+            **watched_figures,
             "seconds for the slowest worker to stop": round(max(cluster.seconds_to_stop, default=0), 1),
             "seconds from the last fault to no backlog": round(recovery, 1),
             "seconds from the last fault to idle workers": round(idle, 1),

@@ -11,10 +11,11 @@ pytestmark = pytest.mark.programs
 
 @pytest.mark.timeout(900)
 def test_a_short_round_with_every_kind_of_fault():
-    report = run(turns=40, faults=16, seed=1, lease_seconds=5)
+    report = run(turns=40, faults=17, seed=1, lease_seconds=5)
 
     assert not any(count for name, count in report.violations.items() if "recoveries" not in name), str(report)
     assert report.figures["results looked for in the model's requests"] > 40
+    assert report.figures["watched calls"] > 10
 
 
 def test_the_judge_can_fail():

@@ -9,7 +9,7 @@ from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 
-from sessions_app.agents import Agent, Provider, RemoteAgent, ToolContext, tool
+from sessions_app.agents import Agent, CopilotServer, Provider, RemoteAgent, ToolContext, tool
 
 
 def note(ctx, tool, value):
@@ -72,3 +72,6 @@ ask = RemoteAgent("ask", description="-", url=f"{os.environ['PEER_URL']}/agents/
 tools = [look, charge, refund, build, ask, hang, hang_in_thread, *added_tools]
 worker = Agent("worker", model="scripted", provider=provider, tools=tools, builtin_tools=["bash"])
 globals().update({f"agent_{number}": replace(worker, name=f"agent_{number}") for number in deploys})
+
+if address := os.environ.get("WATCHED_ADDRESS"):
+    prod = CopilotServer("prod", address=address, token=os.environ["WATCHED_TOKEN"], steer=True, tools=[charge, refund])

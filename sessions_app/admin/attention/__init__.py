@@ -2,9 +2,9 @@
 
 from sessions_app.models import Worker
 
-from . import failing, stuck
+from . import failing, servers, stuck
 from .concern import Concern
 
 
 def concerns(workers: list[Worker]) -> list[Concern]:
-    return [*failing.unknown_outcomes(), *stuck.concerns(workers), *failing.concerns()]
+    return [*failing.unknown_outcomes(), *stuck.concerns(workers), *servers.concerns(), *failing.concerns()]

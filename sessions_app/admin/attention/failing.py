@@ -57,7 +57,7 @@ def concerns() -> Iterator[Concern]:
 
 def _refused_runtimes() -> list[Runtime]:
     """The latest for each cause. A cause is over once a runtime has started for its worker, or for one in its place."""
-    recent = Runtime.objects.filter(started_at__gt=timezone.now() - DAY)
+    recent = Runtime.objects.filter(started_at__gt=timezone.now() - DAY, server=None)
     later = recent.filter(refusal="", pk__gt=OuterRef("pk"))
     refused = recent.exclude(refusal="").filter(~Exists(later.filter(worker=OuterRef("worker"))))
     found = list(refused.annotate(has_later=Exists(later)).order_by("id"))

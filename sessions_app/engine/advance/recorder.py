@@ -4,7 +4,6 @@ import time
 
 from sdk_bridge.copilot import events
 from sessions_app.models import Event, Turn
-from sessions_app.models.fields import printable
 from sessions_app.redaction import storable
 
 # Other ephemeral events are deltas and snapshots of the whole conversation.
@@ -34,18 +33,5 @@ class Recorder:
         self._flushed_at = time.monotonic()
 
     def _row(self, event: events.Event) -> Event:
-        usage = event.data if event.type == "assistant.usage" else {}
-        return Event(
-            session_id=self._turn.session_id,
-            turn=self._turn,
-            fence=self._fence,
-            event_id=event.id,
-            type=printable(event.type),
-            data=storable(event.data),
-            input_tokens=_count(usage.get("inputTokens")),
-            output_tokens=_count(usage.get("outputTokens")),
-        )
-
-
-def _count(value: object) -> int:
-    return int(value) if isinstance(value, int | float) and 0 <= value < 2**31 else 0
+        where = {"session_id": self._turn.session_id, "turn": self._turn, "fence": self._fence}
+        return Event.of(event.id, event.type, storable(event.data), **where)

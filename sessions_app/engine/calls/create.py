@@ -1,5 +1,7 @@
 """Creating a call from its plan. The caller holds the session's lock."""
 
+from typing import Any
+
 from sessions_app.engine import search_index
 from sessions_app.models import Call, Turn
 from sessions_app.models.fields import printable
@@ -9,14 +11,15 @@ from .plan import CallPlan
 from .settle import settle
 
 
-def create_call(turn: Turn, plan: CallPlan) -> None:
+def create_call(turn: Turn, plan: CallPlan, **fields: Any) -> Call:
+    """With an `id` among `fields`, it takes that call's place."""
     call = Call(
         session_id=turn.session_id,
         turn=turn,
         parent=plan.parent,
-        number=turn.calls.count() + 1,
         kind=plan.kind,
         state=plan.state,
+        variant=plan.variant,
         name=printable(plan.name),
         arguments=plan.arguments,
         arguments_changed=plan.arguments_changed,
@@ -24,12 +27,17 @@ def create_call(turn: Turn, plan: CallPlan) -> None:
         request_id=plan.request_id,
         tool_call_id=plan.tool_call_id,
         **vars(plan.policy),
+        **fields,
     )
+    call.number = call.number or turn.calls.count() + 1
     call.deadline = deadline_from_now(call, plan.time_limit)
     call.behaviour.prepare(call)
-    call.save(force_insert=True)
-    search_index.add_words(turn.session_id, call.name, call.arguments, call_id=call.id)
+    is_new = "id" not in fields
+    call.save(force_insert=is_new, force_update=not is_new)
+    if is_new:
+        search_index.add_words(turn.session_id, call.name, call.arguments, call_id=call.id)
     if known := plan.outcome:
         settle(call, known.source, ok=known.ok, output=known.output)
     else:
         call.behaviour.on_open(call)
+    return call

@@ -1,7 +1,9 @@
 """What a person can decide about a call: approve, deny, resolve or run again. `actor` names them in the record."""
 
+import time
 from typing import Any
 
+from django.db import connection
 from jsonschema import Draft202012Validator
 from jsonschema.exceptions import best_match
 from jsonschema.validators import extend
@@ -18,7 +20,8 @@ from sessions_app.engine.errors import Conflict, InvalidInput, error_text
 from sessions_app.models import Call, TerminalEvent
 
 from .plan import ruling_on, validated
-from .settle import settle
+
+CONFIRM_SECONDS = 3.0
 
 # These are left to pydantic, whose regular expressions and decimals are not the ones that jsonschema uses.
 TypesOnly = extend(Draft202012Validator, dict.fromkeys(["pattern", "patternProperties", "multipleOf"]))  # type: ignore[no-untyped-call]
@@ -65,7 +68,7 @@ def _checked_change(call: Call, arguments: Any) -> dict[str, Any] | None:
         return None
     if not call.behaviour.takes_changes(call):
         raise Conflict(f"The arguments of {call.name} cannot be changed: it is a built-in tool, or a remote agent's.")
-    agent = registry.find(call.session.agent)
+    agent = registry.find_declaration(call.session.agent)
     if not (agent and (tool := agent.described_tool(call.name))):
         raise Conflict(f"The new arguments cannot be checked, since this process does not declare {call.name}.")
     try:
@@ -96,7 +99,9 @@ def _decide_in_time(call: Call, actor: str, *, ok: bool, output: Any) -> None:
 
 
 def _decide(call: Call, actor: str, *, ok: bool, output: Any = None) -> None:
-    if not settle(call, TerminalEvent.Source.OPERATOR, ok=ok, output=output, actor=actor):
+    if not call.behaviour.decide(call, ok=ok, output=output, actor=actor):
         event = TerminalEvent.objects.get(call=call)
-        by = f" by {event.actor}" if event.actor else ""
+        by = f" by {event.decider}" if event.decider else ""
         raise Conflict(f"Nothing was changed: this call of {call.name} has already ended ({event.outcome}{by}).")
+    if not connection.in_atomic_block:
+        call.behaviour.confirm_decision(call, time.monotonic() + CONFIRM_SECONDS)

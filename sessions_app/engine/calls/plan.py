@@ -8,7 +8,7 @@ from typing import Any
 
 from sdk_bridge.copilot.events import PermissionRequest, Request
 from sdk_bridge.copilot.journal import Journal
-from sessions_app.agents import Agent, ApprovalRequest, Deny, Ruling
+from sessions_app.agents import ApprovalRequest, Declaration, Deny, Ruling
 from sessions_app.arguments import InvalidArguments
 from sessions_app.models import Call, Session, TerminalEvent
 from sessions_app.redaction import safe_traceback
@@ -26,7 +26,7 @@ SHARED_ID = "Several calls of this step have the same id, so none of them ran. M
 class KnownOutcome:
     source: TerminalEvent.Source
     ok: bool
-    output: str | None
+    output: Any
 
 
 @dataclass(frozen=True)
@@ -43,11 +43,12 @@ class CallPlan:
     state: str = Call.State.PENDING
     arguments_changed: bool = False
     builtin: bool = False
+    variant: str = ""
     parent: Call | None = None
     outcome: KnownOutcome | None = None  # the call is settled with it at once
 
 
-def plan_call(request: Request, agent: Agent, session: Session, journal: Journal) -> CallPlan:
+def plan_call(request: Request, agent: Declaration, session: Session, journal: Journal) -> CallPlan:
     uses, ids, tool = journal.uses(request.tool_call_id), (request.id, request.tool_call_id), None
     if isinstance(request, PermissionRequest):
         name, arguments = (uses[0].name, uses[0].arguments) if uses else (request.kind, {})
@@ -89,7 +90,7 @@ def _ruled(plan: CallPlan, ruling: Ruling) -> CallPlan:
     return replace(plan, outcome=KnownOutcome(TerminalEvent.Source.RULE, ruling is True, reason))
 
 
-def ruling_on(agent: Agent, session: Session, name: str, arguments: Any) -> Ruling:
+def ruling_on(agent: Declaration, session: Session, name: str, arguments: Any) -> Ruling:
     """A rule that fails, or gives anything but a ruling, leaves the decision to a person."""
     if agent.approval_rule is None:
         return None

@@ -2,12 +2,15 @@
 
 import logging
 from contextlib import nullcontext
+from datetime import datetime
 from typing import Any
 
 from django.db import IntegrityError
+from django.db.models import F
 
 from sessions_app.engine.db.statements import Change, insertion, together
 from sessions_app.engine.db.transactions import LOCK_SECONDS, limited_transaction
+from sessions_app.engine.steering import have_sent
 from sessions_app.engine.wake import ADVANCE, DUE, wake
 from sessions_app.models import Call, Delivery, Session, TerminalEvent
 from sessions_app.redaction import storable
@@ -15,6 +18,7 @@ from sessions_app.redaction import storable
 logger = logging.getLogger("layover")
 
 MARK_DUE = Change(Session, **DUE)
+LOCK = Change(Session, fence=F("fence"))
 MARK_SETTLED = Change(Call, state=Call.State.SETTLED, due_at=None, lease_until=None)
 
 
@@ -27,22 +31,26 @@ def settle(
     usage: dict[str, int] | None = None,
     actor: str = "",
     delivery: Delivery | None = None,
+    at: datetime | None = None,
     lock_seconds: float = LOCK_SECONDS,
 ) -> bool:
     """Give a call its terminal event, with the delivery that brought it. False, and no change, if it has one."""
     event = TerminalEvent(call_id=call.id, source=source, ok=ok, output=storable(output), usage=usage, actor=actor)
+    event.created_at = at or event.created_at
     rows = [event, delivery] if delivery else [event]
-    behaviour = call.behaviour
+    behaviour, is_served = call.behaviour, call.variant == Call.Variant.SERVED
+    first = (LOCK if call.variant else MARK_DUE).to(call.session_id)  # a watched session is never advanced
     try:
-        with limited_transaction(lock_seconds) if behaviour.acts_once_settled else nullcontext():
-            together(
-                MARK_DUE.to(call.session_id), *map(insertion, rows), MARK_SETTLED.to(call.id), lock_seconds=lock_seconds
-            )
+        with limited_transaction(lock_seconds) if behaviour.acts_once_settled or is_served else nullcontext():
+            together(first, *map(insertion, rows), MARK_SETTLED.to(call.id), lock_seconds=lock_seconds)
             behaviour.once_settled(call, event)
+            if is_served:
+                have_sent(call.session_id)
     except IntegrityError:
         if not TerminalEvent.objects.filter(call=call.id).exists():
             raise
         return False
-    wake(ADVANCE, call.session_id)
+    if not call.variant:
+        wake(ADVANCE, call.session_id)
     logger.info("session=%s turn=%s call=%s Settled by its %s.", call.session_id, call.turn_id, call.id, source)
     return True

@@ -55,5 +55,5 @@ class Lease(Generic[W]):
             raise LeaseLost
         return written[0]
 
-    def renew(self, **fields: Any) -> None:
-        self.write(lease_until=in_seconds(options().LEASE_SECONDS), **fields)
+    def renew(self, **fields: Any) -> W:
+        return self.write(lease_until=in_seconds(options().LEASE_SECONDS), **fields)

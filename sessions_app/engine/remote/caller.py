@@ -98,7 +98,7 @@ class DelegationStep:
 
     @property
     def _agent(self) -> RemoteAgent:
-        owner = registry.find(self.call.session.agent)
+        owner = registry.find_declaration(self.call.session.agent)
         agent = owner.tool_named(self.call.name) if owner else None
         if not isinstance(agent, RemoteAgent):
             raise RemoteError(f"Agent {self.call.session.agent} no longer declares it.")

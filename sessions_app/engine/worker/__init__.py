@@ -19,6 +19,7 @@ from sessions_app.engine.stop_signal import StopSignal
 from sessions_app.models import Delegation, OutboundCallback, Session
 
 from .backlog import BACKLOGS
+from .followers import Followers
 from .heartbeat import Heartbeat
 from .pool import Pool
 from .renewal import Renewer
@@ -43,6 +44,7 @@ class Worker:
         self.heartbeat = Heartbeat(self.name)
         self.renewer = Renewer(each_round=lambda: self.handlers.look_for_ended_calls())
         self.handlers: RunningHandlers = RunningHandlers(self.name, self.stopping, self.renewer.holding)
+        self.followers = Followers(self.name, self.stopping, self.renewer.holding)
         self.pool = Pool(self.perform, self.stopping)
         self.tasks: dict[str, Callable[[str], None]] = {
             wake.ADVANCE: self.advance,
@@ -64,7 +66,7 @@ class Worker:
 
     def start_sweeping(self) -> None:
         """On a thread outside the pool, so that it runs when every task thread is busy."""
-        arguments = self.stopping, self.heartbeat
+        arguments = self.stopping, self.heartbeat, self._follow_servers
         threading.Thread(target=sweep_until, args=arguments, name="layover-sweep", daemon=True).start()
 
     def submit(self, task: str, row_id: str) -> None:
@@ -96,6 +98,10 @@ class Worker:
 
     def send_callback(self, turn_id: object) -> None:
         self._under_lease(Lease.take(OutboundCallback.objects.ready(), turn_id), outbox.send_callback)
+
+    def _follow_servers(self) -> None:
+        if wake.ADVANCE in self.heartbeat.tasks:  # a worker for handlers alone, or for a host's own tasks, does not
+            self.followers.start_due()
 
     def _takes(self, task: str, row_id: str) -> bool:
         """Work that it does not take stays due for another worker."""

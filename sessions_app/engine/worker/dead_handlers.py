@@ -4,9 +4,10 @@ import logging
 
 from sessions_app.conf import options
 from sessions_app.engine.calls.handlers import OUTCOME_UNKNOWN
+from sessions_app.engine.calls.settle import settle
 from sessions_app.engine.db.leases import back_off
 from sessions_app.engine.turns import end_turn
-from sessions_app.models import Call, Turn
+from sessions_app.models import Call, TerminalEvent, Turn
 from sessions_app.models.work import in_seconds
 
 logger = logging.getLogger("layover")
@@ -21,4 +22,7 @@ def reclaim(call: Call) -> None:
         call.move(Call.State.PENDING, lease_until=None, due_at=in_seconds(back_off(call.attempts)))
     else:
         error = f"Gave up on {call.name} after {call.attempts} attempts: its worker died or froze each time."
-        end_turn(call.turn, Turn.State.FAILED, error=error)
+        if call.variant:  # the turn is its owner's
+            settle(call, TerminalEvent.Source.HANDLER, ok=False, output=error)
+        else:
+            end_turn(call.turn, Turn.State.FAILED, error=error)

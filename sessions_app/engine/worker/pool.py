@@ -41,7 +41,7 @@ class Pool:
 
     def submit(self, task: str, row_id: str) -> None:
         """If there is no room for this work, a thread that finishes other work does it later."""
-        agents = {agent.name for agent in registry.declared()}
+        agents = {agent.name for agent in registry.declarations()}
         if len(agents) < 2 or task not in BACKLOGS:
             self._add(SOLE_AGENT, task, row_id)
         else:

@@ -33,12 +33,13 @@ BATCH = 500
 Send = Callable[[Iterable[WakeUp]], bool]  # returns whether they were sent
 
 
-def sweep_until(stopping: StopSignal, heartbeat: Heartbeat) -> None:
+def sweep_until(stopping: StopSignal, heartbeat: Heartbeat, each_round: Callable[[], None] = lambda: None) -> None:
     publisher = Publisher()
     while not stopping.is_set():
         with own_connection("Sweeping"):
             heartbeat.beat()
             sweep(publisher.send)
+            each_round()
         stopping.wait(options().SWEEP_SECONDS)
     connection.close()
 

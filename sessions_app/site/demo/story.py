@@ -14,6 +14,7 @@ from sessions_app import engine
 from sessions_app.models import Call, Session, Turn
 
 from . import agents
+from .service import CLEAN_UP, Service
 
 T = TypeVar("T")
 PATIENCE_SECONDS = 120
@@ -24,11 +25,11 @@ class WentWrong(Exception):
 
 
 class Story:
-    def __init__(self, say: Callable[[str], object]) -> None:
-        self._say = say
+    def __init__(self, say: Callable[[str], object], service: Service) -> None:
+        self._say, self._service = say, service
 
     def begin(self) -> None:
-        """Leaves turns that are completed, failed, parked on a build, and parked on an approval."""
+        """Leaves turns that are completed, failed, parked on a build, and parked on an approval, here and elsewhere."""
         _admit_the_caller()
         orders = engine.start_session(agents.support, agents.ORDERS)
         engine.send_prompt(orders, agents.THANKS)
@@ -48,6 +49,8 @@ class Story:
         self._expect_once("and resumed its turn once", built, "412 tests passed")
         self.approval = _waiting(refund, Call.Kind.PERMISSION)
         self.build = _waiting(parked, Call.Kind.DEFERRED)
+        self.watched_approval = _waiting(_watched(self._service.ask(CLEAN_UP)), Call.Kind.PERMISSION)
+        self._expect("another program's session showed here", self.watched_approval.name, "delete_branch")
 
     def curl(self) -> str:
         body = json.dumps(_envelope(self.build, _completed("release-2.4 is green")))
@@ -59,6 +62,10 @@ class Story:
         self._expect_once("an approval let the refund run", self.approval.session, "Refunded 2499 cents")
         _post(self.build, _completed("release-2.4 is green"))
         self._expect_once("a callback resumed the parked build", self.build.session, "release-2.4 is green")
+        engine.approve(self.watched_approval, actor="the demo")
+        self._expect_once(
+            "an approval here let that session go on", self.watched_approval.session, "Deleted the branch"
+        )
 
     def _expect_once(self, what: str, session: Session, result: str) -> None:
         turn = _ended(session)
@@ -77,6 +84,15 @@ def _admit_the_caller() -> None:
     user.user_permissions.add(delegate)
     Token.objects.filter(user=user).exclude(key=agents.CALLER_TOKEN).delete()
     Token.objects.get_or_create(user=user, key=agents.CALLER_TOKEN)
+
+
+def _watched(remote_id: str) -> Session:
+    give_up = time.monotonic() + PATIENCE_SECONDS
+    while not (session := Session.objects.with_remote_id(remote_id).first()):
+        if time.monotonic() > give_up:
+            raise WentWrong("The watched session has not been read in. See Runtimes.")
+        time.sleep(0.05)
+    return session
 
 
 def _ended(session: Session) -> Turn:

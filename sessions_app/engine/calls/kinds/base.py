@@ -1,6 +1,7 @@
 """Every question that the engine, the console and the API may ask about a kind of call, with its usual answer."""
 
 from abc import ABC, abstractmethod
+from typing import Any
 
 from django.db.models.functions import Greatest, Now
 
@@ -19,11 +20,12 @@ from sessions_app.models import Call, Delivery, TerminalEvent
 class CallKind(ABC):
     """`call.behaviour` gives the one for a call.
 
-    `when_due`, `on_callback` and `on_interactions` take their own locks. `prepare`, `on_open`, `at_deadline`,
-    `on_cancel`, `run_again` and `once_settled` run under the session's. The rest only read.
+    `when_due`, `decide`, `on_callback` and `on_interactions` take their own locks. `prepare`, `on_open`,
+    `at_deadline`, `on_cancel`, `run_again` and `once_settled` run under the session's. The rest only read.
     """
 
     decisions = frozenset({"resolve"})  # the verbs with which a person may settle it
+    is_approval = False  # it ends with a yes or a no to another call
     needs_person = False  # nothing happens until someone decides
     runs_handler = False  # its tool has to have one
     takes_plain_result = False  # on `/result` and `/failure` under its callback URL
@@ -71,6 +73,13 @@ class CallKind(ABC):
 
     def on_interactions(self, call: Call, changes: Interactions) -> None:
         """The holder of its callback URL wants a person, or no longer does."""
+
+    def decide(self, call: Call, *, ok: bool, output: Any, actor: str) -> bool:
+        """A person approves, denies or resolves it. False if it has ended."""
+        return settle(call, TerminalEvent.Source.OPERATOR, ok=ok, output=output, actor=actor)
+
+    def confirm_decision(self, call: Call, give_up_at: float) -> None:
+        """After the commit. Raises `Conflict` if it shows by then, on the monotonic clock, that another's counts."""
 
     def at_deadline(self, call: Call) -> None:
         time_out(call)

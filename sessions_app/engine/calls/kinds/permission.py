@@ -1,5 +1,7 @@
 """A request for approval: of one of our tools, of a runtime's built-in tool, or of a remote agent's."""
 
+from dataclasses import replace
+
 from django.db import transaction
 
 from sdk_bridge.copilot.events import ToolResult
@@ -21,7 +23,7 @@ LAPSED = (
 
 class PermissionKind(CallKind):
     decisions = frozenset({"approve", "deny"})
-    needs_person = True
+    is_approval = needs_person = True
 
     label = "Approval"
     output_label = "Approved with this change"
@@ -43,10 +45,8 @@ class PermissionKind(CallKind):
         elif event.ok and (policy := policy_of(call)).tool_kind:
             arguments = event.output["arguments"] if event.output else call.arguments
             request = call.request_id, call.tool_call_id, call.name, arguments
-            plan = CallPlan(
-                policy.tool_kind, *request, policy, policy.tool_time_limit, arguments_changed=bool(event.output)
-            )
-            create_call(call.turn, plan)
+            plan = CallPlan(policy.tool_kind, *request, policy, policy.tool_time_limit, variant=call.variant)
+            create_call(call.turn, replace(plan, arguments_changed=bool(event.output)), asked_at=call.asked_at)
 
     def result(self, call: Call) -> ToolResult:
         """The model reads of an approval only if it was never used."""

@@ -1,13 +1,18 @@
 import signal
 import threading
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from django.conf import settings
 from django.contrib.auth.models import User
 from django.core.management import BaseCommand, CommandError, CommandParser
 
+from sdk_bridge.copilot.errors import BridgeError
+from sessions_app import registry
 from sessions_app.site.data_folder import kept_secret
 from sessions_app.site.server import Server
+
+if TYPE_CHECKING:
+    from sessions_app.site.demo.story import Story
 
 USERNAME = "layover-demo"
 
@@ -29,14 +34,20 @@ class Command(BaseCommand):
         self.check()
         server.prepare(self.say)
         self.say("Layover demo. The Copilot runtime is real; the model is scripted.")
-        server.run(threading.Thread(target=self.tell, args=(server.url, check), daemon=True).start)
+        from sessions_app.site.demo.service import Service  # not for `layover help`: it starts the model
+        from sessions_app.site.demo.story import Story
+
+        try:
+            service = Service()
+        except BridgeError as error:
+            raise CommandError(str(error)) from None
+        arguments = Story(self.say, service), server.url, check
+        with registry.registered(service.declaration):
+            server.run(threading.Thread(target=self.tell, args=arguments, daemon=True).start)
         if check and self.fault:
             raise CommandError(f"The demo check failed. {self.fault}")
 
-    def tell(self, url: str, check: bool) -> None:
-        from sessions_app.site.demo.story import Story  # not for `layover help`: it starts the model
-
-        story = Story(self.say)
+    def tell(self, story: "Story", url: str, check: bool) -> None:
         try:
             if not check:
                 self.say(f"\n  Admin:    {url}/admin/sessions_app/\n  Username: {USERNAME}\n  Password: {login()}\n")
@@ -46,6 +57,7 @@ class Command(BaseCommand):
                 self.say("The demo check passed.")
             else:
                 self.say(f"\nA refund waits for your approval: {url}/admin/sessions_app/pendingcall/")
+                self.say("So does a session of another program, on the watched server devtools.")
                 self.say(f"A turn is parked on a build. This resumes it:\n\n{story.curl()}\n\nCtrl-C stops the demo.")
             self.fault = None
         except Exception as error:

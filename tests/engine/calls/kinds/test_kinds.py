@@ -19,7 +19,9 @@ BRANCH = re.compile(r"""\b(call|entry|row|self)\.kind *([=!]= *(Call\.|["'])|(no
 
 
 def test_each_kind_has_its_file():
-    assert {path.stem for path in KINDS.glob("*.py")} - {"__init__", "base"} == set(Call.Kind.values)
+    variants = {"watched_tool", "watched_permission", "steered_permission"}
+
+    assert {path.stem for path in KINDS.glob("*.py")} - {"__init__", "base"} == {*Call.Kind.values, *variants}
 
 
 def test_nothing_else_branches_on_a_kind():

@@ -1,0 +1,50 @@
+"""Watched servers that are not heard, and their sessions that cannot be read."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+
+from django.utils import timezone
+
+from sessions_app import registry
+from sessions_app.admin.watching import TROUBLES, why_unheard
+from sessions_app.formatting import counted
+from sessions_app.models import Turn, WatchedServer, WatchedSession
+
+from .concern import Concern
+
+HANDOVER = timedelta(seconds=10)  # from one worker to the next
+FAILURES_IN_A_ROW = 3
+
+
+def concerns() -> Iterator[Concern]:
+    """A server that is no longer declared matters only for as long as it has open turns."""
+    declared = {server.name for server in registry.servers()}
+    for server in WatchedServer.objects.select_related("runtime").order_by("name"):
+        if server.is_followed:
+            yield from _unreadable(server)
+        elif _is_tried(server):
+            if server.trouble:
+                text = f"{why_unheard(server)} Layover keeps trying {server.address}."
+                yield Concern(TROUBLES.get(server.trouble, "Watching fails"), text, server.runtime)
+        elif server.name in declared or _has_open_turns(server):
+            remedy = (
+                "Start a worker that declares it." if server.name in declared else "Declare it, or cancel its turns."
+            )
+            yield Concern("Server is not watched", f"{why_unheard(server)} {remedy}", server.runtime)
+
+
+def _is_tried(server: WatchedServer) -> bool:
+    """A worker declares it, whatever this process does."""
+    return timezone.now() - (server.lease_until or server.due_at or server.created_at) < HANDOVER
+
+
+def _has_open_turns(server: WatchedServer) -> bool:
+    return Turn.objects.filter(state__in=["queued", "running", "parked"], session__agent=server.name).exists()
+
+
+def _unreadable(server: WatchedServer) -> Iterator[Concern]:
+    failing = WatchedSession.objects.filter(server=server, failures__gt=0).filter(failures__gte=FAILURES_IN_A_ROW)
+    if first := failing.first():
+        count = counted(failing.count(), "session")
+        text = f"{count} of {server.name} cannot be read, such as {first.remote_id}: {first.failure[:300]}"
+        yield Concern("Session cannot be read", text, server.runtime)

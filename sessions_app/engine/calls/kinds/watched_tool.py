@@ -1,0 +1,28 @@
+"""A tool's call in a watched session. The owner or the runtime runs it, and Layover only records it."""
+
+from datetime import UTC, datetime
+
+from sessions_app.models import Call
+
+from .base import CallKind
+
+NO_DEADLINE = datetime(9999, 1, 1, tzinfo=UTC)
+
+
+class WatchedKind(CallKind):
+    decisions: frozenset[str] = frozenset()
+
+    def default_seconds(self) -> float:
+        return 0  # `prepare` replaces the deadline
+
+    def prepare(self, call: Call) -> None:
+        call.deadline = NO_DEADLINE
+
+    def why(self, call: Call) -> str:
+        return "It waits for its session's owner to answer." if call.asked_at else "Its server has started it."
+
+    def wrong_decision(self, call: Call) -> str:
+        return f"This call of {call.name} is for its session's owner to answer. Layover only watches it."
+
+
+kind = WatchedKind()

@@ -1,0 +1,1 @@
+"""Following a Copilot server, whose sessions other programs own."""

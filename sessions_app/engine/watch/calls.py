@@ -1,0 +1,116 @@
+"""A watched turn's calls, as its server's events tell of them. The caller holds the session's lock."""
+
+from datetime import datetime
+from typing import Any
+
+from sdk_bridge.copilot.events import PermissionRequest, ToolRequest
+from sdk_bridge.copilot.watch.events import PermissionEnded, ToolEnded, ToolStarted
+from sessions_app.engine.calls.create import create_call
+from sessions_app.engine.calls.plan import CallPlan
+from sessions_app.engine.calls.settle import settle
+from sessions_app.models import Call, TerminalEvent, Turn, WatchedServer
+from sessions_app.models.call import CallQuerySet
+from sessions_app.models.fields import printable
+
+Source = TerminalEvent.Source
+Variant = Call.Variant
+
+
+class WatchedCalls:
+    def __init__(self, turn: Turn, server: WatchedServer) -> None:
+        self._turn, self._server = turn, server
+
+    def unfinished(self) -> CallQuerySet:
+        """Those that the runtime has not ended. One that Layover serves may be settled all the same."""
+        return Call.objects.filter(turn=self._turn, handed_over_at=None, parent=None)
+
+    def holds_up_turn(self) -> bool:
+        """The turn waits for a client's answer."""
+        calls = self.unfinished()
+        return calls.exclude(kind=Call.Kind.TOOL, variant=Variant.WATCHED, asked_at=None).exists()
+
+    def start_tool(self, started: ToolStarted, event_id: str, at: datetime) -> None:
+        if not self._uses(started.tool_call_id):  # loading a session starts its unfinished calls again
+            self._create(Call.Kind.TOOL, event_id, started.tool_call_id, started.name, started.arguments, at)
+
+    def ask_tool(self, request: ToolRequest, at: datetime) -> None:
+        """The request's arguments are those that count, since an owner's hook may have changed the model's."""
+        uses = self._uses(request.tool_call_id)
+        call = next((use for use in uses if use.request_id == printable(request.id) or not use.asked_at), None)
+        call = call or self._create(Call.Kind.TOOL, request.id, request.tool_call_id, request.name, {}, at)
+        if not call.asked_at:
+            call.request_id, call.arguments, call.asked_at = printable(request.id), request.arguments, at
+            call.save(update_fields=["request_id", "arguments", "asked_at"])
+
+    def end_tool(self, ended: ToolEnded, at: datetime) -> None:
+        uses = self._uses(ended.tool_call_id)
+        for call in (use for use in uses if use.request_id == uses[0].request_id):
+            if call.behaviour.is_approval:  # of a served tool, and nobody has decided it
+                self._finish(call, at, Source.CANCEL, ok=False)
+            else:
+                self._finish(call, at, Source.SERVER, ok=ended.ok, output=ended.output)
+
+    def ask_permission(self, request: PermissionRequest, at: datetime) -> None:
+        if self._turn.calls.filter(kind=Call.Kind.PERMISSION, request_id=printable(request.id)).exists():
+            return
+        use = next(iter(self._uses(request.tool_call_id)), None)
+        name, arguments = (use.name, use.arguments) if use else (request.kind, request.details)
+        if is_owners_tool := request.kind in ("custom-tool", "mcp"):
+            arguments = request.details.get("args", arguments)
+        elif isinstance(arguments, dict) and "command" in arguments:
+            arguments = {**arguments, "command": request.details.get("fullCommandText", arguments["command"])}
+        self._create(Call.Kind.PERMISSION, request.id, request.tool_call_id, name, arguments, at, not is_owners_tool)
+
+    def end_permission(self, ended: PermissionEnded, at: datetime, actor: str) -> None:
+        """`actor` is whoever has aborted the turn."""
+        for call in self.unfinished().filter(kind=Call.Kind.PERMISSION, request_id=printable(ended.request_id)):
+            decision = call.decision
+            if ended.approved is None:
+                self._finish(call, at, Source.CANCEL, ok=False, actor=actor)
+            elif call.sending == Call.Sending.SENT and decision["ok"] == ended.approved:
+                self._finish(call, at, Source.OPERATOR, **decision)
+            else:
+                self._finish(call, at, Source.SERVER, ok=ended.approved, output=ended.reason or None)
+
+    def cancel_all(self, at: datetime, actor: str) -> None:
+        """The turn ends here. Its calls stay unfinished, since its owner may yet go on with them."""
+        for call in self.unfinished():
+            self._settle(call, at, Source.CANCEL, ok=False, actor=actor)
+
+    def note_ended(self, at: datetime) -> None:
+        self.unfinished().update(handed_over_at=at)
+
+    def unfinished_uses(self) -> list[ToolStarted]:
+        return [
+            ToolStarted(call.tool_call_id, call.name, call.arguments) for call in self.unfinished() if _is_use(call)
+        ]
+
+    def _uses(self, tool_call_id: str) -> list[Call]:
+        return list(filter(_is_use, self.unfinished().filter(tool_call_id=tool_call_id)))
+
+    def _create(
+        self, kind: str, request_id: str, call_id: str, name: str, arguments: Any, at: datetime, builtin: bool = False
+    ) -> Call:
+        variant = variant_of(kind, self._server)
+        plan = CallPlan(kind, printable(request_id), call_id, name, arguments, builtin=builtin, variant=variant)
+        return create_call(self._turn, plan, created_at=at)
+
+    def _finish(self, call: Call, at: datetime, source: Source, **outcome: Any) -> None:
+        self._settle(call, at, source, **outcome)
+        Call.objects.filter(pk=call.pk).update(handed_over_at=at)
+
+    def _settle(self, call: Call, at: datetime, source: Source, **outcome: Any) -> None:
+        was_open = call.state != Call.State.SETTLED and settle(call, source, at=at, **outcome)
+        has_answer = call.decision if call.is_owners else not was_open and not call.behaviour.is_approval
+        is_taken = source == Source.OPERATOR if call.is_owners else call.sending == Call.Sending.SENT
+        if has_answer and not is_taken:
+            Call.objects.filter(pk=call.pk).update(sending=Call.Sending.LOST)
+
+
+def _is_use(call: Call) -> bool:
+    """It stands for the model's call of a tool. A served tool's own approval does, and the runtime's does not."""
+    return not (call.is_owners and call.behaviour.is_approval)
+
+
+def variant_of(kind: str, server: WatchedServer) -> str:
+    return Variant.STEERED if kind == Call.Kind.PERMISSION and server.takes_answers else Variant.WATCHED

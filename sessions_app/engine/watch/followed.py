@@ -1,0 +1,160 @@
+"""One session that the follower has in hand: while it is being read, and for as long as it has an open turn."""
+
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import partial
+
+from sdk_bridge.copilot.watch.controls import Controls
+from sdk_bridge.copilot.watch.errors import NotLoaded
+from sdk_bridge.copilot.watch.events import WatchedEvent
+from sdk_bridge.copilot.watch.reading import PAGE_EVENTS, Reader, reader_of
+from sdk_bridge.copilot.watch.server import Presence, Server
+from sessions_app.agents import CopilotServer
+from sessions_app.engine.db.leases import Lease
+from sessions_app.models import Call, WatchedServer, WatchedSession
+
+from .calls import variant_of
+from .presence import come_to_rest, note_presence
+from .rows import open_transcript
+from .steer import Steering
+from .transcript import Transcript
+
+PAGES_AT_ONCE = 5  # that have few events, or none
+LONGEST_PAUSE_SECONDS = 30.0  # between two checks of an open turn
+WRITING_TIME = timedelta(seconds=5)  # from an event until its journal's time has changed
+
+
+@dataclass(frozen=True)
+class Watching:
+    """What all sessions of one connection share."""
+
+    declaration: CopilotServer
+    lease: Lease[WatchedServer]
+    server: Server
+    controls: Controls | None
+
+
+class FollowedSession:
+    def __init__(self, watching: Watching, remote_id: str, listed_at: datetime | None) -> None:
+        self._watching, self.remote_id = watching, remote_id
+        self._open_transcript = partial(open_transcript, watching.lease, remote_id)
+        self._reader: Reader | None = None
+        self._unstored: list[WatchedEvent] = []
+        self._stored_presence: Presence | None = None
+        self._has_open_turn = self._is_changed = self._rows_need_a_look = True
+        self._quiet_since = self._check_at = time.monotonic()
+        self._is_held_up = False  # what was fetched could not be stored
+        self.has_more = False  # it is in the middle of a long read
+        self._listed_at = listed_at
+        self.retry_at = 0.0
+
+    @property
+    def is_done(self) -> bool:
+        return not (self._has_open_turn or self._must_read)
+
+    @property
+    def due_at(self) -> float:
+        return max(self.retry_at, 0 if self._must_read else self._check_at)
+
+    @property
+    def _must_read(self) -> bool:
+        return self._is_changed or self.has_more or self._rows_need_a_look
+
+    def note_change(self, *, in_rows: bool = False) -> None:
+        self._is_changed, self._rows_need_a_look = True, self._rows_need_a_look or in_rows
+
+    def step(self) -> None:
+        """If it raises `SessionLocked`, nothing is lost, and it can be called again."""
+        self._reader = self._reader or self._new_reader()
+        if self._must_read:
+            self._read(self._reader)
+        else:
+            self._check(self._reader)
+
+    def start_afresh(self) -> None:
+        self.close()
+        self._reader, self._unstored, self.has_more, self._is_held_up = None, [], False, False
+        self.note_change(in_rows=True)
+
+    def close(self) -> None:
+        if self._reader:
+            self._reader.close()
+
+    def _new_reader(self) -> Reader:
+        row = WatchedSession.objects.filter(server=self._watching.lease.row, remote_id=self.remote_id)
+        last_event_id = row.values_list("last_event_id", flat=True).first()
+        return reader_of(self._watching.server, self.remote_id, last_event_id or "")
+
+    def _read(self, reader: Reader) -> None:
+        if not self._is_held_up:
+            self._fetch(reader)
+        if not self._unstored and (self.has_more or not self._must_store(reader)):
+            return
+        self._is_held_up = self._rows_need_a_look = True
+        with self._open_transcript() as transcript:
+            early = transcript.add(self._unstored)
+            if not self.has_more:
+                self._note_end_of_read(transcript, reader)
+        self._unstored, self._is_held_up = early, False
+        was_checked = self._stored_presence == reader.presence and not transcript.has_new_events
+        if transcript.has_new_events:
+            self._quiet_since = time.monotonic()
+        if not self.has_more:
+            self._act(transcript, reader)
+            may_be_over = transcript.ending.is_final or not reader.presence.is_loaded
+            self._check_at = time.monotonic() + (0 if may_be_over and not was_checked else 1)
+
+    def _fetch(self, reader: Reader) -> None:
+        self._is_changed = self._is_changed and self.has_more  # a long read may end before what changed meanwhile
+        for _ in range(PAGES_AT_ONCE):
+            page = reader.read()
+            self._unstored += page.events
+            self.has_more = page.has_more
+            if not page.has_more or len(self._unstored) >= PAGE_EVENTS:
+                return
+
+    def _must_store(self, reader: Reader) -> bool:
+        return self._rows_need_a_look or reader.presence != self._stored_presence
+
+    def _note_end_of_read(self, transcript: Transcript, reader: Reader) -> None:
+        watch = transcript.watch
+        note_presence(transcript, reader.presence)
+        watch.listed_at = self._listed_at or watch.listed_at
+        last = watch.last_event_at
+        is_written_since = not last or (self._listed_at or last) > last + WRITING_TIME
+        watch.has_unread = not reader.could_read and (watch.has_unread or is_written_since or bool(transcript.turn))
+        if transcript.turn:  # a deploy may have turned steering on or off
+            theirs = transcript.calls.unfinished().awaiting_approval().exclude(variant=Call.Variant.SERVED)
+            variant = variant_of(Call.Kind.PERMISSION, watch.server)
+            theirs.exclude(variant=variant).update(variant=variant)
+
+    def _check(self, reader: Reader) -> None:
+        """Asks whether an open turn is still at work."""
+        now = time.monotonic()
+        quiet_seconds = now - self._quiet_since
+        self._check_at = now + min(max(quiet_seconds, 1), LONGEST_PAUSE_SECONDS)
+        if not (presence := reader.settled_presence()):
+            self.note_change(in_rows=True)
+            return
+        if presence == self._stored_presence == Presence.BUSY and quiet_seconds > LONGEST_PAUSE_SECONDS:
+            return
+        with self._open_transcript() as transcript:
+            come_to_rest(transcript, presence, quiet_seconds)
+        self._act(transcript, reader)
+        if self._has_open_turn:
+            reader.listen()
+
+    def _act(self, transcript: Transcript, reader: Reader) -> None:
+        self._has_open_turn = bool(transcript.turn or transcript.next_prompt())
+        if self._has_open_turn and reader.presence.is_loaded:
+            if not transcript.ending.is_final:
+                reader.listen()
+            if controls := self._watching.controls:
+                steering = Steering(self._watching.declaration, controls, self.remote_id, self._open_transcript)
+                with suppress(NotLoaded):  # the next check finds it so
+                    steering.act(transcript)
+        if transcript.watch.failures:
+            WatchedSession.objects.filter(pk=transcript.watch.pk).update(failures=0, failure="")
+        self._stored_presence, self._rows_need_a_look = reader.presence, False

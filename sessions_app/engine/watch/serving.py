@@ -1,0 +1,56 @@
+"""Making a watched tool call one of Layover's own, whose handler a worker runs. The caller holds the session's lock."""
+
+from dataclasses import replace
+
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from sdk_bridge.copilot.events import PermissionRequest
+from sessions_app.engine.calls.create import create_call
+from sessions_app.engine.calls.plan import CallPlan, KnownOutcome
+from sessions_app.models import Call, TerminalEvent
+
+from .transcript import Transcript
+
+
+def serve(transcript: Transcript, watched: Call, plan: CallPlan) -> None:
+    """The served call takes the watched one's row."""
+    if not transcript.calls.unfinished().open().filter(pk=watched.pk, variant=Call.Variant.WATCHED).exists():
+        return
+    earlier = _release(ended_requests(watched, plan.request_id))
+    plan = replace(_after(earlier, plan), variant=Call.Variant.SERVED)
+    kept = {name: getattr(watched, name) for name in ("id", "number", "created_at", "asked_at")}
+    call = create_call(watched.turn, plan, **kept)
+    if earlier and earlier.variant == Call.Variant.SERVED and earlier.started_at:
+        Call.objects.filter(pk=call.pk).update(due_at=None, started_at=earlier.started_at)
+
+
+def ask_again(transcript: Transcript, use: Call, request: PermissionRequest) -> None:
+    """A request that a session had when it was loaded is not announced again."""
+    if _release(ended_requests(use, request.id)):
+        transcript.calls.ask_permission(request, timezone.now())
+
+
+def ended_requests(use: Call, request_id: str) -> QuerySet[Call]:
+    """A request that has ended here is open again if its owner came back late, or its server lost the end of it."""
+    return Call.objects.filter(session=use.session_id, request_id=request_id, state=Call.State.SETTLED)
+
+
+def _release(calls: QuerySet[Call]) -> Call | None:
+    """Takes the request's id from them, for the next call. Returns the last."""
+    found = list(calls.select_related("terminal_event").order_by("turn__number", "number"))
+    for call in found:
+        Call.objects.filter(pk=call.pk).update(request_id=str(call.pk))
+    return found[-1] if found else None
+
+
+def _after(earlier: Call | None, plan: CallPlan) -> CallPlan:
+    """A handler that has been started for this request is not started again."""
+    if not earlier or earlier.variant != Call.Variant.SERVED or not earlier.started_at:
+        return plan
+    event, plan = earlier.terminal_event, replace(plan, kind=Call.Kind.TOOL, time_limit=plan.policy.tool_time_limit)
+    if not event.cut_short and event.source != TerminalEvent.Source.SERVER:
+        return replace(plan, outcome=KnownOutcome(TerminalEvent.Source(event.source), event.ok, event.output))
+    if late := earlier.late_result:
+        return replace(plan, outcome=KnownOutcome(TerminalEvent.Source.HANDLER, late["ok"], late["output"]))
+    return replace(plan, state=Call.State.UNKNOWN, outcome=None)

@@ -1,0 +1,216 @@
+"""Storing a watched session's events, with the turns that they make up. The caller holds the session's lock."""
+
+from dataclasses import replace
+from datetime import datetime
+
+from django.db.models import Max
+
+from sdk_bridge.copilot.events import PermissionRequest, ToolRequest
+from sdk_bridge.copilot.watch.ending import Ending, Stage, keeps_pending_work
+from sdk_bridge.copilot.watch.events import (
+    IDLE,
+    MAY_COME_LATE,
+    PermissionEnded,
+    Prompted,
+    ToolEnded,
+    ToolStarted,
+    WatchedEvent,
+    meaning_of,
+)
+from sdk_bridge.jsontext import well_formed
+from sessions_app.engine import search_index
+from sessions_app.engine.turns import announce_end, record_end
+from sessions_app.models import Checkpoint, Event, Session, Turn, WatchedSession
+from sessions_app.models.fields import printable
+from sessions_app.redaction import storable
+
+from .calls import WatchedCalls
+
+State = Turn.State
+GAP, PRUNED = "layover.gap", "layover.pruned"
+NO_PROMPT = Prompted("", "", joins_turn=False)
+# Outside a turn, these begin one with no prompt: a background task has ended, or the turn had been given up here.
+WORK = {"assistant.turn_start", "assistant.message", "tool.execution_start"}
+
+
+class Transcript:
+    def __init__(self, watch: WatchedSession, session: Session | None) -> None:
+        self.watch, self.session = watch, session
+        self.ending = Ending(**watch.ending)
+        self._rows: list[Event] = []
+        self._latest = _latest_turn(session) if session else None
+        self.has_new_events = False
+
+    @property
+    def turn(self) -> Turn | None:
+        """The one that is open on the server."""
+        return self._latest if self._latest and not self._latest.ended_at else None
+
+    @property
+    def calls(self) -> WatchedCalls:
+        assert self._latest
+        return WatchedCalls(self._latest, self.watch.server)
+
+    def next_prompt(self) -> Turn | None:
+        """The first turn that was queued here. It has a `started_at` once it is being sent."""
+        return self.session.turns.filter(state=State.QUEUED).first() if self.session else None
+
+    def add(self, events: list[WatchedEvent]) -> list[WatchedEvent]:
+        """Stores those that are new. Returns those that came before any turn, to be given again with the next."""
+        early: list[WatchedEvent] = []
+        for event in self._new(events):
+            self._apply(event := replace(event, data=storable(event.data)))
+            early.append(event)
+            if self._latest:
+                for each in early:
+                    self._keep(each, self._latest)
+                early = []
+        return early
+
+    def end(self, cause: str = "", at: datetime | None = None, state: State = State.FAILED) -> None:
+        """End the open turn as its events say. If they say nothing, it was cut short for this `cause`."""
+        if not (turn := self.turn):
+            return
+        ending, at = self.ending, (None if self.ending.is_final else at) or self.watch.last_event_at or turn.created_at
+        output = ending.text if ending.stage == Stage.COMPLETED else None
+        error = cause if not ending.is_final else ending.text if ending.stage == Stage.FAILED else ""
+        self.calls.cancel_all(at, self._aborter)
+        if ending.is_final:
+            self.calls.note_ended(at)
+        self._move(turn, State.RUNNING)
+        state = State(ending.stage) if ending.is_final else state
+        record_end(turn, state, at, output=output, error=error or "", actor=self._aborter)
+        if at >= self.watch.server.created_at:  # an application is not told of history
+            announce_end(turn)
+        self.ending = Ending()
+        self.watch.aborts.pop(str(turn.id), None)
+
+    def save(self) -> None:
+        Event.objects.bulk_create(self._rows)
+        if turn := self.turn:
+            self._move(turn, State.PARKED if self.calls.holds_up_turn() else State.RUNNING)
+        self.watch.ending = vars(self.ending)
+        self.watch.save()
+
+    @property
+    def _aborter(self) -> str:
+        abort = self.watch.aborts.get(str(self._latest.id)) if self._latest else None
+        return abort["actor"] if abort and abort["is_sent"] else ""
+
+    def _new(self, events: list[WatchedEvent]) -> list[WatchedEvent]:
+        floor = self.watch.pruned_until
+        by_id = {printable(event.id): event for event in events if not floor or event.at > floor}
+        parents = [printable(event.parent_id) for event in by_id.values() if event.follows_gap]
+        stored = Event.objects.filter(session=self.session, event_id__in=[*by_id, *parents]).order_by()
+        known = set(stored.values_list("event_id", flat=True)) if self.session and by_id else set()
+        return [
+            replace(event, id=key, follows_gap=event.follows_gap and event.parent_id not in known)
+            for key, event in by_id.items()
+            if key not in known
+        ]
+
+    def _apply(self, event: WatchedEvent) -> None:
+        meaning = meaning_of(event)
+        if isinstance(meaning, Prompted):
+            joins = self.turn and (meaning.joins_turn or self.ending.stage == Stage.PROMPTED)
+            if not joins or self._sent_turn(meaning):
+                self.end("The next prompt came before it had ended.")
+                self._begin(meaning, event.at)
+            elif self.session:
+                search_index.add_words(self.session.id, meaning.text)
+        elif event.type in WORK and not self.turn and not (event.agent_id and self._latest):
+            self._begin(NO_PROMPT, event.at)
+        elif (is_kept := keeps_pending_work(event)) is not None and self._latest:
+            self._resume(event, is_kept=is_kept)
+        if not self.turn:
+            return
+        self.ending = self.ending.after(event)
+        match meaning:
+            case ToolStarted():
+                self.calls.start_tool(meaning, event.id, event.at)
+            case ToolRequest():
+                self.calls.ask_tool(meaning, event.at)
+            case ToolEnded():
+                self.calls.end_tool(meaning, event.at)
+            case PermissionRequest():
+                self.calls.ask_permission(meaning, event.at)
+            case PermissionEnded():
+                self.calls.end_permission(meaning, event.at, self._aborter)
+        is_idle = event.type == IDLE and not event.agent_id and event.at >= (self.watch.last_event_at or event.at)
+        if self.ending.is_final and (is_idle or event.type == "session.shutdown"):
+            self.end()
+
+    def _resume(self, event: WatchedEvent, *, is_kept: bool) -> None:
+        if not is_kept:
+            self.end("Its owner loaded the session again, and did not go on with this turn.", self.watch.unloaded_at)
+            self.calls.note_ended(event.at)
+        elif not self.turn and (uses := self.calls.unfinished_uses()):
+            self.calls.note_ended(event.at)
+            self._begin(NO_PROMPT, event.at)
+            self.ending = Ending(Stage.CALLING)
+            for number, use in enumerate(uses):
+                self.calls.start_tool(use, f"{event.id}/{number}", event.at)
+
+    def _begin(self, prompt: Prompted, at: datetime) -> None:
+        session = self.session or self._create_session(at)
+        if turn := self._sent_turn(prompt):
+            turn.move(State.RUNNING)
+        else:
+            number = _make_room(session)
+            fields = {"prompt": prompt.text, "created_at": at, "started_at": at, "is_searchable": True}
+            turn = Turn.objects.create(session=session, number=number, state=State.RUNNING, **fields)
+            search_index.add_words(session.id, prompt.text)
+        if not self._latest and self.watch.pruned_until:
+            self._rows.append(Event.of(PRUNED, PRUNED, {}, session=session, turn=turn, fence=0, created_at=at))
+        self._latest, self.ending = turn, Ending()
+
+    def _sent_turn(self, prompt: Prompted) -> Turn | None:
+        """The turn whose prompt this is, if it was sent from here. A crash can lose the id of its message."""
+        if not (turn := self.next_prompt()) or not turn.started_at:
+            return None
+        if self.watch.sent_message_id and prompt.message_id:
+            return turn if prompt.message_id == self.watch.sent_message_id else None
+        return turn if prompt.text == well_formed(storable(turn.prompt)) else None
+
+    def _create_session(self, at: datetime) -> Session:
+        server = self.watch.server
+        fields = {"agent": server.name, "remote_id": self.watch.remote_id, "runtime_id": server.runtime_id}
+        self.watch.session = self.session = Session.objects.create(**fields, created_at=at)
+        Checkpoint.objects.create(session=self.session, fence=0, piece=b"")
+        search_index.add_words(self.session.id, server.name)
+        return self.session
+
+    def _keep(self, event: WatchedEvent, turn: Turn) -> None:
+        if event.type == IDLE:
+            return
+        if event.type in MAY_COME_LATE and event.at < turn.created_at:
+            earlier = Turn.objects.filter(session=turn.session_id, created_at__lte=event.at).exclude(started_at=None)
+            turn = earlier.exclude(state=State.QUEUED).last() or turn
+        where = {"session_id": turn.session_id, "turn": turn, "fence": 0, "created_at": event.at}
+        if event.follows_gap:
+            self._rows.append(Event.of(f"gap:{event.id}", GAP, {}, **where))
+        data = {**event.data, "agentId": event.agent_id} if event.agent_id else event.data
+        self._rows.append(Event.of(event.id, event.type, data, **where))
+        self.watch.last_event_id = event.id if event.is_durable else self.watch.last_event_id
+        self.watch.last_event_at = max(event.at, self.watch.last_event_at or event.at)
+        self.has_new_events = True
+
+    def _move(self, turn: Turn, state: State) -> None:
+        if turn.state != state:
+            turn.move(state)
+
+
+def _latest_turn(session: Session) -> Turn | None:
+    """Of those that have begun on the server."""
+    begun = session.turns.exclude(state=State.QUEUED).exclude(started_at=None).defer("prompt", "output")
+    return begun.filter(state__in=[State.RUNNING, State.PARKED]).first() or begun.last()
+
+
+def _make_room(session: Session) -> int:
+    """The number for a turn that the owner has begun. Prompts that are queued here follow it."""
+    first_queued = session.turns.filter(state=State.QUEUED).values_list("number", flat=True).first()
+    if not first_queued:
+        return int(session.turns.aggregate(last=Max("number", default=0))["last"]) + 1
+    for turn in session.turns.filter(number__gte=first_queued).order_by("-number").only("number"):
+        Turn.objects.filter(pk=turn.pk).update(number=turn.number + 1)
+    return first_queued
