@@ -5,6 +5,8 @@ from typing import Any, Self
 
 from .framing import Message
 
+NO_REASON = "Denied."
+
 
 @dataclass(frozen=True)
 class Event:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from .errors import ProtocolMismatch, RpcError
-from .events import Decision
+from .events import NO_REASON, Decision
 from .framing import Message
 from .rpc import METHOD_NOT_FOUND, Connection
 
@@ -41,7 +41,7 @@ class Protocol:
         if self._since(1, 0, 36):
             allow, deny = ("approve-once", "reject")
         # Without feedback, a denial ends the turn and the model never reads it.
-        return {"kind": allow} if decision.approved else {"kind": deny, "feedback": decision.reason or "Denied."}
+        return {"kind": allow} if decision.approved else {"kind": deny, "feedback": decision.reason or NO_REASON}
 
     def _since(self, *release: int) -> bool:
         """A CLI that names no version is taken for a recent one."""

@@ -45,6 +45,8 @@ def _take_lines(arguments: dict[str, Any]) -> Lines:
 
     if command := take("command"):
         return [("$", command[0]), *((" ", line) for line in command[1:])]
+    if diff := take("diff"):  # a watched server's
+        return [(line[0], line[1:]) if line[:1] in ("+", "-", " ") else ("#", line) for line in diff if line]
     old, new = take("old_str"), take("new_str") or take("file_text")
     if max(len(old), len(new)) > COMPARED_LINES:
         return [*(("-", line) for line in old), *(("+", line) for line in new)]

@@ -9,7 +9,7 @@ from django.db.models.functions import Now
 
 from sessions_app import registry
 from sessions_app.agents import Agent
-from sessions_app.models import Caller, Session, Turn
+from sessions_app.models import Call, Caller, Session, Turn
 from sessions_app.models.session import NO_FAILURES
 
 from . import limits, search_index, steering
@@ -150,6 +150,8 @@ def _cancel(turn: Turn, actor: str, *, is_watched: bool) -> None:
         end_turn(turn, Turn.State.CANCELLED, actor=actor)
         return
     steering.check_steered(watch)
+    for call in Call.objects.filter(turn=turn, variant=Call.Variant.SERVED).open():  # so that no handler starts
+        call.behaviour.on_cancel(call, actor)
     steering.have_sent(turn.session_id, aborts={**watch.aborts, str(turn.id): {"actor": actor, "is_sent": False}})
 
 

@@ -12,7 +12,7 @@ from . import GUARDS, ROOT, files_with
 
 
 def failure_without(guard):
-    """The first line of the test's failure, or None if it has none. An error in its set-up does not count."""
+    """The first line of the test's failure, or None if it has none. A broken set-up or edit does not count."""
     with tempfile.TemporaryDirectory(prefix="layover-guard-") as scratch:
         copy = shutil.copytree(ROOT, Path(scratch, "copy"), ignore=shutil.ignore_patterns(".*"))
         source = copy / "sessions_app" / guard["file"]
@@ -21,7 +21,8 @@ def failure_without(guard):
         command = [sys.executable, "-m", "pytest", "--postgres", "--exitfirst", "--junitxml=report.xml", test]
         subprocess.run(command, cwd=copy, capture_output=True)
         failure = ElementTree.parse(copy / "report.xml").find(".//failure")
-        return None if failure is None else failure.get("message").splitlines()[0][:160]
+        is_real = failure is not None and not failure.get("message").startswith("NameError")
+        return failure.get("message").splitlines()[0][:160] if is_real else None
 
 
 chosen = {name: guard for name, guard in GUARDS.items() if any(part in name for part in sys.argv[1:] or [""])}

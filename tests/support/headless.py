@@ -88,6 +88,7 @@ class Owner:
 
     def __exit__(self, *exception):
         self.drop()
+        self.do(_cancel_other_tasks())
         self._loop.call_soon_threadsafe(self._loop.stop)
 
     def connect(self):
@@ -148,6 +149,12 @@ class Owner:
         if self.permit is None:
             return PermissionNoResult()
         return PermissionDecisionApproveOnce() if self.permit else PermissionDecisionReject(feedback="Not today.")
+
+
+async def _cancel_other_tasks():
+    for task in (others := asyncio.all_tasks() - {asyncio.current_task()}):
+        task.cancel()
+    await asyncio.gather(*others, return_exceptions=True)
 
 
 class OldOwner:

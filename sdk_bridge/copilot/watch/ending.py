@@ -4,7 +4,8 @@ The journal has no event for the end of a turn: `session.idle` is never written 
 the end would be. That it is the end shows later, in an idle event, in the next prompt, or in the session's presence.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from .events import WatchedEvent
@@ -23,30 +24,46 @@ class Stage(StrEnum):
 class Ending:
     stage: str = Stage.PROMPTED
     text: str | None = None  # the answer, or the error
+    sub_agents: Sequence[str] = ()  # those at work. One in the background outlasts the answer, and counts as idle.
 
     @property
     def is_final(self) -> bool:
         return self.stage in (Stage.COMPLETED, Stage.FAILED, Stage.CANCELLED)
 
+    @property
+    def is_over(self) -> bool:
+        """Nothing says that more will come."""
+        return self.is_final and not self.sub_agents
+
     def after(self, event: WatchedEvent) -> "Ending":
         if event.agent_id:
-            return self
+            return replace(self, sub_agents=self._sub_agents_after(event))
         match event.type:
             case "assistant.turn_start":
-                return Ending(Stage.THINKING)
+                return self._at(Stage.THINKING)
             case _ if self.stage == Stage.CANCELLED:
                 return self
             case "assistant.message" if event.data.get("toolRequests"):
-                return Ending(Stage.CALLING)
+                return self._at(Stage.CALLING)
             case "assistant.message" if self.stage != Stage.CALLING:
-                return Ending(Stage.COMPLETED, event.text("content") or self.text or "")
+                return self._at(Stage.COMPLETED, event.text("content") or self.text or "")
             case "assistant.turn_end" if self.stage == Stage.CALLING:  # a denial or a tool may end the turn
-                return Ending(Stage.COMPLETED)
+                return self._at(Stage.COMPLETED)
             case "session.error":
-                return Ending(Stage.FAILED, event.text("message") or "The runtime named no cause.")
-            case "abort" if self.text is None:
+                return self._at(Stage.FAILED, event.text("message") or "The runtime named no cause.")
+            case "abort" if self.text is None or self.sub_agents:
                 return Ending(Stage.CANCELLED)
         return self
+
+    def _at(self, stage: Stage, text: str | None = None) -> "Ending":
+        return Ending(stage, text, self.sub_agents)
+
+    def _sub_agents_after(self, event: WatchedEvent) -> Sequence[str]:
+        others = [each for each in self.sub_agents if each != event.agent_id]
+        if event.type in ("subagent.started", "assistant.turn_start"):
+            return [*others, event.agent_id]
+        has_answered = event.type == "assistant.message" and not event.data.get("toolRequests")
+        return others if has_answered or event.type in ("subagent.completed", "subagent.failed") else self.sub_agents
 
 
 def keeps_pending_work(event: WatchedEvent) -> bool | None:

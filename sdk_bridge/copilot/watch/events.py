@@ -12,6 +12,10 @@ USAGE, IDLE = "assistant.usage", "session.idle"
 MAY_COME_LATE = {USAGE, "system.message"}  # a log or a journal may lack these, so they can be read after later events
 # Other ephemeral events are deltas and snapshots. Older CLIs write down none of these.
 KEPT_EPHEMERAL = {USAGE, IDLE, "session.truncation", "permission.completed", "external_tool.completed", *BROADCASTS}
+PLAIN_NAMES = {"fullCommandText": "command", "fileName": "path"}
+# The fields of a request for permission that only repeat or analyse what its others say.
+NOISE = {"kind", "toolCallId", "canOfferSessionApproval", "newFileContents", "fileEdits", "hasWriteFileRedirection"}
+NOISE |= {"commands", "commandSegments", "commandIdentifiers", "possiblePaths", "possibleUrls", "resolvedPaths"}
 
 
 @dataclass(frozen=True)
@@ -95,6 +99,13 @@ def tool_request(data: Message) -> ToolRequest:
 
 def permission_request(request_id: str, request: Message) -> PermissionRequest:
     return PermissionRequest(request_id, _text(request, "toolCallId"), _text(request, "kind"), request)
+
+
+def what_is_asked(request: PermissionRequest) -> Any:
+    """From the request itself, and not from the model's call: an owner's hook may have changed that."""
+    if "args" in request.details:
+        return request.details["args"]
+    return {PLAIN_NAMES.get(key, key): value for key, value in request.details.items() if value and key not in NOISE}
 
 
 def moment(text: object) -> datetime:

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from sdk_bridge.copilot.events import PermissionRequest, Request
-from sdk_bridge.copilot.journal import Journal
+from sdk_bridge.copilot.journal import Journal, ToolUse
 from sessions_app.agents import ApprovalRequest, Declaration, Deny, Ruling
 from sessions_app.arguments import InvalidArguments
 from sessions_app.models import Call, Session, TerminalEvent
@@ -49,7 +49,12 @@ class CallPlan:
 
 
 def plan_call(request: Request, agent: Declaration, session: Session, journal: Journal) -> CallPlan:
-    uses, ids, tool = journal.uses(request.tool_call_id), (request.id, request.tool_call_id), None
+    return plan_request(request, agent, session, journal.uses(request.tool_call_id))
+
+
+def plan_request(request: Request, agent: Declaration, session: Session, uses: list[ToolUse]) -> CallPlan:
+    """`uses` are the calls of the model's step that have the request's `tool_call_id`."""
+    ids, tool = (request.id, request.tool_call_id), None
     if isinstance(request, PermissionRequest):
         name, arguments = (uses[0].name, uses[0].arguments) if uses else (request.kind, {})
         plan = CallPlan(Call.Kind.PERMISSION, *ids, name, arguments, builtin=True)

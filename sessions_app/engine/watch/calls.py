@@ -3,8 +3,9 @@
 from datetime import datetime
 from typing import Any
 
-from sdk_bridge.copilot.events import PermissionRequest, ToolRequest
-from sdk_bridge.copilot.watch.events import PermissionEnded, ToolEnded, ToolStarted
+from sdk_bridge.copilot.events import NO_REASON, PermissionRequest, ToolRequest
+from sdk_bridge.copilot.watch.events import PermissionEnded, ToolEnded, ToolStarted, what_is_asked
+from sdk_bridge.jsontext import well_formed
 from sessions_app.engine.calls.create import create_call
 from sessions_app.engine.calls.plan import CallPlan
 from sessions_app.engine.calls.settle import settle
@@ -54,12 +55,9 @@ class WatchedCalls:
         if self._turn.calls.filter(kind=Call.Kind.PERMISSION, request_id=printable(request.id)).exists():
             return
         use = next(iter(self._uses(request.tool_call_id)), None)
-        name, arguments = (use.name, use.arguments) if use else (request.kind, request.details)
-        if is_owners_tool := request.kind in ("custom-tool", "mcp"):
-            arguments = request.details.get("args", arguments)
-        elif isinstance(arguments, dict) and "command" in arguments:
-            arguments = {**arguments, "command": request.details.get("fullCommandText", arguments["command"])}
-        self._create(Call.Kind.PERMISSION, request.id, request.tool_call_id, name, arguments, at, not is_owners_tool)
+        name, is_builtin = use.name if use else request.kind, request.kind not in ("custom-tool", "mcp")
+        arguments = what_is_asked(request)
+        self._create(Call.Kind.PERMISSION, request.id, request.tool_call_id, name, arguments, at, is_builtin)
 
     def end_permission(self, ended: PermissionEnded, at: datetime, actor: str) -> None:
         """`actor` is whoever has aborted the turn."""
@@ -67,7 +65,7 @@ class WatchedCalls:
             decision = call.decision
             if ended.approved is None:
                 self._finish(call, at, Source.CANCEL, ok=False, actor=actor)
-            elif call.sending == Call.Sending.SENT and decision["ok"] == ended.approved:
+            elif call.sending == Call.Sending.SENT and _could_be(decision, ended):
                 self._finish(call, at, Source.OPERATOR, **decision)
             else:
                 self._finish(call, at, Source.SERVER, ok=ended.approved, output=ended.reason or None)
@@ -76,6 +74,11 @@ class WatchedCalls:
         """The turn ends here. Its calls stay unfinished, since its owner may yet go on with them."""
         for call in self.unfinished():
             self._settle(call, at, Source.CANCEL, ok=False, actor=actor)
+
+    def move_to(self, turn: Turn) -> None:
+        """The calls of a sub-agent that is still at work go on in the next turn."""
+        for number, call in enumerate(list(self._turn.calls.filter(handed_over_at=None)), 1):
+            Call.objects.filter(pk=call.pk).update(turn=turn, number=number)
 
     def note_ended(self, at: datetime) -> None:
         self.unfinished().update(handed_over_at=at)
@@ -105,6 +108,12 @@ class WatchedCalls:
         is_taken = source == Source.OPERATOR if call.is_owners else call.sending == Call.Sending.SENT
         if has_answer and not is_taken:
             Call.objects.filter(pk=call.pk).update(sending=Call.Sending.LOST)
+
+
+def _could_be(decision: dict[str, Any], ended: PermissionEnded) -> bool:
+    """The event does not say whose answer it was. Only a denial's reason can tell two that agree apart."""
+    reason = well_formed(decision["output"] or NO_REASON)
+    return bool(decision["ok"] == ended.approved and (ended.approved or ended.reason in ("", reason)))
 
 
 def _is_use(call: Call) -> bool:

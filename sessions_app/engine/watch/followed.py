@@ -13,10 +13,10 @@ from sdk_bridge.copilot.watch.reading import PAGE_EVENTS, Reader, reader_of
 from sdk_bridge.copilot.watch.server import Presence, Server
 from sessions_app.agents import CopilotServer
 from sessions_app.engine.db.leases import Lease
-from sessions_app.models import Call, WatchedServer, WatchedSession
+from sessions_app.models import Call, Turn, WatchedServer, WatchedSession
 
 from .calls import variant_of
-from .presence import come_to_rest, note_presence
+from .presence import announce_approvals, come_to_rest, note_presence
 from .rows import open_transcript
 from .steer import Steering
 from .transcript import Transcript
@@ -88,7 +88,7 @@ class FollowedSession:
         return reader_of(self._watching.server, self.remote_id, last_event_id or "")
 
     def _read(self, reader: Reader) -> None:
-        if not self._is_held_up:
+        if not (was_held_up := self._is_held_up):
             self._fetch(reader)
         if not self._unstored and (self.has_more or not self._must_store(reader)):
             return
@@ -101,9 +101,11 @@ class FollowedSession:
         was_checked = self._stored_presence == reader.presence and not transcript.has_new_events
         if transcript.has_new_events:
             self._quiet_since = time.monotonic()
-        if not self.has_more:
+        if was_held_up:  # what it says is too old to act on
+            self.note_change(in_rows=True)
+        elif not self.has_more:
             self._act(transcript, reader)
-            may_be_over = transcript.ending.is_final or not reader.presence.is_loaded
+            may_be_over = transcript.ending.is_over or not reader.presence.is_loaded
             self._check_at = time.monotonic() + (0 if may_be_over and not was_checked else 1)
 
     def _fetch(self, reader: Reader) -> None:
@@ -125,7 +127,9 @@ class FollowedSession:
         last = watch.last_event_at
         is_written_since = not last or (self._listed_at or last) > last + WRITING_TIME
         watch.has_unread = not reader.could_read and (watch.has_unread or is_written_since or bool(transcript.turn))
-        if transcript.turn:  # a deploy may have turned steering on or off
+        if transcript.turn and transcript.turn.state == Turn.State.PARKED:
+            announce_approvals(transcript, 0)
+            # A deploy may have turned steering on or off.
             theirs = transcript.calls.unfinished().awaiting_approval().exclude(variant=Call.Variant.SERVED)
             variant = variant_of(Call.Kind.PERMISSION, watch.server)
             theirs.exclude(variant=variant).update(variant=variant)
@@ -149,7 +153,7 @@ class FollowedSession:
     def _act(self, transcript: Transcript, reader: Reader) -> None:
         self._has_open_turn = bool(transcript.turn or transcript.next_prompt())
         if self._has_open_turn and reader.presence.is_loaded:
-            if not transcript.ending.is_final:
+            if not transcript.ending.is_over:
                 reader.listen()
             if controls := self._watching.controls:
                 steering = Steering(self._watching.declaration, controls, self.remote_id, self._open_transcript)

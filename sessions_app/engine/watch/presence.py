@@ -15,6 +15,7 @@ from sessions_app.signals import approval_requested
 from .transcript import Transcript
 
 QUIET_SECONDS = 5.0  # a runtime is idle for a moment after it has taken a prompt, or loaded a session
+LEFT_OPEN_AFTER = timedelta(seconds=1)
 PROMPT_WAIT = timedelta(minutes=1)
 UNLOADED = "The session was unloaded before this turn had ended: its owner left, or its server restarted."
 NOT_LOADED = "The prompt was not sent. No client has this session loaded, and Layover never loads one."
@@ -38,10 +39,22 @@ def come_to_rest(transcript: Transcript, presence: Presence, quiet_seconds: floa
     note_presence(transcript, presence)
     if transcript.turn:
         _end_if_over(transcript, presence, is_quiet=quiet_seconds >= QUIET_SECONDS)
-    if transcript.turn and presence.is_loaded and quiet_seconds >= 1:
-        _announce_approvals(transcript)
+    announce_approvals(transcript, quiet_seconds)
     while not transcript.turn and (turn := transcript.next_prompt()) and (cause := _why_unsent(transcript, turn)):
         fail_prompt(turn, cause)
+
+
+def announce_approvals(transcript: Transcript, quiet_seconds: float) -> None:
+    """Those that have been open for a while, since most owners answer at once. A served tool's own are not here."""
+    watch = transcript.watch
+    if not (transcript.turn and watch.is_loaded and watch.last_event_at):
+        return
+    asked_before = watch.last_event_at + timedelta(seconds=quiet_seconds) - LEFT_OPEN_AFTER  # on the server's clock
+    waiting = transcript.calls.unfinished().awaiting_approval().filter(started_at=None, created_at__lte=asked_before)
+    for call in waiting.exclude(variant=Call.Variant.SERVED):
+        Call.objects.filter(pk=call.pk).update(started_at=timezone.now())
+        if not call.decision:
+            transaction.on_commit(partial(approval_requested.send_robust, Call, call=call))
 
 
 def fail_prompt(turn: Turn, cause: str) -> None:
@@ -52,6 +65,8 @@ def fail_prompt(turn: Turn, cause: str) -> None:
 def _end_if_over(transcript: Transcript, presence: Presence, *, is_quiet: bool) -> None:
     is_final, unloaded_at = transcript.ending.is_final, transcript.watch.unloaded_at
     match presence:
+        case Presence.IDLE | Presence.LOADED if transcript.ending.sub_agents:
+            pass
         case Presence.IDLE if is_final or is_quiet:
             transcript.end("The runtime stopped before this turn had ended.", timezone.now())
         case Presence.LOADED if is_final and is_quiet:
@@ -63,15 +78,6 @@ def _end_if_over(transcript: Transcript, presence: Presence, *, is_quiet: bool) 
             can_go_on = transcript.watch.server.reads_unloaded and transcript.calls.holds_up_turn()
             if is_final or not can_go_on or not unloaded_at or timezone.now() - unloaded_at >= UNLOADED_WAIT:
                 transcript.end(UNLOADED, unloaded_at)
-
-
-def _announce_approvals(transcript: Transcript) -> None:
-    """Only now, since most owners answer at once. A served tool's own approval is announced as any other."""
-    waiting = transcript.calls.unfinished().awaiting_approval().filter(started_at=None)
-    for call in waiting.exclude(variant=Call.Variant.SERVED):
-        Call.objects.filter(pk=call.pk).update(started_at=timezone.now())
-        if not call.decision:
-            transaction.on_commit(partial(approval_requested.send_robust, Call, call=call))
 
 
 def _why_unsent(transcript: Transcript, turn: Turn) -> str:

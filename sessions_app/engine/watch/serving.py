@@ -3,14 +3,16 @@
 from dataclasses import replace
 
 from django.db.models import QuerySet
-from django.utils import timezone
 
 from sdk_bridge.copilot.events import PermissionRequest
+from sdk_bridge.copilot.journal import ToolUse
 from sessions_app.engine.calls.create import create_call
 from sessions_app.engine.calls.plan import CallPlan, KnownOutcome
-from sessions_app.models import Call, TerminalEvent
+from sessions_app.models import Call, Event, TerminalEvent
 
 from .transcript import Transcript
+
+STEPS_LOOKED_AT = 20
 
 
 def serve(transcript: Transcript, watched: Call, plan: CallPlan) -> None:
@@ -25,10 +27,20 @@ def serve(transcript: Transcript, watched: Call, plan: CallPlan) -> None:
         Call.objects.filter(pk=call.pk).update(due_at=None, started_at=earlier.started_at)
 
 
+def uses_of(call: Call) -> list[ToolUse]:
+    """The calls with this one's id, in the latest step that has any. Sub-agents' steps may have followed it."""
+    steps = Event.objects.filter(turn=call.turn_id, type="assistant.message").order_by("-id")
+    for step in steps.values_list("data", flat=True)[:STEPS_LOOKED_AT]:
+        asked = [each for each in step.get("toolRequests") or () if each.get("toolCallId") == call.tool_call_id]
+        if asked:
+            return [ToolUse(call.tool_call_id, each.get("name"), each.get("arguments")) for each in asked]
+    return []
+
+
 def ask_again(transcript: Transcript, use: Call, request: PermissionRequest) -> None:
     """A request that a session had when it was loaded is not announced again."""
     if _release(ended_requests(use, request.id)):
-        transcript.calls.ask_permission(request, timezone.now())
+        transcript.calls.ask_permission(request, use.created_at)
 
 
 def ended_requests(use: Call, request_id: str) -> QuerySet[Call]:

@@ -2,18 +2,19 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from dataclasses import replace
 
 from django.utils import timezone
 
 from sdk_bridge.copilot.errors import RpcError
 from sdk_bridge.copilot.events import Decision, ToolRequest, ToolResult
-from sdk_bridge.copilot.journal import Journal
 from sdk_bridge.copilot.watch.controls import Controls
 from sdk_bridge.copilot.watch.errors import NotLoaded
 from sessions_app.agents import CopilotServer
 from sessions_app.engine.advance.results import fitted_results
-from sessions_app.engine.calls.plan import plan_call
+from sessions_app.engine.calls.plan import plan_request
 from sessions_app.models import Call, Turn, WatchedSession
+from sessions_app.redaction import storable
 
 from . import serving
 from .presence import NOT_LOADED, fail_prompt
@@ -84,7 +85,8 @@ class Steering:
 
     def _serve(self, call: Call, request: ToolRequest) -> None:
         self._controls.save(self._remote_id)
-        plan = plan_call(request, self._declaration, call.turn.session, Journal())
+        request = replace(request, arguments=storable(request.arguments))
+        plan = plan_request(request, self._declaration, call.turn.session, serving.uses_of(call))
         with self._open_transcript() as transcript:
             serving.serve(transcript, call, plan)
 
@@ -108,7 +110,7 @@ class Steering:
             if use and request.id not in known and serving.ended_requests(use, request.id).exists():
                 with self._open_transcript() as transcript:
                     if transcript.turn:
-                        serving.ask_again(transcript, use, request)
+                        serving.ask_again(transcript, use, replace(request, details=storable(request.details)))
 
 
 def _results(calls: list[Call]) -> list[Call]:

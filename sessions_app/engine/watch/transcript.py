@@ -31,6 +31,7 @@ GAP, PRUNED = "layover.gap", "layover.pruned"
 NO_PROMPT = Prompted("", "", joins_turn=False)
 # Outside a turn, these begin one with no prompt: a background task has ended, or the turn had been given up here.
 WORK = {"assistant.turn_start", "assistant.message", "tool.execution_start"}
+SUB_AGENTS_WORK = {"tool.execution_start"}
 
 
 class Transcript:
@@ -114,12 +115,12 @@ class Transcript:
         if isinstance(meaning, Prompted):
             joins = self.turn and (meaning.joins_turn or self.ending.stage == Stage.PROMPTED)
             if not joins or self._sent_turn(meaning):
-                self.end("The next prompt came before it had ended.")
                 self._begin(meaning, event.at)
             elif self.session:
                 search_index.add_words(self.session.id, meaning.text)
-        elif event.type in WORK and not self.turn and not (event.agent_id and self._latest):
+        elif not self.turn and event.type in (SUB_AGENTS_WORK if event.agent_id else WORK):
             self._begin(NO_PROMPT, event.at)
+            self.ending = Ending(Stage.COMPLETED, None, [event.agent_id]) if event.agent_id else self.ending
         elif (is_kept := keeps_pending_work(event)) is not None and self._latest:
             self._resume(event, is_kept=is_kept)
         if not self.turn:
@@ -141,6 +142,7 @@ class Transcript:
             self.end()
 
     def _resume(self, event: WatchedEvent, *, is_kept: bool) -> None:
+        self.ending = replace(self.ending, sub_agents=())  # they ended with the session's last life
         if not is_kept:
             self.end("Its owner loaded the session again, and did not go on with this turn.", self.watch.unloaded_at)
             self.calls.note_ended(event.at)
@@ -153,16 +155,19 @@ class Transcript:
 
     def _begin(self, prompt: Prompted, at: datetime) -> None:
         session = self.session or self._create_session(at)
-        if turn := self._sent_turn(prompt):
-            turn.move(State.RUNNING)
-        else:
+        if not (turn := self._sent_turn(prompt)):
             number = _make_room(session)
             fields = {"prompt": prompt.text, "created_at": at, "started_at": at, "is_searchable": True}
-            turn = Turn.objects.create(session=session, number=number, state=State.RUNNING, **fields)
+            turn = Turn.objects.create(session=session, number=number, **fields)
             search_index.add_words(session.id, prompt.text)
+        sub_agents = self.ending.sub_agents if self.turn and self.ending.is_final else ()
+        if sub_agents:
+            self.calls.move_to(turn)
+        self.end("The next prompt came before it had ended.")
+        turn.move(State.RUNNING)
         if not self._latest and self.watch.pruned_until:
             self._rows.append(Event.of(PRUNED, PRUNED, {}, session=session, turn=turn, fence=0, created_at=at))
-        self._latest, self.ending = turn, Ending()
+        self._latest, self.ending = turn, Ending(sub_agents=sub_agents)
 
     def _sent_turn(self, prompt: Prompted) -> Turn | None:
         """The turn whose prompt this is, if it was sent from here. A crash can lose the id of its message."""

@@ -28,7 +28,7 @@ def test_a_follower_that_keeps_dying(server, owner, watch, layover, monkeypatch,
         statements, last = itertools.count(), random.randint(1, 160)
 
         def die(execute, sql, *rest):
-            if next(statements) == last and "SAVEPOINT" not in sql:
+            if next(statements) >= last and "SAVEPOINT" not in sql:
                 raise LeaseLost
             return execute(sql, *rest)
 

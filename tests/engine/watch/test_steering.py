@@ -1,11 +1,14 @@
+from contextlib import suppress
 from datetime import timedelta
 
 import pytest
 from django.utils import timezone
 
 from sdk_bridge.copilot.watch.controls import Controls
+from sdk_bridge.copilot.watch.errors import ServerError, Trouble
 from sdk_bridge.testing import Slow, call
-from sessions_app import engine
+from sdk_bridge.testing.script import ToolCall
+from sessions_app import engine, registry
 from sessions_app.agents import ToolContext, tool
 from sessions_app.engine.db.leases import LeaseLost
 from sessions_app.engine.watch import presence
@@ -314,3 +317,97 @@ def test_a_prompt_loads_no_session(owner, watch, tap):
     assert "session.resume" not in tap.methods
     with pytest.raises(engine.Conflict, match="cannot be retried"):
         engine.retry_turn(failed)
+
+
+def in_background(owner, *steps):
+    prompt = owner.model.script(*steps)
+    return call("task", agent_type="general-purpose", name="helper", description="-", prompt=prompt, mode="background")
+
+
+@pytest.mark.parametrize("prompt_comes_first", [False, True])
+def test_a_background_sub_agent_keeps_its_calls(owner, watch, layover, refund, monkeypatch, prompt_comes_first):
+    monkeypatch.setattr(presence, "QUIET_SECONDS", 0)
+    watch(steer=True, tools=[refund])
+    session, owner.permit = owner.create(), None
+    helper = in_background(owner, Slow(1.5, [call("refund", value=7), call("guarded", value=1)]), "Inner.")
+    owner.ask(session, helper, "Started.", "Finished.", "Finished.")
+    approval, _ = eventually(Call.objects.awaiting_approval().first), served_call()
+    if prompt_comes_first:
+        owner.ask(session, "Second.", "Finished.", "Finished.")
+        turn_of(session, 2, "parked")
+
+    engine.approve(approval)
+    layover.work()
+
+    turn = turn_of(session, 1 + prompt_comes_first)
+    assert {("refund", "succeeded", "<refunded 7>"), ("guarded", "approved", None)} <= set(calls_of(turn))
+    assert (refund.starts, Turn.objects.first().output) == ([7], "Started." if prompt_comes_first else "Finished.")
+
+
+def test_an_approval_is_announced_while_other_work_goes_on(owner, watch):
+    watch(steer=True)
+    session, owner.permit = owner.create(), None
+    busy = [Slow(0.3, call("look", value=number)) for number in range(30)]
+    owner.ask(session, in_background(owner, *busy, "Inner."), call("guarded", value=1))
+
+    eventually(Call.objects.awaiting_approval().exclude(started_at=None).exists)
+
+    assert len(owner.starts) < 30
+
+
+def test_served_calls_that_share_an_id_do_not_run(owner, watch, layover, refund):
+    watch(steer=True, tools=[refund])
+    waiting = owner.ask(owner.create(), [ToolCall("refund", {"value": n}, "same") for n in (1, 2)], "Done.")
+
+    eventually(lambda: layover.work() or waiting.done())
+
+    assert (refund.starts, "have the same id" in owner.model.requests[-1].text) == ([], True)
+
+
+def test_an_approval_shows_what_will_run_and_not_what_the_model_asked(owner, watch, admin_client):
+    watch(steer=True)
+    changed = {"modifiedArgs": {"path": str(owner.server.folder / "other.txt"), "file_text": "changed"}}
+    session, owner.permit = (
+        owner.create(hooks={"on_pre_tool_use": lambda *_: changed}, available_tools=["create"]),
+        None,
+    )
+    owner.ask(session, call("create", path=str(owner.server.folder / "asked.txt"), file_text="plain"))
+    approval = turn_of(session, state="parked").calls.get(kind="permission")
+
+    page = admin_client.get(f"/admin/sessions_app/pendingcall/{approval.pk}/change/").text
+
+    assert "other.txt" in page and '<span data-sign="+">changed' in page and "asked.txt" not in page
+
+
+def test_a_cancel_keeps_a_served_handler_from_starting_and_its_row_has_no_token(server, owner, layover):
+    starts = []
+
+    @tool
+    def refund(value: str) -> None:
+        starts.append(value)
+
+    with Watcher(server, steer=True, tools=[refund]) as watcher:
+        owner.ask(owner.create(), call("refund", value=server.token))
+        served = served_call()
+
+    with registry.registered(watcher.declaration):
+        engine.cancel(served.session)
+        layover.work()
+
+    assert (starts, Call.objects.get().status, served.arguments) == ([], "cancelled", {"value": "[redacted]"})
+
+
+def test_an_owners_denial_is_not_taken_for_one_that_was_on_its_way(owner, watch, monkeypatch):
+    watch(steer=True)
+    session, _, approval = open_approval(owner)
+
+    def lose_the_answer(*arguments):
+        answer_as_owner(owner, session, approval, approve=False)
+        raise ServerError(Trouble.DOWN, "The server closed the connection.")
+
+    monkeypatch.setattr(Controls, "answer", lose_the_answer)
+    with suppress(engine.Conflict):
+        engine.deny(approval, "Ann's reason.", actor="ann")
+
+    event = turn_of(session).calls.get(kind="permission").terminal_event
+    assert (event.source, event.actor, event.output) == ("server", "", "Mine.")

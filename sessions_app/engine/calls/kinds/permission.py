@@ -43,6 +43,8 @@ class PermissionKind(CallKind):
             if event.source != TerminalEvent.Source.CANCEL:  # a withdrawn request has no decision
                 make_delegation_due(call.parent_id)
         elif event.ok and (policy := policy_of(call)).tool_kind:
+            if call.variant:  # it may have moved to the next turn since it was read
+                call.refresh_from_db(fields=["turn"])
             arguments = event.output["arguments"] if event.output else call.arguments
             request = call.request_id, call.tool_call_id, call.name, arguments
             plan = CallPlan(policy.tool_kind, *request, policy, policy.tool_time_limit, variant=call.variant)
