@@ -63,7 +63,7 @@ def _is_open(call: Call) -> bool:
 
 
 def _is_open_to(decision: str) -> Callable[[Call], bool]:
-    return lambda call: _is_open(call) and decision in call.behaviour.decisions
+    return lambda call: _is_open(call) and decision in call.behaviour.decisions and not call.decision
 
 
 def _run_of(call: Call) -> str:
@@ -86,8 +86,12 @@ def _is_ours_to_follow_up(turn: Any) -> bool:
     return turn.state == Turn.State.FAILED and not turn.has_caller
 
 
+def is_only_watched(session: Session) -> bool:
+    return bool(session.remote_id) and not session.watch.server.steer
+
+
 def takes_prompts(session: Session) -> bool:
-    return not session.remote_id or session.watch.server.steer
+    return not (is_only_watched(session) or (session.remote_id and session.watch.presence == "gone"))
 
 
 def _can_be_retried(turn: Any) -> bool:
@@ -99,7 +103,7 @@ def _can_be_sent_again(turn: Any) -> bool:
 
 
 def _can_be_cancelled(turn: Turn) -> bool:
-    return not turn.ended_at and (takes_prompts(turn.session) or not needs_abort(turn, turn.session.watch))
+    return not turn.ended_at and not (is_only_watched(turn.session) and needs_abort(turn, turn.session.watch))
 
 
 def turns_to_act_on() -> Any:
@@ -176,7 +180,7 @@ ACTIONS = {
             permission="extend_call",
             model=Call,
             verb=engine.extend,
-            applies=lambda call: _is_open(call) and not call.is_owners,
+            applies=lambda call: _is_open(call) and call.is_extendable,
             rests_on=lambda call: call.deadline.timestamp(),
             form=forms.ExtendForm,
         ),

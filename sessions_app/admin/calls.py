@@ -68,7 +68,7 @@ class PendingCallAdmin(ConsoleAdmin):
     empty_text = "No turn waits for anything. Approvals, outside jobs and remote agents show here while they are open."
 
     def listed(self) -> Any:
-        return PendingCall.objects.select_related("session", "delegation").open()
+        return PendingCall.objects.select_related("session__watch", "delegation").open()
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Call]:
         calls: QuerySet[Call] = self.listed()
@@ -97,6 +97,6 @@ class PendingCallAdmin(ConsoleAdmin):
 
     @admin.display(description="Age and deadline")
     def timing(self, call: Call) -> str:
-        deadline = "" if call.variant else cells.moment(call.deadline)
+        deadline = "" if call.is_owners else cells.moment(call.deadline)
         lines = "{} old<br>{}<br><small>{}</small>"
         return format_html(lines, since(call.created_at), time_left(call), deadline)

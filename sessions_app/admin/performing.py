@@ -16,7 +16,7 @@ from sessions_app.formatting import counted, plain, since
 from sessions_app.models import Call, OutboundCallback, PendingCall, Session, Turn
 
 from . import access
-from .actions import Action, takes_prompts
+from .actions import Action, is_only_watched
 from .why import time_left
 
 
@@ -77,7 +77,7 @@ def as_it_is(row: Call | Turn | OutboundCallback) -> str:
     if isinstance(row, Turn):
         ended = f" It ended {since(row.ended_at)} ago." if row.ended_at else ""
         followed = " A later turn has followed it." if getattr(row, "has_later", False) and row.ended_at else ""
-        watched = "" if takes_prompts(row.session) else " Layover only watches its server."
+        watched = " Layover only watches its server." if is_only_watched(row.session) else ""
         return f"It is {row.state}.{ended}{followed}{watched}"
     if row.state != Call.State.SETTLED and row.is_owners:
         return plain(row.behaviour.why(row))

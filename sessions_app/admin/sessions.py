@@ -9,6 +9,7 @@ from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.urls import URLPattern, path
 from django.utils.html import format_html, format_html_join
+from django.utils.text import Truncator
 
 from sessions_app.formatting import plain
 from sessions_app.models import Call, Session, Turn
@@ -101,7 +102,9 @@ class SessionAdmin(ConsoleAdmin):
         return HttpResponse(script, "text/javascript", headers={"Cache-Control": "private, max-age=86400"})
 
     def session(self, session: Session) -> str:
-        return str(session)
+        if not session.remote_id:
+            return str(session)
+        return format_html("{}<br><small>{}</small>", session, Truncator(plain(session.remote_id)).chars(40))
 
     @for_the_reader
     def state(self, request: HttpRequest, session: Any) -> str:

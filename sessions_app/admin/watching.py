@@ -89,4 +89,4 @@ def what_became_of_answer(call: Call) -> str:
     if decision := call.decision:
         by = f" by {decision['actor']}" if decision["actor"] else ""
         return f"The {'approval' if decision['ok'] else 'denial'}{by} came too late, and had no effect."
-    return "The model did not get this result: the server's request had ended by then."
+    return "The model did not get Layover's result: the server's request had ended by then."

@@ -69,13 +69,15 @@ def why_call(call: Call) -> str:
         return (
             f"Its worker went silent {since(call.lease_until)} ago, while it ran. The next live worker deals with it."
         )
+    if call.variant and (unloaded_at := call.session.watch.unloaded_at):
+        return f"No client has had its session loaded for {since(unloaded_at)}, so nothing may come of it."
     return call.behaviour.why(call)
 
 
 def time_left(call: Call) -> str:
     if call.is_owners:
         return runtime_limit(call) or "It has no deadline."
-    if call.asked_at and call.asked_at + RUNTIME_LIMIT < call.deadline:
+    if call.asked_at and call.asked_at + RUNTIME_LIMIT <= call.deadline + timedelta(seconds=1):
         return runtime_limit(call)
     if call.deadline < timezone.now():
         return f"Its deadline passed {since(call.deadline)} ago."

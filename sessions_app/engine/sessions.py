@@ -139,7 +139,9 @@ def _prepare_for_prompt(session: Session) -> None:
         mark_due(session.id)
         return
     lock_session(session.id)
-    steering.check_steered(steering.watch_of(session.id))
+    steering.check_steered(watch := steering.watch_of(session.id))
+    if watch.presence == "gone":
+        raise Conflict(f"The server {session.agent} no longer has this session.")
     steering.have_sent(session.id)
 
 

@@ -48,7 +48,7 @@ def _settings() -> str:
     if not registry.declarations():
         raise DiagnosisFailed(
             "no agent is declared: assign one to a name in an installed app's agents.py, "
-            "or in a module that AGENTS (LAYOVER_AGENTS) names"
+            "or in a module that AGENTS (LAYOVER_AGENTS) names. For a server that `serve` watches, add --watch"
         )
     servers = f" and {counted(len(registry.servers()), 'server')}" if registry.servers() else ""
     return f"{counted(len(registry.declared()), 'agent')}{servers} declared"

@@ -101,6 +101,12 @@ class Migration(migrations.Migration):
             ),
         ),
         migrations.AddIndex(
+            model_name="call",
+            index=models.Index(
+                condition=models.Q(("sending", "lost")), fields=["started_at"], name="layover_call_lost"
+            ),
+        ),
+        migrations.AddIndex(
             model_name="session",
             index=models.Index(
                 condition=models.Q(("remote_id__gt", "")), fields=["remote_id"], name="layover_session_remote"

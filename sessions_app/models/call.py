@@ -123,6 +123,8 @@ class Call(Work, Stateful):
             models.Index(fields=["deadline", "id"], condition=~Q(state="settled"), name="layover_call_deadline"),
             models.Index(fields=["kind", "deadline"], condition=~Q(state="settled"), name="layover_call_kind"),
             models.Index(fields=["deadline"], condition=Q(state="unknown"), name="layover_call_unknown"),
+            # For the Overview's results that a watched server did not take.
+            models.Index(fields=["started_at"], condition=Q(sending="lost"), name="layover_call_lost"),
         ]
         constraints = [
             models.UniqueConstraint(fields=["turn", "number"], name="layover_call_number"),
@@ -147,6 +149,10 @@ class Call(Work, Stateful):
     def is_owners(self) -> bool:
         """Only a watched server's events say how it ends."""
         return self.variant in (self.Variant.WATCHED, self.Variant.STEERED)
+
+    @property
+    def is_extendable(self) -> bool:
+        return not (self.is_owners or self.asked_at)
 
     @property
     def status(self) -> str:

@@ -7,7 +7,7 @@ from django import template
 from django.http import HttpRequest
 from django.template import RequestContext
 
-from sessions_app import formatting
+from sessions_app import formatting, registry
 from sessions_app.admin import access, arguments, buttons, cells, links, overview, watching, why
 from sessions_app.admin.actions import ACTIONS
 from sessions_app.admin.listings import Listing
@@ -30,6 +30,9 @@ for function in (
     why.why_call,
 ):
     register.filter(function.__name__, function)
+
+
+register.simple_tag(registry.needs_runtime, name="starts_sessions")
 
 
 @register.filter

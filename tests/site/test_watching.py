@@ -33,6 +33,8 @@ def test_a_first_look_needs_no_code_and_no_runtime(deploy, owner, tmp_path):
     site.log_in()
     assert "Changes nothing." in site.http.get("/admin/sessions_app/runtime/").text
     assert "Watching" in site.log and TOKEN not in site.log
+    assert "Start a session" not in site.http.get("/admin/sessions_app/").text
+    assert "protocol 3, 1 session" in site.manage("doctor", "--watch", owner.server.address)
     assert "HOST:PORT" in site.run(*LAYOVER, "serve", "--watch", "4321").stderr
     assert "declare a CopilotServer" in site.run(*LAYOVER, "serve", "--watch", "a:1", "--no-worker").stderr
 

@@ -3,11 +3,15 @@
 import json
 import threading
 from contextlib import ExitStack
+from datetime import timedelta
 
 from django.db import connection
+from django.utils import timezone
 
+from sdk_bridge.copilot.watch.controls import Controls
 from sessions_app import registry
 from sessions_app.agents import CopilotServer
+from sessions_app.engine.db.leases import LeaseLost
 from sessions_app.engine.worker import Worker
 from sessions_app.models import Event, Turn, WatchedServer
 
@@ -85,3 +89,22 @@ def check_events(session, server):
     finally:
         assert (found := both())[0] == found[1]
     assert sum(found[0][1]) > 0
+
+
+def page_of(client, turn):
+    return client.get(f"/admin/sessions_app/session/{turn.session_id}/change/").text
+
+
+def die_once(monkeypatch, method, when):
+    """The follower gets no further than just `before` or `after` that request, and another takes over."""
+    real, deaths = getattr(Controls, method), []
+
+    def dying(*arguments):
+        if deaths:
+            return real(*arguments)
+        deaths.append(real(*arguments) if when == "after" else None)
+        WatchedServer.objects.update(lease_until=timezone.now() - timedelta(seconds=1))
+        raise LeaseLost
+
+    monkeypatch.setattr(Controls, method, dying)
+    return deaths

@@ -39,7 +39,7 @@ class Link:
         try:
             self._socket = socket.create_connection(host_and_port(address), seconds)
         except (OSError, ValueError) as error:
-            raise ServerError(Trouble.DOWN, f"Cannot connect: {error}") from None
+            raise ServerError(Trouble.DOWN, f"Cannot connect: {error}.") from None
         self._socket.settimeout(None)
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.connection = Connection(self._socket.makefile("rb"), self._socket.makefile("wb"), self._receive)
@@ -76,7 +76,7 @@ class Link:
         if not self.connection.closed_because:
             return
         if (error := self.connection.read_error) and not isinstance(error, OSError):
-            raise ServerError(Trouble.GARBAGE, self._without_token(f"It sent something that is no message: {error}"))
+            raise ServerError(Trouble.GARBAGE, self._without_token(f"It sent something that is no message: {error}."))
         raise ServerError(Trouble.DOWN, "The server closed the connection.")
 
     def close(self) -> None:

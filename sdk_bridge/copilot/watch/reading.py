@@ -45,6 +45,7 @@ class Reader(ABC):
         """The session's presence, provided that all that led to it has been read."""
         presence = self._server.presence(self._session_id)
         if presence.is_loaded != self.presence.is_loaded:
+            self._expect_no_more()
             return None
         if presence.is_loaded:
             self.presence = presence
@@ -56,6 +57,9 @@ class Reader(ABC):
     def close(self) -> None:
         """Give up whatever is under way."""
         self._pages = None
+
+    def _expect_no_more(self) -> None:
+        """The session has been loaded or unloaded."""
 
     @abstractmethod
     def _new_pages(self) -> Iterator[Page]: ...
@@ -79,6 +83,10 @@ class JournalReader(Reader):
     def close(self) -> None:
         super().close()
         self._close_feed()
+
+    def _expect_no_more(self) -> None:
+        if self._feed:  # a read that waits does not always hear of that
+            self._feed.is_broken = True
 
     def _close_feed(self) -> None:
         if self._feed:

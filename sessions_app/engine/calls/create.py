@@ -2,9 +2,14 @@
 
 from typing import Any
 
+from django.db.models import Value
+from django.db.models.functions import Greatest, Least
+
 from sessions_app.engine import search_index
 from sessions_app.models import Call, Turn
 from sessions_app.models.fields import printable
+from sessions_app.models.watch import RUNTIME_LIMIT
+from sessions_app.models.work import in_seconds
 
 from .deadlines import deadline_from_now
 from .plan import CallPlan
@@ -31,6 +36,8 @@ def create_call(turn: Turn, plan: CallPlan, **fields: Any) -> Call:
     )
     call.number = call.number or turn.calls.count() + 1
     call.deadline = deadline_from_now(call, plan.time_limit)
+    if call.asked_at:  # a watched runtime waits no longer. Its clock may be off, so a little time is always left.
+        call.deadline = Least(call.deadline, Greatest(Value(call.asked_at + RUNTIME_LIMIT), in_seconds(60)))
     call.behaviour.prepare(call)
     is_new = "id" not in fields
     call.save(force_insert=is_new, force_update=not is_new)

@@ -67,7 +67,8 @@ def _checked_change(call: Call, arguments: Any) -> dict[str, Any] | None:
     if jsontext.dumps(arguments, sort_keys=True) == jsontext.dumps(call.arguments, sort_keys=True):
         return None
     if not call.behaviour.takes_changes(call):
-        raise Conflict(f"The arguments of {call.name} cannot be changed: it is a built-in tool, or a remote agent's.")
+        whose = "its session's owner's" if call.is_owners else "a built-in tool, or a remote agent's"
+        raise Conflict(f"The arguments of {call.name} cannot be changed: it is {whose}.")
     agent = registry.find_declaration(call.session.agent)
     if not (agent and (tool := agent.described_tool(call.name))):
         raise Conflict(f"The new arguments cannot be checked, since this process does not declare {call.name}.")

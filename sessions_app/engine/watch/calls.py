@@ -104,7 +104,9 @@ class WatchedCalls:
 
     def _settle(self, call: Call, at: datetime, source: Source, **outcome: Any) -> None:
         was_open = call.state != Call.State.SETTLED and settle(call, source, at=at, **outcome)
-        has_answer = call.decision if call.is_owners else not was_open and not call.behaviour.is_approval
+        has_answer = (
+            call.decision if call.is_owners else (call.started_at or not was_open) and not call.behaviour.is_approval
+        )
         is_taken = source == Source.OPERATOR if call.is_owners else call.sending == Call.Sending.SENT
         if has_answer and not is_taken:
             Call.objects.filter(pk=call.pk).update(sending=Call.Sending.LOST)

@@ -91,6 +91,7 @@ class FollowedSession:
         if not (was_held_up := self._is_held_up):
             self._fetch(reader)
         if not self._unstored and (self.has_more or not self._must_store(reader)):
+            self._check_at = min(self._check_at, time.monotonic() + 0.25)  # a change with no event may be a deletion
             return
         self._is_held_up = self._rows_need_a_look = True
         with self._open_transcript() as transcript:

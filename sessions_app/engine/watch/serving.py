@@ -52,7 +52,7 @@ def _release(calls: QuerySet[Call]) -> Call | None:
     """Takes the request's id from them, for the next call. Returns the last."""
     found = list(calls.select_related("terminal_event").order_by("turn__number", "number"))
     for call in found:
-        Call.objects.filter(pk=call.pk).update(request_id=str(call.pk))
+        Call.objects.filter(pk=call.pk).update(request_id=str(call.pk), sending="")
     return found[-1] if found else None
 
 

@@ -1,8 +1,9 @@
 from typing import Any
 
-from django.core.management import BaseCommand, CommandError
+from django.core.management import BaseCommand, CommandError, CommandParser
 
 from sessions_app.formatting import counted, plain
+from sessions_app.management import watch_option
 from sessions_app.management.diagnosis import diagnoses
 from sessions_app.redaction import without_secrets
 
@@ -11,7 +12,14 @@ class Command(BaseCommand):
     help = "Check everything that Layover needs, and say how to mend what is wrong."
     requires_system_checks = []  # they are the first diagnosis
 
-    def handle(self, *args: Any, **options: Any) -> None:
+    def add_arguments(self, parser: CommandParser) -> None:
+        watch_option.add_to(parser)
+
+    def handle(self, *args: Any, watch: str | None, **options: Any) -> None:
+        with watch_option.declared(watch):
+            self.diagnose()
+
+    def diagnose(self) -> None:
         faults = 0
         for subject, diagnose, remedy in diagnoses():
             try:

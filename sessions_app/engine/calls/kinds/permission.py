@@ -1,6 +1,7 @@
 """A request for approval: of one of our tools, of a runtime's built-in tool, or of a remote agent's."""
 
 from dataclasses import replace
+from typing import Any
 
 from django.db import transaction
 
@@ -9,12 +10,18 @@ from sessions_app.conf import options
 from sessions_app.engine.calls.create import create_call
 from sessions_app.engine.calls.plan import CallPlan
 from sessions_app.engine.calls.policy import policy_of
+from sessions_app.engine.errors import Conflict
 from sessions_app.engine.remote.caller import make_delegation_due
+from sessions_app.engine.steering import watch_of
 from sessions_app.models import Call, TerminalEvent
 from sessions_app.signals import approval_requested
 
 from .base import CallKind, denial
 
+OWNER_HAS_LEFT = (
+    "no client has this session loaded, so the model might never hear that the tool ran. "
+    "It can be approved once its owner has resumed it with its pending work."
+)
 LAPSED = (
     "It was approved, but the session was moved before the approval could be used, and it lapsed. "
     "Make the call again if it is still needed."
@@ -36,6 +43,11 @@ class PermissionKind(CallKind):
     def on_open(self, call: Call) -> None:
         call.refresh_from_db(fields=["deadline"])
         transaction.on_commit(lambda: approval_requested.send_robust(Call, call=call))
+
+    def decide(self, call: Call, *, ok: bool, output: Any, actor: str) -> bool:
+        if ok and call.variant and call.state != Call.State.SETTLED and not watch_of(call.session_id).is_loaded:
+            raise Conflict(f"Nothing was changed: {OWNER_HAS_LEFT}")
+        return super().decide(call, ok=ok, output=output, actor=actor)
 
     def once_settled(self, call: Call, event: TerminalEvent) -> None:
         """An approval lets the tool's own call through. A remote agent is sent any decision on its request."""

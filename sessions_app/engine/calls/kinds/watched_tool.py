@@ -19,7 +19,9 @@ class WatchedKind(CallKind):
         call.deadline = NO_DEADLINE
 
     def why(self, call: Call) -> str:
-        return "It waits for its session's owner to answer." if call.asked_at else "Its server has started it."
+        if call.asked_at:
+            return "It waits for its session's owner to answer."
+        return "Its server runs it, once any approval that it needs has been given."
 
     def wrong_decision(self, call: Call) -> str:
         return f"This call of {call.name} is for its session's owner to answer. Layover only watches it."

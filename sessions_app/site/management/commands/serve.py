@@ -1,16 +1,11 @@
-import os
-import re
 from typing import Any
 
 from django.contrib.auth import get_user_model
 from django.core.management import BaseCommand, CommandError, CommandParser
 
-from sdk_bridge.copilot.watch.link import host_and_port
 from sessions_app import registry
-from sessions_app.agents import CopilotServer
+from sessions_app.management import watch_option
 from sessions_app.site.server import WORKER_THREADS, Server
-
-TOKEN_VARIABLE = "COPILOT_CONNECTION_TOKEN"
 
 
 class Command(BaseCommand):
@@ -22,14 +17,12 @@ class Command(BaseCommand):
         parser.add_argument("--port", type=int, default=8000, help="0 picks a free one (default: %(default)s)")
         parser.add_argument("--threads", type=int, default=WORKER_THREADS, help="the worker's (default: %(default)s)")
         parser.add_argument("--no-worker", action="store_true", help="leave the work to `celery worker` processes")
-        parser.add_argument(
-            "--watch", metavar="HOST:PORT", help=f"a Copilot server, whose token is in {TOKEN_VARIABLE}"
-        )
+        watch_option.add_to(parser)
 
     def handle(self, *args: Any, watch: str | None, no_worker: bool, **options: Any) -> None:
         if watch is not None and no_worker:
             raise CommandError("--watch needs this process's worker. For others, declare a CopilotServer in agents.py.")
-        with registry.registered(*([] if watch is None else [watched_server(watch)])):
+        with watch_option.declared(watch):
             self.serve(options["host"], options["port"], 0 if no_worker else max(options["threads"], 2))
 
     def serve(self, host: str, port: int, threads: int) -> None:
@@ -52,13 +45,3 @@ class Command(BaseCommand):
     def say(self, text: str) -> None:
         self.stdout.write(text)
         self.stdout.flush()
-
-
-def watched_server(address: str) -> CopilotServer:
-    """Named after its address, such as localhost-4321."""
-    try:
-        host, port = host_and_port(address)
-    except ValueError as error:
-        raise CommandError(f"--watch: {error}") from None
-    name = f"{re.sub('[^a-z0-9_]+', '-', host.lower())[:58]}-{port}"
-    return CopilotServer(name, address=address, token=os.environ.get(TOKEN_VARIABLE, ""))
