@@ -73,6 +73,10 @@ def _active_round(layover, owner, model_seconds, seconds):
     return Round(1000 * quantiles(delays, n=20)[-1]), Round(turns / (time.monotonic() - began))
 
 
+def _one_turn(owner):
+    owner.run(owner.create(), call("look", value=1), "Done.")
+
+
 def _idle(sizes):
     """Both workers are measured over the same stretches of time. Each session was watched live, and stays loaded."""
     counts = sizes.watched, FEW
@@ -80,8 +84,8 @@ def _idle(sizes):
         workers = []
         for count in counts:
             layover, owner = stack.enter_context(_watched())
-            for _ in range(count):
-                owner.run(owner.create(), call("look", value=1), "Done.")
+            with ThreadPoolExecutor(4) as pool:
+                list(pool.map(_one_turn, [owner] * count))
             eventually(lambda layover=layover, count=count: layover.rows(COMPLETED) == [(count,)], PATIENCE_SECONDS)
             workers.append(layover.workers[0].pid)
         cpu, memory = [[], []], [[], []]

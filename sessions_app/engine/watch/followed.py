@@ -22,6 +22,7 @@ from .steer import Steering
 from .transcript import Transcript
 
 PAGES_AT_ONCE = 5  # that have few events, or none
+GATHER_SECONDS = 0.03  # events come in bursts, and one transaction costs less than several
 LONGEST_PAUSE_SECONDS = 30.0  # between two checks of an open turn
 WRITING_TIME = timedelta(seconds=5)  # from an event until its journal's time has changed
 
@@ -48,7 +49,7 @@ class FollowedSession:
         self._is_held_up = False  # what was fetched could not be stored
         self.has_more = False  # it is in the middle of a long read
         self._listed_at = listed_at
-        self.retry_at = 0.0
+        self.retry_at = self._read_at = 0.0
 
     @property
     def is_done(self) -> bool:
@@ -56,13 +57,15 @@ class FollowedSession:
 
     @property
     def due_at(self) -> float:
-        return max(self.retry_at, 0 if self._must_read else self._check_at)
+        return max(self.retry_at, self._read_at if self._must_read else self._check_at)
 
     @property
     def _must_read(self) -> bool:
         return self._is_changed or self.has_more or self._rows_need_a_look
 
     def note_change(self, *, in_rows: bool = False) -> None:
+        if not self._must_read:
+            self._read_at = time.monotonic() + GATHER_SECONDS
         self._is_changed, self._rows_need_a_look = True, self._rows_need_a_look or in_rows
 
     def step(self) -> None:

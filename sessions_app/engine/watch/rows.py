@@ -23,21 +23,20 @@ def open_transcript(lease: Lease[WatchedServer], remote_id: str) -> Iterator[Tra
     """Under the server's fence and the session's lock. How far the session is read is stored with what was read."""
     with limited_transaction(SHORT_LOCK_SECONDS):
         server = lease.renew(heard_at=Now())
-        watch, _ = WatchedSession.objects.get_or_create(server=server, remote_id=remote_id)
-        session = _locked_session(watch)
+        watch, session = _locked_rows(server, remote_id)
         watch.server = server
         yield (transcript := Transcript(watch, session))
         transcript.save()
 
 
-def _locked_session(watch: WatchedSession) -> Session | None:
-    if not watch.session_id:
-        return None
-    session = Session.objects.filter(pk=watch.session_id)
+def _locked_rows(server: WatchedServer, remote_id: str) -> tuple[WatchedSession, Session | None]:
+    session = Session.objects.with_remote_id(remote_id).filter(agent=server.name)
     if update_unlocked(session, fence=F("fence")):
-        watch.refresh_from_db()  # verbs write it under this lock
-        return session.get()
-    if session.exists():
-        raise SessionLocked
-    watch.session, watch.pruned_until = None, watch.last_event_at
-    return None
+        watch = WatchedSession.objects.select_related("session").get(server=server, remote_id=remote_id)
+        return watch, watch.session
+    watch, _ = WatchedSession.objects.get_or_create(server=server, remote_id=remote_id)
+    if watch.session_id:
+        if session.exists():
+            raise SessionLocked
+        watch.session, watch.pruned_until = None, watch.last_event_at
+    return watch, None
