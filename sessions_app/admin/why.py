@@ -115,7 +115,7 @@ def _parked(calls: list[Call]) -> str:
     names = list(dict.fromkeys(call.name for call in calls))
     more = f" and {len(names) - NAMES_SHOWN} more" if len(names) > NAMES_SHOWN else ""
     call = min(calls, key=lambda call: (call.state != "unknown", not call.behaviour.needs_person, call.deadline))
-    why = why_call(call) if len(calls) == 1 else f"{call.name}: {why_call(call)}"
+    why = why_call(call) if len(names) == 1 else f"{call.name}: {why_call(call)}"
     parked = f"Parked for {since(min(call.created_at for call in calls))} on {', '.join(names[:NAMES_SHOWN])}{more}."
     return " ".join(filter(None, [parked, why, _rejections(calls), time_left(call)]))
 
