@@ -35,6 +35,14 @@ BACKLOG = """
                                                       OR lease_until <= %(by)s)
 """
 UNWATCHED = "SELECT count(*) FROM sessions_app_watchedserver WHERE lease_until IS NULL OR lease_until <= %(by)s"
+OPEN_CALLS = """
+    SELECT concat(now(), ' ', row_to_json(c), ' delegation ', row_to_json(d), ' outbox ', row_to_json(o), ' ', row_to_json(s))
+    FROM sessions_app_session s
+    LEFT JOIN sessions_app_call c ON c.session_id = s.id AND c.handed_over_at IS NULL
+    LEFT JOIN sessions_app_delegation d ON d.call_id = c.id
+    LEFT JOIN sessions_app_outboundcallback o ON o.call_id = c.id::text
+    WHERE s.id::text = %s OR s.remote_id = %s
+"""
 
 
 class UnreliableModel(ScriptedModel):
@@ -177,6 +185,14 @@ class Cluster:
     def work(self):
         """The backlog, and what live workers are busy with."""
         return self._count(BACKLOG, {"by": "infinity"})
+
+    def why_open(self, session):
+        """For the report on a turn that has not ended. `session` is its id, or its remote id."""
+        with suppress(psycopg.OperationalError), psycopg.connect(self.postgres.url()) as connection:
+            return "\n".join(
+                [f"{session} was left with:", *(row for (row,) in connection.execute(OPEN_CALLS, [session] * 2))]
+            )
+        return f"{session} was left while the database was down."
 
     def dead_processes(self):
         """Those that no fault killed."""

@@ -27,7 +27,7 @@ class Owned:
     values: list[str] = field(default_factory=list)
     requests: list = field(default_factory=list)  # those that got the final answer
     restarts: int = 0  # of the server, while it lasted
-    is_stuck: bool = False
+    stuck_on: str = ""
 
 
 class Program:
@@ -67,13 +67,13 @@ class Program:
                 owned.session_id = (session := owner.create()).session_id
                 owner.do(session.send(owned.prompt))
             elif is_saved := "user.message" in server.written(owned.session_id):
-                owner.resume(owned.session_id, continue_pending_work=True)
+                owner.answer_restored(owner.resume(owned.session_id, continue_pending_work=True))
         with owner:
             while not (owned.restarts and not is_saved) and not self._has_ended(owned, owner):
                 if process.poll() is not None:
                     return False
                 if time.monotonic() > give_up:
-                    owned.is_stuck = True
+                    owned.stuck_on = self.cluster.why_open(owned.session_id)
                     break
                 time.sleep(POLL_SECONDS)
         return True
@@ -129,7 +129,7 @@ def verdict(cluster, owned):
                 {
                     "watched events lost": len(ids - {key for (key,) in rows("t.event_id", "event")}) + max(usage, 0),
                     "watched turns lost or doubled": [turn[0] for turn in turns].count(json.dumps(each.prompt)) != 1,
-                    "watched turns left open or stuck": each.is_stuck or not all(turn[2] for turn in turns),
+                    "watched turns left open or stuck": bool(each.stuck_on) or not all(turn[2] for turn in turns),
                     "watched answers not shown as completed": is_answered
                     and "completed" not in [turn[1] for turn in turns],
                     "watched calls lost or doubled": len(made.keys() - stored.keys()) + doubled,

@@ -36,6 +36,7 @@ class Person:
 
     def __init__(self, cluster, random):
         self.site, self.newest, self.random = cluster.site, cluster.newest, random
+        self.why_open = cluster.why_open
         self.tally, self.played, self.handled, self.session = Counter(), [], set(), None
 
     def play(self, turns):
@@ -47,6 +48,7 @@ class Person:
                 self._send(self._script(played), number)
                 self._follow(played, cancel_at=self.random.randint(0, 3) if self.random.random() < 0.05 else None)
             except TimeoutError:
+                played.error = self.why_open(self.session)
                 break
         return self
 

@@ -111,7 +111,9 @@ def run(turns, faults, seed, lease_seconds=20, say=print, log=None):
             "seconds from the last fault to idle workers": round(idle, 1),
             "seconds in all": round(time.monotonic() - began),
         }
-    return Report(figures, broken, [turn.error for turn in played if turn.error])
+    return Report(
+        figures, broken, [*filter(None, [*(turn.error for turn in played), *(each.stuck_on for each in owned)])]
+    )
 
 
 def _sessions(turns, random):

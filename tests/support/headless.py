@@ -111,6 +111,14 @@ class Owner:
     def resume(self, session_id, **more):
         return self.do(self.client.resume_session(session_id, **self._config() | more))
 
+    def answer_restored(self, session):
+        """The runtime does not ask again for the calls that a session had when it was resumed."""
+        request = self.client._client.request
+        for each in self.do(request("session.tools.listPendingRequests", {"sessionId": session.session_id}))["items"]:
+            if each["toolName"] in ("look", "guarded"):
+                answer = {"requestId": each["requestId"], "result": f"<{each['arguments']['value']}>"}
+                self.do(request("session.tools.handlePendingToolCall", {"sessionId": session.session_id, **answer}))
+
     def ask(self, session, *steps, prompt=""):
         """A future of the turn's last message."""
         return self.begin(session.send_and_wait(self.model.script(*steps, prompt=prompt), timeout=120))
