@@ -36,7 +36,7 @@ BACKLOG = """
 """
 UNWATCHED = "SELECT count(*) FROM sessions_app_watchedserver WHERE lease_until IS NULL OR lease_until <= %(by)s"
 OPEN_CALLS = """
-    SELECT concat(now(), ' ', row_to_json(c), ' delegation ', row_to_json(d), ' outbox ', row_to_json(o), ' ', row_to_json(s))
+    SELECT concat_ws(' ', now(), row_to_json(c), row_to_json(d), row_to_json(o), row_to_json(s))
     FROM sessions_app_session s
     LEFT JOIN sessions_app_call c ON c.session_id = s.id AND c.handed_over_at IS NULL
     LEFT JOIN sessions_app_delegation d ON d.call_id = c.id
