@@ -18,7 +18,7 @@ ROWS_PER_VERDICT = 25
 ROWS_WITH_NEW_CAUSES = 100
 BODY_CHARACTERS = 8000
 STATUS_CHARACTERS = 64
-CALL_BY_TOKEN = "SELECT id, session_id, turn_id, parent_id, kind FROM sessions_app_call WHERE token = %s"
+CALL_BY_TOKEN = "SELECT id, session_id, turn_id, parent_id, kind, variant FROM sessions_app_call WHERE token = %s"
 
 Verdict = Delivery.Verdict
 
