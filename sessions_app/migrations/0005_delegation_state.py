@@ -13,7 +13,7 @@ def give_delegations_their_states(apps: Any, schema_editor: Any) -> None:
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("sessions_app", "0004_protocol_names"),
+        ("sessions_app", "0004_caller_protocol"),
     ]
 
     operations = [

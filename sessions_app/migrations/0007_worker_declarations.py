@@ -3,7 +3,7 @@ from django.db import migrations, models
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("sessions_app", "0006_delivery_hint"),
+        ("sessions_app", "0006_delivery_details"),
     ]
 
     operations = [

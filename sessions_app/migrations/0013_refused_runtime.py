@@ -4,7 +4,7 @@ from django.db import migrations, models
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("sessions_app", "0012_peer_failure"),
+        ("sessions_app", "0012_peer_details"),
     ]
 
     operations = [

@@ -93,7 +93,8 @@ def test_no_turn_fails_and_no_callback_is_refused(tmp_path, model, postgres, red
             senders.is_over.set()
 
         assert [each.result() for each in repeats] == [None] * 2
-        assert (senders.answers.pop((202, "accepted")), list(senders.answers)) == (JOBS, [(202, "duplicate")])
+        assert senders.answers.keys() == {(202, "accepted"), (202, "duplicate")}, site.log
+        assert senders.answers[202, "accepted"] == JOBS
         assert set(Counter(start["value"] for start in site.starts()).values()) == {1}
         last_results = {tuple(request.results) for request in model.requests}
         assert last_results >= {(f"<job {n}>", f"<after {n}>") for n in range(JOBS)}

@@ -47,7 +47,11 @@ def take_delegation_step(lease: Lease[Delegation]) -> None:
     except LeaseLost:
         raise
     except Exception as error:
-        if not isinstance(error, RemoteError):
+        if isinstance(error, RemoteError):
+            logger.warning(
+                "call=%s Attempt %d at its remote agent failed: %r", call_id, lease.row.attempts, error_text(error)
+            )
+        else:
             logger.error("call=%s A step of its delegation failed:\n%s", call_id, safe_traceback(error))
         pause, fields = step.after_failure(error), {"last_error": error_text(error)}
     if pause is not None:

@@ -12,4 +12,9 @@ class Migration(migrations.Migration):
             name="hint",
             field=models.TextField(blank=True, db_default="", default=""),
         ),
+        migrations.AddField(
+            model_name="delivery",
+            name="ok",
+            field=models.BooleanField(null=True),
+        ),
     ]

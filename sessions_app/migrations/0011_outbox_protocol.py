@@ -8,8 +8,8 @@ class Migration(migrations.Migration):
 
     operations = [
         migrations.AddField(
-            model_name="delivery",
-            name="ok",
-            field=models.BooleanField(null=True),
+            model_name="outboundcallback",
+            name="protocol_name",
+            field=models.CharField(db_default="eve", default="eve", max_length=16),
         ),
     ]

@@ -7,7 +7,7 @@ import sessions_app.models.fields
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("sessions_app", "0016_index_stored_sessions"),
+        ("sessions_app", "0018_remote_id"),
     ]
 
     operations = [
@@ -58,31 +58,6 @@ class Migration(migrations.Migration):
                 "default_permissions": (),
             },
         ),
-        migrations.AddField(
-            model_name="call",
-            name="asked_at",
-            field=models.DateTimeField(null=True),
-        ),
-        migrations.AddField(
-            model_name="call",
-            name="decision",
-            field=sessions_app.models.fields.ExactJSONField(null=True),
-        ),
-        migrations.AddField(
-            model_name="call",
-            name="sending",
-            field=models.CharField(blank=True, db_default="", default="", max_length=16),
-        ),
-        migrations.AddField(
-            model_name="call",
-            name="variant",
-            field=models.CharField(blank=True, db_default="", default="", max_length=16),
-        ),
-        migrations.AddField(
-            model_name="session",
-            name="remote_id",
-            field=models.TextField(blank=True, db_default="", default=""),
-        ),
         migrations.AlterField(
             model_name="terminalevent",
             name="source",
@@ -98,18 +73,6 @@ class Migration(migrations.Migration):
                     ("server", "Server"),
                 ],
                 max_length=16,
-            ),
-        ),
-        migrations.AddIndex(
-            model_name="call",
-            index=models.Index(
-                condition=models.Q(("sending", "lost")), fields=["started_at"], name="layover_call_lost"
-            ),
-        ),
-        migrations.AddIndex(
-            model_name="session",
-            index=models.Index(
-                condition=models.Q(("remote_id__gt", "")), fields=["remote_id"], name="layover_session_remote"
             ),
         ),
         migrations.AddField(

@@ -3,7 +3,7 @@ from django.db import migrations, models
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("sessions_app", "0011_delivery_ok"),
+        ("sessions_app", "0011_outbox_protocol"),
     ]
 
     operations = [
@@ -21,5 +21,10 @@ class Migration(migrations.Migration):
             model_name="peer",
             name="failure",
             field=models.TextField(blank=True, db_default="", default=""),
+        ),
+        migrations.AddField(
+            model_name="peer",
+            name="protocol_name",
+            field=models.CharField(db_default="eve", default="eve", max_length=16),
         ),
     ]
