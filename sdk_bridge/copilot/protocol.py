@@ -5,12 +5,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from .errors import ProtocolMismatch, RpcError
-from .events import NO_REASON, Decision
+from .events import NO_REASON, Answer, Decision, ToolResult
 from .framing import Message
 from .rpc import METHOD_NOT_FOUND, Connection
 
 MIN_PROTOCOL = 2
 MAX_PROTOCOL = 3
+ANSWER_TOOL = "session.tools.handlePendingToolCall"
+ANSWER_PERMISSION = "session.permissions.handlePendingPermissionRequest"
 START_SECONDS = 90.0  # on its first start the CLI unpacks 235 MB
 
 
@@ -34,6 +36,13 @@ class Protocol:
     @property
     def unload_method(self) -> str:
         return "session.detach" if self._since(1, 0, 83) else "session.destroy"
+
+    def wire(self, answer: Answer) -> Message:
+        return answer.wire() if isinstance(answer, ToolResult) else self.permission_result(answer)
+
+    def answer_method(self, answer: Answer) -> str:
+        """For a request that was broadcast."""
+        return ANSWER_TOOL if isinstance(answer, ToolResult) else ANSWER_PERMISSION
 
     def permission_result(self, decision: Decision) -> Message:
         """The runtime answers `success: true` to a word of the wrong era too, and then does not obey it."""

@@ -63,28 +63,24 @@ class OpenRequests:
         request = kind.parse(self._name(kind, tool_call_id), params)
         if isinstance(request, PermissionRequest) and request.kind == "custom-tool":
             # Protocol 2 ignores `skipPermission`. The client's own tools have the client's own gate.
-            self._connection.respond(message["id"], {"result": self._wire(Decision(approved=True))})
+            self._connection.respond(message["id"], {"result": self._protocol.wire(Decision(approved=True))})
         elif isinstance(request, ToolRequest) and not self._is_ours(request):
             refusal = ToolResult(f"This client has no tool named {request.name}.", ok=False)
-            self._connection.respond(message["id"], {"result": self._wire(refusal)})
+            self._connection.respond(message["id"], {"result": self._protocol.wire(refusal)})
         else:
             self._rpc_ids[kind, tool_call_id].append(message["id"])
             if not self._protocol.broadcasts:
                 self._received[request.id] = request
 
     def answer(self, request: Request, answer: Answer) -> None:
-        result = self._wire(answer)
+        result = self._protocol.wire(answer)
         self._answered.add(request.id)
         self._received.pop(request.id, None)
         for rpc_id in self._rpc_ids.pop((type(request), request.tool_call_id), []):
             self._connection.respond(rpc_id, {"result": result})
         if not self._protocol.broadcasts:
             return
-        method = (
-            "session.tools.handlePendingToolCall"
-            if isinstance(request, ToolRequest)
-            else "session.permissions.handlePendingPermissionRequest"
-        )
+        method = self._protocol.answer_method(answer)
         if not self._call(method, requestId=request.id, result=result).get("success"):
             raise TurnError(f"The Copilot runtime no longer waits for request {request.id}.", transient=True)
 
@@ -99,6 +95,3 @@ class OpenRequests:
         if isinstance(request, ToolRequest):
             return self._config.declares(request.name) or request.id in self._restored
         return True
-
-    def _wire(self, answer: Answer) -> Message:
-        return answer.wire() if isinstance(answer, ToolResult) else self._protocol.permission_result(answer)

@@ -123,6 +123,7 @@ class Turn(Stateful):
         FAILED = "failed"
         CANCELLED = "cancelled"
 
+    OPEN_STATES = (State.QUEUED, State.RUNNING, State.PARKED)  # a filter by these has an index
     TRANSITIONS = {
         State.QUEUED: {State.RUNNING, State.FAILED, State.CANCELLED},
         State.RUNNING: {State.RUNNING, State.PARKED, State.COMPLETED, State.FAILED, State.CANCELLED},

@@ -1,12 +1,11 @@
 """All that changes another client's session. Each raises `NotLoaded`, and none loads one."""
 
 from sdk_bridge.copilot.events import Decision, PermissionRequest, ToolRequest, ToolResult
+from sdk_bridge.copilot.protocol import ANSWER_PERMISSION, ANSWER_TOOL
 
 from .events import permission_request, tool_request
 from .link import Link
 
-ANSWER_TOOL = "session.tools.handlePendingToolCall"
-ANSWER_PERMISSION = "session.permissions.handlePendingPermissionRequest"
 LIST_TOOLS, LIST_PERMISSIONS = "session.tools.listPendingRequests", "session.permissions.pendingRequests"
 SAVE = "sessions.save"
 
@@ -26,10 +25,7 @@ class Controls:
 
     def answer(self, session_id: str, request_id: str, answer: ToolResult | Decision) -> bool:
         """False if the request no longer waits."""
-        if isinstance(answer, ToolResult):
-            method, result = ANSWER_TOOL, answer.wire()
-        else:
-            method, result = ANSWER_PERMISSION, self._link.protocol.permission_result(answer)
+        method, result = self._link.protocol.answer_method(answer), self._link.protocol.wire(answer)
         params = {"sessionId": session_id, "requestId": request_id, "result": result}
         return self._link.ask(method, lambda reply: bool(reply["success"]), **params)
 

@@ -26,7 +26,8 @@ def concerns() -> Iterator[Concern]:
             yield from _unreadable(server)
         elif _is_tried(server):
             if server.trouble:
-                text = f"{why_unheard(server)} Layover keeps trying {server.address}."
+                tried = since(server.failing_since or server.created_at)
+                text = f"{why_unheard(server)} Layover keeps trying {server.address}, and has done so for {tried}."
                 yield Concern(TROUBLES.get(server.trouble, "Watching fails"), text, server.runtime)
         elif server.name in declared or _has_open_turns(server):
             remedy = (
@@ -49,7 +50,7 @@ def _is_tried(server: WatchedServer) -> bool:
 
 
 def _has_open_turns(server: WatchedServer) -> bool:
-    return Turn.objects.filter(state__in=["queued", "running", "parked"], session__agent=server.name).exists()
+    return Turn.objects.filter(state__in=Turn.OPEN_STATES, session__agent=server.name).exists()
 
 
 def _unreadable(server: WatchedServer) -> Iterator[Concern]:

@@ -4,6 +4,7 @@ import logging
 from contextlib import closing
 
 from django.db import InterfaceError, OperationalError
+from django.db.models import Exists, OuterRef
 from django.db.models.functions import Coalesce, Now
 from django.utils import timezone
 
@@ -33,11 +34,12 @@ OWN_FAULT = "layover"
 
 def take_lease(declaration: CopilotServer) -> Lease[WatchedServer] | None:
     """None while another worker follows the server, or it is backed off."""
-    rows = WatchedServer.objects.filter(name=declaration.name)
-    if not (key := rows.values_list("pk", flat=True).first()):
-        key = _create(declaration).pk
     ready = WatchedServer.objects.ready()
-    if not ready.filter(pk=key).exists():
+    found = WatchedServer.objects.filter(name=declaration.name).values_list(
+        "pk", Exists(ready.filter(pk=OuterRef("pk")))
+    )
+    key, is_ready = found.first() or (_create(declaration).pk, True)
+    if not is_ready:
         return None
     return Lease.take(ready, key, address=declaration.address.strip(), steer=bool(declaration.steer))
 

@@ -61,7 +61,7 @@ class Rounds:
 
     def _begin(self) -> None:
         listed = self._list()
-        open_turns = Turn.objects.filter(state__in=["queued", "running", "parked"]).values("session")
+        open_turns = Turn.objects.filter(state__in=Turn.OPEN_STATES).values("session")
         for remote_id in self._rows.filter(session__in=open_turns).values_list("remote_id", flat=True):
             self._follow(remote_id)
         for remote_id, failures in self._rows.filter(failures__gt=0).values_list("remote_id", "failures"):
