@@ -4,7 +4,7 @@ import time
 from tests.support import clis
 from tests.support.network import keep_to_loopback
 
-from . import history, intake, large, outage, resume, scale, start, turns, watch
+from . import history, intake, large, outage, resume, scale, start, timers, turns, watch
 from .measure import FULL, TINY
 from .table import HEADER
 
@@ -15,6 +15,7 @@ BENCHMARKS = {
     "workers": turns.with_more_workers,
     "outage": outage.healthy_beside_limited,
     "scale": scale.large_beside_small,
+    "timers": timers.asleep_and_waking,
     "history": history.long_beside_short,
     "large": large.large_beside_small,
     "watch": watch.live_and_idle,

@@ -1,6 +1,7 @@
 import os
+from datetime import timedelta
 
-from sessions_app.agents import Agent, CopilotServer, Provider, tool
+from sessions_app.agents import Agent, CopilotServer, Provider, Sleep, tool
 
 
 @tool
@@ -14,8 +15,15 @@ def build(key: str) -> None:
     """Start a build, and wait for it."""
 
 
+@tool
+def nap(key: str) -> Sleep:
+    """Sleep for a day."""
+    return Sleep(timedelta(days=1))
+
+
 provider = Provider(base_url=os.environ.get("MODEL_URL", ""))
 bench = Agent("bench", model="scripted", instructions="Use the tools.", provider=provider, tools=[lookup, build])
+sleeper = Agent("sleeper", model="scripted", provider=provider, tools=[nap])
 limited = Agent("limited", model="limited", provider=provider, tools=[lookup])
 
 if address := os.environ.get("WATCHED_ADDRESS"):

@@ -20,6 +20,7 @@ class Sizes:
     workers: tuple[int, ...]
     limited: int  # turns that wait for a rate limit to lift
     watched: int  # idle sessions on a watched server
+    timers: int  # due in the same second
 
 
 FULL = Sizes(
@@ -33,6 +34,7 @@ FULL = Sizes(
     workers=(1, 2, 4),
     limited=200,
     watched=1000,
+    timers=1000,
 )
 TINY = Sizes(
     1,
@@ -45,6 +47,7 @@ TINY = Sizes(
     workers=(1, 2),
     limited=8,
     watched=20,
+    timers=10,
 )
 
 

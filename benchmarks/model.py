@@ -26,6 +26,8 @@ class Model(ScriptedModel):
         if role == "user":
             name, key = text.rpartition("Call ")[2].split()[:2]
             return Slow(self._seconds, call(name, key=key))
+        if text.startswith("The sleep is over"):
+            return "Awake."
         self._arrival(text.split()[-1]).set_result(request.received_at)
         return Slow(self._seconds, text)
 

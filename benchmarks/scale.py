@@ -59,7 +59,7 @@ def _parked(large, sizes):
         for each in both:
             each.add_worker()
         resumes = alternate(sizes.rounds, *(restored_rounds(each, sizes)[1] for each in both))
-        idle, memory = zip(*(_at_rest(both, sizes.idle_seconds) for _ in range(sizes.rounds)), strict=True)
+        idle, memory = zip(*(at_rest(both, sizes.idle_seconds) for _ in range(sizes.rounds)), strict=True)
     many, few = f"{sizes.sessions:,} parked turns", f"{sizes.sessions // 1000:,} parked turns"
     for work, (ours, theirs) in {
         "worker and runtime memory, MB": zip(*memory, strict=True),
@@ -69,7 +69,7 @@ def _parked(large, sizes):
         yield row(f"{many}: {work}", ours, few, theirs, at_most(1.1))
 
 
-def _at_rest(rigs, seconds):
+def at_rest(rigs, seconds):
     pids = [[each.workers[0].pid, each.postgres.process.pid] for each in rigs]
     before = [cpu_seconds(each) for each in pids]
     time.sleep(seconds)

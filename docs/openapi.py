@@ -57,6 +57,9 @@ ERROR = inline_serializer(
 EXAMPLES = {"NewSession": {"agent": "support", "prompt": "Where is order 7?"}, "NewTurn": {"prompt": "And order 8?"}}
 SESSION, TURN, CALL = serializers.SessionSerializer, serializers.TurnSerializer, serializers.CallSerializer
 CANCELLED = inline_serializer("Cancelled", {"cancelled": fields.ListField(child=fields.UUIDField())})
+VERDICT = inline_serializer(
+    "Verdict", {"ok": fields.BooleanField(), "verdict": fields.ChoiceField(["accepted", "early", "duplicate"])}
+)
 
 
 def page(name, row, cursor):
@@ -80,9 +83,11 @@ OPERATIONS = {
     ("call", "get"): ("Read a call", None, 200, CALL),
     ("approve", "post"): ("Approve a call", inputs.Approval, 200, CALL),
     ("deny", "post"): ("Deny a call", inputs.Denial, 200, CALL),
+    ("answer", "post"): ("Answer a question", inputs.Answer, 200, CALL),
     ("resolve", "post"): ("Resolve a call by hand", inputs.Resolution, 200, CALL),
     ("retry-call", "post"): ("Run a handler again whose outcome is unknown", None, 200, CALL),
     ("extend", "post"): ("Extend a call's deadline", inputs.Extension, 200, CALL),
+    ("keyed-events", "post"): ("Send a keyed event", inputs.NewEvent, 202, VERDICT),
 }
 NOTES = {("sessions", "get"): " Filter by metadata with parameters such as `metadata.tenant=acme`."}
 

@@ -1,14 +1,12 @@
 """What users declare: agents and their tools."""
 
-import inspect
 import re
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from datetime import datetime, timedelta
-from functools import cached_property, partial
-from typing import Annotated, Any, Generic, ParamSpec, TypeVar, overload
+from datetime import timedelta
+from functools import cached_property
+from typing import Annotated, Any
 
-from django.utils.functional import Promise
 from pydantic import Field
 
 from sdk_bridge import jsontext
@@ -16,168 +14,41 @@ from sdk_bridge.copilot.config import Provider
 from sdk_bridge.remote import RemoteClient
 from sdk_bridge.remote_protocols import PROTOCOLS
 
-from .arguments import Arguments, innermost
+from .arguments import Arguments
 from .tool_sources import ToolDescription, ToolSource
+from .tools import Tool, ToolContext, common_faults, tool
+from .waits import Ask, Sleep, WaitFor, ask_user, sleep
 
 __all__ = [
     "Agent",
     "ApprovalRequest",
+    "Ask",
     "CopilotServer",
     "Deny",
     "Provider",
     "RemoteAgent",
+    "Sleep",
     "Tool",
     "ToolContext",
+    "WaitFor",
+    "ask_user",
+    "sleep",
     "tool",
 ]
 
-P = ParamSpec("P")
-R = TypeVar("R")
 REMOTE_URL = re.compile(r"https?://[^/\s?#@]+(/[^\s?#]*)?")
 
 
-@dataclass(frozen=True, kw_only=True)
-class ToolContext:
-    """Given to a handler that has a parameter of this type. The model never sees it."""
-
-    session_id: str
-    turn_id: str
-    call_id: str
-    attempt: int
-    deadline: datetime
-    metadata: dict[str, Any] = field(default_factory=dict)  # what the session was started with
-    callback_url: str = field(default="", repr=False)  # for deferred tools; it is a secret
-
-    @property
-    def idempotency_key(self) -> str:
-        """The same for every attempt at this call, and for no other call."""
-        return self.call_id
+HOOKS = ("on_finished", "on_waiting")
+Task = Annotated[str, Field(min_length=1, description="The whole task. The agent sees nothing else.")]
 
 
-@dataclass(frozen=True, eq=False)
-class Tool(ToolSource, Generic[P, R]):
-    """Made by `@tool`. Calling it calls the function."""
-
-    function: Callable[P, R]
-    _: KW_ONLY
-    name: str
-    description: str
-    idempotent: bool
-    needs_approval: bool
-    deferred: bool
-    deadline: timedelta | None
-    approval_deadline: timedelta | None
-
-    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        return self.function(*args, **kwargs)
-
-    @cached_property
-    def arguments(self) -> Arguments:
-        return Arguments(self.function, ToolContext)
-
-    def describe(self) -> Iterator[ToolDescription]:
-        yield ToolDescription(
-            name=self.name,
-            description=str(self.description),
-            arguments=self.arguments,
-            kind="deferred" if self.deferred else "tool",
-            handler=self.function,
-            idempotent=self.idempotent,
-            needs_approval=self.needs_approval,
-            needs_public_url=self.deferred,
-            time_limit=self.deadline,
-            approval_time_limit=self.approval_deadline,
-        )
-
-    def faults(self) -> Iterator[tuple[str, str]]:
-        yield from _common_faults(self, "idempotent", "needs_approval", "deferred")
-
-
-@overload
-def tool(function: Callable[P, R], /) -> Tool[P, R]: ...
-
-
-@overload
-def tool(
-    *,
-    name: str = "",
-    description: str = "",
-    idempotent: bool = False,
-    needs_approval: bool = False,
-    deferred: bool = False,
-    deadline: timedelta | None = None,
-    approval_deadline: timedelta | None = None,
-) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
-
-
-def tool(
-    function: Callable[..., Any] | None = None,
-    /,
-    *,
-    name: str = "",
-    description: str = "",
-    idempotent: bool = False,
-    needs_approval: bool = False,
-    deferred: bool = False,
-    deadline: timedelta | None = None,
-    approval_deadline: timedelta | None = None,
-) -> Any:
-    """Declare a tool. Its schema comes from the annotations, and its description from the docstring.
-
-    idempotent: the handler may be run again if its worker dies.
-    needs_approval: the call waits for a person before the handler starts.
-    deferred: the handler only starts a job, and the result is posted to `ToolContext.callback_url`.
-    deadline: how long the call may take. Also how long its approval may, unless `approval_deadline` is set.
-    """
-
-    def declare(function: Callable[P, R]) -> Tool[P, R]:
-        if not callable(function):
-            raise TypeError(f"`tool` takes a function, not {function!r}. Options go by name, as in @tool(name=...).")
-        tool_name = name or _name_of(function)
-        is_described = isinstance(description, Promise) or description  # a lazy text cannot be read at import
-        return Tool(
-            function,
-            name=tool_name,
-            description=description if is_described else _docstring_of(function) or tool_name,
-            idempotent=idempotent,
-            needs_approval=needs_approval,
-            deferred=deferred,
-            deadline=deadline,
-            approval_deadline=approval_deadline,
-        )
-
-    return declare if function is None else declare(function)
-
-
-def _name_of(function: Callable[..., Any]) -> str:
-    inner = innermost(function)
-    return str(getattr(function, "__name__", None) or getattr(inner, "__name__", type(inner).__name__))
-
-
-def _docstring_of(function: Callable[..., Any]) -> str | None:
-    """Of a `partial`, that of its function. Of an object, that of its `__call__`, or else of its class."""
-    if function.__doc__ == partial.__doc__:  # also under a decorator, which copies it
-        function = innermost(function)
-    call = type(function).__call__
-    return (inspect.isfunction(call) and call.__doc__ and inspect.getdoc(call)) or inspect.getdoc(function)
-
-
-def _common_faults(source: "Tool[..., Any] | RemoteAgent", *switches: str) -> Iterator[tuple[str, str]]:
-    if not isinstance(source.description, str | Promise):
-        yield f"The description of {source.name} is a {type(source.description).__name__}.", "Give it as text."
-    for name in switches:
-        if callable(value := getattr(source, name)) or (
-            isinstance(value, str) and value.lower() in ("false", "no", "off", "0")
-        ):
-            pointer = " To decide for each call, give the agent an `approval_rule`." * (name == "needs_approval")
-            yield (
-                f"`{name}` of {source.name} is {value!r}, which would always count as true.",
-                f"Use True or False.{pointer}",
-            )
+def _hand_over(message: Task) -> None:
+    """An agent's signature, as the model of its parent sees it."""
 
 
 def _delegate(
-    message: Annotated[str, Field(min_length=1, description="The whole task. The agent sees nothing else.")],
+    message: Task,
     outputSchema: Annotated[
         dict[str, Any] | None, Field(description="A JSON Schema for the answer. Leave it out for prose.")
     ] = None,
@@ -229,7 +100,7 @@ class RemoteAgent(ToolSource):
         yield self.basic_auth[1] if self.basic_auth else self.token
 
     def faults(self) -> Iterator[tuple[str, str]]:
-        yield from _common_faults(self, "callbacks", "needs_approval")
+        yield from common_faults(self, "callbacks", "needs_approval")
         pair = self.basic_auth if self.basic_auth is not None else ("", "")
         is_pair = isinstance(pair, tuple | list) and len(pair) == 2 and all(isinstance(each, str) for each in pair)
         if not (is_pair and isinstance(self.token or "", str)):
@@ -272,6 +143,8 @@ class Declaration:
     name: str
     tools: Sequence[ToolSource]
     approval_rule: Callable[[ApprovalRequest], Ruling | Awaitable[Ruling]] | None = None
+    on_finished: Callable[[Any], object] | None = None
+    on_waiting: Callable[[Any], object] | None = None
 
     def described_tools(self) -> list[ToolDescription]:
         return [tool for source in self.tools for tool in source.describe()]
@@ -285,11 +158,15 @@ class Declaration:
 
 
 @dataclass(frozen=True, eq=False)
-class Agent(Declaration):
+class Agent(Declaration, ToolSource):
     """Found when it is a global of an installed app's `agents` module, or of one named in `AGENTS`.
+
+    Among another agent's `tools` it is found too, and each call of it runs as a child session.
 
     approval_rule: returns True to approve, False or `Deny` to deny, or None to ask a person.
     serve_remote: other agents may delegate to this one.
+    description, deadline: as a tool, what it is for and how long a call of it may take.
+    on_finished, on_waiting: get a turn that has ended, and a call that has begun to wait. Each runs at least once.
     """
 
     name: str
@@ -301,6 +178,28 @@ class Agent(Declaration):
     builtin_tools: Sequence[str] = ()
     approval_rule: Callable[[ApprovalRequest], Ruling | Awaitable[Ruling]] | None = None
     serve_remote: bool = False
+    description: str = ""
+    deadline: timedelta | None = None
+    on_finished: Callable[[Any], object] | None = None
+    on_waiting: Callable[[Any], object] | None = None
+
+    @cached_property
+    def arguments(self) -> Arguments:
+        return Arguments(_hand_over, ToolContext)
+
+    def describe(self) -> Iterator[ToolDescription]:
+        yield ToolDescription(
+            name=self.name,
+            description=str(self.description),
+            arguments=self.arguments,
+            kind="agent",
+            time_limit=self.deadline,
+        )
+
+    def faults(self) -> Iterator[tuple[str, str]]:
+        yield from common_faults(self)
+        if self.description == "":
+            yield f"The agent {self.name} is a tool here, and has no description.", "Say what it is for."
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,7 +19,7 @@ from sdk_bridge.copilot.watch.link import host_and_port
 from sdk_bridge.providers.provider import SHORTEST_KEY
 
 from . import registry
-from .agents import Agent, CopilotServer, Declaration, Provider
+from .agents import HOOKS, Agent, CopilotServer, Declaration, Provider
 from .conf import options
 from .host_checks import check_host
 from .tool_sources import ToolDescription, ToolSource
@@ -35,7 +35,7 @@ AGENT_FIELDS: dict[str, tuple[Any, str]] = {
     "provider": (Provider | None, "a Provider"),
     "tools": (list | tuple, "a list"),
     "builtin_tools": (list | tuple, "a list"),
-    "approval_rule": ((Callable, NoneType), "a function"),
+    **dict.fromkeys(["approval_rule", *HOOKS], ((Callable, NoneType), "a function")),
 }
 SERVER_FIELDS: dict[str, tuple[Any, str]] = {
     "address": (str, "text"),
@@ -70,7 +70,8 @@ def reasons_not_to_work() -> list[str]:
 
 def undescribable_tools(agent: Agent) -> list[str]:
     """The faults with which no turn of the agent can start."""
-    messages = [message for source in agent.tools for message in _check_source(source, f"agent {agent.name}")[1]]
+    sources = [(source, f"agent {each.name}") for each in registry.with_sub_agents([agent]) for source in each.tools]
+    messages = [message for source, where in sources for message in _check_source(source, where)[1]]
     return [str(message) for message in messages if message.id in ("layover.E005", "layover.E006")]
 
 
@@ -80,9 +81,21 @@ def _check_agent(agent: Agent) -> Iterator[checks.CheckMessage]:
         yield from (checks.Error(fault, "Mend its declaration.", where, id="layover.E013") for fault in faults)
         return
     yield from _check_tools(agent, agent.builtin_tools, where)
+    yield from _check_hooks(agent, where)
     if not agent.provider and not options().GITHUB_TOKEN:
         hint = "Give it a `provider`, or set COPILOT_GITHUB_TOKEN for the workers."
         yield checks.Warning("It has no way to reach a model.", hint, where, id="layover.W002")
+
+
+def _check_hooks(agent: Agent, where: str) -> Iterator[checks.CheckMessage]:
+    for name in (name for name in HOOKS if getattr(agent, name)):
+        try:
+            inspect.signature(getattr(agent, name)).bind(None)
+        except TypeError as error:
+            hint = "on_finished takes a turn, and on_waiting a call."
+            yield checks.Error(f"`{name}` cannot be called with one argument: {error}.", hint, where, id="layover.E013")
+        except ValueError:  # some of Python's own functions have no signature
+            pass
 
 
 def _check_server(server: CopilotServer) -> Iterator[checks.CheckMessage]:

@@ -45,6 +45,7 @@ class Options(BaseModel):
     APPROVAL_DEADLINE_SECONDS: Seconds = 7 * DAY
     DEFERRED_DEADLINE_SECONDS: Seconds = 7 * DAY
     REMOTE_DEADLINE_SECONDS: Seconds = DAY
+    EVENT_SECONDS: Seconds = 7 * DAY
     MAX_ATTEMPTS: PositiveInt = 10
     MAX_STEPS: PositiveInt = 100
     MAX_RESULT_BYTES: PositiveInt = 128_000

@@ -1,6 +1,6 @@
 """Finding the declared agents and servers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
@@ -48,12 +48,21 @@ def find_tool(agent_name: str, name: str) -> ToolDescription | None:
 @contextmanager
 def registered(*agents: Declaration) -> Iterator[None]:
     """Add agents to this process for a while. They come before discovered ones of the same name."""
-    _registered[:0] = agents
+    _registered[:0] = added = with_sub_agents(agents)
     try:
         yield
     finally:
-        for agent in agents:
+        for agent in added:
             _registered.remove(agent)
+
+
+def with_sub_agents(declarations: Iterable[Declaration]) -> list[Declaration]:
+    """These, and then the agents among their tools, at any depth."""
+    found = list(dict.fromkeys(declarations))
+    for each in found:  # the list grows meanwhile
+        tools = each.tools if isinstance(each.tools, list | tuple) else ()  # a system check reports anything else
+        found.extend(source for source in tools if isinstance(source, Agent) and source not in found)
+    return found
 
 
 @cache
@@ -61,4 +70,5 @@ def _discover(named_modules: tuple[str, ...]) -> list[Declaration]:
     in_apps = [f"{app.name}.agents" for app in apps.get_app_configs() if module_has_submodule(app.module, "agents")]
     modules = [import_module(name) for name in (*in_apps, *named_modules)]
     # isinstance() would evaluate any lazy object that a module holds.
-    return [value for module in modules for value in vars(module).values() if issubclass(type(value), Declaration)]
+    values = (value for module in modules for value in vars(module).values())
+    return with_sub_agents(value for value in values if issubclass(type(value), Declaration))

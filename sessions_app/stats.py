@@ -10,7 +10,7 @@ from django.db.models import Count, Max, Q, QuerySet, Sum
 from django.db.models.functions import TruncHour
 from django.utils import timezone
 
-from .models import Call, Checkpoint, Delegation, Delivery, OutboundCallback, Session, Turn
+from .models import Call, Checkpoint, Delegation, Delivery, Hook, OutboundCallback, Session, Turn
 
 HOURS = 24
 HOUR = timedelta(hours=1)
@@ -23,7 +23,7 @@ def oldest_due() -> datetime | None:
     """Since when the work that has waited longest for a worker has waited."""
     moments = [
         moment
-        for rows in (Session.objects, Call.objects, Delegation.objects, OutboundCallback.objects)
+        for rows in (Session.objects, Call.objects, Delegation.objects, OutboundCallback.objects, Hook.objects)
         for waiting, since in ((rows.due(), "due_at"), (rows.abandoned(), "lease_until"))
         for moment in waiting.order_by(since).values_list(since, flat=True)[:1]
     ]

@@ -50,6 +50,11 @@ def send_callback(turn_id: str) -> None:
     worker.submit(wake.SEND_CALLBACK, turn_id)
 
 
+@shared_task(name=wake.RUN_HOOK, **OPTIONS)
+def run_hook(hook_id: str) -> None:
+    worker.submit(wake.RUN_HOOK, hook_id)
+
+
 @shared_task(name=wake.RELAY, **OPTIONS)
 def relay(turn_id: str) -> None:
     worker.submit(wake.RELAY, turn_id)

@@ -2,7 +2,7 @@
 
 from django.urls import path, re_path
 
-from .api import callback, calls, eve, reference, sessions
+from .api import callback, calls, eve, events, reference, sessions
 from .api.base import NowhereView
 from .api.health import HealthView
 from .api.metrics import MetricsView
@@ -36,13 +36,16 @@ urlpatterns = [
     path("api/v1/calls/<uuid:id>", calls.CallView.as_view(), name="call"),
     path("api/v1/calls/<uuid:id>/approve", calls.ApproveView.as_view(), name="approve"),
     path("api/v1/calls/<uuid:id>/deny", calls.DenyView.as_view(), name="deny"),
+    path("api/v1/calls/<uuid:id>/answer", calls.AnswerView.as_view(), name="answer"),
     path("api/v1/calls/<uuid:id>/resolve", calls.ResolveView.as_view(), name="resolve"),
     path("api/v1/calls/<uuid:id>/retry", calls.RetryView.as_view(), name="retry-call"),
     path("api/v1/calls/<uuid:id>/extend", calls.ExtendView.as_view(), name="extend"),
+    path("api/v1/events", events.KeyedEventsView.as_view(), name="keyed-events"),
     path("api/v1/openapi.json", reference.DocumentView.as_view(), name="openapi"),
     path("api/v1/docs", reference.ReferenceView.as_view(), name="reference"),
     path("api/v1/docs/<str:asset>", reference.ReferenceView.as_view(), name="reference-asset"),
     re_path(r"^api/v1/(?:sessions|turns|calls)/", NowhereView.as_view()),
+    re_path(r"^api/v1/events/", NowhereView.as_view()),
     path("metrics", MetricsView.as_view(), name="metrics"),
     path("healthz", HealthView.as_view(), name="health"),
 ]

@@ -51,7 +51,7 @@ def python_lines():
 
 
 def fixture_lines():
-    for name in ("run", "resume", "use", "work", "sweep"):
+    for name in ("run", "resume", "use", "work", "sweep", "answer", "deliver", "pass_time"):
         yield from callable_lines(f"fixture layover.{name}", getattr(Harness, name))
     yield from callable_lines("fixture layover.model.script", ScriptedModel.script)
     with ScriptedModel() as model:

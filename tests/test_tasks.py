@@ -14,12 +14,12 @@ ROUTED = {"task_routes": {"layover.*": {"queue": "agents"}}}
 @pytest.mark.parametrize(
     ("celery", "layover", "queues", "task_count", "handler_threads"),
     [
-        ({}, {}, None, 6, 8),
-        (ROUTED, {}, "agents", 6, 8),
+        ({}, {}, None, 7, 8),
+        (ROUTED, {}, "agents", 7, 8),
         (ROUTED, {}, None, 0, 16),
-        (ROUTED, {"QUEUE": "ours"}, "ours", 6, 8),
+        (ROUTED, {"QUEUE": "ours"}, "ours", 7, 8),
         ({}, {"TOOL_QUEUE": "tools"}, "tools", 1, 16),
-        ({"task_routes": {"layover.run_tool": {"queue": "tools"}}}, {}, "celery", 5, 8),
+        ({"task_routes": {"layover.run_tool": {"queue": "tools"}}}, {}, "celery", 6, 8),
     ],
 )
 def test_a_worker_knows_which_tasks_reach_it(

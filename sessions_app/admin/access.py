@@ -6,7 +6,18 @@ from typing import Any
 from django.db.models import Model
 from django.http import HttpRequest
 
-from sessions_app.models import Call, Delivery, Event, OutboundCallback, Peer, Runtime, Session, TerminalEvent, Turn
+from sessions_app.models import (
+    Call,
+    Delivery,
+    Event,
+    Hook,
+    OutboundCallback,
+    Peer,
+    Runtime,
+    Session,
+    TerminalEvent,
+    Turn,
+)
 
 Verdict = Delivery.Verdict
 
@@ -17,6 +28,10 @@ def _any(row: object) -> bool:
 
 def _may_be_approved(call: Call) -> bool:
     return call.behaviour.is_approval
+
+
+def _may_be_answered(call: Call) -> bool:
+    return "answer" in call.behaviour.decisions
 
 
 def _is_open(call: Call) -> bool:
@@ -42,6 +57,7 @@ SHOWN_BY: dict[type[Model], dict[str, Callable[[Any], bool]]] = {
         "view_pendingcall": _any,
         "approve_call": _may_be_approved,
         "deny_call": _may_be_approved,
+        "answer_call": _may_be_answered,
         "resolve_call": lambda call: _is_open(call) and "resolve" in call.behaviour.decisions,
         "extend_call": _is_open,
         "retry_call": lambda call: call.state == Call.State.UNKNOWN,
@@ -51,6 +67,7 @@ SHOWN_BY: dict[type[Model], dict[str, Callable[[Any], bool]]] = {
         "view_pendingcall": _is_decision,
         "approve_call": _is_decision,
         "deny_call": _is_decision,
+        "answer_call": lambda event: _may_be_answered(event.call),
         "view_delivery": _beat_a_delivery,
     },
     Delivery: {
@@ -59,6 +76,7 @@ SHOWN_BY: dict[type[Model], dict[str, Callable[[Any], bool]]] = {
         "view_rejectedevent": lambda delivery: delivery.verdict == Verdict.REJECTED,
     },
     OutboundCallback: {"view_session": _any, "view_outboundcallback": _any},
+    Hook: {"view_session": _any},
     Runtime: {"view_runtime": _any},
     Peer: {"view_peer": _any},
 }

@@ -37,10 +37,8 @@ def act(request: HttpRequest, name: str) -> HttpResponse:
     seen = dict(zip(given.getlist("id"), given.getlist("seen"), strict=False))
     if not (rows := _rows(request, action, given.getlist("id"))):
         return redirect(back)
-    if request.method != "POST":
-        initial = action.form.initial_for(rows[0]) if _is_filled_in(request, action, rows[0]) else None  # type: ignore[attr-defined]
-        return _ask(request, action, rows, action.form(initial=initial), back)
-    if not (form := action.form(request.POST)).is_valid():
+    data = request.POST if request.method == "POST" else None
+    if not (form := action.new_form(rows, data, is_shown=access.may_see(request, rows[0]))).is_valid():
         return _ask(request, action, rows, form, back)
     refusals = {row: perform(request, action, row, seen.get(str(row.pk), ""), form.cleaned_data) for row in rows}
     give_up_at = time.monotonic() + CONFIRM_SECONDS
@@ -146,10 +144,6 @@ def _ask(request: HttpRequest, action: Action, rows: list[Any], form: Form, back
     )
     context = {"title": action.label, "action": action, "cards": cards, "form": form, "back": back, "target": target}
     return console_page(request, "confirm.html", {**context, "count": sum(not card["left_alone"] for card in cards)})
-
-
-def _is_filled_in(request: HttpRequest, action: Action, row: Any) -> bool:
-    return hasattr(action.form, "initial_for") and access.may_see(request, row)
 
 
 def _has_typed_text(form: Form) -> bool:

@@ -9,10 +9,11 @@ from django.forms import Form
 from django.http import HttpRequest
 
 from sessions_app import engine
+from sessions_app.engine import hook_queue
 from sessions_app.engine.remote import outbox
 from sessions_app.engine.sessions import add_or_find_turn, cancel_turn
 from sessions_app.engine.steering import needs_abort
-from sessions_app.models import Call, Caller, OutboundCallback, Session, Turn
+from sessions_app.models import Call, Caller, Hook, OutboundCallback, Session, Turn
 
 from . import access, forms
 from .admin_site import console_url
@@ -47,8 +48,15 @@ class Action:
         if self.model is Turn:
             return turns_to_act_on()
         if self.model is Call:
-            return Call.objects.select_related("session", "turn", "terminal_event", "delegation")
+            return Call.objects.select_related("session", "turn", "terminal_event", "delegation", "child")
         return self.model._default_manager.all()
+
+    def new_form(self, rows: Sequence[Any], data: Any = None, *, is_shown: bool) -> Form:
+        """A form that is made for its row shows some of that row, so only to a user who may see it."""
+        form = self.form(data)
+        if isinstance(form, forms.RowForm) and is_shown:
+            form.fit(rows[0])
+        return form
 
     def seen(self, row: Any) -> str:
         return str(self.rests_on(row))
@@ -82,8 +90,8 @@ def _prompt_again(turn: Turn) -> None:
 
 
 def _is_ours_to_follow_up(turn: Any) -> bool:
-    """A remote caller has been told of its turn's failure, and it is for the caller to go on."""
-    return turn.state == Turn.State.FAILED and not turn.has_caller
+    """A remote caller or a parent has been told of the turn's failure, and it is for them to go on."""
+    return turn.state == Turn.State.FAILED and not (turn.has_caller or turn.session.parent_id)
 
 
 def is_only_watched(session: Session) -> bool:
@@ -91,7 +99,8 @@ def is_only_watched(session: Session) -> bool:
 
 
 def takes_prompts(session: Session) -> bool:
-    return not (is_only_watched(session) or (session.remote_id and session.watch.presence == "gone"))
+    is_gone = session.remote_id and session.watch.presence == "gone"
+    return not (session.parent_id or is_only_watched(session) or is_gone)
 
 
 def _can_be_retried(turn: Any) -> bool:
@@ -104,6 +113,10 @@ def _can_be_sent_again(turn: Any) -> bool:
 
 def _can_be_cancelled(turn: Turn) -> bool:
     return not turn.ended_at and not (is_only_watched(turn.session) and needs_abort(turn, turn.session.watch))
+
+
+def _is_between_tries(hook: Hook) -> bool:
+    return bool(hook.failures and hook.due_at)
 
 
 def turns_to_act_on() -> Any:
@@ -150,13 +163,35 @@ ACTIONS = {
             names_actor=True,
         ),
         Action(
+            "answer",
+            label="Answer",
+            done="Answered",
+            permission="answer_call",
+            model=Call,
+            verb=engine.answer,
+            applies=_is_open_to("answer"),
+            form=forms.AnswerForm,
+            names_actor=True,
+        ),
+        Action(
+            "wake",
+            label="Wake now",
+            done="Woke",
+            permission="resolve_call",
+            model=Call,
+            verb=engine.resolve,
+            applies=lambda call: _is_open(call) and not call.behaviour.times_out,
+            names_actor=True,
+            warning="The turn goes on before its time. The model is told so.",
+        ),
+        Action(
             "resolve",
             label="Resolve",
             done="Resolved",
             permission="resolve_call",
             model=Call,
             verb=engine.resolve,
-            applies=_is_open_to("resolve"),
+            applies=lambda call: _is_open_to("resolve")(call) and call.behaviour.times_out,
             rests_on=_run_of,
             form=forms.ResolveForm,
             names_actor=True,
@@ -232,6 +267,26 @@ ACTIONS = {
             applies=_can_be_cancelled,
             names_actor=True,
             warning="These turns and their calls end for good. Of handlers that have started, only async ones stop.",
+        ),
+        Action(
+            "retry-hook",
+            label="Run again",
+            done="Asked for another run of",
+            permission="retry_hook",
+            model=Hook,
+            verb=hook_queue.run_again,
+            rests_on=lambda hook: hook.due_at and hook.due_at.timestamp(),
+            applies=_is_between_tries,
+        ),
+        Action(
+            "skip-hook",
+            label="Skip",
+            done="Skipped",
+            permission="retry_hook",
+            model=Hook,
+            verb=hook_queue.remove,
+            applies=_is_between_tries,
+            warning="This hook will never run. The later hooks of its session go on.",
         ),
         Action(
             "resend",

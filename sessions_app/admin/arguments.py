@@ -33,6 +33,16 @@ def arguments_of(call: Call, limit: int = cells.SHOWN_CHARACTERS) -> SafeString 
     return cells.cut(block, "arguments", call.pk, length) if length > limit else block
 
 
+def subject_of(call: Call, limit: int = cells.NO_LIMIT) -> SafeString | str:
+    """What a wait is for, such as its question."""
+    facts = [(label, cells.value(value, limit=limit)) for label, value in call.behaviour.subject(call)]
+    return (
+        format_html('<dl class="lay-facts">{}</dl>', format_html_join("", "<dt>{}</dt><dd>{}</dd>", facts))
+        if facts
+        else ""
+    )
+
+
 def _remark(name: str, value: Any) -> tuple[str, str]:
     return "#", f"{plain(name)}: {plain(jsontext.dumps(value))}"
 

@@ -11,7 +11,7 @@ from sessions_app.formatting import plain, since
 from sessions_app.models import Call, Delegation, PendingCall
 
 from . import access, cells, links, search
-from .arguments import arguments_of
+from .arguments import arguments_of, subject_of
 from .base import ConsoleAdmin, for_the_reader
 from .listings import named, offer, one_of
 from .session_filters import agents
@@ -29,6 +29,7 @@ def _near_deadline(rows: Any) -> Any:
     now = timezone.now()
     age, left = Value(now) - F("created_at"), F("deadline") - Value(now)
     soon = rows.filter(deadline__lt=now + NEAR).exclude(state=Call.State.UNKNOWN)
+    soon = soon.filter(kind__in=_kinds(lambda kind: kind.times_out))
     soon = soon.alias(age=age, thrice_left=ExpressionWrapper(left * 3, DurationField()))
     return soon.filter(Q(kind__in=_kinds(lambda kind: kind.needs_person)) | Q(age__gt=F("thrice_left")))
 
@@ -44,7 +45,7 @@ def _in_state(state: Call.State) -> tuple[str, Any]:
 
 @admin.register(PendingCall)
 class PendingCallAdmin(ConsoleAdmin):
-    opened_by = ("view_pendingcall", "approve_call", "deny_call")
+    opened_by = ("view_pendingcall", "approve_call", "deny_call", "answer_call")
     list_display = ["call", "call_kind", "why", "timing"]
     list_filter = [
         one_of("kind__exact", "kind", Call.Kind.choices),
@@ -62,10 +63,10 @@ class PendingCallAdmin(ConsoleAdmin):
     ]
     ordering = ["deadline", "id"]
     search_help_text = search.HELP
-    row_actions = "approve change deny resolve retry-call extend"
-    bulk_actions = "approve deny resolve retry-call extend"
+    row_actions = "approve change deny answer wake resolve retry-call extend"
+    bulk_actions = "approve deny wake resolve retry-call extend"
     page_template = "pending_call.html"
-    empty_text = "No turn waits for anything. Approvals, outside jobs and remote agents show here while they are open."
+    empty_text = "No turn waits for anything. Approvals, questions and other waits show here while they are open."
 
     def listed(self) -> Any:
         return PendingCall.objects.select_related("session__watch", "delegation").open()
@@ -74,7 +75,9 @@ class PendingCallAdmin(ConsoleAdmin):
         calls: QuerySet[Call] = self.listed()
         if access.has(request, "view_pendingcall", "view_session"):
             return calls
-        return calls.filter(kind__in=_kinds(lambda kind: kind.is_approval))
+        approvals = _kinds(lambda kind: kind.is_approval) if access.has(request, "approve_call", "deny_call") else []
+        questions = _kinds(lambda kind: "answer" in kind.decisions) if access.has(request, "answer_call") else []
+        return calls.filter(kind__in=[*approvals, *questions])
 
     def lists_everything_for(self, request: HttpRequest) -> bool:
         return self.has_view_permission(request) and access.has(request, "view_pendingcall", "view_session")
@@ -93,7 +96,9 @@ class PendingCallAdmin(ConsoleAdmin):
     @admin.display(description="Why, and with what")
     def why(self, request: HttpRequest, call: Call) -> str:
         session = links.in_session(request, call)
-        return format_html("{}: {}{}", session, plain(why_call(call)), arguments_of(call, limit=600))
+        return format_html(
+            "{}: {}{}", session, plain(why_call(call)), subject_of(call, limit=600) or arguments_of(call, limit=600)
+        )
 
     @admin.display(description="Age and deadline")
     def timing(self, call: Call) -> str:

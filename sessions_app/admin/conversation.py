@@ -30,6 +30,7 @@ from sessions_app.models import (
 from . import watching
 from .actions import takes_prompts, turns_to_act_on
 from .listings import row_number
+from .tree import facts_of_tree, tree_of
 from .waterfall import Row, waterfall
 from .why import why_failed, why_session
 
@@ -54,7 +55,9 @@ class TurnView:
 
 def calls_in_full() -> QuerySet[Call]:
     deliveries = Prefetch("deliveries", Delivery.objects.defer("body"))
-    return Call.objects.select_related("terminal_event", "delegation").prefetch_related(deliveries, "notifications")
+    return Call.objects.select_related("terminal_event", "delegation", "child").prefetch_related(
+        deliveries, "notifications"
+    )
 
 
 def events_of(session: Session) -> QuerySet[Any]:
@@ -73,6 +76,8 @@ def version(session: Session) -> str:
         list(session.calls.open().values_list("id", "state", "deadline", "delegation__fence")),
         list(OutboundCallback.objects.filter(turn__session=session).values_list("state", "fence")),
         [rows.filter(call__session=session).aggregate(Max("id")) for rows in (Delivery.objects, Notification.objects)],
+        list(session.hooks.values_list("pk", "fence", "due_at")),
+        facts_of_tree(session),
         _watched_facts(session) if session.remote_id else None,
     ]
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
@@ -116,7 +121,9 @@ def conversation(session: Session, query: QueryDict) -> dict[str, Any]:
         "page": page,
         "turns": [_view(turn, calls_of[turn.id], events_by_turn[turn.id]) for turn in turns],
         "record": _record([session, *turns, *calls]),
+        "hook": session.hooks.filter(failures__gt=0).first(),
         **_family(session, calls),
+        **tree_of(session, calls_in_full().exclude(state=Call.State.SETTLED)),
     }
 
 

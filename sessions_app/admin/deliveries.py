@@ -8,15 +8,16 @@ from django.http import HttpRequest
 from django.utils.html import format_html
 
 from sdk_bridge.remote_protocols import PROTOCOLS
+from sessions_app.engine.callbacks import inbox
 from sessions_app.formatting import plain
-from sessions_app.models import Delivery, RejectedEvent
+from sessions_app.models import Delivery, KeyedEvent, RejectedEvent
 
 from . import access, cells, links, search
 from .base import ConsoleAdmin, for_the_reader
-from .listings import one_of, row_number, within
+from .listings import named, offer, one_of, row_number, within
 
 PREVIEW_CHARACTERS = 140
-DIALECTS = [*(dialect for protocol in PROTOCOLS.values() for dialect in protocol.dialects), "plain"]
+DIALECTS = [*(dialect for protocol in PROTOCOLS.values() for dialect in protocol.dialects), "plain", inbox.DIALECT]
 RESERVED_STATUSES = [status for protocol in PROTOCOLS.values() for status in protocol.reserved_statuses]
 RECENT = within("within", "time", "received_at")
 
@@ -28,12 +29,18 @@ class DeliveryAdmin(ConsoleAdmin):
     list_filter = [
         one_of("verdict__exact", "verdict", Delivery.Verdict.choices),
         one_of("dialect", "dialect", [(each, each) for each in DIALECTS]),
+        named(
+            "events", "keyed events", {"unclaimed": ("Unclaimed", lambda rows: rows.filter(verdict="early", call=None))}
+        ),
+        offer("key", "key", lambda rows, key: rows.filter(key=key, key__gt="")),
         RECENT,
     ]
     ordering = ["-received_at", "-id"]
-    search_help_text = f"{search.HELP} Or a status."
+    search_help_text = f"{search.HELP} Or a status, or an event's key."
     page_template = "delivery.html"
-    empty_text = "Nothing has been posted to a callback URL. Each request shows here with its verdict."
+    empty_text = (
+        "Nothing has been posted to a callback URL, and no event has been sent. Each shows here with its verdict."
+    )
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
         rows = self.listed().select_related("call__session").defer("body", "call__arguments")
@@ -43,6 +50,8 @@ class DeliveryAdmin(ConsoleAdmin):
     def search(self, request: HttpRequest, rows: Any, term: str) -> Any:
         if term.lower() in RESERVED_STATUSES:
             return rows.filter(status=term.lower())
+        if (with_key := rows.filter(key=term, key__gt="")).exists():
+            return with_key
         if access.has(request, "view_session", "view_pendingcall") or search.named_by(term).session_ids:
             found = search.calls(request, rows, term, "call__")
         else:  # a search by words would give away the arguments
@@ -51,6 +60,10 @@ class DeliveryAdmin(ConsoleAdmin):
             numbered = Delivery.objects.filter(pk=row_number(number[1])).order_by().values("pk")
             return rows.filter(pk__in=numbered.union(found.order_by().values("pk")))  # an OR would read every row
         return found
+
+    def details(self, request: HttpRequest, row: Delivery) -> dict[str, Any]:
+        kept = KeyedEvent.objects.filter(deliveries=row.pk, is_claimed=False).values_list("expires_at", flat=True)
+        return {"kept_until": kept.first() if row.key else None}
 
     def received(self, delivery: Delivery) -> str:
         return cells.moment(delivery.received_at)
@@ -62,9 +75,11 @@ class DeliveryAdmin(ConsoleAdmin):
     @for_the_reader
     @admin.display(description="Call")
     def to(self, request: HttpRequest, delivery: Delivery) -> str:
-        call = delivery.call
-        lines = "{} <small>{}</small><br>{}"
-        return format_html(lines, plain(call.name), str(call.pk)[:8], links.in_session(request, call))
+        key = format_html("<br><small>key {}</small>", plain(delivery.key)) if delivery.key else ""
+        if not (call := delivery.call):
+            return format_html("{}{}", "Unclaimed" if delivery.verdict == Delivery.Verdict.EARLY else "None", key)
+        lines = "{} <small>{}</small><br>{}{}"
+        return format_html(lines, plain(call.name), str(call.pk)[:8], links.in_session(request, call), key)
 
     def reported(self, delivery: Delivery) -> str:
         return format_html("{}<br><small>{}</small>", plain(delivery.report) or "-", delivery.dialect)

@@ -32,6 +32,11 @@ def _json(text: str) -> Any:
         raise forms.ValidationError(f"This is not JSON: {error}") from None
 
 
+class RowForm(forms.Form):
+    def fit(self, call: Call) -> None:
+        """Take what depends on the row."""
+
+
 class PromptForm(forms.Form):
     prompt = Lines(max_length=limits.MAX_PROMPT_CHARACTERS)
     # So that a double click sends it once.
@@ -52,6 +57,19 @@ class DenyForm(forms.Form):
     reason = Lines(required=False, max_length=limits.MAX_REASON_CHARACTERS, help_text="The model reads this.")
 
 
+class AnswerForm(RowForm):
+    answer = Lines(max_length=limits.MAX_PROMPT_CHARACTERS, help_text="The model reads this.")
+
+    def fit(self, call: Call) -> None:
+        """A choice goes by its number, since a browser would change the line ends in its text."""
+        if choices := call.choices:
+            self.fields["answer"] = forms.TypedChoiceField(
+                choices=[(number, plain(choice)) for number, choice in enumerate(choices)],
+                coerce=lambda number: choices[int(number)],
+                widget=forms.RadioSelect,
+            )
+
+
 class ResolveForm(forms.Form):
     failed = forms.TypedChoiceField(
         label="Outcome", choices=[("0", "It succeeded"), ("1", "It failed")], coerce=lambda value: value == "1"
@@ -69,15 +87,14 @@ class ResolveForm(forms.Form):
                 self.cleaned_data["output"] = value
 
 
-class ArgumentsForm(forms.Form):
+class ArgumentsForm(RowForm):
     arguments = Lines(
         widget=forms.Textarea(attrs={"rows": 12, "class": "lay-code", "spellcheck": "false"}),
         help_text="A JSON object. The tool runs with these, and the model is told.",
     )
 
-    @staticmethod
-    def initial_for(call: Call) -> dict[str, str]:
-        return {"arguments": plain(call.arguments, indent=2)}
+    def fit(self, call: Call) -> None:
+        self.initial = {"arguments": plain(call.arguments, indent=2)}
 
     def clean_arguments(self) -> Any:
         if not isinstance(arguments := _json(self.cleaned_data["arguments"]), dict):

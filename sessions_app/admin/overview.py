@@ -50,6 +50,7 @@ def overview() -> dict[str, Any]:
             _tile("parked", Listing(Turn, state="parked"), "parked"),
             _tile("failed in 24 h", _ended("failed")),
             _tile("waiting approvals", Listing(PendingCall, kind__exact="permission"), "parked"),
+            _tile("open questions", Listing(PendingCall, kind__exact="question"), "parked"),
             _tile("unknown outcomes", Listing(PendingCall, state="unknown")),
             _tile("rejected in 24 h", rejected, note=f"and {unrecorded:,} more, only counted" if unrecorded else ""),
         ],

@@ -10,10 +10,10 @@ from django.db import OperationalError
 from django.http import HttpRequest
 
 from sessions_app import engine
-from sessions_app.engine.db.locks import lock_session
+from sessions_app.engine.db.locks import lock_parent, lock_session
 from sessions_app.engine.db.transactions import is_lock_timeout, limited_transaction
 from sessions_app.formatting import counted, plain, since
-from sessions_app.models import Call, OutboundCallback, PendingCall, Session, Turn
+from sessions_app.models import Call, Hook, OutboundCallback, PendingCall, Session, Turn
 
 from . import access
 from .actions import Action, is_only_watched
@@ -60,6 +60,7 @@ def confirm(request: HttpRequest, row: Any, give_up_at: float) -> Refusal | None
 
 def record(request: HttpRequest, row: Any, text: str, flag: int = CHANGE) -> None:
     """In Django's own log, whose entries link to the row's page."""
+    row = row.turn if isinstance(row, Hook) else row  # which outlives it
     with_page = PendingCall(pk=row.pk, name=row.name) if isinstance(row, Call) else row
     LogEntry.objects.log_actions(request.user.pk, [with_page], flag, text)  # type: ignore[arg-type]
 
@@ -70,8 +71,10 @@ def name_of(request: HttpRequest, row: Any) -> str:
     return plain(f"{row} of {row.session}" if isinstance(row, Turn) else str(row))
 
 
-def as_it_is(row: Call | Turn | OutboundCallback) -> str:
+def as_it_is(row: Call | Turn | OutboundCallback | Hook) -> str:
     """For a row that an action leaves alone."""
+    if isinstance(row, Hook):
+        return "It is not waiting for another try."
     if isinstance(row, OutboundCallback):
         return f"It is {row.status}, after {counted(row.tries.count(), 'attempt')}."
     if isinstance(row, Turn):
@@ -82,7 +85,7 @@ def as_it_is(row: Call | Turn | OutboundCallback) -> str:
     if row.state != Call.State.SETTLED and row.is_owners:
         return plain(row.behaviour.why(row))
     if row.state != Call.State.SETTLED:
-        return f"It is a {row.kind} call, whose state is “{row.status}”. {time_left(row)}"
+        return f"This {row.kind} call's state is “{row.status}”. {time_left(row)}"
     by = f" by {plain(row.terminal_event.decider)}" if row.terminal_event.decider else ""
     is_changed = row.behaviour.takes_changes(row) and row.terminal_event.ok and row.terminal_event.output
     return f"It has already ended ({row.status}{by}{', with changed arguments' if is_changed else ''})."
@@ -98,6 +101,8 @@ def _session_locked(row: Any) -> Iterator[None]:
     """So that of two clicks at the same moment, the second sees what the first did."""
     owner = row.turn if isinstance(row, OutboundCallback) else row
     with limited_transaction():
+        if isinstance(row, Turn):  # it may be cancelled
+            lock_parent(row.session)
         lock_session(owner.pk if isinstance(owner, Session) else owner.session_id)
         yield
 

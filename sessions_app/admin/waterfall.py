@@ -15,6 +15,7 @@ from sessions_app.models import Call, Event, Turn
 SHORT_SECONDS = 0.05
 NARROWEST = 0.6
 MARKS = {"accepted": "✓", "duplicate": "=", "rejected": "✕", "conflict": "!", "late": "»", "held": "?", "noted": "i"}
+MARKS["early"] = "«"
 
 
 @dataclass(frozen=True)

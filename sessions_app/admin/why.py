@@ -11,7 +11,7 @@ from sessions_app.engine.declarations import Need, live_workers
 from sessions_app.engine.wake import ADVANCE, RUN_TOOL, TEND_REMOTE
 from sessions_app.engine.worker.backlog import BACKLOGS
 from sessions_app.formatting import counted, duration, since, until
-from sessions_app.models import Call, Delivery, Session, Turn
+from sessions_app.models import Call, Delivery, Hook, Session, Turn
 from sessions_app.models.watch import RUNTIME_LIMIT
 
 from .watching import runtime_limit, why_watched
@@ -77,11 +77,30 @@ def why_call(call: Call) -> str:
 def time_left(call: Call) -> str:
     if call.is_owners:
         return runtime_limit(call) or "It has no deadline."
-    if call.asked_at and call.asked_at + RUNTIME_LIMIT <= call.deadline + timedelta(seconds=1):
+    if (
+        call.asked_at
+        and call.wakes_at != call.deadline
+        and call.asked_at + RUNTIME_LIMIT <= call.deadline + timedelta(seconds=1)
+    ):
         return runtime_limit(call)
+    if not call.behaviour.times_out:
+        return f"It ends {_when(call.deadline)}."
     if call.deadline < timezone.now():
         return f"Its deadline passed {since(call.deadline)} ago."
     return f"It times out in {until(call.deadline)}."
+
+
+def why_hook(hook: Hook) -> str:
+    cause = Truncator(hook.last_error).chars(400)
+    failures = f"It has failed {counted(hook.failures, 'time')}: {cause} " if hook.failures else ""
+    if hook.lease_until:
+        return f"{failures}It is running."
+    return f"{failures}It runs {_when(hook.due_at)}." if hook.due_at else "It waits for an earlier hook of its session."
+
+
+def urgency(call: Call) -> tuple[bool, bool, datetime]:
+    """The call that most needs a person sorts first."""
+    return call.state != Call.State.UNKNOWN, not call.behaviour.needs_person, call.deadline
 
 
 def why_failed(turn: Turn) -> str:
@@ -114,7 +133,7 @@ def _parked(calls: list[Call]) -> str:
     """Tells of the call that most needs a person."""
     names = list(dict.fromkeys(call.name for call in calls))
     more = f" and {len(names) - NAMES_SHOWN} more" if len(names) > NAMES_SHOWN else ""
-    call = min(calls, key=lambda call: (call.state != "unknown", not call.behaviour.needs_person, call.deadline))
+    call = min(calls, key=urgency)
     why = why_call(call) if len(names) == 1 else f"{call.name}: {why_call(call)}"
     parked = f"Parked for {since(min(call.created_at for call in calls))} on {', '.join(names[:NAMES_SHOWN])}{more}."
     return " ".join(filter(None, [parked, why, _rejections(calls), time_left(call)]))

@@ -73,7 +73,7 @@ class JSONView(APIView):
         if type(error) in REFUSALS:
             return self.refusal(*REFUSALS[type(error)], str(error))
         if isinstance(error, exceptions.ValidationError):
-            return self.refusal(400, "invalid", " ".join(_sentences(error.detail)))
+            return self.refusal(400, "invalid", " ".join(sentences(error.detail)))
         if isinstance(error, exceptions.APIException):
             response = self.refusal(error.status_code, str(error.get_codes()), str(error.detail))
             if hint := self.hint_for(error):
@@ -160,9 +160,9 @@ def validated(serializer: serializers.Serializer[Any], other_fields: Iterable[st
     return dict(serializer.validated_data)
 
 
-def _sentences(detail: Any, field: str = "") -> list[str]:
+def sentences(detail: Any, field: str = "") -> list[str]:
     if isinstance(detail, dict):
-        return [sentence for name, inner in detail.items() for sentence in _sentences(inner, str(name))]
+        return [sentence for name, inner in detail.items() for sentence in sentences(inner, str(name))]
     if isinstance(detail, list):
-        return [sentence for inner in detail for sentence in _sentences(inner, field)]
+        return [sentence for inner in detail for sentence in sentences(inner, field)]
     return [f"{field}: {detail}" if field and field != api_settings.NON_FIELD_ERRORS_KEY else str(detail)]

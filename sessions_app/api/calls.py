@@ -69,6 +69,14 @@ class DenyView(TokenView):
         return call_response(id)
 
 
+class AnswerView(TokenView):
+    needs = {"POST": "answer_call"}
+
+    def post(self, request: Request, id: UUID) -> Response:
+        engine.answer(id, **self.fields(inputs.Answer), actor=self.actor)
+        return call_response(id)
+
+
 class ResolveView(TokenView):
     needs = {"POST": "resolve_call"}
 

@@ -33,6 +33,19 @@ class Denial(serializers.Serializer[Any]):
     reason = serializers.CharField(allow_blank=True, default="", help_text="The model reads this.")
 
 
+class Answer(serializers.Serializer[Any]):
+    answer = serializers.CharField(trim_whitespace=False, help_text="If the question has choices, one of them.")
+
+
+class NewEvent(serializers.Serializer[Any]):
+    key = serializers.CharField(trim_whitespace=False)
+    output = AnyJSON(allow_null=True, required=False, help_text="The model reads this. If `failed`, it is the error.")
+    failed = serializers.BooleanField(default=False)
+    event_id = serializers.CharField(
+        required=False, allow_null=True, allow_blank=True, help_text="If the key has had it, this is a duplicate."
+    )
+
+
 class Resolution(serializers.Serializer[Any]):
     output = AnyJSON(allow_null=True, help_text="The result or, if `failed`, the error.")
     failed = serializers.BooleanField(default=False)
@@ -50,6 +63,7 @@ class PageQuery(serializers.Serializer[Any]):
 class SessionQuery(PageQuery):
     agent = serializers.CharField(required=False)
     remote_id = serializers.CharField(required=False, help_text="A watched session's id on its server.")
+    parent = serializers.UUIDField(required=False, help_text="It is a child of this session.")  # type: ignore[assignment]
     state = serializers.ChoiceField(Turn.State.values, required=False, help_text="It has a turn in this state.")
 
 

@@ -14,7 +14,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 from rest_framework.request import Request
 
-from sessions_app.models import Call, Checkpoint, Delivery, HungHandler, Session, Turn, WatchedServer, Worker
+from sessions_app.models import Call, Checkpoint, Delivery, Hook, HungHandler, Session, Turn, WatchedServer, Worker
 from sessions_app.stats import oldest_due
 
 from .base import TokenView
@@ -45,7 +45,10 @@ class Figures(Collector):
             "waits", "Open calls.", Call.objects.open(), kind=Call.Kind.values, state=["pending", "running", "unknown"]
         )
         yield _counts(
-            "recent_deliveries", "Callbacks of the last 5 minutes.", deliveries, verdict=Delivery.Verdict.values
+            "recent_deliveries",
+            "Callbacks and events of the last 5 minutes.",
+            deliveries,
+            verdict=Delivery.Verdict.values,
         )
         waited = max((now - (oldest_due() or now)).total_seconds(), 0)
         yield GaugeMetricFamily("layover_oldest_due_seconds", "How long the oldest due work has waited.", waited)
@@ -54,6 +57,8 @@ class Figures(Collector):
         yield GaugeMetricFamily("layover_oldest_outage_seconds", help_text, down.total_seconds())
         alive = sum(worker.is_alive for worker in Worker.objects.all())
         yield GaugeMetricFamily("layover_workers", "Workers that are alive.", alive)
+        failing = Hook.objects.failing().count()
+        yield GaugeMetricFamily("layover_failing_hooks", "Hooks that keep failing.", failing)
         yield _hung_handlers()
         yield _silences()
         yield from _resumes(Checkpoint.objects.filter(created_at__gt=now - WINDOW).exclude(resume_seconds=None))

@@ -41,6 +41,11 @@ class CallSerializer(Shape):
     turn = serializers.UUIDField(source="turn_id")
     remote_call = serializers.UUIDField(source="parent_id", allow_null=True, help_text="Whose callee asks for this.")
     arguments = AnyJSON(allow_null=True)
+    question = serializers.CharField(allow_null=True)
+    choices = serializers.ListField(child=serializers.CharField(), allow_null=True, help_text="A question's.")
+    wakes_at = Moment(allow_null=True, help_text="A timer's.")
+    key = serializers.SerializerMethodField(help_text="Of the event that it waits for.")
+    child = serializers.UUIDField(source="child.id", allow_null=True, help_text="The session of an agent call.")
     result = ResultSerializer(source="terminal_event", allow_null=True)
 
     class Meta:
@@ -54,10 +59,18 @@ class CallSerializer(Shape):
             "name",
             "state",
             "arguments",
+            "question",
+            "choices",
+            "wakes_at",
+            "key",
+            "child",
             "result",
             "created_at",
             "deadline",
         ]
+
+    def get_key(self, call: Call) -> str | None:
+        return call.key or None
 
 
 class TurnSerializer(Shape):
@@ -106,12 +119,25 @@ class SessionSummarySerializer(Shape):
     outage = OutageSerializer(allow_null=True, help_text="Set while it waits for its model's provider.")
     protocol_version = serializers.IntegerField(allow_null=True)
     remote_id = serializers.SerializerMethodField(help_text="Of a watched session, the runtime's own id.")
+    parent = serializers.UUIDField(source="parent_id", allow_null=True, help_text="Of a child session.")  # type: ignore[assignment]
+    parent_call = serializers.UUIDField(source="parent_call_id", allow_null=True, help_text="The call that it answers.")
     metadata = serializers.DictField()
     state = serializers.ChoiceField(Turn.State.choices, help_text="Of its latest turn.")
 
     class Meta:
         model = Session
-        fields = ["id", "agent", "remote_id", "state", "outage", "protocol_version", "metadata", "created_at"]
+        fields = [
+            "id",
+            "agent",
+            "remote_id",
+            "parent",
+            "parent_call",
+            "state",
+            "outage",
+            "protocol_version",
+            "metadata",
+            "created_at",
+        ]
 
     def get_remote_id(self, session: Session) -> str | None:
         return session.remote_id or None
@@ -134,7 +160,7 @@ class EventSerializer(Shape):
 
 
 def calls() -> QuerySet[Call]:
-    return Call.objects.select_related("terminal_event")
+    return Call.objects.select_related("terminal_event", "child")
 
 
 def turns() -> QuerySet[Turn]:

@@ -53,6 +53,8 @@ class SessionsView(TokenView):
             rows = rows.with_metadata_text(name.removeprefix("metadata."), text)
         if "agent" in query:
             rows = rows.filter(agent=query["agent"])
+        if "parent" in query:
+            rows = rows.filter(parent=query["parent"])
         if "remote_id" in query:
             rows = rows.with_remote_id(query["remote_id"])
         if "state" in query:

@@ -3,8 +3,9 @@
 Every verb that writes several rows writes the session's first. That is the one lock order.
 """
 
+from .callbacks.inbox import deliver
 from .calls.deadlines import extend
-from .calls.decisions import approve, deny, resolve, retry_call
+from .calls.decisions import answer, approve, deny, resolve, retry_call
 from .errors import Conflict, InvalidInput, LayoverError, NotFound
 from .sessions import cancel, retry_turn, send_prompt, start_session
 
@@ -13,8 +14,10 @@ __all__ = [
     "InvalidInput",
     "LayoverError",
     "NotFound",
+    "answer",
     "approve",
     "cancel",
+    "deliver",
     "deny",
     "extend",
     "resolve",

@@ -7,6 +7,7 @@ from typing import Any
 
 from sdk_bridge import jsontext
 from sessions_app import registry
+from sessions_app.agents import HOOKS
 from sessions_app.conf import options
 from sessions_app.formatting import duration
 from sessions_app.models import Worker
@@ -23,19 +24,26 @@ class Need:
     agent: str
     tool: str = ""
     kind: str = ""  # of the tool's calls, if that matters
+    hook: str = ""
 
     def __str__(self) -> str:
+        if self.hook:
+            return f"the hook {self.hook} of the agent {self.agent}"
         return f"the tool {self.tool} of the agent {self.agent}" if self.tool else f"the agent {self.agent}"
 
     def is_met_here(self) -> bool:
-        if not (agent := registry.find_declaration(self.agent)) or not self.tool:
-            return bool(agent)
+        if not (agent := registry.find_declaration(self.agent)):
+            return False
+        if not self.tool:
+            return not self.hook or getattr(agent, self.hook) is not None
         tool = agent.described_tool(self.tool)
         return tool is not None and self._takes(tool.kind)
 
     def is_met_by(self, worker: Worker) -> bool:
         if self.task not in (worker.tasks or ()) or (tools := (worker.agents or {}).get(self.agent)) is None:
             return False
+        if self.hook:
+            return _entry_of(self.hook) in tools
         return not self.tool or (self.tool in tools and self._takes(tools[self.tool]["kind"]))
 
     def is_met(self) -> bool:
@@ -62,12 +70,18 @@ def declared_here() -> Declared:
     declared = {}
     for agent in reversed(registry.declarations()):
         with suppress(Exception):  # its own turns fail, and name the cause
-            declared[agent.name] = {tool.name: _summary(tool) for tool in agent.described_tools()}
+            hooks: dict[str, Any] = {_entry_of(name): {} for name in HOOKS if getattr(agent, name)}
+            declared[agent.name] = {tool.name: _summary(tool) for tool in agent.described_tools()} | hooks
     return declared
 
 
 def given_up(need: Need) -> str:
     return f"No worker has declared {need} for {duration(options().UNDECLARED_SECONDS)} (UNDECLARED_SECONDS)."
+
+
+def _entry_of(hook: str) -> str:
+    """Among an agent's tools, in a worker's row. No tool can have such a name."""
+    return f"hook {hook}"
 
 
 def _summary(tool: ToolDescription) -> dict[str, Any]:

@@ -3,11 +3,13 @@
 import hashlib
 import json
 from typing import Any
+from uuid import UUID
 
 from jsonschema import Draft202012Validator, SchemaError
 from jsonschema.validators import validator_for
 
 from sdk_bridge import jsontext
+from sessions_app import waits
 from sessions_app.json_values import to_json_value
 
 from .errors import InvalidInput
@@ -18,6 +20,7 @@ MAX_METADATA_FILTERS = 10
 MAX_REASON_CHARACTERS = 4000
 MAX_KEY_CHARACTERS = 255
 MAX_SCHEMA_CHARACTERS = 64_000
+MAX_EVENT_CHARACTERS = 4 * 2**20
 
 
 def check_prompt(prompt: str) -> None:
@@ -30,6 +33,21 @@ def check_key(key: str) -> None:
     if not isinstance(key, str) or not key.isprintable():
         raise InvalidInput("An idempotency key must be printable text.")
     check_length("idempotency key", key, MAX_KEY_CHARACTERS)
+
+
+def check_event_key(key: str) -> None:
+    try:
+        waits.check_event_key(key)
+    except ValueError as error:
+        raise InvalidInput(str(error)) from None
+
+
+def event_id(value: object) -> str:
+    text = "" if value is None else str(value)
+    if not isinstance(value, str | int | UUID | None) or not text.isprintable():
+        raise InvalidInput("An event_id must be printable text, a whole number or a UUID.")
+    check_length("event_id", text, MAX_KEY_CHARACTERS)
+    return text
 
 
 def senders_key(identity: str, key: str) -> str:

@@ -5,19 +5,30 @@ from datetime import datetime
 
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
-from sessions_app.models import Delegation, OutboundCallback, Session, Turn, UnknownTokenCount, WatchedSession
+from sessions_app.models import (
+    Delegation,
+    Delivery,
+    Hook,
+    KeyedEvent,
+    OutboundCallback,
+    Session,
+    Turn,
+    UnknownTokenCount,
+    WatchedSession,
+)
 
 from .db.locks import lock_session
 from .db.transactions import limited_transaction
 
 
 def prunable(before: datetime) -> QuerySet[Session]:
-    """Every turn ended before then, and no callback or end request is still to be sent."""
-    recent = Turn.objects.filter(Q(ended_at=None) | Q(ended_at__gte=before), session=OuterRef("pk"))
-    unsent = OutboundCallback.objects.filter(turn__session=OuterRef("pk"), state=OutboundCallback.State.SENDING)
-    unended = Delegation.objects.filter(call__session=OuterRef("pk")).exclude(due_at=None, lease_until=None)
-    old = Session.objects.filter(created_at__lt=before, lease_until=None)
-    return old.filter(~Exists(recent), ~Exists(unsent), ~Exists(unended))
+    """Those with no parent that have finished, as have all of their descendants. These are deleted with them."""
+    unfinished = Session.objects.filter(root=OuterRef("pk")).exclude(_has_finished(before))
+    return Session.objects.filter(_has_finished(before), ~Exists(unfinished), root=None)
+
+
+def count_prunable(before: datetime) -> int:
+    return prunable(before).count() + Session.objects.filter(root__in=prunable(before)).count()
 
 
 def prune(before: datetime, batch_size: int) -> Iterator[int]:
@@ -31,3 +42,14 @@ def prune(before: datetime, batch_size: int) -> Iterator[int]:
     # Nothing can bring back a session that its server has deleted too.
     WatchedSession.objects.filter(~Exists(Session.objects.filter(pk=OuterRef("session"))), presence="gone").delete()
     UnknownTokenCount.objects.filter(day__lt=before.date()).delete()
+    unclaimed = Delivery.objects.filter(~Exists(KeyedEvent.objects.filter(pk=OuterRef("event"))), call=None)
+    unclaimed.filter(received_at__lt=before).delete()
+
+
+def _has_finished(before: datetime) -> Q:
+    """Every turn ended before then, and no callback, end request or hook is still owed."""
+    recent = Turn.objects.filter(Q(ended_at=None) | Q(ended_at__gte=before), session=OuterRef("pk"))
+    unsent = OutboundCallback.objects.filter(turn__session=OuterRef("pk"), state=OutboundCallback.State.SENDING)
+    unended = Delegation.objects.filter(call__session=OuterRef("pk")).exclude(due_at=None, lease_until=None)
+    owed = Hook.objects.filter(session=OuterRef("pk"))
+    return Q(*(~Exists(rows) for rows in (recent, unsent, unended, owed)), created_at__lt=before, lease_until=None)

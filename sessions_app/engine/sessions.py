@@ -14,7 +14,7 @@ from sessions_app.models.session import NO_FAILURES
 
 from . import limits, search_index, steering
 from .db.fetch import Id, fetch
-from .db.locks import lock_session, locked
+from .db.locks import lock_parent, lock_session, locked
 from .db.transactions import limited_transaction
 from .errors import Conflict, InvalidInput, NotFound
 from .turns import end_turn
@@ -43,19 +43,25 @@ def start_or_find_session(
         raise InvalidInput(f"There is no agent named {name[:80]!r}. The declared agents are: {known}.")
     limits.check_prompt(prompt)
     limits.check_key(idempotency_key)
-    session = Session(agent=name, metadata=limits.metadata(metadata), idempotency_key=idempotency_key, due_at=Now())
+    session = Session(agent=name, metadata=limits.metadata(metadata), idempotency_key=idempotency_key)
     try:
         with limited_transaction():
-            session.save(force_insert=True)
-            Turn.objects.create(session=session, number=1, prompt=prompt, is_searchable=True)
-            search_index.add_session(session, prompt)
-            wake(ADVANCE, session.id)
+            insert_session(session, prompt)
     except IntegrityError:
         if not idempotency_key:
             raise
         return Session.objects.exclude(idempotency_key="").get(agent=name, idempotency_key=idempotency_key), False
-    session.due_at = session.created_at  # in place of the expression
     return session, True
+
+
+def insert_session(session: Session, prompt: str) -> None:
+    """With its first turn. Call inside a transaction."""
+    session.due_at = Now()
+    session.save(force_insert=True)
+    session.due_at = session.created_at  # in place of the expression
+    Turn.objects.create(session=session, number=1, prompt=prompt, is_searchable=True)
+    search_index.add_session(session, prompt)
+    wake(ADVANCE, session.id)
 
 
 def send_prompt(session: Session | Id, prompt: str, *, idempotency_key: str = "") -> Turn:
@@ -68,6 +74,8 @@ def add_or_find_turn(session: Session | Id, prompt: str, *, idempotency_key: str
     limits.check_prompt(prompt)
     limits.check_key(idempotency_key)
     session = fetch(Session, session)
+    if session.parent_id:
+        raise Conflict(f"{session} is a child session, which has only the task that its parent gave it.")
     with limited_transaction():
         _prepare_for_prompt(session)
         if idempotency_key and (turn := session.turns.filter(idempotency_key=idempotency_key).first()):
@@ -84,12 +92,13 @@ def add_or_find_turn(session: Session | Id, prompt: str, *, idempotency_key: str
 def cancel(session: Session | Id, *, actor: str = "") -> list[Turn]:
     """Cancel every turn that has not ended, and return them. The session still takes new prompts.
 
-    A watched server is asked to abort its turn, which ends a moment later.
+    Its child sessions are cancelled with it. A watched server is asked to abort its turn, which ends a moment later.
     """
     session = fetch(Session, session)
     with limited_transaction():
+        lock_parent(session)
         lock_session(session.id)
-        turns = list(Turn.objects.filter(session=session).open())
+        turns = list(session.turns.open())
         for turn in turns:
             _cancel(turn, actor, is_watched=bool(session.remote_id))
         _forget_failures(session.id)
@@ -98,8 +107,10 @@ def cancel(session: Session | Id, *, actor: str = "") -> list[Turn]:
 
 def cancel_turn(turn: Turn | Id, *, actor: str = "") -> None:
     """Cancel this turn alone. Those that are queued behind it go on."""
+    turn = fetch(Turn, turn)
     with limited_transaction():
-        turn = locked(fetch(Turn, turn))
+        lock_parent(turn.session)
+        turn = locked(turn)
         if turn.ended_at:
             raise Conflict(f"Only an open turn can be cancelled, and this one is {turn.state}.")
         if turn == Turn.objects.filter(session=turn.session_id).open().first():
@@ -125,7 +136,7 @@ def retry_turn(turn: Turn | Id) -> Turn:
             raise Conflict(f"Only a failed turn can be retried, and this one is {turn.state}.")
         if Turn.objects.filter(session=turn.session_id, number__gt=turn.number).exists():
             raise Conflict("The session has moved on to a later turn. Send the prompt again instead.")
-        if Caller.objects.filter(session=turn.session_id).exists():
+        if turn.session.parent_id or Caller.objects.filter(session=turn.session_id).exists():
             raise Conflict("The agent that delegated this turn has been told that it failed, and that cannot change.")
         turn.move(Turn.State.QUEUED, output=None, error="", steps=0, ended_at=None)
         _forget_failures(turn.session_id)

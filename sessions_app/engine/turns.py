@@ -1,4 +1,4 @@
-"""Ending a turn: completed, failed or cancelled. The caller holds the session's lock."""
+"""Ending a turn: completed, failed or cancelled. The caller holds the session's lock, and its parent's."""
 
 import logging
 from datetime import datetime
@@ -7,12 +7,13 @@ from typing import Any
 from django.db import transaction
 from django.utils import timezone
 
-from sessions_app.models import Call, Turn
+from sessions_app.models import Call, TerminalEvent, Turn
 from sessions_app.signals import turn_finished
 
-from . import search_index
+from . import hook_queue, search_index
+from .calls.settle import settle
 from .errors import error_text
-from .remote.outbox import post_result
+from .remote.outbox import outcome_of, post_result
 from .wake import mark_due
 
 logger = logging.getLogger("layover")
@@ -35,5 +36,18 @@ def record_end(turn: Turn, state: Turn.State, at: datetime, *, output: Any, erro
 
 def announce_end(turn: Turn) -> None:
     post_result(turn)
+    _tell_parent(turn)
+    hook_queue.add_on_finished(turn)
     logger.info("session=%s turn=%s The turn is %s.", turn.session_id, turn.id, turn.state)
     transaction.on_commit(lambda: turn_finished.send_robust(Turn, turn=turn))
+
+
+def _tell_parent(turn: Turn) -> None:
+    call_id = turn.session.parent_call_id
+    if not (call := call_id and Call.objects.filter(pk=call_id).open().first()):
+        return
+    outcome = outcome_of(Turn.objects.with_usage().get(pk=turn.pk))
+    usage = outcome.usage.wire() if outcome and outcome.usage else None
+    ok = turn.state == Turn.State.COMPLETED
+    output = turn.output if ok else turn.error or "The agent's turn was cancelled."
+    settle(call, TerminalEvent.Source.AGENT, ok=ok, output=output, usage=usage)

@@ -24,6 +24,7 @@ RETRY_MODEL = "layover.retry_model"
 RUN_TOOL = "layover.run_tool"
 TEND_REMOTE = "layover.tend_remote"
 SEND_CALLBACK = "layover.send_callback"
+RUN_HOOK = "layover.run_hook"
 RELAY = "layover.relay"
 BROKER_SECONDS = 2
 BACKLOG = 10_000

@@ -1,8 +1,9 @@
 """The records. The engine's verbs change them; nothing else should."""
 
 from .call import Call, PendingCall, TerminalEvent
-from .delivery import Delivery, RejectedEvent, UnknownTokenCount
+from .delivery import Delivery, KeyedEvent, RejectedEvent, UnknownTokenCount
 from .history import Checkpoint, Event
+from .hook import Hook
 from .outbox import Caller, OutboundAttempt, OutboundCallback
 from .remote import Delegation, Notification, Peer
 from .runtime import Runtime
@@ -18,7 +19,9 @@ __all__ = [
     "Delegation",
     "Delivery",
     "Event",
+    "Hook",
     "HungHandler",
+    "KeyedEvent",
     "MetadataValue",
     "Notification",
     "OutboundAttempt",

@@ -32,6 +32,9 @@ class CallQuerySet(WorkQuerySet["Call"]):
     def overdue(self) -> Self:
         return self.open().filter(deadline__lte=Now())
 
+    def with_key(self, key: str) -> Self:
+        return self.filter(key=key, key__gt="")  # SQLite uses an index only if its condition is named
+
     def awaiting_approval(self) -> Self:
         return self.open().filter(kind=Call.Kind.PERMISSION)
 
@@ -47,6 +50,10 @@ class Call(Work, Stateful):
         DEFERRED = "deferred"
         REMOTE = "remote"
         COMMAND = "command"
+        QUESTION = "question"
+        TIMER = "timer"
+        EVENT = "event"
+        AGENT = "agent"
 
     class Variant(models.TextChoices):
         """Who ends a call of a watched session. Other calls have none."""
@@ -94,6 +101,12 @@ class Call(Work, Stateful):
     request_id = models.TextField()  # the runtime's; an approval and the call that it lets through share it
     tool_call_id = ExactJSONField()  # the model's, which may repeat
     token = models.CharField(max_length=64, null=True, unique=True)  # noqa: DJ001 (NULLs do not collide)
+    question = ExactJSONField(null=True)
+    choices = ExactJSONField(null=True)  # the only answers that the question takes
+    wakes_at = models.DateTimeField(
+        null=True
+    )  # a timer's. It is its deadline too, unless a watched server's is sooner.
+    key = models.CharField(max_length=255, blank=True, db_default="", default="")  # of the event that it waits for
     late_result = ExactJSONField(null=True)  # a handler's: after the call was settled, or its session was locked
     decision = ExactJSONField(null=True)  # an operator's on a steered permission. The server decides whether it counts.
     sending = models.CharField(max_length=16, blank=True, db_default="", default="")
@@ -112,6 +125,7 @@ class Call(Work, Stateful):
         permissions = [
             ("approve_call", "Can approve a call"),
             ("deny_call", "Can deny a call"),
+            ("answer_call", "Can answer a question"),
             ("resolve_call", "Can resolve a call, and see its callback URL"),
             ("extend_call", "Can extend a call's deadline"),
             ("retry_call", "Can retry a call whose outcome is unknown"),
@@ -125,6 +139,7 @@ class Call(Work, Stateful):
             models.Index(fields=["deadline"], condition=Q(state="unknown"), name="layover_call_unknown"),
             # For the Overview's results that a watched server did not take.
             models.Index(fields=["started_at"], condition=Q(sending="lost"), name="layover_call_lost"),
+            models.Index(fields=["key"], condition=Q(key__gt="") & ~Q(state="settled"), name="layover_call_key"),
         ]
         constraints = [
             models.UniqueConstraint(fields=["turn", "number"], name="layover_call_number"),
@@ -152,7 +167,7 @@ class Call(Work, Stateful):
 
     @property
     def is_extendable(self) -> bool:
-        return not (self.is_owners or self.asked_at)
+        return self.behaviour.times_out and not (self.is_owners or self.asked_at)
 
     @property
     def status(self) -> str:
@@ -184,6 +199,9 @@ class TerminalEvent(models.Model):
         DEADLINE = "deadline"
         CANCEL = "cancel"
         SERVER = "server"  # a watched one
+        TIMER = "timer"
+        EVENT = "event"  # one with a key
+        AGENT = "agent"  # a child session
 
     call = models.OneToOneField(Call, models.CASCADE, related_name="terminal_event")  # unique: it picks the winner
     source = models.CharField(max_length=16, choices=Source)

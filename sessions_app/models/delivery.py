@@ -1,11 +1,38 @@
 from django.db import models
+from django.db.models import Q
 from django.utils import timezone
 
 from .call import Call
+from .fields import ExactJSONField
+
+
+class KeyedEvent(models.Model):
+    """An event that was sent to a key. It is kept for a wait that is yet to open, and to tell a repeat of it."""
+
+    key = models.CharField(max_length=255)
+    event_id = models.CharField(max_length=255, blank=True)  # its sender's
+    ok = models.BooleanField()
+    output = ExactJSONField(null=True)  # until its waits have it
+    size = models.PositiveBigIntegerField()  # of the output, in characters
+    actor = models.TextField(blank=True)
+    is_claimed = models.BooleanField()  # its deliveries name the waits that get it
+    is_owed = models.BooleanField()  # some of those waits have yet to be settled
+    expires_at = models.DateTimeField(db_index=True)
+
+    class Meta:
+        ordering = ["id"]
+        default_permissions = ()
+        indexes = [
+            models.Index(fields=["key", "size"], condition=Q(is_claimed=False), name="layover_keyed_unclaimed"),
+            models.Index(fields=["id"], condition=Q(is_owed=True), name="layover_keyed_owed"),
+        ]
+        constraints = [
+            models.UniqueConstraint(fields=["key", "event_id"], condition=Q(event_id__gt=""), name="layover_keyed_once")
+        ]
 
 
 class Delivery(models.Model):
-    """One request to a call's callback URL."""
+    """One request to a call's callback URL, or a keyed event. An event that settles several waits has one for each."""
 
     class Verdict(models.TextChoices):
         ACCEPTED = "accepted"
@@ -15,8 +42,13 @@ class Delivery(models.Model):
         REJECTED = "rejected"
         HELD = "held"
         NOTED = "noted"
+        EARLY = "early"
 
-    call = models.ForeignKey(Call, models.CASCADE, related_name="deliveries")
+    call = models.ForeignKey(Call, models.CASCADE, null=True, related_name="deliveries")  # none for an unclaimed event
+    key = models.CharField(max_length=255, blank=True, db_default="", default="")
+    event = models.ForeignKey(  # which expires before its deliveries are pruned
+        KeyedEvent, models.DO_NOTHING, null=True, related_name="deliveries", db_constraint=False, db_index=False
+    )
     verdict = models.CharField(max_length=16, choices=Verdict)
     reason = models.TextField(blank=True)
     hint = models.TextField(blank=True, db_default="", default="")  # what the sender was told would be right
@@ -32,9 +64,12 @@ class Delivery(models.Model):
         ordering = ["id"]
         verbose_name_plural = "deliveries"
         default_permissions = ["view"]
+        permissions = [("deliver_event", "Can send keyed events")]
         indexes = [
             models.Index(fields=["-received_at", "-id"], name="layover_delivery_newest"),
             models.Index(fields=["verdict", "-received_at", "-id"], name="layover_delivery_verdict"),
+            models.Index(fields=["event"], condition=Q(event__isnull=False), name="layover_delivery_event"),
+            models.Index(fields=["key"], condition=Q(key__gt=""), name="layover_delivery_key"),
         ]
 
     def __str__(self) -> str:

@@ -48,6 +48,15 @@ class Session(Work):
     id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)
     agent = models.CharField(max_length=64)
     remote_id = models.TextField(blank=True, db_default="", default="")  # of a watched session, the runtime's own id
+    # Of a child session: the call that it answers, that call's session, and the session at the top of their tree.
+    # They have no constraints in the database, since a tree is only ever deleted whole.
+    parent_call = models.OneToOneField("Call", models.DO_NOTHING, null=True, related_name="child", db_constraint=False)
+    parent = models.ForeignKey(
+        "self", models.DO_NOTHING, null=True, related_name="children", db_constraint=False, db_index=False
+    )
+    root = models.ForeignKey(
+        "self", models.CASCADE, null=True, related_name="descendants", db_constraint=False, db_index=False
+    )
     metadata = ExactJSONField(default=dict, as_floats=True)  # the host's own
     idempotency_key = models.CharField(max_length=255, blank=True)
     runtime = models.ForeignKey(Runtime, models.PROTECT, null=True, related_name="sessions")
@@ -81,6 +90,8 @@ class Session(Work):
                 fields=["refused_runtime"], condition=Q(refused_runtime__isnull=False), name="layover_session_refused"
             ),
             models.Index(fields=["remote_id"], condition=Q(remote_id__gt=""), name="layover_session_remote"),
+            models.Index(fields=["parent"], condition=Q(parent__isnull=False), name="layover_session_parent"),
+            models.Index(fields=["root"], condition=Q(root__isnull=False), name="layover_session_root"),
         ]
         constraints = [
             models.UniqueConstraint(

@@ -14,12 +14,13 @@ from sessions_app.admin.listings import Listing
 
 register = template.Library()
 
-TABS = ["Session", "Turn", "PendingCall", "Delivery", "RejectedEvent", "OutboundCallback", "Runtime", "Peer"]
+TABS = ["Session", "Turn", "PendingCall", "Delivery", "RejectedEvent", "OutboundCallback", "Hook", "Runtime", "Peer"]
 
 for tag in (cells.value, cells.answer, overview.overview):
     register.simple_tag(tag)
 for function in (
     arguments.arguments_of,
+    arguments.subject_of,
     cells.badge,
     cells.moment,
     formatting.plain,
@@ -28,6 +29,7 @@ for function in (
     watching.what_became_of_answer,
     why.time_left,
     why.why_call,
+    why.why_hook,
 ):
     register.filter(function.__name__, function)
 

@@ -12,11 +12,12 @@ from django.test import Client
 from django.urls import URLResolver, get_resolver, reverse
 from django.utils import timezone
 
+from sessions_app import engine
 from sessions_app.admin.actions import ACTIONS
 from sessions_app.engine import search_index
 from sessions_app.models import Checkpoint, Delivery, Event, Peer, Runtime, Session, TerminalEvent, Turn
 from tests.support.console import CONSOLE, button, listed, said, tags, words
-from tests.support.rows import ended_turn, outbound, parked_call, user_with, viewer
+from tests.support.rows import child_turn, ended_turn, failing_hook, outbound, parked_call, user_with, viewer
 from tests.test_surface import permission_lines
 
 pytestmark = pytest.mark.no_runtime
@@ -24,7 +25,7 @@ pytestmark = pytest.mark.no_runtime
 PERMISSIONS = [line.split()[1] for line in permission_lines()]
 ANYONE = {None, *PERMISSIONS}
 APPROVERS = {"approve_call", "deny_call"}
-CALL_LISTS = {"view_pendingcall", *APPROVERS}
+CALL_LISTS = {"view_pendingcall", "answer_call", *APPROVERS}
 LISTS = CALL_LISTS | {
     f"view_{name}" for name in ["session", "delivery", "rejectedevent", "outboundcallback", "runtime", "peer"]
 }
@@ -42,6 +43,11 @@ SECRETS = {
     "approval-arguments": {"view_session", "view_call", "view_pendingcall", "extend_call", *APPROVERS},
     "job-arguments": {"view_session", "view_call", "view_pendingcall", "extend_call", "resolve_call"},
     "unknown-arguments": {"view_session", "view_call", "view_pendingcall", "extend_call", "resolve_call", "retry_call"},
+    "the-question": {"view_session", "view_call", "view_pendingcall", "extend_call", "answer_call"},
+    "the-choice": {"view_session", "view_call", "view_pendingcall", "extend_call", "answer_call"},
+    "the-childs-task": {"view_session"},
+    "the-hooks-error": {"view_session"},
+    "unclaimed-body": {"view_session", "view_delivery"},
     "the-winner": {"view_session", "view_call", "view_delivery"},
     "accepted-body": {"view_session", "view_delivery"},
     "rejected-body": {"view_session", "view_delivery", "view_rejectedevent"},
@@ -80,7 +86,10 @@ def scene(layover, shop):
         "approval": made("permission", "approval"),
         "job": made("deferred", "job"),
         "unknown": made("tool", "unknown", state="unknown"),
+        "question": parked_call("question", turn=turn, question="the-question", choices=["the-choice"]),
     }
+    child_turn(turn, prompt="the-childs-task")
+    engine.deliver("key", "unclaimed-body")
     bodies = {"accepted": "accepted-body", "conflict": "accepted-body", "rejected": "rejected-body"}
     deliveries = {
         verdict: Delivery.objects.create(call=calls["contested"], verdict=verdict, body=body + LONG)
@@ -89,6 +98,7 @@ def scene(layover, shop):
     callback = outbound(ended)
     type(callback).objects.update(outcome={"ok": True, "output": f"the-outcome{LONG}", "usage": None})
     rows = {"session": session, "ended": ended, "turn": turn, "failed": ended_turn("failed"), "event": event}
+    rows["hook"] = failing_hook(ended, "the-hooks-error")
     return SimpleNamespace(
         **rows, **calls, **deliveries, calls=calls.values(), callback=callback, runtime=runtime, peer=peer
     )
@@ -104,9 +114,10 @@ def console_rules(it):
         "Call": it.calls,
         "Turn": [it.ended, it.turn, it.failed],
         "Session": [it.session],
+        "Hook": [it.hook],
         "OutboundCallback": [it.callback],
     }
-    shown = {"view_session", "view_pendingcall"}
+    shown, deciders = {"view_session", "view_pendingcall"}, {it.approval: APPROVERS, it.question: ["answer_call"]}
     return {
         "app_list": [rule(LISTS, "sessions_app")],
         "session_changelist": [rule("view_session"), rule("view_session", q=it.job.pk)],
@@ -136,10 +147,10 @@ def console_rules(it):
         ],
         "turn_changelist": [rule("view_session")],
         "turn_change": [rule("view_session", it.ended.pk)],
+        "hook_changelist": [rule("view_session")],
+        "hook_change": [rule("view_session", it.hook.pk)],
         "pendingcall_changelist": [rule(CALL_LISTS)],
-        "pendingcall_change": [
-            rule(CALL_LISTS if call == it.approval else "view_pendingcall", call.pk) for call in it.calls
-        ],
+        "pendingcall_change": [rule({"view_pendingcall", *deciders.get(call, ())}, call.pk) for call in it.calls],
         "delivery_changelist": [rule("view_delivery")],
         "delivery_change": [rule("view_delivery", each.pk) for each in (it.accepted, it.conflict, it.rejected)],
         "rejectedevent_changelist": [rule("view_rejectedevent")],
@@ -169,7 +180,8 @@ def api_rules(it):
         "retry-turn": [("post", [turn.pk], {"retry_turn"}) for turn in (it.ended, it.failed)],
         "calls": [("get", [], {"view_call"})],
         "call": on_each_call("get", "view_call"),
-        **{verb: on_each_call("post", f"{verb}_call") for verb in ("approve", "deny", "resolve", "extend")},
+        **{verb: on_each_call("post", f"{verb}_call") for verb in ("approve", "deny", "answer", "resolve", "extend")},
+        "keyed-events": [("post", [], {"deliver_event"})],
         "retry-call": on_each_call("post", "retry_call"),
         "metrics": [("get", [], {"view_session"})],
         "eve-create": [("post", ["shop"], callers)],
@@ -259,7 +271,7 @@ def test_the_api_gives_only_what_the_permission_allows(scene, api_as, permission
     "query", ["token__startswith=lcb_", "call__token__gt=l", "url__contains=l", "o=2", "all=", "id=1"]
 )
 @pytest.mark.parametrize(
-    "name", ["session", "turn", "pendingcall", "delivery", "rejectedevent", "outboundcallback", "peer"]
+    "name", ["session", "turn", "pendingcall", "delivery", "rejectedevent", "outboundcallback", "peer", "hook"]
 )
 def test_no_list_takes_a_lookup_or_an_order_that_it_does_not_offer(scene, client, name, query):
     client.force_login(viewer())
@@ -315,5 +327,9 @@ def test_the_ready_made_groups_each_do_their_job_and_keep_what_the_host_added(sc
         assert len([each for _, each in tags(client.get(CONSOLE)) if each.get("href", "").count("/") == 4]) >= 8
         return {name for name in ACTIONS if client.get(f"{CONSOLE}session/act/{name}/").status_code != 403}
 
-    assert (can("viewer"), can("approver"), can("operator")) == (set(), {"approve", "change", "deny"}, set(ACTIONS))
+    assert (can("viewer"), can("approver"), can("operator")) == (
+        set(),
+        {"approve", "change", "deny", "answer"},
+        set(ACTIONS),
+    )
     assert extra in Group.objects.get(name="Layover viewer").permissions.all()

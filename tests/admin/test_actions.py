@@ -11,7 +11,7 @@ from sessions_app import engine
 from sessions_app.admin import action_views
 from sessions_app.admin.actions import ACTIONS
 from sessions_app.engine.advance.results import fitted_results
-from sessions_app.models import Call, OutboundAttempt, OutboundCallback, Session, Turn
+from sessions_app.models import Call, Hook, OutboundAttempt, OutboundCallback, Session, Turn
 from tests.support.console import CONSOLE, button, said, submit, words
 from tests.support.rows import ended_turn, fresh, outbound, parked_call, user_with, viewer
 from tests.support.scenes import one_of_everything
@@ -20,7 +20,7 @@ from tests.support.shop import past
 pytestmark = pytest.mark.no_runtime
 
 FIELDS = {"reason": "No.", "failed": "0", "output": '{"a": 1}', "by": "24", "prompt": "One.\r\nTwo.", "agent": "shop"}
-FIELDS |= {"format": "json", "arguments": '{"cents": 5}'}
+FIELDS |= {"format": "json", "arguments": '{"cents": 5}', "answer": "1"}
 
 
 @pytest.fixture
@@ -33,7 +33,7 @@ def targets(layover, shop):
     approval, unknown, session = (
         Call.objects.get(kind="permission"),
         Call.objects.get(kind="tool"),
-        Call.objects.first().session,
+        Call.objects.get(kind="tool").session,
     )
     held_up = Turn.objects.create(
         session=Session.objects.create(agent="shop", outage_since=past()), number=1, state="running"
@@ -44,6 +44,9 @@ def targets(layover, shop):
         **dict.fromkeys(["approve", "deny"], approval),
         **dict.fromkeys(["resolve", "retry-call", "extend"], unknown),
         "change": parked_call("permission", "refund", arguments={"cents": 9}),
+        "answer": Call.objects.get(kind="question"),
+        "wake": Call.objects.get(kind="timer"),
+        **dict.fromkeys(["retry-hook", "skip-hook"], Hook.objects.get()),
         "retry-turn": failed,
         "prompt-again": passed_over,
         "try-now": held_up,
@@ -69,6 +72,10 @@ EFFECTS = {
     "resolve": lambda call: (call.terminal_event.ok, call.terminal_event.output) == (True, {"a": 1}),
     "retry-call": lambda call: call.state == "pending" and call.due_at,
     "extend": lambda call: call.deadline - call.created_at > timedelta(days=2.9),
+    "answer": lambda call: call.terminal_event.output == "No",
+    "wake": lambda call: call.status == "woke",
+    "retry-hook": lambda hook: Hook.objects.due().get() == hook,
+    "skip-hook": lambda hook: hook is None,
     "retry-turn": lambda turn: turn.state == "queued",
     "try-now": lambda turn: turn.session.due_at,
     "prompt": lambda session: session.turns.last().prompt == "One.\nTwo.",
@@ -94,7 +101,7 @@ def test_an_action_needs_a_post_a_csrf_token_and_its_own_permission(targets, cli
 
     response = act(client, name, row)
 
-    assert EFFECTS[name](type(row).objects.get(pk=row.pk))
+    assert EFFECTS[name](type(row).objects.filter(pk=row.pk).first())
     (message,) = said(response)
     assert (response.url, message.startswith(f"{action.done} {row}")) == ("/admin/", True)
     assert list(LogEntry.objects.values_list("user", "change_message")) == [(operator.pk, message)]
@@ -141,7 +148,8 @@ def test_a_repeat_changes_nothing(targets, admin_client, name):
     admin_client.post(address, fields)
     after_one = everything()
 
-    assert "Nothing was changed for" in said(admin_client.post(address, fields))[-1]
+    refusal = "no longer exists" if name == "skip-hook" else "Nothing was changed for"
+    assert refusal in said(admin_client.post(address, fields))[-1]
     assert (everything(), LogEntry.objects.count()) == (after_one, 1)
 
 
@@ -151,7 +159,7 @@ def test_a_stale_button_says_what_has_happened_meanwhile(layover, admin_client, 
     submit(admin_client, page, by=24)
 
     assert re.fullmatch(
-        f"Nothing was changed for {job}. It has changed since it was shown. It is a deferred call, whose state is "
+        f"Nothing was changed for {job}. It has changed since it was shown. This deferred call's state is "
         f"“pending”. It times out in 2 d 23 h. .* ago, admin: Extended the deadline of {job}.",
         said(submit(admin_client, page, by=24))[-1],
     )
@@ -240,7 +248,7 @@ def test_a_bulk_action_shows_the_arguments_first_and_reports_on_every_row(layove
     assert [each[:90] for each in said(submit(admin_client, page))] == [
         f"Denied {first}, {second}.",
         f"Nothing was changed for {taken}. It has already ended (approved by ana).",
-        f"Nothing was changed for {job}. It is a deferred call, whose state is “pending”. It times out"[:90],
+        f"Nothing was changed for {job}. This deferred call's state is “pending”. It times out"[:90],
     ]
 
 

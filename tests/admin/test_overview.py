@@ -88,7 +88,7 @@ def test_each_count_opens_exactly_the_rows_that_it_counted(counts, configure):
         == counts()
         == [  # the second time, the charts come from the cache
             *[("queued", 3), ("running", 4), ("parked", 10), ("failed in 24 h", 5)],
-            *[("waiting approvals", 7), ("unknown outcomes", 7), ("rejected in 24 h", 7)],
+            *[("waiting approvals", 7), ("open questions", 0), ("unknown outcomes", 7), ("rejected in 24 h", 7)],
             *[
                 ("And 2 more", 7),
                 ("No worker", 1),

@@ -37,7 +37,7 @@ def test_markup_from_outsiders_is_text_on_every_page(admin_client):
 def test_a_notifications_web_link_is_a_link_and_hidden_characters_are_shown(admin_client):
     one_of_everything("rm \u202e- \x1b")
 
-    page = admin_client.get(f"{CONSOLE}session/{Session.objects.get().pk}/change/").text
+    page = admin_client.get(f"{CONSOLE}session/{Session.objects.get(parent=None).pk}/change/").text
 
     assert 'href="https://sign-in.example/go"' in page
     assert r"rm \u202e- \u001b" in page
@@ -52,12 +52,12 @@ def test_a_viewer_sees_every_page_but_no_button_and_no_callback_url(client, admi
         text = client.get(CONSOLE + page).text
         assert not re.search(r'/act/|/add/|name="action"', text), page
         assert ("Layover" in text, token in text) == (True, False), page
-    assert token in admin_client.get(f"{CONSOLE}session/{Session.objects.get().pk}/change/").text
+    assert token in admin_client.get(f"{CONSOLE}session/{Session.objects.get(parent=None).pk}/change/").text
 
 
 def test_staff_without_permissions_and_strangers_see_nothing(client):
     pages = one_of_everything()
-    session = Session.objects.get()
+    session = Session.objects.get(parent=None)
     pages += [
         f"session/{session.pk}/live/",
         f"session/value/prompt/{session.turns.first().pk}/",
@@ -77,7 +77,7 @@ def test_each_page_makes_the_same_number_of_queries_whatever_the_number_of_rows(
             yield page, len(queries)
 
     pages = one_of_everything()
-    session = Session.objects.get()
+    session = Session.objects.get(parent=None)
     for _ in range(5):  # the Overview shows up to five rows for each concern
         one_of_everything()
     list(counts())  # fills the caches
@@ -88,7 +88,7 @@ def test_each_page_makes_the_same_number_of_queries_whatever_the_number_of_rows(
         Delivery.objects.create(call=parked_call(turn=turn), verdict="rejected")
 
     assert dict(counts()) == few
-    assert list(few.values())[:8] == [65, 7, 4, 4, 4, 4, 4, 4]
+    assert list(few.values())[:8] == [72, 7, 4, 4, 4, 4, 4, 4]
 
 
 def test_a_hosts_raw_id_field_can_pick_a_session(get):

@@ -89,7 +89,7 @@ def test_any_id_leads_to_its_row_in_its_session(get):
     for place, terms in places.items():
         for term in terms:
             assert get("session/", q=f" {term} ").url.endswith(f"{remote.session_id}/change/{place}"), term
-    assert len(found(get, "pendingcall", remote.turn_id)) == 3
+    assert len(found(get, "pendingcall", remote.turn_id)) == remote.turn.calls.count() == 6
     assert found(get, "outboundcallback", remote.session) == [OutboundCallback.objects.get().pk]
 
 

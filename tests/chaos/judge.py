@@ -47,9 +47,18 @@ def _readings(turn):
     counts = []
     while turn:
         if turn.state == "completed":
-            counts += [request.text.count(f"<{value}>") for value in turn.values if value not in turn.denied]
+            read = [value for value in turn.values if value not in turn.denied]
+            counts += [request.text.count(f"<{each}>") + _wakings(request, each) * (each in turn.naps) for each in read]
         turn = turn.earlier
     return counts
+
+
+def _wakings(request, value):
+    """How often the call with this value has a timer's result."""
+    messages = request.body["messages"]
+    calls = [each for message in messages for each in message.get("tool_calls") or ()]
+    ids = {each["id"] for each in calls if value in str(each.get("function"))}
+    return sum(each.get("tool_call_id") in ids and "The sleep is over" in str(each["content"]) for each in messages)
 
 
 def _lies(turn):

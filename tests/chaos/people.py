@@ -11,7 +11,7 @@ from sdk_bridge.testing import Slow, Think, call
 from tests.support.deployment import envelope
 
 POLL_SECONDS = 0.7
-TOOLS = ["look", "charge", "refund", "build", "ask", "bash", "newest"]
+TOOLS = ["look", "charge", "refund", "build", "ask", "bash", "newest", "question", "nap", "await_event", "scout"]
 PATIENCE_SECONDS = 400
 
 
@@ -23,6 +23,7 @@ class Played:
     values: list[str] = field(default_factory=list)  # one for each call that the model will make
     forbidden: list[str] = field(default_factory=list)  # results that lost, which it must never read
     denied: list[str] = field(default_factory=list)
+    naps: list[str] = field(default_factory=list)  # among the values: the model reads the time in their place
     answers: dict = field(default_factory=dict)  # the model's final answers, each with the request it answered
     steps: dict = field(default_factory=dict)  # the reasoning of its other replies, likewise
     cancel_sent: bool = False
@@ -36,7 +37,7 @@ class Person:
 
     def __init__(self, cluster, random):
         self.site, self.newest, self.random = cluster.site, cluster.newest, random
-        self.why_open = cluster.why_open
+        self.why_open, self.sent = cluster.why_open, set()
         self.tally, self.played, self.handled, self.session = Counter(), [], set(), None
 
     def play(self, turns):
@@ -60,6 +61,19 @@ class Person:
                 return call(name, message=self.site.model.script(f"<{value}>"))
             if name == "bash":
                 return self.site.command_call(value, seconds)
+            if name == "scout":
+                inner = (
+                    call("refund", value=uuid.uuid4().hex)
+                    if seconds
+                    else call("nap", value=uuid.uuid4().hex, seconds=1)
+                )
+                return call(name, message=self.site.model.script(inner, f"<{value}>"))
+            if name == "nap":
+                played.naps.append(value)
+                return call(name, value=value, seconds=1 + seconds)
+            if name == "await_event" and not seconds:
+                self.tally["events sent before their waits"] += 1
+                self._send_event(value, played)
             slowly = {"seconds": seconds} if name in ("look", "charge") else {}
             return call(self.newest.tool if name == "newest" else name, value=value, **slowly)
 
@@ -98,16 +112,27 @@ class Person:
             played.state, played.output, played.error = turn["state"], turn["output"], turn["error"]
             if turn["state"] in ("completed", "failed", "cancelled"):
                 return
-            for each in turn["calls"]:
-                if each["id"] not in self.handled and self._handle(each, played):
-                    self.handled.add(each["id"])
+            self._handle_all(turn, played)
             polls += 1
             time.sleep(POLL_SECONDS)
+
+    def _handle_all(self, turn, played):
+        for each in turn["calls"]:
+            if each["id"] not in self.handled and self._handle(each, played):
+                self.handled.add(each["id"])
+            if each["child"] and each["state"] != "settled":
+                self._handle_all(self._insist("GET", f"sessions/{each['child']}").json()["turns"][0], played)
 
     def _handle(self, each, played):
         value = each["arguments"].get("description" if each["name"] == "bash" else "value")
         if each["kind"] == "remote":
             self.tally["remote calls seen waiting"] += 1
+        elif each["kind"] == "question":
+            self._insist("POST", f"calls/{each['id']}/answer", {"answer": f"<{value}>"})
+        elif each["kind"] == "event":
+            if value not in self.sent:
+                self.tally["events sent after their waits"] += 1
+                self._send_event(value, played)
         elif each["kind"] == "permission":
             verb = "approve" if self.random.random() < 0.85 else "deny"
             self._insist("POST", f"calls/{each['id']}/{verb}")
@@ -132,6 +157,14 @@ class Person:
             played.forbidden.append(lie := f"<not {job['value']}>")
             self._insist("POST", job["url"], envelope(job["call"], kind="session.failed", error=lie))
             self.tally["conflicts sent"] += 1
+
+    def _send_event(self, value, played):
+        self.sent.add(value)
+        self._insist("POST", "events", event := {"key": value, "output": f"<{value}>", "event_id": "1"})
+        if self.random.random() < 0.3:
+            played.forbidden.append(lie := f"<not {value}>")
+            self._insist("POST", "events", event | {"output": lie})
+            self.tally["duplicates sent"] += 1
 
     def _insist(self, method, url, body=None):
         while time.monotonic() < self.give_up:

@@ -16,7 +16,7 @@ from tests.support.headless import Headless
 from tests.support.servers import Postgres, Redis
 from tests.support.waiting import eventually
 
-from . import judge, owners
+from . import judge, owners, waits
 from .cluster import STOP_SECONDS, Cluster, UnreliableModel
 from .people import PATIENCE_SECONDS, Person
 
@@ -50,7 +50,7 @@ def run(turns, faults, seed, lease_seconds=20, say=print, log=None):
         model, postgres, redis = map(stack.enter_context, (UnreliableModel(strict=True), Postgres(), Redis()))
         environment = {"DATABASE_URL": postgres.url(), "REDIS_URL": redis.url, "TMPDIR": folder / "tmp"}
         watched, owners_model = stack.enter_context(Headless()), stack.enter_context(ScriptedModel())
-        environment |= {"WATCHED_ADDRESS": watched.address, "WATCHED_TOKEN": watched.token}
+        environment |= {"WATCHED_ADDRESS": watched.address, "WATCHED_TOKEN": watched.token, "HOOKS": "on"}
         site = stack.enter_context(Deployment(folder, model, LAYOVER_LEASE_SECONDS=lease_seconds, **environment))
         if log:
             stack.callback(lambda: Path(log).write_text(site.log))
@@ -82,9 +82,13 @@ def run(turns, faults, seed, lease_seconds=20, say=print, log=None):
         with suppress(AssertionError):  # Layover reads the last events a moment after the server has written them
             eventually(lambda: not any(owners.verdict(cluster, owned)[1].values()), RECOVERY_SECONDS)
         watched_figures, watched_broken = owners.verdict(cluster, owned)
+        with suppress(AssertionError):
+            eventually(lambda: not waits.verdict(cluster)[1]["hooks lost"], RECOVERY_SECONDS)
+        wait_figures, waits_broken = waits.verdict(cluster)
         played = [turn for person in people for turn in person.played]
         tally = sum((person.tally for person in people), Counter())
         broken = judge.violations(played, site.starts()) | {
+            **waits_broken,
             **watched_broken,
             "answers other than 2xx, 409 and 503": tally.pop("wrong answers", 0),
             "requests that the strict model refused": len(model.refusals),
@@ -105,6 +109,7 @@ def run(turns, faults, seed, lease_seconds=20, say=print, log=None):
             **dict(sorted(tally.items())),
             "results looked for in the model's requests": judge.results_checked(played),
             "histories compared": len(judge.histories(played)),
+            **wait_figures,
             **watched_figures,
             "seconds for the slowest worker to stop": round(max(cluster.seconds_to_stop, default=0), 1),
             "seconds from the last fault to no backlog": round(recovery, 1),

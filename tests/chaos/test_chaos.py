@@ -16,6 +16,7 @@ def test_a_short_round_with_every_kind_of_fault():
     assert not any(count for name, count in report.violations.items() if "recoveries" not in name), str(report)
     assert report.figures["results looked for in the model's requests"] > 40
     assert report.figures["watched calls"] > 10
+    assert all(report.figures[f"{kind} calls"] for kind in ("question", "timer", "event", "agent"))
 
 
 def test_the_judge_can_fail():

@@ -2,7 +2,9 @@ import re
 
 from . import GUARDS, ROOT, files_with
 
-LOCK = re.compile(r"(?<!def )\b(lock_session|locked|select_for_update|skipping_locked|update_unlocked)\(")
+LOCK = re.compile(
+    r"(?<!def )\b(lock_session|lock_parent|lock_key|locked|select_for_update|skipping_locked|update_unlocked)\("
+)
 
 
 def test_each_listed_guard_is_in_the_source_once_and_has_its_test():

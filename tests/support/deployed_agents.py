@@ -9,7 +9,7 @@ from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 
-from sessions_app.agents import Agent, CopilotServer, Provider, RemoteAgent, ToolContext, tool
+from sessions_app.agents import Agent, Ask, CopilotServer, Provider, RemoteAgent, Sleep, ToolContext, WaitFor, tool
 
 
 def note(ctx, tool, value):
@@ -50,6 +50,29 @@ def build(ctx: ToolContext, value: str) -> None:
     note(ctx, "build", value)
 
 
+@tool
+def question(ctx: ToolContext, value: str) -> Ask:
+    note(ctx, "question", value)
+    return Ask(value)
+
+
+@tool
+def nap(ctx: ToolContext, value: str, seconds: float) -> Sleep:
+    note(ctx, "nap", value)
+    return Sleep(timedelta(seconds=seconds))
+
+
+@tool
+def await_event(ctx: ToolContext, value: str) -> WaitFor:
+    note(ctx, "await_event", value)
+    return WaitFor(value)
+
+
+def hook(row):
+    with Path(os.environ["STARTS_FILE"]).with_name("hooks").open("a") as heard:
+        heard.write(f"{row.session_id} {row.pk}\n")
+
+
 @tool(deadline=timedelta(seconds=3))
 def hang(ctx: ToolContext, value: str) -> None:
     note(ctx, "hang", value)
@@ -69,8 +92,10 @@ added_tools = [tool(name=f"tool_{number}", needs_approval=True)(refund.function)
 provider = Provider(base_url=os.environ.get("MODEL_URL", ""), api_key=os.environ["API_KEY"])
 helper = Agent("helper", model="scripted", provider=provider, tools=[refund, charge], serve_remote=True)
 ask = RemoteAgent("ask", description="-", url=f"{os.environ['PEER_URL']}/agents/helper", token=os.environ["API_TOKEN"])
-tools = [look, charge, refund, build, ask, hang, hang_in_thread, *added_tools]
-worker = Agent("worker", model="scripted", provider=provider, tools=tools, builtin_tools=["bash"])
+hooks = {"on_finished": hook, "on_waiting": hook} if os.environ.get("HOOKS") else {}
+scout = Agent("scout", description="-", model="scripted", provider=provider, tools=[refund, nap], **hooks)
+tools = [look, charge, refund, build, ask, question, nap, await_event, scout, hang, hang_in_thread, *added_tools]
+worker = Agent("worker", model="scripted", provider=provider, tools=tools, builtin_tools=["bash"], **hooks)
 globals().update({f"agent_{number}": replace(worker, name=f"agent_{number}") for number in deploys})
 
 if address := os.environ.get("WATCHED_ADDRESS"):

@@ -7,6 +7,7 @@ import shlex
 import signal
 import subprocess
 import sys
+from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 
@@ -131,6 +132,14 @@ class Deployment:
         """The handlers' own record."""
         lines = (self.folder / "starts").read_text().split("\n")[:-1]
         return [start for start in map(json.loads, lines) if tool in (None, start["tool"])]
+
+    def hooks_heard(self):
+        """With HOOKS set: by session, the ids of the turns and calls that hooks got, in the order of first runs."""
+        heard, file = defaultdict(dict), self.folder / "hooks"
+        for line in file.read_text().splitlines() if file.exists() else ():
+            session, row = line.split()
+            heard[session][row] = None
+        return defaultdict(list, {session: list(rows) for session, rows in heard.items()})
 
     def command_call(self, value, seconds=0):
         """A shell command that notes its start as the handlers do, and answers as they do."""

@@ -7,7 +7,7 @@ from django.contrib.auth.models import Permission, User
 from django.utils import timezone
 
 from sessions_app.engine.db.leases import Lease
-from sessions_app.models import Call, Delegation, OutboundCallback, Session, Turn
+from sessions_app.models import Call, Delegation, Hook, OutboundCallback, Session, Turn
 from sessions_app.redaction import new_token
 
 
@@ -30,6 +30,24 @@ def remote_call(**delegation):
     call = parked_call("remote", "scout", arguments={"message": "Hi."})
     Delegation.objects.create(call=call, **delegation)
     return call
+
+
+def child_turn(parent_turn=None, state="parked", **fields):
+    """Of a child session, under a new call of its parent."""
+    call = parked_call("agent", "scout", parent_turn, arguments={"message": "Look."})
+    family = {"parent_call": call, "parent": call.session, "root_id": call.session.root_id or call.session_id}
+    session = Session.objects.create(agent="scout", **family)
+    return Turn.objects.create(session=session, number=1, state=state, **{"prompt": "Look."} | fields)
+
+
+def timer(wakes_at, turn=None):
+    return parked_call("timer", "sleep", turn, wakes_at=wakes_at, deadline=wakes_at)
+
+
+def failing_hook(turn, last_error="ValueError"):
+    due_at = timezone.now() + timedelta(minutes=1)
+    fields = {"name": "on_finished", "number": 1, "failures": 3, "last_error": last_error, "due_at": due_at}
+    return Hook.objects.create(session=turn.session, turn=turn, **fields)
 
 
 def ended_turn(state="completed", ended_at=None):

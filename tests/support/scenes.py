@@ -4,6 +4,7 @@ from datetime import timedelta
 
 from django.utils import timezone
 
+from sessions_app import engine
 from sessions_app.models import (
     Caller,
     Checkpoint,
@@ -20,7 +21,7 @@ from sessions_app.models import (
     Worker,
 )
 
-from .rows import parked_call
+from .rows import child_turn, failing_hook, parked_call, timer
 
 
 def one_of_everything(text="text"):
@@ -59,6 +60,10 @@ def one_of_everything(text="text"):
         turn=done, state="refused", url=url, outcome=outcome, give_up_at=now, **names
     )
     outbound.tries.create(dialect="turn", answer=text)
+    asked = parked_call("question", turn=turn, question=text, choices=[text, "No"], **fields)
+    sleeping, hook = timer(now + timedelta(days=3), turn), failing_hook(done, text)
+    parked_call("event", turn=child_turn(turn, prompt=text), key=(key := "".join(filter(str.isprintable, text))[:200]))
+    engine.deliver(f"{key}!", text)
 
     lists = ["session", "pendingcall", "delivery", "rejectedevent", "runtime", "peer", "outboundcallback"]
     rows = [session, approval, conflict, rejected, refused, peer, outbound]
@@ -74,4 +79,9 @@ def one_of_everything(text="text"):
         f"session/act/cancel/?id={turn.pk}",
         f"session/act/change/?id={approval.pk}",
         "turn/",
+        "hook/",
+        f"delivery/{Delivery.objects.last().pk}/change/",
+        f"session/act/answer/?id={asked.pk}",
+        f"session/act/wake/?id={sleeping.pk}",
+        f"session/act/skip-hook/?id={hook.pk}",
     ]

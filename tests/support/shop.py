@@ -6,10 +6,10 @@ from django.utils import timezone
 
 from sdk_bridge.remote import Outcome
 from sessions_app import engine
-from sessions_app.agents import Agent, ToolContext, tool
+from sessions_app.agents import Agent, ToolContext, WaitFor, tool
 from sessions_app.engine.callbacks import deliveries
 from sessions_app.engine.callbacks.deliveries import Received, ReceivedResult
-from sessions_app.models import Call, Delegation, OutboundCallback, Session
+from sessions_app.models import Call, Delegation, Hook, OutboundCallback, Session
 
 from .deployment import envelope
 
@@ -41,8 +41,17 @@ class Shop:
         self.agent = agent_with(look, charge, refund, build, builtin_tools=["bash", "view"])
 
 
+@tool
+def await_event(key: str) -> WaitFor:
+    return WaitFor(key)
+
+
 def agent_with(*tools, **options):
     return Agent("shop", model="scripted", tools=tools, **options)
+
+
+def sub_agent(name, *tools, **options):
+    return Agent(name, description="It helps.", model="scripted", tools=tools, **options)
 
 
 def parked_on(layover, agent, *steps):
@@ -72,11 +81,12 @@ def unload(layover):
 
 
 def expire(call):
-    Call.objects.filter(pk=call.pk).update(deadline=past())
+    moment = past()
+    Call.objects.filter(pk=call.pk).update(deadline=moment, wakes_at=call.wakes_at and moment)
 
 
 def skip_back_off(layover):
-    for model in (Session, Call, Delegation, OutboundCallback):
+    for model in (Session, Call, Delegation, OutboundCallback, Hook):
         model.objects.exclude(due_at=None).update(due_at=past())
         model.objects.update(woken_at=None)
     layover.sweep()

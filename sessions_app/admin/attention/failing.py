@@ -14,7 +14,17 @@ from sessions_app.admin.why import time_left
 from sessions_app.conf import options
 from sessions_app.engine.declarations import live_workers
 from sessions_app.formatting import counted, since
-from sessions_app.models import Delivery, OutboundCallback, Peer, PendingCall, Runtime, Session, TerminalEvent, Turn
+from sessions_app.models import (
+    Delivery,
+    Hook,
+    OutboundCallback,
+    Peer,
+    PendingCall,
+    Runtime,
+    Session,
+    TerminalEvent,
+    Turn,
+)
 
 from .concern import CAUSES_SHOWN, Concern, for_each_cause, for_each_row
 
@@ -45,6 +55,7 @@ def concerns() -> Iterator[Concern]:
         "extend",
     )
     yield from _lost_callbacks()
+    yield from for_each_cause(_hooks(), Listing(Hook, trouble="failing"))
     yield from for_each_row(
         "Outbound callback failing", Listing(OutboundCallback, trouble="failing"), _undelivered, "resend"
     )
@@ -105,6 +116,16 @@ def _failed_turns(failed: Listing, named: list[str]) -> Iterator[Concern]:
             turns = Listing(Turn, **failed.chosen, agent=agent, cause=cause)
             text = f"{turns.counted('turn')} of {agent} failed, the last {since(last)} ago: {_cut(error)}"
             yield Concern("Turns failed", text, turns)
+
+
+def _hooks() -> Iterator[Concern]:
+    groups = Hook.objects.failing().order_by("session__agent", "name").values_list("session__agent", "name")
+    for agent, name, error in groups.annotate(Max("last_error")):
+        hooks = Listing(Hook, trouble="failing", agent=agent, hook=name)
+        text = (
+            f"{hooks.counted('run')} of {name} of {agent} failed again and again, and later hooks wait: {_cut(error)}"
+        )
+        yield Concern("Hook keeps failing", text, hooks)
 
 
 def _lost_callbacks() -> Iterator[Concern]:

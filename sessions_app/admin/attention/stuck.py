@@ -13,7 +13,7 @@ from sessions_app.engine.declarations import live_workers
 from sessions_app.engine.wake import ADVANCE, RETRY_MODEL, chosen_queue
 from sessions_app.engine.worker.backlog import BACKLOGS
 from sessions_app.formatting import counted, since
-from sessions_app.models import HungHandler, PendingCall, Session, Worker
+from sessions_app.models import Hook, HungHandler, PendingCall, Session, Worker
 from sessions_app.stats import oldest_due
 
 from .concern import Concern, for_each_cause
@@ -48,9 +48,11 @@ def _unread_queues(alive: list[Worker]) -> Iterator[Concern]:
 def _undeclared(alive: list[Worker]) -> Iterator[Concern]:
     """Work that every live worker leaves."""
     needs = [each for backlog in BACKLOGS.values() for each in backlog.needs() if each[0].is_lacked_by(alive)]
-    for need, _, start in {(each[0].agent, each[0].tool): each for each in needs}.values():
+    for need, _, start in {(each[0].agent, each[0].tool, each[0].hook): each for each in needs}.values():
         if need.tool:
             rows, noun = Listing(PendingCall, state="due", agent=need.agent, tool=need.tool), "call"
+        elif need.hook:
+            rows, noun = Listing(Hook, agent=need.agent, hook=need.hook), "hook"
         else:
             rows, noun = Listing(Session, waits_for=f"{ADVANCE},{RETRY_MODEL}", agent=need.agent), "session"
         text = f"{rows.counted(noun)} held up, for up to {since(start)}. {why_undeclared(need)}"

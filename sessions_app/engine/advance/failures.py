@@ -10,6 +10,7 @@ from sdk_bridge.copilot.progress import Progress
 from sdk_bridge.providers.errors import Outage, ProviderError, Silence
 from sessions_app.conf import options
 from sessions_app.engine.db.leases import Lease, back_off
+from sessions_app.engine.db.locks import lock_parent
 from sessions_app.engine.db.transactions import limited_transaction
 from sessions_app.engine.errors import TurnFailure, error_text
 from sessions_app.engine.turns import end_turn
@@ -49,6 +50,7 @@ class FailedAdvance:
             )
             logger.warning("session=%s turn=%s %s: %s", session.id, self.turn.id, what, detail)
         with limited_transaction():
+            lock_parent(session)
             lease.renew()
             recorder.flush()  # its usage still counts
             self.turn.refresh_from_db(fields=["state", "ended_at"])

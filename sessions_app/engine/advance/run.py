@@ -23,6 +23,7 @@ from sessions_app.engine import search_index
 from sessions_app.engine.calls.create import create_call
 from sessions_app.engine.calls.plan import CallPlan, plan_call
 from sessions_app.engine.db.leases import Lease, LeaseLost
+from sessions_app.engine.db.locks import lock_parent
 from sessions_app.engine.db.transactions import LOCK_SECONDS, SHORT_LOCK_SECONDS, is_lock_timeout, limited_transaction
 from sessions_app.engine.declarations import Need, given_up
 from sessions_app.engine.errors import SCHEMA_NOT_FULFILLED, TurnFailure
@@ -50,7 +51,7 @@ def advance(
 ) -> Lease[Session] | None:
     """Returns the next lease, if the checkpoint was made just before a model request and this worker goes on."""
     with cache.slot(lease.row.id) as slot:
-        if turn := Turn.objects.filter(session=lease.row).open().first():
+        if turn := lease.row.turns.open().first():
             return Advance(lease, turn, slot, supervisor, stopping).run()
         slot.unload()
         release(lease)
@@ -202,6 +203,8 @@ class Advance:
         else:  # this worker keeps the session: a command that runs in the background lives in its runtime
             end_lease = take_next_lease
         with limited_transaction(options().INACTIVITY_SECONDS):  # a long wait, since the step's work is at stake
+            if not conversation.before_model and conversation.journal.answer is not None:
+                lock_parent(self.session)
             next_lease = end_lease(self.lease, journal_size=len(conversation.journal.content))
             self._raise_if_cancelled()
             self.recorder.flush()

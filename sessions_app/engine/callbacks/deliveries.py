@@ -1,6 +1,7 @@
 """Giving each request to a callback URL its verdict (accepted, duplicate, conflict, late...), and recording it."""
 
 from dataclasses import dataclass
+from uuid import UUID
 
 from django.db.models import F
 from django.utils import timezone
@@ -31,6 +32,8 @@ class Received:
     dialect: str = ""
     status: str = ""
     ok: bool | None = None
+    key: str = ""  # of a keyed event
+    event: int | None = None  # the id of that event's row
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,7 @@ def deliver(call: Call, result: ReceivedResult) -> Verdict:
     """The event and its record are committed when this returns."""
     if verdict := call.behaviour.on_callback(call, result):
         return verdict
-    outcome, accepted = result.outcome, _delivery(call, result.request, Verdict.ACCEPTED)
+    outcome, accepted = result.outcome, new_delivery(call.id, result.request, Verdict.ACCEPTED)
     usage = outcome.usage.wire() if outcome.usage else None
     source = TerminalEvent.Source.CALLBACK
     if settle(call, source, ok=outcome.ok, output=outcome.output, usage=usage, delivery=accepted):
@@ -77,17 +80,21 @@ def reject(call: Call, received: Received, reason: str, hint: str = "") -> None:
 
 
 def record(call: Call, received: Received, verdict: Verdict, reason: str = "", hint: str = "") -> Verdict:
-    """Call inside a transaction. Past a verdict's cap, a delivery is only counted, unless its cause is a new one."""
+    """Call inside a transaction."""
     lock_session(call.session_id)
     earlier = list(Delivery.objects.filter(call=call, verdict=verdict).only("reason", "status"))
     first_to_lose = not earlier and verdict in (Verdict.CONFLICT, Verdict.LATE)  # its result is kept nowhere else
-    delivery = _delivery(call, received, verdict, reason, hint, whole=first_to_lose)
+    save_or_count(new_delivery(call.id, received, verdict, reason, hint, whole=first_to_lose), earlier)
+    return verdict
+
+
+def save_or_count(delivery: Delivery, earlier: list[Delivery]) -> None:
+    """Past the cap on such `earlier` ones, a delivery is only counted, unless its cause is a new one."""
     alike = [each for each in earlier if (each.reason, each.status) == (delivery.reason, delivery.status)]
     if len(earlier) < (ROWS_PER_VERDICT if alike else ROWS_WITH_NEW_CAUSES):
         delivery.save()
     else:
         Delivery.objects.filter(pk=(alike or earlier)[-1].pk).update(unrecorded=F("unrecorded") + 1)
-    return verdict
 
 
 def _verdict_on_loser(outcome: Outcome, winner: TerminalEvent) -> Verdict:
@@ -99,12 +106,14 @@ def _verdict_on_loser(outcome: Outcome, winner: TerminalEvent) -> Verdict:
     return Verdict.DUPLICATE if (winner.ok, ours) == (outcome.ok, theirs) else Verdict.CONFLICT
 
 
-def _delivery(
-    call: Call, received: Received, verdict: Verdict, reason: str = "", hint: str = "", *, whole: bool = False
+def new_delivery(
+    call_id: UUID | None, received: Received, verdict: Verdict, reason: str = "", hint: str = "", *, whole: bool = False
 ) -> Delivery:
     body = without_secrets(received.body)
     return Delivery(
-        call_id=call.id,
+        call_id=call_id,
+        key=received.key,
+        event_id=received.event,
         verdict=verdict,
         reason=printable(without_secrets(reason)),
         hint=printable(without_secrets(hint)),

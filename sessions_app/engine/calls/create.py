@@ -5,7 +5,7 @@ from typing import Any
 from django.db.models import Value
 from django.db.models.functions import Greatest, Least
 
-from sessions_app.engine import search_index
+from sessions_app.engine import hook_queue, search_index
 from sessions_app.models import Call, Turn
 from sessions_app.models.fields import printable
 from sessions_app.models.watch import RUNTIME_LIMIT
@@ -36,15 +36,17 @@ def create_call(turn: Turn, plan: CallPlan, **fields: Any) -> Call:
     )
     call.number = call.number or turn.calls.count() + 1
     call.deadline = deadline_from_now(call, plan.time_limit)
+    call.behaviour.prepare(call)
     if call.asked_at:  # a watched runtime waits no longer. Its clock may be off, so a little time is always left.
         call.deadline = Least(call.deadline, Greatest(Value(call.asked_at + RUNTIME_LIMIT), in_seconds(60)))
-    call.behaviour.prepare(call)
     is_new = "id" not in fields
     call.save(force_insert=is_new, force_update=not is_new)
     if is_new:
-        search_index.add_words(turn.session_id, call.name, call.arguments, call_id=call.id)
+        search_index.add_words(turn.session_id, call.name, call.arguments, call.question, call.key, call_id=call.id)
     if known := plan.outcome:
         settle(call, known.source, ok=known.ok, output=known.output)
     else:
         call.behaviour.on_open(call)
+        if call.behaviour.is_wait:
+            hook_queue.add_on_waiting(call)
     return call

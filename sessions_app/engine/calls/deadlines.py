@@ -23,6 +23,8 @@ def extend(call: Call | Id, by: timedelta) -> None:
     if not (isinstance(by, timedelta) and timedelta(0) < by <= LONGEST_EXTENSION):
         raise InvalidInput(f"A deadline can be extended by a timedelta of up to {LONGEST_EXTENSION.days} days.")
     call = fetch(Call, call)
+    if not call.behaviour.times_out:
+        raise Conflict(f"This {call.kind} call of {call.name} ends at its own time. Resolve it to end it sooner.")
     if not call.is_extendable:
         raise Conflict(f"This call of {call.name} is on a watched server, whose own limits Layover cannot move.")
     if not Call.objects.filter(pk=call.pk).open().update(deadline=Greatest("deadline", Now()) + by):

@@ -1,4 +1,7 @@
-"""What a person can decide about a call: approve, deny, resolve or run again. `actor` names them in the record."""
+"""What a person can decide about a call: approve, deny, answer, resolve or run again.
+
+`actor` names them in the record.
+"""
 
 import time
 from typing import Any
@@ -40,6 +43,14 @@ def deny(call: Call | Id, reason: str = "", *, actor: str = "") -> None:
     _decide_in_time(_open_to("deny", call), actor, ok=False, output=reason)
 
 
+def answer(call: Call | Id, answer: str, *, actor: str = "") -> None:
+    """Answer a question. If it has choices, any other answer is refused, and it stays open."""
+    if not isinstance(answer, str) or not answer.strip():
+        raise InvalidInput("An answer must be text that is not empty.")
+    limits.check_length("answer", answer, limits.MAX_PROMPT_CHARACTERS)
+    _decide_in_time(_open_to("answer", call), actor, ok=True, output=answer)
+
+
 def resolve(call: Call | Id, output: Any = None, *, failed: bool = False, actor: str = "") -> None:
     """Settle a call by hand with any JSON value: its result or, if `failed`, its error."""
     _decide(_open_to("resolve", call), actor, ok=not failed, output=limits.json_value("output", output))
@@ -58,7 +69,7 @@ def retry_call(call: Call | Id) -> None:
 def _open_to(decision: str, call: Call | Id) -> Call:
     call = fetch(Call, call)
     if decision not in call.behaviour.decisions:
-        raise Conflict(call.behaviour.wrong_decision(call))
+        raise Conflict(call.behaviour.wrong_decision(call, decision))
     return call
 
 
@@ -93,7 +104,7 @@ def _check_types(schema: dict[str, Any], arguments: Any) -> None:
 
 
 def _decide_in_time(call: Call, actor: str, *, ok: bool, output: Any) -> None:
-    """An approval ends at its deadline, though no sweep may have come by yet."""
+    """An approval or a question ends at its deadline, though no sweep may have come by yet."""
     if Call.objects.filter(pk=call.pk).overdue().exists():
         raise Conflict(f"Nothing was changed: this call of {call.name} has timed out.")
     _decide(call, actor, ok=ok, output=output)

@@ -16,7 +16,7 @@ from sessions_app.arguments import InvalidArguments
 from sessions_app.conf import options
 from sessions_app.engine.db.leases import Lease, back_off
 from sessions_app.engine.db.statements import updated
-from sessions_app.engine.db.transactions import SHORT_LOCK_SECONDS, is_lock_timeout
+from sessions_app.engine.db.transactions import LOCK_SECONDS, SHORT_LOCK_SECONDS, is_lock_timeout
 from sessions_app.engine.declarations import Need, given_up
 from sessions_app.engine.wake import RUN_TOOL
 from sessions_app.json_values import to_json_value
@@ -24,8 +24,10 @@ from sessions_app.models import Call, TerminalEvent
 from sessions_app.models.work import in_seconds
 from sessions_app.redaction import safe_traceback, storable, without_secrets
 from sessions_app.tool_sources import ToolDescription
+from sessions_app.waits import Wait
 
 from .policy import policy_of
+from .returned_waits import settle_and_wait
 from .settle import settle
 from .user_code import UserCodeFailed, run_user_code
 
@@ -70,6 +72,9 @@ def run_handler(lease: Lease[Call], read: Callable[[Any], Any], on_return: Calla
 
 
 def as_result(value: Any) -> Any:
+    """A JSON value, or a wait."""
+    if isinstance(value, Wait):
+        return value
     try:
         return jsontext.loads_bounded(jsontext.dumps(to_json_value(value)))
     except Exception as error:
@@ -78,20 +83,33 @@ def as_result(value: Any) -> Any:
 
 def store_result(call: Call, *, ok: bool, output: Any) -> None:
     """No fence here: a result is true even if it comes from a worker that was given up for dead."""
+    result = {"ok": ok, "output": output}
+    if isinstance(output, Wait):
+        result |= {
+            "output": f"It returned {type(output).__name__}, and the turn waits for that.",
+            "wait": output.plan(),
+        }
+    result = {name: storable(value) for name, value in result.items()}
 
     def store() -> None:
         try:
-            has_won = settle(call, TerminalEvent.Source.HANDLER, ok=ok, output=output, lock_seconds=SHORT_LOCK_SECONDS)
+            has_won = _settle_with(call, result, SHORT_LOCK_SECONDS)
         except OperationalError as error:
-            if is_lock_timeout(error) and _keep_for_sweeper(call, {"ok": ok, "output": storable(output)}):
+            if is_lock_timeout(error) and _keep_for_sweeper(call, result):
                 return
             raise
         if not has_won:
-            winner, late = TerminalEvent.objects.get(call=call), storable(output)
-            if (winner.ok, winner.output) != (ok, late):
-                Call.objects.filter(pk=call.pk).update(late_result={"ok": ok, "output": late})
+            winner = TerminalEvent.objects.get(call=call)
+            if (winner.ok, winner.output) != (ok, result["output"]):
+                Call.objects.filter(pk=call.pk).update(late_result=result)
 
     retry_while_database_is_down(store)
+
+
+def _settle_with(call: Call, result: dict[str, Any], lock_seconds: float = LOCK_SECONDS) -> bool:
+    if wait := result.get("wait"):
+        return settle_and_wait(call, result["output"], wait, lock_seconds)
+    return settle(call, TerminalEvent.Source.HANDLER, **result, lock_seconds=lock_seconds)
 
 
 def _keep_for_sweeper(call: Call, result: dict[str, Any]) -> bool:
@@ -104,7 +122,7 @@ def settle_with_kept_result(call: Call) -> bool:
     """For an open call. False if it has none. The caller holds the session's lock."""
     if kept := call.late_result:
         Call.objects.filter(pk=call.pk).update(late_result=None)
-        settle(call, TerminalEvent.Source.HANDLER, **kept)
+        _settle_with(call, kept)
     return bool(kept)
 
 

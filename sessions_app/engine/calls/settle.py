@@ -1,6 +1,7 @@
 """The only way that a call ends. Of several outcomes, the unique constraint picks the first."""
 
 import logging
+from collections.abc import Sequence
 from contextlib import nullcontext
 from datetime import datetime
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 from django.db import IntegrityError
 from django.db.models import F
 
-from sessions_app.engine.db.statements import Change, insertion, together
+from sessions_app.engine.db.statements import Change, insertion, together, updated
 from sessions_app.engine.db.transactions import LOCK_SECONDS, limited_transaction
 from sessions_app.engine.steering import have_sent
 from sessions_app.engine.wake import ADVANCE, DUE, wake
@@ -17,6 +18,7 @@ from sessions_app.redaction import storable
 
 logger = logging.getLogger("layover")
 
+SETTLED = "session=%s turn=%s call=%s Settled by its %s."
 MARK_DUE = Change(Session, **DUE)
 LOCK = Change(Session, fence=F("fence"))
 MARK_SETTLED = Change(Call, state=Call.State.SETTLED, due_at=None, lease_until=None)
@@ -52,5 +54,18 @@ def settle(
         return False
     if not call.variant:
         wake(ADVANCE, call.session_id)
-    logger.info("session=%s turn=%s call=%s Settled by its %s.", call.session_id, call.turn_id, call.id, source)
+    logger.info(SETTLED, call.session_id, call.turn_id, call.id, source)
     return True
+
+
+def settle_together(calls: Sequence[Call], source: TerminalEvent.Source) -> None:
+    """The same in three statements, for successes with no output and with nothing to do once they are settled.
+
+    The caller has locked them and their sessions, and found them open.
+    """
+    Session.objects.filter(pk__in={call.session_id for call in calls}).update(**DUE)
+    TerminalEvent.objects.bulk_create(TerminalEvent(call_id=call.id, source=source, ok=True) for call in calls)
+    updated(Call.objects.filter(pk__in=[call.id for call in calls]), state=Call.State.SETTLED)
+    for call in calls:
+        wake(ADVANCE, call.session_id)
+        logger.info(SETTLED, call.session_id, call.turn_id, call.id, source)

@@ -1,5 +1,9 @@
-"""The session's lock. Whoever writes several of a session's rows takes it first, so there is no deadlock."""
+"""The session's lock. Whoever writes several of a session's rows takes it first, so there is no deadlock.
 
+In a tree of sessions, a parent's lock comes before its child's.
+"""
+
+import zlib
 from collections.abc import Collection
 from typing import TypeVar
 from uuid import UUID
@@ -15,11 +19,25 @@ from .transactions import limited_transaction
 Row = TypeVar("Row", Call, Turn)
 M = TypeVar("M", bound=Model)
 R = TypeVar("R")
+KEY_LOCKS = 0x4C61796F  # "Layo", to keep them apart from a host's advisory locks
 
 
 def lock_session(session_id: UUID) -> None:
     """Hold the session's row until the transaction ends. A write, since SQLite has no FOR UPDATE."""
     Session.objects.filter(pk=session_id).update(fence=F("fence"))
+
+
+def lock_parent(session: Session) -> None:
+    """Before a child's own lock, if its turn may end: that settles a call of its parent."""
+    if session.parent_id:
+        lock_session(session.parent_id)
+
+
+def lock_key(key: str) -> None:
+    """Hold an event's key until the transaction ends. Its holder waits for no session. SQLite has one writer anyway."""
+    if connection.vendor == "postgresql":
+        with connection.cursor() as cursor:
+            cursor.execute("SELECT pg_advisory_xact_lock(%s, %s)", [KEY_LOCKS, zlib.crc32(key.encode()) - 2**31])
 
 
 def locked(row: Row) -> Row:

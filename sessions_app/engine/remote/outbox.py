@@ -88,9 +88,12 @@ def announce_progress(turn: Turn) -> None:
 
 def send_progress(turn_id: Any) -> None:
     """Tell the caller how things stand, if that has changed. There is one try: progress may be lost."""
-    names = list(Call.objects.filter(turn=turn_id).awaiting_approval().values_list("name", flat=True))
-    status = "input_required" if names else "working"
+    calls = [call for call in Call.objects.filter(turn=turn_id).open() if call.behaviour.needs_person]
+    names = [call.name for call in calls if call.behaviour.is_approval]
+    status = "input_required" if calls else "working"
     message = f"It waits for approval of {', '.join(names)}." if names else "It is working."
+    if calls and not names:
+        message = "It waits for the answer to a question."
     waiting = OutboundCallback.objects.filter(pk=turn_id, state=State.WAITING)
     if (callback := waiting.first()) and waiting.exclude(relayed=status).update(relayed=status):
         with suppress(RemoteError):

@@ -62,7 +62,8 @@ def _after(earlier: Call | None, plan: CallPlan) -> CallPlan:
         return plan
     event, plan = earlier.terminal_event, replace(plan, kind=Call.Kind.TOOL, time_limit=plan.policy.tool_time_limit)
     if not event.cut_short and event.source != TerminalEvent.Source.SERVER:
-        return replace(plan, outcome=KnownOutcome(TerminalEvent.Source(event.source), event.ok, event.output))
-    if late := earlier.late_result:
+        output = earlier.behaviour.result(earlier).text if event.ok and earlier.behaviour.is_wait else event.output
+        return replace(plan, outcome=KnownOutcome(TerminalEvent.Source(event.source), event.ok, output))
+    if (late := earlier.late_result) and "wait" not in late:
         return replace(plan, outcome=KnownOutcome(TerminalEvent.Source.HANDLER, late["ok"], late["output"]))
     return replace(plan, state=Call.State.UNKNOWN, outcome=None)

@@ -16,11 +16,12 @@ from sessions_app.engine.db.leases import Lease, LeaseLost
 from sessions_app.engine.remote import outbox
 from sessions_app.engine.remote.caller import take_delegation_step
 from sessions_app.engine.stop_signal import StopSignal
-from sessions_app.models import Delegation, OutboundCallback, Session
+from sessions_app.models import Delegation, Hook, OutboundCallback, Session
 
 from .backlog import BACKLOGS
 from .followers import Followers
 from .heartbeat import Heartbeat
+from .hooks import run_hook
 from .pool import Pool
 from .renewal import Renewer
 from .running_handlers import RunningHandlers
@@ -52,6 +53,7 @@ class Worker:
             wake.RUN_TOOL: self.run_due_call,
             wake.TEND_REMOTE: self.step_delegation,
             wake.SEND_CALLBACK: self.send_callback,
+            wake.RUN_HOOK: self.run_hook,
             wake.RELAY: outbox.send_progress,
         }
 
@@ -98,6 +100,9 @@ class Worker:
 
     def send_callback(self, turn_id: object) -> None:
         self._under_lease(Lease.take(OutboundCallback.objects.ready(), turn_id), outbox.send_callback)
+
+    def run_hook(self, hook_id: object) -> None:
+        self._under_lease(Lease.take(Hook.objects.ready(), hook_id), run_hook)
 
     def _follow_servers(self) -> None:
         if wake.ADVANCE in self.heartbeat.tasks:  # a worker for handlers alone, or for a host's own tasks, does not

@@ -11,8 +11,8 @@ from django.db.models.functions import Coalesce, Now
 from sessions_app.engine.db.locks import update_unlocked
 from sessions_app.engine.db.transactions import limited_transaction
 from sessions_app.engine.declarations import Need
-from sessions_app.engine.wake import ADVANCE, RETRY_MODEL, RUN_TOOL, SEND_CALLBACK, TEND_REMOTE
-from sessions_app.models import Call, Delegation, OutboundCallback, Session
+from sessions_app.engine.wake import ADVANCE, RETRY_MODEL, RUN_HOOK, RUN_TOOL, SEND_CALLBACK, TEND_REMOTE
+from sessions_app.models import Call, Delegation, Hook, OutboundCallback, Session
 from sessions_app.models.work import WorkQuerySet, in_seconds
 
 PASSED_OVER_SECONDS = 0.5  # a wake-up takes less than this, unless it stands behind others
@@ -61,7 +61,7 @@ class Backlog:
     def need(self, agent: str, tool: str, kind: str) -> Need | None:
         if self.task == SEND_CALLBACK or (self.task == RUN_TOOL and not Call(kind=kind).behaviour.runs_handler):
             return None  # its row holds all that is needed
-        return Need(self.task, agent, tool, kind)
+        return Need(self.task, agent, hook=tool) if self.task == RUN_HOOK else Need(self.task, agent, tool, kind)
 
     def needs(self) -> Iterator[tuple[Need, int, datetime]]:
         """Each with the number of due rows that have it, and since when the oldest has waited."""
@@ -76,7 +76,10 @@ class Backlog:
         return None
 
     def _facts(self) -> list[Any]:
-        of_call = [Value(""), Value("")] if self.call is None else [F(f"{self.call}name"), F(f"{self.call}kind")]
+        """The agent, and the name and the kind of the call. A hook has its own name."""
+        of_call: list[Any] = [F("name") if self.task == RUN_HOOK else Value(""), Value("")]
+        if self.call is not None:
+            of_call = [F(f"{self.call}name"), F(f"{self.call}kind")]
         return [F(f"{self.session}agent"), *of_call]
 
 
@@ -87,6 +90,7 @@ BACKLOGS = {
         Backlog(ADVANCE, Session.objects.filter(outage_since=None), ""),
         Backlog(TEND_REMOTE, Delegation.objects.all(), "call__session__", call="call__"),
         Backlog(SEND_CALLBACK, OutboundCallback.objects.all(), "turn__session__"),
+        Backlog(RUN_HOOK, Hook.objects.all(), "session__"),
         Backlog(RETRY_MODEL, Session.objects.in_outage(), ""),
     )
 }

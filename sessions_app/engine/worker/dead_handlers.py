@@ -6,8 +6,9 @@ from sessions_app.conf import options
 from sessions_app.engine.calls.handlers import OUTCOME_UNKNOWN
 from sessions_app.engine.calls.settle import settle
 from sessions_app.engine.db.leases import back_off
+from sessions_app.engine.db.locks import held_by_others
 from sessions_app.engine.turns import end_turn
-from sessions_app.models import Call, TerminalEvent, Turn
+from sessions_app.models import Call, Session, TerminalEvent, Turn
 from sessions_app.models.work import in_seconds
 
 logger = logging.getLogger("layover")
@@ -24,5 +25,10 @@ def reclaim(call: Call) -> None:
         error = f"Gave up on {call.name} after {call.attempts} attempts: its worker died or froze each time."
         if call.variant:  # the turn is its owner's
             settle(call, TerminalEvent.Source.HANDLER, ok=False, output=error)
-        else:
+        elif not _parent_is_locked(call.session):  # or else a later sweep does this
             end_turn(call.turn, Turn.State.FAILED, error=error)
+
+
+def _parent_is_locked(session: Session) -> bool:
+    """If not, this takes its lock. It must not wait for that, since it holds the child's."""
+    return bool(session.parent_id and held_by_others([session.parent_id]))

@@ -27,7 +27,8 @@ class Pool:
         self._perform, self._stopping = perform, stopping
         self._waiting = WaitingWork()
         self.handler_share, self.network_share, self.outage_share = Share(), Share(), OutageShare()
-        self._shares = {wake.ADVANCE: Share(), wake.RETRY_MODEL: self.outage_share, wake.RUN_TOOL: self.handler_share}
+        self._shares = {wake.ADVANCE: Share(), wake.RETRY_MODEL: self.outage_share}
+        self._shares |= dict.fromkeys([wake.RUN_TOOL, wake.RUN_HOOK], self.handler_share)
         self._tasks: list[str] = []
         self._looked_around_at = 0.0
 

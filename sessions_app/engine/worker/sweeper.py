@@ -12,12 +12,14 @@ from django.db.models import F, QuerySet
 from django.db.models.functions import Now
 
 from sessions_app.conf import options
+from sessions_app.engine.callbacks import inbox
 from sessions_app.engine.calls.handlers import settle_with_kept_result
+from sessions_app.engine.calls.settle import settle_together
 from sessions_app.engine.db.locks import skipping_locked, update_unlocked
 from sessions_app.engine.db.transactions import SHORT_LOCK_SECONDS, is_lock_timeout, limited_transaction
 from sessions_app.engine.stop_signal import StopSignal
 from sessions_app.engine.wake import RUN_TOOL, Publisher, WakeUp
-from sessions_app.models import Call, Session
+from sessions_app.models import Call, Session, TerminalEvent
 from sessions_app.models.work import WorkQuerySet
 from sessions_app.redaction import safe_traceback
 
@@ -45,12 +47,26 @@ def sweep_until(stopping: StopSignal, heartbeat: Heartbeat, each_round: Callable
 
 
 def sweep(send: Send) -> None:
+    _end_timers()
+    inbox.settle_owed_waits()
+    inbox.forget_expired_events()
     _for_each(Call.objects.overdue(), lambda call: call.behaviour.at_deadline(call))
     _for_each(Call.objects.abandoned(), reclaim)
     for task, backlog in BACKLOGS.items():
         _wake(backlog.rows.due(), task, send)
         if task != RUN_TOOL:  # all other work is safe to do again when its lease has expired
             _wake(backlog.rows.abandoned(), task, send)
+
+
+def _end_timers() -> None:
+    """In batches, since thousands may be set for the same moment. Any that this leaves ends by its kind's own way."""
+    timers = Call.objects.overdue().filter(wakes_at__lte=F("deadline"), variant="").select_related("session")
+    while timers.exists():
+        with limited_transaction():
+            batch = list(skipping_locked(timers.only("turn", "session__fence").order_by("deadline"))[:BATCH])
+            settle_together(batch, TerminalEvent.Source.TIMER)
+        if len(batch) < BATCH:
+            return
 
 
 def _wake(rows: WorkQuerySet[Any], task: str, send: Send) -> None:

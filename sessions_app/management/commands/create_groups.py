@@ -13,7 +13,7 @@ VIEWER = [
     "view_runtime",
     "view_peer",
 ]
-APPROVER = [*VIEWER, "approve_call", "deny_call"]
+APPROVER = [*VIEWER, "approve_call", "deny_call", "answer_call"]
 OPERATOR = [
     *APPROVER,
     "add_session",
@@ -23,6 +23,7 @@ OPERATOR = [
     "resolve_call",
     "retry_call",
     "extend_call",
+    "retry_hook",
     "resend_outboundcallback",
 ]
 GROUPS = {"Layover viewer": VIEWER, "Layover approver": APPROVER, "Layover operator": OPERATOR}

@@ -4,7 +4,7 @@ from typing import Any
 from django.core.management import BaseCommand, CommandError, CommandParser
 from django.utils import timezone
 
-from sessions_app.engine.prune import prunable, prune
+from sessions_app.engine.prune import count_prunable, prune
 from sessions_app.formatting import counted
 
 
@@ -20,6 +20,6 @@ class Command(BaseCommand):
         if not 0 <= days <= 36500 or batch_size < 1:
             raise CommandError("--days must be from 0 to 36500, and --batch-size at least 1.")
         before = timezone.now() - timedelta(days=days)
-        count = prunable(before).count() if dry_run else sum(prune(before, batch_size))
+        count = count_prunable(before) if dry_run else sum(prune(before, batch_size))
         verb = "Would delete" if dry_run else "Deleted"
         self.stdout.write(f"{verb} {counted(count, 'session')} that ended before {before:%Y-%m-%d %H:%M %Z}.")

@@ -67,8 +67,11 @@ class Command(BaseCommand):
 
 
 def _progress_lines(turn: Turn) -> Iterator[tuple[object, str]]:
-    for call in turn.calls.select_related("terminal_event"):
-        yield call.pk, f"  {call.name} {call.behaviour.opening_words} (call {call.pk}): {plain(call.arguments)}"
+    """Of its child sessions too, since they may need a person."""
+    below = Call.objects.filter(session__root=turn.session_id).order_by("created_at")
+    for call in (*turn.calls.select_related("terminal_event"), *below.select_related("terminal_event")):
+        subject = dict(call.behaviour.subject(call)) or call.arguments
+        yield call.pk, f"  {call.name} {call.behaviour.opening_words} (call {call.pk}): {plain(subject)}"
         if call.state in (Call.State.UNKNOWN, Call.State.SETTLED):
             output = call.terminal_event.output if call.state == Call.State.SETTLED else None
             yield (call.pk, call.state), f"  {call.name}: {call.status} {plain(output)}"

@@ -4,7 +4,7 @@ import time
 from datetime import timedelta
 
 from sdk_bridge.testing import Fail, ModelRequest, ScriptedModel, Slow, call
-from sessions_app.agents import Agent, RemoteAgent, ToolContext, tool
+from sessions_app.agents import Agent, RemoteAgent, ToolContext, WaitFor, ask_user, sleep, tool
 from sessions_app.conf import options
 from sessions_app.site.data_folder import kept_secret
 
@@ -30,6 +30,12 @@ def run_build(ctx: ToolContext, branch: str) -> None:
     # A real tool hands ctx.callback_url and ctx.call_id to its CI system. Here the story plays that part.
 
 
+@tool
+def await_payment(invoice: str) -> WaitFor:
+    """Wait until an invoice is paid."""
+    return WaitFor(f"paid:{invoice}", timeout=timedelta(days=3))
+
+
 # This site plays the other deployment too, over HTTP.
 CALLER_TOKEN = kept_secret("demo_token", random_bytes=30)
 analyst = Agent(
@@ -47,6 +53,20 @@ support = Agent(
     model="scripted",
     provider=model.provider,
     tools=[order_status, refund, research],
+)
+stockroom = Agent(
+    "stockroom",
+    description="Finds and reserves goods.",
+    model="scripted",
+    provider=model.provider,
+    tools=[order_status, ask_user],
+)
+billing = Agent(
+    "billing",
+    instructions="Collect what customers owe, and have their orders packed.",
+    model="scripted",
+    provider=model.provider,
+    tools=[await_payment, sleep, stockroom],
 )
 release = Agent("release", instructions="Build and ship.", model="scripted", provider=model.provider, tools=[run_build])
 
@@ -71,6 +91,24 @@ BUILD_MAIN = model.script(call("run_build", branch="main"), report, prompt="Buil
 BUILD_RELEASE = model.script(call("run_build", branch="release-2.4"), report, prompt="Build the 2.4 release.")
 QUESTION = model.script(Slow(0.6, "The glass teapot: 14 of 90 came back."), prompt="Find the most returned product.")
 RETURNS = model.script(call("research", message=QUESTION), report, prompt="What do customers send back most?")
+RESERVE = model.script(
+    call(
+        "ask_user", question="The blue teapot is sold out. What should order 1044 get?", choices=["Green", "A refund"]
+    ),
+    lambda request: f"The staff chose: {request.results[-1]}.",
+    prompt="Reserve the goods of order 1044.",
+)
+COLLECT = model.script(
+    call("await_payment", invoice="inv_1044"),
+    call("stockroom", message=RESERVE),
+    report,
+    prompt="Pack order 1044 once it is paid.",
+)
+REMIND = model.script(
+    [call("sleep", seconds=3 * 86400), call("await_payment", invoice="inv_1045")],
+    report,
+    prompt="Wait for invoice 1045, and report in three days at the soonest.",
+)
 DOOMED = model.script(
     Fail(400, "The demo's scripted model refuses this prompt, to show a failed turn."),
     prompt="Summarise last year's refunds.",

@@ -29,7 +29,7 @@ class Story:
         self._say, self._service = say, service
 
     def begin(self) -> None:
-        """Leaves turns that are completed, failed, parked on a build, and parked on an approval, here and elsewhere."""
+        """Leaves turns that are completed, failed, and parked on each kind of wait, here and elsewhere."""
         _admit_the_caller()
         orders = engine.start_session(agents.support, agents.ORDERS)
         engine.send_prompt(orders, agents.THANKS)
@@ -38,6 +38,9 @@ class Story:
         built = engine.start_session(agents.release, agents.BUILD_MAIN)
         refund = engine.start_session(agents.support, agents.REFUND)
         parked = engine.start_session(agents.release, agents.BUILD_RELEASE)
+        self._expect("an event came before its wait", engine.deliver("paid:inv_1044", {"cents": 3900}), "early")
+        self.collecting = engine.start_session(agents.billing, agents.COLLECT)
+        reminding = engine.start_session(agents.billing, agents.REMIND)
 
         self._expect("parallel tools ran, and a second prompt followed", _ended(orders).output, "You are welcome.")
         self._expect("a provider's error failed its turn", _ended(doomed).state, "failed")
@@ -49,6 +52,9 @@ class Story:
         self._expect_once("and resumed its turn once", built, "412 tests passed")
         self.approval = _waiting(refund, Call.Kind.PERMISSION)
         self.build = _waiting(parked, Call.Kind.DEFERRED)
+        self.question = _waiting(_waiting(self.collecting, Call.Kind.AGENT).child, Call.Kind.QUESTION)
+        self.timer = _waiting(reminding, Call.Kind.TIMER)
+        _waiting(reminding, Call.Kind.EVENT)
         self.watched_approval = _waiting(_watched(self._service.ask(CLEAN_UP)), Call.Kind.PERMISSION)
         self._expect("another program's session showed here", self.watched_approval.name, "delete_branch")
 
@@ -62,6 +68,11 @@ class Story:
         self._expect_once("an approval let the refund run", self.approval.session, "Refunded 2499 cents")
         _post(self.build, _completed("release-2.4 is green"))
         self._expect_once("a callback resumed the parked build", self.build.session, "release-2.4 is green")
+        engine.answer(self.question, "Green", actor="the demo")
+        self._expect_once("an answer let a child session report to its parent", self.collecting, "chose: Green")
+        engine.resolve(self.timer, actor="the demo")
+        engine.deliver("paid:inv_1045", "1045 is paid", event_id="evt_1")
+        self._expect_once("an event and an early waking resumed a turn", self.timer.session, "1045 is paid")
         engine.approve(self.watched_approval, actor="the demo")
         self._expect_once(
             "an approval here let that session go on", self.watched_approval.session, "Deleted the branch"

@@ -6,7 +6,7 @@ from django.utils import timezone
 from sdk_bridge.testing import Slow, call
 from sdk_bridge.testing.script import ToolCall
 from sessions_app import engine, registry
-from sessions_app.agents import ToolContext, tool
+from sessions_app.agents import Ask, Sleep, ToolContext, WaitFor, tool
 from sessions_app.engine.watch import presence
 from sessions_app.models import Call, Turn
 from tests.support.waiting import eventually
@@ -236,3 +236,22 @@ def test_a_result_that_the_model_never_got_needs_attention(owner, watch, layover
 
     assert "did not get Layover" in page_of(admin_client, turn_of(session, 2))
     assert "Result not delivered" in admin_client.get("/admin/sessions_app/").text
+
+
+def test_a_served_tool_may_return_a_wait(owner, watch, layover):
+    waits = {7: Ask("Which?"), 8: WaitFor("paid"), 9: Sleep(timedelta(minutes=5)), 10: Sleep(timedelta(hours=1))}
+
+    def refund(value: int) -> object:
+        return waits[value]
+
+    watch(steer=True, tools=[tool(refund)])
+    waiting = owner.ask(owner.create(), [call("refund", value=value) for value in waits], "Done.")
+    eventually(lambda: layover.work() or Call.objects.open().exclude(kind="tool").count() == 4)
+
+    engine.answer(Call.objects.get(kind="question"), "<answer>")
+    engine.deliver("paid", "<paid>")
+    layover.pass_time(timedelta(minutes=31))
+
+    waiting.result(30)
+    results = [each[:18] for each in owner.model.requests[-1].results]
+    assert results == ["<answer>", "<paid>", "The sleep is over.", "The call timed out"]

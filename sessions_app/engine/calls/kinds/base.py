@@ -27,6 +27,8 @@ class CallKind(ABC):
     decisions = frozenset({"resolve"})  # the verbs with which a person may settle it
     is_approval = False  # it ends with a yes or a no to another call
     needs_person = False  # nothing happens until someone decides
+    is_wait = True  # its agent's `on_waiting` hears of it
+    times_out = True  # its deadline is a failure, which can be put off
     runs_handler = False  # its tool has to have one
     takes_plain_result = False  # on `/result` and `/failure` under its callback URL
     answers_its_request = True  # if not, its result is written into the stored journal
@@ -123,13 +125,18 @@ class CallKind(ABC):
     def title(self, call: Call) -> str:
         return call.name
 
+    def subject(self, call: Call) -> list[tuple[str, Any]]:
+        """What it waits for, as labelled values, if its arguments do not say."""
+        return []
+
     def takes_changes(self, call: Call) -> bool:
         """Whether a person may change its arguments when they approve it."""
         return False
 
-    def wrong_decision(self, call: Call) -> str:
+    def wrong_decision(self, call: Call, verb: str) -> str:
         """The refusal of a verb that is not among its `decisions`."""
-        return f"This {call.kind} call of {call.name} does not wait for an approval."
+        awaited = "an answer" if verb == "answer" else "an approval"
+        return f"This {call.kind} call of {call.name} does not wait for {awaited}."
 
 
 def denial(call: Call) -> str:

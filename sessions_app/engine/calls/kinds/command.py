@@ -20,6 +20,7 @@ RUN_AGAIN = "It may have taken effect. An operator had it run again, under the s
 
 
 class CommandKind(CallKind):
+    is_wait = False
     answers_its_request = False  # the runtime asks only for a permission
 
     label = "Command"

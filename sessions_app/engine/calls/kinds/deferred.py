@@ -1,17 +1,18 @@
 """A deferred tool's call: the handler only starts an outside job, whose result comes to the callback URL."""
 
 from sessions_app.conf import options
-from sessions_app.engine.calls.handlers import retry_while_database_is_down, run_handler
+from sessions_app.engine.calls.handlers import HandlerFailed, retry_while_database_is_down, run_handler
 from sessions_app.engine.db.leases import Lease
 from sessions_app.engine.db.statements import updated
 from sessions_app.models import Call
 from sessions_app.redaction import new_token
+from sessions_app.waits import Wait
 
 from .tool import ToolKind
 
 
 class DeferredKind(ToolKind):
-    takes_plain_result = True
+    takes_plain_result = is_wait = True
 
     def default_seconds(self) -> float:
         return options().DEFERRED_DEADLINE_SECONDS
@@ -21,11 +22,16 @@ class DeferredKind(ToolKind):
         call.token = new_token()
 
     def when_due(self, lease: Lease[Call]) -> None:
-        run_handler(lease, read=lambda value: None, on_return=lambda call, _: _await_callback(call))
+        run_handler(lease, read=_refuse_a_wait, on_return=lambda call, _: _await_callback(call))
 
     def why(self, call: Call) -> str:
         job_has_started = call.state == Call.State.PENDING and not call.due_at
         return "It waits for its callback." if job_has_started else super().why(call)
+
+
+def _refuse_a_wait(value: object) -> None:
+    if isinstance(value, Wait):
+        raise HandlerFailed(f"The tool ran, but it returned {type(value).__name__}, which a deferred tool cannot.")
 
 
 def _await_callback(call: Call) -> None:

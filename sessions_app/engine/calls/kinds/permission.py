@@ -79,7 +79,7 @@ class PermissionKind(CallKind):
         """A runtime and a remote agent take only a yes or a no."""
         return not (call.builtin or call.parent_id)
 
-    def wrong_decision(self, call: Call) -> str:
+    def wrong_decision(self, call: Call, verb: str) -> str:
         return f"{call.name} waits for an approval. Approve or deny it."
 
 

@@ -49,8 +49,8 @@ class SteeredPermissionKind(WatchedPermissionKind):
         by = f" by {decision['actor']}" if decision["actor"] else ""
         return f"It was {self.ok_word if decision['ok'] else self.not_ok_word}{by}. The server has yet to take that."
 
-    def wrong_decision(self, call: Call) -> str:
-        return permission.wrong_decision(call)
+    def wrong_decision(self, call: Call, verb: str) -> str:
+        return permission.wrong_decision(call, verb)
 
 
 kind = SteeredPermissionKind()

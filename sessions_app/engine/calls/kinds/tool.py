@@ -14,6 +14,7 @@ from .base import CallKind
 
 class ToolKind(CallKind):
     runs_handler = True
+    is_wait = False
 
     def default_seconds(self) -> float:
         return options().TOOL_DEADLINE_SECONDS

@@ -18,8 +18,8 @@ class WatchedPermissionKind(WatchedKind):
     def title(self, call: Call) -> str:
         return permission.title(call)
 
-    def wrong_decision(self, call: Call) -> str:
-        return f"{super().wrong_decision(call)} To decide it here, declare its server with steer=True."
+    def wrong_decision(self, call: Call, verb: str) -> str:
+        return f"{super().wrong_decision(call, verb)} To decide it here, declare its server with steer=True."
 
 
 kind = WatchedPermissionKind()

@@ -11,6 +11,7 @@ NO_DEADLINE = datetime(9999, 1, 1, tzinfo=UTC)
 
 class WatchedKind(CallKind):
     decisions: frozenset[str] = frozenset()
+    is_wait = False
 
     def default_seconds(self) -> float:
         return 0  # `prepare` replaces the deadline
@@ -23,7 +24,7 @@ class WatchedKind(CallKind):
             return "It waits for its session's owner to answer."
         return "Its server runs it, once any approval that it needs has been given."
 
-    def wrong_decision(self, call: Call) -> str:
+    def wrong_decision(self, call: Call, verb: str) -> str:
         return f"This call of {call.name} is for its session's owner to answer. Layover only watches it."
 
 

@@ -58,6 +58,7 @@ class Command(BaseCommand):
             else:
                 self.say(f"\nA refund waits for your approval: {url}/admin/sessions_app/pendingcall/")
                 self.say("So does a session of another program, on the watched server devtools.")
+                self.say("A child session has asked you a question, and another turn sleeps and waits for an event.")
                 self.say(f"A turn is parked on a build. This resumes it:\n\n{story.curl()}\n\nCtrl-C stops the demo.")
             self.fault = None
         except Exception as error:

@@ -1,0 +1,76 @@
+"""A session's parents and children, and the one at the bottom that holds it up."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+from uuid import UUID
+
+from django.db.models import Q
+
+from sessions_app.models import Call, Session, Turn
+
+from .why import urgency, why_session
+
+ENDED_SHOWN = 100  # the newest; every session that is at work is shown
+
+
+@dataclass
+class Node:
+    session: Session
+    turn: Turn | None  # a child's only one
+    children: list["Node"] = field(default_factory=list)
+    calls: list[Call] = field(default_factory=list)  # its open ones, without those that its children answer
+
+    def below(self) -> Iterator["Node"]:
+        for child in self.children:
+            yield child
+            yield from child.below()
+
+    @property
+    def is_leaf_at_work(self) -> bool:
+        """It waits for something other than its children."""
+        waits_for_child = any(child.turn and not child.turn.ended_at for child in self.children)
+        return bool(self.turn and not self.turn.ended_at and (self.calls or not waits_for_child))
+
+
+def facts_of_tree(session: Session) -> list[Any]:
+    """They change when what the page shows of the other sessions does."""
+    at_work = _turns(session).open()
+    return list(at_work.values_list("pk", "state", "session__fence", "session__due_at", "session__calls__state"))
+
+
+def tree_of(session: Session, open_calls: Any) -> dict[str, Any]:
+    """`open_calls` are those of every session, with all that their words need."""
+    turns = _turns(session).select_related("session").defer("output", "output_schema")
+    if not (newest := list(turns.order_by("-created_at").values_list("pk", flat=True)[:ENDED_SHOWN])):
+        return {}
+    shown = Q(pk__in=newest) | Q(ended_at=None) | Q(session__in=_line_of(session))
+    nodes = {turn.session_id: Node(turn.session, turn) for turn in turns.filter(shown).order_by("created_at")}
+    top = nodes[session.root_id or session.id] = Node(session.root or session, None)
+    children = defaultdict(list)
+    for node in nodes.values():
+        children[node.session.parent_id].append(node)
+    for key, node in nodes.items():
+        node.children = children[key]
+    for call in open_calls.filter(session__in=[node.session.pk for node in nodes[session.pk].below()], child=None):
+        nodes[call.session_id].calls.append(call)
+    return {"tree": top, **_holder(nodes[session.pk])}
+
+
+def _holder(node: Node) -> dict[str, Any]:
+    leaves = [each for each in node.below() if each.is_leaf_at_work]
+    waiting = sorted((each for each in leaves if each.calls), key=lambda each: min(map(urgency, each.calls)))
+    if not (leaf := next(iter(waiting or leaves), None)) or not leaf.turn:
+        return {}
+    call = min(leaf.calls, key=urgency, default=None)
+    why = why_session(leaf.session, leaf.turn, leaf.calls)
+    return {"leaf": {"row": call or leaf.session, "session": leaf.session, "why": why, "others": len(leaves) - 1}}
+
+
+def _turns(session: Session) -> Any:
+    return Turn.objects.filter(session__root=session.root_id or session.id).order_by("created_at")
+
+
+def _line_of(session: Session) -> list[UUID]:
+    return [session.pk, *(_line_of(session.parent) if session.parent else ())]

@@ -1,0 +1,30 @@
+"""The one route for keyed events."""
+
+from rest_framework import exceptions
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from sessions_app import engine
+from sessions_app.engine.callbacks import inbox
+from sessions_app.engine.callbacks.deliveries import Received
+
+from . import bodies, inputs
+from .base import TokenView, sentences, validated
+
+
+class KeyedEventsView(TokenView):
+    needs = {"POST": "deliver_event"}
+
+    def post(self, request: Request) -> Response:
+        """A sender that has the permission finds its refused requests among the deliveries too."""
+        text = ""
+        try:
+            text = bodies.decode(request, bodies.read_body(request))
+            fields = validated(inputs.NewEvent(data=bodies.parse(text.strip() or "{}")))
+            return Response({"ok": True, "verdict": engine.deliver(**fields, actor=self.actor)}, 202)
+        except exceptions.APIException as error:
+            inbox.reject(Received(text, inbox.DIALECT), " ".join(sentences(error.detail)), self.hint_for(error))
+            raise
+        except engine.LayoverError as error:
+            inbox.reject(Received(text, inbox.DIALECT), str(error))
+            raise

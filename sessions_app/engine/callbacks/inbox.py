@@ -1,0 +1,149 @@
+"""Keyed events, and the waits that get them.
+
+An event and a wait each take the key's lock before they look for the other, so neither is missed. Under that lock, an
+event is promised to its waits by a delivery for each. Those whose sessions are locked are settled by a later sweep.
+"""
+
+from dataclasses import replace
+from datetime import timedelta
+from typing import Any
+from uuid import UUID
+
+from django.db.models import Count, Exists, OuterRef, Q, QuerySet, Sum
+from django.db.models.functions import Now
+from django.utils import timezone
+
+from sdk_bridge import jsontext
+from sessions_app.conf import options
+from sessions_app.engine import limits
+from sessions_app.engine.calls.settle import settle
+from sessions_app.engine.db.locks import lock_key, skipping_locked
+from sessions_app.engine.db.transactions import limited_transaction
+from sessions_app.engine.errors import Conflict
+from sessions_app.models import Call, Delivery, KeyedEvent, TerminalEvent
+from sessions_app.models.work import in_seconds
+from sessions_app.redaction import storable
+
+from .deliveries import Received, Verdict, new_delivery, save_or_count
+
+DIALECT = "event"
+BATCH = 200
+MAX_EARLY_FOR_A_KEY = 100
+MAX_EARLY = 100_000
+MAX_EARLY_CHARACTERS = 2**30
+REJECTIONS_CAPPED_FOR = timedelta(days=1)
+
+
+def deliver(
+    key: str, output: Any = None, *, failed: bool = False, event_id: str | int | UUID | None = None, actor: str = ""
+) -> str:
+    """Settle every wait that is open on this key with `output`: any JSON value, which is an error if `failed`.
+
+    Returns "accepted", "early" if it is kept for the next wait, or "duplicate" if the key has had this `event_id`.
+    """
+    limits.check_event_key(key)
+    event_id, output = limits.event_id(event_id), storable(limits.json_value("output", output))
+    limits.check_length("output", text := jsontext.dumps(output), limits.MAX_EVENT_CHARACTERS)
+    event = KeyedEvent(key=key, event_id=event_id, ok=not failed, output=output, size=len(text), actor=actor)
+    received = Received(jsontext.dumps({"event_id": event_id or None, "output": output}), DIALECT, ok=event.ok, key=key)
+    with limited_transaction():
+        lock_key(key)
+        repeated = KeyedEvent.objects.filter(key=key, event_id=event_id, event_id__gt="").values_list("pk", flat=True)
+        if first := repeated.first():
+            return _record_duplicate(replace(received, event=first)).value
+        return _store(event, received).value
+
+
+def reject(received: Received, reason: str, hint: str = "") -> None:
+    """Record a request to the events' route that was refused."""
+    recent = Delivery.objects.filter(verdict=Verdict.REJECTED, received_at__gt=timezone.now() - REJECTIONS_CAPPED_FOR)
+    with limited_transaction():
+        lock_key("")  # which no event has
+        earlier = list(recent.filter(call=None).only("reason", "status"))
+        save_or_count(new_delivery(None, received, Verdict.REJECTED, reason, hint), earlier)
+
+
+def claim_early_event(call: Call) -> None:
+    """A wait that is opening takes the oldest event that is kept for its key. Call inside a transaction."""
+    lock_key(call.key)
+    if event := _early().filter(key=call.key).first():
+        KeyedEvent.objects.filter(pk=event.pk).update(is_claimed=True, output=None)
+        Delivery.objects.filter(event=event).update(call=call)
+        _settle(call, event)
+
+
+def settle_if_owed(call: Call) -> bool:
+    """For an open wait. False if no event is promised to it. The caller holds the session's lock."""
+    event = KeyedEvent.objects.filter(deliveries__call=call).first()
+    return event is not None and _settle(call, event)
+
+
+def settle_owed_waits() -> None:
+    for event in KeyedEvent.objects.filter(is_owed=True):
+        while _settle_unlocked_waits(event) == BATCH:
+            pass
+
+
+def forget_expired_events() -> None:
+    expired = KeyedEvent.objects.filter(expires_at__lte=Now(), is_owed=False).order_by("expires_at").values("pk")
+    if expired.exists():
+        with limited_transaction():
+            KeyedEvent.objects.filter(pk__in=skipping_locked(expired)[: 10 * BATCH]).delete()
+
+
+def _store(event: KeyedEvent, received: Received) -> Verdict:
+    is_promised = Exists(Delivery.objects.filter(call=OuterRef("pk")))
+    waits = list(Call.objects.open().with_key(event.key).filter(~is_promised).values_list("pk", flat=True))
+    if not waits:
+        _check_room(event)
+    event.is_claimed = event.is_owed = bool(waits)
+    event.expires_at = in_seconds(options().EVENT_SECONDS)
+    event.save()
+    received = replace(received, event=event.pk)
+    if not waits:
+        new_delivery(None, received, Verdict.EARLY).save()
+        return Verdict.EARLY
+    Delivery.objects.bulk_create((new_delivery(wait, received, Verdict.ACCEPTED) for wait in waits), BATCH)
+    _settle_unlocked_waits(event)
+    return Verdict.ACCEPTED
+
+
+def _settle_unlocked_waits(event: KeyedEvent) -> int:
+    """One batch. Returns how many it settled."""
+    owed = Call.objects.open().filter(pk__in=Delivery.objects.filter(event=event).values("call"))
+    with limited_transaction():
+        batch = list(skipping_locked(owed.select_related("session"))[:BATCH])
+        for call in batch:
+            _settle(call, event)
+        if not owed.exists():
+            KeyedEvent.objects.filter(pk=event.pk).update(is_owed=False, output=None)
+    return len(batch)
+
+
+def _settle(call: Call, event: KeyedEvent) -> bool:
+    return settle(call, TerminalEvent.Source.EVENT, ok=event.ok, output=event.output, actor=event.actor)
+
+
+def _record_duplicate(received: Received) -> Verdict:
+    """It stands with the first wait that got the event, if one has."""
+    of_event = Delivery.objects.filter(event=received.event)
+    earlier = list(of_event.filter(verdict=Verdict.DUPLICATE).only("reason", "status"))
+    save_or_count(new_delivery(of_event.values_list("call", flat=True).first(), received, Verdict.DUPLICATE), earlier)
+    return Verdict.DUPLICATE
+
+
+def _early() -> QuerySet[KeyedEvent]:
+    return KeyedEvent.objects.filter(is_claimed=False, expires_at__gt=Now())
+
+
+def _check_room(event: KeyedEvent) -> None:
+    kept = KeyedEvent.objects.filter(is_claimed=False).aggregate(
+        count=Count("key"), of_key=Count("key", filter=Q(key=event.key)), characters=Sum("size", default=0)
+    )
+    if kept["of_key"] >= MAX_EARLY_FOR_A_KEY:
+        limit = f"{MAX_EARLY_FOR_A_KEY} unclaimed events for one key"
+    elif kept["count"] >= MAX_EARLY or kept["characters"] + event.size > MAX_EARLY_CHARACTERS:
+        limit = f"{MAX_EARLY:,} unclaimed events, or {MAX_EARLY_CHARACTERS:,} characters of them"
+    else:
+        return
+    raise Conflict(f"Nothing waits for this event, and it cannot be kept: the limit is {limit}. Send it again later.")

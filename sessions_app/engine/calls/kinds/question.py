@@ -1,0 +1,66 @@
+"""A question that a handler returned as `Ask`. The model reads a person's answer."""
+
+import unicodedata
+from typing import Any
+
+from sdk_bridge import jsontext
+from sdk_bridge.copilot.events import ToolResult
+from sessions_app.conf import options
+from sessions_app.engine.errors import InvalidInput
+from sessions_app.engine.remote.outbox import announce_progress
+from sessions_app.models import Call, TerminalEvent
+
+from .base import CallKind
+
+
+class QuestionKind(CallKind):
+    decisions = frozenset({"answer"})
+    needs_person = True
+
+    label = "Question"
+    output_label = "Answer"
+    opening_words = "asks a question"
+    ok_word = "answered"
+
+    def default_seconds(self) -> float:
+        return options().APPROVAL_DEADLINE_SECONDS
+
+    def on_open(self, call: Call) -> None:
+        announce_progress(call.turn)
+
+    def decide(self, call: Call, *, ok: bool, output: Any, actor: str) -> bool:
+        if call.choices and call.state != Call.State.SETTLED:
+            output = _chosen(output, call.choices)
+        return super().decide(call, ok=ok, output=output, actor=actor)
+
+    def result(self, call: Call) -> ToolResult:
+        if call.terminal_event.source == TerminalEvent.Source.DEADLINE:
+            return ToolResult("The question timed out: nobody answered it.", ok=False)
+        return super().result(call)
+
+    def why(self, call: Call) -> str:
+        return "It waits for a person to answer its question."
+
+    def title(self, call: Call) -> str:
+        return f"{call.name} (question)"
+
+    def subject(self, call: Call) -> list[tuple[str, Any]]:
+        return [("Question", call.question), *([("Choices", "\n".join(call.choices))] if call.choices else [])]
+
+    def wrong_decision(self, call: Call, verb: str) -> str:
+        return f"{call.name} has asked a question. Answer it."
+
+
+def _chosen(answer: str, choices: list[str]) -> str:
+    """The choice as it was offered. Letter case and spaces matter only where two choices differ by them."""
+    alike = [choice for choice in choices if _folded(choice) == _folded(answer)]
+    if answer not in choices and len(alike) != 1:
+        raise InvalidInput(f"The answer has to be one of {jsontext.dumps(choices)}. The question stays open.")
+    return answer if answer in choices else alike[0]
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFC", " ".join(text.removeprefix("\ufeff").split())).casefold()
+
+
+kind = QuestionKind()

@@ -1,0 +1,59 @@
+"""A sleep that a handler returned as `Sleep`. Its moment is its deadline, so the sweeper ends it."""
+
+from datetime import datetime
+
+from django.db.models.functions import Now
+from django.utils import timezone
+
+from sdk_bridge import jsontext
+from sdk_bridge.copilot.events import ToolResult
+from sessions_app.engine.calls.settle import settle
+from sessions_app.models import Call, TerminalEvent
+
+from .base import CallKind
+
+
+class TimerKind(CallKind):
+    times_out = False
+
+    label = "Timer"
+    output_label = "Note"
+    opening_words = "sleeps"
+    ok_word = "woke"
+
+    def default_seconds(self) -> float:
+        return 0  # every sleep has a length or a moment
+
+    def prepare(self, call: Call) -> None:
+        call.wakes_at = call.deadline = datetime.fromisoformat(str(call.wakes_at)) if call.wakes_at else call.deadline
+
+    def on_open(self, call: Call) -> None:
+        self._wake_if_due(call)
+
+    def at_deadline(self, call: Call) -> None:
+        if not self._wake_if_due(call):  # a watched server waits no longer
+            super().at_deadline(call)
+
+    def result(self, call: Call) -> ToolResult:
+        """With the time at which the model reads it, which another call of its step may have put off."""
+        if not (event := call.terminal_event).ok:
+            return super().result(call)
+        now = timezone.localtime(timezone=timezone.get_default_timezone())
+        how = (
+            "The sleep is over." if event.source == TerminalEvent.Source.TIMER else "An operator ended the sleep early."
+        )
+        note = f" Their note: {jsontext.as_text(event.output)}" if event.output not in (None, "") else ""
+        return ToolResult(f"{how} It is now {now:%A}, {now.isoformat(timespec='seconds')}.{note}")
+
+    def why(self, call: Call) -> str:
+        return f"It sleeps until {timezone.localtime(call.wakes_at):%a %d %b %Y, %H:%M:%S %Z}."
+
+    def title(self, call: Call) -> str:
+        return f"{call.name} (timer)"
+
+    def _wake_if_due(self, call: Call) -> bool:
+        is_due = Call.objects.filter(pk=call.pk, wakes_at__lte=Now()).exists()
+        return is_due and settle(call, TerminalEvent.Source.TIMER, ok=True)
+
+
+kind = TimerKind()

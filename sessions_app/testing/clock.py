@@ -1,0 +1,31 @@
+"""Moving time on in a test. No clock is changed: every moment that work is scheduled for is brought nearer."""
+
+from datetime import timedelta
+from typing import Any
+
+from django.db.models import F, Min, QuerySet
+from django.utils import timezone
+
+from sessions_app.models import Call, Delegation, Hook, KeyedEvent, OutboundCallback, Session
+
+
+def _schedules() -> list[tuple[QuerySet[Any], str]]:
+    return [
+        *((Call.objects.open(), column) for column in ("deadline", "wakes_at", "due_at")),
+        *((model.objects.all(), "due_at") for model in (Session, Delegation, OutboundCallback, Hook)),
+        (KeyedEvent.objects.all(), "expires_at"),
+    ]
+
+
+def until_next() -> timedelta | None:
+    """The time until the next thing is scheduled to happen."""
+    now = timezone.now()
+    firsts = [rows.filter(**{f"{column}__gt": now}).aggregate(at=Min(column))["at"] for rows, column in _schedules()]
+    return min((first - now for first in firsts if first), default=None)
+
+
+def move_on(length: timedelta) -> None:
+    moments = _schedules()
+    moments += [(Session.objects.all(), "outage_since"), (OutboundCallback.objects.all(), "give_up_at")]
+    for rows, column in moments:
+        rows.exclude(**{column: None}).update(**{column: F(column) - length})
