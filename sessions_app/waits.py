@@ -69,11 +69,11 @@ class Sleep(Wait):
             raise ValueError(f"That is a sleep of {self._length().days:,} days. The limit is a year.")
 
     def plan(self) -> WaitPlan:
-        if self._length() <= timedelta(0):
-            return WaitPlan(kind="timer", seconds=-1, columns={})  # so that it is over on the database's clock too
+        """The database's clock decides what has passed. It counts whole milliseconds on SQLite, so 0 s is -1 s."""
         if isinstance(self.when, timedelta):
-            return WaitPlan(kind="timer", seconds=_seconds(self.when), columns={})
-        return WaitPlan(kind="timer", seconds=None, columns={"wakes_at": self.when.isoformat()})
+            return WaitPlan(kind="timer", seconds=_seconds(self.when) if self.when > timedelta(0) else -1, columns={})
+        moment = max(self.when, datetime.now(UTC) - LONGEST)  # a database cannot store every year
+        return WaitPlan(kind="timer", seconds=None, columns={"wakes_at": moment.isoformat()})
 
     def _length(self) -> timedelta:
         return self.when if isinstance(self.when, timedelta) else self.when - datetime.now(UTC)
@@ -88,20 +88,23 @@ class WaitFor(Wait):
     timeout: timedelta | None = None
 
     def __post_init__(self) -> None:
-        check_event_key(self.key)
+        vars(self).update(key=event_key(self.key))
         _check_timeout(self.timeout)
 
     def plan(self) -> WaitPlan:
         return WaitPlan(kind="event", seconds=_seconds(self.timeout), columns={"key": self.key})
 
 
-def check_event_key(key: object) -> None:
-    if not isinstance(key, str) or not key.strip() or not key.isprintable():
+def event_key(key: object) -> str:
+    """Without the spaces or the line end around it."""
+    if not isinstance(key, str) or not key.strip() or not key.strip().isprintable():
         raise ValueError("An event's key must be printable text that is not empty.")
-    _text("key", key, MAX_KEY_CHARACTERS)
+    return _text("key", key.strip(), MAX_KEY_CHARACTERS)
 
 
 def _text(what: str, value: object, limit: int) -> str:
+    if isinstance(value, tuple | list | dict):
+        raise TypeError(f"A {what} must be one text, not a {type(value).__name__} such as {str(value)[:60]}.")
     if value is None or not (text := str(value)).strip():
         raise ValueError(f"A {what} must be text that is not empty.")
     if len(text) > limit:

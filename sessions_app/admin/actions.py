@@ -266,7 +266,10 @@ ACTIONS = {
             verb=cancel_turn,
             applies=_can_be_cancelled,
             names_actor=True,
-            warning="These turns and their calls end for good. Of handlers that have started, only async ones stop.",
+            warning=(
+                "These turns end for good, with their calls and their child sessions. "
+                "Of handlers that have started, only async ones stop."
+            ),
         ),
         Action(
             "retry-hook",
@@ -285,8 +288,7 @@ ACTIONS = {
             permission="retry_hook",
             model=Hook,
             verb=hook_queue.remove,
-            applies=_is_between_tries,
-            warning="This hook will never run. The later hooks of its session go on.",
+            warning="This hook will not be run again. The later hooks of its session go on.",
         ),
         Action(
             "resend",

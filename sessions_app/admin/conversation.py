@@ -76,7 +76,7 @@ def version(session: Session) -> str:
         list(session.calls.open().values_list("id", "state", "deadline", "delegation__fence")),
         list(OutboundCallback.objects.filter(turn__session=session).values_list("state", "fence")),
         [rows.filter(call__session=session).aggregate(Max("id")) for rows in (Delivery.objects, Notification.objects)],
-        list(session.hooks.values_list("pk", "fence", "due_at")),
+        list(session.hooks.values_list("pk", "fence", "due_at", "is_slow")),
         facts_of_tree(session),
         _watched_facts(session) if session.remote_id else None,
     ]
@@ -121,7 +121,7 @@ def conversation(session: Session, query: QueryDict) -> dict[str, Any]:
         "page": page,
         "turns": [_view(turn, calls_of[turn.id], events_by_turn[turn.id]) for turn in turns],
         "record": _record([session, *turns, *calls]),
-        "hook": session.hooks.filter(failures__gt=0).first(),
+        "hook": session.hooks.exclude(last_error="").first(),
         **_family(session, calls),
         **tree_of(session, calls_in_full().exclude(state=Call.State.SETTLED)),
     }

@@ -77,7 +77,7 @@ class DeliveryAdmin(ConsoleAdmin):
     def to(self, request: HttpRequest, delivery: Delivery) -> str:
         key = format_html("<br><small>key {}</small>", plain(delivery.key)) if delivery.key else ""
         if not (call := delivery.call):
-            return format_html("{}{}", "Unclaimed" if delivery.verdict == Delivery.Verdict.EARLY else "None", key)
+            return format_html("{}{}", "Unclaimed" if delivery.verdict == Delivery.Verdict.EARLY else "-", key)
         lines = "{} <small>{}</small><br>{}{}"
         return format_html(lines, plain(call.name), str(call.pk)[:8], links.in_session(request, call), key)
 

@@ -62,6 +62,7 @@ def overview() -> dict[str, Any]:
         ],
         "workers": workers,
         "unknown_tokens": unknown_tokens,
+        "unclaimed": Listing(Delivery, events="unclaimed", within=24),
     }
 
 

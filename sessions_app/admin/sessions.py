@@ -102,6 +102,8 @@ class SessionAdmin(ConsoleAdmin):
         return HttpResponse(script, "text/javascript", headers={"Cache-Control": "private, max-age=86400"})
 
     def session(self, session: Session) -> str:
+        if session.parent_id:
+            return format_html("{}<br><small>a child of {}</small>", session, str(session.parent_id)[:8])
         if not session.remote_id:
             return str(session)
         return format_html("{}<br><small>{}</small>", session, Truncator(plain(session.remote_id)).chars(40))

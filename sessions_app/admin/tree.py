@@ -65,7 +65,15 @@ def _holder(node: Node) -> dict[str, Any]:
         return {}
     call = min(leaf.calls, key=urgency, default=None)
     why = why_session(leaf.session, leaf.turn, leaf.calls)
-    return {"leaf": {"row": call or leaf.session, "session": leaf.session, "why": why, "others": len(leaves) - 1}}
+    return {
+        "leaf": {
+            "row": call or leaf.session,
+            "call": call,
+            "session": leaf.session,
+            "why": why,
+            "others": len(leaves) - 1,
+        }
+    }
 
 
 def _turns(session: Session) -> Any:

@@ -33,7 +33,7 @@ def add_on_waiting(call: Call) -> None:
 def run_again(hook: Hook | Id) -> None:
     """Now, and not after its pause."""
     hook = fetch(Hook, hook)
-    if not Hook.objects.filter(pk=hook.pk, due_at__isnull=False).update(due_at=Now(), woken_at=None, attempts=0):
+    if not Hook.objects.filter(pk=hook.pk, due_at__isnull=False).update(due_at=Now(), woken_at=None):
         raise Conflict(f"Nothing was changed: {hook} is running, or waits for an earlier hook.")
     wake(RUN_HOOK, hook.pk)
 

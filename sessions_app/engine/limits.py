@@ -11,6 +11,7 @@ from jsonschema.validators import validator_for
 from sdk_bridge import jsontext
 from sessions_app import waits
 from sessions_app.json_values import to_json_value
+from sessions_app.redaction import without_secrets
 
 from .errors import InvalidInput
 
@@ -35,11 +36,14 @@ def check_key(key: str) -> None:
     check_length("idempotency key", key, MAX_KEY_CHARACTERS)
 
 
-def check_event_key(key: str) -> None:
+def event_key(key: str) -> str:
     try:
-        waits.check_event_key(key)
+        key = waits.event_key(key)
     except ValueError as error:
         raise InvalidInput(str(error)) from None
+    if without_secrets(key) != key:
+        raise InvalidInput("An event's key is shown in the console, so it must hold no API key or callback token.")
+    return key
 
 
 def event_id(value: object) -> str:

@@ -26,6 +26,7 @@ class Migration(migrations.Migration):
                 ("name", models.CharField(max_length=16)),
                 ("ending", sessions_app.models.fields.ExactJSONField(null=True)),
                 ("has_run", models.BooleanField(default=False)),
+                ("is_slow", models.BooleanField(default=False)),
                 ("failures", models.PositiveIntegerField(default=0)),
                 ("last_error", models.TextField(blank=True)),
                 ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
@@ -82,7 +83,9 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="hook",
             index=models.Index(
-                condition=models.Q(("failures__gte", 3)), fields=["failures"], name="layover_hook_failing"
+                condition=models.Q(("failures__gte", 3), ("is_slow", True), _connector="OR"),
+                fields=["failures"],
+                name="layover_hook_failing",
             ),
         ),
         migrations.AddConstraint(

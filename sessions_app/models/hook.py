@@ -10,12 +10,12 @@ from .fields import ExactJSONField
 from .session import Session, Turn
 from .work import Work, WorkQuerySet
 
-FAILING_AFTER = 3  # failures in a row
+FAILING = Q(failures__gte=3) | Q(is_slow=True)
 
 
 class HookQuerySet(WorkQuerySet["Hook"]):
     def failing(self) -> Self:
-        return self.filter(failures__gte=FAILING_AFTER)
+        return self.filter(FAILING)
 
 
 class Hook(Work):
@@ -30,6 +30,7 @@ class Hook(Work):
     name = models.CharField(max_length=16)
     ending = ExactJSONField(null=True)  # of a turn that failed, since a retry changes the turn's own row
     has_run = models.BooleanField(default=False)
+    is_slow = models.BooleanField(default=False)  # it still runs, past its time
     failures = models.PositiveIntegerField(default=0)
     last_error = models.TextField(blank=True)
     created_at = models.DateTimeField(default=timezone.now)
@@ -42,7 +43,7 @@ class Hook(Work):
         permissions = [("retry_hook", "Can run a failing hook again, or skip it")]
         indexes = [
             *Work.Meta.indexes,
-            models.Index(fields=["failures"], condition=Q(failures__gte=FAILING_AFTER), name="layover_hook_failing"),
+            models.Index(fields=["failures"], condition=FAILING, name="layover_hook_failing"),
         ]
         constraints = [models.UniqueConstraint(fields=["session", "number"], name="layover_hook_number")]
 

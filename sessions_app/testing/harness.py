@@ -39,14 +39,18 @@ class Harness:
         self._stack.enter_context(registry.registered(*scripted))
         return scripted[0]
 
-    def run(self, agent: Agent | Session, *steps: Step, prompt: str = "") -> Turn:
+    def run(
+        self, agent: Agent | Session, *steps: Step, prompt: str = "", metadata: dict[str, Any] | None = None
+    ) -> Turn:
         """Start a session, or go on with one. The model takes these steps. Returns the parked or ended turn."""
         prompt = self.model.script(*steps, prompt=prompt)
         if isinstance(agent, Session):
+            if metadata is not None:
+                raise TypeError("A session's metadata is set when it starts.")
             return self.resume(engine.send_prompt(agent, prompt))
         if faults := undescribable_tools(agent):  # a worker would refuse to start
             raise ImproperlyConfigured("\n".join(faults))
-        return self.resume(engine.start_session(self.use(agent), prompt).turns.get())
+        return self.resume(engine.start_session(self.use(agent), prompt, metadata=metadata).turns.get())
 
     def resume(self, turn: Turn) -> Turn:
         """Do all the work that is waiting, such as after an approval. Returns the turn as it is then."""
@@ -71,6 +75,8 @@ class Harness:
 
     def pass_time(self, length: timedelta) -> None:
         """Do all that would happen in so long, in its order: timers, deadlines, retries and the work that follows."""
+        if not isinstance(length, timedelta):
+            raise TypeError(f"pass_time takes a timedelta, not {length!r}.")
         self.work()
         while length > timedelta(0):
             step = min(length, clock.until_next() or length)

@@ -57,7 +57,7 @@ def targets(layover, shop):
 
 
 def everything():
-    return [list(model.objects.values()) for model in apps.get_app_config("sessions_app").get_models()]
+    return [list(model.objects.order_by("pk").values()) for model in apps.get_app_config("sessions_app").get_models()]
 
 
 def act(client, name, *rows):

@@ -47,6 +47,7 @@ def test_events_are_among_the_deliveries_claimed_or_not(get, read):
 
     assert [each.verdict for each in listed(get("delivery/", q="paid:7"))] == ["duplicate", "accepted"]
     (unclaimed,) = listed(get("delivery/", events="unclaimed"))
+    assert "Unclaimed events of the last 24 hours: 1." in read("")
     assert "Unclaimed key paid:8" in read("delivery/")
     assert "kept for the next wait on its key until" in read(f"delivery/{unclaimed.pk}/change/")
     KeyedEvent.objects.all().delete()

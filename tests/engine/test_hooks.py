@@ -1,3 +1,4 @@
+import asyncio
 import threading
 from datetime import timedelta
 
@@ -15,6 +16,7 @@ from sessions_app.models import Hook, Worker
 from sessions_app.signals import turn_finished
 from tests.support.rows import fresh, lease_on, parked_call
 from tests.support.shop import agent_with, await_event, past, skip_back_off, sub_agent
+from tests.support.waiting import eventually
 
 MINUTE = timedelta(minutes=1)
 
@@ -124,30 +126,45 @@ class TestWithoutARuntime:
 
         assert (len(notes.heard), Hook.objects.count()) == (3, 0)
 
-    def test_a_hook_whose_worker_dies_is_run_again_and_counts_as_failing(self, layover, notes):
-        notes.trouble, hook = OSError(), cancelled_turns(1).hooks.get()
-        for _ in range(2):
+    def test_a_hook_that_kills_its_workers_backs_off_and_counts_as_failing(self, layover, notes):
+        hook = cancelled_turns(1).hooks.get()
+        for _ in range(3):
             lease_on(hook)
-        Hook.objects.update(lease_until=past())
+            Hook.objects.update(lease_until=past())
+            layover.sweep()
+            layover.work()
+        assert (notes.heard, Hook.objects.failing().get().last_error) == ([], "Its worker died or froze.")
 
-        layover.work()
-        assert Hook.objects.failing().get() == hook
-        notes.trouble = None
-        skip_back_off(layover)
-        layover.work()
+        layover.pass_time(timedelta(seconds=4))
 
         assert len(notes.heard) == 1
 
-    def test_a_hook_that_hangs_is_a_failure(self, layover, configure):
+    def test_an_async_hook_that_hangs_is_cancelled(self, layover, configure):
         configure(RULE_SECONDS=0.1)
-        go_on = threading.Event()
-        layover.use(agent_with(on_finished=lambda turn: go_on.wait()))
+        layover.use(agent_with(on_finished=lambda turn: asyncio.Event().wait()))
         hook = cancelled_turns(1).hooks.get()
 
         layover.work()
 
+        assert (fresh(hook).failures, fresh(hook).last_error) == (1, "It did not return in 100 ms (RULE_SECONDS).")
+
+    def test_a_slow_hook_is_shown_and_is_neither_repeated_nor_overtaken(self, layover, configure, monkeypatch):
+        def slow(turn):
+            started.append(turn.number)
+            go_on.wait()
+
+        configure(RULE_SECONDS=0.1)
+        monkeypatch.setattr("sessions_app.engine.worker.hooks.MOST_HUNG", 1)
+        go_on, started = threading.Event(), []
+        layover.use(agent_with(on_finished=slow))
+        first, other = cancelled_turns(2).hooks.first(), cancelled_turns(1).hooks.get()
+        layover.pass_time(MINUTE)
+        assert (started, Hook.objects.failing().get(), fresh(other).fence) == ([1], first, 0)
+
         go_on.set()
-        assert "no answer in 100 ms" in fresh(hook).last_error
+
+        eventually(lambda: skip_back_off(layover) or layover.work() or not Hook.objects.exists())
+        assert sorted(started) == [1, 1, 2]
 
     def test_a_worker_with_older_code_leaves_a_hook_for_one_that_has_it(self, layover, notes, configure):
         hook = cancelled_turns(1).hooks.get()

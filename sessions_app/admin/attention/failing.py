@@ -122,9 +122,7 @@ def _hooks() -> Iterator[Concern]:
     groups = Hook.objects.failing().order_by("session__agent", "name").values_list("session__agent", "name")
     for agent, name, error in groups.annotate(Max("last_error")):
         hooks = Listing(Hook, trouble="failing", agent=agent, hook=name)
-        text = (
-            f"{hooks.counted('run')} of {name} of {agent} failed again and again, and later hooks wait: {_cut(error)}"
-        )
+        text = f"{hooks.counted('run')} of {name} of {agent} failed again and again, or hung: {_cut(error)}"
         yield Concern("Hook keeps failing", text, hooks)
 
 

@@ -49,8 +49,10 @@ class FailedAdvance:
                 else f"Attempt {session.attempts} failed"
             )
             logger.warning("session=%s turn=%s %s: %s", session.id, self.turn.id, what, detail)
+        final_error = None if isinstance(error, HandBack) or self._is_blameless() else self._final_error(cause)
         with limited_transaction():
-            lock_parent(session)
+            if final_error:
+                lock_parent(session)
             lease.renew()
             recorder.flush()  # its usage still counts
             self.turn.refresh_from_db(fields=["state", "ended_at"])
@@ -60,7 +62,7 @@ class FailedAdvance:
                 deaths = session.runtime_deaths + 1
                 counts = {"runtime_deaths": deaths, "attempts": session.attempts - 1}
                 lease.write(lease_until=None, due_at=in_seconds(back_off(deaths)), last_error=cause, **counts)
-            elif final_error := self._final_error(cause):
+            elif final_error:
                 said = (isinstance(error, ProviderError) and error.text) or self.progress.text
                 end_turn(self.turn, Turn.State.FAILED, output=said or None, error=final_error)
                 release(lease)

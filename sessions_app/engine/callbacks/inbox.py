@@ -2,8 +2,10 @@
 
 An event and a wait each take the key's lock before they look for the other, so neither is missed. Under that lock, an
 event is promised to its waits by a delivery for each. Those whose sessions are locked are settled by a later sweep.
+If each of them has ended in another way by then, the event is offered afresh.
 """
 
+from copy import copy
 from dataclasses import replace
 from datetime import timedelta
 from typing import Any
@@ -18,7 +20,7 @@ from sessions_app.conf import options
 from sessions_app.engine import limits
 from sessions_app.engine.calls.settle import settle
 from sessions_app.engine.db.locks import lock_key, skipping_locked
-from sessions_app.engine.db.transactions import limited_transaction
+from sessions_app.engine.db.transactions import SWEEP_LOCK_SECONDS, limited_transaction, passing_over_locks
 from sessions_app.engine.errors import Conflict
 from sessions_app.models import Call, Delivery, KeyedEvent, TerminalEvent
 from sessions_app.models.work import in_seconds
@@ -28,6 +30,7 @@ from .deliveries import Received, Verdict, new_delivery, save_or_count
 
 DIALECT = "event"
 BATCH = 200
+BATCH_CHARACTERS = 8 * 2**20  # each wait stores the output
 MAX_EARLY_FOR_A_KEY = 100
 MAX_EARLY = 100_000
 MAX_EARLY_CHARACTERS = 2**30
@@ -41,17 +44,19 @@ def deliver(
 
     Returns "accepted", "early" if it is kept for the next wait, or "duplicate" if the key has had this `event_id`.
     """
-    limits.check_event_key(key)
-    event_id, output = limits.event_id(event_id), storable(limits.json_value("output", output))
+    key, event_id = limits.event_key(key), limits.event_id(event_id)
+    output = storable(limits.json_value("output", output))
     limits.check_length("output", text := jsontext.dumps(output), limits.MAX_EVENT_CHARACTERS)
     event = KeyedEvent(key=key, event_id=event_id, ok=not failed, output=output, size=len(text), actor=actor)
-    received = Received(jsontext.dumps({"event_id": event_id or None, "output": output}), DIALECT, ok=event.ok, key=key)
     with limited_transaction():
         lock_key(key)
         repeated = KeyedEvent.objects.filter(key=key, event_id=event_id, event_id__gt="").values_list("pk", flat=True)
         if first := repeated.first():
-            return _record_duplicate(replace(received, event=first)).value
-        return _store(event, received).value
+            return _record_duplicate(replace(_received(event), event=first)).value
+        if not (waits := _unserved_waits(key)):
+            _check_room(event)
+        event.expires_at = in_seconds(options().EVENT_SECONDS)
+        return _promise(event, waits).value
 
 
 def reject(received: Received, reason: str, hint: str = "") -> None:
@@ -68,7 +73,7 @@ def claim_early_event(call: Call) -> None:
     lock_key(call.key)
     if event := _early().filter(key=call.key).first():
         KeyedEvent.objects.filter(pk=event.pk).update(is_claimed=True, output=None)
-        Delivery.objects.filter(event=event).update(call=call)
+        Delivery.objects.filter(event=event, call=None).update(call=call)
         _settle(call, event)
 
 
@@ -79,9 +84,12 @@ def settle_if_owed(call: Call) -> bool:
 
 
 def settle_owed_waits() -> None:
-    for event in KeyedEvent.objects.filter(is_owed=True):
-        while _settle_unlocked_waits(event) == BATCH:
-            pass
+    for event in KeyedEvent.objects.filter(is_owed=True).defer("output"):
+        is_moving = True
+        while is_moving:
+            is_moving = False
+            with passing_over_locks(), limited_transaction(SWEEP_LOCK_SECONDS):
+                is_moving = _settle_unlocked_waits(event)
 
 
 def forget_expired_events() -> None:
@@ -91,33 +99,54 @@ def forget_expired_events() -> None:
             KeyedEvent.objects.filter(pk__in=skipping_locked(expired)[: 10 * BATCH]).delete()
 
 
-def _store(event: KeyedEvent, received: Received) -> Verdict:
+def _unserved_waits(key: str) -> list[UUID]:
     is_promised = Exists(Delivery.objects.filter(call=OuterRef("pk")))
-    waits = list(Call.objects.open().with_key(event.key).filter(~is_promised).values_list("pk", flat=True))
-    if not waits:
-        _check_room(event)
+    return list(Call.objects.open().with_key(key).filter(~is_promised).values_list("pk", flat=True))
+
+
+def _promise(event: KeyedEvent, waits: list[UUID]) -> Verdict:
+    """To these waits, or else to the next. The caller holds the key's lock."""
     event.is_claimed = event.is_owed = bool(waits)
-    event.expires_at = in_seconds(options().EVENT_SECONDS)
     event.save()
-    received = replace(received, event=event.pk)
     if not waits:
-        new_delivery(None, received, Verdict.EARLY).save()
+        new_delivery(None, _received(event), Verdict.EARLY).save()
         return Verdict.EARLY
-    Delivery.objects.bulk_create((new_delivery(wait, received, Verdict.ACCEPTED) for wait in waits), BATCH)
+    accepted = new_delivery(None, _received(event), Verdict.ACCEPTED)
+    deliveries = [copy(accepted) for _ in waits]
+    for delivery, wait in zip(deliveries, waits, strict=True):
+        delivery.call_id = wait
+    Delivery.objects.bulk_create(deliveries, BATCH)
     _settle_unlocked_waits(event)
     return Verdict.ACCEPTED
 
 
-def _settle_unlocked_waits(event: KeyedEvent) -> int:
-    """One batch. Returns how many it settled."""
-    owed = Call.objects.open().filter(pk__in=Delivery.objects.filter(event=event).values("call"))
-    with limited_transaction():
-        batch = list(skipping_locked(owed.select_related("session"))[:BATCH])
-        for call in batch:
-            _settle(call, event)
-        if not owed.exists():
-            KeyedEvent.objects.filter(pk=event.pk).update(is_owed=False, output=None)
-    return len(batch)
+def _settle_unlocked_waits(event: KeyedEvent) -> bool:
+    """One batch, inside a transaction. False if it settled none."""
+    promised = Call.objects.filter(pk__in=Delivery.objects.filter(event=event).values("call"))
+    owed, most = promised.open(), min(BATCH, BATCH_CHARACTERS // event.size)
+    batch = list(skipping_locked(owed.select_related("session"))[:most])
+    for call in batch:
+        _settle(call, event)
+    if owed.exists():
+        return bool(batch)
+    if promised.filter(terminal_event__source=TerminalEvent.Source.EVENT).exists():
+        KeyedEvent.objects.filter(pk=event.pk).update(is_owed=False, output=None)
+    else:
+        _offer_afresh(event, owed)
+    return False
+
+
+def _offer_afresh(event: KeyedEvent, owed: QuerySet[Call]) -> None:
+    """Its waits were being cancelled, or timed out, just as it came. Another sweeper may have seen that first."""
+    lock_key(event.key)
+    if (unused := KeyedEvent.objects.filter(pk=event.pk, is_owed=True).first()) and not owed.exists():
+        Delivery.objects.filter(event=event, verdict=Verdict.ACCEPTED).update(verdict=Verdict.LATE)
+        _promise(unused, _unserved_waits(event.key))
+
+
+def _received(event: KeyedEvent) -> Received:
+    body = jsontext.dumps({"event_id": event.event_id or None, "output": event.output})
+    return Received(body, DIALECT, ok=event.ok, key=event.key, event=event.pk)
 
 
 def _settle(call: Call, event: KeyedEvent) -> bool:

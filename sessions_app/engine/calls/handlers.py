@@ -14,6 +14,7 @@ from sessions_app import registry
 from sessions_app.agents import ToolContext
 from sessions_app.arguments import InvalidArguments
 from sessions_app.conf import options
+from sessions_app.engine import limits
 from sessions_app.engine.db.leases import Lease, back_off
 from sessions_app.engine.db.statements import updated
 from sessions_app.engine.db.transactions import LOCK_SECONDS, SHORT_LOCK_SECONDS, is_lock_timeout
@@ -24,7 +25,7 @@ from sessions_app.models import Call, TerminalEvent
 from sessions_app.models.work import in_seconds
 from sessions_app.redaction import safe_traceback, storable, without_secrets
 from sessions_app.tool_sources import ToolDescription
-from sessions_app.waits import Wait
+from sessions_app.waits import Wait, WaitFor
 
 from .policy import policy_of
 from .returned_waits import settle_and_wait
@@ -73,8 +74,13 @@ def run_handler(lease: Lease[Call], read: Callable[[Any], Any], on_return: Calla
 
 def as_result(value: Any) -> Any:
     """A JSON value, or a wait."""
+    if isinstance(value, WaitFor):
+        limits.event_key(value.key)
     if isinstance(value, Wait):
         return value
+    parts = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
+    if any(isinstance(part, Wait) for part in parts):
+        raise HandlerFailed(f"The tool ran, but it returned a wait inside a {type(value).__name__}, and not by itself.")
     try:
         return jsontext.loads_bounded(jsontext.dumps(to_json_value(value)))
     except Exception as error:

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from django.db import connection, transaction
+from django.db import OperationalError, connection, transaction
 
 LOCK_SECONDS = 10.0  # waiting for a row that another transaction holds
 SHORT_LOCK_SECONDS = 1.0  # for work that the sweeper will find again
+SWEEP_LOCK_SECONDS = 0.01  # for a lock that a sweep cannot skip, such as a child session's or a key's
 IDLE_SECONDS = 10.0  # between two statements, after which the server rolls back and hangs up
 # As expressions, so that they can be part of another statement. They last until the transaction ends.
 LOCK_LIMIT = "set_config('lock_timeout', %s, true)"
@@ -23,6 +24,16 @@ def limited_transaction(lock_seconds: float = LOCK_SECONDS) -> Iterator[None]:
             with connection.cursor() as cursor:
                 cursor.execute(f"SELECT {LOCK_LIMIT}, {IDLE_LIMIT}", [f"{lock_seconds}s", f"{IDLE_SECONDS}s"])
         yield
+
+
+@contextmanager
+def passing_over_locks() -> Iterator[None]:
+    """Around a transaction that a later sweep will try again."""
+    try:
+        yield
+    except OperationalError as error:
+        if not is_lock_timeout(error):
+            raise
 
 
 def can_set_limits() -> bool:

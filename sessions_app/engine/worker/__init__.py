@@ -21,7 +21,7 @@ from sessions_app.models import Delegation, Hook, OutboundCallback, Session
 from .backlog import BACKLOGS
 from .followers import Followers
 from .heartbeat import Heartbeat
-from .hooks import run_hook
+from .hooks import RunningHooks
 from .pool import Pool
 from .renewal import Renewer
 from .running_handlers import RunningHandlers
@@ -45,6 +45,7 @@ class Worker:
         self.heartbeat = Heartbeat(self.name)
         self.renewer = Renewer(each_round=lambda: self.handlers.look_for_ended_calls())
         self.handlers: RunningHandlers = RunningHandlers(self.name, self.stopping, self.renewer.holding)
+        self.hooks = RunningHooks(self.renewer.holding)
         self.followers = Followers(self.name, self.stopping, self.renewer.holding)
         self.pool = Pool(self.perform, self.stopping)
         self.tasks: dict[str, Callable[[str], None]] = {
@@ -102,7 +103,7 @@ class Worker:
         self._under_lease(Lease.take(OutboundCallback.objects.ready(), turn_id), outbox.send_callback)
 
     def run_hook(self, hook_id: object) -> None:
-        self._under_lease(Lease.take(Hook.objects.ready(), hook_id), run_hook)
+        self._under_lease(Lease.take(Hook.objects.ready(), hook_id), self.hooks.run)
 
     def _follow_servers(self) -> None:
         if wake.ADVANCE in self.heartbeat.tasks:  # a worker for handlers alone, or for a host's own tasks, does not
@@ -116,6 +117,8 @@ class Worker:
             BACKLOGS[task].have_woken_again(row_id)
             return False
         if waiting.need and self.handlers.too_many_hang(waiting.need):
+            return False
+        if waiting.need and self.hooks.too_many_hang(waiting.need):
             return False
         return not leave_if_undeclared(waiting, self.heartbeat.started_at)
 

@@ -1,50 +1,87 @@
 """Running a user's hook until it succeeds."""
 
 import logging
+import threading
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from datetime import datetime
 from functools import partial
-
-from django.db.models import F
+from typing import Any
 
 from sessions_app import registry
+from sessions_app.conf import options
 from sessions_app.engine import hook_queue
-from sessions_app.engine.calls.user_code import UserCodeFailed, run_rule
+from sessions_app.engine.calls.event_loop import Cancelled
+from sessions_app.engine.calls.side_thread import SideThread
+from sessions_app.engine.calls.user_code import UserCodeFailed, run_user_code
 from sessions_app.engine.db.leases import Lease, back_off
 from sessions_app.engine.db.transactions import SHORT_LOCK_SECONDS
 from sessions_app.engine.declarations import Need, given_up
 from sessions_app.engine.errors import error_text
 from sessions_app.engine.wake import RUN_HOOK
+from sessions_app.formatting import duration
 from sessions_app.models import Call, Hook, Turn
 from sessions_app.models.work import in_seconds
 from sessions_app.redaction import safe_traceback
+
+from .running_handlers import CLEAN_UP_SECONDS, MOST_HUNG
 
 logger = logging.getLogger("layover")
 
 LONGEST_PAUSE_SECONDS = 3600
 
 
-def run_hook(lease: Lease[Hook]) -> None:
+class RunningHooks:
+    """A slow hook gives its place in the pool back. It keeps its lease until it returns, so that none overtakes it."""
+
+    def __init__(self, holding: Callable[[Lease[Any]], AbstractContextManager[None]]) -> None:
+        self._holding = holding
+        self._slow: dict[SideThread[None], Need] = {}
+
+    def too_many_hang(self, need: Need) -> bool:
+        return list(self._slow.values()).count(need) >= MOST_HUNG
+
+    def run(self, lease: Lease[Hook]) -> None:
+        need = Need(RUN_HOOK, lease.row.session.agent, hook=lease.row.name)
+        thread = SideThread(partial(_run, lease, need))
+        if thread.wait(options().RULE_SECONDS) or not thread.give_up(CLEAN_UP_SECONDS):
+            return thread.result()
+        self._slow[thread] = need
+        threading.Thread(target=self._hold, args=(lease, thread), name="layover-slow-hook", daemon=True).start()
+        lease.still_ours().update(is_slow=True, last_error=f"{_too_slow()} It still runs.")
+        return None
+
+    def _hold(self, lease: Lease[Hook], thread: SideThread[None]) -> None:
+        with self._holding(lease):
+            thread.wait()
+        del self._slow[thread]
+
+
+def _run(lease: Lease[Hook], need: Need) -> None:
     hook = lease.row
-    if not hook.has_run and (failure := _failure_of_run(hook)):
-        due_at = in_seconds(back_off(hook.attempts, LONGEST_PAUSE_SECONDS))
-        lease.write(lease_until=None, due_at=due_at, failures=F("failures") + 1, last_error=error_text(failure))
+    if not hook.has_run and (failure := _failure_of_run(hook, need)):
+        failures = hook.failures + 1
+        pause = in_seconds(back_off(failures, LONGEST_PAUSE_SECONDS))
+        counts = {"failures": failures, "attempts": failures}
+        lease.write(lease_until=None, due_at=pause, is_slow=False, last_error=error_text(failure), **counts)
         return
     lease.write(has_run=True)  # so that it is not repeated for as long as a host's transaction holds its session
     hook_queue.remove(hook, SHORT_LOCK_SECONDS)
 
 
-def _failure_of_run(hook: Hook) -> str:
+def _failure_of_run(hook: Hook, need: Need) -> str:
     """Empty if it succeeds."""
-    if hook.attempts > 1 + hook.failures:  # its worker died or froze, which counts too
-        Hook.objects.filter(pk=hook.pk).update(failures=hook.attempts - 1, last_error="Its worker died or froze.")
-    if not (function := getattr(registry.find_declaration(hook.session.agent), hook.name, None)):
-        return given_up(Need(RUN_HOOK, hook.session.agent, hook=hook.name))
+    if hook.attempts > hook.failures + 1:  # the attempt before recorded nothing. It may be what kills workers.
+        return "Its worker died or froze."
+    if not (function := getattr(registry.find_declaration(need.agent), hook.name, None)):
+        return given_up(need)
     try:
-        run_rule(partial(function, _subject(hook)))
+        run_user_code(partial(function, _subject(hook)))
+    except Cancelled:
+        return _too_slow()
     except UserCodeFailed as failure:
-        logger.error(
-            "session=%s turn=%s %s raised:\n%s", hook.session_id, hook.turn_id, hook.name, safe_traceback(failure.error)
-        )
+        where = hook.session_id, hook.turn_id
+        logger.error("session=%s turn=%s %s raised:\n%s", *where, hook.name, safe_traceback(failure.error))
         return str(failure)
     return ""
 
@@ -54,3 +91,7 @@ def _subject(hook: Hook) -> Call | Turn:
     if ending := hook.ending:
         vars(hook.turn).update(ending, ended_at=datetime.fromisoformat(ending["ended_at"]))
     return hook.call or hook.turn
+
+
+def _too_slow() -> str:
+    return f"It did not return in {duration(options().RULE_SECONDS)} (RULE_SECONDS)."

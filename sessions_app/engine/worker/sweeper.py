@@ -16,7 +16,7 @@ from sessions_app.engine.callbacks import inbox
 from sessions_app.engine.calls.handlers import settle_with_kept_result
 from sessions_app.engine.calls.settle import settle_together
 from sessions_app.engine.db.locks import skipping_locked, update_unlocked
-from sessions_app.engine.db.transactions import SHORT_LOCK_SECONDS, is_lock_timeout, limited_transaction
+from sessions_app.engine.db.transactions import SWEEP_LOCK_SECONDS, limited_transaction, passing_over_locks
 from sessions_app.engine.stop_signal import StopSignal
 from sessions_app.engine.wake import RUN_TOOL, Publisher, WakeUp
 from sessions_app.models import Call, Session, TerminalEvent
@@ -85,16 +85,15 @@ def _for_each(calls: QuerySet[Call], act: Callable[[Call], None]) -> None:
         calls.order_by("deadline").values_list("pk", "session", "session__fence")
     ):
         try:
-            with limited_transaction(SHORT_LOCK_SECONDS):
+            with passing_over_locks(), limited_transaction(SWEEP_LOCK_SECONDS):
                 if not update_unlocked(Session.objects.filter(pk=session_id), fence=F("fence")):
                     continue
                 # Renewing a lease and extending a deadline write the call without the session's lock.
                 call = skipping_locked(calls).filter(pk=call_id).first()
                 if call and not settle_with_kept_result(call):
                     act(call)
-        except (OperationalError, InterfaceError) as error:
-            if not is_lock_timeout(error):
-                raise
+        except (OperationalError, InterfaceError):
+            raise
         except Exception as error:
             logger.error("session=%s call=%s The sweeper failed:\n%s", session_id, call_id, safe_traceback(error))
 

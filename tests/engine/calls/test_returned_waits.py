@@ -24,6 +24,7 @@ WEEK = timedelta(weeks=1)
         (lambda: Ask("?" * 16_001), "16,001 characters"),
         (lambda: Ask("Which?", "ab"), "have to be a list"),
         (lambda: Ask("Which?", ["a", ""]), "A choice must be text"),
+        (lambda: Ask("Which?", [("y", "Yes")]), "one text, not a tuple"),
         (lambda: Ask("Which?", range(51)), "51 choices"),
         (lambda: Ask("Which?", timeout=5), "positive timedelta"),
         (lambda: Sleep(5), "not int"),
@@ -96,6 +97,13 @@ def test_a_waits_deadline_is_its_own_or_its_tools_or_the_setting(layover, wait, 
 
     waiting = turn.calls.open().get()
     assert abs(waiting.deadline - waiting.created_at - expected) < timedelta(seconds=5)
+
+
+@pytest.mark.parametrize("value", [[Ask("a"), Ask("b")], {"wait": Sleep(WEEK)}])
+def test_a_wait_inside_a_result_is_not_taken_for_data(layover, value):
+    layover.run(agent_with(tool(name="job")(lambda: value)), call("job"))
+
+    assert "returned a wait inside a" in layover.model.requests[-1].results[0]
 
 
 def test_a_deferred_tool_cannot_return_a_wait(layover):

@@ -5,12 +5,12 @@ The end of that turn settles the call (`engine/turns.py`). Any other end of the 
 
 from django.utils import timezone
 
-from sessions_app.conf import options
 from sessions_app.engine import limits
 from sessions_app.engine.calls.settle import settle
 from sessions_app.engine.errors import InvalidInput
 from sessions_app.engine.sessions import cancel, insert_session
 from sessions_app.models import Call, Session, TerminalEvent, Turn
+from sessions_app.waits import LONGEST
 
 from .base import CallKind
 
@@ -25,7 +25,7 @@ class AgentKind(CallKind):
     opening_words = "is given a task"
 
     def default_seconds(self) -> float:
-        return options().DEFERRED_DEADLINE_SECONDS
+        return LONGEST.total_seconds()  # the child's own waits have deadlines, which this must not cut short
 
     def prepare(self, call: Call) -> None:
         call.started_at = timezone.now()

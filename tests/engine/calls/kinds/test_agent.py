@@ -34,9 +34,10 @@ def test_a_child_has_its_own_tools_and_approvals_and_its_parents_metadata(layove
     def whose(ctx: ToolContext) -> str:
         return ctx.metadata["tenant"]
 
-    shop = layover.use(agent_with(sub_agent("scout", whose, instructions="You scout.")))
-    prompt = layover.model.script(task("scout", call("whose"), lambda request: f"For {request.results[0]}."))
-    turn = layover.resume(engine.start_session(shop, prompt, metadata={"tenant": "acme"}).turns.get())
+    step = task("scout", call("whose"), lambda request: f"For {request.results[0]}.")
+    turn = layover.run(
+        agent_with(sub_agent("scout", whose, instructions="You scout.")), step, metadata={"tenant": "acme"}
+    )
     child = turn.calls.get().child
     assert (child.agent, child.parent, list(turn.session.children.all())) == ("scout", turn.session, [child])
     assert "You scout." in layover.model.requests[-1].text
@@ -103,6 +104,15 @@ def test_a_deadline_reaches_every_descendant_and_the_parent_goes_on(layover, thr
         "digger": "cancelled",
     }
     assert layover.model.requests[-1].results[0].startswith("The call timed out.")
+
+
+def test_by_default_a_childs_own_wait_times_out_first(layover, task):
+    step = task("scout", call("ask_user", question="?"), lambda request: request.results[0])
+    layover.run(agent_with(sub_agent("scout", ask_user)), step)
+
+    layover.pass_time(timedelta(days=8))
+
+    assert layover.model.requests[-1].results == ["The question timed out: nobody answered it."]
 
 
 def test_a_call_that_is_resolved_by_hand_cancels_its_child(layover, three_deep):

@@ -7,7 +7,7 @@ from django.utils import timezone
 
 from sdk_bridge.testing import call
 from sessions_app import engine
-from sessions_app.agents import WaitFor
+from sessions_app.agents import WaitFor, tool
 from sessions_app.engine.callbacks import inbox
 from sessions_app.engine.calls import handlers
 from sessions_app.engine.prune import prune
@@ -47,6 +47,12 @@ def test_the_model_reads_the_event_whichever_comes_first(layover, is_early, even
     assert verdict == turn.calls.last().deliveries.get().verdict == ("early" if is_early else "accepted")
 
 
+def test_a_key_that_holds_a_secret_fails_its_tool(layover):
+    layover.run(agent_with(tool(name="wait")(lambda: WaitFor(f"lcb_{'a' * 43}"))), call("wait"))
+
+    assert "no API key or callback token" in layover.model.requests[-1].results[0]
+
+
 def test_an_event_after_a_time_out_is_kept_for_the_next_wait(layover):
     waits = [call("await_event", key="k"), call("await_event", key="other"), call("await_event", key="k")]
     layover.run(agent_with(await_event), *waits)
@@ -57,12 +63,24 @@ def test_an_event_after_a_time_out_is_kept_for_the_next_wait(layover):
 
 
 @pytest.mark.no_runtime
+def test_more_waits_than_one_batch_are_settled_by_the_next_sweep(layover, monkeypatch):
+    monkeypatch.setattr(inbox, "BATCH", 2)
+    waits = [wait_on("k") for _ in range(7)]
+
+    assert [engine.deliver("k", "first"), engine.deliver("k", "second")] == ["accepted", "early"]
+    layover.sweep()
+
+    assert list(map(output_of, waits)) == ["first"] * 7
+    assert not KeyedEvent.objects.filter(is_owed=True).exists()
+
+
+@pytest.mark.no_runtime
 @pytest.mark.usefixtures("layover")
 class TestInbox:
     def test_one_event_settles_every_open_wait_and_a_later_wait_needs_a_new_one(self):
-        waits = [wait_on("k"), wait_on("k"), wait_on("K"), wait_on("k ")]
+        waits = [wait_on("k"), wait_on(" k"), wait_on("K"), wait_on("k2")]
 
-        assert engine.deliver("k", "first") == "accepted"
+        assert engine.deliver("k\r\n", "first") == "accepted"
 
         assert list(map(output_of, [*waits, wait_on("k")])) == ["first", "first", *["still open"] * 3]
         assert KeyedEvent.objects.get().output is None
@@ -71,16 +89,6 @@ class TestInbox:
         assert [engine.deliver("k", number) for number in (1, 2)] == ["early"] * 2
 
         assert [output_of(wait_on("k")) for _ in range(3)] == [1, 2, "still open"]
-
-    def test_more_waits_than_one_batch_are_settled_by_the_next_sweep(self, layover, monkeypatch):
-        monkeypatch.setattr(inbox, "BATCH", 2)
-        waits = [wait_on("k") for _ in range(7)]
-
-        assert [engine.deliver("k", "first"), engine.deliver("k", "second")] == ["accepted", "early"]
-        layover.sweep()
-
-        assert list(map(output_of, waits)) == ["first"] * 7
-        assert not KeyedEvent.objects.filter(is_owed=True).exists()
 
     def test_a_wait_that_was_promised_its_event_does_not_time_out(self, monkeypatch):
         monkeypatch.setattr(inbox, "BATCH", 1)
@@ -153,6 +161,7 @@ class TestInbox:
             ({"key": ""}, "key must be printable"),
             ({"key": None}, "key must be printable"),
             ({"key": "k" * 256}, "The limit is 255"),
+            ({"key": f"job:lcb_{'a' * 43}"}, "no API key or callback token"),
             ({"event_id": "a\0"}, "event_id must be"),
             ({"event_id": {"id": 1}}, "event_id must be"),
             ({"event_id": "e" * 256}, "The limit is 255"),

@@ -17,7 +17,7 @@ from sessions_app.engine.callbacks.deliveries import Received
 from sessions_app.engine.calls import handlers
 from sessions_app.engine.db.locks import lock_session
 from sessions_app.engine.sessions import cancel_turn
-from sessions_app.models import Call, Delivery, Hook, KeyedEvent, Turn
+from sessions_app.models import Call, Delivery, Hook, KeyedEvent, Session, Turn
 from tests.support.races import in_thread, race
 from tests.support.rows import child_turn, failing_hook, fresh, parked_call, timer
 from tests.support.shop import agent_with, expire, parked_on, past, skip_back_off, sub_agent
@@ -75,6 +75,54 @@ def test_of_two_events_at_once_one_settles_the_wait(second_id, second_verdict):
     verdicts = race(lambda: engine.deliver("k", 1, event_id="1"), lambda: engine.deliver("k", 2, event_id=second_id))
 
     assert (verdicts, outputs()) == (("accepted", second_verdict), [1])
+
+
+@no_runtime
+@pytest.mark.parametrize("end", ["deadline", "cancel"])
+@pytest.mark.parametrize("is_next_wait_first", [False, True])
+def test_an_event_whose_wait_ends_just_as_it_comes_goes_to_the_next_wait(layover, end, is_next_wait_first):
+    expire(ending := parked_call("event", key="k"))
+    end_it = layover.sweep if end == "deadline" else lambda: engine.cancel(ending.session_id)
+    race(end_it, lambda: engine.deliver("k", "paid"), before='INSERT INTO "sessions_app_terminalevent"')
+
+    for step in [opening(), layover.sweep][:: 1 if is_next_wait_first else -1]:
+        step()
+
+    assert (sorted(map(str, outputs())), ending.deliveries.get().verdict) == (["None", "paid"], "late")
+
+
+@no_runtime
+def test_an_unused_event_is_offered_afresh_while_the_next_wait_opens(layover):
+    ending = parked_call("event", key="k")
+    race(lambda: engine.cancel(ending.session_id), lambda: engine.deliver("k", "paid"))
+
+    race(inbox.settle_owed_waits, opening())
+
+    assert sorted(map(str, outputs())) == ["None", "paid"]
+
+
+@no_runtime
+def test_a_sweep_passes_over_the_deadlines_of_locked_children(layover):
+    children, other = [child_turn() for _ in range(8)], parked_call()
+    for overdue in (*(child.session.parent_call for child in children), other):
+        expire(overdue)
+    with transaction.atomic():
+        for child in children:
+            lock_session(child.session_id)
+
+        in_thread(layover.sweep).result(5)
+
+    assert list(Call.objects.filter(state="settled")) == [other]
+
+
+def test_a_child_waits_out_an_outage_while_its_parent_is_locked(layover):
+    turn = parked_on(layover, agent_with(sub_agent("scout")), call("scout", message=layover.model.script(Fail(503))))
+    child = turn.calls.get().child
+
+    with held(turn):
+        in_thread(lambda: layover.worker.advance(child.id)).result(8)
+
+    assert Session.objects.in_outage().get() == child
 
 
 @no_runtime
@@ -188,7 +236,7 @@ def test_a_deadline_and_a_grandchilds_end_do_not_deadlock(layover):
 
 @no_runtime
 def test_the_sweeper_does_not_fail_a_child_whose_parent_is_locked(layover, monkeypatch):
-    monkeypatch.setattr("sessions_app.engine.worker.sweeper.SHORT_LOCK_SECONDS", 30)
+    monkeypatch.setattr("sessions_app.engine.worker.sweeper.SWEEP_LOCK_SECONDS", 30)
     child = child_turn()
     parked_call("tool", turn=child, state="running", lease_until=past(), attempts=10, tool_idempotent=True)
     with held(child.session.parent_call):

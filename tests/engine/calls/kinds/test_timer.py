@@ -89,6 +89,12 @@ def test_the_time_is_that_at_which_the_whole_step_goes_on(layover):
     assert timezone.now() - time_read(layover) < timedelta(minutes=1)
 
 
+def test_a_workers_clock_does_not_decide_that_a_moment_has_passed():
+    moment = timezone.now() - timedelta(seconds=10)
+
+    assert Sleep(moment).plan()["columns"] == {"wakes_at": moment.isoformat()}
+
+
 @pytest.mark.no_runtime
 def test_one_sweep_ends_every_timer_that_is_due_and_no_other(layover, monkeypatch):
     monkeypatch.setattr(sweeper, "BATCH", 2)
