@@ -9,6 +9,8 @@ from sessions_app import engine, registry
 from sessions_app.agents import Ask, Sleep, ToolContext, WaitFor, tool
 from sessions_app.engine.watch import presence
 from sessions_app.models import Call, Turn
+from tests.support import clis
+from tests.support.shop import sub_agent
 from tests.support.waiting import eventually
 from tests.support.watcher import Watcher, calls_of, die_once, page_of, turn_of
 from tests.support.zombie import die_in_handler
@@ -255,3 +257,13 @@ def test_a_served_tool_may_return_a_wait(owner, watch, layover):
     waiting.result(30)
     results = [each[:18] for each in owner.model.requests[-1].results]
     assert results == ["<answer>", "<paid>", "The sleep is over.", "The call timed out"]
+
+
+def test_a_served_tool_may_be_an_agent(owner, watch, layover, switch_cli):
+    switch_cli(clis.cli())  # for the child
+    watch(steer=True, tools=[layover.use(sub_agent("refund"))])
+    waiting = owner.ask(owner.create(), call("refund", message=layover.model.script("<found>")), "Done.")
+
+    eventually(lambda: layover.work() or waiting.done())
+
+    assert owner.model.requests[-1].results == ["<found>"]
