@@ -23,9 +23,9 @@ class Played:
     values: list[str] = field(default_factory=list)  # one for each call that the model will make
     forbidden: list[str] = field(default_factory=list)  # results that lost, which it must never read
     denied: list[str] = field(default_factory=list)
-    naps: list[str] = field(default_factory=list)  # among the values: the model reads the time in their place
     answers: dict = field(default_factory=dict)  # the model's final answers, each with the request it answered
     steps: dict = field(default_factory=dict)  # the reasoning of its other replies, likewise
+    naps: list[str] = field(default_factory=list)  # among the values: the model reads the time in their place
     cancel_sent: bool = False
     state: str = "queued"
     output: str = ""

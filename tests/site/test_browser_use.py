@@ -53,6 +53,7 @@ def test_a_double_click_extends_once_and_sends_again_once(page, python, millisec
     page.goto(f"pendingcall/{job}/change/")
     page.get_by_role("link", name="Extend").click()
     double_click(page, page.get_by_role("button", name="Extend"), milliseconds)
+    page.wait_for_url(f"**/pendingcall/{job}/change/")
     page.goto("outboundcallback/")
     double_click(page, page.get_by_role("button", name="Send again", exact=True), milliseconds)
 

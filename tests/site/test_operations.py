@@ -24,7 +24,10 @@ def test_the_doctor_names_each_fault_with_its_remedy_and_then_finds_none(deploy,
     eventually(lambda: site.run(*LAYOVER, "doctor").returncode == 0, what="a clean bill of health")
 
     failed = [line.split(":")[0][6:] for line in sick.stdout.splitlines() if line.startswith("FAIL")]
-    assert (sick.returncode, failed) == (1, ["broker", "worker", "agent helper", "agent worker", "public URL"])
+    assert (sick.returncode, failed) == (
+        1,
+        ["broker", "worker", "agent helper", "agent scout", "agent worker", "public URL"],
+    )
     assert ("unknown model for [redacted]" in sick.stdout, "Start Redis" in sick.stdout) == (True, True)
     assert "LEASE_SECONDS" in site.run(*LAYOVER, "doctor", LAYOVER_LEASE_SECONDS="soon").stdout
 
@@ -51,7 +54,7 @@ def test_run_stands_in_for_a_worker_and_keeps_the_terminal_safe(deploy, model):
 
     assert (done.returncode, done.stdout, "look: succeeded <a>" in done.stderr) == (0, "Found\\u001b[2J it.\n", True)
     assert (failed.returncode, "HTTP 400" in failed.stderr) == (1, True)
-    assert "The declared agents are: helper, worker." in site.run(*LAYOVER, "run", "nobody", "Hi.").stderr
+    assert "The declared agents are: helper, scout, worker." in site.run(*LAYOVER, "run", "nobody", "Hi.").stderr
 
 
 def test_the_deploy_check_passes_with_a_public_https_url(deploy):
@@ -89,4 +92,4 @@ def test_schemathesis_finds_no_error_and_no_answer_that_breaks_the_document(depl
         sys.executable, "-m", "schemathesis.cli", "run", "openapi.json", "--phases", "coverage,fuzzing", *options
     )
 
-    assert (done.returncode, "Tested: 18" in done.stdout) == (0, True), done.stdout[-6000:] + done.stderr
+    assert (done.returncode, "Tested: 20" in done.stdout) == (0, True), done.stdout[-6000:] + done.stderr

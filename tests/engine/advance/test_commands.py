@@ -143,16 +143,23 @@ def test_of_two_commands_only_the_one_that_had_not_ended_is_unknown(
 @pytest.mark.parametrize("gateway", [True, False])
 @pytest.mark.parametrize("harm", ["runtime dies", "model fails"])
 def test_trouble_after_a_command_repeats_nothing_and_needs_nobody(
-    request, layover, shop, kill_runtime, log, harm, gateway
+    request, layover, shop, kill_runtime, log, monkeypatch, harm, gateway
 ):
+    def add(recorder, events):
+        heard.update(event.type for event in events)
+        record(recorder, events)
+
     def model(_):
         if not is_over:
+            # The runtime's own request may overtake that event. Killed just then, the outcome is rightly unknown.
+            eventually(lambda: gateway or "tool.execution_complete" in heard)
             return kill_runtime() or "Lost." if harm == "runtime dies" else Fail(408)
         return "Over."
 
     if not gateway:
         request.getfixturevalue("without_gateway")
-    is_over = False
+    is_over, heard, record = False, set(), Recorder.add
+    monkeypatch.setattr(Recorder, "add", add)
     turn = layover.run(shop.agent, bash(f"echo ran | tee -a {log}"), model)
     engine.approve(turn.calls.get())
     layover.work()
