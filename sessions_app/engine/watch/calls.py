@@ -55,7 +55,8 @@ class WatchedCalls:
         if self._turn.calls.filter(kind=Call.Kind.PERMISSION, request_id=printable(request.id)).exists():
             return
         use = next(iter(self._uses(request.tool_call_id)), None)
-        name, is_builtin = use.name if use else request.kind, request.kind not in ("custom-tool", "mcp")
+        name = use.name if use else str(request.details.get("toolName") or request.kind)  # it may precede its use
+        is_builtin = request.kind not in ("custom-tool", "mcp")
         arguments = what_is_asked(request)
         self._create(Call.Kind.PERMISSION, request.id, request.tool_call_id, name, arguments, at, is_builtin)
 
