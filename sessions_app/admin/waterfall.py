@@ -14,8 +14,16 @@ from sessions_app.models import Call, Event, Turn
 # A stretch between two moments is as wide as the logarithm of its length, so days and milliseconds both show.
 SHORT_SECONDS = 0.05
 NARROWEST = 0.6
-MARKS = {"accepted": "✓", "duplicate": "=", "rejected": "✕", "conflict": "!", "late": "»", "held": "?", "noted": "i"}
-MARKS["early"] = "«"
+MARKS = {
+    "accepted": "✓",
+    "duplicate": "=",
+    "rejected": "✕",
+    "conflict": "!",
+    "late": "»",
+    "held": "?",
+    "noted": "i",
+    "early": "«",
+}
 
 
 @dataclass(frozen=True)

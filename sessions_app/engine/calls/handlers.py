@@ -93,21 +93,20 @@ def store_result(call: Call, *, ok: bool, output: Any) -> None:
     if isinstance(output, Wait):
         result |= {
             "output": f"It returned {type(output).__name__}, and the turn waits for that.",
-            "wait": output.plan(),
+            "wait": storable(output.plan()),
         }
-    result = {name: storable(value) for name, value in result.items()}
 
     def store() -> None:
         try:
             has_won = _settle_with(call, result, SHORT_LOCK_SECONDS)
         except OperationalError as error:
-            if is_lock_timeout(error) and _keep_for_sweeper(call, result):
+            if is_lock_timeout(error) and _keep_for_sweeper(call, result | {"output": storable(result["output"])}):
                 return
             raise
         if not has_won:
-            winner = TerminalEvent.objects.get(call=call)
-            if (winner.ok, winner.output) != (ok, result["output"]):
-                Call.objects.filter(pk=call.pk).update(late_result=result)
+            winner, late = TerminalEvent.objects.get(call=call), storable(result["output"])
+            if (winner.ok, winner.output) != (ok, late):
+                Call.objects.filter(pk=call.pk).update(late_result=result | {"output": late})
 
     retry_while_database_is_down(store)
 
