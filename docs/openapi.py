@@ -13,6 +13,7 @@ django.setup()
 
 from django.urls import path
 from drf_spectacular.drainage import GENERATOR_STATS
+from drf_spectacular.extensions import OpenApiSerializerFieldExtension
 from drf_spectacular.generators import SchemaGenerator
 from drf_spectacular.openapi import AutoSchema
 from drf_spectacular.settings import patched_settings
@@ -35,7 +36,7 @@ SETTINGS = {
     "DESCRIPTION": (
         "Make a token for a user with `manage.py drf_create_token USERNAME`, or `layover drf_create_token USERNAME`. "
         "Send it as `Authorization: Bearer <key>`, or give it to **Authorize** here. It has that user's permissions. "
-        "Bodies are JSON, of at most 4 MiB."
+        "Bodies are JSON, of at most 4 MiB, or 15 MiB with a prompt."
     ),
     "OAS_VERSION": "3.1.0",
     "ENUM_NAME_OVERRIDES": {
@@ -68,6 +69,7 @@ def page(name, row, cursor):
 
 SESSIONS = page("SessionPage", serializers.SessionSummarySerializer, fields.CharField(allow_null=True))
 CALLS = page("CallPage", CALL, fields.CharField(allow_null=True))
+MESSAGES = page("MessagePage", serializers.MessageSerializer, fields.IntegerField(allow_null=True))
 EVENTS = page("EventPage", serializers.EventSerializer, fields.IntegerField())
 
 # By route name and method: a summary, the input, and the answer with its status.
@@ -76,6 +78,7 @@ OPERATIONS = {
     ("sessions", "post"): ("Start a session", inputs.NewSession, 201, SESSION),
     ("session", "get"): ("Read a session, oldest turn first", None, 200, SESSION),
     ("events", "get"): ("Read a session's events after a cursor", inputs.EventQuery, 200, EVENTS),
+    ("messages", "get"): ("Read a session's transcript, oldest first", inputs.MessageQuery, 200, MESSAGES),
     ("turns", "post"): ("Send a prompt", inputs.NewTurn, 201, TURN),
     ("cancel", "post"): ("Cancel a session's open turns", None, 200, CANCELLED),
     ("retry-turn", "post"): ("Retry a turn that failed, or waits out an outage", None, 200, TURN),
@@ -87,9 +90,21 @@ OPERATIONS = {
     ("resolve", "post"): ("Resolve a call by hand", inputs.Resolution, 200, CALL),
     ("retry-call", "post"): ("Run a handler again whose outcome is unknown", None, 200, CALL),
     ("extend", "post"): ("Extend a call's deadline", inputs.Extension, 200, CALL),
+    ("attachment", "get"): ("Download an attachment", None, (200, "*/*"), OpenApiTypes.BINARY),
+    ("usage", "get"): ("Sum tokens and cost", inputs.UsageQuery, 200, serializers.UsageSerializer),
     ("keyed-events", "post"): ("Send a keyed event", inputs.NewEvent, 202, VERDICT),
 }
-NOTES = {("sessions", "get"): " Filter by metadata with parameters such as `metadata.tenant=acme`."}
+NOTES = dict.fromkeys(
+    [("sessions", "get"), ("usage", "get")], " Filter by metadata with parameters such as `metadata.tenant=acme`."
+)
+
+
+class Base64Schema(OpenApiSerializerFieldExtension):
+    target_class = inputs.Base64
+
+    def map_serializer_field(self, auto_schema, direction):
+        return {"type": "string", "format": "byte"}
+
 
 ENVELOPE = inline_serializer(
     "Envelope",
@@ -141,10 +156,11 @@ def described(pattern):
     for method in map(str.lower, needs):
         summary, given, status, answer = OPERATIONS[pattern.name, method]
         note = NOTES.get((pattern.name, method), "")
+        owners = ", unless the session is the user's own" * pattern.callback.cls.serves_owners
         methods[method] = extend_schema(
             operation_id=operation_id(summary),
             summary=summary,
-            description=f"Needs the permission `sessions_app.{needs[method.upper()]}`.{note}",
+            description=f"Needs the permission `sessions_app.{needs[method.upper()]}`{owners}.{note}",
             parameters=[given] if given and method == "get" else [],
             request={"application/json": given} if given and method == "post" else None,
             responses={status: answer, **dict.fromkeys([400, 401, 403, 404, 409, 413, 503], ERROR)},

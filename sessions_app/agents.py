@@ -5,9 +5,10 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import timedelta
 from functools import cached_property
+from os import PathLike
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import Field, TypeAdapter
 
 from sdk_bridge import jsontext
 from sdk_bridge.copilot.config import Provider
@@ -15,17 +16,23 @@ from sdk_bridge.remote import RemoteClient
 from sdk_bridge.remote_protocols import PROTOCOLS
 
 from .arguments import Arguments
+from .attachments import Attachment
+from .mcp_servers import MCPServer
+from .sdk_tools import is_sdk_tool
 from .tool_sources import ToolDescription, ToolSource
-from .tools import Tool, ToolContext, common_faults, tool
+from .tools import Approver, Tool, ToolContext, approver_faults, common_faults, tool
 from .waits import Ask, Sleep, WaitFor, ask_user, sleep
 
 __all__ = [
     "Agent",
     "ApprovalRequest",
     "Ask",
+    "Attachment",
     "CopilotServer",
     "Deny",
+    "MCPServer",
     "Provider",
+    "Refuse",
     "RemoteAgent",
     "Sleep",
     "Tool",
@@ -76,6 +83,7 @@ class RemoteAgent(ToolSource):
     needs_approval: bool = False
     deadline: timedelta | None = None
     approval_deadline: timedelta | None = None
+    approver: Approver = "staff"
 
     @cached_property
     def arguments(self) -> Arguments:
@@ -91,6 +99,7 @@ class RemoteAgent(ToolSource):
             arguments=self.arguments,
             kind="remote",
             needs_approval=self.needs_approval,
+            approver=self.approver,
             needs_public_url=self.callbacks,
             time_limit=self.deadline,
             approval_time_limit=self.approval_deadline,
@@ -101,6 +110,7 @@ class RemoteAgent(ToolSource):
 
     def faults(self) -> Iterator[tuple[str, str]]:
         yield from common_faults(self, "callbacks", "needs_approval")
+        yield from approver_faults(self)
         pair = self.basic_auth if self.basic_auth is not None else ("", "")
         is_pair = isinstance(pair, tuple | list) and len(pair) == 2 and all(isinstance(each, str) for each in pair)
         if not (is_pair and isinstance(self.token or "", str)):
@@ -137,14 +147,31 @@ class Deny:
 Ruling = bool | Deny | None
 
 
+class Refuse(Exception):
+    """Raise it in `configure` to fail the turn with these words, which the session's owner may read."""
+
+    def __init__(self, words: object = "The agent refuses this turn.") -> None:
+        self.words = str(words)  # now, since a lazy text follows the language that is active
+        super().__init__(self.words)
+
+
 class Declaration:
     """What a session's `agent` names: an agent, or a server."""
 
     name: str
-    tools: Sequence[ToolSource]
+    tools: Sequence[Any]
     approval_rule: Callable[[ApprovalRequest], Ruling | Awaitable[Ruling]] | None = None
     on_finished: Callable[[Any], object] | None = None
     on_waiting: Callable[[Any], object] | None = None
+    configure: Callable[[Any, Any], Any] | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.tools, list | tuple) and any(map(is_sdk_tool, self.tools)):
+            object.__setattr__(self, "tools", [tool(each) if is_sdk_tool(each) else each for each in self.tools])
+
+    def secrets_in_use(self) -> Iterator[str]:
+        for source in self.tools:
+            yield from source.secrets() if isinstance(source, ToolSource) else ()  # a system check reports the rest
 
     def described_tools(self) -> list[ToolDescription]:
         return [tool for source in self.tools for tool in source.describe()]
@@ -167,6 +194,10 @@ class Agent(Declaration, ToolSource):
     serve_remote: other agents may delegate to this one.
     description, deadline: as a tool, what it is for and how long a call of it may take.
     on_finished, on_waiting: get a turn that has ended, and a call that has begun to wait. Each runs at least once.
+    configure: gets this agent and a session before each piece of work, and returns the agent to use for it.
+    output_type: any type that pydantic takes. The answer is validated, and `turn.parsed` is its value.
+    serve_owners: users may start sessions of their own. A function gets the user, and returns their metadata or False.
+    working_folder: gets the session, and returns the folder in which its built-in tools work.
     """
 
     name: str
@@ -174,7 +205,7 @@ class Agent(Declaration, ToolSource):
     model: str
     instructions: str = "You are a helpful assistant."
     provider: Provider | None = None
-    tools: Sequence[ToolSource] = ()
+    tools: Sequence[Any] = ()  # each a `ToolSource`, or one of the official SDK's tools
     builtin_tools: Sequence[str] = ()
     approval_rule: Callable[[ApprovalRequest], Ruling | Awaitable[Ruling]] | None = None
     serve_remote: bool = False
@@ -182,10 +213,23 @@ class Agent(Declaration, ToolSource):
     deadline: timedelta | None = None
     on_finished: Callable[[Any], object] | None = None
     on_waiting: Callable[[Any], object] | None = None
+    configure: Callable[["Agent", Any], "Agent | Awaitable[Agent]"] | None = None
+    output_type: Any = None
+    serve_owners: bool | Callable[[Any], bool | dict[str, Any] | None] = False
+    working_folder: Callable[[Any], str | PathLike[str] | Awaitable[str | PathLike[str]]] | None = None
 
     @cached_property
     def arguments(self) -> Arguments:
         return Arguments(_hand_over, ToolContext)
+
+    @cached_property
+    def output_adapter(self) -> TypeAdapter[Any] | None:
+        """None if it answers in prose."""
+        return None if self.output_type in (None, str) else TypeAdapter(self.output_type)
+
+    def secrets_in_use(self) -> Iterator[str]:
+        yield from self.provider.secrets() if isinstance(self.provider, Provider) else ()
+        yield from super().secrets_in_use()
 
     def describe(self) -> Iterator[ToolDescription]:
         yield ToolDescription(
@@ -216,4 +260,8 @@ class CopilotServer(Declaration):
     address: str
     token: str = field(default="", repr=False)
     steer: bool = False
-    tools: Sequence[ToolSource] = ()
+    tools: Sequence[Any] = ()  # each a `ToolSource`, or one of the official SDK's tools
+
+    def secrets_in_use(self) -> Iterator[str]:
+        yield self.token
+        yield from super().secrets_in_use()

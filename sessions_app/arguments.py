@@ -3,17 +3,24 @@
 import inspect
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from types import SimpleNamespace
 from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
+from jsonschema import Draft202012Validator
+from jsonschema.exceptions import best_match
+from jsonschema.validators import extend
 from pydantic import ConfigDict, Field, ValidationError, create_model
+from referencing import Registry
 
 from sdk_bridge import jsontext
 
 from .json_values import to_json_value
 
 PREFIX = "field_"  # pydantic reserves names such as `schema` and `copy`, so each parameter's name is only an alias
+# These are left to the tool. Its regular expressions and decimals are not jsonschema's, and a pattern can be very slow.
+TypesOnly = extend(Draft202012Validator, dict.fromkeys(["pattern", "patternProperties", "multipleOf"]))  # type: ignore[no-untyped-call]
 
 
 class InvalidArguments(ValueError):
@@ -45,13 +52,20 @@ class Arguments:
         try:
             parsed = self._model.model_validate_json(jsontext.dumps_well_formed(self._by_alias(arguments)))
         except ValidationError as error:
-            problems = [f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}" for problem in error.errors()]
-            raise InvalidArguments(f"Invalid arguments: {'; '.join(problems)}.") from None
+            raise InvalidArguments(f"Invalid arguments: {problems_in(error)}.") from None
         return {name.removeprefix(PREFIX): value for name, value in parsed}
 
     def call(self, function: Callable[..., Any], arguments: Any, context: object) -> Any:
         values = self.parse(arguments) | ({self.context_name: context} if self.context_name else {})
         return function(*[values.pop(name) for name in self._positional], **values)
+
+    def wrong_types(self, arguments: Any) -> str:
+        """By the schema alone, with no conversion. Empty if there are none."""
+        validator = TypesOnly(self.schema, registry=Registry())  # so a `$ref` fetches nothing
+        if error := best_match(validator.iter_errors(jsontext.loads_as_floats(jsontext.dumps(arguments)))):
+            place = ".".join(map(str, error.absolute_path))
+            return f"Invalid arguments: {place}{': ' * bool(place)}{error.message}."
+        return ""
 
     def _by_alias(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """Release 1 ignored aliases, so a call that it parked has the parameter's own name."""
@@ -59,6 +73,43 @@ class Arguments:
         renamed = {name: alias for name, alias in aliases.items() if isinstance(alias, str) and alias not in arguments}
         shown = self.schema["properties"]
         return {key if key in shown else renamed.get(key, key): value for key, value in arguments.items()}
+
+
+class SchemaArguments(Arguments):
+    """Of a tool that has a JSON schema and no signature. Its handler gets the plain arguments, and the context."""
+
+    context_name = "context"
+
+    def __init__(self, schema: dict[str, Any] | None) -> None:
+        self.schema = {"type": "object", "properties": {}, **(schema or {})}
+
+    def parse(self, arguments: Any) -> dict[str, Any]:
+        if not isinstance(arguments, dict):
+            raise InvalidArguments("Invalid arguments: expected a JSON object.")
+        return dict(jsontext.loads_as_floats(jsontext.dumps_well_formed(arguments)))
+
+    def call(self, function: Callable[..., Any], arguments: Any, context: object) -> Any:
+        return function(self.parse(arguments), context)
+
+    def wrong_types(self, arguments: Any) -> str:
+        """The schema is an outsider's, and may be broken. With `patternProperties`, good ones would count as extra."""
+        with suppress(Exception):
+            return "" if "patternProperties" in jsontext.dumps(self.schema) else super().wrong_types(arguments)
+        return ""
+
+
+class CheckedSchemaArguments(SchemaArguments):
+    """For a tool that runs elsewhere, so that nobody is asked to approve a call that cannot run."""
+
+    def parse(self, arguments: Any) -> dict[str, Any]:
+        if problem := self.wrong_types(arguments):
+            raise InvalidArguments(problem)
+        return super().parse(arguments)
+
+
+def problems_in(error: ValidationError) -> str:
+    places = ((".".join(map(str, problem["loc"])), problem["msg"]) for problem in error.errors())
+    return "; ".join(f"{place}: {message}" if place else message for place, message in places)
 
 
 def innermost(function: Callable[..., Any]) -> Any:

@@ -1,48 +1,17 @@
 """System checks of Layover's settings and agents. Each names the fault and its fix."""
 
-import inspect
-import re
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from datetime import timedelta
-from types import NoneType
+from collections.abc import Iterator
 from typing import Any
 
-import httpx
-from django.apps import apps
 from django.core import checks
 from django.core.exceptions import ImproperlyConfigured
-from pydantic import TypeAdapter, ValidationError
-
-from sdk_bridge import jsontext
-from sdk_bridge.copilot.watch.link import host_and_port
-from sdk_bridge.providers.provider import SHORTEST_KEY
+from django.utils.module_loading import import_string
 
 from . import registry
-from .agents import HOOKS, Agent, CopilotServer, Declaration, Provider
+from .agents import Agent
 from .conf import options
+from .declaration_checks import NO_PUBLIC_URL, check_agent, check_names, check_output_type, check_server, check_source
 from .host_checks import check_host
-from .tool_sources import ToolDescription, ToolSource
-
-NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
-HTTP_URL = re.compile("https?://", re.IGNORECASE)
-# The runtime's other tools either run without asking, or wait in ways that it cannot restore.
-BUILTIN_TOOLS = ("bash", "create", "edit", "glob", "grep", "view", "web_fetch")
-NO_PUBLIC_URL = "layover.W001"
-AGENT_FIELDS: dict[str, tuple[Any, str]] = {
-    "model": (str, "text"),
-    "instructions": (str, "text"),
-    "provider": (Provider | None, "a Provider"),
-    "tools": (list | tuple, "a list"),
-    "builtin_tools": (list | tuple, "a list"),
-    **dict.fromkeys(["approval_rule", *HOOKS], ((Callable, NoneType), "a function")),
-}
-SERVER_FIELDS: dict[str, tuple[Any, str]] = {
-    "address": (str, "text"),
-    "token": (str, "text"),
-    "steer": (bool, "True or False"),
-    "tools": (list | tuple, "a list"),
-}
 
 
 def check_configuration(**kwargs: Any) -> list[checks.CheckMessage]:
@@ -56,12 +25,12 @@ def check_configuration(**kwargs: Any) -> list[checks.CheckMessage]:
     except ModuleNotFoundError as error:
         hint = "Every module in AGENTS (LAYOVER_AGENTS), and what it imports, must be on the Python path."
         return [checks.Error(f"Cannot import the agents: {error}.", hint, id="layover.E002")]
-    messages = list(_check_names("agent", [each.name for each in registry.declarations()], None))
+    messages = list(check_names("agent", [each.name for each in registry.declarations()], None))
     for agent in agents:
-        messages += _check_agent(agent)
+        messages += [*check_agent(agent), *check_output_type(agent)]
     for server in registry.servers():
-        messages += _check_server(server)
-    return [*messages, *check_host(agents)]
+        messages += check_server(server)
+    return [*messages, *_check_named_code(), *check_host(agents)]
 
 
 def reasons_not_to_work() -> list[str]:
@@ -71,152 +40,15 @@ def reasons_not_to_work() -> list[str]:
 def undescribable_tools(agent: Agent) -> list[str]:
     """The faults with which no turn of the agent can start."""
     sources = [(source, f"agent {each.name}") for each in registry.with_sub_agents([agent]) for source in each.tools]
-    messages = [message for source, where in sources for message in _check_source(source, where)[1]]
+    messages = [message for source, where in sources for message in check_source(source, where)[1]]
     return [str(message) for message in messages if message.id in ("layover.E005", "layover.E006")]
 
 
-def _check_agent(agent: Agent) -> Iterator[checks.CheckMessage]:
-    where = f"agent {agent.name}"
-    if faults := list(_wrong_fields(agent)):
-        yield from (checks.Error(fault, "Mend its declaration.", where, id="layover.E013") for fault in faults)
-        return
-    yield from _check_tools(agent, agent.builtin_tools, where)
-    yield from _check_hooks(agent, where)
-    if not agent.provider and not options().GITHUB_TOKEN:
-        hint = "Give it a `provider`, or set COPILOT_GITHUB_TOKEN for the workers."
-        yield checks.Warning("It has no way to reach a model.", hint, where, id="layover.W002")
-
-
-def _check_hooks(agent: Agent, where: str) -> Iterator[checks.CheckMessage]:
-    for name in (name for name in HOOKS if getattr(agent, name)):
+def _check_named_code() -> Iterator[checks.CheckMessage]:
+    named = [("API_AUTHENTICATION", path) for path in options().API_AUTHENTICATION]
+    for key, path in [*named, *([("STAFF_SESSIONS", options().STAFF_SESSIONS)] if options().STAFF_SESSIONS else [])]:
         try:
-            inspect.signature(getattr(agent, name)).bind(None)
-        except TypeError as error:
-            hint = "on_finished takes a turn, and on_waiting a call."
-            yield checks.Error(f"`{name}` cannot be called with one argument: {error}.", hint, where, id="layover.E013")
-        except ValueError:  # some of Python's own functions have no signature
-            pass
-
-
-def _check_server(server: CopilotServer) -> Iterator[checks.CheckMessage]:
-    where = f"server {server.name}"
-    if faults := list(_wrong_server_fields(server)):
-        yield from (checks.Error(fault, "Mend its declaration.", where, id="layover.E013") for fault in faults)
-        return
-    yield from _check_tools(server, (), where)
-    if 0 < len(server.token.strip()) < SHORTEST_KEY:
-        fault = "Its token is short enough to guess, and too short to be kept out of transcripts."
-        yield checks.Warning(fault, f"Use {SHORTEST_KEY} characters or more.", where, id="layover.W007")
-
-
-def _wrong_server_fields(server: CopilotServer) -> Iterator[str]:
-    yield from _wrong_types(server, SERVER_FIELDS)
-    try:
-        host_and_port(server.address)
-    except ValueError as error:
-        yield f"Its `address` cannot be used. {error}"
-    if server.tools and server.steer is False:
-        yield "It has `tools`, which are run only with steer=True."
-
-
-def _check_tools(agent: Declaration, builtin_tools: Sequence[str], where: str) -> Iterator[checks.CheckMessage]:
-    tools: list[ToolDescription] = []
-    for source in agent.tools:
-        described, messages = _check_source(source, where)
-        tools += described
-        yield from messages
-    yield from _check_names("tool", [*(tool.name for tool in tools), *builtin_tools], where)
-    for tool in tools:
-        yield from _check_kind(tool, where)
-        yield from _check_time_limits(tool, where)
-    for name in sorted(set(builtin_tools) - set(BUILTIN_TOOLS)):
-        hint = f"Choose from {', '.join(BUILTIN_TOOLS)}."
-        yield checks.Error(f"{name!r} is no built-in tool that asks first.", hint, where, id="layover.E008")
-    if any(tool.needs_public_url for tool in tools) and not options().PUBLIC_URL:
-        yield checks.Warning(
-            "Its tools hand out callback URLs, so no worker starts without a public URL.",
-            "Set LAYOVER_PUBLIC_URL, or LAYOVER['PUBLIC_URL'] in a host project. "
-            "Only `layover serve` can do without: it uses its own address.",
-            where,
-            id=NO_PUBLIC_URL,
-        )
-
-
-def _wrong_fields(agent: Agent) -> Iterator[str]:
-    """The runtime takes most of these without a word, and fails on them later or does something else."""
-    yield from _wrong_types(agent, AGENT_FIELDS)
-    if isinstance(agent.provider, Provider):
-        yield from _wrong_provider_fields(agent.provider)
-
-
-def _wrong_types(declaration: Declaration, fields: dict[str, tuple[Any, str]]) -> Iterator[str]:
-    for name, (kind, in_words) in fields.items():
-        if not isinstance(value := getattr(declaration, name), kind):
-            yield f"`{name}` must be {in_words}, not {type(value).__name__}."
-
-
-def _wrong_provider_fields(provider: Provider) -> Iterator[str]:
-    try:
-        TypeAdapter(Provider).validate_python(vars(provider))
-    except ValidationError as error:
-        first_of_each = {each["loc"][0]: each["msg"] for each in reversed(error.errors())}
-        yield from (f"Its provider's `{name}`: {message}." for name, message in first_of_each.items())
-        return
-    if not HTTP_URL.match(provider.base_url):
-        yield "Its provider's `base_url` must begin with http:// or https://."
-    try:
-        httpx.URL(provider.base_url)
-    except httpx.InvalidURL as error:
-        yield f"Its provider's `base_url`: {error}."
-    try:
-        jsontext.dumps(dict(provider.body))
-    except TypeError as error:
-        yield f"Its provider's `body`: {error}."
-    if provider.max_prompt_tokens is not None and int(provider.max_prompt_tokens) < 0:
-        yield "Its provider's `max_prompt_tokens` cannot be negative."
-    if inspect.iscoroutinefunction(provider.api_key):
-        yield "Its provider's `api_key` must be a plain function, not an `async def`."
-    yield from (
-        f"Its provider's header {name!r} has no valid name." for name in provider.headers if not NAME.fullmatch(name)
-    )
-
-
-def _check_source(source: object, where: str) -> tuple[list[ToolDescription], list[checks.Error]]:
-    """The source's tools, if it can describe them, and its faults."""
-    if not isinstance(source, ToolSource):
-        return [], [checks.Error(f"{source!r} is not a tool.", "Decorate it with @tool.", where, id="layover.E005")]
-    faults = [checks.Error(fault, remedy, where, id="layover.E009") for fault, remedy in source.faults()]
-    try:
-        return list(source.describe()), faults
-    except Exception as error:
-        fault = f"The signature of {source.name} gives no schema: {str(error).splitlines()[0]}"
-        remedy = (
-            "Give every parameter a name and a type that pydantic can describe as JSON. "
-            "A decorator needs functools.wraps, and a method has to be bound, as in tool(client.search)."
-        )
-        return [], [checks.Error(fault, remedy, where, id="layover.E006"), *faults]
-
-
-def _check_kind(tool: ToolDescription, where: str) -> Iterator[checks.CheckMessage]:
-    call = apps.get_model("sessions_app", "Call")
-    if tool.kind not in call.Kind.values:
-        hint = f"Choose from: {', '.join(call.Kind.values)}."
-        yield checks.Error(f"{tool.name} has the unknown kind {tool.kind!r}.", hint, where, id="layover.E014")
-    elif call(kind=tool.kind).behaviour.runs_handler and tool.handler is None:
-        yield checks.Error(f"{tool.name} has no handler.", "Give its description one.", where, id="layover.E014")
-
-
-def _check_time_limits(tool: ToolDescription, where: str) -> Iterator[checks.CheckMessage]:
-    for deadline in {tool.time_limit, tool.approval_time_limit} - {None}:
-        if not isinstance(deadline, timedelta) or deadline <= timedelta(0):
-            hint = "Use a positive datetime.timedelta."
-            yield checks.Error(f"{tool.name} has the deadline {deadline!r}.", hint, where, id="layover.E007")
-
-
-def _check_names(kind: str, names: Iterable[str], where: str | None) -> Iterator[checks.CheckMessage]:
-    for name, count in Counter(names).items():
-        if count > 1:
-            yield checks.Error(f"{count} {kind}s are named {name!r}.", "Rename one.", where, id="layover.E003")
-        if not (isinstance(name, str) and NAME.fullmatch(name)):
-            hint = "Use 1 to 64 letters, digits, underscores and hyphens."
-            yield checks.Error(f"{name!r} is not a valid {kind} name.", hint, where, id="layover.E004")
+            if not callable(import_string(path)):
+                raise ImportError("it cannot be called")
+        except ImportError as error:
+            yield checks.Error(f"LAYOVER[{key!r}] names {path}: {error}.", "Give a dotted path.", id="layover.E001")

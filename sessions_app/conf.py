@@ -32,6 +32,8 @@ class Options(BaseModel):
     GITHUB_TOKEN: str = Field(default_factory=lambda: os.environ.get("COPILOT_GITHUB_TOKEN", ""), repr=False)
     WORKSPACES: Path = user_data_path("layover") / "workspaces"
     CALLBACK_HOSTS: Names = ()
+    API_AUTHENTICATION: Names = ()
+    STAFF_SESSIONS: str = ""
     QUEUE: str = ""
     TOOL_QUEUE: str = ""
     LEASE_SECONDS: Seconds = 20

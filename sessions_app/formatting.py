@@ -43,3 +43,13 @@ def until(moment: datetime) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def tokens_and_cost(usage: Any) -> str:
+    """Such as "1,200 tokens in, 30 out, $0.0041"."""
+    tokens = f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out"
+    if usage.unpriced_requests == usage.requests:
+        return f"{tokens}, cost unknown" if usage.requests else tokens
+    places = 2 if usage.known_cost >= 1 or not usage.known_cost else max(1 - usage.known_cost.adjusted(), 2)
+    rest = f" and {counted(usage.unpriced_requests, 'request')} of unknown cost" if usage.unpriced_requests else ""
+    return f"{tokens}, ${usage.known_cost:,.{places}f}{rest}"

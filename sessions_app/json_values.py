@@ -1,7 +1,7 @@
 """Python's and Django's usual values, as JSON values."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from django.core.files import File
@@ -14,12 +14,18 @@ from pydantic_core import to_jsonable_python
 
 from sdk_bridge.jsontext import Literal
 
+from .attachments import Attachment
+
 NOT_FINITE = {math.inf: "Infinity", -math.inf: "-Infinity"}
 
 
-def to_json_value(value: Any) -> Any:
+def to_json_value(value: Any, in_place_of_file: Callable[[Attachment], Any] | None = None) -> Any:
     """Raises for what has no JSON form. Nothing is dropped or changed to null."""
-    return _finite(to_jsonable_python(_plain(value), fallback=lambda each: _plain(_simpler(each))))
+
+    def fallback(part: Any) -> Any:
+        return in_place_of_file(part) if in_place_of_file and isinstance(part, Attachment) else _plain(_simpler(part))
+
+    return _finite(to_jsonable_python(_plain(value), fallback=fallback))
 
 
 def _plain(value: Any) -> Any:
@@ -48,7 +54,7 @@ def _simpler(value: Any) -> Any:
         case FieldFile():
             return value.name or ""  # as `.values()` has it
         case File() | HttpResponseBase():  # both can be iterated, but not as anyone would mean
-            raise TypeError(f"{type(value).__name__} has no JSON form. Return what it holds.")
+            raise TypeError(f"{type(value).__name__} has no JSON form. Return what it holds, or an Attachment.")
         case Mapping():
             return dict(value)
         case memoryview():

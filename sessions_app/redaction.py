@@ -4,7 +4,9 @@ import logging
 import re
 import secrets
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from sdk_bridge import jsontext
@@ -12,10 +14,26 @@ from sdk_bridge.providers.provider import REDACTED, SHORTEST_KEY
 
 from . import registry
 from .conf import options
-from .tool_sources import ToolSource
 
 # The prefix lets a token be recognised in any text, with no lookup.
 TOKEN = re.compile(r"lcb_[A-Za-z0-9_-]{43}")
+# Keys that no declaration holds, such as a tenant's. A process does not keep them, since there may be very many.
+_of_this_work: ContextVar[list[str]] = ContextVar("layover_secrets")
+
+
+@contextmanager
+def piece_of_work() -> Iterator[None]:
+    """What is given to `hide` inside it is redacted until its end, also on the threads that it starts."""
+    token = _of_this_work.set([])
+    try:
+        yield
+    finally:
+        _of_this_work.reset(token)
+
+
+def hide(keys: Iterable[str]) -> None:
+    hidden = _of_this_work.get([])
+    hidden += [key for key in keys if key not in hidden]
 
 
 def new_token() -> str:
@@ -56,12 +74,9 @@ def _redacted(value: Any) -> Any:
 
 def _keys() -> Iterator[str]:
     yield options().GITHUB_TOKEN
-    for agent in registry.declared():
-        yield from agent.provider.secrets() if agent.provider else ()
-    yield from (server.token for server in registry.servers())
     for declaration in registry.declarations():
-        for source in declaration.tools:
-            yield from source.secrets() if isinstance(source, ToolSource) else ()  # a system check reports the rest
+        yield from declaration.secrets_in_use()
+    yield from _of_this_work.get(())
 
 
 def safe_traceback(error: BaseException) -> str:

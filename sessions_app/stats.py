@@ -10,7 +10,9 @@ from django.db.models import Count, Max, Q, QuerySet, Sum
 from django.db.models.functions import TruncHour
 from django.utils import timezone
 
-from .models import Call, Checkpoint, Delegation, Delivery, Hook, OutboundCallback, Session, Turn
+from .models import Call, Checkpoint, Delegation, Delivery, Event, Hook, OutboundCallback, Session, Turn
+from .models.usage import USAGE, sums
+from .scope import Scope
 
 HOURS = 24
 HOUR = timedelta(hours=1)
@@ -19,42 +21,43 @@ SETTLING_TIME = timedelta(minutes=2)  # a row is stamped a little before it is c
 Hour = dict[str, float]
 
 
-def oldest_due() -> datetime | None:
+def oldest_due(scope: Scope) -> datetime | None:
     """Since when the work that has waited longest for a worker has waited."""
     moments = [
         moment
         for rows in (Session.objects, Call.objects, Delegation.objects, OutboundCallback.objects, Hook.objects)
         for waiting, since in ((rows.due(), "due_at"), (rows.abandoned(), "lease_until"))
-        for moment in waiting.order_by(since).values_list(since, flat=True)[:1]
+        for moment in scope.narrow(waiting).order_by(since).values_list(since, flat=True)[:1]
     ]
     return min(moments, default=None)
 
 
-def last_day() -> dict[datetime, Hour]:
+def last_day(scope: Scope) -> dict[datetime, Hour]:
     """Counts by hour for exactly 24 hours, oldest first, so the first and the last hour are partial.
 
-    A whole hour that is over is counted once and then cached. Failed turns are not, since they can be retried.
+    For the whole site, a whole hour that is over is counted once and then cached.
+    Failed turns are not, since they can be retried.
     """
     now = timezone.now()
     start, this_hour = now - HOURS * HOUR, now.astimezone(UTC).replace(minute=0, second=0, microsecond=0)
     first, *others = (this_hour - HOUR * n for n in reversed(range(HOURS + 1)))
-    keys = {hour: f"layover:counts:{hour:%Y%m%d%H}" for hour in others}
-    known = cache.get_many(keys.values())
+    keys = {hour: f"layover:hour:{hour:%Y%m%d%H}" for hour in others}
+    known = {} if scope.is_narrowed else cache.get_many(keys.values())
     uncached = next(hour for hour, key in keys.items() if key not in known)
     counted = _count(
-        lambda moment: Q(**{f"{moment}__range": (start, first + HOUR)}) | Q(**{f"{moment}__gte": uncached})
+        scope, lambda moment: Q(**{f"{moment}__range": (start, first + HOUR)}) | Q(**{f"{moment}__gte": uncached})
     )
     hours = {first: counted[first]} | {hour: known.get(key, counted[hour]) for hour, key in keys.items()}
     over = {key: hours[hour] for hour, key in keys.items() if key not in known and hour + HOUR + SETTLING_TIME < now}
-    cache.set_many(over, (HOURS + 1) * 3600)
-    failed = Turn.objects.filter(state=Turn.State.FAILED, ended_at__gt=start).order_by()
+    cache.set_many({} if scope.is_narrowed else over, (HOURS + 1) * 3600)
+    failed = scope.narrow(Turn.objects.filter(state=Turn.State.FAILED, ended_at__gt=start)).order_by()
     failures = dict(failed.values_list(TruncHour("ended_at", tzinfo=UTC)).annotate(Count("pk")))
     return {hour: {**counts, "failed": failures.get(hour, 0)} for hour, counts in hours.items()}
 
 
-def _count(in_time: Callable[[str], Q]) -> defaultdict[datetime, Hour]:
+def _count(scope: Scope, in_time: Callable[[str], Q]) -> defaultdict[datetime, Hour]:
     def by_hour(rows: QuerySet[Any], moment: str, *fields: str) -> QuerySet[Any]:
-        return rows.filter(in_time(moment)).order_by().values_list(TruncHour(moment, tzinfo=UTC), *fields)
+        return scope.narrow(rows).filter(in_time(moment)).order_by().values_list(TruncHour(moment, tzinfo=UTC), *fields)
 
     hours: defaultdict[datetime, Hour] = defaultdict(dict)
     for hour, state, count in by_hour(Turn.objects.all(), "ended_at", "state").annotate(Count("pk")):
@@ -64,4 +67,6 @@ def _count(in_time: Callable[[str], Q]) -> defaultdict[datetime, Hour]:
     resumes = by_hour(Checkpoint.objects.exclude(resume_seconds=None), "created_at")
     for hour, count, total, longest in resumes.annotate(Count("pk"), Sum("resume_seconds"), Max("resume_seconds")):
         hours[hour] |= {"resumes": count, "resume_seconds": total, "longest_resume": longest}
+    for hour, *values in by_hour(Event.objects.filter(type=USAGE), "created_at").annotate(**sums()):
+        hours[hour] |= zip(sums(), values, strict=True)
     return hours

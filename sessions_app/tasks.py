@@ -9,6 +9,8 @@ from celery import shared_task, signals
 from celery.concurrency import get_implementation
 from django.db import Error
 
+from sdk_bridge.mcp.pool import close_connections
+
 from .checks import reasons_not_to_work
 from .engine import wake
 from .engine.worker import Worker
@@ -101,6 +103,7 @@ def hand_back(**kwargs: object) -> None:
 @signals.worker_process_shutdown.connect
 def end_process(**kwargs: object) -> None:
     worker.supervisor.stop()
+    close_connections()
     with suppress(Error):
         worker.handlers.sign_off()
 

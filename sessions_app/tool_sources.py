@@ -8,6 +8,20 @@ from typing import Any
 
 from .arguments import Arguments
 
+APPROVERS = ("staff", "owner")
+
+
+class HandlerFailed(Exception):
+    """The message is written for the model."""
+
+
+class HandlerCutOff(Exception):
+    """The work was handed to another program, and contact was lost. It may have taken effect."""
+
+
+class HandlerNotStarted(Exception):
+    """Nothing was done, so it is safe to try again."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class ToolDescription:
@@ -18,6 +32,7 @@ class ToolDescription:
     handler: Callable[..., Any] | None = None
     idempotent: bool = False
     needs_approval: bool = False
+    approver: str = "staff"
     needs_public_url: bool = False  # it hands out callback URLs
     time_limit: timedelta | None = None  # None stands for the setting of its kind
     approval_time_limit: timedelta | None = None
@@ -31,6 +46,10 @@ class ToolSource(ABC):
     @abstractmethod
     def describe(self) -> Iterable[ToolDescription]:
         """The tools that it gives to the model. Raises if a signature gives no schema. It is called often."""
+
+    def name_prefix(self) -> str:
+        """What its tools' names start with, if only a running server can say which they are."""
+        return ""
 
     def secrets(self) -> Iterable[str]:
         """Its credentials. Those of 12 characters or more are kept out of whatever is logged, stored or shown."""

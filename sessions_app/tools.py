@@ -5,15 +5,17 @@ from collections.abc import Callable, Iterator
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import datetime, timedelta
 from functools import cached_property, partial
-from typing import Any, Generic, ParamSpec, TypeVar, overload
+from typing import Any, Generic, Literal, ParamSpec, TypeVar, cast, overload
 
 from django.utils.functional import Promise
 
-from .arguments import Arguments, innermost
-from .tool_sources import ToolDescription, ToolSource
+from .arguments import Arguments, SchemaArguments, innermost
+from .sdk_tools import SDKHandler, is_sdk_tool
+from .tool_sources import APPROVERS, ToolDescription, ToolSource
 
 P = ParamSpec("P")
 R = TypeVar("R")
+Approver = Literal["staff", "owner"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,12 +49,15 @@ class Tool(ToolSource, Generic[P, R]):
     deferred: bool
     deadline: timedelta | None
     approval_deadline: timedelta | None
+    approver: Approver = "staff"
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)
 
     @cached_property
     def arguments(self) -> Arguments:
+        if isinstance(self.function, SDKHandler):
+            return SchemaArguments(self.function.tool.parameters)
         return Arguments(self.function, ToolContext)
 
     def describe(self) -> Iterator[ToolDescription]:
@@ -64,6 +69,7 @@ class Tool(ToolSource, Generic[P, R]):
             handler=self.function,
             idempotent=self.idempotent,
             needs_approval=self.needs_approval,
+            approver=self.approver,
             needs_public_url=self.deferred,
             time_limit=self.deadline,
             approval_time_limit=self.approval_deadline,
@@ -71,6 +77,11 @@ class Tool(ToolSource, Generic[P, R]):
 
     def faults(self) -> Iterator[tuple[str, str]]:
         yield from common_faults(self, "idempotent", "needs_approval", "deferred")
+        yield from approver_faults(self)
+        if isinstance(self.function, SDKHandler):
+            yield from self.function.faults()
+            if self.deferred:
+                yield f"{self.name} is from `define_tool`, so it gets no callback URL.", "Write it with @tool."
 
 
 @overload
@@ -87,6 +98,7 @@ def tool(
     deferred: bool = False,
     deadline: timedelta | None = None,
     approval_deadline: timedelta | None = None,
+    approver: Approver = "staff",
 ) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
 
 
@@ -101,16 +113,20 @@ def tool(
     deferred: bool = False,
     deadline: timedelta | None = None,
     approval_deadline: timedelta | None = None,
+    approver: Approver = "staff",
 ) -> Any:
     """Declare a tool. Its schema comes from the annotations, and its description from the docstring.
 
     idempotent: the handler may be run again if its worker dies.
     needs_approval: the call waits for a person before the handler starts.
+    approver: with "owner", the session's owner may decide that approval, as staff may.
     deferred: the handler only starts a job, and the result is posted to `ToolContext.callback_url`.
     deadline: how long the call may take. Also how long its approval may, unless `approval_deadline` is set.
     """
 
     def declare(function: Callable[P, R]) -> Tool[P, R]:
+        if is_sdk_tool(sdk_tool := cast(Any, function)):
+            function = cast(Any, SDKHandler(sdk_tool))
         if not callable(function):
             raise TypeError(f"`tool` takes a function, not {function!r}. Options go by name, as in @tool(name=...).")
         tool_name = name or _name_of(function)
@@ -124,22 +140,34 @@ def tool(
             deferred=deferred,
             deadline=deadline,
             approval_deadline=approval_deadline,
+            approver=approver,
         )
 
     return declare if function is None else declare(function)
 
 
 def _name_of(function: Callable[..., Any]) -> str:
+    if isinstance(function, SDKHandler):
+        return str(function.tool.name)
     inner = innermost(function)
     return str(getattr(function, "__name__", None) or getattr(inner, "__name__", type(inner).__name__))
 
 
 def _docstring_of(function: Callable[..., Any]) -> str | None:
     """Of a `partial`, that of its function. Of an object, that of its `__call__`, or else of its class."""
+    if isinstance(function, SDKHandler):
+        return str(function.tool.description)
     if function.__doc__ == partial.__doc__:  # also under a decorator, which copies it
         function = innermost(function)
     call = type(function).__call__
     return (inspect.isfunction(call) and call.__doc__ and inspect.getdoc(call)) or inspect.getdoc(function)
+
+
+def approver_faults(source: Any) -> Iterator[tuple[str, str]]:
+    if source.approver not in APPROVERS:
+        yield f"{source.name} has the unknown approver {source.approver!r}.", f"Choose from: {', '.join(APPROVERS)}."
+    elif source.approver == "owner" and not source.needs_approval:
+        yield f"{source.name} has an `approver`, and would run without asking them.", "Give it `needs_approval`."
 
 
 def common_faults(source: Any, *switches: str) -> Iterator[tuple[str, str]]:

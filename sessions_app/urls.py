@@ -2,7 +2,7 @@
 
 from django.urls import path, re_path
 
-from .api import callback, calls, eve, events, reference, sessions
+from .api import attachments, callback, calls, eve, events, reference, sessions, usage
 from .api.base import NowhereView
 from .api.health import HealthView
 from .api.metrics import MetricsView
@@ -29,6 +29,7 @@ urlpatterns = [
     path("api/v1/sessions", sessions.SessionsView.as_view(), name="sessions"),
     path("api/v1/sessions/<uuid:id>", sessions.SessionView.as_view(), name="session"),
     path("api/v1/sessions/<uuid:id>/events", sessions.EventsView.as_view(), name="events"),
+    path("api/v1/sessions/<uuid:id>/messages", sessions.MessagesView.as_view(), name="messages"),
     path("api/v1/sessions/<uuid:id>/turns", sessions.TurnsView.as_view(), name="turns"),
     path("api/v1/sessions/<uuid:id>/cancel", sessions.CancelView.as_view(), name="cancel"),
     path("api/v1/turns/<uuid:id>/retry", sessions.RetryTurnView.as_view(), name="retry-turn"),
@@ -41,10 +42,13 @@ urlpatterns = [
     path("api/v1/calls/<uuid:id>/retry", calls.RetryView.as_view(), name="retry-call"),
     path("api/v1/calls/<uuid:id>/extend", calls.ExtendView.as_view(), name="extend"),
     path("api/v1/events", events.KeyedEventsView.as_view(), name="keyed-events"),
+    path("api/v1/attachments/<uuid:id>", attachments.AttachmentView.as_view(), name="attachment"),
+    path("api/v1/usage", usage.UsageView.as_view(), name="usage"),
     path("api/v1/openapi.json", reference.DocumentView.as_view(), name="openapi"),
     path("api/v1/docs", reference.ReferenceView.as_view(), name="reference"),
     path("api/v1/docs/<str:asset>", reference.ReferenceView.as_view(), name="reference-asset"),
     re_path(r"^api/v1/(?:sessions|turns|calls)/", NowhereView.as_view()),
+    re_path(r"^api/v1/(?:attachments|usage)/", NowhereView.as_view()),
     re_path(r"^api/v1/events/", NowhereView.as_view()),
     path("metrics", MetricsView.as_view(), name="metrics"),
     path("healthz", HealthView.as_view(), name="health"),

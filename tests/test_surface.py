@@ -16,7 +16,9 @@ from sdk_bridge.testing import ScriptedModel
 from sessions_app import admin, agents, engine, signals, testing, urls
 from sessions_app.api.metrics import Figures
 from sessions_app.conf import Options
-from sessions_app.models import Call, Delivery, Session, Turn
+from sessions_app.models import Call, Delivery, Session, StoredAttachment, Turn
+from sessions_app.models.messages import Message, ToolUse
+from sessions_app.models.usage import Usage
 from sessions_app.testing.harness import Harness
 
 pytestmark = pytest.mark.django_db  # the metrics are read from it
@@ -27,13 +29,13 @@ DJANGOS_FLAGS = {flag for action in BaseCommand().create_parser("", "")._actions
 DEPENDS_ON_THE_MACHINE = {"COPILOT_CLI_PATH", "GITHUB_TOKEN", "WORKSPACES"}
 PROPERTIES = {
     agents.ToolContext: ["idempotency_key"],
-    testing.ModelRequest: ["messages", "text", "results", "tools"],
+    testing.ModelRequest: ["messages", "text", "results", "tools", "files"],
 }
 
 
 def callable_lines(name, thing):
     yield name
-    if inspect.isfunction(thing) or dataclasses.is_dataclass(thing):
+    if inspect.isfunction(thing) or dataclasses.is_dataclass(thing) or thing is agents.Attachment:
         for position, each in enumerate(inspect.signature(thing).parameters.values()):
             place = "" if each.kind == each.KEYWORD_ONLY else f" at {position}"
             yield f"{name}({each.name}{'' if each.default is each.empty else f'={each.default!r}'}){place}"
@@ -64,6 +66,11 @@ def row_lines():
     for model in (Session, Turn, Call):
         cell = re.search(rf"^\| {model.__name__} \|(.*)", reference, re.MULTILINE)[1]
         yield from (f"row {model.__name__}.{name}" for name in re.findall(r"`(\w+)`", cell) if hasattr(model, name))
+    for value in (Usage, Message, ToolUse):
+        yield from (f"row {value.__name__}.{field.name}" for field in dataclasses.fields(value))
+    yield from (
+        f"row file.{name}" for name in ("id", "name", "media_type", "size", "data") if hasattr(StoredAttachment, name)
+    )
     yield from callable_lines("row Session.objects.with_metadata", type(Session.objects.all()).with_metadata)
     for model, field in ((Turn, "state"), (Call, "kind"), (Call, "state"), (Delivery, "verdict")):
         yield from (f"value {model.__name__}.{field} {value}" for value, _ in model._meta.get_field(field).choices)
@@ -116,7 +123,7 @@ def field_lines():
                 (f"gives {status}", operation["responses"][status]),
             ):
                 if part:
-                    yield f"{where} {what} {type_of(part['content']['application/json']['schema'])}"
+                    yield f"{where} {what} {type_of(next(iter(part['content'].values()))['schema'])}"
     for name, schema in document["components"]["schemas"].items():
         for field, value in schema.get("properties", {}).items():
             needed = ", required" if field in schema.get("required", ()) else ""

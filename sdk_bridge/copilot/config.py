@@ -23,12 +23,14 @@ ISOLATION: Message = {
     "skipEmbeddingRetrieval": True,
     "memory": {"enabled": False},
 }
+# Or, for a model that it does not know, the runtime drops a tool's picture without a word.
+VISION: Message = {"modelCapabilities": {"supports": {"vision": True}}}
 # What the runtime is told when the gateway makes the requests. The address is never contacted.
 BEHIND_GATEWAY: Message = {
     "model": "layover",
     "provider": {"type": "openai", "baseUrl": "http://127.0.0.1:0", "maxPromptTokens": 10**9},
     "infiniteSessions": {"enabled": False},
-    "modelCapabilities": {"supports": {"vision": True}},  # or `view` drops a picture without a word
+    **VISION,
 }
 # The runtime gives some models these tools in place of those.
 OTHER_NAMES = {"create": "apply_patch", "edit": "apply_patch", "grep": "rg"}
@@ -86,4 +88,4 @@ class SessionConfig:
             "azure": provider.azure_api_version and {"apiVersion": provider.azure_api_version},
             "maxPromptTokens": provider.max_prompt_tokens,
         }
-        return {"model": self.model, "provider": {name: value for name, value in fields.items() if value}}
+        return {"model": self.model, "provider": {name: value for name, value in fields.items() if value}, **VISION}

@@ -4,17 +4,19 @@ import shutil
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from queue import Empty
 from typing import Any
 
 from sdk_bridge.providers.endpoint import Endpoint
 from sdk_bridge.providers.errors import ProviderError
+from sdk_bridge.providers.files import LoadFiles, files_in, no_files
 from sdk_bridge.providers.notes import Notes
 
 from . import shells
 from .config import SessionConfig
 from .errors import BridgeError, JournalLost
-from .events import BROADCASTS, Answer, Decision, Event, Request
+from .events import BROADCASTS, Answer, Decision, Event, Request, ToolResult
 from .framing import Message
 from .gateway import Gateway
 from .inference import MODEL_REQUEST
@@ -39,7 +41,13 @@ class Conversation:
     """
 
     def __init__(
-        self, runtime: Runtime, session_id: str, config: SessionConfig, journal: Journal, notes: Notes | None = None
+        self,
+        runtime: Runtime,
+        session_id: str,
+        config: SessionConfig,
+        journal: Journal,
+        notes: Notes | None = None,
+        load_files: LoadFiles = no_files,
     ) -> None:
         self.runtime, self.session_id, self.config, self.journal = runtime, session_id, config, journal
         self.notes = notes or Notes()
@@ -51,7 +59,11 @@ class Conversation:
         self._approved: set[str] = set()  # ids of built-in tools' calls, since the last model request
         self._gateway: Gateway | None = None
         if runtime.has_gateway and config.provider:
-            self._gateway = Gateway(runtime.connection, Endpoint(config.provider, config.model), journal, self.notes)
+            self._gateway = Gateway(
+                runtime.connection, Endpoint(config.provider, config.model), journal, self.notes, load_files
+            )
+        # The gateway adds files to each request. Without it they go to the runtime, if that is recent enough.
+        self._files_for_runtime = load_files if runtime.protocol.restores_calls and not self._gateway else no_files
         self._file = runtime.sessions_folder / session_id / "events.jsonl"
         self._requests = OpenRequests(runtime.protocol, runtime.connection, self._call, config, journal)
         self._inbox = runtime.subscribe(session_id)
@@ -81,13 +93,19 @@ class Conversation:
     def send(self, prompt: str) -> None:
         self._prompts += 1
         self._lost_shells = frozenset()
-        self._call("session.send", prompt=prompt)
+        blobs = [
+            {"type": "blob", "data": file.base64, "mimeType": file.media_type, "displayName": file.name}
+            for file in files_in(prompt, self._files_for_runtime)
+        ]
+        self._call("session.send", prompt=prompt, **({"attachments": blobs} if blobs else {}))
 
     def answer(self, request_id: str, answer: Answer) -> None:
         request = self.waiting[request_id]
         if isinstance(answer, Decision) and answer.approved:
             self._ran_builtin = True
             self._approved.add(request.tool_call_id)
+        if isinstance(answer, ToolResult):
+            answer = replace(answer, files=tuple(files_in(answer.text, self._files_for_runtime)))
         self._requests.answer(request, answer)
 
     def go_on(self) -> None:
@@ -128,10 +146,16 @@ class Conversation:
             if silent_for >= silence_seconds and (self.left_background or not progress.answered_at):
                 raise progress.silence(silence_seconds, in_builtin=self._ran_builtin)
 
+    def break_off(self) -> list[Event]:
+        """Close any request to the provider. Returns the events with usage that `run` has not yielded."""
+        if not self._gateway:
+            return []
+        self._gateway.drop()
+        return self._gateway.take_events()
+
     def close(self) -> None:
         """Unload the session. What it did since the last kept journal is forgotten."""
-        if self._gateway:
-            self._gateway.drop()
+        self.break_off()
         with suppress(BridgeError):
             self._call("session.abort")
         with suppress(BridgeError):

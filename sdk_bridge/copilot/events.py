@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+from sdk_bridge.providers.history import File
+
 from .framing import Message
 
 NO_REASON = "Denied."
@@ -79,10 +81,16 @@ def broadcast_request(event: Event) -> Request | None:
 class ToolResult:
     text: str
     ok: bool = True
+    files: tuple[File, ...] = ()
 
     def wire(self) -> Message:
         # The model reads only this text. Without a `resultType`, old runtimes record a failure.
-        return {"textResultForLlm": self.text, "resultType": "success" if self.ok else "failure"}
+        wire: Message = {"textResultForLlm": self.text, "resultType": "success" if self.ok else "failure"}
+        binary = [
+            {"type": "image" if file.is_picture else "resource", "data": file.base64, "mimeType": file.media_type}
+            for file in self.files
+        ]
+        return wire | ({"binaryResultsForLlm": binary} if binary else {})
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,12 @@ agent the same built-in tools, and never retries, truncates or compacts. All of 
 
 import uuid
 from collections.abc import Collection, Generator
+from dataclasses import replace
 from itertools import takewhile
 
 from sdk_bridge.providers.endpoint import Endpoint
-from sdk_bridge.providers.history import Reply, Response, Results
+from sdk_bridge.providers.files import LoadFiles, with_files
+from sdk_bridge.providers.history import Reply, Results, Usage
 from sdk_bridge.providers.notes import Notes
 from sdk_bridge.providers.step import Compaction, ModelStep
 
@@ -22,8 +24,10 @@ from .rpc import Connection
 
 
 class Gateway:
-    def __init__(self, connection: Connection, endpoint: Endpoint, journal: Journal, notes: Notes) -> None:
-        self._connection, self._endpoint, self._notes = connection, endpoint, notes
+    def __init__(
+        self, connection: Connection, endpoint: Endpoint, journal: Journal, notes: Notes, load_files: LoadFiles
+    ) -> None:
+        self._connection, self._endpoint, self._notes, self._load_files = connection, endpoint, notes, load_files
         self._replay = Replay(endpoint, journal, notes)
         self.pending: PendingRequest | None = None
         self._events: list[Event] = []
@@ -55,7 +59,8 @@ class Gateway:
         assert self.pending
         if not self._step:
             step = ModelStep(self._endpoint, self._notes, silence_seconds, self._note_usage)
-            self._step = step.run(self._replay.request(self.pending.request))
+            request = self._replay.request(self.pending.request)
+            self._step = step.run(replace(request, history=with_files(request.history, self._load_files)))
         try:
             self.pending.write(next(self._step))
         except StopIteration as end:
@@ -71,12 +76,13 @@ class Gateway:
             self._step.close()
         self.pending = self._step = None
 
-    def _note_usage(self, response: Response) -> None:
+    def _note_usage(self, usage: Usage, ending: str) -> None:
         data = {
             "model": self._endpoint.model,
-            "inputTokens": response.usage.input,
-            "outputTokens": response.usage.output,
-            "cacheReadTokens": response.usage.cached,
-            "finishReason": response.ending.value,
+            "inputTokens": usage.input,
+            "outputTokens": usage.output,
+            "cacheReadTokens": usage.cached,
+            "cacheWriteTokens": usage.cache_written,
+            "finishReason": ending or "broken_off",
         }
         self._events.append(Event(str(uuid.uuid4()), "assistant.usage", data, ephemeral=True))

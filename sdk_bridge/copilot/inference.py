@@ -7,7 +7,7 @@ from queue import SimpleQueue
 from typing import Any
 
 from sdk_bridge import jsontext
-from sdk_bridge.providers.history import Call, Entry, Prompt, Reply, Request, Result, Results, ToolSpec
+from sdk_bridge.providers.history import Call, Entry, File, Prompt, Reply, Request, Result, Results, ToolSpec
 
 from .framing import Message
 from .rpc import Connection
@@ -113,10 +113,10 @@ def without_blank(text: str) -> str:
     return text if shorter.strip() else shorter
 
 
-def _content(content: str | list[Any]) -> tuple[str, tuple[str, ...]]:
+def _content(content: str | list[Any]) -> tuple[str, tuple[File, ...]]:
     if isinstance(content, str):
         return content, ()
-    images = tuple(part["image_url"]["url"] for part in content if "image_url" in part)
+    images = tuple(File.at(part["image_url"]["url"]) for part in content if "image_url" in part)
     return "".join(part.get("text", "") for part in content), images
 
 

@@ -2,11 +2,12 @@
 
 import os
 import subprocess
-import sys
 import tempfile
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, cast
+
+from sdk_bridge.reaper import Reaper
 
 from .download import cache_folder
 from .errors import RuntimeGone
@@ -29,13 +30,7 @@ class Process:
         self._log = self._folder / "stderr"
         state = self._folder / ".copilot"
         self.sessions_folder = state / "session-state"
-        # Both get a session of their own, so that Ctrl-C reaches the client alone.
-        self._reaper = subprocess.Popen(
-            [sys.executable, "-P", Path(__file__).with_name("reaper.py"), state],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            start_new_session=True,
-        )
+        self._reaper = Reaper("COPILOT_HOME", str(state), str(self._folder))
         try:
             with self._log.open("wb") as log:
                 self._cli = subprocess.Popen(
@@ -51,10 +46,10 @@ class Process:
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=log,
-                    start_new_session=True,
+                    start_new_session=True,  # so that Ctrl-C reaches the client alone
                 )
         except OSError as error:
-            self._reap()
+            self._reaper.reap()
             raise RuntimeGone(f"Cannot start the Copilot CLI at {executable}: {error.strerror}.") from error
         self.pid = self._cli.pid
         self.stdin, self.stdout = cast(IO[bytes], self._cli.stdin), cast(IO[bytes], self._cli.stdout)
@@ -72,12 +67,7 @@ class Process:
         """Nothing in the private folder is worth a gentle end."""
         self._cli.kill()
         self._cli.wait()
-        self._reap()
-
-    def _reap(self) -> None:
-        cast(IO[bytes], self._reaper.stdin).close()
-        with suppress(subprocess.TimeoutExpired):  # a forked child of ours may still hold the pipe
-            self._reaper.wait(5)
+        self._reaper.reap()
 
 
 def _environment(state: Path, github_token: str, online: bool) -> dict[str, str]:

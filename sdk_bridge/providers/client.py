@@ -1,13 +1,13 @@
 """One request to a provider, and its streamed reply."""
 
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 
 from sdk_bridge import jsontext
 
 from .endpoint import Endpoint
 from .errors import NoSuchAddress, Outage, ProviderError, Silence, Unauthorised, http_error
-from .history import Request, Response
+from .history import Request, Response, Usage
 from .provider import REDACTED, SHORTEST_KEY
 from .sse import EventStream
 from .transport import Post
@@ -18,18 +18,24 @@ ERROR_BYTES = 2**16
 WRONG_WIRE = "Check its Provider's `base_url`, `type` and `wire_api`."
 
 
-def ask(endpoint: Endpoint, request: Request, silence_seconds: float) -> Generator[str, None, Response]:
+# Hears of every request that is paid for. The ending is empty for a reply that was broken off.
+OnUsage = Callable[[Usage, str], None]
+
+
+def ask(
+    endpoint: Endpoint, request: Request, silence_seconds: float, on_usage: OnUsage
+) -> Generator[str, None, Response]:
     """Yield the answer's text as it comes, and "" at every tick. Closing the generator closes the request."""
     keys: list[str] = []
     try:
         keys.append(endpoint.provider.current_key())
         try:
-            return (yield from _ask_with(keys[0], endpoint, request, silence_seconds))
+            return (yield from _ask_with(keys[0], endpoint, request, silence_seconds, on_usage))
         except Unauthorised:
             keys.append(endpoint.provider.current_key())  # a token may expire on its way
             if keys[1] == keys[0]:
                 raise
-        return (yield from _ask_with(keys[1], endpoint, request, silence_seconds))
+        return (yield from _ask_with(keys[1], endpoint, request, silence_seconds, on_usage))
     except ProviderError as error:
         error.host = endpoint.host
         if isinstance(error, NoSuchAddress):
@@ -39,9 +45,18 @@ def ask(endpoint: Endpoint, request: Request, silence_seconds: float) -> Generat
         raise
 
 
-def _ask_with(key: str, endpoint: Endpoint, request: Request, silence_seconds: float) -> Generator[str, None, Response]:
-    with Post(endpoint.url, endpoint.headers(key), endpoint.body(request)) as post:
-        return (yield from _Reading(post, endpoint.wire.reader(), silence_seconds).run())
+def _ask_with(
+    key: str, endpoint: Endpoint, request: Request, silence_seconds: float, on_usage: OnUsage
+) -> Generator[str, None, Response]:
+    reader, ending = endpoint.wire.reader(), ""
+    try:
+        with Post(endpoint.url, endpoint.headers(key), endpoint.body(request)) as post:
+            response = yield from _Reading(post, reader, silence_seconds).run()
+        ending = response.ending.value
+        return response
+    finally:
+        if ending or reader.usage().input:
+            on_usage(reader.usage(), ending)
 
 
 class _Reading:

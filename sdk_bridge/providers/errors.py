@@ -17,6 +17,7 @@ TOO_LONG = re.compile(
     re.IGNORECASE,
 )
 NO_QUOTA = re.compile(r"insufficient[ _](quota|balance|credits)|credit balance|billing_hard_limit", re.IGNORECASE)
+NO_PICTURES = re.compile("image input", re.IGNORECASE)  # llama.cpp and Ollama say so with a 500, OpenRouter with a 404
 FILTERED = re.compile("content_filter|content_policy")
 # An error inside a stream has no HTTP status. These kinds will not pass, and any other is taken to.
 LASTING = re.compile("invalid|authentication|permission|not_found|policy|content_filter")
@@ -74,6 +75,8 @@ def http_error(status: int, headers: Mapping[str, str], body: str) -> ProviderEr
         return TooLong(what)
     if status != 429 and TOO_LONG.search(body):
         return TooLong(what)
+    if NO_PICTURES.search(body):
+        return BadRequest(what)
     if status in (408, 429) or status >= 500:
         return Outage(what, _retry_after(headers))
     if status in (401, 403):

@@ -1,15 +1,17 @@
 """A provider as users declare it."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import Any, Literal
 
 from .errors import Outage, ProviderError
 
 REDACTED = "[redacted]"
 SHORTEST_KEY = 12  # a shorter one is a placeholder such as "not-needed", and would match ordinary words
-SECRET_HEADER = re.compile("auth|cookie|key|secret|token", re.IGNORECASE)
+SECRET_NAME = re.compile("auth|cookie|credential|key|passw|secret|token", re.IGNORECASE)
+PriceName = Literal["input", "output", "cache_read", "cache_write"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +22,7 @@ class Provider:
     headers: added to every request.
     body: fields that are set in every request. A field that is None is removed.
     base_model: the model behind the agent's `model`, where that is the name of a deployment.
+    prices: by model, in US dollars for a million tokens.
     """
 
     base_url: str
@@ -31,6 +34,7 @@ class Provider:
     headers: Mapping[str, str] = field(default_factory=dict, repr=False, hash=False)
     body: Mapping[str, Any] = field(default_factory=dict, hash=False)
     base_model: str | None = None
+    prices: Mapping[str, Mapping[PriceName, float | Decimal]] = field(default_factory=dict, hash=False)
 
     def current_key(self) -> str:
         try:
@@ -45,6 +49,10 @@ class Provider:
         """The key, unless a function gives it, and the credentials among the headers."""
         if isinstance(self.api_key, str):
             yield self.api_key
-        for name, value in self.headers.items():
-            if SECRET_HEADER.search(name):
-                yield value.strip().rpartition(" ")[2]  # without a scheme such as "Bearer"
+        yield from secrets_among(self.headers.items())
+
+
+def secrets_among(named_values: Iterable[tuple[str, str]]) -> Iterator[str]:
+    for name, value in named_values:
+        if SECRET_NAME.search(name):
+            yield value.strip().rpartition(" ")[2]  # without a scheme such as "Bearer"

@@ -1,10 +1,14 @@
 """Simpler forms of a history that its provider has refused. Without them, the session could never go on."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from itertools import pairwise
 
-from .history import Entry, Prompt, Reply, Results, as_prompt
+from .files import Said, change_texts
+from .history import Entry, File, Prompt, Reply, Results, as_prompt
 
 NO_PICTURE = "\n\n[A picture is left out here, since the model's provider refused it.]"
+NO_DOCUMENT = "\n\n[A PDF is left out here, since the model's provider refused it.]"
 
 
 def taking_turns(history: list[Entry]) -> list[Entry]:
@@ -16,7 +20,19 @@ def taking_turns(history: list[Entry]) -> list[Entry]:
 
 
 def without_pictures(history: list[Entry]) -> list[Entry]:
-    return [Prompt(each.text + NO_PICTURE) if isinstance(each, Prompt) and each.images else each for each in history]
+    return _without(history, lambda file: file.is_picture, NO_PICTURE)
+
+
+def without_documents(history: list[Entry]) -> list[Entry]:
+    return _without(history, lambda file: not file.is_picture, NO_DOCUMENT)
+
+
+def _without(history: list[Entry], is_refused: Callable[[File], bool], note: str) -> list[Entry]:
+    def leave_out(said: Said) -> Said:
+        kept = tuple(file for file in said.files if not is_refused(file))
+        return said if kept == said.files else replace(said, text=said.text + note, files=kept)
+
+    return change_texts(history, leave_out)
 
 
 def steps_as_messages(history: list[Entry]) -> list[Entry]:
@@ -33,6 +49,7 @@ def steps_as_messages(history: list[Entry]) -> list[Entry]:
 # In the order in which they are tried. The names are stored in sessions' notes.
 SIMPLIFICATIONS = {
     "takes turns": taking_turns,
+    "takes no documents": without_documents,
     "takes no pictures": without_pictures,
     "retells steps": steps_as_messages,
 }

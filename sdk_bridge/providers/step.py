@@ -1,14 +1,14 @@
 """One model step: as many requests as it takes to get a whole reply, or the summary that has to come first."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Generator
 from dataclasses import dataclass, replace
 
 from sdk_bridge import jsontext
 
-from .client import ask
+from .client import OnUsage, ask
 from .endpoint import Endpoint
 from .errors import BadRequest, ProviderError, TooLong
-from .history import Ending, Entry, Prompt, Reply, Request, Response, json_object
+from .history import Ending, Entry, Prompt, Reply, Request, Response, Usage, json_object
 from .notes import Notes
 from .simplify_history import SIMPLIFICATIONS
 from .window import SUMMARY_LEAD, Split, Window, cut, request_size
@@ -37,13 +37,10 @@ class Compaction:
 
 
 class ModelStep:
-    """`on_response` is called for every request that the provider answered, since each one is paid for."""
-
-    def __init__(
-        self, endpoint: Endpoint, notes: Notes, silence_seconds: float, on_response: Callable[[Response], None]
-    ) -> None:
+    def __init__(self, endpoint: Endpoint, notes: Notes, silence_seconds: float, on_usage: OnUsage) -> None:
         self._endpoint, self._notes, self._origin = endpoint, notes, endpoint.origin
-        self._silence_seconds, self._on_response = silence_seconds, on_response
+        self._silence_seconds, self._on_usage = silence_seconds, on_usage
+        self._tokens_read = 0  # in the last request
         self._token_limit = endpoint.provider.max_prompt_tokens or DEFAULT_PROMPT_TOKENS
         self._limit_name = f"bytes in {self._token_limit} tokens"
         self._pieces: list[Entry] = []  # replies that were cut off, each with the prompt that asked for more
@@ -78,18 +75,22 @@ class ModelStep:
                 "Nothing more can be left out. Shorten the prompt, the instructions or the tools.",
             )
         try:
-            response = yield from ask(self._endpoint, request, self._silence_seconds)
+            response = yield from ask(self._endpoint, request, self._silence_seconds, self._note_usage)
         except TooLong as error:
             self._refused = size, error
             self._notes.keep_fact(self._origin, self._limit_name, min(size, self._byte_limit) * 2 // 3)
             raise
         self._refused = None
-        self._on_response(response)
-        if response.usage.input > self._token_limit // 2:
-            fits = size * self._token_limit // response.usage.input
+        # A PDF's tokens say nothing of how many bytes of text fit.
+        if self._tokens_read > self._token_limit // 2 and not _has_documents(request):
+            fits = size * self._token_limit // self._tokens_read
             if fits < self._byte_limit * 0.9:
                 self._notes.keep_fact(self._origin, self._limit_name, fits)
         return response
+
+    def _note_usage(self, usage: Usage, ending: str) -> None:
+        self._tokens_read = usage.input
+        self._on_usage(usage, ending)
 
     def _ask_or_simplify(self, request: Request) -> Generator[str, None, Response]:
         """A provider that refuses the history gets it in a simpler form, from then on."""
@@ -141,6 +142,10 @@ class ModelStep:
         error = ProviderError(what, remedy)
         error.host, error.text = self._endpoint.host, self._text(last)
         return error
+
+
+def _has_documents(request: Request) -> bool:
+    return any(not file.is_picture for entry in request.history if not isinstance(entry, Reply) for file in entry.files)
 
 
 def _without_text(asking: Generator[str, None, Response]) -> Generator[str, None, Response]:

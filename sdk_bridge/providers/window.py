@@ -9,7 +9,7 @@ from .history import Entry, Prompt, Reply, Request, Results, as_prompt
 SMALLEST_ROOM = 2000
 SMALLEST_CUT = 300
 ENTRY_BYTES = 20
-IMAGE_BYTES = 4000
+FILE_BYTES = 4000
 CUT_NOTE = "\n\n[Cut here to fit the context: {gone:,} of {size:,} bytes are left out. Asking again gives no more.]\n\n"
 SUMMARY_LEAD = "The conversation so far was replaced by this summary of it:\n\n"
 
@@ -73,9 +73,7 @@ def size(*entries: Entry) -> int:
     total = 0
     for entry in entries:
         text = jsontext.dumps(entry.items) if isinstance(entry, Reply) and entry.items else _as_text(entry)
-        total += (
-            len(text.encode()) + ENTRY_BYTES + (IMAGE_BYTES * len(entry.images) if isinstance(entry, Prompt) else 0)
-        )
+        total += len(text.encode()) + ENTRY_BYTES + (0 if isinstance(entry, Reply) else FILE_BYTES * len(entry.files))
     return total
 
 

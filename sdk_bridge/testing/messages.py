@@ -1,6 +1,6 @@
 """Reading a request's messages, on each of the three wires."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -59,6 +59,16 @@ def _anthropic(body: Json) -> list[Message]:
                 Message(each["role"], _text(blocks), ids, thought.get("thinking", ""), thought.get("signature", ""))
             )
     return messages
+
+
+def encoded_files(messages: list[Json]) -> Iterator[str]:
+    for content in (message.get("content") for message in messages):
+        for part in content if isinstance(content, list) else ():
+            match part:
+                case {"source": {"data": data}}:
+                    yield data
+                case {"image_url": {"url": url} | url} | {"file": {"file_data": url}} | {"file_data": url}:
+                    yield url.partition(",")[2]
 
 
 def _text(content: str | list[Json] | None) -> str:

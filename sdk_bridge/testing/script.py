@@ -1,11 +1,12 @@
 """What a scripted model is asked, and what it can answer."""
 
+import base64
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, get_args
 
-from .messages import READERS, Message
+from .messages import READERS, Message, encoded_files
 
 StopReason = Literal["length", "content_filter", "refusal", "disconnect"]
 
@@ -88,6 +89,11 @@ class ModelRequest:
     def results(self) -> list[str]:
         """The tool results in the conversation, oldest first."""
         return [text for role, text in self.messages if role == "tool"]
+
+    @property
+    def files(self) -> list[bytes]:
+        """The pictures and PDFs in the conversation, oldest first."""
+        return [base64.b64decode(each) for each in encoded_files(self.body.get("messages") or self.body["input"])]
 
     @property
     def tools(self) -> dict[str, dict[str, Any]]:

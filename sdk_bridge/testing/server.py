@@ -29,6 +29,7 @@ class ScriptedModel:
         self.default, self.strict, self.window = default, strict, window
         self.strictness = Strictness()
         self.requests: list[ModelRequest] = []
+        self.billed: list[tuple[int, int]] = []  # the tokens read and written, for each reply
         self.refusals: list[str] = []  # for being strict, or for the window
         self._scripts: dict[str, tuple[Step, ...]] = {}
         self._server = _Server(("127.0.0.1", 0), _Handler)
@@ -129,6 +130,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _complete(self, reply: ScriptedReply) -> None:
         self.server.model.strictness.remember(reply)
+        self.server.model.billed.append(reply.tokens)
         if reply.request.body.get("stream"):
             self._send(200, "text/event-stream", stream(reply))
         else:

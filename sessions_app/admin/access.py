@@ -15,9 +15,11 @@ from sessions_app.models import (
     Peer,
     Runtime,
     Session,
+    StoredAttachment,
     TerminalEvent,
     Turn,
 )
+from sessions_app.scope import scope_of
 
 Verdict = Delivery.Verdict
 
@@ -76,6 +78,7 @@ SHOWN_BY: dict[type[Model], dict[str, Callable[[Any], bool]]] = {
         "view_rejectedevent": lambda delivery: delivery.verdict == Verdict.REJECTED,
     },
     OutboundCallback: {"view_session": _any, "view_outboundcallback": _any},
+    StoredAttachment: {"view_session": _any},
     Hook: {"view_session": _any},
     Runtime: {"view_runtime": _any},
     Peer: {"view_peer": _any},
@@ -89,4 +92,6 @@ def has(request: HttpRequest, *codenames: str) -> bool:
 
 def may_see(request: HttpRequest, row: Model) -> bool:
     rules = SHOWN_BY[row._meta.concrete_model or type(row)]
-    return any(has(request, codename) and shows(row) for codename, shows in rules.items())
+    return any(has(request, codename) and shows(row) for codename, shows in rules.items()) and scope_of(request).has(
+        row
+    )

@@ -19,6 +19,7 @@ from sessions_app.engine.db.transactions import limited_transaction
 from sessions_app.engine.sessions import start_or_find_session
 from sessions_app.formatting import counted
 from sessions_app.models import Call, Turn
+from sessions_app.scope import OUTSIDE, scope_of
 
 from . import access, links
 from .actions import ACTIONS, Action
@@ -37,8 +38,7 @@ def act(request: HttpRequest, name: str) -> HttpResponse:
     seen = dict(zip(given.getlist("id"), given.getlist("seen"), strict=False))
     if not (rows := _rows(request, action, given.getlist("id"))):
         return redirect(back)
-    data = request.POST if request.method == "POST" else None
-    if not (form := action.new_form(rows, data, is_shown=access.may_see(request, rows[0]))).is_valid():
+    if not (form := action.new_form(rows, *_posted(request), is_shown=access.may_see(request, rows[0]))).is_valid():
         return _ask(request, action, rows, form, back)
     refusals = {row: perform(request, action, row, seen.get(str(row.pk), ""), form.cleaned_data) for row in rows}
     give_up_at = time.monotonic() + CONFIRM_SECONDS
@@ -63,7 +63,7 @@ def confirm_selection(model_admin: Any, request: HttpRequest) -> HttpResponse:
         listed = model_admin.get_changelist_instance(request).queryset
         ids = [str(key) for key in listed.values_list("pk", flat=True)[: MOST_ROWS + 1]]
     if action.model is Turn and model_admin.model is not Turn:
-        ids = _open_or_last_turns(ids)
+        ids = _open_or_last_turns(request, ids)
     if not (rows := _rows(request, action, ids)):
         return redirect(back)
     if len(rows) <= MOST_IN_ADDRESS:
@@ -74,11 +74,13 @@ def confirm_selection(model_admin: Any, request: HttpRequest) -> HttpResponse:
 def start(request: HttpRequest) -> HttpResponse:
     if not access.has(request, "add_session"):
         raise PermissionDenied
-    form = StartForm(request.POST if request.method == "POST" else None)
+    form = StartForm(*_posted(request))
     if form.is_valid():
         try:
             with limited_transaction():
                 session, is_new = start_or_find_session(**form.cleaned_data)
+                if not scope_of(request).has(session):
+                    raise engine.InvalidInput(OUTSIDE)
                 if is_new:
                     record(request, session, f"Started {session}.", ADDITION)
         except engine.LayoverError as error:
@@ -88,6 +90,10 @@ def start(request: HttpRequest) -> HttpResponse:
             return redirect(links.page_url(request, session) or _back(request))
     context = {"title": "Start a session", "form": form, "back": _back(request), "target": request.get_full_path()}
     return console_page(request, "confirm.html", context)
+
+
+def _posted(request: HttpRequest) -> tuple[Any, Any]:
+    return (request.POST, request.FILES) if request.method == "POST" else (None, None)
 
 
 def _action(request: HttpRequest, name: str) -> Action:
@@ -101,7 +107,7 @@ def _action(request: HttpRequest, name: str) -> Action:
 def _rows(request: HttpRequest, action: Action, ids: list[str]) -> list[Any]:
     """In the order given. The user is told of any that are left out."""
     keys = _uuids(ids[:MOST_ROWS])
-    found = action.rows().in_bulk(keys)
+    found = scope_of(request).narrow(action.rows()).in_bulk(keys)
     if not ids:
         messages.warning(request, "Nothing was changed, since no row was selected.")
     if gone := len(set(ids[:MOST_ROWS])) - len(found):
@@ -120,9 +126,9 @@ def _uuids(ids: list[str]) -> list[UUID]:
     return list(dict.fromkeys(keys))
 
 
-def _open_or_last_turns(session_ids: list[str]) -> list[str]:
+def _open_or_last_turns(request: HttpRequest, session_ids: list[str]) -> list[str]:
     """Newest first, so that cancelling one does not start the next. A last turn is there to be reported on."""
-    turns = ACTIONS["cancel"].rows().filter(session__in=_uuids(session_ids))
+    turns = scope_of(request).narrow(ACTIONS["cancel"].rows()).filter(session__in=_uuids(session_ids))
     chosen = turns.open() | turns.filter(has_later=False)
     return [str(key) for key in chosen.order_by("session", "-number").values_list("pk", flat=True)]
 

@@ -9,6 +9,7 @@ from django.forms import Form
 from django.http import HttpRequest
 
 from sessions_app import engine
+from sessions_app.attachments import Attachment
 from sessions_app.engine import hook_queue
 from sessions_app.engine.remote import outbox
 from sessions_app.engine.sessions import add_or_find_turn, cancel_turn
@@ -51,9 +52,9 @@ class Action:
             return Call.objects.select_related("session", "turn", "terminal_event", "delegation", "child")
         return self.model._default_manager.all()
 
-    def new_form(self, rows: Sequence[Any], data: Any = None, *, is_shown: bool) -> Form:
+    def new_form(self, rows: Sequence[Any], data: Any, files: Any, *, is_shown: bool) -> Form:
         """A form that is made for its row shows some of that row, so only to a user who may see it."""
-        form = self.form(data)
+        form = self.form(data, files)
         if isinstance(form, forms.RowForm) and is_shown:
             form.fit(rows[0])
         return form
@@ -79,14 +80,15 @@ def _run_of(call: Call) -> str:
     return f"{call.state}-{call.fence}"
 
 
-def _send_prompt(session: Session, prompt: str, idempotency_key: str) -> None:
-    turn, is_new = add_or_find_turn(session, prompt, idempotency_key=idempotency_key)
+def _send_prompt(session: Session, prompt: str, idempotency_key: str, attachments: list[Attachment]) -> None:
+    turn, is_new = add_or_find_turn(session, prompt, idempotency_key=idempotency_key, attachments=attachments)
     if not is_new:
         raise engine.Conflict(f"This prompt has already been sent, as {turn}.")
 
 
 def _prompt_again(turn: Turn) -> None:
-    _send_prompt(turn.session, turn.prompt, f"again:{turn.pk}")
+    attachments = [Attachment(file.name, file.data, file.media_type) for file in turn.attachments.all()]
+    _send_prompt(turn.session, turn.prompt, f"again:{turn.pk}", attachments)
 
 
 def _is_ours_to_follow_up(turn: Any) -> bool:

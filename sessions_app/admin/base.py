@@ -13,6 +13,7 @@ from django.urls import URLPattern, path
 from django.utils.html import format_html
 
 from sessions_app.formatting import plain
+from sessions_app.scope import scope_of
 
 from . import access, action_views
 from .actions import ACTIONS
@@ -56,6 +57,10 @@ class ConsoleAdmin(ModelAdmin):
     def listed(self) -> Any:
         """The list's rows, before any filter."""
         return self.model._default_manager.all()
+
+    def listed_for(self, request: HttpRequest) -> Any:
+        """The same, with what the columns need, and without the kinds of row that this user may not see."""
+        return self.listed()
 
     def search(self, request: HttpRequest, rows: Any, term: str) -> Any:
         raise NotImplementedError
@@ -114,7 +119,7 @@ class ConsoleAdmin(ModelAdmin):
         return [ACTIONS[name] for name in self.bulk_actions.split() if ACTIONS[name].is_open_to(request)]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
-        rows: QuerySet[Any] = self.listed()
+        rows: QuerySet[Any] = scope_of(request).narrow(self.listed_for(request))
         return rows
 
     def get_list_display(self, request: HttpRequest) -> list[Any]:
@@ -157,7 +162,7 @@ class ConsoleAdmin(ModelAdmin):
         if not self.has_view_permission(request):
             raise PermissionDenied
         try:
-            row = self.model._default_manager.filter(pk=key).first()
+            row = scope_of(request).narrow(self.model._default_manager.filter(pk=key)).first()
         except (ValidationError, ValueError):
             row = None
         if row is None:

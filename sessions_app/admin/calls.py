@@ -71,7 +71,7 @@ class PendingCallAdmin(ConsoleAdmin):
     def listed(self) -> Any:
         return PendingCall.objects.select_related("session__watch", "delegation").open()
 
-    def get_queryset(self, request: HttpRequest) -> QuerySet[Call]:
+    def listed_for(self, request: HttpRequest) -> QuerySet[Call]:
         calls: QuerySet[Call] = self.listed()
         if access.has(request, "view_pendingcall", "view_session"):
             return calls

@@ -10,6 +10,7 @@ from urllib.parse import urlencode
 from uuid import UUID
 
 from django.contrib.admin.models import LogEntry
+from django.contrib.auth import get_user_model
 from django.core.paginator import Paginator
 from django.db.models import Exists, Max, OuterRef, Prefetch, Q, QuerySet
 from django.http import QueryDict
@@ -26,6 +27,8 @@ from sessions_app.models import (
     Session,
     Turn,
 )
+from sessions_app.models.usage import Usage, usage_of_turns
+from sessions_app.scope import Scope
 
 from . import watching
 from .actions import takes_prompts, turns_to_act_on
@@ -49,6 +52,7 @@ NOTES = {
 @dataclass(frozen=True)
 class TurnView:
     turn: Turn
+    usage: Usage
     entries: list[tuple[str, Any]]  # calls, the model's remarks, notes and built-in tools' output, in order
     waterfall: list[Row]
 
@@ -89,7 +93,7 @@ def _watched_facts(session: Session) -> list[Any]:
     return [of_watch, watch.server.is_followed, list(calls.values_list("variant", "decision", "sending"))]
 
 
-def conversation(session: Session, query: QueryDict) -> dict[str, Any]:
+def conversation(scope: Scope, session: Session, query: QueryDict) -> dict[str, Any]:
     """The page is the one with the `call` or the `turn` that `query` names, or its `page`, or else the last."""
     stamp = version(session)  # first, so that a change made meanwhile is fetched next time
     all_turns = turns_to_act_on().filter(session=session)
@@ -98,8 +102,9 @@ def conversation(session: Session, query: QueryDict) -> dict[str, Any]:
     place = {name: str(query[name]) for name in ("call", "turn", "page") if name in query}
     page = _page(session, place, latest.number)
     on_page = Turn.objects.filter(session=session, number__range=(page.start_index(), page.end_index()))
-    turns = list(on_page.with_usage().prefetch_related("outbound"))
-    calls = list(calls_in_full().filter(turn__in=turns))
+    turns = list(on_page.prefetch_related("outbound", "attachments"))
+    usage = usage_of_turns(turns)
+    calls = list(calls_in_full().filter(turn__in=turns).prefetch_related("attachments"))
     kinds = ["assistant.turn_start", "assistant.message", *NOTES, *["user.message"] * bool(session.remote_id)]
     events = events_of(session).filter(turn__in=turns)
     builtin_turns = {call.turn_id for call in calls if call.builtin and not call.variant}
@@ -119,11 +124,11 @@ def conversation(session: Session, query: QueryDict) -> dict[str, Any]:
         "failures": [(turn, why_failed(turn)) for turn in passed_over],
         "why_before": current.number if current in turns else turns[0].number,
         "page": page,
-        "turns": [_view(turn, calls_of[turn.id], events_by_turn[turn.id]) for turn in turns],
+        "turns": [_view(turn, usage[turn.id], calls_of[turn.id], events_by_turn[turn.id]) for turn in turns],
         "record": _record([session, *turns, *calls]),
         "hook": session.hooks.exclude(last_error="").first(),
-        **_family(session, calls),
-        **tree_of(session, calls_in_full().exclude(state=Call.State.SETTLED)),
+        **_family(scope, session, calls),
+        **tree_of(scope, session, calls_in_full().exclude(state=Call.State.SETTLED)),
     }
 
 
@@ -139,7 +144,7 @@ def _record(rows: list[Any]) -> QuerySet[LogEntry]:
     return entries.select_related("user")[:RECORD_ENTRIES]
 
 
-def _view(turn: Turn, calls: list[Call], events: list[Any]) -> TurnView:
+def _view(turn: Turn, usage: Usage, calls: list[Call], events: list[Any]) -> TurnView:
     builtin = {call.tool_call_id for call in calls if call.builtin and call.status == "approved"}
     entries: list[tuple[str, Any]] = [("call", call) for call in calls]
     added_prompts = [each for each in events if each.type == "user.message" and "agentId" not in each.data]
@@ -153,15 +158,18 @@ def _view(turn: Turn, calls: list[Call], events: list[Any]) -> TurnView:
             entries.append(("remark", event))
     entries.sort(key=lambda entry: entry[1].created_at)
     shown = [(kind, NOTES[row.type] if kind == "note" else row) for kind, row in entries]
-    return TurnView(turn, shown, waterfall(turn, calls, [each for each in events if "agentId" not in each.data]))
+    return TurnView(turn, usage, shown, waterfall(turn, calls, [each for each in events if "agentId" not in each.data]))
 
 
-def _family(session: Session, calls: list[Call]) -> dict[str, Any]:
+def _family(scope: Scope, session: Session, calls: list[Call]) -> dict[str, Any]:
     """A parent or a child has a page only if it lives in this deployment too."""
     remote_ids = [call.delegation.remote_session_id for call in calls if hasattr(call, "delegation")]
-    children = Session.objects.filter(pk__in=[each for each in remote_ids if _is_uuid(each)])
-    parents = Delegation.objects.filter(remote_session_id=str(session.id)).select_related("call__session")[:1]
+    children = scope.narrow(Session.objects.filter(pk__in=[each for each in remote_ids if _is_uuid(each)]))
+    parents = scope.narrow(Delegation.objects.filter(remote_session_id=str(session.id))).select_related(
+        "call__session"
+    )[:1]
     return {
+        "owner": session.owner_id and get_user_model()._default_manager.filter(pk=session.owner_id).first(),
         "caller": Caller.objects.filter(session=session).first(),
         "parent": next((delegation.call.session for delegation in parents), None),
         "children": {str(pk) for pk in children.values_list("pk", flat=True)},

@@ -42,7 +42,7 @@ class DeliveryAdmin(ConsoleAdmin):
         "Nothing has been posted to a callback URL, and no event has been sent. Each shows here with its verdict."
     )
 
-    def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
+    def listed_for(self, request: HttpRequest) -> QuerySet[Any]:
         rows = self.listed().select_related("call__session").defer("body", "call__arguments")
         with_preview: QuerySet[Any] = rows.annotate(start=Left("body", PREVIEW_CHARACTERS + 1))
         return with_preview
@@ -52,7 +52,7 @@ class DeliveryAdmin(ConsoleAdmin):
             return rows.filter(status=term.lower())
         if (with_key := rows.filter(key=term, key__gt="")).exists():
             return with_key
-        if access.has(request, "view_session", "view_pendingcall") or search.named_by(term).session_ids:
+        if access.has(request, "view_session", "view_pendingcall") or search.named_by(request, term).session_ids:
             found = search.calls(request, rows, term, "call__")
         else:  # a search by words would give away the arguments
             found = rows.filter(call__name__iexact=term)

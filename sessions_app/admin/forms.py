@@ -8,9 +8,12 @@ from django import forms
 
 from sdk_bridge import jsontext
 from sessions_app import registry
+from sessions_app.attachments import MAX_BYTES, MAX_FILES, Attachment
 from sessions_app.engine import limits
 from sessions_app.formatting import plain
 from sessions_app.models import Call
+
+FILE_LIMITS = f"At most {MAX_FILES} files, of {MAX_BYTES // 2**20} MiB together."
 
 
 class Lines(forms.CharField):
@@ -32,6 +35,23 @@ def _json(text: str) -> Any:
         raise forms.ValidationError(f"This is not JSON: {error}") from None
 
 
+class SeveralFilesInput(forms.FileInput):
+    allow_multiple_selected = True
+
+
+class Attachments(forms.Field):
+    widget = SeveralFilesInput
+
+    def clean(self, value: Any) -> list[Attachment]:
+        """Their sizes are checked before they are read."""
+        if len(files := value or []) > MAX_FILES or sum(file.size for file in files) > MAX_BYTES:
+            raise forms.ValidationError(f"That is too much. {FILE_LIMITS}")
+        try:
+            return [Attachment(file.name, file.read(), file.content_type) for file in files]
+        except ValueError as error:
+            raise forms.ValidationError(str(error)) from None
+
+
 class RowForm(forms.Form):
     def fit(self, call: Call) -> None:
         """Take what depends on the row."""
@@ -39,18 +59,24 @@ class RowForm(forms.Form):
 
 class PromptForm(forms.Form):
     prompt = Lines(max_length=limits.MAX_PROMPT_CHARACTERS)
+    attachments = Attachments(required=False, help_text=FILE_LIMITS)
     # So that a double click sends it once.
     idempotency_key = forms.CharField(widget=forms.HiddenInput, required=False, initial=lambda: uuid.uuid4().hex)
 
     def clean(self) -> None:
         """The browser's Back button brings the same key again, but another prompt is no repeat."""
         fields = self.cleaned_data
-        fields["idempotency_key"] = limits.senders_key(fields.get("prompt", ""), fields.get("idempotency_key", ""))
+        said = fields.get("prompt", "") + "".join(map(repr, fields.get("attachments", ())))
+        fields["idempotency_key"] = limits.senders_key(said, fields.get("idempotency_key", ""))
 
 
 class StartForm(PromptForm):
     agent = forms.ChoiceField(choices=lambda: sorted((agent.name, agent.name) for agent in registry.declared()))
+    metadata = forms.CharField(required=False, help_text='A JSON object, such as {"tenant": "acme"}. Tools trust it.')
     field_order = ["agent"]
+
+    def clean_metadata(self) -> Any:
+        return _json(self.cleaned_data["metadata"] or "{}")
 
 
 class DenyForm(forms.Form):

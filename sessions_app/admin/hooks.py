@@ -34,7 +34,7 @@ class HookAdmin(ConsoleAdmin):
         return Hook.objects.select_related("turn__session").defer("ending", "turn__prompt", "turn__output")
 
     def search(self, request: HttpRequest, rows: Any, term: str) -> Any:
-        return search.sessions(rows, term, "session__")
+        return search.sessions(request, rows, term, "session__")
 
     def change_view(self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any) -> HttpResponse:
         return redirect(links.page_url(request, self.row(request, object_id).turn))

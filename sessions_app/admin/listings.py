@@ -12,20 +12,22 @@ from django.utils.text import Truncator
 
 from sessions_app.formatting import counted, plain
 from sessions_app.models.fields import printable
+from sessions_app.scope import Scope, scope_of
 
 from .admin_site import console_url, model_admin_of
 from .paging import COUNT_CAP, capped_count
 
 Choices = Iterable[tuple[Any, Any]]
+Offered = Callable[[Scope], Choices]
 
 
 class Filter(admin.SimpleListFilter):
     narrow: ClassVar[Callable[[Any, str], Any]]
-    offered: ClassVar[Callable[[], Choices]]
+    offered: ClassVar[Offered]
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
         """A chosen value is listed even if it is not offered, so that it is seen, and can be cleared."""
-        choices = {str(value): str(label) for value, label in type(self).offered()}
+        choices = {str(value): str(label) for value, label in type(self).offered(scope_of(request))}
         if (chosen := self.value()) is not None:
             choices.setdefault(chosen, Truncator(plain(chosen)).chars(60))
         return list(choices.items())
@@ -34,7 +36,7 @@ class Filter(admin.SimpleListFilter):
         return queryset if (value := self.value()) is None else type(self).narrow(queryset, printable(value))
 
 
-def offer(parameter: str, title: str, narrow: Callable[[Any, str], Any], offered: Callable[[], Choices] = list) -> Any:
+def offer(parameter: str, title: str, narrow: Callable[[Any, str], Any], offered: Offered = lambda scope: ()) -> Any:
     """A filter that takes any value. With none `offered`, it is reached only by links."""
     members = {"parameter_name": parameter, "title": title, "narrow": narrow, "offered": offered}
     return type("Filter", (Filter,), members)
@@ -42,7 +44,7 @@ def offer(parameter: str, title: str, narrow: Callable[[Any, str], Any], offered
 
 def one_of(parameter: str, title: str, choices: Choices) -> Any:
     """A filter on a column with fixed choices. Django's own would read every row to find them."""
-    return offer(parameter, title, lambda rows, value: rows.filter(**{parameter: value}), lambda: choices)
+    return offer(parameter, title, lambda rows, value: rows.filter(**{parameter: value}), lambda scope: choices)
 
 
 def named(parameter: str, title: str, choices: dict[str, tuple[str, Callable[[Any], Any]]]) -> Any:
@@ -52,7 +54,7 @@ def named(parameter: str, title: str, choices: dict[str, tuple[str, Callable[[An
     def narrow(rows: Any, value: str) -> Any:
         return choices[value][1](rows) if value in choices else rows.none()
 
-    return offer(parameter, title, narrow, lambda: labels)
+    return offer(parameter, title, narrow, lambda scope: labels)
 
 
 def within(parameter: str, title: str, column: str) -> Any:
@@ -71,8 +73,9 @@ def row_number(text: str) -> int:
 class Listing:
     """One of the console's lists, with values for some of its filters."""
 
-    def __init__(self, model: type[Model], **chosen: object) -> None:
-        self.model, self.chosen = model, {name: str(value) for name, value in chosen.items()}
+    def __init__(self, scope: Scope, model: type[Model], /, **chosen: object) -> None:
+        self.scope, self.model = scope, model
+        self.chosen = {name: str(value) for name, value in chosen.items()}
         self._count: int | None = None
 
     def url(self, request: HttpRequest) -> str:
@@ -84,7 +87,7 @@ class Listing:
     def rows(self) -> QuerySet[Any]:
         model_admin = model_admin_of(self.model)
         filters = {each.parameter_name: each for each in model_admin.list_filter}
-        rows: QuerySet[Any] = model_admin.listed().order_by(*model_admin.ordering)
+        rows: QuerySet[Any] = self.scope.narrow(model_admin.listed()).order_by(*model_admin.ordering)
         for name, value in self.chosen.items():
             rows = filters[name].narrow(rows, value)
         return rows

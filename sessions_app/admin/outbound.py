@@ -43,7 +43,7 @@ class OutboundCallbackAdmin(ConsoleAdmin):
     def listed(self) -> Any:
         return OutboundCallback.objects.select_related("turn__session").defer("outcome", "turn__prompt", "turn__output")
 
-    def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
+    def listed_for(self, request: HttpRequest) -> QuerySet[Any]:
         """The row's own count of attempts starts afresh when it is sent again."""
         tries = OutboundAttempt.objects.filter(callback=OuterRef("pk"))
         count = tries.order_by().values("callback").annotate(count=Count("pk")).values("count")
@@ -52,10 +52,10 @@ class OutboundCallbackAdmin(ConsoleAdmin):
         return rows
 
     def search(self, request: HttpRequest, rows: Any, term: str) -> Any:
-        if turns := (found := search.named_by(term)).turns:
+        if turns := (found := search.named_by(request, term)).turns:
             return rows.filter(pk__in=turns)
         if found.session_ids or access.has(request, "view_session"):
-            return search.sessions(rows, term, "turn__session__")
+            return search.sessions(request, rows, term, "turn__session__")
         at_host = Q(url__iregex=rf"^https?://{re.escape(term)}(:\d+)?/") if re.fullmatch(r"[\w.:-]+", term) else Q()
         return rows.filter(Q(subagent_name__iexact=term) | at_host)
 

@@ -3,13 +3,16 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 from django.db.models import Sum
 from django.utils import timezone
 
-from sessions_app.formatting import duration
+from sessions_app.formatting import duration, tokens_and_cost
 from sessions_app.models import Delivery, PendingCall, RejectedEvent, Turn, UnknownTokenCount, Worker
+from sessions_app.models.usage import Usage
+from sessions_app.scope import Scope
 from sessions_app.stats import Hour, last_day
 
 from .attention import concerns
@@ -37,41 +40,42 @@ class Chart:
     peak: str
 
 
-def overview() -> dict[str, Any]:
-    yesterday, hours = timezone.now() - timedelta(days=1), list(last_day().values())
+def overview(scope: Scope) -> dict[str, Any]:
+    yesterday, hours = timezone.now() - timedelta(days=1), list(last_day(scope).values())
     workers = list(Worker.objects.filter(alive_at__gt=yesterday)[:WORKERS_SHOWN])
-    rejected = Listing(RejectedEvent, within=24)
+    rejected = Listing(scope, RejectedEvent, within=24)
     unrecorded = rejected.rows().aggregate(count=Sum("unrecorded"))["count"]
     unknown_tokens = UnknownTokenCount.objects.filter(day__gte=yesterday.date()).aggregate(count=Sum("count"))["count"]
     return {
         "tiles": [
-            _tile("queued", Listing(Turn, state="queued"), "queued"),
-            _tile("running", Listing(Turn, state="running"), "running"),
-            _tile("parked", Listing(Turn, state="parked"), "parked"),
-            _tile("failed in 24 h", _ended("failed")),
-            _tile("waiting approvals", Listing(PendingCall, kind__exact="permission"), "parked"),
-            _tile("open questions", Listing(PendingCall, kind__exact="question"), "parked"),
-            _tile("unknown outcomes", Listing(PendingCall, state="unknown")),
+            _tile("queued", Listing(scope, Turn, state="queued"), "queued"),
+            _tile("running", Listing(scope, Turn, state="running"), "running"),
+            _tile("parked", Listing(scope, Turn, state="parked"), "parked"),
+            _tile("failed in 24 h", _ended(scope, "failed")),
+            _tile("waiting approvals", Listing(scope, PendingCall, kind__exact="permission"), "parked"),
+            _tile("open questions", Listing(scope, PendingCall, kind__exact="question"), "parked"),
+            _tile("unknown outcomes", Listing(scope, PendingCall, state="unknown")),
             _tile("rejected in 24 h", rejected, note=f"and {unrecorded:,} more, only counted" if unrecorded else ""),
         ],
-        "concerns": concerns(workers),
+        "concerns": concerns(scope, workers),
         "charts": [
-            _stacked("Turns by outcome", hours, ["completed", "cancelled", "failed"], _ended),
-            _stacked("Deliveries by verdict", hours, Delivery.Verdict.values, _delivered),
+            _stacked("Turns by outcome", hours, ["completed", "cancelled", "failed"], partial(_ended, scope)),
+            _stacked("Deliveries by verdict", hours, Delivery.Verdict.values, partial(_delivered, scope)),
             _resumes(hours),
+            _tokens(hours),
         ],
         "workers": workers,
-        "unknown_tokens": unknown_tokens,
-        "unclaimed": Listing(Delivery, events="unclaimed", within=24),
+        "unknown_tokens": 0 if scope.is_narrowed else unknown_tokens,
+        "unclaimed": Listing(scope, Delivery, events="unclaimed", within=24),
     }
 
 
-def _ended(state: str) -> Listing:
-    return Listing(Turn, state=state, ended=24)
+def _ended(scope: Scope, state: str) -> Listing:
+    return Listing(scope, Turn, state=state, ended=24)
 
 
-def _delivered(verdict: str) -> Listing:
-    return Listing(Delivery, verdict__exact=verdict, within=24)
+def _delivered(scope: Scope, verdict: str) -> Listing:
+    return Listing(scope, Delivery, verdict__exact=verdict, within=24)
 
 
 def _tile(label: str, listing: Listing, tone: str = "failed", note: str = "") -> Tile:
@@ -100,6 +104,16 @@ def _resumes(hours: list[Hour]) -> Chart:
         [("model", f"mean {duration(total / count)}, longest {duration(longest)}", None)] if count else []
     )
     return Chart("Time from settled to resumed", _bars(stacks, peak, duration), legend, duration(peak))
+
+
+def _tokens(hours: list[Hour]) -> Chart:
+    usages = [Usage.of(hour) if hour.get("count") else Usage() for hour in hours]
+    stacks: list[dict[str, float]] = [
+        {"model": each.input_tokens + each.output_tokens} if each.requests else {} for each in usages
+    ]
+    peak, total = max(stack.get("model", 0) for stack in stacks), sum(usages, Usage())
+    legend: list[Any] = [("model", tokens_and_cost(total), None)] if total.requests else []
+    return Chart("Tokens and cost", _bars(stacks, peak, "{:,.0f} tokens".format), legend, f"{peak:,.0f} an hour")
 
 
 def _bars(stacks: list[dict[str, float]], peak: float, in_words: Any) -> list[dict[str, Any]]:

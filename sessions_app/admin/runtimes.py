@@ -12,6 +12,7 @@ from sdk_bridge.copilot.protocol import Protocol
 from sdk_bridge.remote_protocols import PROTOCOLS
 from sessions_app.formatting import plain, since
 from sessions_app.models import Peer, Runtime, Session, WatchedServer
+from sessions_app.scope import scope_of
 
 from . import cells, links, watching
 from .base import ConsoleAdmin, for_the_reader
@@ -41,7 +42,7 @@ class NegotiatedAdmin(ConsoleAdmin):
     @for_the_reader
     @admin.display(description="Sessions")
     def session_list(self, request: HttpRequest, row: Any) -> str:
-        url = Listing(Session, **{self.session_filter: row.pk}).url(request)
+        url = Listing(scope_of(request), Session, **{self.session_filter: row.pk}).url(request)
         return url and links.link_to(url, "Its sessions")
 
     def refused(self, row: Any) -> str:

@@ -12,6 +12,7 @@ from django.http import HttpRequest
 from sessions_app.engine.db.transactions import limited_transaction
 from sessions_app.models import Call, Delegation, OutboundCallback, Peer, SearchEntry, Session, Turn
 from sessions_app.models.search import HasWord
+from sessions_app.scope import scope_of
 from sessions_app.words import words_in
 
 from . import access
@@ -36,54 +37,54 @@ class Named:
         return {*self.sessions.values(), *self.turns.values(), *self.calls.values()}
 
 
-def named_by(term: str) -> Named:
+def named_by(request: HttpRequest, term: str) -> Named:
     """By a session's, turn's or call's id or its first 8 digits, or a request's, a remote session's or a caller's."""
+
+    def ids_of(rows: Any, session: str) -> dict[UUID, UUID]:
+        return dict(scope_of(request).narrow(rows).order_by().values_list("pk", session)[:MOST_IDS])
+
     found = Named(
-        sessions=_ids(Session.objects.with_remote_id(term), "id"),
-        turns=_ids(OutboundCallback.objects.filter(call_id=term), "turn__session"),
-        calls=_ids(Call.objects.filter(request_id__in={term, term.lower()}), "session")
-        | _ids(Delegation.objects.filter(remote_session_id=term), "call__session"),
+        sessions=ids_of(Session.objects.with_remote_id(term), "id"),
+        turns=ids_of(OutboundCallback.objects.filter(call_id=term), "turn__session"),
+        calls=ids_of(Call.objects.filter(request_id__in={term, term.lower()}), "session")
+        | ids_of(Delegation.objects.filter(remote_session_id=term), "call__session"),
     )
     # The console writes a name before a short id, as in "support d540ff59".
     name, _, digits = term.rpartition(" ")
     if re.fullmatch(r"[0-9a-f]{8,32}", digits := digits.lower().replace("-", "")):
         span = Q(id__range=(UUID(digits.ljust(32, "0")), UUID(digits.ljust(32, "f"))))
-        found.sessions.update(_ids(Session.objects.filter(span), "id"))
-        found.turns.update(_ids(Turn.objects.filter(span), "session") if not name else {})
-        found.calls.update(_ids(Call.objects.filter(span), "session"))
+        found.sessions.update(ids_of(Session.objects.filter(span), "id"))
+        found.turns.update(ids_of(Turn.objects.filter(span), "session") if not name else {})
+        found.calls.update(ids_of(Call.objects.filter(span), "session"))
     return found
 
 
-def sessions(rows: Any, term: str, path: str = "") -> Any:
+def sessions(request: HttpRequest, rows: Any, term: str, path: str = "") -> Any:
     """`path` leads from a row to its session, such as "turn__session__"."""
-    if ids := named_by(term).session_ids:
+    if ids := named_by(request, term).session_ids:
         return rows.filter(**{f"{path}pk__in": ids})
-    if peers := _peers_at(term):
+    if peers := _peers_at(request, term):
         return rows.filter(Exists(Delegation.objects.filter(peer__in=peers, call__session=OuterRef(f"{path}pk"))))
     return _with_words(rows, term, f"{path}pk", Q())
 
 
 def calls(request: HttpRequest, rows: Any, term: str, path: str = "") -> Any:
     """A call has its own words and, for those who may read them, the words of its session's prompts and answers."""
-    if (found := named_by(term)).session_ids:
+    if (found := named_by(request, term)).session_ids:
         ids = {"session": found.sessions, "turn": found.turns, "pk": found.calls}
         named = Q(*((f"{name}__in", list(each)) for name, each in ids.items()), _connector=Q.OR)
         return rows.filter(**{f"{path}pk__in": Call.objects.filter(named, session__in=found.session_ids)})
-    if peers := _peers_at(term):
+    if peers := _peers_at(request, term):
         return rows.filter(**{f"{path}delegation__peer__in": peers})
     own = Q(call=OuterRef(f"{path}pk"))
     return _with_words(rows, term, f"{path}session", own | Q(call=None) if access.has(request, "view_session") else own)
 
 
-def _ids(rows: Any, session: str) -> dict[UUID, UUID]:
-    return dict(rows.order_by().values_list("pk", session)[:MOST_IDS])
-
-
-def _peers_at(term: str) -> list[int]:
+def _peers_at(request: HttpRequest, term: str) -> list[int]:
     """The remote agents whose address has this host."""
     if not re.fullmatch(r"[\w-]+([.:][\w-]+)+", term):
         return []
-    return list(Peer.objects.filter(url__icontains=f"//{term}").values_list("pk", flat=True))
+    return list(scope_of(request).narrow(Peer.objects.filter(url__icontains=f"//{term}")).values_list("pk", flat=True))
 
 
 def _with_words(rows: Any, term: str, session: str, entries: Q) -> Any:

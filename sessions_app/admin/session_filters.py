@@ -13,10 +13,12 @@ from django.utils import timezone
 
 from sessions_app import registry
 from sessions_app.engine.db.locks import held_by_others
-from sessions_app.engine.limits import MAX_METADATA_FILTERS
+from sessions_app.engine.errors import InvalidInput
+from sessions_app.engine.limits import MAX_METADATA_FILTERS, owner_id
 from sessions_app.engine.worker.backlog import BACKLOGS
 from sessions_app.formatting import plain
 from sessions_app.models import Call, Delegation, HungHandler, Peer, Runtime, Session, Turn
+from sessions_app.scope import Scope
 
 from .listings import named, offer, row_number
 from .why import LATE_AFTER
@@ -25,7 +27,7 @@ CAUSE_CHARACTERS = 80  # errors that start alike have one cause
 LOOKED_AT_FOR_LOCKS = 100
 
 
-def agents() -> list[tuple[str, str]]:
+def agents(scope: Scope) -> list[tuple[str, str]]:
     return sorted({(agent.name, agent.name) for agent in registry.declarations()})
 
 
@@ -73,8 +75,15 @@ def _of_peer(rows: Any, key: str) -> Any:
     return rows.filter(Exists(Delegation.objects.filter(peer=row_number(key), call__session=OuterRef("pk"))))
 
 
-def _providers_down() -> list[tuple[str, str]]:
-    hosts = Session.objects.in_outage().values_list("outage_provider", flat=True).distinct()
+def _of_owner(rows: Any, key: str) -> Any:
+    try:
+        return rows.filter(owner=owner_id(key))
+    except InvalidInput:
+        return rows.none()
+
+
+def _providers_down(scope: Scope) -> list[tuple[str, str]]:
+    hosts = scope.narrow(Session.objects.in_outage()).values_list("outage_provider", flat=True).distinct()
     return sorted((host, host) for host in hosts)
 
 
@@ -138,7 +147,13 @@ FILTERS = [
         lambda rows, host: rows.in_outage().filter(outage_provider=host),
         _providers_down,
     ),
-    offer("peer", "remote agent", _of_peer, lambda: Peer.objects.order_by("name").values_list("pk", "name")),
+    offer(
+        "peer",
+        "remote agent",
+        _of_peer,
+        lambda scope: scope.narrow(Peer.objects.order_by("name")).values_list("pk", "name"),
+    ),
+    offer("owner", "owner", _of_owner),
     offer("runtime", "runtime", _of_runtime),
     offer("waits_for", "the task that it waits for", _waiting_for),
     offer("hung", "hung handler", _with_hung),

@@ -13,6 +13,7 @@ from django.utils.text import Truncator
 
 from sessions_app.formatting import plain
 from sessions_app.models import Call, Session, Turn
+from sessions_app.scope import scope_of
 
 from . import action_views, cells, links, search, values
 from .admin_site import console_page
@@ -35,7 +36,7 @@ class SessionAdmin(ConsoleAdmin):
     page_template = "session.html"
     empty_text = "No session has been started. Start one here, with POST /api/v1/sessions, or with start_session()."
 
-    def get_queryset(self, request: HttpRequest) -> QuerySet[Session]:
+    def listed_for(self, request: HttpRequest) -> QuerySet[Session]:
         """Each with the turns that its row may tell of."""
         later = Turn.objects.filter(session=OuterRef("session"), number__gt=OuterRef("number"))
         failed = Q(calls__terminal_event__ok=False) & ~Q(calls__terminal_event__source="cancel")
@@ -48,7 +49,7 @@ class SessionAdmin(ConsoleAdmin):
         return super().takes(parameter) or MetadataFilter.takes(parameter)
 
     def search(self, request: HttpRequest, rows: Any, term: str) -> Any:
-        return search.sessions(rows, term)
+        return search.sessions(request, rows, term)
 
     def get_urls(self) -> list[URLPattern]:
         view = self.admin_site.admin_view
@@ -58,6 +59,7 @@ class SessionAdmin(ConsoleAdmin):
             path("add/", view(action_views.start), name="sessions_app_session_add"),
             path("act/<slug:name>/", view(act), name="sessions_app_act"),
             path("value/<slug:kind>/<slug:key>/", view(values.whole), name="sessions_app_value"),
+            path("attachment/<uuid:id>/", view(values.attachment), name="sessions_app_attachment"),
             path("htmx.js", view(self.htmx, cacheable=True), name="sessions_app_htmx"),
             path("<uuid:id>/live/", view(self.live), name="sessions_app_live"),
             path("<uuid:id>/events/<int:number>/", view(self.events), name="sessions_app_events"),
@@ -73,14 +75,14 @@ class SessionAdmin(ConsoleAdmin):
             and not ("HX-Request" in request.headers or "_popup" in request.GET)
             and self.has_view_permission(request)
         ):
-            found = search.named_by(term)
+            found = search.named_by(request, term)
             if len(ids := found.session_ids) == 1:
                 named = Call.objects.filter(pk__in=found.calls).last() or Turn.objects.filter(pk__in=found.turns).last()
                 return redirect(links.page_url(request, named or Session(pk=ids.pop())))
         return super().changelist_view(request)
 
     def details(self, request: HttpRequest, row: Session) -> dict[str, Any]:
-        return {**conversation(row, request.GET), "prompt_form": PromptForm()}
+        return {**conversation(scope_of(request), row, request.GET), "prompt_form": PromptForm()}
 
     def live(self, request: HttpRequest, id: object) -> HttpResponse:
         session = self.row(request, id)

@@ -9,6 +9,7 @@ from uuid import UUID
 from django.db.models import Q
 
 from sessions_app.models import Call, Session, Turn
+from sessions_app.scope import Scope
 
 from .why import urgency, why_session
 
@@ -40,14 +41,16 @@ def facts_of_tree(session: Session) -> list[Any]:
     return list(at_work.values_list("pk", "state", "session__fence", "session__due_at", "session__calls__state"))
 
 
-def tree_of(session: Session, open_calls: Any) -> dict[str, Any]:
+def tree_of(scope: Scope, session: Session, open_calls: Any) -> dict[str, Any]:
     """`open_calls` are those of every session, with all that their words need."""
-    turns = _turns(session).select_related("session").defer("output", "output_schema")
+    turns = scope.narrow(_turns(session)).select_related("session").defer("output", "output_schema")
     if not (newest := list(turns.order_by("-created_at").values_list("pk", flat=True)[:ENDED_SHOWN])):
         return {}
     shown = Q(pk__in=newest) | Q(ended_at=None) | Q(session__in=_line_of(session))
     nodes = {turn.session_id: Node(turn.session, turn) for turn in turns.filter(shown).order_by("created_at")}
-    top = nodes[session.root_id or session.id] = Node(session.root or session, None)
+    if scope.has(root := session.root or session):
+        nodes[root.pk] = Node(root, None)
+    top = nodes.get(root.pk) or nodes[session.pk]
     children = defaultdict(list)
     for node in nodes.values():
         children[node.session.parent_id].append(node)

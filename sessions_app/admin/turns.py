@@ -34,13 +34,13 @@ class TurnAdmin(ConsoleAdmin):
     bulk_actions = "retry-turn cancel"
     empty_text = "No prompt has been sent. Each is a turn, and shows here."
 
-    def get_queryset(self, request: HttpRequest) -> QuerySet[Turn]:
+    def listed_for(self, request: HttpRequest) -> QuerySet[Turn]:
         turns: QuerySet[Turn] = turns_to_act_on().defer("output", "output_schema")
         return turns
 
     def search(self, request: HttpRequest, rows: Any, term: str) -> Any:
-        named_turns = search.named_by(term).turns
-        return rows.filter(pk__in=named_turns) if named_turns else search.sessions(rows, term, "session__")
+        named_turns = search.named_by(request, term).turns
+        return rows.filter(pk__in=named_turns) if named_turns else search.sessions(request, rows, term, "session__")
 
     def change_view(self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any) -> HttpResponse:
         return redirect(links.page_url(request, self.row(request, object_id)))

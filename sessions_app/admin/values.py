@@ -1,14 +1,18 @@
-"""Values that pages cut short, served whole: as a piece of the page for htmx, and otherwise as plain text."""
+"""What a page has no room for: attachments, and whole values, as a piece of the page for htmx or else as text."""
 
 from operator import attrgetter
 from typing import Any
+from uuid import UUID
 
 from django.core.exceptions import ObjectDoesNotExist, PermissionDenied, ValidationError
 from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404
 from django.utils.html import format_html
 
 from sdk_bridge import jsontext
-from sessions_app.models import Call, Delivery, Event, OutboundCallback, TerminalEvent, Turn
+from sessions_app.downloads import download
+from sessions_app.models import Call, Delivery, Event, OutboundCallback, StoredAttachment, TerminalEvent, Turn
+from sessions_app.scope import scope_of
 
 from . import access, cells
 from .arguments import arguments_of
@@ -34,7 +38,7 @@ def whole(request: HttpRequest, kind: str, key: str) -> HttpResponse:
     if not access.has(request, *(["view_session"] if kind == "late" else access.SHOWN_BY[model])):
         raise PermissionDenied
     try:
-        row = model.objects.get(**{column: key})
+        row = scope_of(request).narrow(model.objects.all()).get(**{column: key})
     except (ObjectDoesNotExist, ValidationError, ValueError):
         raise Http404 from None
     if not access.may_see(request, row):
@@ -44,6 +48,12 @@ def whole(request: HttpRequest, kind: str, key: str) -> HttpResponse:
         return HttpResponse(format_html('<div id="lay-whole-{}-{}">{}</div>', kind, key, _in_page(kind, row, content)))
     headers = {"X-Content-Type-Options": "nosniff"}
     return HttpResponse(jsontext.as_text(content), "text/plain; charset=utf-8", headers=headers)
+
+
+def attachment(request: HttpRequest, id: UUID) -> HttpResponse:
+    if not access.has(request, *access.SHOWN_BY[StoredAttachment]):
+        raise PermissionDenied
+    return download(get_object_or_404(scope_of(request).narrow(StoredAttachment.objects.all()), pk=id))
 
 
 def _in_page(kind: str, row: Any, content: Any) -> str:

@@ -2,15 +2,12 @@
 
 import logging
 from collections.abc import Callable, Iterable
-from typing import Any, ClassVar, NoReturn
+from typing import Any
 
-from django.apps import apps
 from django.contrib.auth.decorators import login_not_required
 from django.core.exceptions import TooManyFieldsSent
 from django.db import InterfaceError, OperationalError, transaction
 from rest_framework import exceptions, serializers
-from rest_framework.authentication import TokenAuthentication
-from rest_framework.permissions import BasePermission
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.settings import api_settings
@@ -30,7 +27,6 @@ REFUSALS: dict[type[Exception], tuple[int, str]] = {
     engine.NotFound: (404, "not_found"),
     engine.Conflict: (409, "conflict"),
 }
-WIDER = {"delegate_session": "add_session"}  # whoever may start any agent may start a served one
 
 
 class NoSuchRoute(exceptions.NotFound):
@@ -98,59 +94,6 @@ class NowhereView(JSONView):
         raise NoSuchRoute
 
 
-class BearerAuthentication(TokenAuthentication):
-    keyword = "Bearer"
-
-    def authenticate_credentials(self, key: str) -> Any:
-        if not apps.is_installed("rest_framework.authtoken"):
-            raise exceptions.AuthenticationFailed(
-                "This site takes no tokens: rest_framework.authtoken is not installed."
-            )
-        if not key.isprintable():  # PostgreSQL refuses to look for a NUL
-            raise exceptions.AuthenticationFailed("Invalid token.")
-        return super().authenticate_credentials(key)
-
-
-class HasModelPermission(BasePermission):
-    def has_permission(self, request: Request, view: Any) -> bool:
-        needed = view.needs.get("GET" if request.method == "HEAD" else request.method)
-        self.message = f"This needs the permission sessions_app.{needed}."
-        user, enough = request.user, {needed, WIDER.get(needed, needed)}
-        if not (user and user.is_authenticated):
-            return False
-        return not needed or any(user.has_perm(f"sessions_app.{each}") for each in enough)
-
-
-class TokenView(JSONView):
-    """Takes a DRF token. `needs` names the permission for each method."""
-
-    authentication_classes = (BearerAuthentication,)
-    permission_classes = (HasModelPermission,)
-    needs: ClassVar[dict[str, str]]
-
-    @property
-    def actor(self) -> str:
-        return self.request.user.get_username()
-
-    def permission_denied(self, request: Request, message: str | None = None, code: str | None = None) -> NoReturn:
-        if not request.successful_authenticator:
-            raise exceptions.NotAuthenticated("Send a token, as `Authorization: Bearer <key>`.")
-        super().permission_denied(request, message, code)
-
-    def json(self) -> Any:
-        """An empty body is an empty object."""
-        return bodies.parse(bodies.decode(self.request, bodies.read_body(self.request)).strip() or "{}")
-
-    def fields(self, serializer_class: type[serializers.Serializer[Any]]) -> dict[str, Any]:
-        return validated(serializer_class(data=self.json()))
-
-    def query(self, serializer_class: type[serializers.Serializer[Any]], prefix: str = "") -> dict[str, Any]:
-        """Parameters that start with `prefix` are left to the caller."""
-        given = self.request.query_params.dict()
-        given = {name: value for name, value in given.items() if not (prefix and name.startswith(prefix))}
-        return validated(serializer_class(data=given), [f"{prefix}<key>"] if prefix else [])
-
-
 def validated(serializer: serializers.Serializer[Any], other_fields: Iterable[str] = ()) -> dict[str, Any]:
     """An unknown field is refused: with a mistyped `failed` ignored, a failure would settle as a success."""
     serializer.is_valid(raise_exception=True)
@@ -162,7 +105,11 @@ def validated(serializer: serializers.Serializer[Any], other_fields: Iterable[st
 
 def sentences(detail: Any, field: str = "") -> list[str]:
     if isinstance(detail, dict):
-        return [sentence for name, inner in detail.items() for sentence in sentences(inner, str(name))]
+        return [sentence for name, inner in detail.items() for sentence in sentences(inner, _path(field, name))]
     if isinstance(detail, list):
         return [sentence for inner in detail for sentence in sentences(inner, field)]
-    return [f"{field}: {detail}" if field and field != api_settings.NON_FIELD_ERRORS_KEY else str(detail)]
+    return [f"{field}: {detail}" if field else str(detail)]
+
+
+def _path(field: str, name: object) -> str:
+    return field if name == api_settings.NON_FIELD_ERRORS_KEY else f"{field}.{name}" if field else str(name)

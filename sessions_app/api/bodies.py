@@ -8,12 +8,14 @@ import zlib
 from typing import Any
 
 from rest_framework.exceptions import APIException
+from rest_framework.parsers import BaseParser
 from rest_framework.renderers import BaseRenderer
 from rest_framework.request import Request
 
 from sdk_bridge import jsontext
 
 MAX_BODY_BYTES = 4 * 2**20
+MAX_PROMPT_BODY_BYTES = 15 * 2**20  # a prompt's attachments, in base64
 CHARSETS = ("utf-8", "utf-16", "utf-32", "ascii", "iso8859", "cp125")  # some other codecs take quadratic time
 
 
@@ -36,27 +38,29 @@ class UnknownEncoding(BadBody):
 
 class TooLarge(BadBody):
     status_code = 413
-    default_detail = f"The body is over the limit of 4 MiB ({MAX_BODY_BYTES:,} bytes)."
     default_code = "too_large"
 
+    def __init__(self, limit: int = MAX_BODY_BYTES, *, hint: str = "") -> None:
+        super().__init__(f"The body is over the limit of {limit // 2**20} MiB ({limit:,} bytes).", hint=hint)
 
-def read_body(request: Request) -> bytes:
+
+def read_body(request: Request, limit: int = MAX_BODY_BYTES) -> bytes:
     """The limit holds for the bytes that are sent, and for what they inflate to."""
-    body = _sent_bytes(request)
+    body = _sent_bytes(request, limit)
     encoding = request.headers.get("Content-Encoding", "").strip().lower()
-    if body and encoding not in ("", "identity") and len(body := _inflated(body, encoding)) > MAX_BODY_BYTES:
-        raise TooLarge(hint="That is counted after inflating.")
+    if body and encoding not in ("", "identity") and len(body := _inflated(body, encoding, limit)) > limit:
+        raise TooLarge(limit, hint="That is counted after inflating.")
     return body
 
 
-def _inflated(body: bytes, encoding: str) -> bytes:
+def _inflated(body: bytes, encoding: str, limit: int) -> bytes:
     """Stops one byte past the limit."""
     try:
         if encoding in ("gzip", "x-gzip"):
-            return gzip.GzipFile(fileobj=io.BytesIO(body)).read(MAX_BODY_BYTES + 1)
+            return gzip.GzipFile(fileobj=io.BytesIO(body)).read(limit + 1)
         if encoding == "deflate":
             inflater = zlib.decompressobj()
-            if len(start := inflater.decompress(body, MAX_BODY_BYTES + 1)) <= MAX_BODY_BYTES and not inflater.eof:
+            if len(start := inflater.decompress(body, limit + 1)) <= limit and not inflater.eof:
                 raise EOFError("it ends early")
             return start
     except (OSError, EOFError, zlib.error) as error:
@@ -64,18 +68,18 @@ def _inflated(body: bytes, encoding: str) -> bytes:
     raise UnknownEncoding(hint="Send gzip, deflate or no Content-Encoding.")
 
 
-def _sent_bytes(request: Request) -> bytes:
+def _sent_bytes(request: Request, limit: int) -> bytes:
     """DRF's own stream is empty for a chunked body, and Django answers a large one in HTML."""
     length = str(request.META.get("CONTENT_LENGTH") or "")
-    if length.isdecimal() and int(length) > MAX_BODY_BYTES:
-        raise TooLarge
+    if length.isdecimal() and int(length) > limit:
+        raise TooLarge(limit)
     chunked = not length and request.META.get("wsgi.input_terminated")
     try:
-        body: bytes = (request.META["wsgi.input"] if chunked else request._request).read(MAX_BODY_BYTES + 1)
+        body: bytes = (request.META["wsgi.input"] if chunked else request._request).read(limit + 1)
     except OSError:
         raise BadBody("The body was cut short.") from None
-    if len(body) > MAX_BODY_BYTES:
-        raise TooLarge
+    if len(body) > limit:
+        raise TooLarge(limit)
     return body
 
 
@@ -107,6 +111,15 @@ def parse(text: str, *, nan_as_text: bool = False) -> Any:
         raise BadBody(str(error), "too_deep") from None
     except ValueError as error:
         raise BadBody(hint=f"{error}.") from None
+
+
+class Unread(BaseParser):
+    """A check for CSRF asks for the parsed body. This leaves it to the view."""
+
+    media_type = "*/*"
+
+    def parse(self, stream: Any, media_type: str | None = None, parser_context: Any = None) -> dict[str, Any]:
+        return {}
 
 
 class ExactJSONRenderer(BaseRenderer):

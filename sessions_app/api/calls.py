@@ -1,8 +1,10 @@
 import re
 from datetime import timedelta
+from functools import partial
 from typing import Any
 from uuid import UUID
 
+from rest_framework.exceptions import PermissionDenied
 from rest_framework.request import Request
 from rest_framework.response import Response
 
@@ -11,15 +13,12 @@ from sessions_app.engine.db.fetch import fetch
 from sessions_app.models import Call
 
 from . import bodies, inputs, pagination, serializers
-from .base import TokenView, validated
+from .base import validated
+from .user_view import UserView
 
 SPELLINGS = {"arguments", "argument", "args"}
 # As a field of a form, or as a key in broken JSON.
 NAMES_ARGUMENTS = re.compile(rb"""(^|[&{,"'])\s*arg(s|uments?)\s*(["'=:[]|%5B)""", re.IGNORECASE)
-
-
-def call_response(call_id: UUID) -> Response:
-    return Response(serializers.CallSerializer(fetch(Call, call_id)).data)
 
 
 def _change(request: Request) -> dict[str, Any]:
@@ -35,67 +34,89 @@ def _change(request: Request) -> dict[str, Any]:
     return validated(inputs.Approval(data={key: value for key, value in named if key.lower() in SPELLINGS}))
 
 
-class CallsView(TokenView):
+class CallsView(UserView):
     needs = {"GET": "view_call"}
+    serves_owners = True
 
     def get(self, request: Request) -> Response:
-        filters = self.query(inputs.CallQuery)
+        filters, show = self.query(inputs.CallQuery), partial(self.shown, serializers.CallSerializer)
         limit, cursor = filters.pop("limit"), filters.pop("cursor", None)
         return Response(
-            pagination.newest_first(serializers.calls().filter(**filters), serializers.CallSerializer, limit, cursor)
+            pagination.newest_first(self.visible(serializers.calls()).filter(**filters), show, limit, cursor)
         )
 
 
-class CallView(TokenView):
+class OneCallView(UserView):
+    def as_it_is_now(self, call: Call) -> Response:
+        return Response(self.shown(serializers.CallSerializer, fetch(Call, call)))
+
+    def to_decide(self, id: UUID) -> Call:
+        """The engine's own refusal would tell an owner who decided."""
+        call = self.row(Call, id)
+        if self.as_owner and call.behaviour.is_approval and call.approver != "owner":
+            raise PermissionDenied("Only staff may decide this approval.")
+        if self.as_owner and call.result:
+            raise engine.Conflict(f"Nothing was changed: this call has already ended ({call.result.outcome}).")
+        return call
+
+
+class CallView(OneCallView):
     needs = {"GET": "view_call"}
+    serves_owners = True
 
     def get(self, request: Request, id: UUID) -> Response:
-        return call_response(id)
+        return Response(self.shown(serializers.CallSerializer, self.row(Call, id)))
 
 
-class ApproveView(TokenView):
+class ApproveView(OneCallView):
     needs = {"POST": "approve_call"}
+    serves_owners = True
 
     def post(self, request: Request, id: UUID) -> Response:
-        engine.approve(id, **_change(request), actor=self.actor)
-        return call_response(id)
+        call, change = self.to_decide(id), _change(request)
+        if self.as_owner and change:
+            raise PermissionDenied("Only staff may change a call's arguments.")
+        engine.approve(call, **change, actor=self.actor)
+        return self.as_it_is_now(call)
 
 
-class DenyView(TokenView):
+class DenyView(OneCallView):
     needs = {"POST": "deny_call"}
+    serves_owners = True
 
     def post(self, request: Request, id: UUID) -> Response:
-        engine.deny(id, **self.fields(inputs.Denial), actor=self.actor)
-        return call_response(id)
+        engine.deny(call := self.to_decide(id), **self.fields(inputs.Denial), actor=self.actor)
+        return self.as_it_is_now(call)
 
 
-class AnswerView(TokenView):
+class AnswerView(OneCallView):
     needs = {"POST": "answer_call"}
+    serves_owners = True
 
     def post(self, request: Request, id: UUID) -> Response:
-        engine.answer(id, **self.fields(inputs.Answer), actor=self.actor)
-        return call_response(id)
+        engine.answer(call := self.to_decide(id), **self.fields(inputs.Answer), actor=self.actor)
+        return self.as_it_is_now(call)
 
 
-class ResolveView(TokenView):
+class ResolveView(OneCallView):
     needs = {"POST": "resolve_call"}
 
     def post(self, request: Request, id: UUID) -> Response:
-        engine.resolve(id, **self.fields(inputs.Resolution), actor=self.actor)
-        return call_response(id)
+        engine.resolve(call := self.row(Call, id), **self.fields(inputs.Resolution), actor=self.actor)
+        return self.as_it_is_now(call)
 
 
-class RetryView(TokenView):
+class RetryView(OneCallView):
     needs = {"POST": "retry_call"}
 
     def post(self, request: Request, id: UUID) -> Response:
-        engine.retry_call(id)
-        return call_response(id)
+        engine.retry_call(call := self.row(Call, id))
+        return self.as_it_is_now(call)
 
 
-class ExtendView(TokenView):
+class ExtendView(OneCallView):
     needs = {"POST": "extend_call"}
 
     def post(self, request: Request, id: UUID) -> Response:
-        engine.extend(id, timedelta(**self.fields(inputs.Extension)))
-        return call_response(id)
+        engine.extend(call := self.row(Call, id), timedelta(**self.fields(inputs.Extension)))
+        return self.as_it_is_now(call)

@@ -14,12 +14,18 @@ from sessions_app import engine, registry
 from sessions_app.agents import Agent
 from sessions_app.engine.remote import callee, outbox
 from sessions_app.models import Caller, Turn
+from sessions_app.scope import scope_of
 
-from .base import TokenView
+from .user_view import UserView
 
 
-class CalleeView(TokenView):
+class CalleeView(UserView):
     needs = {"GET": "delegate_session", "POST": "delegate_session"}  # it reaches only the sessions that it started
+
+    def has_permission(self, codename: str) -> bool:
+        """Whoever may start any session may start a served one."""
+        has = super().has_permission
+        return has(codename) or (has("add_session") and not scope_of(self.request).is_narrowed)
 
     def agent(self, name: str) -> Agent:
         agent = registry.find(name)
@@ -91,7 +97,7 @@ class StreamView(CalleeView):
         except ValueError:
             raise engine.InvalidInput("startIndex must be a whole number.") from None
         lines = [stream.line(caller.session.created_at, {"session.started": {}})]
-        for turn in Turn.objects.filter(session=caller.session_id).with_usage():
+        for turn in Turn.objects.filter(session=caller.session_id):
             lines += stream.turn_lines(str(turn.id), turn.created_at, turn.ended_at, outbox.outcome_of(turn))
             if not turn.ended_at:
                 break  # so that lines are only ever added at the end

@@ -9,11 +9,13 @@ from sessions_app.engine.callbacks import inbox
 from sessions_app.engine.callbacks.deliveries import Received
 
 from . import bodies, inputs
-from .base import TokenView, sentences, validated
+from .base import sentences, validated
+from .user_view import UserView
 
 
-class KeyedEventsView(TokenView):
+class KeyedEventsView(UserView):
     needs = {"POST": "deliver_event"}
+    is_site_wide = True  # any session may wait for a key
 
     def post(self, request: Request) -> Response:
         """A sender that has the permission finds its refused requests among the deliveries too."""

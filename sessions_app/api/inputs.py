@@ -1,19 +1,42 @@
 """What the REST API takes."""
 
+import base64
 from typing import Any
 
-from rest_framework import serializers
+from rest_framework import ISO_8601, serializers
 
+from sessions_app.attachments import MAX_FILES, Attachment
 from sessions_app.models import Call, Turn
 
 from .pagination import CursorField
-from .serializers import AnyJSON
+from .serializers import AnyJSON, Moment
 
 YEAR_SECONDS = 365 * 24 * 3600
 
 
+class Base64(serializers.Field[bytes, Any, str, Any]):
+    def to_internal_value(self, data: Any) -> bytes:
+        try:
+            return base64.b64decode("".join(data.split()), validate=True)  # the command `base64` breaks lines
+        except (AttributeError, ValueError):
+            raise serializers.ValidationError("This must be base64, with no `data:` before it.") from None
+
+
+class NewAttachment(serializers.Serializer[Any]):
+    name = serializers.CharField()
+    media_type = serializers.CharField(required=False, allow_blank=True, help_text="By default, guessed from the name.")
+    data = Base64()  # type: ignore[assignment]
+
+    def validate(self, attrs: dict[str, Any]) -> Attachment:
+        try:
+            return Attachment(**attrs)
+        except ValueError as error:
+            raise serializers.ValidationError(str(error)) from None
+
+
 class NewTurn(serializers.Serializer[Any]):
     prompt = serializers.CharField(trim_whitespace=False)
+    attachments = serializers.ListSerializer[Any](child=NewAttachment(), required=False, max_length=MAX_FILES)
     idempotency_key = serializers.CharField(
         required=False,
         help_text="If you repeat it, nothing new starts, and the answer has `Idempotent-Replayed: true`.",
@@ -23,6 +46,7 @@ class NewTurn(serializers.Serializer[Any]):
 class NewSession(NewTurn):
     agent = serializers.CharField()
     metadata = serializers.DictField(required=False, help_text="Yours. Tools can read it.")
+    owner = serializers.CharField(required=False, help_text="The id of a user.")
 
 
 class Approval(serializers.Serializer[Any]):
@@ -60,8 +84,22 @@ class PageQuery(serializers.Serializer[Any]):
     limit = serializers.IntegerField(min_value=1, max_value=200, default=50)
 
 
-class SessionQuery(PageQuery):
+class SessionFilters(serializers.Serializer[Any]):
     agent = serializers.CharField(required=False)
+    owner = serializers.CharField(required=False, help_text="The id of a user.")
+
+
+class UsageQuery(SessionFilters):
+    since = Moment(required=False, input_formats=[ISO_8601])
+    until = Moment(required=False, input_formats=[ISO_8601], help_text="Up to this moment, but without it.")
+
+
+class MessageQuery(serializers.Serializer[Any]):
+    cursor = serializers.IntegerField(min_value=0, max_value=2**30, default=0, help_text="The last turn to leave out.")
+    limit = serializers.IntegerField(min_value=1, max_value=200, default=50, help_text="Of turns.")
+
+
+class SessionQuery(PageQuery, SessionFilters):
     remote_id = serializers.CharField(required=False, help_text="A watched session's id on its server.")
     parent = serializers.UUIDField(required=False, help_text="It is a child of this session.")  # type: ignore[assignment]
     state = serializers.ChoiceField(Turn.State.values, required=False, help_text="It has a turn in this state.")

@@ -14,17 +14,31 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 from rest_framework.request import Request
 
-from sessions_app.models import Call, Checkpoint, Delivery, Hook, HungHandler, Session, Turn, WatchedServer, Worker
+from sessions_app.models import (
+    Call,
+    Checkpoint,
+    Delivery,
+    Event,
+    Hook,
+    HungHandler,
+    Session,
+    Turn,
+    WatchedServer,
+    Worker,
+)
+from sessions_app.models.usage import USAGE, Usage, sums
+from sessions_app.scope import Scope
 from sessions_app.stats import oldest_due
 
-from .base import TokenView
+from .user_view import UserView
 
 WINDOW = timedelta(minutes=5)
 RESUME_BUCKETS = (0.025, 0.1, 0.25, 1, 5, 30, 120)
 
 
-class MetricsView(TokenView):
+class MetricsView(UserView):
     needs = {"GET": "view_session"}
+    is_site_wide = True
 
     def get(self, request: Request) -> HttpResponse:
         return HttpResponse(generate_latest(Figures()), CONTENT_TYPE_LATEST)
@@ -37,7 +51,9 @@ class Figures(Collector):
             turns.filter(ended_at__gt=now - WINDOW),
             Delivery.objects.filter(received_at__gt=now - WINDOW),
         )
-        yield _counts("open_turns", "Turns that have not ended.", turns, state=["queued", "running", "parked"])
+        yield _counts(
+            "open_turns", "Turns that have not ended.", turns, state=[state.value for state in Turn.OPEN_STATES]
+        )
         yield _counts(
             "recent_turns", "Turns that ended in the last 5 minutes.", ended, state=["completed", "failed", "cancelled"]
         )
@@ -50,7 +66,7 @@ class Figures(Collector):
             deliveries,
             verdict=Delivery.Verdict.values,
         )
-        waited = max((now - (oldest_due() or now)).total_seconds(), 0)
+        waited = max((now - (oldest_due(Scope()) or now)).total_seconds(), 0)
         yield GaugeMetricFamily("layover_oldest_due_seconds", "How long the oldest due work has waited.", waited)
         down = now - (Session.objects.in_outage().aggregate(since=Min("outage_since"))["since"] or now)
         help_text = "How long the session that has waited longest for its provider has done so."
@@ -61,6 +77,7 @@ class Figures(Collector):
         yield GaugeMetricFamily("layover_failing_hooks", "Hooks that keep failing.", failing)
         yield _hung_handlers()
         yield _silences()
+        yield from _usage(Event.objects.filter(type=USAGE, created_at__gt=now - WINDOW))
         yield from _resumes(Checkpoint.objects.filter(created_at__gt=now - WINDOW).exclude(resume_seconds=None))
 
 
@@ -89,6 +106,23 @@ def _silences() -> Metric:
     for name, heard_at in WatchedServer.objects.values_list("name", Coalesce("heard_at", "created_at")):
         family.add_metric([name], max((timezone.now() - heard_at).total_seconds(), 0))
     return family
+
+
+def _usage(requests: QuerySet[Event]) -> Iterator[Metric]:
+    """An agent has a cost only if some price is known."""
+    lately = "of the last 5 minutes."
+    counts = GaugeMetricFamily("layover_recent_model_requests", f"Model requests {lately}", labels=["agent", "price"])
+    tokens = GaugeMetricFamily("layover_recent_tokens", f"Tokens {lately}", labels=["agent", "direction"])
+    cost = GaugeMetricFamily("layover_recent_cost_dollars", f"Known cost {lately}", labels=["agent"])
+    for row in requests.order_by().values("session__agent").annotate(**sums()):
+        agent, usage = row["session__agent"], Usage.of(row)
+        counts.add_metric([agent, "known"], usage.requests - usage.unpriced_requests)
+        counts.add_metric([agent, "unknown"], usage.unpriced_requests)
+        tokens.add_metric([agent, "input"], usage.input_tokens)
+        tokens.add_metric([agent, "output"], usage.output_tokens)
+        if usage.requests > usage.unpriced_requests:
+            cost.add_metric([agent], float(usage.known_cost))
+    yield from (counts, tokens, cost)
 
 
 def _resumes(checkpoints: QuerySet[Checkpoint]) -> Iterator[Metric]:

@@ -1,5 +1,6 @@
 """Pages that neither skip nor repeat a row, and cost the same however deep they are."""
 
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from typing import Any
 from uuid import UUID
@@ -21,10 +22,12 @@ class CursorField(serializers.CharField):
             raise serializers.ValidationError("This is not the next_cursor of a page.") from None
 
 
-def newest_first(rows: QuerySet[Any], serializer: Any, limit: int, cursor: Cursor | None) -> dict[str, Any]:
+def newest_first(
+    rows: QuerySet[Any], show: Callable[[list[Any]], Any], limit: int, cursor: Cursor | None
+) -> dict[str, Any]:
     if cursor:
         rows = rows.filter(created_at__lte=cursor[0]).exclude(created_at=cursor[0], id__gte=cursor[1])
     found = list(rows.order_by("-created_at", "-id")[: limit + 1])
     last = found[limit - 1] if len(found) > limit else None
     following = last and f"{(last.created_at - EPOCH) // MICROSECOND}_{last.id.hex}"
-    return {"results": serializer(found[:limit], many=True).data, "next_cursor": following}
+    return {"results": show(found[:limit]), "next_cursor": following}

@@ -4,9 +4,10 @@ from datetime import UTC
 from typing import Any
 
 from django.db.models import DateTimeField, OuterRef, Prefetch, QuerySet, Subquery
+from django.urls import reverse
 from rest_framework import ISO_8601, serializers
 
-from sessions_app.models import Call, Event, Session, TerminalEvent, Turn
+from sessions_app.models import Call, Event, Session, StoredAttachment, TerminalEvent, Turn
 from sessions_app.models.session import SessionQuerySet
 
 
@@ -22,8 +23,66 @@ class Moment(serializers.DateTimeField):
         super().__init__(format=ISO_8601, default_timezone=UTC, **kwargs)  # whatever the host's DRF settings say
 
 
-class Shape(serializers.ModelSerializer[Any]):
+class Dollars(serializers.CharField):
+    def to_representation(self, value: Any) -> str:
+        return f"{value:f}"
+
+
+class Discreet(serializers.Serializer[Any]):
+    """It shows an owner less than staff."""
+
+    def to_representation(self, instance: Any) -> dict[str, Any]:
+        shown = super().to_representation(instance)
+        return shown | self.for_owner(instance) if self.context.get("as_owner") else shown
+
+    def for_owner(self, instance: Any) -> dict[str, Any]:
+        """The fields that an owner gets in place of the real ones."""
+        return {}
+
+
+class Shape(Discreet, serializers.ModelSerializer[Any]):
     serializer_field_mapping = {**serializers.ModelSerializer.serializer_field_mapping, DateTimeField: Moment}
+
+
+class UsageSerializer(serializers.Serializer[Any]):
+    requests = serializers.IntegerField()
+    input_tokens = serializers.IntegerField()
+    output_tokens = serializers.IntegerField()
+    cost = Dollars(allow_null=True, help_text="In US dollars. Null if the price of any request is unknown.")
+    unpriced_requests = serializers.IntegerField()
+    known_cost = Dollars(help_text="Of the other requests.")
+
+
+class AttachmentSerializer(Shape):
+    url = serializers.SerializerMethodField(help_text="A path on this site.")
+
+    class Meta:
+        model = StoredAttachment
+        fields = ["id", "name", "media_type", "size", "url"]
+
+    def get_url(self, file: StoredAttachment) -> str:
+        return reverse("layover:attachment", args=[file.id])
+
+
+class ToolUseSerializer(Discreet):
+    name = serializers.CharField()
+    arguments = AnyJSON(allow_null=True)
+    call = serializers.UUIDField(source="call_id", allow_null=True)
+    ok = serializers.BooleanField(allow_null=True, help_text="Null while it is open.")
+    output = AnyJSON(allow_null=True)
+
+    def for_owner(self, instance: Any) -> dict[str, Any]:
+        return {} if instance.ok else {"output": None}
+
+
+class MessageSerializer(serializers.Serializer[Any]):
+    id = serializers.CharField()
+    turn = serializers.UUIDField(source="turn_id")
+    role = serializers.ChoiceField(["user", "assistant", "tool"])
+    text = serializers.CharField(allow_blank=True)
+    attachments = AttachmentSerializer(many=True)
+    tool = ToolUseSerializer(allow_null=True)
+    created_at = Moment()
 
 
 class ResultSerializer(Shape):
@@ -35,6 +94,10 @@ class ResultSerializer(Shape):
         model = TerminalEvent
         fields = ["outcome", "ok", "output", "source", "actor", "usage", "created_at"]
 
+    def for_owner(self, instance: TerminalEvent) -> dict[str, Any]:
+        """An error may hold a traceback."""
+        return {"actor": "", "usage": None, **({} if instance.ok else {"output": None})}
+
 
 class CallSerializer(Shape):
     session = serializers.UUIDField(source="session_id")
@@ -45,6 +108,9 @@ class CallSerializer(Shape):
     choices = serializers.ListField(child=serializers.CharField(), allow_null=True, help_text="A question's.")
     wakes_at = Moment(allow_null=True, help_text="A timer's.")
     key = serializers.SerializerMethodField(help_text="Of the event that it waits for.")
+    approver = serializers.SerializerMethodField(
+        help_text="Of an approval: `staff`, or `owner` if they may decide too."
+    )
     child = serializers.UUIDField(source="child.id", allow_null=True, help_text="The session of an agent call.")
     result = ResultSerializer(source="terminal_event", allow_null=True)
 
@@ -63,6 +129,7 @@ class CallSerializer(Shape):
             "choices",
             "wakes_at",
             "key",
+            "approver",
             "child",
             "result",
             "created_at",
@@ -72,11 +139,20 @@ class CallSerializer(Shape):
     def get_key(self, call: Call) -> str | None:
         return call.key or None
 
+    def get_approver(self, call: Call) -> str | None:
+        return call.approver if call.behaviour.is_approval else None
+
+    def for_owner(self, instance: Call) -> dict[str, Any]:
+        return {"key": None}
+
 
 class TurnSerializer(Shape):
+    attachments = AttachmentSerializer(many=True)
     output = AnyJSON(allow_null=True)
     error = serializers.SerializerMethodField()
-    usage = serializers.SerializerMethodField()
+    usage = serializers.SerializerMethodField(
+        help_text="A `Usage`, with that of its child sessions. Empty for an owner."
+    )
     calls = CallSerializer(many=True)
 
     class Meta:
@@ -86,8 +162,10 @@ class TurnSerializer(Shape):
             "number",
             "state",
             "prompt",
+            "attachments",
             "output",
             "error",
+            "is_refused",
             "usage",
             "calls",
             "created_at",
@@ -97,8 +175,12 @@ class TurnSerializer(Shape):
     def get_error(self, turn: Turn) -> str | None:
         return turn.error or None
 
-    def get_usage(self, turn: Any) -> dict[str, int]:
-        return {"input_tokens": turn.input_tokens, "output_tokens": turn.output_tokens}
+    def get_usage(self, turn: Turn) -> dict[str, Any]:
+        return dict(UsageSerializer(self.context["usage"][turn.pk]).data)
+
+    def for_owner(self, instance: Turn) -> dict[str, Any]:
+        """A provider's error may quote the instructions."""
+        return {"usage": None, **({"error": "The turn failed."} if instance.error and not instance.is_refused else {})}
 
 
 class OutageSerializer(Shape):
@@ -122,13 +204,15 @@ class SessionSummarySerializer(Shape):
     parent = serializers.UUIDField(source="parent_id", allow_null=True, help_text="Of a child session.")  # type: ignore[assignment]
     parent_call = serializers.UUIDField(source="parent_call_id", allow_null=True, help_text="The call that it answers.")
     metadata = serializers.DictField()
-    state = serializers.ChoiceField(Turn.State.choices, help_text="Of its latest turn.")
+    state = serializers.ChoiceField(Turn.State.choices, source="latest_state", help_text="Of its latest turn.")
+    owner = serializers.CharField(source="owner_id", allow_null=True, help_text="The id of a user.")
 
     class Meta:
         model = Session
         fields = [
             "id",
             "agent",
+            "owner",
             "remote_id",
             "parent",
             "parent_call",
@@ -141,6 +225,9 @@ class SessionSummarySerializer(Shape):
 
     def get_remote_id(self, session: Session) -> str | None:
         return session.remote_id or None
+
+    def for_owner(self, instance: Session) -> dict[str, Any]:
+        return {"metadata": {}, "outage": None}
 
 
 class SessionSerializer(SessionSummarySerializer):
@@ -164,12 +251,12 @@ def calls() -> QuerySet[Call]:
 
 
 def turns() -> QuerySet[Turn]:
-    return Turn.objects.with_usage().prefetch_related(Prefetch("calls", calls()))
+    return Turn.objects.prefetch_related("attachments", Prefetch("calls", calls()))
 
 
 def session_summaries() -> SessionQuerySet:
     latest = Turn.objects.filter(session=OuterRef("pk")).order_by("-number").values("state")[:1]
-    return Session.objects.select_related("runtime").annotate(state=Subquery(latest))
+    return Session.objects.select_related("runtime").annotate(latest_state=Subquery(latest))
 
 
 def sessions() -> QuerySet[Session]:

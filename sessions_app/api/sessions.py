@@ -1,32 +1,61 @@
+from functools import partial
 from typing import Any
 from uuid import UUID
 
 from django.db.models import Exists, OuterRef
+from rest_framework.exceptions import PermissionDenied
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from sessions_app import engine
-from sessions_app.engine.db.fetch import fetch
-from sessions_app.engine.limits import MAX_METADATA_FILTERS, check_key, senders_key
+from sessions_app import engine, registry
+from sessions_app.agents import Refuse
+from sessions_app.engine.db.fetch import not_found
+from sessions_app.engine.db.transactions import limited_transaction
+from sessions_app.engine.limits import MAX_METADATA_FILTERS, check_key, owner_id, senders_key
 from sessions_app.engine.sessions import add_or_find_turn, start_or_find_session
 from sessions_app.models import Event, Session, Turn
+from sessions_app.models.messages import messages_of
+from sessions_app.models.session import SessionQuerySet
+from sessions_app.models.usage import usage_of_turns
+from sessions_app.scope import OUTSIDE, scope_of
 
-from . import inputs, pagination, serializers
-from .base import TokenView
+from . import bodies, inputs, pagination, serializers
+from .user_view import UserView
 
-
-def session_response(session_id: UUID, status: int = 200) -> Response:
-    try:
-        return Response(serializers.SessionSerializer(serializers.sessions().get(pk=session_id)).data, status)
-    except Session.DoesNotExist:
-        raise engine.NotFound(f"There is no session with the id {session_id}.") from None
-
-
-def turn_response(turn_id: UUID, status: int = 200) -> Response:
-    return Response(serializers.TurnSerializer(serializers.turns().get(pk=turn_id)).data, status)
+METADATA = "metadata."
 
 
-def _keyed(view: TokenView, takes: type[inputs.NewTurn]) -> dict[str, Any]:
+def filtered(view: UserView, rows: SessionQuerySet, query: dict[str, Any]) -> SessionQuerySet:
+    """The sessions that the user may see, by the filters that the list and the usage share."""
+    given = view.request.query_params
+    metadata = {name: text for name, text in given.dict().items() if name.startswith(METADATA)}
+    if metadata and view.as_owner:
+        raise PermissionDenied("Only staff may filter by metadata.")
+    if any(len(given.getlist(name)) > 1 for name in metadata):
+        raise engine.InvalidInput("A metadata key can be given only once. Ask for each value by itself.")
+    if len(metadata) > MAX_METADATA_FILTERS:
+        raise engine.InvalidInput(f"A list can be filtered by at most {MAX_METADATA_FILTERS} metadata keys.")
+    for name, text in metadata.items():
+        rows = rows.with_metadata_text(name.removeprefix(METADATA), text)
+    if "agent" in query:
+        rows = rows.filter(agent=query["agent"])
+    if "owner" in query:
+        rows = rows.filter(owner=owner_id(query["owner"]))
+    return view.visible(rows)
+
+
+def _session_response(view: UserView, session: Session, status: int = 200) -> Response:
+    if not (whole := serializers.sessions().filter(pk=session.pk).first()):  # it has just been pruned
+        raise not_found(Session, session.pk)
+    return Response(view.shown(serializers.SessionSerializer, whole, usage=usage_of_turns(whole.turns.all())), status)
+
+
+def _turn_response(view: UserView, turn: Turn, status: int = 200) -> Response:
+    whole = serializers.turns().get(pk=turn.pk)
+    return Response(view.shown(serializers.TurnSerializer, whole, usage=usage_of_turns([whole])), status)
+
+
+def _keyed(view: UserView, takes: type[inputs.NewTurn]) -> dict[str, Any]:
     fields = view.fields(takes)
     check_key(key := fields.get("idempotency_key", ""))
     return {**fields, "idempotency_key": senders_key(f"api:{view.request.user.pk}", key)}
@@ -38,72 +67,113 @@ def _marked(response: Response, is_new: bool) -> Response:
     return response
 
 
-class SessionsView(TokenView):
+def _metadata_for_owner(agent_name: str, user: Any) -> dict[str, Any]:
+    """An agent that is not open to them is like one that does not exist."""
+    offer = agent.serve_owners if (agent := registry.find(agent_name)) else False
+    try:
+        granted = offer(user) if callable(offer) else offer
+    except Refuse as refusal:
+        raise PermissionDenied(refusal.words) from None
+    if not isinstance(granted, bool | dict | None):
+        raise TypeError(f"`serve_owners` must return a dict, True or False, not {type(granted).__name__}.")
+    if granted is None or granted is False:
+        raise PermissionDenied(f"No agent named {agent_name[:80]!r} is open to you.")
+    return {} if granted is True else granted
+
+
+class SessionsView(UserView):
     needs = {"GET": "view_session", "POST": "add_session"}
+    serves_owners = True
+    body_limit = bodies.MAX_PROMPT_BODY_BYTES
 
     def get(self, request: Request) -> Response:
-        given = request.query_params
-        metadata = {name: text for name, text in given.dict().items() if name.startswith("metadata.")}
-        if any(len(given.getlist(name)) > 1 for name in metadata):
-            raise engine.InvalidInput("A metadata key can be given only once. Ask for each value by itself.")
-        if len(metadata) > MAX_METADATA_FILTERS:
-            raise engine.InvalidInput(f"A list can be filtered by at most {MAX_METADATA_FILTERS} metadata keys.")
-        query, rows = self.query(inputs.SessionQuery, prefix="metadata."), serializers.session_summaries()
-        for name, text in metadata.items():
-            rows = rows.with_metadata_text(name.removeprefix("metadata."), text)
-        if "agent" in query:
-            rows = rows.filter(agent=query["agent"])
-        if "parent" in query:
-            rows = rows.filter(parent=query["parent"])
+        query = self.query(inputs.SessionQuery, prefix=METADATA)
+        rows = filtered(self, serializers.session_summaries(), query)
+        if "parent" in query or self.as_owner:  # an owner's list has only the sessions that they would call theirs
+            rows = rows.filter(parent=query.get("parent"))
         if "remote_id" in query:
             rows = rows.with_remote_id(query["remote_id"])
         if "state" in query:
             rows = rows.filter(Exists(Turn.objects.filter(session=OuterRef("pk"), state=query["state"])))
-        return Response(
-            pagination.newest_first(rows, serializers.SessionSummarySerializer, query["limit"], query.get("cursor"))
-        )
+        show = partial(self.shown, serializers.SessionSummarySerializer)
+        return Response(pagination.newest_first(rows, show, query["limit"], query.get("cursor")))
 
     def post(self, request: Request) -> Response:
-        session, is_new = start_or_find_session(**_keyed(self, inputs.NewSession))
-        return _marked(session_response(session.id, 201), is_new)
+        fields = _keyed(self, inputs.NewSession)
+        session, is_new = self._start_own(fields) if self.as_owner else self._start_as_staff(fields)
+        return _marked(_session_response(self, session, 201), is_new)
+
+    def _start_own(self, fields: dict[str, Any]) -> tuple[Session, bool]:
+        if fields.get("metadata") or "owner" in fields:
+            raise PermissionDenied("Only staff may give a session's `metadata` or `owner`.")
+        fields |= {"metadata": _metadata_for_owner(fields["agent"], self.request.user), "owner": self.request.user.pk}
+        return start_or_find_session(**fields)
+
+    def _start_as_staff(self, fields: dict[str, Any]) -> tuple[Session, bool]:
+        if not (scope := scope_of(self.request)).is_narrowed:
+            return start_or_find_session(**fields)
+        with limited_transaction():
+            if not scope.has((started := start_or_find_session(**fields))[0]):
+                raise PermissionDenied(OUTSIDE)
+        return started
 
 
-class SessionView(TokenView):
+class SessionView(UserView):
     needs = {"GET": "view_session"}
+    serves_owners = True
 
     def get(self, request: Request, id: UUID) -> Response:
-        return session_response(id)
+        return _session_response(self, self.row(Session, id))
 
 
-class EventsView(TokenView):
+class MessagesView(UserView):
+    needs = {"GET": "view_session"}
+    serves_owners = True
+
+    def get(self, request: Request, id: UUID) -> Response:
+        """A page has whole turns."""
+        turns, query = self.row(Session, id).turns, self.query(inputs.MessageQuery)
+        last = query["cursor"] + query["limit"]
+        messages = messages_of(turns.filter(number__gt=query["cursor"], number__lte=last))
+        following = last if turns.filter(number__gt=last).exists() else None
+        return Response({"results": self.shown(serializers.MessageSerializer, messages), "next_cursor": following})
+
+
+class EventsView(UserView):
+    """Not for owners, since the runtime's events hold the instructions."""
+
     needs = {"GET": "view_session"}
 
     def get(self, request: Request, id: UUID) -> Response:
         """One advance commits at a time, so no event can appear behind a cursor."""
         query = self.query(inputs.EventQuery)
-        events = Event.objects.committed().filter(session=fetch(Session, id), id__gt=query["cursor"])
+        events = Event.objects.committed().filter(session=self.row(Session, id), id__gt=query["cursor"])
         page = list(events[: query["limit"]])
-        results = serializers.EventSerializer(page, many=True).data
+        results = self.shown(serializers.EventSerializer, page)
         return Response({"results": results, "next_cursor": page[-1].id if page else query["cursor"]})
 
 
-class TurnsView(TokenView):
+class TurnsView(UserView):
     needs = {"POST": "add_turn"}
+    serves_owners = True
+    body_limit = bodies.MAX_PROMPT_BODY_BYTES
 
     def post(self, request: Request, id: UUID) -> Response:
-        turn, is_new = add_or_find_turn(id, **_keyed(self, inputs.NewTurn))
-        return _marked(turn_response(turn.id, 201), is_new)
+        turn, is_new = add_or_find_turn(self.row(Session, id), **_keyed(self, inputs.NewTurn))
+        return _marked(_turn_response(self, turn, 201), is_new)
 
 
-class CancelView(TokenView):
+class CancelView(UserView):
     needs = {"POST": "cancel_session"}
+    serves_owners = True
 
     def post(self, request: Request, id: UUID) -> Response:
-        return Response({"cancelled": [str(turn.id) for turn in engine.cancel(id, actor=self.actor)]})
+        turns = engine.cancel(self.row(Session, id), actor=self.actor)
+        return Response({"cancelled": [str(turn.id) for turn in turns]})
 
 
-class RetryTurnView(TokenView):
+class RetryTurnView(UserView):
     needs = {"POST": "retry_turn"}
 
     def post(self, request: Request, id: UUID) -> Response:
-        return turn_response(engine.retry_turn(id).id)
+        return _turn_response(self, engine.retry_turn(self.row(Turn, id)))

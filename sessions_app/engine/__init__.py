@@ -8,6 +8,7 @@ from .calls.deadlines import extend
 from .calls.decisions import answer, approve, deny, resolve, retry_call
 from .errors import Conflict, InvalidInput, LayoverError, NotFound
 from .sessions import cancel, retry_turn, send_prompt, start_session
+from .totals import usage
 
 __all__ = [
     "Conflict",
@@ -25,4 +26,5 @@ __all__ = [
     "retry_turn",
     "send_prompt",
     "start_session",
+    "usage",
 ]

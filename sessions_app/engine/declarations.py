@@ -7,13 +7,14 @@ from typing import Any
 
 from sdk_bridge import jsontext
 from sessions_app import registry
-from sessions_app.agents import HOOKS
+from sessions_app.agents import HOOKS, Declaration
 from sessions_app.conf import options
 from sessions_app.formatting import duration
 from sessions_app.models import Worker
 from sessions_app.tool_sources import ToolDescription
 
 Declared = dict[str, dict[str, dict[str, Any]]]  # by agent and then by tool, as in a worker's row
+ANY_TOOL = "any tool"  # among the tools of an agent with a `configure`, which may give it others
 
 
 @dataclass(frozen=True)
@@ -32,23 +33,29 @@ class Need:
         return f"the tool {self.tool} of the agent {self.agent}" if self.tool else f"the agent {self.agent}"
 
     def is_met_here(self) -> bool:
+        """A tool that no declaration names may come from `configure`."""
+        if self.is_declared_here():
+            return True
+        agent = registry.find_declaration(self.agent)
+        return bool(self.tool and agent and agent.configure) and not self.is_declared_by_a_worker()
+
+    def is_met_by(self, worker: Worker) -> bool:
+        return self._is_declared_by(worker) or bool(self.tool and ANY_TOOL in (self._entries_of(worker) or ()))
+
+    def is_declared_here(self) -> bool:
         if not (agent := registry.find_declaration(self.agent)):
             return False
         if not self.tool:
             return not self.hook or getattr(agent, self.hook) is not None
         tool = agent.described_tool(self.tool)
-        return tool is not None and self._takes(tool.kind)
+        return self._takes(tool.kind) if tool else self._has_its_prefix(_prefix_entries(agent))
 
-    def is_met_by(self, worker: Worker) -> bool:
-        if self.task not in (worker.tasks or ()) or (tools := (worker.agents or {}).get(self.agent)) is None:
-            return False
-        if self.hook:
-            return _entry_of(self.hook) in tools
-        return not self.tool or (self.tool in tools and self._takes(tools[self.tool]["kind"]))
+    def is_declared_by_a_worker(self) -> bool:
+        """One that is alive."""
+        return any(map(self._is_declared_by, live_workers()))
 
-    def is_met(self) -> bool:
-        """By a worker that is alive."""
-        return any(map(self.is_met_by, live_workers()))
+    def has_several_workers(self) -> bool:
+        return sum(map(self.is_met_by, live_workers())) > 1
 
     def is_lacked_by(self, workers: list[Worker]) -> bool:
         """Some of them would take the work, and none has what it needs."""
@@ -56,7 +63,24 @@ class Need:
 
     def has_other_schema_elsewhere(self, tool: ToolDescription) -> bool:
         declared = [worker.agents or {} for worker in live_workers() if self.is_met_by(worker)]
-        return any(agents[self.agent][self.tool] != _summary(tool) for agents in declared)
+        ours = _summary(tool)
+        return any(agents[self.agent].get(self.tool, ours) != ours for agents in declared)
+
+    def _is_declared_by(self, worker: Worker) -> bool:
+        if (entries := self._entries_of(worker)) is None:
+            return False
+        if self.hook:
+            return _entry_of(self.hook) in entries
+        if self.tool in entries:
+            return self._takes(entries[self.tool].get("kind", ""))
+        return not self.tool or self._has_its_prefix(entries)
+
+    def _entries_of(self, worker: Worker) -> dict[str, Any] | None:
+        """None if it does not take this agent's work of this task."""
+        return (worker.agents or {}).get(self.agent) if self.task in (worker.tasks or ()) else None
+
+    def _has_its_prefix(self, entries: dict[str, Any]) -> bool:
+        return any(self.tool.startswith(entry["prefix"]) for entry in entries.values() if "prefix" in entry)
 
     def _takes(self, declared_kind: str) -> bool:
         return not self.kind or self.kind == declared_kind
@@ -67,11 +91,12 @@ def live_workers() -> list[Worker]:
 
 
 def declared_here() -> Declared:
-    declared = {}
+    declared: Declared = {}
     for agent in reversed(registry.declarations()):
         with suppress(Exception):  # its own turns fail, and name the cause
             hooks: dict[str, Any] = {_entry_of(name): {} for name in HOOKS if getattr(agent, name)}
-            declared[agent.name] = {tool.name: _summary(tool) for tool in agent.described_tools()} | hooks
+            tools = {tool.name: _summary(tool) for tool in agent.described_tools()}
+            declared[agent.name] = tools | hooks | _prefix_entries(agent) | ({ANY_TOOL: {}} if agent.configure else {})
     return declared
 
 
@@ -82,6 +107,12 @@ def given_up(need: Need) -> str:
 def _entry_of(hook: str) -> str:
     """Among an agent's tools, in a worker's row. No tool can have such a name."""
     return f"hook {hook}"
+
+
+def _prefix_entries(agent: Declaration) -> dict[str, Any]:
+    """For the sources whose tools only a running server can list."""
+    prefixes = filter(None, (source.name_prefix() for source in agent.tools))
+    return {f"tools of {prefix}": {"prefix": prefix} for prefix in prefixes}
 
 
 def _summary(tool: ToolDescription) -> dict[str, Any]:

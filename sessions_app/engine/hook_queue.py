@@ -21,6 +21,7 @@ def add_on_finished(turn: Turn) -> None:
     """The caller holds the session's lock."""
     if _has_hook(turn, "on_finished"):
         ending = {"state": turn.state, "output": turn.output, "error": turn.error, "ended_at": str(turn.ended_at)}
+        ending["is_refused"] = turn.is_refused
         _add(turn, "on_finished", ending=ending if turn.state == Turn.State.FAILED else None)
 
 

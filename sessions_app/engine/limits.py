@@ -2,14 +2,18 @@
 
 import hashlib
 import json
+from contextlib import suppress
 from typing import Any
 from uuid import UUID
 
+from django.contrib.auth import get_user_model
+from django.core.exceptions import ValidationError
 from jsonschema import Draft202012Validator, SchemaError
 from jsonschema.validators import validator_for
 
 from sdk_bridge import jsontext
 from sessions_app import waits
+from sessions_app.attachments import Attachment, check_limits
 from sessions_app.json_values import to_json_value
 from sessions_app.redaction import without_secrets
 
@@ -28,6 +32,32 @@ def check_prompt(prompt: str) -> None:
     if not isinstance(prompt, str) or not prompt.strip():
         raise InvalidInput("A prompt must be text that is not empty.")
     check_length("prompt", prompt, MAX_PROMPT_CHARACTERS)
+
+
+def attachments(value: Any) -> list[Attachment]:
+    if not isinstance(value, list | tuple) or not all(isinstance(each, Attachment) for each in value):
+        raise InvalidInput("The attachments must be a list of Attachment(name, data, media_type).")
+    try:
+        check_limits(value)
+    except ValueError as error:
+        raise InvalidInput(str(error)) from None
+    return list(value)
+
+
+def owner_id(owner: Any) -> Any:
+    """Of a user, who may be given by that id."""
+    users = get_user_model()
+    key = owner.pk if isinstance(owner, users) else owner
+    with suppress(ValidationError):
+        if type(key) in (str, int, UUID) and str(key).isprintable():
+            return users._meta.pk.to_python(key)
+    raise InvalidInput(f"The owner must be a saved {users.__name__}, or the id of one, not {str(owner)[:80]!r}.")
+
+
+def existing_owner_id(owner: Any) -> Any:
+    if not get_user_model()._default_manager.filter(pk=(key := owner_id(owner))).exists():
+        raise InvalidInput(f"The owner must be a user, and none has the id {str(key)[:80]!r}.")
+    return key
 
 
 def check_key(key: str) -> None:

@@ -10,6 +10,7 @@ from sessions_app.models import (
     Delivery,
     Hook,
     KeyedEvent,
+    MCPListing,
     OutboundCallback,
     Session,
     Turn,
@@ -41,6 +42,7 @@ def prune(before: datetime, batch_size: int) -> Iterator[int]:
         yield deleted.get(Session._meta.label, 0)
     # Nothing can bring back a session that its server has deleted too.
     WatchedSession.objects.filter(~Exists(Session.objects.filter(pk=OuterRef("session"))), presence="gone").delete()
+    MCPListing.objects.filter(asked_at__lt=before).delete()
     UnknownTokenCount.objects.filter(day__lt=before.date()).delete()
     unclaimed = Delivery.objects.filter(~Exists(KeyedEvent.objects.filter(pk=OuterRef("event"))), call=None)
     unclaimed.filter(received_at__lt=before).delete()

@@ -1,5 +1,6 @@
 """Starting a session, sending it a prompt, cancelling its turns and retrying one."""
 
+from collections.abc import Sequence
 from typing import Any
 from uuid import UUID
 
@@ -8,11 +9,11 @@ from django.db.models import Max
 from django.db.models.functions import Now
 
 from sessions_app import registry
-from sessions_app.agents import Agent
+from sessions_app.agents import Agent, Attachment
 from sessions_app.models import Call, Caller, Session, Turn
 from sessions_app.models.session import NO_FAILURES
 
-from . import limits, search_index, steering
+from . import files, limits, search_index, steering
 from .db.fetch import Id, fetch
 from .db.locks import lock_parent, lock_session, locked
 from .db.transactions import limited_transaction
@@ -22,17 +23,31 @@ from .wake import ADVANCE, mark_due, wake
 
 
 def start_session(
-    agent: Agent | str, prompt: str, *, metadata: dict[str, Any] | None = None, idempotency_key: str = ""
+    agent: Agent | str,
+    prompt: str,
+    *,
+    metadata: dict[str, Any] | None = None,
+    idempotency_key: str = "",
+    owner: Any = None,
+    attachments: Sequence[Attachment] = (),
 ) -> Session:
     """Start a session with its first turn. Inside a transaction, nothing starts before the commit.
 
-    Tools can read the `metadata`. A key that the agent has seen returns that session, and starts nothing.
+    Tools can read the `metadata`. A key that the agent has seen for this `owner` returns that session.
     """
-    return start_or_find_session(agent, prompt, metadata=metadata, idempotency_key=idempotency_key)[0]
+    return start_or_find_session(
+        agent, prompt, metadata=metadata, idempotency_key=idempotency_key, owner=owner, attachments=attachments
+    )[0]
 
 
 def start_or_find_session(
-    agent: Agent | str, prompt: str, *, metadata: dict[str, Any] | None = None, idempotency_key: str = ""
+    agent: Agent | str,
+    prompt: str,
+    *,
+    metadata: dict[str, Any] | None = None,
+    idempotency_key: str = "",
+    owner: Any = None,
+    attachments: Sequence[Attachment] = (),
 ) -> tuple[Session, bool]:
     """Also returns whether it is new."""
     name = agent if isinstance(agent, str) else agent.name
@@ -43,10 +58,15 @@ def start_or_find_session(
         raise InvalidInput(f"There is no agent named {name[:80]!r}. The declared agents are: {known}.")
     limits.check_prompt(prompt)
     limits.check_key(idempotency_key)
-    session = Session(agent=name, metadata=limits.metadata(metadata), idempotency_key=idempotency_key)
+    attachments, owner_id = limits.attachments(attachments), None if owner is None else limits.existing_owner_id(owner)
+    if owner_id is not None:  # or one user's key would return another's session
+        idempotency_key = limits.senders_key(f"owner:{owner_id}", idempotency_key)
+    session = Session(
+        agent=name, owner_id=owner_id, metadata=limits.metadata(metadata), idempotency_key=idempotency_key
+    )
     try:
         with limited_transaction():
-            insert_session(session, prompt)
+            insert_session(session, prompt, attachments)
     except IntegrityError:
         if not idempotency_key:
             raise
@@ -54,26 +74,32 @@ def start_or_find_session(
     return session, True
 
 
-def insert_session(session: Session, prompt: str) -> None:
+def insert_session(session: Session, prompt: str, attachments: Sequence[Attachment] = ()) -> None:
     """With its first turn. Call inside a transaction."""
     session.due_at = Now()
     session.save(force_insert=True)
     session.due_at = session.created_at  # in place of the expression
-    Turn.objects.create(session=session, number=1, prompt=prompt, is_searchable=True)
+    files.add_to_prompt(Turn.objects.create(session=session, number=1, prompt=prompt, is_searchable=True), attachments)
     search_index.add_session(session, prompt)
     wake(ADVANCE, session.id)
 
 
-def send_prompt(session: Session | Id, prompt: str, *, idempotency_key: str = "") -> Turn:
+def send_prompt(
+    session: Session | Id, prompt: str, *, idempotency_key: str = "", attachments: Sequence[Attachment] = ()
+) -> Turn:
     """Add a turn, which starts once those before it have ended. A key that the session has seen returns that turn."""
-    return add_or_find_turn(session, prompt, idempotency_key=idempotency_key)[0]
+    return add_or_find_turn(session, prompt, idempotency_key=idempotency_key, attachments=attachments)[0]
 
 
-def add_or_find_turn(session: Session | Id, prompt: str, *, idempotency_key: str = "") -> tuple[Turn, bool]:
+def add_or_find_turn(
+    session: Session | Id, prompt: str, *, idempotency_key: str = "", attachments: Sequence[Attachment] = ()
+) -> tuple[Turn, bool]:
     """Also returns whether it is new."""
     limits.check_prompt(prompt)
     limits.check_key(idempotency_key)
-    session = fetch(Session, session)
+    attachments, session = limits.attachments(attachments), fetch(Session, session)
+    if session.remote_id and attachments:
+        raise Conflict(f"{session} is a watched session, whose prompts take no attachments from here.")
     if session.parent_id:
         raise Conflict(f"{session} is a child session, which has only the task that its parent gave it.")
     with limited_transaction():
@@ -85,6 +111,7 @@ def add_or_find_turn(session: Session | Id, prompt: str, *, idempotency_key: str
         turn = Turn.objects.create(
             session=session, number=last + 1, prompt=prompt, idempotency_key=idempotency_key, is_searchable=True
         )
+        files.add_to_prompt(turn, attachments)
         search_index.add_words(session.id, prompt)
     return turn, True
 
@@ -138,7 +165,7 @@ def retry_turn(turn: Turn | Id) -> Turn:
             raise Conflict("The session has moved on to a later turn. Send the prompt again instead.")
         if turn.session.parent_id or Caller.objects.filter(session=turn.session_id).exists():
             raise Conflict("The agent that delegated this turn has been told that it failed, and that cannot change.")
-        turn.move(Turn.State.QUEUED, output=None, error="", steps=0, ended_at=None)
+        turn.move(Turn.State.QUEUED, output=None, error="", is_refused=False, steps=0, corrections=0, ended_at=None)
         _forget_failures(turn.session_id)
         mark_due(turn.session_id)
     return turn

@@ -19,15 +19,19 @@ from .wake import mark_due
 logger = logging.getLogger("layover")
 
 
-def end_turn(turn: Turn, state: Turn.State, *, output: Any = None, error: str = "", actor: str = "") -> None:
-    record_end(turn, state, timezone.now(), output=output, error=error, actor=actor)
+def end_turn(
+    turn: Turn, state: Turn.State, *, output: Any = None, error: str = "", actor: str = "", is_refused: bool = False
+) -> None:
+    record_end(turn, state, timezone.now(), output=output, error=error, actor=actor, is_refused=is_refused)
     announce_end(turn)
     if Turn.objects.filter(session=turn.session_id, session__remote_id="").open().exists():
         mark_due(turn.session_id)
 
 
-def record_end(turn: Turn, state: Turn.State, at: datetime, *, output: Any, error: str, actor: str) -> None:
-    turn.move(state, output=output, error=error_text(error), ended_at=at)
+def record_end(
+    turn: Turn, state: Turn.State, at: datetime, *, output: Any, error: str, actor: str, is_refused: bool = False
+) -> None:
+    turn.move(state, output=output, error=error_text(error), is_refused=is_refused, ended_at=at)
     search_index.catch_up(turn)
     search_index.add_words(turn.session_id, output, turn.error)
     for call in Call.objects.filter(turn=turn).open():
@@ -46,7 +50,7 @@ def _tell_parent(turn: Turn) -> None:
     call_id = turn.session.parent_call_id
     if not (call := call_id and Call.objects.filter(pk=call_id).open().first()):
         return
-    outcome = outcome_of(Turn.objects.with_usage().get(pk=turn.pk))
+    outcome = outcome_of(turn)
     usage = outcome.usage.wire() if outcome and outcome.usage else None
     ok = turn.state == Turn.State.COMPLETED
     output = turn.output if ok else turn.error or "The agent's turn was cancelled."

@@ -21,6 +21,7 @@ from sessions_app.agents import Agent
 from sessions_app.conf import options
 from sessions_app.engine.advance.session_config import session_config
 from sessions_app.engine.advance.supervisor import Reach
+from sessions_app.engine.calls import mcp_listings
 from sessions_app.formatting import counted
 from sessions_app.models import Session
 
@@ -35,9 +36,11 @@ class DiagnosisFailed(Exception):
 
 
 def try_agent(agent: Agent) -> str:
+    if agent.configure and not agent.provider:
+        return "not tried, since only its `configure` gives it a provider"
     if not (agent.provider or options().GITHUB_TOKEN):
         raise DiagnosisFailed("it has neither a provider nor a GitHub token")
-    config = session_config(agent, Session())
+    config = session_config(mcp_listings.for_model(replace(agent, working_folder=None)), Session())
     with closing(Reach.of(agent).start()) as runtime, tempfile.TemporaryDirectory() as folder:
         outcome = _round_trip(runtime, replace(config, tools=(*config.tools, CHECK), working_directory=Path(folder)))
     tools = counted(len(config.tools) + len(agent.builtin_tools), "tool")

@@ -13,17 +13,22 @@ from django.db.migrations.executor import MigrationExecutor
 from django.utils import timezone
 
 from sdk_bridge.copilot.runtime import Runtime
+from sdk_bridge.mcp.pool import pool
 from sessions_app import registry
-from sessions_app.agents import CopilotServer
-from sessions_app.checks import NO_PUBLIC_URL, check_configuration
+from sessions_app.agents import CopilotServer, MCPServer
+from sessions_app.checks import check_configuration
 from sessions_app.conf import options
+from sessions_app.declaration_checks import NO_PUBLIC_URL
 from sessions_app.engine.advance.supervisor import executable
 from sessions_app.engine.wake import ADVANCE, RUN_TOOL, Publisher
 from sessions_app.engine.watch.follower import connect
 from sessions_app.formatting import counted
+from sessions_app.mcp_servers import ListedServer
 from sessions_app.models import Worker
 
 from .agent_trial import DiagnosisFailed, try_agent
+
+MCP_SECONDS = 60
 
 
 def diagnoses() -> Iterator[tuple[str, Callable[[], str], str]]:
@@ -36,6 +41,8 @@ def diagnoses() -> Iterator[tuple[str, Callable[[], str], str]]:
     for server in registry.servers():
         yield f"server {server.name}", partial(_server, server), "Check its address and token, and that it runs."
     for agent in registry.declared():
+        for source in (source for source in agent.tools if isinstance(source, MCPServer)):
+            yield f"MCP server {source.name} of {agent.name}", partial(_mcp_server, source), "Check its declaration."
         remedy = "" if agent.provider else "Check its model, its tools, and COPILOT_GITHUB_TOKEN."  # or the error says
         yield f"agent {agent.name}", partial(try_agent, agent), remedy
     remedy = "Set PUBLIC_URL (LAYOVER_PUBLIC_URL) to where Layover's URLs are included, and start the web server."
@@ -98,6 +105,17 @@ def _server(declaration: CopilotServer) -> str:
     with closing(connect(declaration)) as server:
         protocol, sessions = server.link.protocol, counted(len(server.sessions()), "session")
     return f"Copilot CLI {protocol.cli_version}, protocol {protocol.version}, {sessions}"
+
+
+def _mcp_server(server: MCPServer) -> str:
+    listed = pool().tools(server.address, MCP_SECONDS)
+    if lacking := server.lacking(listed):
+        raise DiagnosisFailed(f"it lacks {', '.join(lacking)}. It has {', '.join(tool.name for tool in listed)}")
+    names = [
+        tool.name + " (needs approval)" * tool.needs_approval + " (idempotent)" * tool.idempotent
+        for tool in ListedServer(server.name, server, listed, ()).describe()
+    ]
+    return f"offers {len(names)} of its {counted(len(listed), 'tool')}: {', '.join(names)}"
 
 
 def _public_url() -> str:

@@ -1,9 +1,11 @@
 """The records. The engine's verbs change them; nothing else should."""
 
+from .attachment import StoredAttachment
 from .call import Call, PendingCall, TerminalEvent
 from .delivery import Delivery, KeyedEvent, RejectedEvent, UnknownTokenCount
 from .history import Checkpoint, Event
 from .hook import Hook
+from .mcp import MCPListing
 from .outbox import Caller, OutboundAttempt, OutboundCallback
 from .remote import Delegation, Notification, Peer
 from .runtime import Runtime
@@ -22,6 +24,7 @@ __all__ = [
     "Hook",
     "HungHandler",
     "KeyedEvent",
+    "MCPListing",
     "MetadataValue",
     "Notification",
     "OutboundAttempt",
@@ -32,6 +35,7 @@ __all__ = [
     "Runtime",
     "SearchEntry",
     "Session",
+    "StoredAttachment",
     "TerminalEvent",
     "Turn",
     "UnknownTokenCount",

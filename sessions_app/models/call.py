@@ -98,6 +98,7 @@ class Call(Work, Stateful):
     tool_kind = models.CharField(max_length=16, blank=True, db_default="", default="")
     tool_idempotent = models.BooleanField(null=True)
     tool_time_limit = models.DurationField(null=True)
+    approver = models.CharField(max_length=16, db_default="staff", default="staff")  # with "owner", they may decide too
     request_id = models.TextField()  # the runtime's; an approval and the call that it lets through share it
     tool_call_id = ExactJSONField()  # the model's, which may repeat
     token = models.CharField(max_length=64, null=True, unique=True)  # noqa: DJ001 (NULLs do not collide)
@@ -108,6 +109,8 @@ class Call(Work, Stateful):
     )  # a timer's. It is its deadline too, unless a watched server's is sooner.
     key = models.CharField(max_length=255, blank=True, db_default="", default="")  # of the event that it waits for
     late_result = ExactJSONField(null=True)  # a handler's: after the call was settled, or its session was locked
+    put_offs = models.PositiveIntegerField(db_default=0, default=0)  # times that its handler could not be started
+    last_error = models.TextField(blank=True, db_default="", default="")  # why not, or why it was cut off
     decision = ExactJSONField(null=True)  # an operator's on a steered permission. The server decides whether it counts.
     sending = models.CharField(max_length=16, blank=True, db_default="", default="")
     deadline = models.DateTimeField()
@@ -173,6 +176,11 @@ class Call(Work, Stateful):
     def status(self) -> str:
         """For people: its outcome if it has one, or else its state."""
         return self.terminal_event.outcome if self.state == self.State.SETTLED else self.get_state_display().lower()
+
+    @property
+    def result(self) -> "TerminalEvent | None":
+        """How it ended, or None while it is open."""
+        return getattr(self, "terminal_event", None)
 
     @property
     def callback_url(self) -> str:

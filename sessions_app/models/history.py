@@ -1,11 +1,13 @@
+from decimal import Decimal
 from typing import Any, Self
 
 from django.db import models
-from django.db.models import Exists, OuterRef
+from django.db.models import Exists, OuterRef, Q
 from django.utils import timezone
 
 from .fields import ExactJSONField, printable
 from .session import Session, Turn
+from .usage import NANO, USAGE
 
 
 class Checkpoint(models.Model):
@@ -46,6 +48,7 @@ class Event(models.Model):
     data = ExactJSONField()
     input_tokens = models.PositiveBigIntegerField(default=0)
     output_tokens = models.PositiveBigIntegerField(default=0)
+    cost = models.BigIntegerField(null=True)  # in billionths of a dollar, so that sums are exact on SQLite too
     created_at = models.DateTimeField(default=timezone.now)
 
     objects = EventQuerySet.as_manager()
@@ -53,15 +56,25 @@ class Event(models.Model):
     class Meta:
         ordering = ["id"]
         default_permissions = ()
+        indexes = [
+            models.Index(fields=["created_at"], condition=Q(type=USAGE), name="layover_usage_by_time"),
+            models.Index(fields=["session", "created_at"], condition=Q(type=USAGE), name="layover_usage_by_session"),
+        ]
         constraints = [models.UniqueConstraint(fields=["session", "event_id"], name="layover_event_once")]
 
     @classmethod
-    def of(cls, event_id: str, type: str, data: dict[str, Any], **fields: Any) -> Self:
+    def of(
+        cls, event_id: str, type: str, data: dict[str, Any], *, dollars: Decimal | None = None, **fields: Any
+    ) -> Self:
         """A row to save, with the tokens that the event counts."""
-        usage = data if type == "assistant.usage" else {}
-        tokens = {"input_tokens": _count(usage.get("inputTokens")), "output_tokens": _count(usage.get("outputTokens"))}
-        return cls(event_id=event_id, type=printable(type), data=data, **tokens, **fields)
+        usage = data if type == USAGE else {}
+        tokens = {
+            "input_tokens": token_count(usage.get("inputTokens")),
+            "output_tokens": token_count(usage.get("outputTokens")),
+        }
+        cost = None if dollars is None else round(dollars / NANO)
+        return cls(event_id=event_id, type=printable(type), data=data, cost=cost, **tokens, **fields)
 
 
-def _count(value: object) -> int:
+def token_count(value: object) -> int:
     return int(value) if isinstance(value, int | float) and 0 <= value < 2**31 else 0

@@ -2,17 +2,21 @@ import uuid
 from contextlib import suppress
 from typing import Any, Self
 
+from django.conf import settings
 from django.db import models
-from django.db.models import Exists, OuterRef, Q, Sum
+from django.db.models import Exists, OuterRef, Q
 from django.utils import timezone
 
 from sdk_bridge import jsontext
+from sessions_app import registry
 from sessions_app.json_values import to_json_value
 from sessions_app.words import metadata_digest
 
 from .fields import ExactJSONField
+from .messages import Message, messages_of
 from .runtime import Runtime
 from .states import Stateful
+from .usage import Usage, usage_of_turns
 from .work import Work, WorkQuerySet
 
 NO_FAILURES: dict[str, Any] = {"attempts": 0, "last_error": "", "outage_since": None, "runtime_deaths": 0}
@@ -57,6 +61,9 @@ class Session(Work):
     root = models.ForeignKey(
         "self", models.CASCADE, null=True, related_name="descendants", db_constraint=False, db_index=False
     )
+    owner = models.ForeignKey(  # with a constraint, starting a session would wait for whoever has locked the user
+        settings.AUTH_USER_MODEL, models.SET_NULL, null=True, related_name="+", db_constraint=False, db_index=False
+    )
     metadata = ExactJSONField(default=dict, as_floats=True)  # the host's own
     idempotency_key = models.CharField(max_length=255, blank=True)
     runtime = models.ForeignKey(Runtime, models.PROTECT, null=True, related_name="sessions")
@@ -92,6 +99,9 @@ class Session(Work):
             models.Index(fields=["remote_id"], condition=Q(remote_id__gt=""), name="layover_session_remote"),
             models.Index(fields=["parent"], condition=Q(parent__isnull=False), name="layover_session_parent"),
             models.Index(fields=["root"], condition=Q(root__isnull=False), name="layover_session_root"),
+            models.Index(
+                fields=["owner", "-created_at", "-id"], condition=Q(owner__isnull=False), name="layover_session_owner"
+            ),
         ]
         constraints = [
             models.UniqueConstraint(
@@ -106,6 +116,15 @@ class Session(Work):
     def protocol_version(self) -> int | None:
         return self.runtime.negotiated_protocol if self.runtime else None
 
+    @property
+    def state(self) -> str:
+        """Of its latest turn."""
+        return self.turns.values_list("state", flat=True).latest("number")
+
+    def messages(self) -> list[Message]:
+        """The conversation, oldest first."""
+        return messages_of(self.turns.all())
+
 
 class TurnQuerySet(models.QuerySet["Turn"]):
     def open(self) -> Self:
@@ -116,11 +135,6 @@ class TurnQuerySet(models.QuerySet["Turn"]):
         later = Turn.objects.filter(session=OuterRef("session"), number__gt=OuterRef("number"))
         later = later.filter(created_at__gt=OuterRef("ended_at"))
         return self.filter(~Exists(later), state=Turn.State.FAILED)
-
-    def with_usage(self) -> Self:
-        """Attempts that reached no checkpoint count too: they were paid for."""
-        tokens = {name: Sum(f"events__{name}", default=0) for name in ("input_tokens", "output_tokens")}
-        return self.annotate(**tokens).order_by("number")
 
 
 class Turn(Stateful):
@@ -154,6 +168,7 @@ class Turn(Stateful):
     corrections = models.PositiveSmallIntegerField(default=0)  # answers that did not match it
     output = ExactJSONField(null=True)
     error = models.TextField(blank=True)
+    is_refused = models.BooleanField(db_default=False, default=False)  # its error is the words of a `Refuse`
     # Its latest checkpoint was made just before a model request, so it goes on with no prompt and no result.
     before_model = models.BooleanField(db_default=False, default=False)
     is_searchable = models.BooleanField(db_default=False, default=False)  # false if an older release stored it
@@ -190,3 +205,20 @@ class Turn(Stateful):
 
     def __str__(self) -> str:
         return f"Turn {self.number}"
+
+    @property
+    def usage(self) -> Usage:
+        """Of all its model requests, with those of attempts that were repeated, and of its child sessions."""
+        return usage_of_turns([self])[self.pk]
+
+    @property
+    def parsed(self) -> Any:
+        """The answer as its agent's `output_type`. None unless the turn is completed."""
+        if self.state != self.State.COMPLETED:
+            return None
+        if self.output_schema or self.session.remote_id:
+            return self.output
+        if not (agent := registry.find(self.session.agent)):
+            raise LookupError(f"This process does not declare the agent {self.session.agent}, so it lacks its type.")
+        adapter = agent.output_adapter
+        return adapter.validate_json(jsontext.dumps_well_formed(self.output)) if adapter else self.output

@@ -16,7 +16,7 @@ class Refusal(ErrorTask):
 
     def execute(self) -> None:
         error = self.request.error
-        message = TooLarge.default_detail if error.code == TooLarge.status_code else f"{error.reason}: {error.body}"
+        message = str(TooLarge()) if error.code == TooLarge.status_code else f"{error.reason}: {error.body}"
         body = json.dumps({"ok": False, "error": message}).encode()
         self.status, self.content_length = f"{error.code} {error.reason}", len(body)
         self.response_headers = [("Content-Type", "application/json"), ("Connection", "close")]

@@ -11,12 +11,13 @@ from sessions_app import formatting, registry
 from sessions_app.admin import access, arguments, buttons, cells, links, overview, watching, why
 from sessions_app.admin.actions import ACTIONS
 from sessions_app.admin.listings import Listing
+from sessions_app.scope import scope_of
 
 register = template.Library()
 
 TABS = ["Session", "Turn", "PendingCall", "Delivery", "RejectedEvent", "OutboundCallback", "Hook", "Runtime", "Peer"]
 
-for tag in (cells.value, cells.answer, overview.overview):
+for tag in (cells.value, cells.answer):
     register.simple_tag(tag)
 for function in (
     arguments.arguments_of,
@@ -25,6 +26,7 @@ for function in (
     cells.moment,
     formatting.plain,
     formatting.since,
+    formatting.tokens_and_cost,
     formatting.until,
     watching.what_became_of_answer,
     why.time_left,
@@ -35,6 +37,11 @@ for function in (
 
 
 register.simple_tag(registry.needs_runtime, name="starts_sessions")
+
+
+@register.simple_tag(takes_context=True, name="overview")
+def overview_for_reader(context: RequestContext) -> dict[str, Any]:
+    return overview.overview(scope_of(context.request))
 
 
 @register.filter

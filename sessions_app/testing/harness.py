@@ -1,19 +1,20 @@
 """A worker that works when it is told to, while the caller waits."""
 
+import inspect
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
-from django.db.models import Q
 
+from sdk_bridge.mcp.pool import close_connections
 from sdk_bridge.testing import ScriptedModel
 from sdk_bridge.testing.script import Step
 from sessions_app import engine, registry
-from sessions_app.agents import Agent
+from sessions_app.agents import Agent, Attachment
 from sessions_app.checks import undescribable_tools
 from sessions_app.conf import options
 from sessions_app.engine import wake
@@ -30,27 +31,40 @@ class Harness:
     def __init__(self, stack: ExitStack, worker: Worker) -> None:
         self._stack, self.worker = stack, worker
         self.model = stack.enter_context(ScriptedModel())
+        self._stand_ins: dict[object, Agent] = {}  # for each agent in use, its copy with the scripted model
         self.wake_ups: deque[wake.WakeUp] = deque()
         stack.enter_context(wake.received_by(self.wake_ups.append))
 
     def use(self, agent: Agent) -> Agent:
         """Declare the agent for this test, with the scripted model in place of its own and its sub-agents'."""
-        scripted = [self._scripted(each) for each in registry.with_sub_agents([agent]) if isinstance(each, Agent)]
+        chosen = [each for each in registry.with_sub_agents([agent]) if isinstance(each, Agent)]
+        if any(each.configure for each in chosen):  # which may give it any declared agent as a sub-agent
+            known = {each.name for each in (*chosen, *self._stand_ins.values())}
+            chosen += [each for each in registry.declared() if each.description and each.name not in known]
+        scripted = [self._scripted(each) for each in chosen]
+        self._stand_ins |= zip(chosen, scripted, strict=True)
         self._stack.enter_context(registry.registered(*scripted))
         return scripted[0]
 
     def run(
-        self, agent: Agent | Session, *steps: Step, prompt: str = "", metadata: dict[str, Any] | None = None
+        self,
+        agent: Agent | Session,
+        *steps: Step,
+        prompt: str = "",
+        metadata: dict[str, Any] | None = None,
+        owner: Any = None,
+        attachments: Sequence[Attachment] = (),
     ) -> Turn:
         """Start a session, or go on with one. The model takes these steps. Returns the parked or ended turn."""
         prompt = self.model.script(*steps, prompt=prompt)
         if isinstance(agent, Session):
-            if metadata is not None:
-                raise TypeError("A session's metadata is set when it starts.")
-            return self.resume(engine.send_prompt(agent, prompt))
+            if metadata is not None or owner is not None:
+                raise TypeError("A session's metadata and owner are set when it starts.")
+            return self.resume(engine.send_prompt(agent, prompt, attachments=attachments))
         if faults := undescribable_tools(agent):  # a worker would refuse to start
             raise ImproperlyConfigured("\n".join(faults))
-        return self.resume(engine.start_session(self.use(agent), prompt, metadata=metadata).turns.get())
+        session = engine.start_session(self.use(agent), prompt, metadata=metadata, owner=owner, attachments=attachments)
+        return self.resume(session.turns.get())
 
     def resume(self, turn: Turn) -> Turn:
         """Do all the work that is waiting, such as after an approval. Returns the turn as it is then."""
@@ -59,10 +73,11 @@ class Harness:
 
     def answer(self, turn: Turn, answer: str) -> Turn:
         """Answer the first question that is open in this turn's session or below it, and resume."""
-        in_tree = Q(session=turn.session_id) | Q(session__root=turn.session_id) | Q(session__parent=turn.session_id)
-        if not (
-            question := Call.objects.open().filter(in_tree, kind=Call.Kind.QUESTION).order_by("created_at").first()
-        ):
+        below = [turn.session_id]
+        for session_id in below:  # the list grows meanwhile
+            below.extend(Session.objects.filter(parent=session_id).values_list("pk", flat=True))
+        questions = Call.objects.open().filter(session__in=below, kind=Call.Kind.QUESTION)
+        if not (question := questions.order_by("created_at").first()):
             raise engine.Conflict(f"No question is open in {turn.session}.")
         engine.answer(question, answer)
         return self.resume(turn)
@@ -94,8 +109,34 @@ class Harness:
         sweep(self._send)
 
     def _scripted(self, agent: Agent) -> Agent:
-        context = agent.provider.max_prompt_tokens if agent.provider else None
-        return replace(agent, model="scripted", provider=replace(self.model.provider, max_prompt_tokens=context))
+        """Its `configure` gets it as it was declared."""
+        if not (configure := agent.configure):
+            return self._with_scripted_model(agent)
+
+        async def when_ready(pending: Any) -> Any:
+            return scripted(await pending)
+
+        def scripted(given: Any) -> Any:
+            if inspect.isawaitable(given):
+                return when_ready(given)
+            if not isinstance(given, Agent):
+                return given
+            if isinstance(tools := given.tools, list | tuple):
+                tools = [self._stand_ins.get(each, each) if isinstance(each, Agent) else each for each in tools]
+            return self._with_scripted_model(replace(given, tools=tools), keeps_key=True)
+
+        return replace(
+            self._with_scripted_model(agent), configure=lambda _, session: scripted(configure(agent, session))
+        )
+
+    def _with_scripted_model(self, agent: Agent, *, keeps_key: bool = False) -> Agent:
+        provider = self.model.provider
+        if theirs := agent.provider:
+            prices = theirs.prices.get(agent.model) or theirs.prices.get(theirs.base_model or "")
+            key = theirs.api_key if keeps_key and isinstance(theirs.api_key, str) else ""
+            kept: dict[str, Any] = {"api_key": key, "prices": {"scripted": prices} if prices else {}}
+            provider = replace(provider, max_prompt_tokens=theirs.max_prompt_tokens, **kept)
+        return replace(agent, model="scripted", provider=provider)
 
     def _send(self, wake_ups: Iterable[wake.WakeUp]) -> bool:
         self.wake_ups.extend(wake_ups)
@@ -112,4 +153,5 @@ def harness(worker: Worker) -> Iterator[Harness]:
     with ExitStack() as stack:
         running = Harness(stack, worker)
         stack.callback(worker.cache.tidy, 0)
+        stack.callback(close_connections)
         yield running

@@ -103,7 +103,7 @@ def test_an_address_that_is_no_model_is_named_and_no_redirect_is_followed(status
         handler.write(body)
 
     with raw_provider(reply) as provider, pytest.raises(ProviderError, match=f"{said}.*`base_url`"):
-        list(ask(Endpoint(Provider(base_url=provider.url), "m"), Request("", [Prompt("Hi.")]), 30))
+        list(ask(Endpoint(Provider(base_url=provider.url), "m"), Request("", [Prompt("Hi.")]), 30, print))
     assert len(provider.bodies) == 1
 
 

@@ -55,6 +55,16 @@ member.set_password("ops")
 member.save()
 Token.objects.create(user=member, key="host-token")
 """
+START_FOR_A_MEMBER = """
+from rest_framework.authtoken.models import Token
+from sessions_app import engine
+Token.objects.create(user=(ana := Member.objects.create(email="ana@example.com")), key="ana")
+engine.start_session("support", "Hello.", owner=ana)
+"""
+WITH_MCP = """
+from sessions_app.agents import MCPServer
+clock = Agent("clock", model="-", provider=support.provider, tools=[MCPServer("time", command=["mcp-server-time"])])
+"""
 
 
 class Terminal(ExitStack):
@@ -136,3 +146,12 @@ def test_the_wheel_serves_the_demo_and_the_quickstart(tmp_path, model, redis):
         assets = ["/static/sessions_app/console.css", "/admin/sessions_app/session/htmx.js", "/layover/api/v1/docs"]
         assert [web.get(asset).status_code for asset in assets] == [200] * 3
         assert web.get("/layover/api/v1/openapi.json").json()["servers"] == [{"url": "/layover"}]
+
+        host.run("python", "manage.py", "shell", "-c", START_FOR_A_MEMBER)
+        [owned] = web.get("/layover/api/v1/sessions", headers={"Authorization": "Bearer ana"}).json()["results"]
+        assert "owned by" in web.get(f"/admin/sessions_app/session/{owned['id']}/change/").text
+        assert owned["owner"] == "ana@example.com"
+
+        host.append("shop/agents.py", WITH_MCP)
+        with pytest.raises(AssertionError, match=r"needs the package mcp\.\s+HINT: Install the extra `layover\[mcp\]`"):
+            host.run("python", "manage.py", "check")

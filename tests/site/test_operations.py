@@ -92,4 +92,4 @@ def test_schemathesis_finds_no_error_and_no_answer_that_breaks_the_document(depl
         sys.executable, "-m", "schemathesis.cli", "run", "openapi.json", "--phases", "coverage,fuzzing", *options
     )
 
-    assert (done.returncode, "Tested: 20" in done.stdout) == (0, True), done.stdout[-6000:] + done.stderr
+    assert (done.returncode, "Tested: 23" in done.stdout) == (0, True), done.stdout[-6000:] + done.stderr

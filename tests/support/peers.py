@@ -73,6 +73,7 @@ def fake_peer(keep_alive=False):
             status, reply = server.answer(request)
             self.send_response(status)
             self.send_header("Location", "/elsewhere")
+            self.send_header("Content-Type", "application/json")
             self.send_header("Content-Length", str(len(content := json.dumps(reply).encode())))
             self.end_headers()
             self.wfile.write(content)

@@ -3,7 +3,9 @@
 import uuid
 from datetime import timedelta
 
+from django.apps import apps
 from django.contrib.auth.models import Permission, User
+from django.core.serializers import serialize
 from django.utils import timezone
 
 from sessions_app.engine.db.leases import Lease
@@ -79,3 +81,7 @@ def user_with(*codenames, staff=True):
 
 def viewer():
     return user_with(*Permission.objects.filter(codename__startswith="view_").values_list("codename", flat=True))
+
+
+def everything_stored():
+    return "".join(serialize("json", model.objects.all()) for model in apps.get_app_config("sessions_app").get_models())

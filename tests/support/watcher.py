@@ -61,7 +61,7 @@ def turn_of(session, number=1, state="completed"):
     remote_id = getattr(session, "session_id", session)
     turns = Turn.objects.filter(session__remote_id=remote_id)
     try:
-        return eventually(turns.with_usage().filter(number=number, state=state).first, 30)
+        return eventually(turns.filter(number=number, state=state).first, 30)
     except AssertionError:
         raise AssertionError(
             f"No {state} turn {number}: {list(turns.values_list('number', 'state', 'error'))}"

@@ -69,13 +69,18 @@ class AnthropicReader(Reader):
             blocks.append(block)
         text = "".join(block["text"] for block in blocks if block["type"] == "text")
         content = [block for block in blocks if block["type"] != "text" or block["text"].strip()]
-        cached = count(self._usage, "cache_read_input_tokens")
-        read = count(self._usage, "input_tokens") + count(self._usage, "cache_creation_input_tokens") + cached
         return Response(
             Reply(text, tuple(calls), [{"role": "assistant", "content": content}]),
             ENDINGS.get(self._reason, Ending.FINISHED),
-            Usage(read, count(self._usage, "output_tokens"), cached),
         )
+
+    def usage(self) -> Usage:
+        cached, written = (
+            count(self._usage, "cache_read_input_tokens"),
+            count(self._usage, "cache_creation_input_tokens"),
+        )
+        read = count(self._usage, "input_tokens") + cached + written
+        return Usage(read, count(self._usage, "output_tokens"), cached, written)
 
     @staticmethod
     def _grow(block: Json, delta: Json) -> None:
@@ -112,11 +117,14 @@ class Anthropic(Wire):
         return {"max_tokens": 8192}
 
     def prompt(self, prompt: Prompt) -> list[Json]:
-        pairs = (url.removeprefix("data:").split(";base64,", 1) for url in prompt.images)
-        images = [
-            {"type": "image", "source": {"type": "base64", "media_type": kind, "data": data}} for kind, data in pairs
+        files = [
+            {
+                "type": "image" if file.is_picture else "document",
+                "source": {"type": "base64", "media_type": file.media_type, "data": file.base64},
+            }
+            for file in prompt.files
         ]
-        return [{"role": "user", "content": [*_text(prompt.text), *images]}]
+        return [{"role": "user", "content": [*_text(prompt.text), *files]}]
 
     def plain_reply(self, reply: Reply) -> list[Json]:
         calls = [

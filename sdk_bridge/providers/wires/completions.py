@@ -69,13 +69,15 @@ class CompletionsReader(Reader):
         content = [*self._parts, *([{"type": "text", "text": text}] if text else [])] if self._parts else text or None
         message = {**fields, "role": "assistant", "content": content, **({"tool_calls": calls} if calls else {})}
         parsed = tuple(Call(call["id"], call["function"]["name"], call["function"]["arguments"]) for call in calls)
-        usage = Usage(
+        ending = Ending.REFUSED if refusal else ENDINGS.get(self._reason, Ending.FINISHED)
+        return Response(Reply(text, parsed, [message]), ending, refusal)
+
+    def usage(self) -> Usage:
+        return Usage(
             count(self._usage, "prompt_tokens"),
             count(self._usage, "completion_tokens"),
             count(self._usage, "prompt_tokens_details", "cached_tokens"),
         )
-        ending = Ending.REFUSED if refusal else ENDINGS.get(self._reason, Ending.FINISHED)
-        return Response(Reply(text, parsed, [message]), ending, usage, refusal)
 
     def _receive_content(self, content: str | list[Json]) -> str:
         if isinstance(content, list):
@@ -126,8 +128,13 @@ class Completions(Wire):
         return {"reasoning_effort": "medium"} if gpt_reasons(model) and gpt_version(model) < (5, 4) else {}
 
     def prompt(self, prompt: Prompt) -> list[Json]:
-        images = [{"type": "image_url", "image_url": {"url": url}} for url in prompt.images]
-        content: Any = [{"type": "text", "text": prompt.text}, *images] if images else prompt.text
+        files = [
+            {"type": "image_url", "image_url": {"url": file.url}}
+            if file.is_picture
+            else {"type": "file", "file": {"filename": file.name, "file_data": file.url}}
+            for file in prompt.files
+        ]
+        content: Any = [{"type": "text", "text": prompt.text}, *files] if files else prompt.text
         return [{"role": "user", "content": content}]
 
     def plain_reply(self, reply: Reply) -> list[Json]:

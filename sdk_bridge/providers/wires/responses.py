@@ -36,6 +36,7 @@ class ResponsesReader(Reader):
                 self._final, self.ended = event["response"], True
                 self._incomplete = event["type"] == "response.incomplete" or self._final.get("status") == "incomplete"
             case "response.failed":
+                self._final = event["response"]
                 raise stream_error(event["response"].get("error"))
             case "error" | None if event.get("error") or event.get("message"):
                 raise stream_error(event.get("error") or event)
@@ -47,17 +48,16 @@ class ResponsesReader(Reader):
         text = "".join(self._text) or "".join(part.get("text", "") for part in parts)
         refusal = "".join(part.get("refusal", "") for part in parts)
         calls = [item for item in items if item["type"] == "function_call"]
-        usage = self._final.get("usage")
         return Response(
             Reply(text, tuple(Call(call["call_id"], call["name"], call["arguments"]) for call in calls), items),
             Ending.REFUSED if refusal else self._ending(calls),
-            Usage(
-                count(usage, "input_tokens"),
-                count(usage, "output_tokens"),
-                count(usage, "input_tokens_details", "cached_tokens"),
-            ),
             refusal,
         )
+
+    def usage(self) -> Usage:
+        usage = self._final.get("usage")
+        cached = count(usage, "input_tokens_details", "cached_tokens")
+        return Usage(count(usage, "input_tokens"), count(usage, "output_tokens"), cached)
 
     def _ending(self, calls: list[Json]) -> Ending:
         if (self._final.get("incomplete_details") or {}).get("reason") == "content_filter":
@@ -97,8 +97,13 @@ class Responses(Wire):
         return {"include": ["reasoning.encrypted_content"], **effort}
 
     def prompt(self, prompt: Prompt) -> list[Json]:
-        images = [{"type": "input_image", "image_url": url, "detail": "auto"} for url in prompt.images]
-        return [{"type": "message", "role": "user", "content": [{"type": "input_text", "text": prompt.text}, *images]}]
+        files = [
+            {"type": "input_image", "image_url": file.url, "detail": "auto"}
+            if file.is_picture
+            else {"type": "input_file", "filename": file.name, "file_data": file.url}
+            for file in prompt.files
+        ]
+        return [{"type": "message", "role": "user", "content": [{"type": "input_text", "text": prompt.text}, *files]}]
 
     def plain_reply(self, reply: Reply) -> list[Json]:
         message = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": reply.text}]}

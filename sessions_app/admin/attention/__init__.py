@@ -1,10 +1,17 @@
 """What needs a person, worst first. Each cause is named once, and leads to its rows."""
 
 from sessions_app.models import Worker
+from sessions_app.scope import Scope
 
-from . import failing, servers, stuck
+from . import failing, mcp, servers, stuck
 from .concern import Concern
 
 
-def concerns(workers: list[Worker]) -> list[Concern]:
-    return [*failing.unknown_outcomes(), *stuck.concerns(workers), *servers.concerns(), *failing.concerns()]
+def concerns(scope: Scope, workers: list[Worker]) -> list[Concern]:
+    return [
+        *failing.unknown_outcomes(scope),
+        *stuck.concerns(scope, workers),
+        *servers.concerns(scope),
+        *mcp.concerns(scope),
+        *failing.concerns(scope),
+    ]

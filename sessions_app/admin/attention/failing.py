@@ -25,6 +25,7 @@ from sessions_app.models import (
     TerminalEvent,
     Turn,
 )
+from sessions_app.scope import Scope
 
 from .concern import CAUSES_SHOWN, Concern, for_each_cause, for_each_row
 
@@ -32,36 +33,36 @@ DAY = timedelta(days=1)
 ERROR_CHARACTERS = 300
 
 
-def unknown_outcomes() -> Iterator[Concern]:
+def unknown_outcomes(scope: Scope) -> Iterator[Concern]:
     yield from for_each_row(
         "Outcome unknown",
-        Listing(PendingCall, state="unknown"),
+        Listing(scope, PendingCall, state="unknown"),
         lambda call: f"{call.name} in {call.session} was cut short, and may have taken effect.",
         "resolve retry-call",
     )
 
 
-def concerns() -> Iterator[Concern]:
-    runtimes, failed = _refused_runtimes(), Listing(Turn, failure="open", ended=24)
+def concerns(scope: Scope) -> Iterator[Concern]:
+    runtimes, failed = _refused_runtimes(), Listing(scope, Turn, failure="open", ended=24)
     named = [runtime.refusal for runtime in runtimes]
-    yield from for_each_cause(map(_refused, runtimes), Listing(Runtime, outcome="refused"))
-    yield from for_each_cause(_remote_agents(), Listing(Peer))
-    yield from for_each_cause(_retried(named), Listing(Session, state="retrying"))
-    yield from for_each_cause(_failed_turns(failed, named), failed)
+    yield from for_each_cause(_refused(scope, runtimes), Listing(scope, Runtime, outcome="refused"))
+    yield from for_each_cause(_remote_agents(scope), Listing(scope, Peer))
+    yield from for_each_cause(_retried(scope, named), Listing(scope, Session, state="retrying"))
+    yield from for_each_cause(_failed_turns(scope, failed, named), failed)
     yield from for_each_row(
         "Near its deadline",
-        Listing(PendingCall, state="near_deadline"),
+        Listing(scope, PendingCall, state="near_deadline"),
         lambda call: f"{call.name} in {call.session}. {time_left(call)}",
         "extend",
     )
-    yield from _lost_callbacks()
-    yield from for_each_cause(_hooks(), Listing(Hook, trouble="failing"))
+    yield from _lost_callbacks(scope)
+    yield from for_each_cause(_hooks(scope), Listing(scope, Hook, trouble="failing"))
     yield from for_each_row(
-        "Outbound callback failing", Listing(OutboundCallback, trouble="failing"), _undelivered, "resend"
+        "Outbound callback failing", Listing(scope, OutboundCallback, trouble="failing"), _undelivered, "resend"
     )
     yield from for_each_row(
         "Conflict",
-        Listing(Delivery, verdict__exact="conflict", within=24),
+        Listing(scope, Delivery, verdict__exact="conflict", within=24),
         lambda delivery: f"{delivery.call.name} got a second, different result {since(delivery.received_at)} ago.",
     )
 
@@ -76,20 +77,22 @@ def _refused_runtimes() -> list[Runtime]:
     return list({each.refusal: each for each in found if each.worker in alive or not each.has_later}.values())
 
 
-def _refused(runtime: Runtime) -> Concern:
-    sessions = Listing(Session, runtime=runtime.pk)
-    where = f"on {runtime.worker}, {since(runtime.started_at)} ago"
-    text = f"{sessions.counted('session')} got no runtime {where}: {_cut(runtime.refusal)}"
-    return Concern("Runtime refused" if runtime.reported_protocol else "Runtime does not start", text, sessions)
+def _refused(scope: Scope, runtimes: list[Runtime]) -> Iterator[Concern]:
+    for runtime in runtimes:
+        sessions = Listing(scope, Session, runtime=runtime.pk)
+        if sessions.count or not scope.is_narrowed:
+            where = f"on {runtime.worker}, {since(runtime.started_at)} ago"
+            text = f"{sessions.counted('session')} got no runtime {where}: {_cut(runtime.refusal)}"
+            yield Concern("Runtime refused" if runtime.reported_protocol else "Runtime does not start", text, sessions)
 
 
-def _remote_agents() -> Iterator[Concern]:
+def _remote_agents(scope: Scope) -> Iterator[Concern]:
     recently = timezone.now() - DAY
     in_trouble = Peer.objects.filter(failed_at__gt=recently) | Peer.objects.filter(heard_at__gt=recently).exclude(
         refusal=""
     )
-    for peer in in_trouble.order_by("name"):
-        sessions = Listing(Session, peer=peer.pk)
+    for peer in scope.narrow(in_trouble).order_by("name"):
+        sessions = Listing(scope, Session, peer=peer.pk)
         start = f"{sessions.counted('session')} called {peer.name}, which"
         if peer.failing_since:
             text = f"{start} has been failing for {since(peer.failing_since)}: {_cut(peer.failure)}"
@@ -100,38 +103,40 @@ def _remote_agents() -> Iterator[Concern]:
             )
 
 
-def _retried(named: list[str]) -> Iterator[Concern]:
-    groups = with_cause(Listing(Session, state="retrying").rows(), "last_error").values_list("agent", "cause")
+def _retried(scope: Scope, named: list[str]) -> Iterator[Concern]:
+    groups = with_cause(Listing(scope, Session, state="retrying").rows(), "last_error").values_list("agent", "cause")
     for agent, cause, error in groups.annotate(Max("last_error")).order_by("agent", "cause"):
         if not any(each in error for each in named):
-            sessions = Listing(Session, state="retrying", agent=agent, cause=cause)
+            sessions = Listing(scope, Session, state="retrying", agent=agent, cause=cause)
             text = f"{sessions.counted('session')} of {agent} had an attempt fail, and will try again: {_cut(error)}"
             yield Concern("Attempts fail", text, sessions)
 
 
-def _failed_turns(failed: Listing, named: list[str]) -> Iterator[Concern]:
+def _failed_turns(scope: Scope, failed: Listing, named: list[str]) -> Iterator[Concern]:
     groups = with_cause(failed.rows(), "error").values_list("session__agent", "cause")
     for agent, cause, error, last in groups.annotate(Max("error"), last=Max("ended_at")).order_by("-last"):
         if not any(each in error for each in named):
-            turns = Listing(Turn, **failed.chosen, agent=agent, cause=cause)
+            turns = Listing(scope, Turn, **failed.chosen, agent=agent, cause=cause)
             text = f"{turns.counted('turn')} of {agent} failed, the last {since(last)} ago: {_cut(error)}"
             yield Concern("Turns failed", text, turns)
 
 
-def _hooks() -> Iterator[Concern]:
-    groups = Hook.objects.failing().order_by("session__agent", "name").values_list("session__agent", "name")
+def _hooks(scope: Scope) -> Iterator[Concern]:
+    groups = (
+        scope.narrow(Hook.objects.failing()).order_by("session__agent", "name").values_list("session__agent", "name")
+    )
     for agent, name, error in groups.annotate(Max("last_error")):
-        hooks = Listing(Hook, trouble="failing", agent=agent, hook=name)
+        hooks = Listing(scope, Hook, trouble="failing", agent=agent, hook=name)
         text = f"{hooks.counted('run')} of {name} of {agent} failed again and again, or hung: {_cut(error)}"
         yield Concern("Hook keeps failing", text, hooks)
 
 
-def _lost_callbacks() -> Iterator[Concern]:
+def _lost_callbacks(scope: Scope) -> Iterator[Concern]:
     arrived = Delivery.objects.filter(call=OuterRef("call"), verdict__in=["duplicate", "conflict"])
     polled = TerminalEvent.objects.filter(source="poll", created_at__gt=timezone.now() - DAY)
-    lost = polled.filter(~Exists(arrived), call__delegation__calls_back=True)
+    lost = scope.narrow(polled).filter(~Exists(arrived), call__delegation__calls_back=True)
     for name, peer in lost.values_list("call__name", "call__delegation__peer").distinct()[:CAUSES_SHOWN]:
-        sessions, address = Listing(Session, peer=peer), options().PUBLIC_URL or "PUBLIC_URL"
+        sessions, address = Listing(scope, Session, peer=peer), options().PUBLIC_URL or "PUBLIC_URL"
         text = f"Results from {name} had to be fetched by polling. Can it reach {address}?"
         yield Concern("Callbacks do not arrive", text, sessions)
 

@@ -9,6 +9,7 @@ from sessions_app import registry
 from sessions_app.admin.watching import TROUBLES, why_unheard
 from sessions_app.formatting import counted, since
 from sessions_app.models import Call, Turn, WatchedServer, WatchedSession
+from sessions_app.scope import Scope
 
 from .concern import ROWS_SHOWN, Concern
 
@@ -16,12 +17,12 @@ HANDOVER = timedelta(seconds=10)  # from one worker to the next
 FAILURES_IN_A_ROW = 3
 
 
-def concerns() -> Iterator[Concern]:
+def concerns(scope: Scope) -> Iterator[Concern]:
     """A server that is no longer declared matters only for as long as it has open turns."""
     declared = {server.name for server in registry.servers()}
     servers = list(WatchedServer.objects.select_related("runtime").order_by("name"))
-    yield from _unread_results() if servers else ()
-    for server in servers:
+    yield from _unread_results(scope) if servers else ()
+    for server in () if scope.is_narrowed else servers:
         if server.is_followed:
             yield from _unreadable(server)
         elif _is_tried(server):
@@ -36,9 +37,14 @@ def concerns() -> Iterator[Concern]:
             yield Concern("Server is not watched", f"{why_unheard(server)} {remedy}", server.runtime)
 
 
-def _unread_results() -> Iterator[Concern]:
+def _unread_results(scope: Scope) -> Iterator[Concern]:
     lost = Call.objects.filter(sending=Call.Sending.LOST, started_at__gt=timezone.now() - timedelta(days=1))
-    for call in lost.filter(variant=Call.Variant.SERVED).select_related("session").order_by("-started_at")[:ROWS_SHOWN]:
+    for call in (
+        scope.narrow(lost)
+        .filter(variant=Call.Variant.SERVED)
+        .select_related("session")
+        .order_by("-started_at")[:ROWS_SHOWN]
+    ):
         ago = since(call.started_at or call.created_at)
         text = f"{call.name} in {call.session} ran {ago} ago, and the model did not get its result."
         yield Concern("Result not delivered", text, call)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 
 from django.db.models import F, Min
 from django.utils import timezone
@@ -14,53 +15,55 @@ from sessions_app.engine.wake import ADVANCE, RETRY_MODEL, chosen_queue
 from sessions_app.engine.worker.backlog import BACKLOGS
 from sessions_app.formatting import counted, since
 from sessions_app.models import Hook, HungHandler, PendingCall, Session, Worker
+from sessions_app.scope import Scope
 from sessions_app.stats import oldest_due
 
 from .concern import Concern, for_each_cause
 
 
-def concerns(workers: list[Worker]) -> Iterator[Concern]:
-    alive, due = live_workers(), Listing(Session, state="due")
-    known_causes = [*_locked(), *_unread_queues(alive), *for_each_cause(_undeclared(alive), due)]
-    yield from known_causes or _untaken(workers, due)
-    yield from for_each_cause(_outages(), Listing(Session, state="running"))
-    yield from for_each_cause(_hung(), Listing(Session))
+def concerns(scope: Scope, workers: list[Worker]) -> Iterator[Concern]:
+    alive, due = live_workers(), Listing(scope, Session, state="due")
+    known_causes = [*_locked(scope), *_unread_queues(scope, alive), *for_each_cause(_undeclared(scope, alive), due)]
+    yield from known_causes or _untaken(scope, workers, due)
+    yield from for_each_cause(_outages(scope), Listing(scope, Session, state="running"))
+    yield from for_each_cause(_hung(scope), Listing(scope, Session))
 
 
-def _locked() -> Iterator[Concern]:
-    if (held := Listing(Session, state="locked")).count:
+def _locked(scope: Scope) -> Iterator[Concern]:
+    if (held := Listing(scope, Session, state="locked")).count:
         yield Concern("Locked", f"{held.counted('session')} held up. {LOCKED}", held)
 
 
-def _unread_queues(alive: list[Worker]) -> Iterator[Concern]:
+def _unread_queues(scope: Scope, alive: list[Worker]) -> Iterator[Concern]:
     unread = defaultdict(list)
     for task in BACKLOGS:
         if not any(worker.tasks is None or task in worker.tasks for worker in alive):
             unread[chosen_queue(task) if alive else None].append(task)
     for queue, tasks in unread.items():
-        waiting = Listing(Session, waits_for=",".join(tasks))
-        if (start := oldest_due()) and start < timezone.now() - LATE_AFTER and waiting.count:
+        waiting = Listing(scope, Session, waits_for=",".join(tasks))
+        if (start := oldest_due(scope)) and start < timezone.now() - LATE_AFTER and waiting.count:
             which = f"the queue {queue}" if queue else f"the queue of {', '.join(tasks)}"
             cause = f"No live worker reads {which}." if alive else "No worker is alive."
             yield Concern("No worker", f"{waiting.counted('session')} held up. {cause} Start one.", waiting)
 
 
-def _undeclared(alive: list[Worker]) -> Iterator[Concern]:
+def _undeclared(scope: Scope, alive: list[Worker]) -> Iterator[Concern]:
     """Work that every live worker leaves."""
-    needs = [each for backlog in BACKLOGS.values() for each in backlog.needs() if each[0].is_lacked_by(alive)]
+    backlogs = [replace(backlog, rows=scope.narrow(backlog.rows)) for backlog in BACKLOGS.values()]
+    needs = [each for backlog in backlogs for each in backlog.needs() if each[0].is_lacked_by(alive)]
     for need, _, start in {(each[0].agent, each[0].tool, each[0].hook): each for each in needs}.values():
         if need.tool:
-            rows, noun = Listing(PendingCall, state="due", agent=need.agent, tool=need.tool), "call"
+            rows, noun = Listing(scope, PendingCall, state="due", agent=need.agent, tool=need.tool), "call"
         elif need.hook:
-            rows, noun = Listing(Hook, agent=need.agent, hook=need.hook), "hook"
+            rows, noun = Listing(scope, Hook, agent=need.agent, hook=need.hook), "hook"
         else:
-            rows, noun = Listing(Session, waits_for=f"{ADVANCE},{RETRY_MODEL}", agent=need.agent), "session"
+            rows, noun = Listing(scope, Session, waits_for=f"{ADVANCE},{RETRY_MODEL}", agent=need.agent), "session"
         text = f"{rows.counted(noun)} held up, for up to {since(start)}. {why_undeclared(need)}"
         yield Concern("Not declared", text, rows)
 
 
-def _untaken(workers: list[Worker], due: Listing) -> Iterator[Concern]:
-    start = oldest_due()
+def _untaken(scope: Scope, workers: list[Worker], due: Listing) -> Iterator[Concern]:
+    start = oldest_due(scope)
     if start and (timezone.now() - start).total_seconds() > options().LEASE_SECONDS:
         heard = max((worker.took_work_at for worker in workers if worker.took_work_at), default=None)
         if heard and (timezone.now() - heard).total_seconds() < options().LEASE_SECONDS:
@@ -73,20 +76,24 @@ def _untaken(workers: list[Worker], due: Listing) -> Iterator[Concern]:
         yield Concern("Work is not taken", text, due)
 
 
-def _outages() -> Iterator[Concern]:
+def _outages(scope: Scope) -> Iterator[Concern]:
     """One for each provider and agent, however many sessions wait. Two agents may differ in key or model."""
-    groups = Session.objects.in_outage().values_list("outage_provider", "agent").annotate(start=Min("outage_since"))
+    groups = (
+        scope.narrow(Session.objects.in_outage())
+        .values_list("outage_provider", "agent")
+        .annotate(start=Min("outage_since"))
+    )
     for provider, agent, start in groups.order_by("start"):
-        waiting = Listing(Session, provider=provider, agent=agent)
+        waiting = Listing(scope, Session, provider=provider, agent=agent)
         if soonest := waiting.rows().order_by(F("due_at").asc(nulls_first=True)).first():
             text = f"{waiting.counted('session')} of {agent} held up, for up to {since(start)}. {why_outage(soonest)}"
             yield Concern("Waiting for a provider", text, waiting)
 
 
-def _hung() -> Iterator[Concern]:
-    hung = HungHandler.objects.leased()
+def _hung(scope: Scope) -> Iterator[Concern]:
+    hung = scope.narrow(HungHandler.objects.leased())
     for tool, agent, start in hung.values_list("call__name", "call__session__agent").annotate(Min("since")):
-        sessions = Listing(Session, hung=tool, agent=agent)
+        sessions = Listing(scope, Session, hung=tool, agent=agent)
         workers = hung.filter(call__name=tool, call__session__agent=agent).values_list("worker", flat=True).distinct()
         text = (
             f"{sessions.counted('session')} of {agent} had a call of {tool} whose handler still runs, up to "

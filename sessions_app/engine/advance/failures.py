@@ -8,7 +8,9 @@ from django.db.models.functions import Now
 from sdk_bridge.copilot.errors import BridgeError, JournalLost, RuntimeGone, TurnError
 from sdk_bridge.copilot.progress import Progress
 from sdk_bridge.providers.errors import Outage, ProviderError, Silence
+from sessions_app.agents import Refuse
 from sessions_app.conf import options
+from sessions_app.engine.calls.session_agent import SetUpFailed
 from sessions_app.engine.db.leases import Lease, back_off
 from sessions_app.engine.db.locks import lock_parent
 from sessions_app.engine.db.transactions import limited_transaction
@@ -24,7 +26,7 @@ from .session_lease import release
 
 logger = logging.getLogger("layover")
 
-EXPECTED = (BridgeError, ProviderError, TurnFailure)  # their messages say enough, with no traceback
+EXPECTED = (BridgeError, ProviderError, Refuse, SetUpFailed, TurnFailure)  # their messages say enough
 
 
 class HandBack(Exception):
@@ -64,7 +66,8 @@ class FailedAdvance:
                 lease.write(lease_until=None, due_at=in_seconds(back_off(deaths)), last_error=cause, **counts)
             elif final_error:
                 said = (isinstance(error, ProviderError) and error.text) or self.progress.text
-                end_turn(self.turn, Turn.State.FAILED, output=said or None, error=final_error)
+                refused = isinstance(error, Refuse)
+                end_turn(self.turn, Turn.State.FAILED, output=said or None, error=final_error, is_refused=refused)
                 release(lease)
             elif isinstance(error, Outage):
                 lease.write(lease_until=None, last_error=cause, **outage.waiting_fields(session, error))
@@ -93,6 +96,8 @@ class FailedAdvance:
         match self.error:
             case Outage():
                 return outage.given_up(cause) if outage.has_lasted_too_long(session) else None
+            case Refuse():
+                return cause or str(Refuse())
             case TurnFailure() | TurnError(transient=False) | ProviderError() if not isinstance(self.error, Silence):
                 return cause
         attempts = session.attempts

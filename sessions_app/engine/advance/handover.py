@@ -1,15 +1,17 @@
 """Restoring a session into a runtime, and giving it the next prompt or the results that it waits for."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 
 from sdk_bridge.copilot.config import SessionConfig
 from sdk_bridge.copilot.conversation import Conversation
 from sdk_bridge.copilot.runtime import Runtime
+from sessions_app.engine import files
 from sessions_app.models import Call, Session, Turn
 
-from . import output_schema
 from .cache import Slot
 from .checkpoints import StoredConversation
+from .output_schema import Shape
 from .results import RESULT_FOLLOWS, UndeliveredResults, fitted_results, follow_up
 
 
@@ -27,7 +29,9 @@ class Handover:
         restorable = self._stored.journal.requests if self._runtime.protocol.restores_calls else {}
         return all(call.request_id in restorable for call in calls)
 
-    def give(self, turn: Turn, results: UndeliveredResults, before_answers: Callable[[], None]) -> Conversation:
+    def give(
+        self, turn: Turn, shape: Shape, results: UndeliveredResults, before_answers: Callable[[], None]
+    ) -> Conversation:
         """`before_answers` is called when the session is loaded, and nothing is left to do but to answer it."""
         if turn.before_model:
             self._load().go_on()
@@ -36,7 +40,7 @@ class Handover:
             if results.left_over or (self._slot.conversation and self._slot.conversation.before_model):
                 self._slot.unload()  # it still waits for the turn before
                 self._stored.journal.close({call.tool_call_id: result for call, result in endings})
-            self._load().send(output_schema.prompt(turn))
+            self._load().send(f"{turn.prompt}{files.words_for(turn.attachments.all())}{shape.instruction}")
         elif self.can_answer(results.calls):
             self._answer(results.ready, before_answers)
         else:
@@ -65,5 +69,6 @@ class Handover:
     def _load(self) -> Conversation:
         if not self._slot.conversation:
             journal, notes = self._stored.journal, self._stored.notes()
-            self._slot.conversation = Conversation(self._runtime, str(self._session.id), self._config, journal, notes)
+            session_id, load_files = str(self._session.id), partial(files.load_for_model, self._session.id)
+            self._slot.conversation = Conversation(self._runtime, session_id, self._config, journal, notes, load_files)
         return self._slot.conversation

@@ -1,52 +1,96 @@
-"""Answers that must match a caller's JSON schema."""
+"""Answers that must have a shape: a remote caller's JSON schema, or else the agent's `output_type`."""
 
 import json
 import re
 import subprocess
 import sys
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
+
+from pydantic import TypeAdapter, ValidationError
 
 from sdk_bridge import jsontext
+from sessions_app.agents import Agent
+from sessions_app.arguments import problems_in
+from sessions_app.engine.calls.user_code import UserCodeFailed, run_rule
+from sessions_app.json_values import to_json_value
 from sessions_app.models import Turn
+from sessions_app.redaction import without_secrets
 
 MAX_TRIES = 3
 CPU_SECONDS = 5
+PROBLEM_CHARACTERS = 2000
 FENCE = re.compile(r"```(?:json)?\s(.*)```", re.DOTALL | re.IGNORECASE)
 
 
-def prompt(turn: Turn) -> str:
-    return f"{turn.prompt}\n\n{_instruction(turn)}" if turn.output_schema else str(turn.prompt)
+@dataclass(frozen=True)
+class Answer:
+    output: Any
+    problem: str = ""
 
 
-def correction(turn: Turn, problem: str) -> str:
-    return f"That answer cannot be used: {problem}\n\n{_instruction(turn)}"
+@dataclass(frozen=True)
+class Shape:
+    schema: Any  # None for prose
+    check: Callable[[Any], Answer] = Answer
+
+    @classmethod
+    def of(cls, turn: Turn, agent: Agent) -> Self:
+        if turn.output_schema:
+            return cls(turn.output_schema, partial(_by_schema, turn.output_schema))
+        if adapter := agent.output_adapter:
+            return cls(to_json_value(adapter.json_schema()), partial(_by_type, adapter))
+        return cls(None)
+
+    @property
+    def instruction(self) -> str:
+        """To follow the prompt. A runtime's own `responseFormat` is gone after a restore."""
+        if self.schema is None:
+            return ""
+        schema = jsontext.dumps(self.schema)
+        return f"\n\nGive your final answer as JSON and nothing else, matching this JSON Schema:\n{schema}"
+
+    def read(self, text: str) -> Answer:
+        """An answer with a problem stays the text that it was."""
+        if self.schema is None:
+            return Answer(text)
+        fenced = FENCE.fullmatch(text.strip())
+        try:
+            value = jsontext.loads_bounded(fenced[1] if fenced else text)
+        except ValueError:
+            return Answer(text, "it is not JSON.")
+        answer = self.check(value)
+        return Answer(text, answer.problem) if answer.problem else answer
+
+    def correction(self, answer: Answer) -> str:
+        return f"That answer cannot be used: {answer.problem}{self.instruction}"
 
 
-def output(turn: Turn, answer: str) -> Any:
-    """The turn's output, from an answer that has no problem."""
-    if not turn.output_schema:
-        return answer
-    fenced = FENCE.fullmatch(answer.strip())
-    return jsontext.loads_bounded(fenced[1] if fenced else answer)
-
-
-def problem(turn: Turn, answer: str | None) -> str | None:
-    """Why a final answer does not match the turn's schema."""
-    if answer is None or not turn.output_schema:
-        return None
-    try:
-        pair = jsontext.dumps([turn.output_schema, output(turn, answer)])
-    except ValueError:
-        return "it is not JSON."
+def _by_schema(schema: Any, value: Any) -> Answer:
     command = [sys.executable, "-P", str(Path(__file__).with_name("schema_validator.py")), str(CPU_SECONDS)]
-    validator = subprocess.run(command, input=pair.encode(), capture_output=True, start_new_session=True)
+    pair = jsontext.dumps([schema, value]).encode()
+    validator = subprocess.run(command, input=pair, capture_output=True, start_new_session=True)
     if validator.returncode:
-        return f"the schema cannot be applied to it, or takes over {CPU_SECONDS} s."
-    found: str | None = json.loads(validator.stdout)
-    return found
+        return Answer(value, f"the schema cannot be applied to it, or takes over {CPU_SECONDS} s.")
+    return Answer(value, json.loads(validator.stdout) or "")
 
 
-def _instruction(turn: Turn) -> str:
-    schema = jsontext.dumps(turn.output_schema)
-    return f"Give your final answer as JSON and nothing else, matching this JSON Schema:\n{schema}"
+def _by_type(adapter: TypeAdapter[Any], value: Any) -> Answer:
+    try:
+        return Answer(run_rule(partial(_validated, adapter, value)))
+    except UserCodeFailed as failure:
+        problem = problems_in(failure.error) if isinstance(failure.error, ValidationError) else str(failure)
+        return Answer(value, without_secrets(problem)[:PROBLEM_CHARACTERS].rstrip(".") + ".")
+
+
+def _validated(adapter: TypeAdapter[Any], value: Any) -> Any:
+    """The value's own JSON, with its defaults and conversions, if `turn.parsed` gets the same value back from that."""
+    parsed = adapter.validate_json(jsontext.dumps_well_formed(value))
+    with suppress(Exception):
+        if adapter.validate_json(clean := adapter.dump_json(parsed, by_alias=True, warnings=False)) == parsed:
+            return jsontext.loads_bounded(clean.decode())
+    return value

@@ -1,19 +1,27 @@
 """Storing a runtime's events as they come, in batches."""
 
 import time
+from decimal import Decimal
 
 from sdk_bridge.copilot import events
+from sdk_bridge.providers import prices
+from sdk_bridge.providers.history import Usage
+from sessions_app.agents import Agent
 from sessions_app.models import Event, Turn
+from sessions_app.models.history import token_count
+from sessions_app.models.usage import USAGE
 from sessions_app.redaction import storable
 
 # Other ephemeral events are deltas and snapshots of the whole conversation.
-KEPT_EPHEMERAL = {"assistant.usage", "session.truncation", *events.BROADCASTS}
+KEPT_EPHEMERAL = {USAGE, "session.truncation", *events.BROADCASTS}
 FLUSH_SECONDS = 0.5
+TOKENS = ("inputTokens", "outputTokens", "cacheReadTokens", "cacheWriteTokens")
 
 
 class Recorder:
     def __init__(self, turn: Turn, fence: int) -> None:
         self._turn, self._fence = turn, fence
+        self.agent: Agent | None = None  # once it is known. Its provider has the prices.
         self._rows: list[Event] = []
         self._flushed_at = time.monotonic()
 
@@ -29,9 +37,20 @@ class Recorder:
         Event.objects.bulk_create(self._rows, ignore_conflicts=True)
         self._rows, self._flushed_at = [], time.monotonic()
 
+    def flush_usage(self) -> None:
+        """After the lease is lost. These requests were paid for, and their events can do no harm."""
+        self._rows = [row for row in self._rows if row.type == USAGE]
+        self.flush()
+
     def put_off(self) -> None:
         self._flushed_at = time.monotonic()
 
     def _row(self, event: events.Event) -> Event:
         where = {"session_id": self._turn.session_id, "turn": self._turn, "fence": self._fence}
-        return Event.of(event.id, event.type, storable(event.data), **where)
+        return Event.of(event.id, event.type, storable(event.data), dollars=self._cost(event), **where)
+
+    def _cost(self, event: events.Event) -> Decimal | None:
+        if event.type != USAGE or not self.agent:
+            return None
+        usage = Usage(*(token_count(event.data.get(name)) for name in TOKENS))
+        return prices.cost(self.agent.provider, self.agent.model, usage)

@@ -9,6 +9,7 @@ from sdk_bridge import jsontext
 from sdk_bridge.copilot.events import ToolResult
 from sdk_bridge.providers.window import fair_share
 from sessions_app.conf import options
+from sessions_app.engine import files
 from sessions_app.models import Call, Turn
 
 RESULT_FOLLOWS = ToolResult("Started. The result follows in the next message.")
@@ -57,12 +58,12 @@ def fitted_results(calls: Sequence[Call]) -> list[ToolResult]:
     whole = [_result(call) for call in calls]
     texts = [result.text.encode() for result in whole]
     limit = fair_share([len(text) for text in texts], options().MAX_RESULT_BYTES)
-    return [
-        result
-        if len(text) <= limit
-        else ToolResult(text[:limit].decode(errors="ignore") + CUT_NOTE.format(kept=limit, size=len(text)), result.ok)
-        for result, text in zip(whole, texts, strict=True)
-    ]
+    fitted = []
+    for call, result, text in zip(calls, whole, texts, strict=True):
+        note = CUT_NOTE.format(kept=limit, size=len(text)) if len(text) > limit else ""
+        attached = files.words_for(files.of_result(call, result.text))
+        fitted.append(ToolResult(text[:limit].decode(errors="ignore") + note + attached, result.ok))
+    return fitted
 
 
 def _result(call: Call) -> ToolResult:

@@ -5,10 +5,10 @@ calls are still open. No call exists, and no handler runs, before its checkpoint
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 
-from django.db import OperationalError, close_old_connections, connection
+from django.db import Error, OperationalError, close_old_connections, connection
 from django.db.models.functions import Now
 from django.utils import timezone
 
@@ -20,8 +20,10 @@ from sessions_app import registry
 from sessions_app.agents import Agent
 from sessions_app.conf import options
 from sessions_app.engine import search_index
+from sessions_app.engine.calls import mcp_listings
 from sessions_app.engine.calls.create import create_call
 from sessions_app.engine.calls.plan import CallPlan, plan_call
+from sessions_app.engine.calls.session_agent import configured
 from sessions_app.engine.db.leases import Lease, LeaseLost
 from sessions_app.engine.db.locks import lock_parent
 from sessions_app.engine.db.transactions import LOCK_SECONDS, SHORT_LOCK_SECONDS, is_lock_timeout, limited_transaction
@@ -34,11 +36,12 @@ from sessions_app.engine.wake import ADVANCE
 from sessions_app.models import Call, Runtime, Session, Turn
 from sessions_app.models.states import IllegalTransition
 
-from . import commands, output_schema
+from . import commands
 from .cache import SessionCache, Slot
 from .checkpoints import next_checkpoint
 from .failures import FailedAdvance, HandBack
 from .handover import Handover
+from .output_schema import MAX_TRIES, Answer, Shape
 from .recorder import Recorder
 from .results import UndeliveredResults
 from .session_config import session_config
@@ -71,16 +74,25 @@ class Advance:
 
     def run(self) -> Lease[Session] | None:
         try:
+            self._reach_checkpoint_or_recover()
+        except LeaseLost:
+            with suppress(Error):  # such as for a session that has been pruned
+                self.recorder.flush_usage()
+            raise
+        return self.next_lease
+
+    def _reach_checkpoint_or_recover(self) -> None:
+        try:
             self._reach_checkpoint()
         except BaseException as error:
             progress = self.slot.conversation.progress if self.slot.conversation else Progress()
+            self.recorder.add(self.slot.conversation.break_off() if self.slot.conversation else [])
             self.slot.unload()  # it has moved past the checkpoint
             if isinstance(error, LeaseLost) or not isinstance(error, Exception):
                 raise
             if not connection.in_atomic_block:
                 close_old_connections()  # the error may have been the database's
             FailedAdvance(self.lease, self.turn, error, progress, self.has_runtime).recover(self.recorder)
-        return self.next_lease
 
     def _reach_checkpoint(self) -> None:
         search_index.catch_up(self.turn)
@@ -92,9 +104,10 @@ class Advance:
         if self.session.attempts > options().MAX_ATTEMPTS:
             cause = self.session.last_error or "its worker died or froze each time."
             raise TurnFailure(f"Gave up after {options().MAX_ATTEMPTS} attempts: {cause}")
-        if not (agent := registry.find(self.session.agent)):
+        if not (declared := registry.find(self.session.agent)):
             raise TurnFailure(f"{given_up(Need(ADVANCE, self.session.agent))} Restore it, then retry.")
-        config = session_config(agent, self.session)
+        self.recorder.agent = agent = mcp_listings.for_model(configured(declared, self.session))
+        config, shape = session_config(agent, self.session), Shape.of(self.turn, declared)
         active = self._runtime_for(agent)
         self.has_runtime = True
         handover = Handover(active.runtime, self.slot, self.session, config)
@@ -102,7 +115,7 @@ class Advance:
             return release(self.lease)  # a follow-up message has to carry all the results at once
         self._begin(active.record)
         ready = results.ready
-        conversation = handover.give(self.turn, results, partial(self._use_approvals, ready))
+        conversation = handover.give(self.turn, shape, results, partial(self._use_approvals, ready))
         settled_at = max((call.terminal_event.created_at for call in ready), default=None)
         self.resume_seconds = (timezone.now() - settled_at).total_seconds() if settled_at else None
         while True:
@@ -110,11 +123,11 @@ class Advance:
             if not conversation.before_model and (word := conversation.word_of_lost_commands):
                 conversation.send(word)
                 continue
-            problem = output_schema.problem(self.turn, conversation.journal.answer)
-            if not problem or self.turn.corrections + 1 >= output_schema.MAX_TRIES:
-                return self._commit(conversation, agent, results, problem)
+            answer = None if (text := conversation.journal.answer) is None else shape.read(text)
+            if not (answer and answer.problem) or self.turn.corrections + 1 >= MAX_TRIES:
+                return self._commit(conversation, agent, results, answer)
             self.turn.corrections += 1
-            conversation.send(output_schema.correction(self.turn, problem))
+            conversation.send(shape.correction(answer))
 
     def _runtime_for(self, agent: Agent) -> ActiveRuntime:
         try:
@@ -178,7 +191,8 @@ class Advance:
     def _leave_unknown_tools(self, conversation: Conversation, events: list[Event]) -> None:
         """The model may know a tool from an earlier step, on a worker with newer code. The last attempt goes on."""
         for name in (name for event in events for name in event.called_tools if not conversation.config.offers(name)):
-            if self.session.attempts < options().MAX_ATTEMPTS and Need(ADVANCE, self.session.agent, name).is_met():
+            need, has_attempts = Need(ADVANCE, self.session.agent, name), self.session.attempts < options().MAX_ATTEMPTS
+            if has_attempts and not need.is_declared_here() and need.is_declared_by_a_worker():
                 raise TurnError(f"The model called {name}, which only other workers declare.", transient=True)
 
     @contextmanager
@@ -190,7 +204,7 @@ class Advance:
             yield
 
     def _commit(
-        self, conversation: Conversation, agent: Agent, results: UndeliveredResults, problem: str | None
+        self, conversation: Conversation, agent: Agent, results: UndeliveredResults, answer: Answer | None
     ) -> None:
         plans = self._plan_new_calls(conversation, agent, results)
         handed = [call.request_id for call in results.ready + results.left_over]
@@ -214,7 +228,7 @@ class Advance:
             if conversation.before_model or self.turn.before_model:
                 self.turn.move(Turn.State.RUNNING, before_model=conversation.before_model, **self._counts())
             if not conversation.before_model:
-                self._park_or_end(conversation.journal.answer, plans, problem)
+                self._park_or_end(answer, plans)
         self.next_lease = next_lease
         if conversation.left_background:
             self.slot.unload()  # or the command's end would set the model going, outside any turn
@@ -234,17 +248,17 @@ class Advance:
             plans.append(plan_call(request, agent, self.session, conversation.journal))
         return plans
 
-    def _park_or_end(self, answer: str | None, plans: list[CallPlan], problem: str | None) -> None:
+    def _park_or_end(self, answer: Answer | None, plans: list[CallPlan]) -> None:
         if answer is None:
             self.turn.move(Turn.State.PARKED, **self._counts())
             for plan in plans:
                 create_call(self.turn, plan)
             announce_progress(self.turn)
-        elif problem:
-            error = f"{SCHEMA_NOT_FULFILLED}: after {output_schema.MAX_TRIES} tries, {problem}"
-            end_turn(self.turn, Turn.State.FAILED, output=answer, error=error)
+        elif answer.problem:
+            error = f"{SCHEMA_NOT_FULFILLED}: after {MAX_TRIES} tries, {answer.problem}"
+            end_turn(self.turn, Turn.State.FAILED, output=answer.output, error=error)
         else:
-            end_turn(self.turn, Turn.State.COMPLETED, output=output_schema.output(self.turn, answer))
+            end_turn(self.turn, Turn.State.COMPLETED, output=answer.output)
 
     def _counts(self) -> dict[str, int]:
         return {"steps": self.turn.steps, "corrections": self.turn.corrections}

@@ -1,5 +1,6 @@
 """Creating a call from its plan. The caller holds the session's lock."""
 
+from datetime import timedelta
 from typing import Any
 
 from django.db.models import Value
@@ -13,6 +14,7 @@ from sessions_app.models.work import in_seconds
 
 from .deadlines import deadline_from_now
 from .plan import CallPlan
+from .policy import policy_of
 from .settle import settle
 
 
@@ -25,6 +27,7 @@ def create_call(turn: Turn, plan: CallPlan, **fields: Any) -> Call:
         kind=plan.kind,
         state=plan.state,
         variant=plan.variant,
+        approver=plan.approver,
         name=printable(plan.name),
         arguments=plan.arguments,
         arguments_changed=plan.arguments_changed,
@@ -50,3 +53,13 @@ def create_call(turn: Turn, plan: CallPlan, **fields: Any) -> Call:
         if call.behaviour.is_wait:
             hook_queue.add_on_waiting(call)
     return call
+
+
+def create_next_call(before: Call, kind: str, time_limit: timedelta | None, changed: Any = None, **fields: Any) -> Call:
+    """For the same request, once its call has ended in a way that leads on. `changed` are an approver's arguments."""
+    if before.variant:  # in a watched session, it may have moved to the next turn since it was read
+        before.refresh_from_db(fields=["turn"])
+    request = before.request_id, before.tool_call_id, before.name, before.arguments if changed is None else changed
+    is_changed = before.arguments_changed or changed is not None
+    plan = CallPlan(kind, *request, policy_of(before), time_limit, arguments_changed=is_changed, variant=before.variant)
+    return create_call(before.turn, plan, asked_at=before.asked_at, **fields)

@@ -7,13 +7,10 @@ import time
 from typing import Any
 
 from django.db import connection
-from jsonschema import Draft202012Validator
-from jsonschema.exceptions import best_match
-from jsonschema.validators import extend
 
 from sdk_bridge import jsontext
 from sessions_app import registry
-from sessions_app.agents import Deny
+from sessions_app.agents import Deny, Refuse
 from sessions_app.arguments import InvalidArguments
 from sessions_app.engine import limits
 from sessions_app.engine.db.fetch import Id, fetch
@@ -21,13 +18,13 @@ from sessions_app.engine.db.locks import locked
 from sessions_app.engine.db.transactions import limited_transaction
 from sessions_app.engine.errors import Conflict, InvalidInput, error_text
 from sessions_app.models import Call, TerminalEvent
+from sessions_app.redaction import piece_of_work
 
+from . import mcp_listings
 from .plan import ruling_on, validated
+from .session_agent import SetUpFailed, configured
 
 CONFIRM_SECONDS = 3.0
-
-# These are left to pydantic, whose regular expressions and decimals are not the ones that jsonschema uses.
-TypesOnly = extend(Draft202012Validator, dict.fromkeys(["pattern", "patternProperties", "multipleOf"]))  # type: ignore[no-untyped-call]
 
 
 def approve(call: Call | Id, *, arguments: dict[str, Any] | None = None, actor: str = "") -> None:
@@ -80,27 +77,30 @@ def _checked_change(call: Call, arguments: Any) -> dict[str, Any] | None:
     if not call.behaviour.takes_changes(call):
         whose = "its session's owner's" if call.is_owners else "a built-in tool, or a remote agent's"
         raise Conflict(f"The arguments of {call.name} cannot be changed: it is {whose}.")
-    agent = registry.find_declaration(call.session.agent)
+    with piece_of_work():
+        _check_change(call, arguments)
+    return {"arguments": arguments}
+
+
+def _check_change(call: Call, arguments: Any) -> None:
+    declared = registry.find_declaration(call.session.agent)
+    try:
+        agent = declared and mcp_listings.as_stored(configured(declared, call.session))
+    except (Refuse, SetUpFailed) as error:
+        raise Conflict(error_text(f"The new arguments cannot be checked. {error}")) from None
     if not (agent and (tool := agent.described_tool(call.name))):
         raise Conflict(f"The new arguments cannot be checked, since this process does not declare {call.name}.")
     try:
         parsed = validated(tool, arguments)
     except InvalidArguments as error:
         raise InvalidInput(error_text(error)) from None
-    _check_types(tool.arguments.schema, arguments)
+    # The tool would convert `true` to 1, as it does for a model. A person is told, so that what they wrote runs.
+    if problem := tool.arguments.wrong_types(arguments):
+        raise InvalidInput(error_text(problem))
     ruling = ruling_on(agent, call.session, call.name, parsed)
     if ruling is False or isinstance(ruling, Deny):
         reason = ruling.reason if isinstance(ruling, Deny) else ""
         raise InvalidInput(error_text(f"The agent's approval rule denies these arguments. {reason}".strip()))
-    return {"arguments": arguments}
-
-
-def _check_types(schema: dict[str, Any], arguments: Any) -> None:
-    """The tool would convert `true` to 1, as it does for a model. A person is told, so that what they wrote runs."""
-    if error := best_match(TypesOnly(schema).iter_errors(jsontext.loads_as_floats(jsontext.dumps(arguments)))):
-        raise InvalidInput(
-            error_text(f"Invalid arguments: {'.'.join(map(str, error.absolute_path))}: {error.message}.")
-        )
 
 
 def _decide_in_time(call: Call, actor: str, *, ok: bool, output: Any) -> None:

@@ -1,171 +1,158 @@
-"""Running a tool's handler once, and storing what it returned."""
+"""Running a tool's handler once."""
 
 import logging
-import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from django.db import InterfaceError, OperationalError, connection
 from django.db.models.functions import Coalesce, Now
 
-from sdk_bridge import jsontext
 from sessions_app import registry
-from sessions_app.agents import ToolContext
+from sessions_app.agents import Refuse, ToolContext
 from sessions_app.arguments import InvalidArguments
 from sessions_app.conf import options
-from sessions_app.engine import limits
 from sessions_app.engine.db.leases import Lease, back_off
-from sessions_app.engine.db.statements import updated
-from sessions_app.engine.db.transactions import LOCK_SECONDS, SHORT_LOCK_SECONDS, is_lock_timeout
 from sessions_app.engine.declarations import Need, given_up
+from sessions_app.engine.errors import error_text
 from sessions_app.engine.wake import RUN_TOOL
-from sessions_app.json_values import to_json_value
-from sessions_app.models import Call, TerminalEvent
+from sessions_app.models import Call
 from sessions_app.models.work import in_seconds
-from sessions_app.redaction import safe_traceback, storable, without_secrets
-from sessions_app.tool_sources import ToolDescription
-from sessions_app.waits import Wait, WaitFor
+from sessions_app.redaction import safe_traceback, without_secrets
+from sessions_app.tool_sources import HandlerCutOff, HandlerFailed, HandlerNotStarted, ToolDescription
 
+from . import mcp_listings
+from .handler_results import store_result
 from .policy import policy_of
-from .returned_waits import settle_and_wait
-from .settle import settle
+from .session_agent import SetUpFailed, configured
 from .user_code import UserCodeFailed, run_user_code
 
 logger = logging.getLogger("layover")
 
 OUTCOME_UNKNOWN = "session=%s call=%s The outcome of %s is unknown."
-STORE_TRIES = 120  # a second apart: the database may be restarting, and the result exists only here
-
-
-class HandlerFailed(Exception):
-    """The message is written for the model."""
-
-
-class OtherSchema(Exception):
-    """The handler did not start. Its arguments are for a version of the tool that another worker has."""
 
 
 def claim(call_id: object) -> Lease[Call] | None:
     """One guarded update starts a due call's work, so it starts once however many wake-ups arrive."""
     startable = Call.objects.due().filter(deadline__gt=Now())
-    return Lease.take(startable, call_id, state=Call.State.RUNNING, started_at=Coalesce("started_at", Now()))
+    return Lease.take(
+        startable, call_id, state=Call.State.RUNNING, started_at=Coalesce("started_at", Now()), last_error=""
+    )
 
 
-def run_handler(lease: Lease[Call], read: Callable[[Any], Any], on_return: Callable[[Call, Any], None]) -> None:
-    """A failure settles the call. Otherwise `read` converts what the handler returned, and `on_return` gets that."""
-    call = lease.row
-    tool = registry.find_tool(call.session.agent, call.name)
-    if policy_of(call).tool_idempotent and not (tool and tool.idempotent):  # a deploy has changed the tool
-        if call.attempts > 1:  # so this repeat is for an operator to decide
-            logger.warning(OUTCOME_UNKNOWN, call.session_id, call.id, call.name)
-            lease.write(tool_idempotent=False, state=Call.State.UNKNOWN, lease_until=None)
-            return
-        lease.write(tool_idempotent=False)
+def prepare_handler(
+    lease: Lease[Call], read: Callable[[Call, Any], Any], on_return: Callable[[Call, Any], None]
+) -> Callable[[], None]:
+    """Finds the tool, and returns the rest of the work. A failure there settles the call.
+
+    Otherwise `read` converts what the handler returned, and `on_return` gets that.
+    """
     try:
-        value = _invoke(call, tool, read)
-    except OtherSchema:
-        lease.write(state=Call.State.PENDING, lease_until=None, due_at=in_seconds(back_off(call.attempts)))
+        return partial(_run_handler, lease, _find_tool(lease.row), read, on_return)
+    except Refuse as refusal:  # the next advance is refused too, and fails the turn
+        return partial(_fail_unstarted, lease, refusal)
+    except (HandlerNotStarted, SetUpFailed) as error:
+        return partial(_put_off, lease, error)
+
+
+def _find_tool(call: Call) -> ToolDescription | None:
+    if not (declared := registry.find_declaration(call.session.agent)):
+        return None
+    tool = mcp_listings.for_call(configured(declared, call.session), call.name).described_tool(call.name)
+    if not tool and declared.configure and _has_tries_left(call) and _need(call).has_several_workers():
+        raise HandlerNotStarted(f"This worker's `configure` does not give {call.name}. Another's may.")
+    return tool
+
+
+def _run_handler(
+    lease: Lease[Call],
+    tool: ToolDescription | None,
+    read: Callable[[Call, Any], Any],
+    on_return: Callable[[Call, Any], None],
+) -> None:
+    call = lease.row
+    if (is_idempotent := policy_of(call).tool_idempotent) and not (tool and tool.idempotent):  # a deploy has changed it
+        if call.attempts > 1:  # so this repeat is for an operator to decide
+            return _leave_unknown(lease, tool_idempotent=False)
+        is_idempotent = lease.write(tool_idempotent=False).tool_idempotent
+    try:
+        value = _invoke(call, tool, partial(read, call))
+    except HandlerNotStarted as error:
+        _put_off(lease, error)
+    except HandlerCutOff as error:
+        _after_cut_off(lease, error_text(error), is_idempotent=bool(is_idempotent))
     except HandlerFailed as failure:
         store_result(call, ok=False, output=str(failure))
     else:
         on_return(call, value)
+    return None
 
 
-def as_result(value: Any) -> Any:
-    """A JSON value, or a wait."""
-    if isinstance(value, WaitFor):
-        limits.event_key(value.key)
-    if isinstance(value, Wait):
-        return value
-    parts = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
-    if any(isinstance(part, Wait) for part in parts):
-        raise HandlerFailed(f"The tool ran, but it returned a wait inside a {type(value).__name__}, and not by itself.")
-    try:
-        return jsontext.loads_bounded(jsontext.dumps(to_json_value(value)))
-    except Exception as error:
-        raise HandlerFailed(f"The tool ran, but what it returned is not JSON: {error}") from None
+def _put_off(lease: Lease[Call], error: Exception) -> None:
+    """Nothing ran, so this counts as no attempt."""
+    if not _has_tries_left(call := lease.row):
+        return _fail_unstarted(lease, error)
+    counts = {"attempts": call.attempts - 1, "put_offs": call.put_offs + 1}
+    never_started = {"started_at": None} if call.attempts == 1 else {}
+    _try_again(lease, back_off(call.put_offs + 1), error_text(error), **counts, **never_started)
+    return None
 
 
-def store_result(call: Call, *, ok: bool, output: Any) -> None:
-    """No fence here: a result is true even if it comes from a worker that was given up for dead."""
-    result = {"ok": ok, "output": output}
-    if isinstance(output, Wait):
-        result |= {
-            "output": f"It returned {type(output).__name__}, and the turn waits for that.",
-            "wait": storable(output.plan()),
-        }
-
-    def store() -> None:
-        try:
-            has_won = _settle_with(call, result, SHORT_LOCK_SECONDS)
-        except OperationalError as error:
-            if is_lock_timeout(error) and _keep_for_sweeper(call, result | {"output": storable(result["output"])}):
-                return
-            raise
-        if not has_won:
-            winner, late = TerminalEvent.objects.get(call=call), storable(result["output"])
-            if (winner.ok, winner.output) != (ok, late):
-                Call.objects.filter(pk=call.pk).update(late_result=result | {"output": late})
-
-    retry_while_database_is_down(store)
+def _fail_unstarted(lease: Lease[Call], error: Exception) -> None:
+    earlier = " again. An earlier run may have taken effect" if lease.row.attempts > 1 else ""
+    store_result(lease.row, ok=False, output=f"It did not run{earlier}. {error_text(error)}")
 
 
-def _settle_with(call: Call, result: dict[str, Any], lock_seconds: float = LOCK_SECONDS) -> bool:
-    if wait := result.get("wait"):
-        return settle_and_wait(call, result["output"], wait, lock_seconds)
-    return settle(call, TerminalEvent.Source.HANDLER, **result, lock_seconds=lock_seconds)
+def _after_cut_off(lease: Lease[Call], cause: str, *, is_idempotent: bool) -> None:
+    if not is_idempotent:
+        _leave_unknown(lease, last_error=cause)
+    elif lease.row.attempts < options().MAX_ATTEMPTS:
+        _try_again(lease, back_off(lease.row.attempts), cause)
+    else:
+        store_result(lease.row, ok=False, output=f"{cause} It may have taken effect.")
 
 
-def _keep_for_sweeper(call: Call, result: dict[str, Any]) -> bool:
-    """Its session is locked. The result is safe in the call's own row, and the worker need not wait."""
-    running = Call.objects.filter(pk=call.pk, state=Call.State.RUNNING)
-    return bool(updated(running, SHORT_LOCK_SECONDS, late_result=result, lease_until=Now()))
+def _try_again(lease: Lease[Call], seconds: float, cause: str, **fields: Any) -> None:
+    lease.write(state=Call.State.PENDING, lease_until=None, due_at=in_seconds(seconds), last_error=cause, **fields)
 
 
-def settle_with_kept_result(call: Call) -> bool:
-    """For an open call. False if it has none. The caller holds the session's lock."""
-    if kept := call.late_result:
-        Call.objects.filter(pk=call.pk).update(late_result=None)
-        _settle_with(call, kept)
-    return bool(kept)
-
-
-def retry_while_database_is_down(write: Callable[[], object]) -> None:
-    for tries_left in reversed(range(STORE_TRIES)):
-        try:
-            write()
-            return
-        except (OperationalError, InterfaceError) as error:
-            if not tries_left:
-                raise
-            if not is_lock_timeout(error):
-                connection.close()
-            time.sleep(1)
+def _leave_unknown(lease: Lease[Call], **fields: Any) -> None:
+    logger.warning(OUTCOME_UNKNOWN, lease.row.session_id, lease.row.id, lease.row.name)
+    lease.write(state=Call.State.UNKNOWN, lease_until=None, **fields)
 
 
 def _invoke(call: Call, tool: ToolDescription | None, read: Callable[[Any], Any]) -> Any:
     if tool is None or tool.handler is None or tool.kind != call.kind:
-        changed = " Its declaration changed while this call waited." if tool else ""
-        raise HandlerFailed(f"It did not run.{changed} {given_up(_need(call))}")
+        raise HandlerFailed(f"It did not run. {_why_missing(call, tool)}")
     context = _context(call) if tool.arguments.context_name else None
     try:
         return run_user_code(partial(tool.arguments.call, tool.handler, call.arguments, context), then=read)
     except UserCodeFailed as failure:
+        if isinstance(failure.error, HandlerNotStarted | HandlerCutOff):
+            raise failure.error from None
         if isinstance(failure.error, InvalidArguments) and _may_fit_elsewhere(call, tool):
-            raise OtherSchema from None
+            raise HandlerNotStarted("Its arguments are for a version of the tool that another worker has.") from None
         where = call.session_id, call.turn_id, call.id
         logger.error("session=%s turn=%s call=%s %s raised:\n%s", *where, call.name, safe_traceback(failure.error))
         cause = failure.error if isinstance(failure.error, HandlerFailed) else failure
         raise HandlerFailed(without_secrets(str(cause))) from None
 
 
+def _why_missing(call: Call, tool: ToolDescription | None) -> str:
+    if _need(call).is_met_here():  # by its `configure` or an MCP server, as far as the declaration can tell
+        return f"The agent no longer has {call.name}, as it was when this call was made."
+    return ("Its declaration changed while this call waited. " if tool else "") + given_up(_need(call))
+
+
 def _need(call: Call) -> Need:
     return Need(RUN_TOOL, call.session.agent, call.name, call.kind)
 
 
+def _has_tries_left(call: Call) -> bool:
+    return call.put_offs + 1 < options().MAX_ATTEMPTS
+
+
 def _may_fit_elsewhere(call: Call, tool: ToolDescription) -> bool:
-    return call.attempts < options().MAX_ATTEMPTS and _need(call).has_other_schema_elsewhere(tool)
+    return _has_tries_left(call) and _need(call).has_other_schema_elsewhere(tool)
 
 
 def _context(call: Call) -> ToolContext:

@@ -44,6 +44,7 @@ class CallPlan:
     arguments_changed: bool = False
     builtin: bool = False
     variant: str = ""
+    approver: str = "staff"
     parent: Call | None = None
     outcome: KnownOutcome | None = None  # the call is settled with it at once
 
@@ -68,7 +69,8 @@ def plan_request(request: Request, agent: Declaration, session: Session, uses: l
     except InvalidArguments as error:
         return _refused(plan, str(error))
     if tool and tool.needs_approval:
-        plan = replace(plan, kind=Call.Kind.PERMISSION, time_limit=tool.approval_time_limit or tool.time_limit)
+        time_limit = tool.approval_time_limit or tool.time_limit
+        plan = replace(plan, kind=Call.Kind.PERMISSION, time_limit=time_limit, approver=tool.approver)
     elif not plan.builtin:
         return plan
     return _ruled(plan, ruling_on(agent, session, plan.name, arguments))

@@ -18,4 +18,8 @@ def fetch(model: type[M], row: M | Id) -> M:
     try:
         return model._default_manager.get(pk=key)
     except (ObjectDoesNotExist, ValidationError):
-        raise NotFound(f"There is no {model._meta.verbose_name} with the id {key}.") from None
+        raise not_found(model, key) from None
+
+
+def not_found(model: type[Model], key: object) -> NotFound:
+    return NotFound(f"There is no {model._meta.verbose_name} with the id {key}.")

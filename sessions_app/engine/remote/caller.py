@@ -4,6 +4,7 @@ One task does whatever a delegation needs next, and may always be repeated.
 """
 
 import logging
+from functools import cached_property
 from typing import Any
 from uuid import UUID
 
@@ -12,8 +13,9 @@ from django.utils import timezone
 
 from sdk_bridge.remote import Outcome, RemoteClient, RemoteError, RemoteMismatch, ReplyTo
 from sessions_app import registry
-from sessions_app.agents import RemoteAgent
+from sessions_app.agents import Refuse, RemoteAgent
 from sessions_app.conf import options
+from sessions_app.engine.calls.session_agent import SetUpFailed, configured
 from sessions_app.engine.calls.settle import settle
 from sessions_app.engine.db.leases import Lease, LeaseLost, back_off
 from sessions_app.engine.db.transactions import limited_transaction
@@ -100,10 +102,13 @@ class DelegationStep:
         failure = error_text(f"Remote agent {self.call.name} was not started. {error}")
         return self._settle(Source.HANDLER, Outcome(False, failure))
 
-    @property
+    @cached_property
     def _agent(self) -> RemoteAgent:
-        owner = registry.find_declaration(self.call.session.agent)
-        agent = owner.tool_named(self.call.name) if owner else None
+        declared = registry.find_declaration(self.call.session.agent)
+        try:
+            agent = configured(declared, self.call.session).tool_named(self.call.name) if declared else None
+        except (Refuse, SetUpFailed) as error:
+            raise RemoteError(str(error), transient=isinstance(error, SetUpFailed)) from None
         if not isinstance(agent, RemoteAgent):
             raise RemoteError(f"Agent {self.call.session.agent} no longer declares it.")
         return agent

@@ -37,8 +37,8 @@ def address_policy() -> AddressPolicy:
 
 
 def outcome_of(turn: Turn) -> Outcome | None:
-    """For a turn from `with_usage()`."""
-    usage = Usage(vars(turn)["input_tokens"], vars(turn)["output_tokens"])
+    tokens = turn.usage
+    usage = Usage(tokens.input_tokens, tokens.output_tokens)
     match turn.state:
         case Turn.State.COMPLETED:
             return Outcome(True, turn.output, usage)
@@ -52,7 +52,7 @@ def outcome_of(turn: Turn) -> Outcome | None:
 
 def post_result(turn: Turn) -> None:
     """Call in the transaction that ends the turn."""
-    if hasattr(turn, "outbound") and (outcome := outcome_of(Turn.objects.with_usage().get(pk=turn.pk))):
+    if hasattr(turn, "outbound") and (outcome := outcome_of(turn)):
         _start_sending(turn.outbound, outcome={**vars(outcome), "usage": (outcome.usage or Usage()).wire()})
 
 

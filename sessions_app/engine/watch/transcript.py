@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from datetime import datetime
+from typing import Any
 
 from django.db.models import Max
 
@@ -191,7 +192,7 @@ class Transcript:
         if event.type in MAY_COME_LATE and event.at < turn.created_at:
             earlier = Turn.objects.filter(session=turn.session_id, created_at__lte=event.at).exclude(started_at=None)
             turn = earlier.exclude(state=State.QUEUED).last() or turn
-        where = {"session_id": turn.session_id, "turn": turn, "fence": 0, "created_at": event.at}
+        where: dict[str, Any] = {"session_id": turn.session_id, "turn": turn, "fence": 0, "created_at": event.at}
         if event.follows_gap:
             self._rows.append(Event.of(f"gap:{event.id}", GAP, {}, **where))
         data = {**event.data, "agentId": event.agent_id} if event.agent_id else event.data

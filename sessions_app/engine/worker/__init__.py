@@ -17,6 +17,7 @@ from sessions_app.engine.remote import outbox
 from sessions_app.engine.remote.caller import take_delegation_step
 from sessions_app.engine.stop_signal import StopSignal
 from sessions_app.models import Delegation, Hook, OutboundCallback, Session
+from sessions_app.redaction import piece_of_work
 
 from .backlog import BACKLOGS
 from .followers import Followers
@@ -125,5 +126,5 @@ class Worker:
     def _under_lease(self, lease: Lease[Any] | None, work: Callable[[Lease[Any]], Lease[Any] | None]) -> None:
         """`work` may return a further lease to go on under."""
         while lease:
-            with self.renewer.holding(lease):
+            with self.renewer.holding(lease), piece_of_work():
                 lease = work(lease)

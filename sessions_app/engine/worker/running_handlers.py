@@ -4,7 +4,6 @@ import logging
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from functools import partial
 from typing import Any
 
 from django.db.models import Q
@@ -47,7 +46,7 @@ class RunningHandlers:
     def run(self, lease: Lease[Call]) -> None:
         """Returns when the call's work does, or is no longer waited for. A result that comes later is still stored."""
         call = lease.row
-        thread = SideThread(partial(call.behaviour.when_due, lease))
+        thread = SideThread(call.behaviour.due_work(lease))
         try:
             while not thread.wait(LOOK_SECONDS):
                 self._slow[thread] = call

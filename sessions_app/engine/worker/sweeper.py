@@ -13,7 +13,7 @@ from django.db.models.functions import Now
 
 from sessions_app.conf import options
 from sessions_app.engine.callbacks import inbox
-from sessions_app.engine.calls.handlers import settle_with_kept_result
+from sessions_app.engine.calls.handler_results import settle_with_kept_result
 from sessions_app.engine.calls.settle import settle_together
 from sessions_app.engine.db.locks import skipping_locked, update_unlocked
 from sessions_app.engine.db.transactions import SWEEP_LOCK_SECONDS, limited_transaction, passing_over_locks

@@ -2,6 +2,7 @@ from typing import Any
 
 from django.core.management import BaseCommand, CommandError, CommandParser
 
+from sdk_bridge.mcp.pool import close_connections
 from sessions_app.formatting import counted, plain
 from sessions_app.management import watch_option
 from sessions_app.management.diagnosis import diagnoses
@@ -17,7 +18,10 @@ class Command(BaseCommand):
 
     def handle(self, *args: Any, watch: str | None, **options: Any) -> None:
         with watch_option.declared(watch):
-            self.diagnose()
+            try:
+                self.diagnose()
+            finally:
+                close_connections()
 
     def diagnose(self) -> None:
         faults = 0

@@ -33,7 +33,7 @@ def test_an_answer_in_pieces_is_joined_and_each_piece_is_counted(layover, clerk,
 
     assert (turn.state, turn.output) == ("completed", "FIRST HALF, second half.")
     billed = sum(len(request.text) // 4 + 1 for request in layover.model.requests)
-    assert Turn.objects.with_usage().get().input_tokens == billed
+    assert Turn.objects.get().usage.input_tokens == billed
 
 
 @pytest.mark.every_wire

@@ -44,7 +44,7 @@ def test_events_that_come_three_times_count_once(layover, shop, tamper):
     assert (turn.state, shop.ran) == ("completed", ["a"])
     assert [turn.events.filter(type=kind).count() for kind in ("user.message", "assistant.usage")] == [1, 2]
     billed = sum(len(request.text) // 4 + 1 for request in layover.model.requests)
-    assert Turn.objects.with_usage().get().input_tokens == billed
+    assert Turn.objects.get().usage.input_tokens == billed
 
 
 def test_unknown_events_and_fields_are_kept(layover, shop, tamper):

@@ -85,7 +85,7 @@ def test_a_handler_does_not_start_once_its_deadline_has_passed(layover, shop, jo
 def test_a_handler_that_returns_after_the_callback_does_not_reopen_its_call(job):
     lease = handlers.claim(job.id)
 
-    race(lambda: deliver(job, "built"), lambda: job.behaviour.when_due(lease))
+    race(lambda: deliver(job, "built"), lambda: job.behaviour.due_work(lease)())
 
     assert fresh(job).state == "settled"
 
@@ -98,6 +98,6 @@ def test_a_handler_that_was_given_up_for_dead_does_not_end_the_next_attempt(job)
     lease = handlers.claim(job.id)
     fresh(job).move("unknown", lease_until=None)
 
-    race(start_again, lambda: job.behaviour.when_due(lease))
+    race(start_again, lambda: job.behaviour.due_work(lease)())
 
     assert (fresh(job).state, fresh(job).attempts) == ("running", 2)

@@ -6,7 +6,7 @@ from django.utils.translation import gettext_lazy
 from sdk_bridge.testing import call
 from sessions_app import engine
 from sessions_app.agents import Ask, Sleep, WaitFor, tool
-from sessions_app.engine.calls import handlers
+from sessions_app.engine.calls.handler_results import store_result
 from sessions_app.models import Call
 from tests.support import clis
 from tests.support.rows import fresh, parked_call
@@ -119,8 +119,8 @@ def test_a_zombie_that_returns_late_opens_no_second_wait_and_ends_none(layover):
     skip_back_off(layover)
     layover.work()
 
-    handlers.store_result(frozen, ok=True, output=Ask("Which?"))
-    handlers.store_result(frozen, ok=False, output="It broke.")
+    store_result(frozen, ok=True, output=Ask("Which?"))
+    store_result(frozen, ok=False, output="It broke.")
 
     assert [each.state for each in turn.calls.all()] == ["settled", "pending"]
 
@@ -130,7 +130,7 @@ def test_a_wait_that_comes_after_a_cancel_does_not_open(layover):
     running = parked_call("tool", state="running", lease_until=past())
     engine.cancel(running.session)
 
-    handlers.store_result(running, ok=True, output=Ask("Which?"))
+    store_result(running, ok=True, output=Ask("Which?"))
 
     assert (Call.objects.get().status, "It returned Ask" in fresh(running).late_result["output"]) == ("cancelled", True)
 

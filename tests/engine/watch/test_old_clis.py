@@ -32,7 +32,7 @@ def test_protocol_2_is_watched(owner, watch, admin_client):
         ("Before.", [("look", "succeeded", "<1>")]),
         ("After.", [("look", "succeeded", "<2>")]),
     ]
-    assert all(turn.input_tokens for turn in turns) and turns[0].session.protocol_version == 2
+    assert all(turn.usage.input_tokens for turn in turns) and turns[0].session.protocol_version == 2
     page = admin_client.get(RUNTIMES).text
     assert "0.0.420" in page and "Cannot see requests for approval" in page
 

@@ -101,7 +101,7 @@ def test_what_happened_while_nobody_watched_is_read_once(server, owner, watch, t
     assert [calls_of(turn) for turn in Turn.objects.all()] == [
         [("look", "succeeded", f"<{n}>")] for n in (1, *range(turns))
     ]
-    assert all(turn.input_tokens for turn in Turn.objects.with_usage())
+    assert all(turn.usage.input_tokens for turn in Turn.objects.all())
     check_events(session, server)
 
 

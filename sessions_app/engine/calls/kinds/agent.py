@@ -39,7 +39,9 @@ class AgentKind(CallKind):
             settle(call, TerminalEvent.Source.AGENT, ok=False, output=f"{call.name} was not started. {refusal}")
         else:
             family = {"parent_call": call, "parent": parent, "root_id": parent.root_id or parent.id}
-            insert_session(Session(agent=call.name, metadata=parent.metadata, **family), prompt)
+            insert_session(
+                Session(agent=call.name, owner_id=parent.owner_id, metadata=parent.metadata, **family), prompt
+            )
 
     def once_settled(self, call: Call, event: TerminalEvent) -> None:
         if turn := Turn.objects.filter(session__parent_call=call.id).open().first():

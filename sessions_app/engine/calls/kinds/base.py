@@ -1,6 +1,8 @@
 """Every question that the engine, the console and the API may ask about a kind of call, with its usual answer."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from django.db.models.functions import Greatest, Now
@@ -20,7 +22,7 @@ from sessions_app.models import Call, Delivery, TerminalEvent
 class CallKind(ABC):
     """`call.behaviour` gives the one for a call.
 
-    `when_due`, `decide`, `on_callback` and `on_interactions` take their own locks. `prepare`, `on_open`,
+    `when_due`, `due_work`, `decide`, `on_callback` and `on_interactions` take their own locks. `prepare`, `on_open`,
     `at_deadline`, `on_cancel`, `run_again` and `once_settled` run under the session's. The rest only read.
     """
 
@@ -59,6 +61,10 @@ class CallKind(ABC):
         """A worker has claimed the call, which is `running` until this settles it or makes it `pending` again."""
         raise NotImplementedError
 
+    def due_work(self, lease: Lease[Call]) -> Callable[[], None]:
+        """What the worker runs on a side thread, and may leave behind. This itself must have a time limit."""
+        return partial(self.when_due, lease)
+
     def is_safe_to_repeat(self, call: Call) -> bool:
         """Whether `when_due` may run again after its worker died. If not, the outcome is unknown."""
         return True
@@ -66,7 +72,15 @@ class CallKind(ABC):
     def run_again(self, call: Call) -> None:
         """Its outcome is unknown, and an operator wants another run."""
         deadline = Greatest("deadline", deadline_from_now(call, policy_of(call).tool_time_limit))
-        call.move(Call.State.PENDING, due_at=Now(), woken_at=None, deadline=deadline, tool_idempotent=False)
+        call.move(
+            Call.State.PENDING,
+            due_at=Now(),
+            woken_at=None,
+            put_offs=0,
+            last_error="",
+            deadline=deadline,
+            tool_idempotent=False,
+        )
         wake(RUN_TOOL, call.id)
 
     def on_callback(self, call: Call, result: ReceivedResult) -> Delivery.Verdict | None:

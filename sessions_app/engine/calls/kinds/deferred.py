@@ -1,11 +1,15 @@
 """A deferred tool's call: the handler only starts an outside job, whose result comes to the callback URL."""
 
+from collections.abc import Callable
+
 from sessions_app.conf import options
-from sessions_app.engine.calls.handlers import HandlerFailed, retry_while_database_is_down, run_handler
+from sessions_app.engine.calls.handler_results import retry_while_database_is_down
+from sessions_app.engine.calls.handlers import prepare_handler
 from sessions_app.engine.db.leases import Lease
 from sessions_app.engine.db.statements import updated
 from sessions_app.models import Call
 from sessions_app.redaction import new_token
+from sessions_app.tool_sources import HandlerFailed
 from sessions_app.waits import Wait
 
 from .tool import ToolKind
@@ -21,15 +25,15 @@ class DeferredKind(ToolKind):
         super().prepare(call)
         call.token = new_token()
 
-    def when_due(self, lease: Lease[Call]) -> None:
-        run_handler(lease, read=_refuse_a_wait, on_return=lambda call, _: _await_callback(call))
+    def due_work(self, lease: Lease[Call]) -> Callable[[], None]:
+        return prepare_handler(lease, read=_refuse_a_wait, on_return=lambda call, _: _await_callback(call))
 
     def why(self, call: Call) -> str:
         job_has_started = call.state == Call.State.PENDING and not call.due_at
         return "It waits for its callback." if job_has_started else super().why(call)
 
 
-def _refuse_a_wait(value: object) -> None:
+def _refuse_a_wait(call: Call, value: object) -> None:
     if isinstance(value, Wait):
         raise HandlerFailed(f"The tool ran, but it returned {type(value).__name__}, which a deferred tool cannot.")
 

@@ -1,14 +1,12 @@
 """A request for approval: of one of our tools, of a runtime's built-in tool, or of a remote agent's."""
 
-from dataclasses import replace
 from typing import Any
 
 from django.db import transaction
 
 from sdk_bridge.copilot.events import ToolResult
 from sessions_app.conf import options
-from sessions_app.engine.calls.create import create_call
-from sessions_app.engine.calls.plan import CallPlan
+from sessions_app.engine.calls.create import create_next_call
 from sessions_app.engine.calls.policy import policy_of
 from sessions_app.engine.errors import Conflict
 from sessions_app.engine.remote.caller import make_delegation_due
@@ -55,12 +53,7 @@ class PermissionKind(CallKind):
             if event.source != TerminalEvent.Source.CANCEL:  # a withdrawn request has no decision
                 make_delegation_due(call.parent_id)
         elif event.ok and (policy := policy_of(call)).tool_kind:
-            if call.variant:  # it may have moved to the next turn since it was read
-                call.refresh_from_db(fields=["turn"])
-            arguments = event.output["arguments"] if event.output else call.arguments
-            request = call.request_id, call.tool_call_id, call.name, arguments
-            plan = CallPlan(policy.tool_kind, *request, policy, policy.tool_time_limit, variant=call.variant)
-            create_call(call.turn, replace(plan, arguments_changed=bool(event.output)), asked_at=call.asked_at)
+            create_next_call(call, policy.tool_kind, policy.tool_time_limit, event.output and event.output["arguments"])
 
     def result(self, call: Call) -> ToolResult:
         """The model reads of an approval only if it was never used."""
@@ -70,7 +63,8 @@ class PermissionKind(CallKind):
         return ToolResult("It was approved, then interrupted. It may have taken effect." if ended else LAPSED, False)
 
     def why(self, call: Call) -> str:
-        return "It waits for a person to approve or deny it."
+        who = "its session's owner, or an operator," if call.approver == "owner" else "a person"
+        return f"It waits for {who} to approve or deny it."
 
     def title(self, call: Call) -> str:
         return f"{call.name} (approval)"

@@ -1,9 +1,12 @@
 """A tool's call: a worker runs the handler, and what that returns is the result."""
 
+from collections.abc import Callable
+
 from django.db.models.functions import Now
 
 from sessions_app.conf import options
-from sessions_app.engine.calls.handlers import as_result, run_handler, store_result
+from sessions_app.engine.calls.handler_results import as_result, store_returned
+from sessions_app.engine.calls.handlers import prepare_handler
 from sessions_app.engine.calls.policy import policy_of
 from sessions_app.engine.db.leases import Lease
 from sessions_app.engine.wake import RUN_TOOL, wake
@@ -25,17 +28,20 @@ class ToolKind(CallKind):
     def on_open(self, call: Call) -> None:
         wake(RUN_TOOL, call.id)
 
-    def when_due(self, lease: Lease[Call]) -> None:
-        run_handler(lease, read=as_result, on_return=lambda call, output: store_result(call, ok=True, output=output))
+    def due_work(self, lease: Lease[Call]) -> Callable[[], None]:
+        return prepare_handler(lease, read=as_result, on_return=store_returned)
 
     def is_safe_to_repeat(self, call: Call) -> bool:
         return bool(policy_of(call).tool_idempotent)
 
     def why(self, call: Call) -> str:
         if call.state == Call.State.UNKNOWN:
-            return "Its worker died or froze, so it may have taken effect. Find out, then resolve it or run it again."
+            cause = f"{call.last_error[:300]} So" if call.last_error else "Its worker died or froze, so"
+            return f"{cause} it may have taken effect. Find out, then resolve it or run it again."
         if call.state == Call.State.RUNNING:
             return "Its handler has returned." if call.late_result else "Its handler is running."
+        if call.last_error:
+            return f"It waits for another try. {call.last_error[:300]}"
         return "It waits for a worker to run its handler" + (" again." if call.attempts else ".")
 
 

@@ -47,7 +47,7 @@ def test_a_child_has_its_own_tools_and_approvals_and_its_parents_metadata(layove
     unload(layover)
 
     assert (layover.resume(turn).state, layover.model.requests[-1].results) == ("completed", ["For acme."])
-    assert turn.calls.get().terminal_event.usage["inputTokens"] == child.turns.with_usage().get().input_tokens > 0
+    assert turn.calls.get().terminal_event.usage["inputTokens"] == child.turns.get().usage.input_tokens > 0
 
 
 def test_children_wait_side_by_side_and_end_in_any_order(layover, task):

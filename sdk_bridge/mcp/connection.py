@@ -1,0 +1,162 @@
+"""One connection to an MCP server. All of it runs on the pool's event loop."""
+
+import asyncio
+import os
+import time
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Any, TypeVar
+
+import httpx2
+from mcp import Client, StdioServerParameters, stdio_client, types
+from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.exceptions import MCPError
+from pydantic import ValidationError
+
+from sdk_bridge.reaper import Reaper
+
+from .errors import CallFailed, ConnectionLost, Unreachable
+from .results import listed_tool, result_of
+from .values import Address, ListedTool, Result
+
+T = TypeVar("T")
+MARK = "LAYOVER_MCP_CONNECTION"  # in the environment of a server, and so of whatever that starts
+START_SECONDS = 120  # `npx` and `uvx` may have to download it
+MAX_TOOLS = 500
+STDERR_BYTES = 4000
+EVENT_BYTES = 2**25
+NO_JSON_RPC_ERROR = "Server returned an error response"  # the package's words for an HTTP error, as from a proxy
+
+
+class Connection:
+    """It starts to connect when it is made."""
+
+    def __init__(self, address: Address) -> None:
+        self._address = address
+        self._client: asyncio.Future[Client] = asyncio.get_running_loop().create_future()
+        self._closing = asyncio.Event()
+        self._cause = self._http_status = ""
+        self._stderr = b""
+        self.calls = 0  # under way
+        self.used_at = time.monotonic()
+        self.life = asyncio.create_task(self._live())
+
+    @property
+    def is_open(self) -> bool:
+        return not (self._closing.is_set() or self.life.done())
+
+    @property
+    def has_started(self) -> bool:
+        return self._client.done()
+
+    def close(self) -> None:
+        self._closing.set()
+        if not self.has_started:
+            self.life.cancel()
+
+    async def tools(self) -> list[ListedTool]:
+        """Raises `Unreachable`."""
+        self.used_at = time.monotonic()
+        try:
+            return await self._while_alive(self._list())
+        except Exception as error:
+            what = "did not list its tools" if self.has_started else "could not be reached or started"
+            raise Unreachable(f"{what}: {self._words(error)}") from None
+
+    async def call(self, tool: str, arguments: dict[str, Any]) -> Result:
+        self.calls += 1
+        try:
+            result = await self._while_alive(self._client.result().call_tool(tool, arguments))
+        except Exception as error:
+            is_answer = isinstance(error, MCPError) and error.code != types.CONNECTION_CLOSED
+            if isinstance(error, ValidationError | RuntimeError):  # from the package, about an answer
+                raise CallFailed(f"The tool ran, but its result cannot be read: {_innermost(error)[:500]}") from None
+            if is_answer and not (str(error) == NO_JSON_RPC_ERROR and self._http_status.startswith("HTTP 5")):
+                raise CallFailed(self._words(error)) from None
+            if self._address.command:  # so that what the server started ends now
+                self.close()
+            raise ConnectionLost(f"was lost during the call: {self._words(error)}") from None
+        finally:
+            self.calls -= 1
+            self.used_at = time.monotonic()
+        return result_of(result)
+
+    async def _list(self) -> list[ListedTool]:
+        client, cursor = await asyncio.shield(self._client), None
+        tools: dict[str, ListedTool] = {}
+        for _ in range(MAX_TOOLS):
+            page = await client.list_tools(cursor=cursor)
+            tools |= {tool.name: listed_tool(tool) for tool in page.tools}
+            if len(tools) > MAX_TOOLS:
+                break
+            if not (cursor := page.next_cursor):
+                return sorted(tools.values(), key=lambda tool: tool.name)
+        raise ValueError(f"it has more than {MAX_TOOLS} tools, or pages of them")
+
+    async def _while_alive(self, work: Coroutine[Any, Any, T]) -> T:
+        task = asyncio.create_task(work)
+        try:
+            await asyncio.wait([task, self.life], return_when=asyncio.FIRST_COMPLETED)
+            if task.done():
+                return task.result()
+            raise ConnectionError(self._cause or "the connection was closed")
+        finally:
+            task.cancel()  # which tells the server
+
+    async def _live(self) -> None:
+        """One task has to both enter and leave the package's contexts."""
+        try:
+            async with AsyncExitStack() as stack:
+                async with asyncio.timeout(START_SECONDS):
+                    transport = await stack.enter_async_context(self._http() if self._address.url else self._stdio())
+                    client = Client(transport, cache=None, validate_tool_results=False)
+                    self._client.set_result(await stack.enter_async_context(client))
+                await self._closing.wait()
+        except Exception as error:
+            self._cause = _innermost(error)
+
+    @asynccontextmanager
+    async def _http(self) -> AsyncIterator[Any]:
+        async def note_status(response: httpx2.Response) -> None:
+            if response.request.method == "POST":
+                self._http_status = f"HTTP {response.status_code}" if response.is_error else ""
+
+        timeout = httpx2.Timeout(30, read=None)  # a call has its own deadline
+        options: dict[str, Any] = {"timeout": timeout, "event_hooks": {"response": [note_status]}}
+        async with httpx2.AsyncClient(headers=self._address.headers, **options) as http:
+            yield streamable_http_client(
+                self._address.url, http_client=http, max_sse_event_size=EVENT_BYTES, keep_open_on_network_error=True
+            )
+
+    @asynccontextmanager
+    async def _stdio(self) -> AsyncIterator[Any]:
+        loop, (ours, theirs), mark = asyncio.get_running_loop(), os.pipe(), os.urandom(16).hex()
+        program, *arguments = self._address.command
+        environment = {**dict(self._address.env), MARK: mark}
+        parameters = StdioServerParameters(
+            command=program, args=arguments, env=environment, cwd=self._address.cwd or None
+        )
+        with open(ours, "rb", buffering=0) as reading, open(theirs, "w") as stderr:  # noqa: PTH123
+            reaper = Reaper(MARK, mark)
+            loop.add_reader(reading, lambda: self._keep_stderr(reading.read(2**16)))
+            try:
+                yield stdio_client(parameters, stderr)
+            finally:
+                loop.remove_reader(reading)
+                await asyncio.to_thread(reaper.reap)
+
+    def _keep_stderr(self, more: bytes) -> None:
+        self._stderr = (self._stderr + more)[-STDERR_BYTES:]
+
+    def _words(self, error: BaseException) -> str:
+        words = _innermost(error) + (f" ({self._http_status})" if self._http_status else "")
+        is_gone = not isinstance(error, MCPError) or error.code == types.CONNECTION_CLOSED
+        last = self._stderr.decode(errors="replace").split("\n")[-6:] if is_gone else []
+        wrote = " ".join(" ".join(last).split())
+        return f"{words.rstrip('.')}." + (f" It last wrote: {wrote}" if wrote else "")
+
+
+def _innermost(error: BaseException) -> str:
+    if isinstance(error, BaseExceptionGroup):
+        return _innermost(error.exceptions[0])
+    return str(error) or type(error).__name__

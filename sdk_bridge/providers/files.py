@@ -1,0 +1,65 @@
+"""Pictures and PDFs in a conversation. Its text has only a mark for each, so the stored conversation stays small."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from .history import Entry, File, Prompt, Result, Results
+
+MARK = re.compile(r"\[File ([0-9a-f]{32}): ")
+TOO_OLD = "\n\n[The file {} is no longer sent, since newer files take up the room.]"
+
+# Gets ids, newest first. Gives the session's files among them, with None for each that there is no room for.
+LoadFiles = Callable[[list[str]], Mapping[str, File | None]]
+Said = TypeVar("Said", Prompt, Result)
+
+
+def mark(file_id: str, description: str) -> str:
+    return f"[File {file_id}: {description}. It is attached. If you cannot see it, say so.]"
+
+
+def no_files(ids: list[str]) -> dict[str, File | None]:
+    return {}
+
+
+def files_in(text: str, load: LoadFiles) -> list[File]:
+    return [file for file in load(ids).values() if file] if (ids := MARK.findall(text)) else []
+
+
+def with_files(history: list[Entry], load: LoadFiles) -> list[Entry]:
+    """Each file goes with the first text that has its mark."""
+    if not (
+        ids := list(dict.fromkeys(each for entry in history for text in _texts(entry) for each in MARK.findall(text)))
+    ):
+        return history
+    left: dict[str, File | None] = dict(load(ids[::-1]))
+
+    def fill(said: Said) -> Said:
+        found: dict[str, File | None] = {
+            each: left.pop(each) for each in dict.fromkeys(MARK.findall(said.text)) if each in left
+        }
+        notes = "".join(TOO_OLD.format(each) for each, file in found.items() if not file)
+        return replace(said, text=said.text + notes, files=(*said.files, *filter(None, found.values())))
+
+    return change_texts(history, fill)
+
+
+def change_texts(history: list[Entry], change: Callable[[Any], Any]) -> list[Entry]:
+    """Apply `change` to each prompt and each result."""
+    entries: list[Entry] = []
+    for entry in history:
+        match entry:
+            case Prompt():
+                entries.append(change(entry))
+            case Results():
+                entries.append(Results(tuple(map(change, entry.results))))
+            case _:
+                entries.append(entry)
+    return entries
+
+
+def _texts(entry: Entry) -> list[str]:
+    if isinstance(entry, Results):
+        return [result.text for result in entry.results]
+    return [entry.text] if isinstance(entry, Prompt) else []

@@ -1,0 +1,53 @@
+"""MCP servers that are down, or whose tools are not what they were."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+from itertools import groupby
+from typing import Any
+
+from django.db.models import Q
+from django.utils import timezone
+from django.utils.text import Truncator
+
+from sessions_app.admin.listings import Listing
+from sessions_app.formatting import since
+from sessions_app.models import MCPListing, Session
+from sessions_app.scope import Scope
+
+from .concern import Concern, for_each_cause
+
+# A server is asked only when a session needs it, so older trouble may be over, or of a declaration that is gone.
+ASKED_WITHIN = timedelta(hours=1)
+CHANGED_WITHIN = timedelta(days=1)
+CHARACTERS = 400
+
+
+def concerns(scope: Scope) -> Iterator[Concern]:
+    """A listing belongs to no session, and may be of any tenant's server."""
+    if not scope.is_narrowed:
+        yield from for_each_cause(_causes(scope), Listing(scope, Session))
+
+
+def _causes(scope: Scope) -> Iterator[Concern]:
+    now = timezone.now()
+    has_trouble = Q(asked_at__gt=now - ASKED_WITHIN) & ~Q(failure="", lacking="")
+    recent = MCPListing.objects.filter(asked_at__gt=now - CHANGED_WITHIN).defer("tools")
+    found = recent.filter(has_trouble | Q(changed_at__gt=now - CHANGED_WITHIN)).order_by("agent", "name", "-asked_at")
+    for (agent, name), group in groupby(found, lambda listing: (listing.agent, listing.name)):
+        troubles = [trouble for listing in group for trouble in _troubles(listing, now)]
+        for title in dict(troubles):
+            texts = [text for each, text in troubles if each == title]
+            others = f" So it is at {len(texts) - 1:,} more of its addresses." if texts[1:] else ""
+            text = f"{name} of {agent} {Truncator(texts[0]).chars(CHARACTERS)}{others}"
+            yield Concern(f"MCP server {name} {title}", text, Listing(scope, Session, agent=agent))
+
+
+def _troubles(listing: MCPListing, now: Any) -> Iterator[tuple[str, str]]:
+    if listing.asked_at > now - ASKED_WITHIN:
+        if listing.failing_since:
+            times = f"has failed for {since(listing.failing_since)}, and was last asked {since(listing.asked_at)} ago."
+            yield "is down", f"{times} It {listing.failure}"
+        elif listing.lacking:
+            yield "lacks tools", f"does not have tools that its declaration names: {listing.lacking}."
+    if listing.changed_at and listing.changed_at > now - CHANGED_WITHIN:
+        yield "changed its tools", f"{listing.change}, {since(listing.changed_at)} ago."

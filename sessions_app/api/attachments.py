@@ -1,0 +1,17 @@
+from uuid import UUID
+
+from django.http import HttpResponse
+from rest_framework.request import Request
+
+from sessions_app.downloads import download
+from sessions_app.models import StoredAttachment
+
+from .user_view import UserView
+
+
+class AttachmentView(UserView):
+    needs = {"GET": "view_session"}
+    serves_owners = True
+
+    def get(self, request: Request, id: UUID) -> HttpResponse:
+        return download(self.row(StoredAttachment, id))

@@ -1,0 +1,90 @@
+"""The view of every route that needs a user: one with a permission, or the owner of a session."""
+
+from typing import Any, ClassVar, TypeVar
+from uuid import UUID
+
+from django.db.models import Model
+from rest_framework import exceptions, serializers
+from rest_framework.authentication import BaseAuthentication
+from rest_framework.request import Request
+
+from sessions_app import registry
+from sessions_app.conf import options
+from sessions_app.engine.db.fetch import not_found
+from sessions_app.models import Session
+from sessions_app.scope import Rows, Scope, scope_of
+
+from . import bodies
+from .authentication import authenticators
+from .base import JSONView, validated
+
+M = TypeVar("M", bound=Model)
+
+
+class UserView(JSONView):
+    needs: ClassVar[dict[str, str]]  # the permission for each method
+    serves_owners: ClassVar[bool] = False  # they need none for their own sessions
+    is_site_wide: ClassVar[bool] = False  # it cannot be narrowed to some sessions
+    body_limit: ClassVar[int] = bodies.MAX_BODY_BYTES
+
+    parser_classes: Any = (bodies.Unread,)
+    as_owner = False  # the user has come this far only as an owner, and is shown less
+
+    def get_authenticators(self) -> list[BaseAuthentication]:
+        return authenticators()
+
+    def check_permissions(self, request: Request) -> None:
+        if not (request.user and request.user.is_authenticated):
+            sign_in = "Sign in, or send a valid token" if options().API_AUTHENTICATION else "Send a token"
+            raise exceptions.NotAuthenticated(f"{sign_in}, as `Authorization: Bearer <key>`.")
+        needed = self.needs.get("GET" if request.method == "HEAD" else str(request.method))
+        self.as_owner = bool(needed and not self.has_permission(needed))
+        if self.as_owner and not (self.serves_owners and _site_has_owners()):
+            raise exceptions.PermissionDenied(f"This needs the permission sessions_app.{needed}.")
+        if self.is_site_wide and scope_of(request).is_narrowed:
+            raise exceptions.PermissionDenied("This is about every session, and you may see only some.")
+
+    def has_permission(self, codename: str) -> bool:
+        return self.request.user.has_perm(f"sessions_app.{codename}")
+
+    def visible(self, rows: Rows) -> Rows:
+        return (Scope.of_owner(self.request.user) if self.as_owner else scope_of(self.request)).narrow(rows)
+
+    def row(self, model: type[M], key: UUID) -> M:
+        """One that the user may not see is one that does not exist."""
+        rows = model._default_manager.filter(pk=key)
+        if not (row := self.visible(rows).first()) and self.serves_owners and not self.as_owner:
+            self.as_owner = True  # staff may own a session outside those that they look after
+            row = self.visible(rows).first()
+        if not row:
+            raise not_found(model, key)
+        return row
+
+    def shown(self, serializer: type[serializers.Serializer[Any]], rows: Any, **context: Any) -> Any:
+        """Of one row, or of a list."""
+        return serializer(rows, many=isinstance(rows, list), context={"as_owner": self.as_owner, **context}).data
+
+    @property
+    def actor(self) -> str:
+        return self.request.user.get_username()
+
+    def json(self) -> Any:
+        """An empty body is an empty object."""
+        return bodies.parse(
+            bodies.decode(self.request, bodies.read_body(self.request, self.body_limit)).strip() or "{}"
+        )
+
+    def fields(self, serializer_class: type[serializers.Serializer[Any]]) -> dict[str, Any]:
+        return validated(serializer_class(data=self.json()))
+
+    def query(self, serializer_class: type[serializers.Serializer[Any]], prefix: str = "") -> dict[str, Any]:
+        """Parameters that start with `prefix` are left to the caller."""
+        given = self.request.query_params.dict()
+        given = {name: value for name, value in given.items() if not (prefix and name.startswith(prefix))}
+        return validated(serializer_class(data=given), [f"{prefix}<key>"] if prefix else [])
+
+
+def _site_has_owners() -> bool:
+    """On any other, a missing permission is a mistake, and gets a 403 and no empty list."""
+    is_offered = any(agent.serve_owners for agent in registry.declared())
+    return is_offered or Session.objects.filter(owner__isnull=False).exists()

@@ -1,0 +1,124 @@
+"""Storing what a handler returned."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from django.db import InterfaceError, OperationalError, connection
+from django.db.models.functions import Now
+
+from sdk_bridge import jsontext
+from sessions_app.attachments import Attachment, check_limits
+from sessions_app.engine import files, limits
+from sessions_app.engine.db.statements import updated
+from sessions_app.engine.db.transactions import LOCK_SECONDS, SHORT_LOCK_SECONDS, is_lock_timeout
+from sessions_app.json_values import to_json_value
+from sessions_app.models import Call, StoredAttachment, TerminalEvent
+from sessions_app.redaction import storable
+from sessions_app.tool_sources import HandlerFailed
+from sessions_app.waits import Wait, WaitFor
+
+from .returned_waits import settle_and_wait
+from .settle import settle
+
+STORE_TRIES = 120  # a second apart: the database may be restarting, and the result exists only here
+
+
+@dataclass(frozen=True)
+class Returned:
+    output: Any  # a JSON value, or a wait
+    files: list[StoredAttachment]  # not saved yet
+
+
+def as_result(call: Call, value: Any) -> Returned:
+    if isinstance(value, WaitFor):
+        limits.event_key(value.key)
+    if isinstance(value, Wait):
+        return Returned(value, [])
+    parts = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
+    if any(isinstance(part, Wait) for part in parts):
+        raise HandlerFailed(f"The tool ran, but it returned a wait inside a {type(value).__name__}, and not by itself.")
+    attachments: list[Attachment] = []
+    rows: list[StoredAttachment] = []
+
+    def in_place_of_file(attachment: Attachment) -> Any:
+        attachments.append(attachment)
+        rows.append(files.new_row(attachment, len(rows), session_id=call.session_id, call_id=call.id))
+        return files.in_result(rows[-1])
+
+    try:
+        output = jsontext.loads_bounded(jsontext.dumps(to_json_value(value, in_place_of_file)))
+    except Exception as error:
+        raise HandlerFailed(f"The tool ran, but what it returned is not JSON: {error}") from None
+    try:
+        check_limits(attachments)
+    except ValueError as error:
+        raise HandlerFailed(f"The tool ran, but its result cannot be kept. {error}") from None
+    return Returned(output, rows)
+
+
+def store_returned(call: Call, returned: Returned) -> None:
+    """The files come first, so that no result names one that is missing."""
+    if returned.files:
+        retry_while_database_is_down(
+            lambda: StoredAttachment.objects.bulk_create(returned.files, ignore_conflicts=True)
+        )
+    store_result(call, ok=True, output=returned.output)
+
+
+def store_result(call: Call, *, ok: bool, output: Any) -> None:
+    """No fence here: a result is true even if it comes from a worker that was given up for dead."""
+    result = {"ok": ok, "output": output}
+    if isinstance(output, Wait):
+        result |= {
+            "output": f"It returned {type(output).__name__}, and the turn waits for that.",
+            "wait": storable(output.plan()),
+        }
+
+    def store() -> None:
+        try:
+            has_won = _settle_with(call, result, SHORT_LOCK_SECONDS)
+        except OperationalError as error:
+            if is_lock_timeout(error) and _keep_for_sweeper(call, result | {"output": storable(result["output"])}):
+                return
+            raise
+        if not has_won:
+            winner, late = TerminalEvent.objects.get(call=call), storable(result["output"])
+            if (winner.ok, winner.output) != (ok, late):
+                Call.objects.filter(pk=call.pk).update(late_result=result | {"output": late})
+
+    retry_while_database_is_down(store)
+
+
+def _settle_with(call: Call, result: dict[str, Any], lock_seconds: float = LOCK_SECONDS) -> bool:
+    if wait := result.get("wait"):
+        return settle_and_wait(call, result["output"], wait, lock_seconds)
+    return settle(call, TerminalEvent.Source.HANDLER, **result, lock_seconds=lock_seconds)
+
+
+def _keep_for_sweeper(call: Call, result: dict[str, Any]) -> bool:
+    """Its session is locked. The result is safe in the call's own row, and the worker need not wait."""
+    running = Call.objects.filter(pk=call.pk, state=Call.State.RUNNING)
+    return bool(updated(running, SHORT_LOCK_SECONDS, late_result=result, lease_until=Now()))
+
+
+def settle_with_kept_result(call: Call) -> bool:
+    """For an open call. False if it has none. The caller holds the session's lock."""
+    if kept := call.late_result:
+        Call.objects.filter(pk=call.pk).update(late_result=None)
+        _settle_with(call, kept)
+    return bool(kept)
+
+
+def retry_while_database_is_down(write: Callable[[], object]) -> None:
+    for tries_left in reversed(range(STORE_TRIES)):
+        try:
+            write()
+            return
+        except (OperationalError, InterfaceError) as error:
+            if not tries_left:
+                raise
+            if not is_lock_timeout(error):
+                connection.close()
+            time.sleep(1)

@@ -1,0 +1,65 @@
+"""The agent of one session: as it is declared, or as its `configure` gives it. Ask once for each piece of work."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from copy import deepcopy
+from functools import partial
+from typing import Any
+
+from sessions_app import registry
+from sessions_app.agents import HOOKS, Agent, Declaration, Refuse
+from sessions_app.declaration_checks import NO_PUBLIC_URL, check_agent
+from sessions_app.models import Session
+from sessions_app.redaction import hide, safe_traceback
+
+from .user_code import UserCodeFailed, run_rule
+
+logger = logging.getLogger("layover")
+
+# These are read where no `configure` runs, such as in a web process.
+FIXED = ("name", "output_type", "serve_owners", "serve_remote", *HOOKS)
+
+
+class SetUpFailed(Exception):
+    """One of the agent's functions raised, hung, or gave what cannot be used. Another try may go better."""
+
+
+def configured(agent: Declaration, session: Session) -> Any:
+    """Raises `Refuse` or `SetUpFailed`. Its keys are redacted for the rest of this piece of work."""
+    if not agent.configure:
+        return agent
+    return ask_about(session, "configure", partial(agent.configure, agent), then=partial(_checked, agent))
+
+
+def ask_about(session: Session, name: str, function: Callable[[Session], Any], then: Callable[[Any], Any]) -> Any:
+    """Call one of an agent's functions. It gets a copy of the row, so what it changes there reaches no tool."""
+    try:
+        return run_rule(partial(function, deepcopy(session)), then=then)
+    except UserCodeFailed as failure:
+        if isinstance(failure.error, Refuse):
+            raise Refuse(failure.error.words) from None
+        logger.error("session=%s `%s` failed:\n%s", session.id, name, safe_traceback(failure.error))
+        cause = failure.error if isinstance(failure.error, SetUpFailed) else failure
+        raise SetUpFailed(f"`{name}` of the agent {session.agent} failed: {cause}") from None
+
+
+def _checked(declared: Declaration, agent: object) -> Agent:
+    if not isinstance(agent, Agent):
+        raise SetUpFailed(f"It must return an Agent, not {type(agent).__name__}.")
+    faults = list(_faults(declared, agent))
+    with suppress(AttributeError, TypeError):  # of a field with the wrong type, which is among the faults
+        hide(agent.secrets_in_use())
+    if faults:
+        raise SetUpFailed(" ".join(faults))
+    return agent
+
+
+def _faults(declared: Declaration, agent: Agent) -> Iterator[str]:
+    for name in (name for name in FIXED if getattr(agent, name) != getattr(declared, name)):
+        yield f"It cannot change `{name}`. Return `dataclasses.replace(agent, ...)`, and leave that as it is."
+    messages = [message for message in check_agent(agent) if message.is_serious() or message.id == NO_PUBLIC_URL]
+    yield from (f"{message.msg} {message.hint}" for message in messages)
+    for sub_agent in () if messages else (source for source in agent.tools if isinstance(source, Agent)):
+        if not registry.is_declared(sub_agent):  # a child session is given only its agent's name
+            yield f"The sub-agent {sub_agent.name} must be a declared agent, unchanged. Give it its own `configure`."

@@ -1,0 +1,42 @@
+"""Summing tokens and cost."""
+
+from datetime import datetime
+from typing import Any
+
+from django.db.models import QuerySet
+
+from sessions_app.agents import Agent
+from sessions_app.models import Event, Session
+from sessions_app.models.fields import printable
+from sessions_app.models.usage import USAGE, Usage, sums
+
+from . import limits
+from .errors import InvalidInput
+
+
+def usage(
+    *,
+    agent: Agent | str | None = None,
+    owner: Any = None,
+    metadata: dict[str, Any] | None = None,
+    since: datetime | None = None,
+    until: datetime | None = None,
+) -> Usage:
+    """Of the model requests that meet every filter given, from `since` up to, but without, `until`."""
+    sessions = Session.objects.with_metadata(**limits.metadata(metadata))
+    if agent is not None:
+        sessions = sessions.filter(agent=agent.name if isinstance(agent, Agent) else printable(agent))
+    if owner is not None:
+        sessions = sessions.filter(owner=limits.owner_id(owner))
+    return usage_of_sessions(sessions, since, until)
+
+
+def usage_of_sessions(sessions: QuerySet[Session], since: datetime | None, until: datetime | None) -> Usage:
+    requests = Event.objects.filter(type=USAGE)
+    if sessions.query.has_filters():
+        requests = requests.filter(session__in=sessions.values("pk"))
+    for name, lookup, moment in (("since", "created_at__gte", since), ("until", "created_at__lt", until)):
+        if not isinstance(moment, datetime | None):
+            raise InvalidInput(f"`{name}` must be a datetime, not {type(moment).__name__}.")
+        requests = requests.filter(**{lookup: moment}) if moment else requests
+    return Usage.of(requests.aggregate(**sums()))

@@ -1,0 +1,51 @@
+import uuid
+from typing import Any
+
+from django.db import models
+from django.db.models import Q
+
+from .call import Call
+from .session import Turn
+
+
+class AttachmentManager(models.Manager["StoredAttachment"]):
+    def get_queryset(self) -> Any:
+        """The bytes are read only when they are asked for."""
+        return super().get_queryset().defer("content")
+
+
+class StoredAttachment(models.Model):
+    """A file of a turn's prompt, or of a call's result."""
+
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)
+    # With no constraints in the database, a handler can store its files while another transaction holds the session.
+    session = models.ForeignKey("Session", models.CASCADE, related_name="+", db_constraint=False)
+    turn = models.ForeignKey(Turn, models.DO_NOTHING, null=True, related_name="attachments", db_constraint=False)
+    call = models.ForeignKey(Call, models.DO_NOTHING, null=True, related_name="attachments", db_constraint=False)
+    number = models.PositiveSmallIntegerField()
+    name = models.TextField()
+    media_type = models.TextField()  # as its sender gave it
+    form = models.CharField(max_length=32, blank=True)  # in which a model can take it, going by its bytes
+    size = models.PositiveIntegerField()
+    content = models.BinaryField()
+
+    objects = AttachmentManager()
+
+    class Meta:
+        ordering = ["number"]
+        default_permissions = ()
+        verbose_name = "attachment"
+        constraints = [
+            models.CheckConstraint(
+                condition=Q(turn=None, call__isnull=False) | Q(call=None, turn__isnull=False),
+                name="layover_attachment_place",
+            )
+        ]
+
+    @property
+    def data(self) -> bytes:
+        return bytes(self.content)
+
+    @property
+    def is_picture(self) -> bool:
+        return self.form.startswith("image/")

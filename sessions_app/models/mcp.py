@@ -1,0 +1,21 @@
+from django.db import models
+
+from .fields import ExactJSONField
+
+
+class MCPListing(models.Model):
+    """The tools that an agent's MCP server last listed. With them, a turn goes on while the server is down."""
+
+    key = models.CharField(max_length=64, primary_key=True)  # a keyed hash, since an address holds credentials
+    agent = models.CharField(max_length=64)
+    name = models.CharField(max_length=64)
+    tools = ExactJSONField(null=True, as_floats=True)
+    asked_at = models.DateTimeField(db_index=True)
+    failure = models.TextField(blank=True)
+    failing_since = models.DateTimeField(null=True)
+    lacking = models.TextField(blank=True)  # the tools that its declaration names, and it does not have
+    change = models.TextField(blank=True)  # the latest, in words
+    changed_at = models.DateTimeField(null=True)
+
+    class Meta:
+        default_permissions = ()

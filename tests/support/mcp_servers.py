@@ -1,0 +1,60 @@
+"""Real MCP servers: `server-everything` from npm, and `mcp-server-git`."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+
+from sdk_bridge.copilot.download import cache_folder
+
+from .clis import is_running
+from .eve import NPM_INSTALL
+from .servers import Service
+
+PACKAGE, VERSION = "@modelcontextprotocol/server-everything", "2026.8.31"
+GIT = str(Path(sys.executable).with_name("mcp-server-git"))
+CHANGING = [sys.executable, str(Path(__file__).with_name("changing_mcp_server.py"))]
+
+
+def everything(transport="stdio"):
+    """Its command."""
+    folder = cache_folder() / "tests" / f"mcp-everything-{VERSION}"
+    if not (folder / "installed").exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        subprocess.run([*NPM_INSTALL, "--prefix", folder, f"{PACKAGE}@{VERSION}"], check=True)
+        (folder / "installed").touch()
+    return [shutil.which("node"), str(folder / "node_modules" / PACKAGE / "dist/index.js"), transport]
+
+
+class EverythingOverHTTP(Service):
+    def __init__(self):
+        super().__init__()
+        self.url = f"http://127.0.0.1:{self.port}/mcp"
+        self.options = {"env": {"PORT": str(self.port)}}
+
+    def command(self):
+        return everything("streamableHttp")
+
+
+def repository(folder):
+    """With one commit, and a new file that is staged."""
+    folder.mkdir()
+    (folder / "new.txt").write_text("new")
+    settings = [["config", "user.name", "test"], ["config", "user.email", "test@example.com"]]
+    for command in (["init", "-q"], *settings, ["commit", "-qm", "First", "--allow-empty"], ["add", "."]):
+        subprocess.run(["git", *command], cwd=folder, check=True)
+    return str(folder)
+
+
+def started_by(pid=None):
+    """The stdio servers below a process, and what they started."""
+    found = []
+    for child in psutil.Process(pid or os.getpid()).children(recursive=True):
+        try:
+            found += [child] if "LAYOVER_MCP_CONNECTION" in child.environ() and is_running(child) else []
+        except psutil.Error:
+            continue
+    return found

@@ -1,0 +1,101 @@
+"""The code of the how-tos, run as it is printed. The names that it takes from the reader's project are given here."""
+
+import inspect
+import os
+import re
+import sys
+from pathlib import Path
+from types import ModuleType, SimpleNamespace
+
+import pytest
+
+from sessions_app import engine
+from sessions_app.agents import Agent, Provider, tool
+from sessions_app.testing import call
+from tests.support import mcp_servers
+from tests.support.console import CONSOLE, listed
+from tests.support.files import png
+from tests.support.rows import user_with
+
+DOCS = Path(__file__).parents[1] / "docs"
+
+
+@tool
+def find_order(order_id: int) -> str:
+    return "On its way."
+
+
+@tool(needs_approval=True)
+def refund(order_id: int) -> str: ...
+
+
+class Tenants(dict):
+    def create(self, **fields):
+        return self.setdefault(fields["slug"], SimpleNamespace(**fields, may_refund=True, save=lambda: None))
+
+    def get(self, slug):
+        return self[slug]
+
+
+@pytest.fixture
+def page(request, layover, monkeypatch):
+    """Runs a page's Python, and returns its module. `run_tests` then runs the tests that it has."""
+
+    def page(name, section="", **names):
+        text = (DOCS / name).read_text()
+        text = text.partition(f"## {section}")[2].partition("\n## ")[0] if section else text
+        module = ModuleType("access")
+        monkeypatch.setitem(sys.modules, "shop.access", module)
+        usual = {"openai": Provider(base_url="https://api.openai.com/v1"), "find_order": find_order, "refund": refund}
+        vars(module).update(usual, Tenant=SimpleNamespace(objects=Tenants()), **names)
+        exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), vars(module))
+        tests = [each for key, each in vars(module).items() if key.startswith("test_")]
+        assert tests
+
+        def run_tests():
+            for test in tests:
+                test(*map(request.getfixturevalue, inspect.signature(test).parameters))
+
+        module.run_tests = run_tests
+        return module
+
+    return page
+
+
+@pytest.mark.parametrize(
+    "place", [["tenants.md"], ["answers.md"], ["usage.md"], ["tools.md", "Tools of the official SDK"]]
+)
+def test_a_page_works_as_it_is(page, place):
+    page(*place).run_tests()
+
+
+def test_owners(page, configure, client, django_user_model):
+    configure(**(module := page("owners.md")).LAYOVER)
+    module.run_tests()
+
+    engine.start_session("support", "Another's.", metadata={"tenant": "globex"})
+    client.force_login(staff := user_with("view_session"))
+    assert listed(client.get(f"{CONSOLE}session/")) == []
+    staff.groups.set((ana := django_user_model.objects.get(username="ana")).groups.all())
+    assert [each.owner for each in listed(client.get(f"{CONSOLE}session/"))] == [ana]
+
+
+def test_files(page, layover, tmp_path):
+    (tmp_path / "shop").mkdir()
+    (module := page("files.md", PHOTO=png(1), draw_label=png, CHECKOUTS=tmp_path)).run_tests()
+
+    turn = layover.run(module.coder, call("bash", command="pwd", description="-"), metadata={"repository": "shop"})
+    engine.approve(turn.calls.get())
+    layover.work()
+    assert layover.model.requests[-1].results[-1].startswith(f"{tmp_path}/shop\n")
+
+
+def test_mcp(page, layover, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", f"{Path(mcp_servers.GIT).parent}{os.pathsep}{os.environ['PATH']}")
+    with mcp_servers.EverythingOverHTTP() as crm:
+        (module := page("mcp.md", CHECKOUT=mcp_servers.repository(tmp_path / "repo"), CRM_URL=crm.url)).run_tests()
+
+        module.Tenant.objects.create(slug="acme", key="acme-key")
+        agent = Agent("sales", model="-", configure=module.with_crm)
+        turn = layover.run(agent, call("crm_echo", message="hi"), metadata={"tenant": "acme"})
+    assert turn.calls.get().result.output == "Echo: hi"
