@@ -9,13 +9,11 @@ from functools import partial
 from importlib.util import find_spec
 from os import PathLike
 from typing import Any
-from urllib.parse import parse_qsl, urlsplit
 
 from sdk_bridge.mcp.errors import CallFailed, ConnectionLost, Unreachable
 from sdk_bridge.mcp.pool import pool
 from sdk_bridge.mcp.values import Address, Blob, ListedTool
 from sdk_bridge.providers.endpoint import HEADER_VALUE
-from sdk_bridge.providers.provider import secrets_among
 
 from .arguments import CheckedSchemaArguments
 from .attachments import Attachment
@@ -78,8 +76,8 @@ class MCPServer(ToolSource):
         return sorted(named - {tool.name for tool in listed})
 
     def secrets(self) -> Iterator[str]:
-        if not any(self._wrong_types()):
-            yield from secrets_among([*self.headers.items(), *self.env.items(), *parse_qsl(urlsplit(self.url).query)])
+        if not any(self._wrong_types()):  # a system check reports those
+            yield from self.address.secrets()
 
     def faults(self) -> Iterator[tuple[str, str]]:
         where = f"The MCP server {self.name}"

@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager
+from contextvars import Context
 from typing import Any, TypeVar
 
 import httpx2
@@ -15,6 +16,7 @@ from pydantic import ValidationError
 
 from sdk_bridge.reaper import Reaper
 
+from . import logs
 from .errors import CallFailed, ConnectionLost, Unreachable
 from .results import listed_tool, result_of
 from .values import Address, ListedTool, Result
@@ -35,11 +37,13 @@ class Connection:
         self._address = address
         self._client: asyncio.Future[Client] = asyncio.get_running_loop().create_future()
         self._closing = asyncio.Event()
-        self._cause = self._http_status = ""
+        self._cause = ""
+        self._http_status = 0  # of the latest error. It may be that of another call.
+        self._server_errors = 0  # answers with a 5xx so far
         self._stderr = b""
         self.calls = 0  # under way
         self.used_at = time.monotonic()
-        self.life = asyncio.create_task(self._live())
+        self.life = self._task(self._live())
 
     @property
     def is_open(self) -> bool:
@@ -65,13 +69,14 @@ class Connection:
 
     async def call(self, tool: str, arguments: dict[str, Any]) -> Result:
         self.calls += 1
+        server_errors = self._server_errors
         try:
             result = await self._while_alive(self._client.result().call_tool(tool, arguments))
         except Exception as error:
-            is_answer = isinstance(error, MCPError) and error.code != types.CONNECTION_CLOSED
             if isinstance(error, ValidationError | RuntimeError):  # from the package, about an answer
                 raise CallFailed(f"The tool ran, but its result cannot be read: {_innermost(error)[:500]}") from None
-            if is_answer and not (str(error) == NO_JSON_RPC_ERROR and self._http_status.startswith("HTTP 5")):
+            may_be_5xx = str(error) == NO_JSON_RPC_ERROR and self._server_errors > server_errors
+            if _is_answer(error) and not may_be_5xx:
                 raise CallFailed(self._words(error)) from None
             if self._address.command:  # so that what the server started ends now
                 self.close()
@@ -94,7 +99,7 @@ class Connection:
         raise ValueError(f"it has more than {MAX_TOOLS} tools, or pages of them")
 
     async def _while_alive(self, work: Coroutine[Any, Any, T]) -> T:
-        task = asyncio.create_task(work)
+        task = self._task(work)
         try:
             await asyncio.wait([task, self.life], return_when=asyncio.FIRST_COMPLETED)
             if task.done():
@@ -102,6 +107,11 @@ class Connection:
             raise ConnectionError(self._cause or "the connection was closed")
         finally:
             task.cancel()  # which tells the server
+
+    def _task(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """In a context of its own, since a connection outlives the work that opened it."""
+        (context := Context()).run(logs.SECRETS.set, list(self._address.secrets()))
+        return asyncio.create_task(work, context=context)
 
     async def _live(self) -> None:
         """One task has to both enter and leave the package's contexts."""
@@ -118,12 +128,14 @@ class Connection:
     @asynccontextmanager
     async def _http(self) -> AsyncIterator[Any]:
         async def note_status(response: httpx2.Response) -> None:
-            if response.request.method == "POST":
-                self._http_status = f"HTTP {response.status_code}" if response.is_error else ""
+            if response.request.method == "POST" and response.is_error:
+                self._http_status = response.status_code
+                self._server_errors += response.is_server_error
 
         timeout = httpx2.Timeout(30, read=None)  # a call has its own deadline
         options: dict[str, Any] = {"timeout": timeout, "event_hooks": {"response": [note_status]}}
         async with httpx2.AsyncClient(headers=self._address.headers, **options) as http:
+            logs.filter_their_loggers()  # the client has only now imported its transport
             yield streamable_http_client(
                 self._address.url, http_client=http, max_sse_event_size=EVENT_BYTES, keep_open_on_network_error=True
             )
@@ -131,6 +143,7 @@ class Connection:
     @asynccontextmanager
     async def _stdio(self) -> AsyncIterator[Any]:
         loop, (ours, theirs), mark = asyncio.get_running_loop(), os.pipe(), os.urandom(16).hex()
+        logs.filter_their_loggers()
         program, *arguments = self._address.command
         environment = {**dict(self._address.env), MARK: mark}
         parameters = StdioServerParameters(
@@ -149,11 +162,17 @@ class Connection:
         self._stderr = (self._stderr + more)[-STDERR_BYTES:]
 
     def _words(self, error: BaseException) -> str:
-        words = _innermost(error) + (f" ({self._http_status})" if self._http_status else "")
-        is_gone = not isinstance(error, MCPError) or error.code == types.CONNECTION_CLOSED
-        last = self._stderr.decode(errors="replace").split("\n")[-6:] if is_gone else []
+        words = _innermost(error)
+        words += (
+            f" (HTTP {self._http_status})" if self._http_status and words in (NO_JSON_RPC_ERROR, "Not Found") else ""
+        )
+        last = [] if _is_answer(error) else self._stderr.decode(errors="replace").split("\n")[-6:]
         wrote = " ".join(" ".join(last).split())
         return f"{words.rstrip('.')}." + (f" It last wrote: {wrote}" if wrote else "")
+
+
+def _is_answer(error: BaseException) -> bool:
+    return isinstance(error, MCPError) and error.code != types.CONNECTION_CLOSED
 
 
 def _innermost(error: BaseException) -> str:

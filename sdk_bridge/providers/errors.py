@@ -75,7 +75,7 @@ def http_error(status: int, headers: Mapping[str, str], body: str) -> ProviderEr
         return TooLong(what)
     if status != 429 and TOO_LONG.search(body):
         return TooLong(what)
-    if NO_PICTURES.search(body):
+    if status in (404, 500, 501) and NO_PICTURES.search(body):
         return BadRequest(what)
     if status in (408, 429) or status >= 500:
         return Outage(what, _retry_after(headers))

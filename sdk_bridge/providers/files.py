@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from .history import Entry, File, Prompt, Result, Results
+from .history import Entry, File, Prompt, Reply, Result, Results
 
 MARK = re.compile(r"\[File ([0-9a-f]{32}): ")
 TOO_OLD = "\n\n[The file {} is no longer sent, since newer files take up the room.]"
@@ -42,10 +42,22 @@ def with_files(history: list[Entry], load: LoadFiles) -> list[Entry]:
         notes = "".join(TOO_OLD.format(each) for each, file in found.items() if not file)
         return replace(said, text=said.text + notes, files=(*said.files, *filter(None, found.values())))
 
-    return change_texts(history, fill)
+    return _change_texts(history, fill)
 
 
-def change_texts(history: list[Entry], change: Callable[[Any], Any]) -> list[Entry]:
+def all_files(history: list[Entry]) -> list[File]:
+    return [file for entry in history if not isinstance(entry, Reply) for file in entry.files]
+
+
+def without_files(history: list[Entry], is_left_out: Callable[[File], object], note: str) -> list[Entry]:
+    def leave_out(said: Said) -> Said:
+        kept = tuple(file for file in said.files if not is_left_out(file))
+        return said if kept == said.files else replace(said, text=said.text + note, files=kept)
+
+    return _change_texts(history, leave_out)
+
+
+def _change_texts(history: list[Entry], change: Callable[[Any], Any]) -> list[Entry]:
     """Apply `change` to each prompt and each result."""
     entries: list[Entry] = []
     for entry in history:

@@ -26,7 +26,10 @@ def cost(provider: Provider | None, model: str, usage: Usage) -> Decimal | None:
 
 
 def _listed_cost(provider: Provider, model: str, usage: Usage) -> Decimal | None:
-    """An unknown host may run the model itself. Only a `base_model` says that its maker's prices hold there."""
+    """An unknown host may run the model itself. Only a `base_model` says that its maker's prices hold there.
+
+    The list has no token prices for some models, such as those of a subscription, and then gives 0.
+    """
     import genai_prices  # it takes 0.3 s and 20 MB, which a web process need not spend
 
     tokens = genai_prices.Usage(
@@ -40,5 +43,5 @@ def _listed_cost(provider: Provider, model: str, usage: Usage) -> Decimal | None
     )
     for where in [seller, {}] if provider.base_model else [seller]:
         with suppress(LookupError, ValueError):
-            return genai_prices.calc_price(tokens, provider.base_model or model, **where).total_price
+            return genai_prices.calc_price(tokens, provider.base_model or model, **where).total_price or None
     return None

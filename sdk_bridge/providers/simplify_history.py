@@ -1,11 +1,9 @@
 """Simpler forms of a history that its provider has refused. Without them, the session could never go on."""
 
-from collections.abc import Callable
-from dataclasses import replace
 from itertools import pairwise
 
-from .files import Said, change_texts
-from .history import Entry, File, Prompt, Reply, Results, as_prompt
+from .files import without_files
+from .history import Entry, Prompt, Reply, Results, as_prompt
 
 NO_PICTURE = "\n\n[A picture is left out here, since the model's provider refused it.]"
 NO_DOCUMENT = "\n\n[A PDF is left out here, since the model's provider refused it.]"
@@ -20,19 +18,11 @@ def taking_turns(history: list[Entry]) -> list[Entry]:
 
 
 def without_pictures(history: list[Entry]) -> list[Entry]:
-    return _without(history, lambda file: file.is_picture, NO_PICTURE)
+    return without_files(history, lambda file: file.is_picture, NO_PICTURE)
 
 
 def without_documents(history: list[Entry]) -> list[Entry]:
-    return _without(history, lambda file: not file.is_picture, NO_DOCUMENT)
-
-
-def _without(history: list[Entry], is_refused: Callable[[File], bool], note: str) -> list[Entry]:
-    def leave_out(said: Said) -> Said:
-        kept = tuple(file for file in said.files if not is_refused(file))
-        return said if kept == said.files else replace(said, text=said.text + note, files=kept)
-
-    return change_texts(history, leave_out)
+    return without_files(history, lambda file: not file.is_picture, NO_DOCUMENT)
 
 
 def steps_as_messages(history: list[Entry]) -> list[Entry]:

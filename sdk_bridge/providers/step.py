@@ -8,7 +8,8 @@ from sdk_bridge import jsontext
 from .client import OnUsage, ask
 from .endpoint import Endpoint
 from .errors import BadRequest, ProviderError, TooLong
-from .history import Ending, Entry, Prompt, Reply, Request, Response, Usage, json_object
+from .files import all_files, without_files
+from .history import Ending, Entry, File, Prompt, Reply, Request, Response, Usage, json_object
 from .notes import Notes
 from .simplify_history import SIMPLIFICATIONS
 from .window import SUMMARY_LEAD, Split, Window, cut, request_size
@@ -21,6 +22,7 @@ CALL_AGAIN = (
     "Your reply's tool calls were cut off or were not valid JSON, so none of them ran. "
     "Make them again, with shorter arguments if you can."
 )
+TOO_LARGE = "\n\n[A file is left out here, since it made the request too large for the model.]"
 SUMMARISER = "You summarise an assistant's conversation, so that it can go on from your summary alone."
 SUMMARISE = (
     "Write the summary now, in at most {words} words. Keep what the user asked for, the facts, names and ids that "
@@ -51,13 +53,13 @@ class ModelStep:
         recalled = self._notes.recall_replies(self._origin, request.history)
         while True:
             window = Window(self._byte_limit, request)
-            history = window.cut_results(recalled)
+            history = without_files(window.cut_results(recalled), self._is_too_large, TOO_LARGE)
             try:
                 if split := window.split(history):
                     return (yield from self._compact(window, split))
                 response = yield from self._ask_or_simplify(replace(request, history=history))
             except TooLong:
-                continue  # the limit is lower now
+                continue  # the limit is lower now, or a file is left out
             if reply := self._whole_reply(response):
                 self._notes.keep_reply(self._origin, reply)
                 return reply
@@ -77,16 +79,22 @@ class ModelStep:
         try:
             response = yield from ask(self._endpoint, request, self._silence_seconds, self._note_usage)
         except TooLong as error:
-            self._refused = size, error
-            self._notes.keep_fact(self._origin, self._limit_name, min(size, self._byte_limit) * 2 // 3)
+            if (files := all_files(request.history)) and size < self._byte_limit // 2:  # so not for its text
+                self._notes.keep_fact(self._origin, _too_large(max(files, key=lambda file: len(file.base64))), True)
+            else:
+                self._refused = size, error
+                self._notes.keep_fact(self._origin, self._limit_name, min(size, self._byte_limit) * 2 // 3)
             raise
         self._refused = None
         # A PDF's tokens say nothing of how many bytes of text fit.
-        if self._tokens_read > self._token_limit // 2 and not _has_documents(request):
+        if self._tokens_read > self._token_limit // 2 and all(file.is_picture for file in all_files(request.history)):
             fits = size * self._token_limit // self._tokens_read
             if fits < self._byte_limit * 0.9:
                 self._notes.keep_fact(self._origin, self._limit_name, fits)
         return response
+
+    def _is_too_large(self, file: File) -> bool:
+        return bool(self._notes.fact(self._origin, _too_large(file)))
 
     def _note_usage(self, usage: Usage, ending: str) -> None:
         self._tokens_read = usage.input
@@ -144,8 +152,9 @@ class ModelStep:
         return error
 
 
-def _has_documents(request: Request) -> bool:
-    return any(not file.is_picture for entry in request.history if not isinstance(entry, Reply) for file in entry.files)
+def _too_large(file: File) -> str:
+    """The name of the note that says so."""
+    return f"too large: {file.name}, {len(file.base64)}"
 
 
 def _without_text(asking: Generator[str, None, Response]) -> Generator[str, None, Response]:

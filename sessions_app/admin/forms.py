@@ -1,6 +1,7 @@
 """What the console's actions ask for."""
 
 import uuid
+import zlib
 from datetime import timedelta
 from typing import Any
 
@@ -66,7 +67,8 @@ class PromptForm(forms.Form):
     def clean(self) -> None:
         """The browser's Back button brings the same key again, but another prompt is no repeat."""
         fields = self.cleaned_data
-        said = fields.get("prompt", "") + "".join(map(repr, fields.get("attachments", ())))
+        files = [(each.name, zlib.crc32(each.data)) for each in fields.get("attachments", ())]
+        said = ascii([fields.get("prompt"), fields.get("metadata"), files])
         fields["idempotency_key"] = limits.senders_key(said, fields.get("idempotency_key", ""))
 
 

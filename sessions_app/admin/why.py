@@ -92,7 +92,7 @@ def time_left(call: Call) -> str:
 
 def why_hook(hook: Hook) -> str:
     cause = Truncator(hook.last_error).chars(400)
-    failures = f"It has failed {counted(hook.failures, 'time')}: {cause} " if hook.failures else ""
+    failures = f"It has failed {counted(hook.failures, 'time')}: {cause.rstrip('.')}. " if hook.failures else ""
     if hook.lease_until:
         return f"{cause} Restarting its worker stops it." if hook.is_slow else f"{failures}It is running."
     return f"{failures}It runs {_when(hook.due_at)}." if hook.due_at else "It waits for an earlier hook of its session."

@@ -180,7 +180,7 @@ class TurnSerializer(Shape):
 
     def for_owner(self, instance: Turn) -> dict[str, Any]:
         """A provider's error may quote the instructions."""
-        return {"usage": None, **({"error": "The turn failed."} if instance.error and not instance.is_refused else {})}
+        return {"usage": {}, **({"error": "The turn failed."} if instance.error and not instance.is_refused else {})}
 
 
 class OutageSerializer(Shape):

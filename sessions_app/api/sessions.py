@@ -112,6 +112,8 @@ class SessionsView(UserView):
     def _start_as_staff(self, fields: dict[str, Any]) -> tuple[Session, bool]:
         if not (scope := scope_of(self.request)).is_narrowed:
             return start_or_find_session(**fields)
+        if "owner" in fields:  # who might be another tenant's customer
+            raise PermissionDenied("Only those who may see every session may give an `owner`.")
         with limited_transaction():
             if not scope.has((started := start_or_find_session(**fields))[0]):
                 raise PermissionDenied(OUTSIDE)

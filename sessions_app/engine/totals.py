@@ -17,17 +17,20 @@ from .errors import InvalidInput
 def usage(
     *,
     agent: Agent | str | None = None,
-    owner: Any = None,
+    owner: Any = ...,
     metadata: dict[str, Any] | None = None,
     since: datetime | None = None,
     until: datetime | None = None,
 ) -> Usage:
-    """Of the model requests that meet every filter given, from `since` up to, but without, `until`."""
+    """Of the model requests that meet every filter given, from `since` up to, but without, `until`.
+
+    An `owner` of None stands for the sessions that have none, so that a deleted user's is not the whole site's.
+    """
     sessions = Session.objects.with_metadata(**limits.metadata(metadata))
     if agent is not None:
         sessions = sessions.filter(agent=agent.name if isinstance(agent, Agent) else printable(agent))
-    if owner is not None:
-        sessions = sessions.filter(owner=limits.owner_id(owner))
+    if owner is not ...:
+        sessions = sessions.filter(owner=None if owner is None else limits.owner_id(owner))
     return usage_of_sessions(sessions, since, until)
 
 

@@ -22,12 +22,4 @@ class Migration(migrations.Migration):
                 to=settings.AUTH_USER_MODEL,
             ),
         ),
-        migrations.AddIndex(
-            model_name="session",
-            index=models.Index(
-                condition=models.Q(("owner__isnull", False)),
-                fields=["owner", "-created_at", "-id"],
-                name="layover_session_owner",
-            ),
-        ),
     ]

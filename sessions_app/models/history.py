@@ -7,7 +7,7 @@ from django.utils import timezone
 
 from .fields import ExactJSONField, printable
 from .session import Session, Turn
-from .usage import NANO, USAGE
+from .usage import NANO, SUMMED, USAGE
 
 
 class Checkpoint(models.Model):
@@ -57,8 +57,10 @@ class Event(models.Model):
         ordering = ["id"]
         default_permissions = ()
         indexes = [
-            models.Index(fields=["created_at"], condition=Q(type=USAGE), name="layover_usage_by_time"),
-            models.Index(fields=["session", "created_at"], condition=Q(type=USAGE), name="layover_usage_by_session"),
+            models.Index(fields=["created_at", *SUMMED], condition=Q(type=USAGE), name="layover_usage_by_time"),
+            models.Index(
+                fields=["session", "created_at", *SUMMED], condition=Q(type=USAGE), name="layover_usage_by_session"
+            ),
         ]
         constraints = [models.UniqueConstraint(fields=["session", "event_id"], name="layover_event_once")]
 

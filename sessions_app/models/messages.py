@@ -1,6 +1,6 @@
 """The conversation in a small shape of Layover's own, which no runtime's version changes."""
 
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
@@ -46,51 +46,58 @@ def messages_of(turns: Any) -> list[Message]:
     return [message for turn in turns for message in _of_turn(turn)]
 
 
+@dataclass
+class _Use:
+    """One tool call of a model's reply, with what has become of it."""
+
+    asked: dict[str, Any]
+    at: datetime
+    call: Any = None
+    end: Any = None  # the runtime's record of its result
+
+
 def _of_turn(turn: Any) -> Iterator[Message]:
     if turn.prompt:
         yield Message(f"{turn.id}:prompt", turn.id, "user", turn.prompt, turn.created_at, (*turn.attachments.all(),))
     events = [event for event in turn.told if "agentId" not in event.data]  # not those of a runtime's own sub-agents
-    # In a watched session, a prompt may join a turn. In any other, further prompts are Layover's own.
-    joined = [each for each in events if each.type == PROMPT and turn.session.remote_id][bool(turn.prompt) :]
-    calls, ends = _latest_calls(turn.made), _by_tool_call_id(each for each in events if each.type == TOOL_END)
+    uses, spoken = _uses_by_reply(events, turn.made), _said_between(turn, events)
     for event in events:
-        key, text, uses = f"{turn.id}:{event.id}", str(event.data.get("content") or ""), _uses(event)
-        if event in joined or (uses and text):
-            yield Message(key, turn.id, "assistant" if uses else "user", text, event.created_at)
-        for number, use in enumerate(uses):
-            call, end = (_next(each[str(use.get("toolCallId"))]) for each in (calls, ends))
-            tool = _tool_use(use, call, end, is_over=bool(turn.ended_at))
-            files = (*call.attachments.all(),) if call and tool.ok else ()
+        key, text = f"{turn.id}:{event.id}", str(event.data.get("content") or "")
+        if text and (uses.get(event.id) or event.id in spoken):
+            yield Message(key, turn.id, "user" if event.type == PROMPT else "assistant", text, event.created_at)
+        for number, use in enumerate(uses.get(event.id, ())):
+            tool = _tool_use(use.asked, use.call, use.end, is_over=bool(turn.ended_at))
+            files = (*use.call.attachments.all(),) if use.call and tool.ok else ()
             yield Message(f"{key}:{number}", turn.id, "tool", "", event.created_at, files, tool)
     if turn.state == "completed":
         yield Message(f"{turn.id}:answer", turn.id, "assistant", jsontext.as_text(turn.output), turn.ended_at)
 
 
-def _uses(event: Any) -> list[dict[str, Any]]:
-    uses = event.data.get("toolRequests") if event.type == REPLY else None
-    return [use for use in uses if isinstance(use, dict)] if isinstance(uses, list) else []
+def _said_between(turn: Any, events: list[Any]) -> set[int]:
+    """The prompts that joined a watched turn, and the replies before its last. In other turns they are corrections."""
+    if not turn.session.remote_id:
+        return set()
+    prompts, replies = ([event.id for event in events if event.type == kind] for kind in (PROMPT, REPLY))
+    return {*(prompts[1:] if turn.prompt else prompts), *replies[:-1]}
 
 
-def _latest_calls(calls: list[Any]) -> defaultdict[str, deque[Any]]:
-    """For each request, the call whose outcome the model reads. A model may use one id several times."""
-    latest = defaultdict[str, deque[Any]](deque)
+def _uses_by_reply(events: list[Any], calls: list[Any]) -> dict[int, list[_Use]]:
+    """A model may use an id again. So a call or an end belongs to the latest use of its id before it."""
+    by_reply, by_id = defaultdict[int, list[_Use]](list), defaultdict[str, list[_Use]](list)
+    for event in events:
+        asked = event.data.get("toolRequests") if event.type == REPLY else None
+        for each in (each for each in asked if isinstance(each, dict)) if isinstance(asked, list) else ():
+            by_reply[event.id].append(use := _Use(each, event.created_at))
+            by_id[str(each.get("toolCallId"))].append(use)
+        if event.type == TOOL_END and (same := by_id[str(event.data.get("toolCallId"))]):
+            same[-1].end = event.data
+    by_request: dict[str, _Use] = {}
     for call in calls:
-        same = latest[str(call.tool_call_id)]
-        if same and (same[-1].request_id == call.request_id or (call.builtin and same[-1].builtin) or call.variant):
-            same.pop()
-        same.append(call)
-    return latest
-
-
-def _by_tool_call_id(ends: Iterator[Any]) -> defaultdict[str, deque[Any]]:
-    found = defaultdict[str, deque[Any]](deque)
-    for end in ends:
-        found[str(end.data.get("toolCallId"))].append(end.data)
-    return found
-
-
-def _next(queue: deque[Any]) -> Any:
-    return queue.popleft() if queue else None
+        was_run_again = call.request_id == str(call.id)  # a command, whose next run has the result
+        if (same := by_id[str(call.tool_call_id)]) and not was_run_again:
+            earlier = [use for use in same if use.at <= call.created_at] or same[:1]
+            by_request.setdefault(call.request_id, earlier[-1]).call = call
+    return by_reply
 
 
 def _tool_use(use: dict[str, Any], call: Any, end: Any, *, is_over: bool) -> ToolUse:

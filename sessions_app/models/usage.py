@@ -9,6 +9,7 @@ from uuid import UUID
 from django.db.models import Count, Q, Sum
 
 USAGE = "assistant.usage"
+SUMMED = ["input_tokens", "output_tokens", "cost"]  # the indexes have them, so that a sum need not read the events
 NANO = Decimal("1e-9")
 
 
@@ -36,9 +37,9 @@ class Usage:
 
 
 def sums(path: str = "") -> dict[str, Any]:
-    """`path` leads to the events, such as "events__"."""
+    """`path` leads to the events, such as "events__". With none, the rows must be of the type `USAGE`."""
     return {
-        "count": Count(f"{path}id", filter=Q(**{f"{path}type": USAGE})),
+        "count": Count(f"{path}created_at", filter=Q(**{f"{path}type": USAGE}) if path else None),
         "priced": Count(f"{path}cost"),
         "read": Sum(f"{path}input_tokens", default=0),
         "written": Sum(f"{path}output_tokens", default=0),

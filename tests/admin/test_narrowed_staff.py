@@ -142,6 +142,8 @@ def test_a_session_is_started_only_if_its_starter_could_see_it(client, api_as, s
         )
         assert ("you could not see such a session" in page.text) == (tenant == "globex")
 
+    fields = {"agent": "shop", "prompt": "Hi.", "metadata": {"tenant": "acme"}, "owner": user_with().pk}
+    assert api.post("/api/v1/sessions", fields).status_code == 403
     assert [each.metadata for each in Session.objects.all()] == [{"tenant": "acme"}] * 2
     assert len(listed(client.get(f"{CONSOLE}session/"))) == 2
 

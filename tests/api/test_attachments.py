@@ -73,6 +73,14 @@ def test_no_file_is_served_as_a_page(api, admin_client, agent, media_type):
     assert ("../<b>" in words(shown), "../<b>" in shown.text, "picture-" in shown.text) == (True, False, False)
 
 
+def test_a_form_that_is_sent_again_with_other_metadata_or_files_is_no_repeat(admin_client):
+    for tenant, red in [("acme", 1), ("acme", 1), ("globex", 1), ("globex", 2)]:
+        more = {"metadata": f'{{"tenant": "{tenant}"}}', "attachments": SimpleUploadedFile("a.png", png(red))}
+        admin_client.post(f"{CONSOLE}session/add/", {"agent": "shop", "prompt": "Hi.", "idempotency_key": "k", **more})
+
+    assert Session.objects.count() == 3
+
+
 def test_the_console_takes_files_shows_pictures_and_sends_them_again(admin_client):
     def upload(*datas):
         return [SimpleUploadedFile(f"{number}.png", data, "image/png") for number, data in enumerate(datas)]

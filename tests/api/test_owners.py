@@ -168,7 +168,7 @@ def test_an_owner_reads_the_words_of_a_refusal(layover, api_as, ana):
     turn = layover.run(agent_with(configure=configure), owner=ana)
 
     [shown] = api_as(ana).get(f"{SESSIONS}/{turn.session_id}").json()["turns"]
-    assert (shown["error"], shown["is_refused"]) == ("Your plan has run out.", True)
+    assert (shown["error"], shown["is_refused"], shown["usage"]) == ("Your plan has run out.", True, {})
 
 
 def refuse(user):

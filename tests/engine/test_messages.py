@@ -70,6 +70,19 @@ def test_calls_that_reuse_an_id_waits_and_commands_each_have_their_own_result(la
     assert (command[:2], command[2].startswith("hi\n"), last) == (("bash", True), True, ("refund", False, None))
 
 
+def test_two_commands_with_one_id_keep_their_own_outcomes(layover, shop):
+    turn = layover.run(
+        shop.agent, *(ToolCall("bash", {"command": f"echo {word}", "description": "-"}, "same") for word in "ab")
+    )
+    engine.approve(turn.calls.get())
+    engine.deny(layover.resume(turn).calls.last(), "No.")
+    layover.work()
+
+    tools = [each.tool for each in turn.session.messages() if each.tool]
+    assert [(each.ok, each.output[:2]) for each in tools] == [(True, "a\n"), (False, "No")]
+    assert [each.call_id for each in tools] == [each.id for each in turn.calls.all()]
+
+
 def test_the_route_gives_whole_turns_in_pages(layover, shop, api, django_assert_num_queries):
     session = shop.agent
     for number in "123":

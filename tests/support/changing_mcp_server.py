@@ -11,6 +11,8 @@ from mcp.server.mcpserver import Context, MCPServer
 words = Path(sys.argv[1]).read_text().split()
 if "crash" in words:
     sys.exit(f"The key {os.environ.get('API_KEY')} has expired.")
+if "chatter" in words:
+    print("key:", os.environ["API_KEY"], flush=True)
 if "hang" in words:
     time.sleep(600)
 if "spawn" in words:

@@ -8,10 +8,11 @@ from typing import Any
 from django.db.models.functions import Coalesce, Now
 
 from sessions_app import registry
-from sessions_app.agents import Refuse, ToolContext
+from sessions_app.agents import Declaration, Refuse, ToolContext
 from sessions_app.arguments import InvalidArguments
 from sessions_app.conf import options
-from sessions_app.engine.db.leases import Lease, back_off
+from sessions_app.engine.db.leases import Lease, LeaseLost, back_off
+from sessions_app.engine.db.statements import updated
 from sessions_app.engine.declarations import Need, given_up
 from sessions_app.engine.errors import error_text
 from sessions_app.engine.wake import RUN_TOOL
@@ -46,20 +47,28 @@ def prepare_handler(
 
     Otherwise `read` converts what the handler returned, and `on_return` gets that.
     """
+    call, declared = lease.row, registry.find_declaration(lease.row.session.agent)
     try:
-        return partial(_run_handler, lease, _find_tool(lease.row), read, on_return)
+        tool = declared.described_tool(call.name) if declared else None
+        if declared and (declared.configure or (not tool and _need(call).is_declared_here())):
+            tool = _find_tool(lease, declared)
+        return partial(_run_handler, lease, tool, read, on_return)
     except Refuse as refusal:  # the next advance is refused too, and fails the turn
         return partial(_fail_unstarted, lease, refusal)
     except (HandlerNotStarted, SetUpFailed) as error:
         return partial(_put_off, lease, error)
 
 
-def _find_tool(call: Call) -> ToolDescription | None:
-    if not (declared := registry.find_declaration(call.session.agent)):
-        return None
+def _find_tool(lease: Lease[Call], declared: Declaration) -> ToolDescription | None:
+    """By `configure` and MCP servers, which take time. The call counts as started only if it is still wanted then."""
+    call = lease.row
+    if call.attempts == 1:
+        lease.write(started_at=None)
     tool = mcp_listings.for_call(configured(declared, call.session), call.name).described_tool(call.name)
     if not tool and declared.configure and _has_tries_left(call) and _need(call).has_several_workers():
         raise HandlerNotStarted(f"This worker's `configure` does not give {call.name}. Another's may.")
+    if not updated(lease.still_ours().exclude(deadline__lte=Now()), started_at=Coalesce("started_at", Now())):
+        raise LeaseLost
     return tool
 
 
@@ -98,6 +107,7 @@ def _put_off(lease: Lease[Call], error: Exception) -> None:
 
 
 def _fail_unstarted(lease: Lease[Call], error: Exception) -> None:
+    lease.renew()  # or another worker may be running it by now
     earlier = " again. An earlier run may have taken effect" if lease.row.attempts > 1 else ""
     store_result(lease.row, ok=False, output=f"It did not run{earlier}. {error_text(error)}")
 

@@ -40,18 +40,30 @@ def for_model(agent: Agent) -> Agent:
 def for_call(agent: Agent, tool: str) -> Agent:
     """The server that may have this tool is asked now, which also tests its connection. Raises `HandlerNotStarted`."""
 
+    failures = []
+
     def listing_of(server: MCPServer) -> MCPListing:
         listing = _stored(agent, server)
         if tool.startswith(server.name_prefix()) and _ask(server, listing).failure:
-            raise HandlerNotStarted(f"The MCP server {server.name} {listing.failure}")
+            failures.append(f"The MCP server {server.name} {listing.failure}")
+            listing.tools = None
         return listing
 
-    return agent if agent.described_tool(tool) else _with_tools(agent, listing_of)
+    listed = agent if agent.described_tool(tool) else _with_tools(agent, listing_of)
+    if failures and not listed.described_tool(tool):  # the name may fit two servers, such as crm and crm_eu
+        raise HandlerNotStarted(failures[-1])
+    return listed
 
 
 def as_stored(agent: Agent) -> Agent:
-    """No server is asked, so a web process may call this."""
-    return _with_tools(agent, partial(_stored, agent))
+    """No server is asked, so a web process may call this. Under a new credential, the server's latest list serves."""
+
+    def listing_of(server: MCPServer) -> MCPListing:
+        others = MCPListing.objects.filter(agent=agent.name, name=server.name, failure="").order_by("-asked_at")
+        listing = _stored(agent, server)
+        return listing if listing.tools is not None else others.first() or listing
+
+    return _with_tools(agent, listing_of)
 
 
 def _with_tools(agent: Agent, listing_of: Callable[[MCPServer], MCPListing]) -> Agent:

@@ -49,7 +49,7 @@ def take_delegation_step(lease: Lease[Delegation]) -> None:
     except LeaseLost:
         raise
     except Exception as error:
-        if isinstance(error, RemoteError):
+        if isinstance(error, RemoteError | SetUpFailed):
             logger.warning(
                 "call=%s Attempt %d at its remote agent failed: %r", call_id, lease.row.attempts, error_text(error)
             )
@@ -104,11 +104,16 @@ class DelegationStep:
 
     @cached_property
     def _agent(self) -> RemoteAgent:
+        """Raises `SetUpFailed`, which is no failure of the peer's."""
         declared = registry.find_declaration(self.call.session.agent)
         try:
             agent = configured(declared, self.call.session).tool_named(self.call.name) if declared else None
-        except (Refuse, SetUpFailed) as error:
-            raise RemoteError(str(error), transient=isinstance(error, SetUpFailed)) from None
+        except Refuse as refusal:  # it starts nothing new, but what has started is still followed, and stopped
+            if not (peer := self.delegation.peer) or not self.delegation.remote_session_id:
+                raise RemoteError(refusal.words) from None
+            agent = declared and declared.tool_named(self.call.name)
+            if not (isinstance(agent, RemoteAgent) and agent.url == peer.url):
+                raise SetUpFailed(f"`configure` refuses to give {self.call.name}: {refusal.words}") from None
         if not isinstance(agent, RemoteAgent):
             raise RemoteError(f"Agent {self.call.session.agent} no longer declares it.")
         return agent

@@ -85,6 +85,26 @@ def test_a_model_whose_provider_refuses_files_is_told(layover, refusal):
     assert [each.files for each in layover.model.requests] == [[png(1), PDF], [png(1)], []]
 
 
+@pytest.mark.parametrize("refusal", [Fail(400, "prompt is too long"), Fail(413)])
+def test_a_file_that_is_too_large_for_the_model_is_left_out_alone_and_told(layover, refusal):
+    def answer(request):
+        return refusal if large in request.files else request.text
+
+    large = PDF + bytes(9000)
+    turn = layover.run(agent_with(), answer, attachments=[Attachment("a.png", png(1)), Attachment("b.pdf", large)])
+    unload(layover)
+    layover.run(turn.session, answer, attachments=[Attachment("c.pdf", PDF)])
+
+    assert "A file is left out here, since it made the request too large" in turn.output
+    assert [each.files for each in layover.model.requests] == [[png(1), large], [png(1)], [png(1), PDF]]
+
+
+def test_a_rate_limit_that_speaks_of_pictures_is_only_an_outage(layover):
+    turn = layover.run(agent_with(), Fail(429, "Too much image input."), attachments=[Attachment("a.png", png(1))])
+
+    assert (turn.state, len(layover.model.requests)) == ("running", 1)
+
+
 def test_only_the_newest_pictures_are_sent_and_the_rest_are_told(layover, monkeypatch):
     monkeypatch.setattr(files, "MOST_SENT", 2)
     session = agent_with()

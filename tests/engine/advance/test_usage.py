@@ -122,7 +122,11 @@ def test_usage_is_summed_by_agent_owner_metadata_and_time(layover, api):
         query = {**filters, **{f"metadata.{key}": value for key, value in filters.get("metadata", {}).items()}}
         query.pop("metadata", None)
         assert engine.usage(**filters).requests == api.get("/api/v1/usage", query).json()["requests"] == count
-    assert (engine.usage(owner=ana).requests, engine.usage(agent="nobody").cost) == (2, 0)
+    assert (engine.usage(owner=ana).requests, engine.usage(owner=None).requests, engine.usage(agent="nobody").cost) == (
+        2,
+        1,
+        0,
+    )
 
 
 OPENAI, CLAUDE = "https://api.openai.com/v1", "https://api.anthropic.com"
@@ -136,6 +140,7 @@ OPENAI, CLAUDE = "https://api.openai.com/v1", "https://api.anthropic.com"
         ("support-eu", {"base_url": "https://models.example", "type": "azure", "base_model": "gpt-4o"}, "0.0325"),
         ("fast", {"base_url": "https://proxy.example/v1", "base_model": "gpt-4o-2024-08-06"}, "0.0325"),
         ("gpt-4o", {"base_url": "https://proxy.example/v1"}, None),
+        ("gpt-4.1", {"base_url": "https://api.githubcopilot.com"}, None),
         ("not-a-model", {"base_url": OPENAI}, None),
         ("gpt-4o", {"base_url": OPENAI, "prices": {"gpt-4o": {"input": 1, "output": 0, "cache_read": 0.1}}}, "0.0082"),
         ("m", {"base_url": OPENAI, "prices": {"other": PRICES}}, None),

@@ -16,6 +16,7 @@ from sdk_bridge.testing import call
 from sessions_app import engine
 from sessions_app.agents import MCPServer
 from sessions_app.checks import check_configuration
+from sessions_app.engine.calls import mcp_listings
 from sessions_app.models import MCPListing
 from tests.support import clis, mcp_servers
 from tests.support.console import CONSOLE, words
@@ -257,6 +258,51 @@ def test_a_server_that_is_down_wedges_no_parked_turn_and_is_named(
     changing("pay")
     layover.run(turn.session)
     assert "MCP server" not in words(admin_client.get(CONSOLE))
+
+
+def test_while_one_session_asks_a_slow_server_the_others_go_on_with_the_stored_list(layover, changing, monkeypatch):
+    def slow_tools(address, seconds):
+        asked.append(address)
+        if len(asked) == 1:
+            meanwhile.extend(mcp_listings.for_model(agent).described_tools())
+        return []
+
+    agent, asked, meanwhile = agent_with(changing("pay")), [], []
+    mcp_listings.for_model(agent)
+    changing("pay")
+    monkeypatch.setattr(pools.pool(), "tools", slow_tools)
+
+    mcp_listings.for_model(agent)
+
+    assert (len(asked), [tool.name for tool in meanwhile]) == (1, ["x_pay"])
+
+
+def test_a_server_that_is_down_fails_no_call_of_one_with_a_like_name(layover, changing):
+    turn = layover.run(
+        agent_with(MCPServer("x", command=["/no/such"]), replace(changing("pay"), name="x_eu")), call("x_eu_pay")
+    )
+
+    assert turn.calls.get().result.output == "<>"
+
+
+def test_arguments_can_be_changed_after_a_credential_is_rotated(layover, changing):
+    turn = layover.run(agent_with(server := changing("pay", needs_approval=True)), call("x_pay", value="a"))
+    layover.use(agent_with(replace(server, env={"API_KEY": SECRET})))
+
+    engine.approve(turn.calls.get(), arguments={"value": "b"})
+
+    assert layover.resume(turn).calls.last().result.output == "<b>"
+
+
+def test_no_credential_reaches_the_log_through_the_package(layover, changing, caplog):
+    caplog.set_level("DEBUG")
+    with EverythingOverHTTP() as http:
+        servers = MCPServer("all", url=f"{http.url}?api_key={SECRET}%2B"), changing("chatter", env={"API_KEY": SECRET})
+        layover.run(agent_with(*servers), [call("all_echo", message="a"), call("x_chatter")])
+        pools.close_connections()
+
+    assert ("api_key=[redacted]" in caplog.text, "Failed to parse" in caplog.text) == (True, True)
+    assert [line for line in caplog.text.splitlines() if SECRET[:12] in line] == []
 
 
 def test_a_model_is_told_of_a_server_that_has_never_answered(layover, admin_client):

@@ -13,9 +13,10 @@ from sessions_app import engine, models
 from sessions_app.agents import Agent, Provider, Refuse, RemoteAgent, ToolContext, tool
 from sessions_app.engine.declarations import declared_here
 from sessions_app.engine.wake import ADVANCE, RUN_TOOL
+from sessions_app.engine.worker.dead_handlers import reclaim
 from tests.support.peers import fake_peer
 from tests.support.rows import everything_stored, fresh
-from tests.support.shop import agent_with, parked_on, skip_back_off, sub_agent, unload
+from tests.support.shop import agent_with, parked_on, past, skip_back_off, sub_agent, unload
 
 KEY, NEW_KEY = "sk-the-tenants-first-key", "sk-the-tenants-second-key"
 A_WHILE = timedelta(minutes=10)
@@ -178,6 +179,54 @@ def test_a_remote_agent_is_called_with_the_tenants_token(layover):
         )
 
     assert peer.requests[0].headers["Authorization"] == f"Bearer {KEY}"
+
+
+@pytest.mark.parametrize("error", [Refuse("Suspended."), KeyError("tenant")])
+def test_a_remote_call_that_configure_does_not_let_start_fails_and_blames_no_peer(layover, configure, error):
+    configure(MAX_ATTEMPTS=2)
+    with fake_peer() as peer:
+        tenant = Tenant(tools=[RemoteAgent("far", description="-", url=peer.url)])
+        turn = parked_on(layover, tenant.agent, call("far", message="Hi."))
+        tenant.error = error
+        skip_back_off(layover)
+        layover.pass_time(timedelta(seconds=5))
+
+    assert turn.calls.get().result.output.startswith("Remote agent far was not started.")
+    assert (peer.requests, models.Peer.objects.count()) == ([], 0)
+
+
+def test_a_refusal_does_not_keep_a_remote_agent_from_being_cancelled(layover):
+    with fake_peer() as peer:
+        tenant = Tenant()
+        turn = layover.run(
+            replace(tenant.agent, tools=[RemoteAgent("far", description="-", url=peer.url)]), call("far", message="Hi.")
+        )
+        tenant.error = Refuse("The budget is used up.")
+        engine.cancel(turn.session)
+        layover.work()
+
+    assert [each.path for each in peer.requests][1] == "/eve/v1/session/far/cancel"
+
+
+@pytest.mark.parametrize("meanwhile", ["cancel", "deadline", "death"])
+def test_a_handler_does_not_start_if_its_call_moved_on_during_configure(layover, shop, meanwhile):
+    def configure(agent, session):
+        for charge in models.Call.objects.filter(state="running", fence=1):
+            if meanwhile == "cancel":
+                engine.cancel(session)
+            else:
+                models.Call.objects.update(**{"deadline" if meanwhile == "deadline" else "lease_until": past()})
+            if meanwhile == "death":
+                reclaim(fresh(charge))
+        return agent
+
+    turn = layover.run(replace(shop.agent, configure=configure), call("charge", value="a"))
+    assert (shop.ran, turn.calls.get().started_at) == ([], None)
+    layover.pass_time(timedelta(seconds=5))
+    layover.sweep()
+
+    outcomes = {"cancel": "cancelled", "deadline": "timed out", "death": "succeeded"}
+    assert (turn.calls.get().status, shop.ran) == (outcomes[meanwhile], ["a"] * (meanwhile == "death"))
 
 
 def test_changed_arguments_are_checked_against_the_tenants_tool(layover, shop):

@@ -101,7 +101,10 @@ def test_what_happened_while_nobody_watched_is_read_once(server, owner, watch, t
     assert [calls_of(turn) for turn in Turn.objects.all()] == [
         [("look", "succeeded", f"<{n}>")] for n in (1, *range(turns))
     ]
-    assert all(turn.usage.input_tokens for turn in Turn.objects.all())
+    assert all(turn.usage.input_tokens and turn.usage.cost is None for turn in Turn.objects.all())
+    asked, looked, answered = Session.objects.get().messages()[-3:]
+    assert (asked.role, looked.tool.output, answered.text) == ("user", f"<{turns - 1}>", f"Answer {turns - 1}.")
+    assert looked.tool.call_id == Turn.objects.last().calls.get().id
     check_events(session, server)
 
 

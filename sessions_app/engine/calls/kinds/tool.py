@@ -32,7 +32,7 @@ class ToolKind(CallKind):
         return prepare_handler(lease, read=as_result, on_return=store_returned)
 
     def is_safe_to_repeat(self, call: Call) -> bool:
-        return bool(policy_of(call).tool_idempotent)
+        return bool(policy_of(call).tool_idempotent or not call.started_at)
 
     def why(self, call: Call) -> str:
         if call.state == Call.State.UNKNOWN:

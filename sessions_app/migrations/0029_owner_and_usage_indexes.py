@@ -4,7 +4,7 @@ from django.db import migrations, models
 
 
 class AddIndexWithoutLock(migrations.AddIndex):
-    """The events are the largest table. A build that was interrupted leaves an index that has to go first."""
+    """For large tables that are in use. A build that was interrupted leaves an index that has to go first."""
 
     def database_forwards(self, app_label: str, schema_editor: Any, from_state: Any, to_state: Any) -> None:
         model = to_state.apps.get_model(app_label, self.model_name)
@@ -23,16 +23,26 @@ class Migration(migrations.Migration):
 
     operations = [
         AddIndexWithoutLock(
-            model_name="event",
+            model_name="session",
             index=models.Index(
-                condition=models.Q(("type", "assistant.usage")), fields=["created_at"], name="layover_usage_by_time"
+                condition=models.Q(("owner__isnull", False)),
+                fields=["owner", "-created_at", "-id"],
+                name="layover_session_owner",
             ),
         ),
         AddIndexWithoutLock(
             model_name="event",
             index=models.Index(
                 condition=models.Q(("type", "assistant.usage")),
-                fields=["session", "created_at"],
+                fields=["created_at", "input_tokens", "output_tokens", "cost"],
+                name="layover_usage_by_time",
+            ),
+        ),
+        AddIndexWithoutLock(
+            model_name="event",
+            index=models.Index(
+                condition=models.Q(("type", "assistant.usage")),
+                fields=["session", "created_at", "input_tokens", "output_tokens", "cost"],
                 name="layover_usage_by_session",
             ),
         ),
