@@ -28,6 +28,7 @@ class ToolContext:
     attempt: int
     deadline: datetime
     metadata: dict[str, Any] = field(default_factory=dict)  # what the session was started with
+    owner_id: Any = None  # the id of the user who owns the session
     callback_url: str = field(default="", repr=False)  # for deferred tools; it is a secret
 
     @property

@@ -6,6 +6,7 @@ import re
 import sys
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
@@ -70,8 +71,9 @@ def test_a_page_works_as_it_is(page, place):
 
 
 def test_owners(page, configure, client, django_user_model):
-    configure(**(module := page("owners.md")).LAYOVER)
+    configure(**(module := page("owners.md", Ticket=(tickets := Mock()))).LAYOVER)
     module.run_tests()
+    tickets.objects.filter.assert_called_once_with(pk=7, customer=django_user_model.objects.get().pk)
 
     engine.start_session("support", "Another's.", metadata={"tenant": "globex"})
     client.force_login(staff := user_with("view_session"))

@@ -106,6 +106,8 @@ class Conversation:
             self._approved.add(request.tool_call_id)
         if isinstance(answer, ToolResult):
             answer = replace(answer, files=tuple(files_in(answer.text, self._files_for_runtime)))
+            if self._gateway:
+                self._gateway.replay.note_given(request.tool_call_id, answer.text)
         self._requests.answer(request, answer)
 
     def go_on(self) -> None:
@@ -230,6 +232,8 @@ class Conversation:
                 self._seen.add(event.id)
                 self._requests.receive_event(event)
                 self.progress.receive(event)
+                if self._gateway:
+                    self._gateway.replay.keep_if_masked(event)
                 events.append(event)
         return events
 

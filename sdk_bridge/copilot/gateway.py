@@ -28,7 +28,7 @@ class Gateway:
         self, connection: Connection, endpoint: Endpoint, journal: Journal, notes: Notes, load_files: LoadFiles
     ) -> None:
         self._connection, self._endpoint, self._notes, self._load_files = connection, endpoint, notes, load_files
-        self._replay = Replay(endpoint, journal, notes)
+        self.replay = Replay(endpoint, journal, notes)
         self.pending: PendingRequest | None = None
         self._events: list[Event] = []
         self._step: Generator[str, None, Reply | Compaction] | None = None
@@ -52,14 +52,14 @@ class Gateway:
     def keep_errors(self, approved: Collection[str]) -> None:
         """Of these calls, which the pending request is the first to tell of."""
         assert self.pending
-        self._replay.keep_errors(self.pending.request, approved)
+        self.replay.keep_errors(self.pending.request, approved)
 
     def work(self, silence_seconds: float) -> Compaction | None:
         """Work on the pending request until more of the reply has come, or for one tick."""
         assert self.pending
         if not self._step:
             step = ModelStep(self._endpoint, self._notes, silence_seconds, self._note_usage)
-            request = self._replay.request(self.pending.request)
+            request = self.replay.request(self.pending.request)
             self._step = step.run(replace(request, history=with_files(request.history, self._load_files)))
         try:
             self.pending.write(next(self._step))

@@ -14,12 +14,16 @@ from sdk_bridge.providers.notes import Notes
 from sdk_bridge.providers.window import SUMMARY_LEAD
 from sdk_bridge.providers.wires.anthropic import Anthropic
 
+from .events import Event
 from .journal import Journal, ToolStep, ToolUse
+
+MASK = "******"
 
 
 class Replay:
     def __init__(self, endpoint: Endpoint, journal: Journal, notes: Notes) -> None:
         self._endpoint, self._journal, self._notes = endpoint, journal, notes
+        self._given: dict[str, tuple[str, str]] = {}  # by call id: its step's id, and the result that the runtime got
 
     def request(self, request: Request) -> Request:
         history = list(request.history)
@@ -39,6 +43,18 @@ class Replay:
             for call, text in zip(reply.calls, texts, strict=True):
                 if call.id in approved and step.errors.get(call.id) not in (None, "", text):
                     self._notes.keep_fact(step.id, call.id, text)
+
+    def note_given(self, call_id: str, text: str) -> None:
+        self._given[call_id] = self._journal.tool_steps[-1].id, text
+
+    def keep_if_masked(self, event: Event) -> None:
+        """Unless it was just restored, the runtime masks whatever looks like a credential, even "Bearer bonds"."""
+        call_id = event.data.get("toolCallId", "")
+        if event.type == "tool.execution_complete" and call_id in self._given:
+            step_id, given = self._given.pop(call_id)
+            kept = (event.data.get("result") or {}).get("content") or (event.data.get("error") or {}).get("message", "")
+            if MASK in kept and kept != given:
+                self._notes.keep_fact(step_id, call_id, given)
 
     def _tool_steps(self, request: Request) -> Iterator[tuple[int, ToolStep, Reply, list[str]]]:
         """Newest first: each step's place, the journal's record, the reply as journalled, and its results."""

@@ -35,7 +35,7 @@ class NewAttachment(serializers.Serializer[Any]):
 
 
 class NewTurn(serializers.Serializer[Any]):
-    prompt = serializers.CharField(trim_whitespace=False)
+    prompt = serializers.CharField(trim_whitespace=False, allow_blank=True, help_text="Empty only beside attachments.")
     attachments = serializers.ListSerializer[Any](child=NewAttachment(), required=False, max_length=MAX_FILES)
     idempotency_key = serializers.CharField(
         required=False,

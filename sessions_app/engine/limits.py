@@ -28,8 +28,8 @@ MAX_SCHEMA_CHARACTERS = 64_000
 MAX_EVENT_CHARACTERS = 4 * 2**20
 
 
-def check_prompt(prompt: str) -> None:
-    if not isinstance(prompt, str) or not prompt.strip():
+def check_prompt(prompt: str, attachments: object = ()) -> None:
+    if not isinstance(prompt, str) or not (prompt.strip() or attachments):
         raise InvalidInput("A prompt must be text that is not empty.")
     check_length("prompt", prompt, MAX_PROMPT_CHARACTERS)
 

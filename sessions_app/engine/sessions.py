@@ -56,7 +56,7 @@ def start_or_find_session(
             raise InvalidInput(f"{name} is a watched server, whose sessions only its own clients start.")
         known = ", ".join(sorted(agent.name for agent in registry.declared())) or "none"
         raise InvalidInput(f"There is no agent named {name[:80]!r}. The declared agents are: {known}.")
-    limits.check_prompt(prompt)
+    limits.check_prompt(prompt, attachments)
     limits.check_key(idempotency_key)
     attachments, owner_id = limits.attachments(attachments), None if owner is None else limits.existing_owner_id(owner)
     if owner_id is not None:  # or one user's key would return another's session
@@ -95,7 +95,7 @@ def add_or_find_turn(
     session: Session | Id, prompt: str, *, idempotency_key: str = "", attachments: Sequence[Attachment] = ()
 ) -> tuple[Turn, bool]:
     """Also returns whether it is new."""
-    limits.check_prompt(prompt)
+    limits.check_prompt(prompt, attachments)
     limits.check_key(idempotency_key)
     attachments, session = limits.attachments(attachments), fetch(Session, session)
     if session.remote_id and attachments:

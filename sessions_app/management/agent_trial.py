@@ -37,10 +37,10 @@ class DiagnosisFailed(Exception):
 
 def try_agent(agent: Agent) -> str:
     if agent.configure and not agent.provider:
-        return "not tried, since only its `configure` gives it a provider"
+        return "not tried, since only its `configure` gives it a provider. Add --metadata or --owner"
     if not (agent.provider or options().GITHUB_TOKEN):
         raise DiagnosisFailed("it has neither a provider nor a GitHub token")
-    config = session_config(mcp_listings.for_model(replace(agent, working_folder=None)), Session())
+    config = session_config(mcp_listings.for_model(replace(agent, working_folder=None), None), Session())
     with closing(Reach.of(agent).start()) as runtime, tempfile.TemporaryDirectory() as folder:
         outcome = _round_trip(runtime, replace(config, tools=(*config.tools, CHECK), working_directory=Path(folder)))
     tools = counted(len(config.tools) + len(agent.builtin_tools), "tool")

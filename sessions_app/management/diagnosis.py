@@ -4,6 +4,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 
 import httpx
@@ -15,23 +16,26 @@ from django.utils import timezone
 from sdk_bridge.copilot.runtime import Runtime
 from sdk_bridge.mcp.pool import pool
 from sessions_app import registry
-from sessions_app.agents import CopilotServer, MCPServer
+from sessions_app.agents import Agent, CopilotServer, MCPServer, Refuse
 from sessions_app.checks import check_configuration
 from sessions_app.conf import options
 from sessions_app.declaration_checks import NO_PUBLIC_URL
 from sessions_app.engine.advance.supervisor import executable
+from sessions_app.engine.calls.session_agent import SetUpFailed, configured
 from sessions_app.engine.wake import ADVANCE, RUN_TOOL, Publisher
 from sessions_app.engine.watch.follower import connect
 from sessions_app.formatting import counted
 from sessions_app.mcp_servers import ListedServer
-from sessions_app.models import Worker
+from sessions_app.models import Session, Worker
 
 from .agent_trial import DiagnosisFailed, try_agent
 
 MCP_SECONDS = 60
+Diagnosis = tuple[str, Callable[[], str], str]  # a subject, how to look at it, and the remedy
 
 
-def diagnoses() -> Iterator[tuple[str, Callable[[], str], str]]:
+def diagnoses(sample: Session | None) -> Iterator[Diagnosis]:
+    """With a `sample`, each agent is tried as its `configure` gives it for that session."""
     yield "settings", _settings, "Mend these first."
     yield "database", _database, "Check DATABASE_URL or DATABASES, and run the `migrate` command."
     yield "broker", _broker, "Start Redis, and check REDIS_URL or your Celery app's broker_url."
@@ -41,12 +45,27 @@ def diagnoses() -> Iterator[tuple[str, Callable[[], str], str]]:
     for server in registry.servers():
         yield f"server {server.name}", partial(_server, server), "Check its address and token, and that it runs."
     for agent in registry.declared():
-        for source in (source for source in agent.tools if isinstance(source, MCPServer)):
-            yield f"MCP server {source.name} of {agent.name}", partial(_mcp_server, source), "Check its declaration."
-        remedy = "" if agent.provider else "Check its model, its tools, and COPILOT_GITHUB_TOKEN."  # or the error says
-        yield f"agent {agent.name}", partial(try_agent, agent), remedy
+        yield from _of_agent(agent, sample)
     remedy = "Set PUBLIC_URL (LAYOVER_PUBLIC_URL) to where Layover's URLs are included, and start the web server."
     yield "public URL", _public_url, remedy
+
+
+def _of_agent(agent: Agent, sample: Session | None) -> Iterator[Diagnosis]:
+    if sample and agent.configure:
+        sample.agent = agent.name
+        try:
+            agent = replace(configured(agent, sample), configure=None)
+        except (Refuse, SetUpFailed) as error:
+            yield f"agent {agent.name}", partial(_fail, error), "Check its `configure`, and --metadata and --owner."
+            return
+    for source in (source for source in agent.tools if isinstance(source, MCPServer)):
+        yield f"MCP server {source.name} of {agent.name}", partial(_mcp_server, source), "Check its declaration."
+    remedy = "" if agent.provider else "Check its model, its tools, and COPILOT_GITHUB_TOKEN."  # or the error says
+    yield f"agent {agent.name}", partial(try_agent, agent), remedy
+
+
+def _fail(error: Exception) -> str:
+    raise error
 
 
 def _settings() -> str:

@@ -25,6 +25,16 @@ class Migration(migrations.Migration):
                 ("lacking", models.TextField(blank=True)),
                 ("change", models.TextField(blank=True)),
                 ("changed_at", models.DateTimeField(null=True)),
+                (
+                    "session",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        null=True,
+                        on_delete=django.db.models.deletion.SET_NULL,
+                        related_name="+",
+                        to="sessions_app.session",
+                    ),
+                ),
             ],
             options={
                 "default_permissions": (),

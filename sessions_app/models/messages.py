@@ -57,7 +57,7 @@ class _Use:
 
 
 def _of_turn(turn: Any) -> Iterator[Message]:
-    if turn.prompt:
+    if turn.prompt or turn.attachments.all():
         yield Message(f"{turn.id}:prompt", turn.id, "user", turn.prompt, turn.created_at, (*turn.attachments.all(),))
     events = [event for event in turn.told if "agentId" not in event.data]  # not those of a runtime's own sub-agents
     uses, spoken = _uses_by_reply(events, turn.made), _said_between(turn, events)

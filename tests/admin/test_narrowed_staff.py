@@ -53,7 +53,13 @@ def every_trouble():
         call=parked_call(name="theirs"), worker="w", lease_until=timezone.now() + timedelta(hours=1)
     )
     MCPListing.objects.create(
-        key="k", agent="shop", name="theirs", asked_at=long_ago, failure="-", failing_since=long_ago
+        key="k",
+        session=ended_turn().session,
+        agent="shop",
+        name="theirs",
+        asked_at=long_ago,
+        failure="-",
+        failing_since=long_ago,
     )
     failing_hook(turn := ended_turn("failed"), "theirs")
     Event.of("u", "assistant.usage", {"inputTokens": 7}, session=turn.session, turn=turn, fence=0).save()

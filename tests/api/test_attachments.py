@@ -73,6 +73,12 @@ def test_no_file_is_served_as_a_page(api, admin_client, agent, media_type):
     assert ("../<b>" in words(shown), "../<b>" in shown.text, "picture-" in shown.text) == (True, False, False)
 
 
+def test_an_upload_as_a_form_is_told_what_to_send(api):
+    response = api.generic("POST", "/api/v1/sessions", png(1), "multipart/form-data; boundary=x")
+
+    assert (response.status_code, "base64" in response.json()["hint"]) == (400, True)
+
+
 def test_a_form_that_is_sent_again_with_other_metadata_or_files_is_no_repeat(admin_client):
     for tenant, red in [("acme", 1), ("acme", 1), ("globex", 1), ("globex", 2)]:
         more = {"metadata": f'{{"tenant": "{tenant}"}}', "attachments": SimpleUploadedFile("a.png", png(red))}

@@ -23,23 +23,23 @@ CHARACTERS = 400
 
 
 def concerns(scope: Scope) -> Iterator[Concern]:
-    """A listing belongs to no session, and may be of any tenant's server."""
-    if not scope.is_narrowed:
-        yield from for_each_cause(_causes(scope), Listing(scope, Session))
+    """Each leads to the session that its server was last asked for, which tells whose credentials those are."""
+    yield from for_each_cause(_causes(scope), Listing(scope, Session))
 
 
 def _causes(scope: Scope) -> Iterator[Concern]:
     now = timezone.now()
     has_trouble = Q(asked_at__gt=now - ASKED_WITHIN) & ~Q(failure="", lacking="")
-    recent = MCPListing.objects.filter(asked_at__gt=now - CHANGED_WITHIN).defer("tools")
+    recent = scope.narrow(MCPListing.objects.filter(asked_at__gt=now - CHANGED_WITHIN)).defer("tools")
     found = recent.filter(has_trouble | Q(changed_at__gt=now - CHANGED_WITHIN)).order_by("agent", "name", "-asked_at")
     for (agent, name), group in groupby(found, lambda listing: (listing.agent, listing.name)):
-        troubles = [trouble for listing in group for trouble in _troubles(listing, now)]
-        for title in dict(troubles):
-            texts = [text for each, text in troubles if each == title]
-            others = f" So it is at {len(texts) - 1:,} more of its addresses." if texts[1:] else ""
-            text = f"{name} of {agent} {Truncator(texts[0]).chars(CHARACTERS)}{others}"
-            yield Concern(f"MCP server {name} {title}", text, Listing(scope, Session, agent=agent))
+        troubles = [(title, text, listing) for listing in group for title, text in _troubles(listing, now)]
+        for title in dict.fromkeys(each[0] for each in troubles):
+            (_, text, latest), *rest = (each for each in troubles if each[0] == title)
+            others = f" Other URLs or credentials with the same trouble: {len(rest):,}." if rest else ""
+            session = Session(pk=latest.session_id, agent=agent) if latest.session_id else None
+            text = f"{name} of {session or agent} {Truncator(text).chars(CHARACTERS)}{others}"
+            yield Concern(f"MCP server {name} {title}", text, session or Listing(scope, Session, agent=agent))
 
 
 def _troubles(listing: MCPListing, now: Any) -> Iterator[tuple[str, str]]:

@@ -10,7 +10,7 @@ from sdk_bridge.copilot.progress import Progress
 from sdk_bridge.providers.errors import Outage, ProviderError, Silence
 from sessions_app.agents import Refuse
 from sessions_app.conf import options
-from sessions_app.engine.calls.session_agent import SetUpFailed
+from sessions_app.engine.calls.session_agent import SetUpFailed, Unusable
 from sessions_app.engine.db.leases import Lease, back_off
 from sessions_app.engine.db.locks import lock_parent
 from sessions_app.engine.db.transactions import limited_transaction
@@ -96,6 +96,8 @@ class FailedAdvance:
         match self.error:
             case Outage():
                 return outage.given_up(cause) if outage.has_lasted_too_long(session) else None
+            case Unusable():
+                return cause
             case Refuse():
                 return cause or str(Refuse())
             case TurnFailure() | TurnError(transient=False) | ProviderError() if not isinstance(self.error, Silence):

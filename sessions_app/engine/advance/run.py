@@ -106,7 +106,7 @@ class Advance:
             raise TurnFailure(f"Gave up after {options().MAX_ATTEMPTS} attempts: {cause}")
         if not (declared := registry.find(self.session.agent)):
             raise TurnFailure(f"{given_up(Need(ADVANCE, self.session.agent))} Restore it, then retry.")
-        self.recorder.agent = agent = mcp_listings.for_model(configured(declared, self.session))
+        self.recorder.agent = agent = mcp_listings.for_model(configured(declared, self.session), self.session.id)
         config, shape = session_config(agent, self.session), Shape.of(self.turn, declared)
         active = self._runtime_for(agent)
         self.has_runtime = True

@@ -50,7 +50,8 @@ def as_result(call: Call, value: Any) -> Returned:
     try:
         output = jsontext.loads_bounded(jsontext.dumps(to_json_value(value, in_place_of_file)))
     except Exception as error:
-        raise HandlerFailed(f"The tool ran, but what it returned is not JSON: {error}") from None
+        hint = ". For a file, return an Attachment." * isinstance(value, bytes)
+        raise HandlerFailed(f"The tool ran, but what it returned is not JSON: {error}{hint}") from None
     try:
         check_limits(attachments)
     except ValueError as error:

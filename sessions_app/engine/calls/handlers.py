@@ -64,7 +64,9 @@ def _find_tool(lease: Lease[Call], declared: Declaration) -> ToolDescription | N
     call = lease.row
     if call.attempts == 1:
         lease.write(started_at=None)
-    tool = mcp_listings.for_call(configured(declared, call.session), call.name).described_tool(call.name)
+    tool = mcp_listings.for_call(configured(declared, call.session), call.session_id, call.name).described_tool(
+        call.name
+    )
     if not tool and declared.configure and _has_tries_left(call) and _need(call).has_several_workers():
         raise HandlerNotStarted(f"This worker's `configure` does not give {call.name}. Another's may.")
     if not updated(lease.still_ours().exclude(deadline__lte=Now()), started_at=Coalesce("started_at", Now())):
@@ -173,5 +175,6 @@ def _context(call: Call) -> ToolContext:
         attempt=call.attempts,
         deadline=call.deadline,
         metadata=call.session.metadata,
+        owner_id=call.session.owner_id,
         callback_url=call.callback_url,
     )

@@ -6,6 +6,7 @@ from dataclasses import astuple, replace
 from datetime import timedelta
 from functools import partial
 from typing import Any
+from uuid import UUID
 
 from django.utils import timezone
 from django.utils.crypto import salted_hmac
@@ -28,23 +29,23 @@ FRESH_FOR = timedelta(seconds=60)
 UNAVAILABLE = "\n\nThe tools of {} cannot be reached just now. If the task needs them, say so."
 
 
-def for_model(agent: Agent) -> Agent:
+def for_model(agent: Agent, session_id: UUID | None) -> Agent:
     """The agent with its servers' tools. The model is told of a server that has never listed any."""
-    agent = _with_tools(agent, partial(_recent, agent))
+    agent = _with_tools(agent, partial(_recent, agent, session_id))
     missing = [source.name for source in agent.tools if isinstance(source, ListedServer) and source.listed is None]
     return (
         replace(agent, instructions=agent.instructions + UNAVAILABLE.format(", ".join(missing))) if missing else agent
     )
 
 
-def for_call(agent: Agent, tool: str) -> Agent:
+def for_call(agent: Agent, session_id: UUID, tool: str) -> Agent:
     """The server that may have this tool is asked now, which also tests its connection. Raises `HandlerNotStarted`."""
 
     failures = []
 
     def listing_of(server: MCPServer) -> MCPListing:
         listing = _stored(agent, server)
-        if tool.startswith(server.name_prefix()) and _ask(server, listing).failure:
+        if tool.startswith(server.name_prefix()) and _ask(server, listing, session_id).failure:
             failures.append(f"The MCP server {server.name} {listing.failure}")
             listing.tools = None
         return listing
@@ -88,26 +89,28 @@ def _stored(agent: Agent, server: MCPServer) -> MCPListing:
     return MCPListing.objects.filter(pk=key).first() or MCPListing(key=key, agent=agent.name, name=server.name)
 
 
-def _recent(agent: Agent, server: MCPServer) -> MCPListing:
+def _recent(agent: Agent, session_id: UUID | None, server: MCPServer) -> MCPListing:
     """Of all the sessions that find it old, one asks the server. So a slow server slows only that one."""
     listing = _stored(agent, server)
     if not listing.asked_at:
-        return _ask(server, listing)
+        return _ask(server, listing, session_id)
     unclaimed = MCPListing.objects.filter(pk=listing.pk, asked_at=listing.asked_at)
-    return _ask(server, listing) if _is_old(listing) and unclaimed.update(asked_at=timezone.now()) else listing
+    return (
+        _ask(server, listing, session_id) if _is_old(listing) and unclaimed.update(asked_at=timezone.now()) else listing
+    )
 
 
 def _is_old(listing: MCPListing) -> bool:
     return not listing.asked_at or listing.asked_at < timezone.now() - FRESH_FOR
 
 
-def _ask(server: MCPServer, listing: MCPListing) -> MCPListing:
+def _ask(server: MCPServer, listing: MCPListing, session_id: UUID | None) -> MCPListing:
     before, now = dict(vars(listing)), timezone.now()
     try:
         listed = pool().tools(server.address, options().RULE_SECONDS)
     except Unreachable as error:
         listing.failure, listing.failing_since = error_text(error), listing.failing_since or now
-        logger.warning("The MCP server %s of the agent %s %s", server.name, listing.agent, listing.failure)
+        logger.warning("session=%s The MCP server %s %s", session_id, server.name, listing.failure)
     else:
         tools = storable([vars(tool) for tool in listed])
         if listing.tools is not None and (change := _change(server, listing.tools, tools)):
@@ -115,7 +118,7 @@ def _ask(server: MCPServer, listing: MCPListing) -> MCPListing:
         listing.tools, listing.lacking = tools, error_text(", ".join(server.lacking(listed)))
         listing.failure, listing.failing_since = "", None
     if _is_old(listing) or vars(listing) != before:
-        listing.asked_at = now
+        listing.asked_at, listing.session_id = now, session_id
         fields = [each.name for each in MCPListing._meta.concrete_fields if not each.primary_key]
         with limited_transaction():
             MCPListing.objects.bulk_create(

@@ -25,6 +25,10 @@ class SetUpFailed(Exception):
     """One of the agent's functions raised, hung, or gave what cannot be used. Another try may go better."""
 
 
+class Unusable(SetUpFailed):
+    """`configure` returned, but no agent that can work."""
+
+
 def configured(agent: Declaration, session: Session) -> Any:
     """Raises `Refuse` or `SetUpFailed`. Its keys are redacted for the rest of this piece of work."""
     if not agent.configure:
@@ -41,17 +45,18 @@ def ask_about(session: Session, name: str, function: Callable[[Session], Any], t
             raise Refuse(failure.error.words) from None
         logger.error("session=%s `%s` failed:\n%s", session.id, name, safe_traceback(failure.error))
         cause = failure.error if isinstance(failure.error, SetUpFailed) else failure
-        raise SetUpFailed(f"`{name}` of the agent {session.agent} failed: {cause}") from None
+        kind = Unusable if isinstance(cause, Unusable) else SetUpFailed
+        raise kind(f"`{name}` of the agent {session.agent} failed: {cause}") from None
 
 
 def _checked(declared: Declaration, agent: object) -> Agent:
     if not isinstance(agent, Agent):
-        raise SetUpFailed(f"It must return an Agent, not {type(agent).__name__}.")
+        raise Unusable(f"It must return an Agent, or raise Refuse. It returned a {type(agent).__name__}.")
     faults = list(_faults(declared, agent))
     with suppress(AttributeError, TypeError):  # of a field with the wrong type, which is among the faults
         hide(agent.secrets_in_use())
     if faults:
-        raise SetUpFailed(" ".join(faults))
+        raise Unusable(" ".join(faults))
     return agent
 
 

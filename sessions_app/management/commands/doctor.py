@@ -4,9 +4,10 @@ from django.core.management import BaseCommand, CommandError, CommandParser
 
 from sdk_bridge.mcp.pool import close_connections
 from sessions_app.formatting import counted, plain
-from sessions_app.management import watch_option
+from sessions_app.management import session_options, watch_option
 from sessions_app.management.diagnosis import diagnoses
-from sessions_app.redaction import without_secrets
+from sessions_app.models import Session
+from sessions_app.redaction import piece_of_work, without_secrets
 
 
 class Command(BaseCommand):
@@ -15,17 +16,18 @@ class Command(BaseCommand):
 
     def add_arguments(self, parser: CommandParser) -> None:
         watch_option.add_to(parser)
+        session_options.add_to(parser)
 
-    def handle(self, *args: Any, watch: str | None, **options: Any) -> None:
-        with watch_option.declared(watch):
+    def handle(self, *args: Any, watch: str | None, metadata: Any, owner: str | None, **options: Any) -> None:
+        with watch_option.declared(watch), piece_of_work():
             try:
-                self.diagnose()
+                self.diagnose(session_options.sample_session(metadata, owner))
             finally:
                 close_connections()
 
-    def diagnose(self) -> None:
+    def diagnose(self, sample: Session | None) -> None:
         faults = 0
-        for subject, diagnose, remedy in diagnoses():
+        for subject, diagnose, remedy in diagnoses(sample):
             try:
                 self.stdout.write(f"ok    {subject}: {plain(diagnose())}")
             except Exception as error:

@@ -12,6 +12,7 @@ from sessions_app.engine.wake import WakeUp
 from sessions_app.engine.worker import Worker
 from sessions_app.engine.worker.sweeper import sweep
 from sessions_app.formatting import plain
+from sessions_app.management import session_options
 from sessions_app.models import Call, Turn
 
 POLL_SECONDS = 0.2
@@ -24,8 +25,9 @@ class Command(BaseCommand):
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("agent")
         parser.add_argument("prompt")
+        session_options.add_to(parser)
 
-    def handle(self, *args: Any, agent: str, prompt: str, **options: Any) -> None:
+    def handle(self, *args: Any, agent: str, prompt: str, metadata: Any, owner: str | None, **options: Any) -> None:
         try:
             alone = not any(worker.is_alive for worker in models.Worker.objects.all())
         except DatabaseError as error:
@@ -33,7 +35,7 @@ class Command(BaseCommand):
         if alone and (reasons := reasons_not_to_work()):
             raise CommandError("\n".join(["No worker is running, and this process cannot stand in:", *reasons]))
         try:
-            turn = engine.start_session(agent, prompt).turns.get()
+            turn = engine.start_session(agent, prompt, metadata=metadata, owner=owner).turns.get()
         except engine.LayoverError as error:
             raise CommandError(str(error)) from None
         self.tell(f"Session {turn.session_id}" + (". No worker is running, so this process does the work." * alone))

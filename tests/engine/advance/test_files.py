@@ -105,6 +105,15 @@ def test_a_rate_limit_that_speaks_of_pictures_is_only_an_outage(layover):
     assert (turn.state, len(layover.model.requests)) == ("running", 1)
 
 
+def test_a_picture_needs_no_words(layover):
+    layover.model.default = "A parcel."
+    session = engine.start_session(layover.use(agent_with()), "", attachments=[Attachment("a.png", png(1))])
+    layover.work()
+
+    assert [(each.text, len(each.attachments)) for each in session.messages()] == [("", 1), ("A parcel.", 0)]
+    assert layover.model.requests[0].files == [png(1)]
+
+
 def test_only_the_newest_pictures_are_sent_and_the_rest_are_told(layover, monkeypatch):
     monkeypatch.setattr(files, "MOST_SENT", 2)
     session = agent_with()

@@ -85,6 +85,20 @@ def test_a_session_that_is_restored_at_every_step_sends_what_a_loaded_one_does(
     assert [words for words in expected if words in read] == expected
 
 
+@pytest.mark.parametrize("restored", [False, True])
+def test_a_result_that_only_looks_like_a_credential_is_read_as_it_is(layover, shop, always_restore, restored):
+    words = "Bearer bonds are at https://shop.example/?password=1&user=7 and postgres://u:pw@host/db"
+    if restored:
+        always_restore()
+    turn = layover.run(agent_with(*shop.agent.tools, fail), [call("look", value=words), call("fail", why=words)])
+    unload(layover)
+
+    layover.run(turn.session)
+
+    read = [f"<{words}>", f"The call failed: LookupError: {words}"]
+    assert [request.results for request in layover.model.requests[1:]] == [read] * 2
+
+
 @pytest.mark.every_wire
 def test_a_request_after_an_outage_is_the_one_that_failed(layover, shop, declare, start):
     turn = start(declare(shop.agent), Think("Look first.", call("look", value="a")), in_order(Fail(503), "Found."))

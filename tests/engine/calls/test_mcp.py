@@ -17,12 +17,12 @@ from sessions_app import engine
 from sessions_app.agents import MCPServer
 from sessions_app.checks import check_configuration
 from sessions_app.engine.calls import mcp_listings
-from sessions_app.models import MCPListing
+from sessions_app.models import MCPListing, Session
 from tests.support import clis, mcp_servers
 from tests.support.console import CONSOLE, words
 from tests.support.mcp_servers import CHANGING, EverythingOverHTTP, everything, started_by
 from tests.support.peers import fake_peer
-from tests.support.rows import everything_stored, fresh
+from tests.support.rows import everything_stored, fresh, user_with
 from tests.support.servers import Service
 from tests.support.shop import agent_with, parked_on, skip_back_off, unload
 from tests.support.waiting import eventually
@@ -264,15 +264,15 @@ def test_while_one_session_asks_a_slow_server_the_others_go_on_with_the_stored_l
     def slow_tools(address, seconds):
         asked.append(address)
         if len(asked) == 1:
-            meanwhile.extend(mcp_listings.for_model(agent).described_tools())
+            meanwhile.extend(mcp_listings.for_model(agent, None).described_tools())
         return []
 
     agent, asked, meanwhile = agent_with(changing("pay")), [], []
-    mcp_listings.for_model(agent)
+    mcp_listings.for_model(agent, None)
     changing("pay")
     monkeypatch.setattr(pools.pool(), "tools", slow_tools)
 
-    mcp_listings.for_model(agent)
+    mcp_listings.for_model(agent, None)
 
     assert (len(asked), [tool.name for tool in meanwhile]) == (1, ["x_pay"])
 
@@ -323,8 +323,8 @@ def test_a_tool_that_is_renamed_fails_its_call_and_does_not_escape_approval(layo
     assert layover.resume(turn).calls.last().kind == "permission"
     assert "The agent no longer has x_delete" in layover.model.requests[-1].results[0]
     overview = words(admin_client.get(CONSOLE))
-    assert "changed its tools x of shop added remove; removed delete" in overview
-    assert "lacks tools x of shop does not have tools that its declaration names: delete." in overview
+    assert f"changed its tools x of {turn.session} added remove; removed delete" in overview
+    assert f"lacks tools x of {turn.session} does not have tools that its declaration names: delete." in overview
 
 
 def test_names_are_mended_and_the_agents_own_tools_come_first(layover, changing, shop):
@@ -359,6 +359,36 @@ def test_the_doctor_lists_each_servers_tools(layover, changing, configure):
 
     assert "ok    MCP server x of shop: offers 2 of its 2 tools: x_read, x_write (needs approval)" in out.getvalue()
     assert "FAIL  MCP server y of shop: it lacks wirte. It has read, write" in out.getvalue()
+
+
+def test_the_doctor_and_run_take_a_tenant(layover, changing, configure):
+    def doctor(*flags):
+        with pytest.raises(CommandError):  # it finds no worker
+            call_command("doctor", *flags, stdout=(out := StringIO()))
+        return out.getvalue()
+
+    configure(PUBLIC_URL="")
+    layover.use(
+        agent_with(configure=lambda agent, session: replace(agent, tools=[servers[session.metadata["tenant"]]]))
+    )
+    servers, acme = {"acme": changing("pay")}, ["--metadata", '{"tenant": "acme"}']
+
+    assert (
+        "ok    MCP server x of shop: offers 1 of its 1 tool: x_pay\nok    agent shop: scripted answers, takes 1 tool"
+        in doctor(*acme)
+    )
+    assert "FAIL  agent shop: `configure` of the agent shop failed: KeyError: 'tenant'" in doctor("--metadata", "{}")
+    call_command(
+        "run",
+        "shop",
+        layover.model.script("Hi."),
+        *acme,
+        "--owner",
+        (ana := user_with()).pk,
+        stdout=StringIO(),
+        stderr=StringIO(),
+    )
+    assert (Session.objects.get().owner, Session.objects.get().state) == (ana, "completed")
 
 
 @pytest.mark.no_runtime

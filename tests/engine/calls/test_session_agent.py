@@ -120,7 +120,7 @@ def test_a_handler_waits_for_a_configure_that_raises_and_is_never_taken_to_have_
     ("give", "said"),
     [
         (lambda agent: {}["tenant"], "KeyError: 'tenant'"),
-        (lambda agent: None, "must return an Agent, not NoneType"),
+        (lambda agent: None, "must return an Agent, or raise Refuse. It returned a NoneType"),
         (lambda agent: replace(agent, name="other"), "cannot change `name`"),
         (lambda agent: replace(agent, output_type=int), "cannot change `output_type`"),
         (lambda agent: replace(agent, instructions=None), "`instructions` must be text"),
@@ -135,6 +135,7 @@ def test_a_configure_that_goes_wrong_fails_only_its_session(layover, configure, 
     agent = agent_with(configure=lambda agent, session: give(agent) if session.metadata else agent)
 
     turn = layover.run(agent, "Never.", metadata={"broken": True})
+    assert turn.state == ("queued" if "KeyError" in said or "no answer" in said else "failed")
     assert layover.run(agent, "Fine.").output == "Fine."
     layover.pass_time(A_WHILE)
 
