@@ -1,5 +1,6 @@
 """The conversation in a small shape of Layover's own, which no runtime's version changes."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from django.db.models import Prefetch
 from sdk_bridge import jsontext
 
 REPLY, TOOL_END, PROMPT = "assistant.message", "tool.execution_complete", "user.message"
+RUNTIME_ID = re.compile(r"[0-9a-f-]{36}")
 
 
 @dataclass(frozen=True)
@@ -61,8 +63,9 @@ def _of_turn(turn: Any) -> Iterator[Message]:
         yield Message(f"{turn.id}:prompt", turn.id, "user", turn.prompt, turn.created_at, (*turn.attachments.all(),))
     events = [event for event in turn.told if "agentId" not in event.data]  # not those of a runtime's own sub-agents
     uses, spoken = _uses_by_reply(events, turn.made), _said_between(turn, events)
+    keys = _message_ids(turn, events)
     for event in events:
-        key, text = f"{turn.id}:{event.id}", str(event.data.get("content") or "")
+        key, text = keys[event.id], str(event.data.get("content") or "")
         if text and (uses.get(event.id) or event.id in spoken):
             yield Message(key, turn.id, "user" if event.type == PROMPT else "assistant", text, event.created_at)
         for number, use in enumerate(uses.get(event.id, ())):
@@ -70,7 +73,19 @@ def _of_turn(turn: Any) -> Iterator[Message]:
             files = (*use.call.attachments.all(),) if use.call and tool.ok else ()
             yield Message(f"{key}:{number}", turn.id, "tool", "", event.created_at, files, tool)
     if turn.state == "completed":
-        yield Message(f"{turn.id}:answer", turn.id, "assistant", jsontext.as_text(turn.output), turn.ended_at)
+        last = next((event.id for event in reversed(events) if event.type == REPLY), None)
+        key = keys[last] if last and last not in uses else f"{turn.id}:answer"
+        yield Message(key, turn.id, "assistant", jsontext.as_text(turn.output), turn.ended_at)
+
+
+def _message_ids(turn: Any, events: list[Any]) -> dict[int, str]:
+    """By event. A reply has the runtime's id, which is known from its first word on, unless another has taken that."""
+    events_by_name: dict[str, int] = {}
+    for event in events:
+        name = event.data.get("messageId") if event.type == REPLY else None
+        is_usable = isinstance(name, str) and RUNTIME_ID.fullmatch(name) and name not in events_by_name
+        events_by_name[str(name if is_usable else event.id)] = event.id
+    return {event_id: f"{turn.id}:{name}" for name, event_id in events_by_name.items()}
 
 
 def _said_between(turn: Any, events: list[Any]) -> set[int]:

@@ -77,7 +77,9 @@ def test_schemathesis_finds_no_error_and_no_answer_that_breaks_the_document(depl
     token = site.job(session)["url"].rpartition("/")[2]
     turn = site.turn(session)
     real_ids = {"sessions": [session], "turns": [turn["id"]], "calls": [each["id"] for each in turn["calls"]]}
-    real_ids["callback"] = [token]
+    with_file = {"prompt": "And this.", "attachments": [{"name": "a.txt", "data": "YQ=="}]}
+    [file] = site.api.post(f"sessions/{session}/turns", json=with_file).json()["attachments"]
+    real_ids |= {"callback": [token], "attachments": [file["id"]]}
     document = site.api.get("openapi.json").json()
     document["components"]["schemas"]["NewSession"]["properties"]["agent"]["enum"] = ["worker"]
     for route, methods in document["paths"].items():

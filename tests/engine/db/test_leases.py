@@ -9,6 +9,7 @@ from sessions_app import engine
 from sessions_app.agents import tool
 from sessions_app.engine.db.leases import Lease
 from sessions_app.models import Call, Session
+from sessions_app.models.usage import USAGE
 from tests.support.shop import agent_with, past
 from tests.support.waiting import eventually
 from tests.support.zombie import Zombie
@@ -65,8 +66,9 @@ def test_a_worker_that_wakes_after_its_lease_expired_writes_nothing(layover, sho
             layover.work()
         else:
             Lease.take(Session.objects.ready(), session.id)
-        before = [rows.count() for rows in (session.checkpoints, session.calls, session.events)]
+        kept = session.checkpoints, session.calls, session.events.committed(), session.events.exclude(type=USAGE)
+        before = [rows.count() for rows in kept]
         zombie.thaw()
 
-    assert [rows.count() for rows in (session.checkpoints, session.calls, session.events)] == before
+    assert [rows.count() for rows in kept] == before  # only its request's usage, which was paid for, is added
     assert shop.ran == (["a"] if successor == "has finished" else [])
