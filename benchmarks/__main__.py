@@ -4,7 +4,7 @@ import time
 from tests.support import clis
 from tests.support.network import keep_to_loopback
 
-from . import history, intake, large, outage, resume, scale, start, timers, turns, watch
+from . import history, intake, large, outage, resume, scale, start, streams, timers, turns, watch
 from .measure import FULL, TINY
 from .table import HEADER
 
@@ -19,6 +19,7 @@ BENCHMARKS = {
     "history": history.long_beside_short,
     "large": large.large_beside_small,
     "watch": watch.live_and_idle,
+    "streams": streams.delay_and_cost,
     "start": start.second_start,
 }
 

@@ -17,7 +17,6 @@ from .rig import Sender, rig
 from .table import at_least, row
 
 SENDERS = 16
-WEB_THREADS = 8  # as `layover serve` has
 
 
 def beside_peers(sizes):
@@ -35,7 +34,8 @@ def beside_peers(sizes):
         servers = [layover.postgres.process.pid, layover.redis.process.pid]
         contestants = [(layover.site.port, layover.web), (textbook.port, textbook.web), (dbos.port, dbos.web)]
         ours, plain, durable = alternate(
-            sizes.rounds, *(_rounds(port, [web.pid, *servers], waits, sizes.callbacks) for port, web in contestants)
+            sizes.rounds,
+            *(callback_rounds(port, [web.pid, *servers], waits, sizes.callbacks) for port, web in contestants),
         )
 
         assert layover.rows("SELECT count(*) FROM sessions_app_terminalevent") == [(total,)]
@@ -54,7 +54,7 @@ def _enqueue_workflows(url, ids):
     client.destroy()
 
 
-def _rounds(port, pids, waits, size):
+def callback_rounds(port, pids, waits, size):
     left = list(waits)
 
     def send(share):
@@ -77,7 +77,7 @@ class Peer:
     def __init__(self, layover, urls):
         self.url, self.port = layover.postgres.new_database().replace("postgres:", "postgresql:"), free_port()
         self.web = layover.site.spawn(
-            *(sys.executable, "-m", "benchmarks.peers.serve", str(self.port), str(WEB_THREADS)),
+            *(sys.executable, "-m", "benchmarks.peers.serve", str(self.port)),
             DJANGO_SETTINGS_MODULE="benchmarks.peers.settings",
             PEER_URLS=f"benchmarks.peers.{urls}",
             DATABASE_URL=self.url,

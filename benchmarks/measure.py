@@ -21,6 +21,7 @@ class Sizes:
     limited: int  # turns that wait for a rate limit to lift
     watched: int  # idle sessions on a watched server
     timers: int  # due in the same second
+    streams: int  # open at once
 
 
 FULL = Sizes(
@@ -35,6 +36,7 @@ FULL = Sizes(
     limited=200,
     watched=1000,
     timers=1000,
+    streams=1000,
 )
 TINY = Sizes(
     1,
@@ -48,6 +50,7 @@ TINY = Sizes(
     limited=8,
     watched=20,
     timers=10,
+    streams=20,
 )
 
 

@@ -1,4 +1,4 @@
-"""Takes the README's screenshots from the demo. Run it with `make screenshots`."""
+"""Takes the README's screenshots from the demo and the example. Run it with `make screenshots`."""
 
 import os
 import re
@@ -8,7 +8,8 @@ import tempfile
 from itertools import takewhile
 from pathlib import Path
 
-from tests.support.browser import logged_in
+from tests.support.browser import chromium, logged_in
+from tests.support.helpdesk import helpdesk, story
 
 HERE = Path(__file__).parent
 
@@ -30,3 +31,7 @@ with tempfile.TemporaryDirectory() as home:
             shoot("".join(takewhile(lambda line: "Ctrl-C" not in line, demo.stdout)))
         finally:
             demo.terminate()
+
+with tempfile.TemporaryDirectory() as home, helpdesk(home) as url, chromium() as browser:
+    *_, (_, page) = story(browser, url)
+    page.screenshot(path=HERE / "helpdesk.png")

@@ -197,6 +197,8 @@ class Agent(Declaration, ToolSource):
     configure: gets this agent and a session before each piece of work, and returns the agent to use for it.
     output_type: any type that pydantic takes. The answer is validated, and `turn.parsed` is its value.
     serve_owners: users may start sessions of their own. A function gets the user, and returns their metadata or False.
+    serve_chat: signed-in users may chat with it over AG-UI.
+    chat_tools: the names of the tools that their front end may declare, or True for any.
     working_folder: gets the session, and returns the folder in which its built-in tools work.
     """
 
@@ -216,6 +218,8 @@ class Agent(Declaration, ToolSource):
     configure: Callable[["Agent", Any], "Agent | Awaitable[Agent]"] | None = None
     output_type: Any = None
     serve_owners: bool | Callable[[Any], bool | dict[str, Any] | None] = False
+    serve_chat: bool = False
+    chat_tools: bool | Sequence[str] = False
     working_folder: Callable[[Any], str | PathLike[str] | Awaitable[str | PathLike[str]]] | None = None
 
     @cached_property

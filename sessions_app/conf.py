@@ -10,9 +10,10 @@ from django.core.exceptions import ImproperlyConfigured
 from django.core.signals import setting_changed
 from django.dispatch import receiver
 from platformdirs import user_data_path
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeInt, PositiveInt, ValidationError
 
 DAY = 24 * 3600.0
+TAKES_ASYNC = "layover.async"  # in a WSGI environment whose server can send an asynchronous body
 
 
 def _split(value: Any) -> Any:
@@ -34,6 +35,8 @@ class Options(BaseModel):
     CALLBACK_HOSTS: Names = ()
     API_AUTHENTICATION: Names = ()
     STAFF_SESSIONS: str = ""
+    STREAM_REDIS_URL: str = Field("", pattern=r"^((rediss?|unix)://.+)?$", repr=False)
+    WSGI_STREAMS: NonNegativeInt | None = None
     QUEUE: str = ""
     TOOL_QUEUE: str = ""
     LEASE_SECONDS: Seconds = 20

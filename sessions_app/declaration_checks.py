@@ -34,6 +34,8 @@ AGENT_FIELDS: dict[str, tuple[Any, str]] = {
     "tools": (list | tuple, "a list"),
     "builtin_tools": (list | tuple, "a list"),
     **dict.fromkeys(["approval_rule", "configure", "working_folder", *HOOKS], ((Callable, NoneType), "a function")),
+    "serve_chat": (bool, "True or False"),
+    "chat_tools": (bool | list | tuple, "True, False or a list of names"),
     "serve_owners": ((Callable, bool), "True, False or a function"),
 }
 PARAMETERS = {  # of an agent's functions

@@ -119,6 +119,9 @@ class ListedServer(ToolSource):
     listed: Sequence[ListedTool] | None
     taken: Collection[str]  # the names of the agent's other tools, which come first
 
+    def name_prefix(self) -> str:
+        return self.server.name_prefix()
+
     def describe(self) -> Iterator[ToolDescription]:
         server, listed = self.server, self.listed or ()
         # A tool that was to be approved may go by another name now.

@@ -17,6 +17,7 @@ from .conf import options
 
 # The prefix lets a token be recognised in any text, with no lookup.
 TOKEN = re.compile(r"lcb_[A-Za-z0-9_-]{43}")
+TOKEN_START = re.compile(r"l|lc|lcb|lcb_[A-Za-z0-9_-]{0,42}")
 # Keys that no declaration holds, such as a tenant's. A process does not keep them, since there may be very many.
 _of_this_work: ContextVar[list[str]] = ContextVar("layover_secrets")
 
@@ -46,10 +47,42 @@ def without_tokens(text: str) -> str:
 
 def without_secrets(text: str) -> str:
     """For text from a runtime or a handler: providers quote a wrong key in their errors."""
-    for key in map(str.strip, filter(None, _keys())):
-        if len(key) >= SHORTEST_KEY:
-            in_json = jsontext.dumps(key)[1:-1]  # a quote or a backslash is escaped there
-            text = text.replace(in_json, REDACTED).replace(key, REDACTED)
+    return _without(_spellings(), text)
+
+
+class StreamRedactor:
+    """For text that comes in pieces. It holds back an end that may be the start of a secret."""
+
+    def __init__(self) -> None:
+        self._keys, self._held = _spellings(), ""
+
+    def feed(self, piece: str) -> str:
+        text = _without(self._keys, self._held + piece)
+        starts = (at for at in range(len(text)) if self._may_start_secret(text, at))
+        at = next(starts, len(text))
+        self._held = text[at:]
+        return text[:at]
+
+    def rest(self) -> str:
+        held, self._held = self._held, ""
+        return held
+
+    def _may_start_secret(self, text: str, at: int) -> bool:
+        left = len(text) - at
+        return bool(TOKEN_START.fullmatch(text, at)) or any(
+            left < len(key) and key.startswith(text[at:]) for key in self._keys
+        )
+
+
+def _spellings() -> list[str]:
+    """Each key as it is, and as it is in JSON, where a quote or a backslash is escaped."""
+    keys = (key for key in map(str.strip, filter(None, _keys())) if len(key) >= SHORTEST_KEY)
+    return list(dict.fromkeys(each for key in keys for each in (jsontext.dumps(key)[1:-1], key)))
+
+
+def _without(keys: list[str], text: str) -> str:
+    for key in keys:
+        text = text.replace(key, REDACTED)
     return without_tokens(text)
 
 

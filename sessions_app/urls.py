@@ -2,7 +2,7 @@
 
 from django.urls import path, re_path
 
-from .api import attachments, callback, calls, eve, events, reference, sessions, usage
+from .api import attachments, callback, calls, chat, eve, events, reference, sessions, stream, usage
 from .api.base import NowhereView
 from .api.health import HealthView
 from .api.metrics import MetricsView
@@ -26,6 +26,7 @@ urlpatterns = [
     path(f"{EVE_SESSION}/<str:id>/end", eve.EndView.as_view(), name="eve-end"),
     path(f"{EVE_SESSION}/<str:id>/reset", eve.EndView.as_view(), name="eve-reset"),
     path(f"{EVE_SESSION}/<str:id>/stream", eve.StreamView.as_view(), name="eve-stream"),
+    path("agents/<str:name>/ag-ui", chat.ChatView.as_view(), name="chat"),
     path("api/v1/sessions", sessions.SessionsView.as_view(), name="sessions"),
     path("api/v1/sessions/<uuid:id>", sessions.SessionView.as_view(), name="session"),
     path("api/v1/sessions/<uuid:id>/events", sessions.EventsView.as_view(), name="events"),
@@ -33,6 +34,7 @@ urlpatterns = [
     path("api/v1/sessions/<uuid:id>/turns", sessions.TurnsView.as_view(), name="turns"),
     path("api/v1/sessions/<uuid:id>/cancel", sessions.CancelView.as_view(), name="cancel"),
     path("api/v1/turns/<uuid:id>/retry", sessions.RetryTurnView.as_view(), name="retry-turn"),
+    path("api/v1/turns/<uuid:id>/stream", stream.StreamView.as_view(), name="stream"),
     path("api/v1/calls", calls.CallsView.as_view(), name="calls"),
     path("api/v1/calls/<uuid:id>", calls.CallView.as_view(), name="call"),
     path("api/v1/calls/<uuid:id>/approve", calls.ApproveView.as_view(), name="approve"),

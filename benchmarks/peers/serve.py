@@ -1,19 +1,15 @@
 """Serves a peer's Django project on Layover's own web server and settings."""
 
-import logging
+import socket
 import sys
 
+import django
 from django.core.management import call_command
-from django.core.wsgi import get_wsgi_application
-from waitress.server import create_server
 
-from sessions_app.site.http_channel import Channel
+from sessions_app.site.web import WebServer
 
-application = get_wsgi_application()
+django.setup()
 call_command("migrate", run_syncdb=True, verbosity=0, skip_checks=False)
-logging.getLogger("waitress.queue").setLevel(logging.ERROR)
-server = create_server(
-    application, host="127.0.0.1", port=int(sys.argv[1]), threads=int(sys.argv[2]), asyncore_use_poll=True
-)
-server.channel_class = Channel
-server.run()
+server = WebServer(socket.create_server(("127.0.0.1", int(sys.argv[1])), backlog=1024))
+server.start()
+server.wait()

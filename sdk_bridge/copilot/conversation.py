@@ -27,6 +27,7 @@ from .runtime import Runtime
 
 STOPS = {*BROADCASTS, "tool.execution_complete", "session.idle", "session.compaction_complete"}
 TICK_SECONDS = 0.25
+ECHO_SECONDS = 0.05  # for text to come back from the runtime as an event. It would otherwise wait for the next piece.
 FLUSH_POLL_SECONDS = 0.02
 FLUSH_SECONDS = 10.0
 COMPACTION_SECONDS = 60.0
@@ -185,6 +186,7 @@ class Conversation:
             gateway.keep_errors(self._approved)
             self._approved.clear()
         while gateway.pending and not self.before_model:
+            request, written = gateway.pending, gateway.pending.written
             try:
                 compaction = gateway.work(silence_seconds)
             except ProviderError:
@@ -195,7 +197,7 @@ class Conversation:
                 self._catch_up()
                 events.append(self.journal.compact(compaction.summary, compaction.kept))
                 self.before_model = self.compacted = True
-            yield events + (self._receive(0) if gateway.pending else [])
+            yield events + (self._receive(ECHO_SECONDS * (request.written > written)) if gateway.pending else [])
             self.progress.raise_if_failed()
 
     def _catch_up(self) -> None:

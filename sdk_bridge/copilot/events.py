@@ -8,6 +8,7 @@ from sdk_bridge.providers.history import File
 from .framing import Message
 
 NO_REASON = "Denied."
+DELTA = "assistant.message_delta"
 
 
 @dataclass(frozen=True)

@@ -50,15 +50,15 @@ class PendingRequest:
     connection: Connection
     id: str
     request: Request
-    _written_at: float | None = None
-    _written: int = 0
+    _sent_at: float | None = None
+    written: int = 0
 
     def write(self, text: str) -> None:
         """More of the answer. With none, keep the stream alive."""
         if text:
-            self._written += len(text)
+            self.written += len(text)
             self._send(_event({"content": text}))
-        elif self._written_at is None or time.monotonic() - self._written_at > KEEP_ALIVE_SECONDS:
+        elif self._sent_at is None or time.monotonic() - self._sent_at > KEEP_ALIVE_SECONDS:
             self._send(": waiting\n\n")
 
     def finish(self, reply: Reply) -> None:
@@ -71,15 +71,15 @@ class PendingRequest:
             }
             for index, call in enumerate(reply.calls)
         ]
-        rest = reply.text[self._written :] + ("" if calls or reply.text.strip() else BLANK)
+        rest = reply.text[self.written :] + ("" if calls or reply.text.strip() else BLANK)
         last = _event({"content": rest, **({"tool_calls": calls} if calls else {})}, "tool_calls" if calls else "stop")
         self._send(f"{last}data: [DONE]\n\n", end=True)
 
     def _send(self, data: str, *, end: bool = False) -> None:
-        if self._written_at is None:
+        if self._sent_at is None:
             head = {"requestId": self.id, "status": 200, "headers": {"content-type": ["text/event-stream"]}}
             self.connection.request("llmInference.httpResponseStart", head)
-        self._written_at = time.monotonic()
+        self._sent_at = time.monotonic()
         self.connection.request("llmInference.httpResponseChunk", {"requestId": self.id, "data": data, "end": end})
 
 

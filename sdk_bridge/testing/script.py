@@ -1,7 +1,7 @@
 """What a scripted model is asked, and what it can answer."""
 
 import base64
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, get_args
@@ -61,6 +61,14 @@ class Slow:
 
 
 @dataclass(frozen=True)
+class Typing:
+    """Another step, whose text comes a word at a time, with a pause before each."""
+
+    seconds: float
+    then: "Step"
+
+
+@dataclass(frozen=True)
 class ModelRequest:
     """One request, as the model received it."""
 
@@ -106,7 +114,9 @@ class ModelRequest:
         return READERS[self.wire](self.body)
 
 
-Step = str | ToolCall | list[ToolCall] | Fail | Slow | Stop | Think | Callable[[ModelRequest], "Step"]
+Step = (
+    str | ToolCall | Sequence[ToolCall | str] | Fail | Slow | Stop | Think | Typing | Callable[[ModelRequest], "Step"]
+)
 
 
 def in_order(first: Step, *rest: Step) -> Step:

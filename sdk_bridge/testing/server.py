@@ -1,6 +1,7 @@
 """A server on loopback that answers from scripts, on chat completions, Responses and Anthropic's messages."""
 
 import json
+import re
 import threading
 import time
 import uuid
@@ -11,10 +12,11 @@ from typing import Any, Self
 
 from sdk_bridge.providers.provider import Provider
 
-from .script import Fail, ModelRequest, Slow, Step, Stop, Think, ToolCall
+from .script import Fail, ModelRequest, Slow, Step, Stop, Think, ToolCall, Typing
 from .streams import ScriptedReply, stream, whole_completion
 from .strict import ALWAYS_REASONS, Strictness
 
+HAS_TEXT = re.compile(rb'"content": "|text.delta')
 UNSCRIPTED = "I am a scripted model, and I have no script for this prompt."
 
 
@@ -48,7 +50,7 @@ class ScriptedModel:
     def script(self, *steps: Step, prompt: str = "") -> str:
         """Answer a prompt with these steps, one for each model request, then with "Done.".
 
-        A step is a text, a tool call, a list of parallel calls, `Fail`, `Slow`, `Stop`, `Think`,
+        A step is a text, a tool call, a list of calls with any text, `Fail`, `Slow`, `Stop`, `Think`, `Typing`,
         or a function from the request to a step. Returns the prompt, which is made up if none is given.
         """
         prompt = prompt or f"Follow script {uuid.uuid4().hex}."
@@ -112,10 +114,15 @@ class _Handler(BaseHTTPRequestHandler):
                 self._complete(replace(reply, text=step))
             case ToolCall():
                 self._answer(reply, [step])
-            case list():
-                self._complete(replace(reply, calls=[_with_id(call) for call in step]))
+            case [*parts]:
+                calls = [_with_id(part) for part in parts if isinstance(part, ToolCall)]
+                self._complete(
+                    replace(reply, text="".join(part for part in parts if isinstance(part, str)), calls=calls)
+                )
             case Think():
                 self._answer(replace(reply, reasoning=step.reasoning, signature=f"sig{uuid.uuid4().hex}"), step.then)
+            case Typing():
+                self._answer(replace(reply, pause=step.seconds), step.then)
             case Stop():
                 self._answer(replace(reply, stop=step.reason), step.then)
             case Fail():
@@ -125,18 +132,20 @@ class _Handler(BaseHTTPRequestHandler):
             case Slow():
                 time.sleep(step.seconds)
                 self._answer(reply, step.then)
-            case _:
+            case _ if callable(step):
                 self._answer(reply, step(reply.request))
 
     def _complete(self, reply: ScriptedReply) -> None:
         self.server.model.strictness.remember(reply)
         self.server.model.billed.append(reply.tokens)
         if reply.request.body.get("stream"):
-            self._send(200, "text/event-stream", stream(reply))
+            self._send(200, "text/event-stream", stream(reply), pause=reply.pause)
         else:
             self._send(200, "application/json", whole_completion(reply))
 
-    def _send(self, status: int, content_type: str, text: str, retry_after: float | None = None) -> None:
+    def _send(
+        self, status: int, content_type: str, text: str, retry_after: float | None = None, pause: float = 0
+    ) -> None:
         body = text.encode()
         self.send_response(status)
         self.send_header("Content-Type", content_type)
@@ -144,7 +153,9 @@ class _Handler(BaseHTTPRequestHandler):
         if retry_after is not None:
             self.send_header("Retry-After", f"{retry_after:g}")
         self.end_headers()
-        self.wfile.write(body)
+        for event in re.split(rb"(?<=\n\n)", body) if pause else [body]:
+            time.sleep(pause if HAS_TEXT.search(event) else 0)
+            self.wfile.write(event)
 
 
 def _always_reasons(request: ModelRequest) -> bool:

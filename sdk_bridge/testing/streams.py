@@ -1,6 +1,7 @@
 """Writing a reply as the events of each of the three wires."""
 
 import json
+import re
 import time
 import uuid
 from collections.abc import Callable, Iterator
@@ -18,6 +19,11 @@ class ScriptedReply:
     reasoning: str = ""
     signature: str = ""
     stop: str = ""  # why it ends early
+    pause: float = 0  # before each word
+
+    @property
+    def pieces(self) -> list[str]:
+        return re.findall(r"\s*\S+\s*", self.text) if self.pause else _halves(self.text)
 
     @property
     def tokens(self) -> tuple[int, int]:
@@ -72,7 +78,7 @@ def _completions(reply: ScriptedReply) -> Iterator[Json]:
     signed = {"extra_content": {"google": {"thought_signature": reply.signature}}} if reply.signature else {}
     deltas: list[Json] = [{"role": "assistant", **({} if reply.calls else signed)}]
     deltas += [{"reasoning_content": half} for half in _halves(reply.reasoning)]
-    deltas += [{"refusal" if reply.stop == "refusal" else "content": half} for half in _halves(reply.text)]
+    deltas += [{"refusal" if reply.stop == "refusal" else "content": half} for half in reply.pieces]
     for index, call in enumerate(reply.calls):
         opening = {**_completions_call(reply, call), "function": {"name": call.name, "arguments": ""}}
         pieces: list[Json] = [{"function": {"arguments": half}} for half in _halves(reply.arguments(call))]
@@ -105,7 +111,7 @@ def _responses(reply: ScriptedReply) -> Iterator[Json]:
     for index, item in enumerate(items):
         item["id"] = f"{item['type'][:2]}_{uuid.uuid4().hex}"
         yield {"type": "response.output_item.added", "output_index": index, "item": item}
-        for half in _halves(reply.text) if item["type"] == "message" else []:
+        for half in reply.pieces if item["type"] == "message" else []:
             kind = "response.refusal.delta" if reply.stop == "refusal" else "response.output_text.delta"
             yield {"type": kind, "output_index": index, "content_index": 0, "item_id": item["id"], "delta": half}
         yield {"type": "response.output_item.done", "output_index": index, "item": item}
@@ -125,9 +131,7 @@ def _anthropic(reply: ScriptedReply) -> Iterator[Json]:
         signature = {"type": "signature_delta", "signature": reply.signature}
         blocks.append(({"type": "thinking", "thinking": "", "signature": ""}, [*thinking, signature]))
     if reply.text:
-        blocks.append(
-            ({"type": "text", "text": ""}, [{"type": "text_delta", "text": half} for half in _halves(reply.text)])
-        )
+        blocks.append(({"type": "text", "text": ""}, [{"type": "text_delta", "text": half} for half in reply.pieces]))
     for call in reply.calls:
         pieces = [{"type": "input_json_delta", "partial_json": half} for half in _halves(reply.arguments(call))]
         blocks.append(({"type": "tool_use", "id": call.id, "name": call.name, "input": {}}, pieces))

@@ -1,3 +1,4 @@
+from contextlib import suppress
 from importlib.resources import files
 from typing import Any
 
@@ -11,6 +12,10 @@ from django.urls import URLPattern, path
 from django.utils.html import format_html, format_html_join
 from django.utils.text import Truncator
 
+from sessions_app.engine.stream.follower import Follower
+from sessions_app.engine.stream.runs import Run
+from sessions_app.engine.stream.telling import MIDWAY
+from sessions_app.event_streams import TooManyStreams, place_for_stream
 from sessions_app.formatting import plain
 from sessions_app.models import Call, Session, Turn
 from sessions_app.scope import scope_of
@@ -62,6 +67,7 @@ class SessionAdmin(ConsoleAdmin):
             path("attachment/<uuid:id>/", view(values.attachment), name="sessions_app_attachment"),
             path("htmx.js", view(self.htmx, cacheable=True), name="sessions_app_htmx"),
             path("<uuid:id>/live/", view(self.live), name="sessions_app_live"),
+            path("<uuid:id>/stream/<int:number>/", view(self.stream), name="sessions_app_stream"),
             path("<uuid:id>/events/<int:number>/", view(self.events), name="sessions_app_events"),
             *super().get_urls(),
         ]
@@ -89,6 +95,14 @@ class SessionAdmin(ConsoleAdmin):
         if request.GET.get("version") == version(session):
             return HttpResponse(status=204)
         return console_page(request, "session_live.html", {"row": session, **self.details(request, session)})
+
+    def stream(self, request: HttpRequest, id: object, number: int) -> Any:
+        """For the text that the model is writing. The page works without it, so it leaves a place for other streams."""
+        if not (turn := self.row(request, id).turns.filter(number=number).first()):
+            raise Http404
+        with suppress(TooManyStreams), place_for_stream(request, spare=1) as respond:
+            return respond(Follower(Run.of_turn(turn), MIDWAY))
+        return HttpResponse(status=204)  # a browser then does not try again
 
     def events(self, request: HttpRequest, id: object, number: int) -> HttpResponse:
         session = self.row(request, id)

@@ -15,6 +15,7 @@ from rest_framework.views import APIView
 
 from sessions_app import engine
 from sessions_app.engine.db.transactions import is_lock_timeout
+from sessions_app.event_streams import TooManyStreams
 from sessions_app.redaction import safe_traceback
 
 from . import bodies
@@ -76,6 +77,10 @@ class JSONView(APIView):
                 response.data["hint"] = hint
             if challenge := getattr(error, "auth_header", None):
                 response["WWW-Authenticate"] = challenge
+            return response
+        if isinstance(error, TooManyStreams):
+            response = self.refusal(503, "too_many_streams", str(error))
+            response["Retry-After"] = "5"
             return response
         if isinstance(error, OperationalError | InterfaceError):
             cause = "Another transaction holds the session" if is_lock_timeout(error) else "The database is unavailable"

@@ -179,8 +179,7 @@ class TurnSerializer(Shape):
         return dict(UsageSerializer(self.context["usage"][turn.pk]).data)
 
     def for_owner(self, instance: Turn) -> dict[str, Any]:
-        """A provider's error may quote the instructions."""
-        return {"usage": {}, **({"error": "The turn failed."} if instance.error and not instance.is_refused else {})}
+        return {"usage": {}, "error": instance.error_for_owner or None}
 
 
 class OutageSerializer(Shape):

@@ -8,7 +8,6 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from sessions_app import engine, registry
-from sessions_app.agents import Refuse
 from sessions_app.engine.db.fetch import not_found
 from sessions_app.engine.db.transactions import limited_transaction
 from sessions_app.engine.limits import MAX_METADATA_FILTERS, check_key, owner_id, senders_key
@@ -67,20 +66,6 @@ def _marked(response: Response, is_new: bool) -> Response:
     return response
 
 
-def _metadata_for_owner(agent_name: str, user: Any) -> dict[str, Any]:
-    """An agent that is not open to them is like one that does not exist."""
-    offer = agent.serve_owners if (agent := registry.find(agent_name)) else False
-    try:
-        granted = offer(user) if callable(offer) else offer
-    except Refuse as refusal:
-        raise PermissionDenied(refusal.words) from None
-    if not isinstance(granted, bool | dict | None):
-        raise TypeError(f"`serve_owners` must return a dict, True or False, not {type(granted).__name__}.")
-    if granted is None or granted is False:
-        raise PermissionDenied(f"No agent named {agent_name[:80]!r} is open to you.")
-    return {} if granted is True else granted
-
-
 class SessionsView(UserView):
     needs = {"GET": "view_session", "POST": "add_session"}
     serves_owners = True
@@ -106,7 +91,8 @@ class SessionsView(UserView):
     def _start_own(self, fields: dict[str, Any]) -> tuple[Session, bool]:
         if fields.get("metadata") or "owner" in fields:
             raise PermissionDenied("Only staff may give a session's `metadata` or `owner`.")
-        fields |= {"metadata": _metadata_for_owner(fields["agent"], self.request.user), "owner": self.request.user.pk}
+        offer = agent.serve_owners if (agent := registry.find(fields["agent"])) else False
+        fields |= {"metadata": self.metadata_granted(fields["agent"], offer), "owner": self.request.user.pk}
         return start_or_find_session(**fields)
 
     def _start_as_staff(self, fields: dict[str, Any]) -> tuple[Session, bool]:

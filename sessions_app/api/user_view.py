@@ -9,6 +9,7 @@ from rest_framework.authentication import BaseAuthentication
 from rest_framework.request import Request
 
 from sessions_app import registry
+from sessions_app.agents import Refuse
 from sessions_app.conf import options
 from sessions_app.engine.db.fetch import not_found
 from sessions_app.models import Session
@@ -60,6 +61,18 @@ class UserView(JSONView):
             raise not_found(model, key)
         return row
 
+    def metadata_granted(self, agent_name: str, offer: Any) -> dict[str, Any]:
+        """By an agent's `serve_owners`, for a session of this user. One that is closed to them is like no agent."""
+        try:
+            granted = offer(self.request.user) if callable(offer) else offer
+        except Refuse as refusal:
+            raise exceptions.PermissionDenied(refusal.words) from None
+        if not isinstance(granted, bool | dict | None):
+            raise TypeError(f"`serve_owners` must return a dict, True or False, not {type(granted).__name__}.")
+        if granted is None or granted is False:
+            raise exceptions.PermissionDenied(f"No agent named {agent_name[:80]!r} is open to you.")
+        return {} if granted is True else granted
+
     def shown(self, serializer: type[serializers.Serializer[Any]], rows: Any, **context: Any) -> Any:
         """Of one row, or of a list."""
         return serializer(rows, many=isinstance(rows, list), context={"as_owner": self.as_owner, **context}).data
@@ -88,5 +101,5 @@ class UserView(JSONView):
 
 def _site_has_owners() -> bool:
     """On any other, a missing permission is a mistake, and gets a 403 and no empty list."""
-    is_offered = any(agent.serve_owners for agent in registry.declared())
+    is_offered = any(agent.serve_owners or agent.serve_chat for agent in registry.declared())
     return is_offered or Session.objects.filter(owner__isnull=False).exists()

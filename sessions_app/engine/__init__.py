@@ -7,6 +7,7 @@ from .callbacks.inbox import deliver
 from .calls.deadlines import extend
 from .calls.decisions import answer, approve, deny, resolve, retry_call
 from .errors import Conflict, InvalidInput, LayoverError, NotFound
+from .following import afollow, follow
 from .sessions import cancel, retry_turn, send_prompt, start_session
 from .totals import usage
 
@@ -15,12 +16,14 @@ __all__ = [
     "InvalidInput",
     "LayoverError",
     "NotFound",
+    "afollow",
     "answer",
     "approve",
     "cancel",
     "deliver",
     "deny",
     "extend",
+    "follow",
     "resolve",
     "retry_call",
     "retry_turn",

@@ -34,6 +34,12 @@ def check_prompt(prompt: str, attachments: object = ()) -> None:
     check_length("prompt", prompt, MAX_PROMPT_CHARACTERS)
 
 
+def check_answer(answer: object) -> None:
+    if not isinstance(answer, str) or not answer.strip():
+        raise InvalidInput("An answer must be text that is not empty.")
+    check_length("answer", answer, MAX_PROMPT_CHARACTERS)
+
+
 def attachments(value: Any) -> list[Attachment]:
     if not isinstance(value, list | tuple) or not all(isinstance(each, Attachment) for each in value):
         raise InvalidInput("The attachments must be a list of Attachment(name, data, media_type).")
@@ -87,6 +93,10 @@ def event_id(value: object) -> str:
 def senders_key(identity: str, key: str) -> str:
     """Two senders may choose the same idempotency key, so the stored one includes the sender."""
     return hashlib.sha256(ascii((identity, key)).encode()).hexdigest() if key else ""
+
+
+def owners_key(owner_id: object, key: str) -> str:
+    return senders_key(f"owner:{owner_id}", key)
 
 
 def check_schema(schema: Any) -> None:

@@ -60,7 +60,7 @@ def start_or_find_session(
     limits.check_key(idempotency_key)
     attachments, owner_id = limits.attachments(attachments), None if owner is None else limits.existing_owner_id(owner)
     if owner_id is not None:  # or one user's key would return another's session
-        idempotency_key = limits.senders_key(f"owner:{owner_id}", idempotency_key)
+        idempotency_key = limits.owners_key(owner_id, idempotency_key)
     session = Session(
         agent=name, owner_id=owner_id, metadata=limits.metadata(metadata), idempotency_key=idempotency_key
     )

@@ -8,11 +8,13 @@ from django.db import transaction
 from django.utils import timezone
 
 from sessions_app.models import Call, TerminalEvent, Turn
+from sessions_app.redaction import storable
 from sessions_app.signals import turn_finished
 
 from . import hook_queue, search_index
 from .calls.settle import settle
 from .errors import error_text
+from .news.sending import announce_change
 from .remote.outbox import outcome_of, post_result
 from .wake import mark_due
 
@@ -31,9 +33,9 @@ def end_turn(
 def record_end(
     turn: Turn, state: Turn.State, at: datetime, *, output: Any, error: str, actor: str, is_refused: bool = False
 ) -> None:
-    turn.move(state, output=output, error=error_text(error), is_refused=is_refused, ended_at=at)
+    turn.move(state, output=storable(output), error=error_text(error), is_refused=is_refused, ended_at=at)
     search_index.catch_up(turn)
-    search_index.add_words(turn.session_id, output, turn.error)
+    search_index.add_words(turn.session_id, turn.output, turn.error)
     for call in Call.objects.filter(turn=turn).open():
         call.behaviour.on_cancel(call, actor)
 
@@ -41,6 +43,7 @@ def record_end(
 def announce_end(turn: Turn) -> None:
     post_result(turn)
     _tell_parent(turn)
+    announce_change(turn.session)
     hook_queue.add_on_finished(turn)
     logger.info("session=%s turn=%s The turn is %s.", turn.session_id, turn.id, turn.state)
     transaction.on_commit(lambda: turn_finished.send_robust(Turn, turn=turn))

@@ -61,6 +61,11 @@ def received_by(receiver: Callable[[WakeUp], None]) -> Iterator[None]:
         _receivers.remove(receiver)
 
 
+def is_diverted() -> bool:
+    """As in a test, which reaches no broker."""
+    return bool(_receivers)
+
+
 def _post(wake_up: WakeUp) -> None:
     if _receivers:
         _receivers[-1](wake_up)

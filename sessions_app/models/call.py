@@ -54,6 +54,7 @@ class Call(Work, Stateful):
         TIMER = "timer"
         EVENT = "event"
         AGENT = "agent"
+        CLIENT = "client"
 
     class Variant(models.TextChoices):
         """Who ends a call of a watched session. Other calls have none."""

@@ -165,6 +165,7 @@ class Turn(Stateful):
     idempotency_key = models.CharField(max_length=255, blank=True)
     prompt = ExactJSONField()
     output_schema = ExactJSONField(null=True)  # a remote caller's
+    client_tools = ExactJSONField(null=True)  # those that a chat's front end declared with the prompt
     corrections = models.PositiveSmallIntegerField(default=0)  # answers that did not match it
     output = ExactJSONField(null=True)
     error = models.TextField(blank=True)
@@ -205,6 +206,11 @@ class Turn(Stateful):
 
     def __str__(self) -> str:
         return f"Turn {self.number}"
+
+    @property
+    def error_for_owner(self) -> str:
+        """A provider's error may quote the instructions."""
+        return "The turn failed." if self.error and not self.is_refused else self.error
 
     @property
     def usage(self) -> Usage:

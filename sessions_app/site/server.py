@@ -3,24 +3,21 @@
 import os
 import signal
 import socket
-import threading
 from collections.abc import Callable
+from contextlib import suppress
 
 from django.conf import settings
 from django.core.management import CommandError, call_command
 from django.db import OperationalError
-from waitress.server import create_server
 
 from sdk_bridge.copilot.download import pinned_runtime
 from sdk_bridge.copilot.errors import DownloadError
 from sessions_app import registry
-from sessions_app.api.bodies import MAX_BODY_BYTES
 from sessions_app.conf import options
 
 from .celery import app
-from .http_channel import Channel
+from .web import WebServer
 
-WEB_THREADS = 8
 WORKER_THREADS = 16
 EVERY_INTERFACE = ("0.0.0.0", "::")
 
@@ -51,26 +48,14 @@ class Server:
 
     def run(self, on_serving: Callable[[], object], threads: int = WORKER_THREADS) -> None:
         """Serve until SIGTERM or Ctrl-C. With `threads`, a worker has the main thread, and so the signals."""
-        from .wsgi import application
-
-        # A proxy in front may pass its X-Forwarded headers on. Django decides which to trust.
-        web = create_server(
-            application,
-            sockets=[self._socket],
-            threads=WEB_THREADS,
-            connection_limit=1000,
-            asyncore_use_poll=True,
-            max_request_body_size=4 * MAX_BODY_BYTES,  # below this, the views refuse and record
-            clear_untrusted_proxy_headers=False,
-            ident="layover",
-        )
-        web.channel_class = Channel  # type: ignore[union-attr]
+        web = WebServer(self._socket)
         on_serving()
+        web.start()
         if not threads:
             signal.signal(signal.SIGTERM, signal.default_int_handler)
-            web.run()
+            with suppress(KeyboardInterrupt):
+                web.wait()
             return
-        threading.Thread(target=web.run, name="layover-web", daemon=True).start()
         in_process = settings.CELERY_BROKER_URL.startswith("memory:")
         app.Worker(
             hostname=f"serve-{os.getpid()}@{socket.gethostname()}",

@@ -25,7 +25,7 @@ def layover(transactional_db: None, settings: Any, tmp_path: Path, _layover_work
     """Runs agents while the test waits: no broker, no worker and no model account."""
     from .harness import harness
 
-    ours = {"PUBLIC_URL": "http://testserver", "WORKSPACES": tmp_path / "workspaces"}
+    ours = {"PUBLIC_URL": "http://testserver", "WORKSPACES": tmp_path / "workspaces", "WSGI_STREAMS": 1000}
     settings.LAYOVER = {**getattr(settings, "LAYOVER", {}), **ours}
     with harness(_layover_worker) as running:
         yield running

@@ -19,6 +19,7 @@ from tests.support.route_walk import (
     console_rules,
     crawl,
     new_scene,
+    read_whole,
     tried,
 )
 from tests.support.rows import user_with, viewer
@@ -62,7 +63,7 @@ def test_the_console_shows_only_what_the_permission_allows_and_no_dead_link(scen
     for name, rules in console_rules(scene).items():
         for args, query, needs in rules:
             address = console_address(name, args, query)
-            response = client.get(address, follow=True)
+            response = read_whole(client.get(address, follow=True))
             if response.status_code not in ([200] if permission in needs else [403, 404]):
                 faults.append((address, response.status_code))
             faults += [(address, word) for word in leaks(response, permission)]

@@ -12,7 +12,15 @@ from sessions_app.checks import check_configuration
 from sessions_app.engine import search_index
 from sessions_app.models import Call, Event, Hook, HungHandler, MCPListing, Peer, Session, Turn, Worker
 from tests.support.console import CONSOLE, listed, said, tags, words
-from tests.support.route_walk import PERMISSIONS, api_rules, console_address, console_rules, new_scene, tried
+from tests.support.route_walk import (
+    PERMISSIONS,
+    api_rules,
+    console_address,
+    console_rules,
+    new_scene,
+    read_whole,
+    tried,
+)
 from tests.support.rows import child_turn, ended_turn, failing_hook, parked_call, user_with
 from tests.support.scenes import one_of_everything
 
@@ -67,7 +75,7 @@ def every_trouble():
 
 def test_no_page_count_or_list_changes_when_other_tenants_arrive(client, api_as, staff, admin_client, monkeypatch):
     def everything():
-        pages = {address: client.get(address, follow=True) for address in addresses}
+        pages = {address: read_whole(client.get(address, follow=True)) for address in addresses}
         pages |= {route: api.get(f"/api/v1/{route}") for route in ("sessions", "calls", "usage")}
         return {address: (words(page), UUID.findall(page.text)) for address, page in pages.items()}
 

@@ -21,6 +21,7 @@ OPEN_TO_OWNERS = {
     "attachment",
     "turns",
     "cancel",
+    "stream",
     "calls",
     "call",
     "approve",

@@ -86,6 +86,8 @@ def test_schemathesis_finds_no_error_and_no_answer_that_breaks_the_document(depl
         for parameter in (each for operation in methods.values() for each in operation.get("parameters", [])):
             if parameter["in"] == "path":  # or every answer would be a 404
                 parameter["schema"]["enum"] = real_ids[route.split("/")[3]]
+    [ended] = document["paths"]["/api/v1/turns/{id}/stream"]["get"]["parameters"]  # or its stream would never end
+    ended["schema"]["enum"] = [site.turn_when(site.start("Done."), "completed")["id"]]
     (site.folder / "openapi.json").write_text(json.dumps(document))
 
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
@@ -94,4 +96,4 @@ def test_schemathesis_finds_no_error_and_no_answer_that_breaks_the_document(depl
         sys.executable, "-m", "schemathesis.cli", "run", "openapi.json", "--phases", "coverage,fuzzing", *options
     )
 
-    assert (done.returncode, "Tested: 23" in done.stdout) == (0, True), done.stdout[-6000:] + done.stderr
+    assert (done.returncode, "Tested: 24" in done.stdout) == (0, True), done.stdout[-6000:] + done.stderr

@@ -22,16 +22,27 @@ def axe_script():
 
 
 @contextmanager
-def logged_in(url, username, password, **context):
-    """A page that is logged in to the admin at `url`."""
+def chromium():
     executable = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])))
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=executable, args=QUIET)
-        page = browser.new_context(base_url=f"{url}/admin/sessions_app/", **context).new_page()
-        page.goto("./")
-        page.get_by_label("Username").fill(username)
-        page.get_by_label("Password").fill(password)
-        page.get_by_role("button", name="Log in").click()
-        page.wait_for_url("**/admin/sessions_app/")
-        yield page
+        yield browser
         browser.close()
+
+
+def log_in(browser, url, username, password, **context):
+    """A page at `url`, in a window of its own."""
+    page = browser.new_context(base_url=url, **context).new_page()
+    page.goto("./")
+    page.get_by_label("Username").fill(username)
+    page.get_by_label("Password").fill(password)
+    page.get_by_role("button", name="Log in").click()
+    page.wait_for_url(url)
+    return page
+
+
+@contextmanager
+def logged_in(url, username, password, **context):
+    """A page that is logged in to the admin at `url`."""
+    with chromium() as browser:
+        yield log_in(browser, f"{url}/admin/sessions_app/", username, password, **context)

@@ -100,3 +100,6 @@ globals().update({f"agent_{number}": replace(worker, name=f"agent_{number}") for
 
 if address := os.environ.get("WATCHED_ADDRESS"):
     prod = CopilotServer("prod", address=address, token=os.environ["WATCHED_TOKEN"], steer=True, tools=[charge, refund])
+
+if os.environ.get("CHAT"):
+    chat = replace(worker, name="chat", serve_chat=True, chat_tools=True)

@@ -8,10 +8,8 @@ from pathlib import Path
 
 import psutil
 
-from sdk_bridge.copilot.download import cache_folder
-
 from .clis import is_running
-from .eve import NPM_INSTALL
+from .npm import installed
 from .servers import Service
 
 PACKAGE, VERSION = "@modelcontextprotocol/server-everything", "2026.8.31"
@@ -21,11 +19,7 @@ CHANGING = [sys.executable, str(Path(__file__).with_name("changing_mcp_server.py
 
 def everything(transport="stdio"):
     """Its command."""
-    folder = cache_folder() / "tests" / f"mcp-everything-{VERSION}"
-    if not (folder / "installed").exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        subprocess.run([*NPM_INSTALL, "--prefix", folder, f"{PACKAGE}@{VERSION}"], check=True)
-        (folder / "installed").touch()
+    folder = installed("mcp-everything", PACKAGE, VERSION)
     return [shutil.which("node"), str(folder / "node_modules" / PACKAGE / "dist/index.js"), transport]
 
 

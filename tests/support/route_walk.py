@@ -4,6 +4,7 @@ from types import SimpleNamespace
 from urllib.parse import urljoin
 
 from django.db import transaction
+from django.http import HttpResponse
 from django.urls import reverse
 from django.utils import timezone
 
@@ -132,6 +133,7 @@ def console_rules(it):
         "session_add": [rule("add_session")],
         "live": [rule("view_session", it.session.pk)],
         "events": [rule("view_session", it.session.pk, 1)],
+        "stream": [rule("view_session", it.session.pk, 1)],
         "attachment": [rule("view_session", it.file.pk)],
         "htmx": [rule(ANYONE)],
         "act": [
@@ -189,6 +191,8 @@ def api_rules(it):
         "turns": [("post", session, {"add_turn"})],
         "cancel": [("post", session, {"cancel_session"})],
         "retry-turn": [("post", [turn.pk], {"retry_turn"}) for turn in (it.ended, it.failed)],
+        "stream": [("get", [it.ended.pk], {"view_session"})],
+        "chat": [("post", ["shop"], ANYONE)],
         "calls": [("get", [], {"view_call"})],
         "call": on_each_call("get", "view_call"),
         **{verb: on_each_call("post", f"{verb}_call") for verb in ("approve", "deny", "answer", "resolve", "extend")},
@@ -206,6 +210,13 @@ def api_rules(it):
 
 def console_address(name, args, query):
     return reverse(f"admin:{'' if name == 'app_list' else 'sessions_app_'}{name}", args=args, query=query)
+
+
+def read_whole(response):
+    """A stream's body is made as it is read."""
+    if not response.streaming:
+        return response
+    return HttpResponse(b"".join(response), status=response.status_code, headers=response.headers)
 
 
 def crawl(client, to_visit):
@@ -231,5 +242,6 @@ def tried(api, name, method, args, body=None):
     """The response to a request whose changes are undone."""
     with transaction.atomic():
         response = getattr(api, method)(reverse(f"layover:{name}", args=args), body or BODIES.get(name, {}))
+        response = read_whole(response)
         transaction.set_rollback(True)
     return response

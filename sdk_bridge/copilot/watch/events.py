@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from sdk_bridge.copilot.events import BROADCASTS, PermissionRequest, ToolRequest
+from sdk_bridge.copilot.events import BROADCASTS, DELTA, PermissionRequest, ToolRequest
 from sdk_bridge.copilot.framing import Message
 
 USAGE, IDLE = "assistant.usage", "session.idle"
 MAY_COME_LATE = {USAGE, "system.message"}  # a log or a journal may lack these, so they can be read after later events
-# Other ephemeral events are deltas and snapshots. Older CLIs write down none of these.
+# Other ephemeral events are deltas, which are passed on and never stored, and snapshots.
+# Older CLIs write down none of these.
 KEPT_EPHEMERAL = {USAGE, IDLE, "session.truncation", "permission.completed", "external_tool.completed", *BROADCASTS}
 PLAIN_NAMES = {"fullCommandText": "command", "fileName": "path"}
 # The fields of a request for permission that only repeat or analyse what its others say.
@@ -65,7 +66,7 @@ Meaning = Prompted | ToolStarted | ToolRequest | ToolEnded | PermissionRequest |
 
 
 def parse_events(wires: Iterable[Message]) -> list[WatchedEvent]:
-    return [_parse(wire) for wire in wires if not wire.get("ephemeral") or wire["type"] in KEPT_EPHEMERAL]
+    return [_parse(wire) for wire in wires if not wire.get("ephemeral") or wire["type"] in (*KEPT_EPHEMERAL, DELTA)]
 
 
 def meaning_of(event: WatchedEvent) -> Meaning:

@@ -29,6 +29,7 @@ from sessions_app.engine.db.locks import lock_parent
 from sessions_app.engine.db.transactions import LOCK_SECONDS, SHORT_LOCK_SECONDS, is_lock_timeout, limited_transaction
 from sessions_app.engine.declarations import Need, given_up
 from sessions_app.engine.errors import SCHEMA_NOT_FULFILLED, TurnFailure
+from sessions_app.engine.news.sending import Drafter, announce_change
 from sessions_app.engine.remote.outbox import announce_progress
 from sessions_app.engine.stop_signal import StopSignal
 from sessions_app.engine.turns import end_turn
@@ -39,6 +40,7 @@ from sessions_app.models.states import IllegalTransition
 from . import commands
 from .cache import SessionCache, Slot
 from .checkpoints import next_checkpoint
+from .client_tools import with_client_tools
 from .failures import FailedAdvance, HandBack
 from .handover import Handover
 from .output_schema import MAX_TRIES, Answer, Shape
@@ -53,12 +55,15 @@ def advance(
     lease: Lease[Session], supervisor: Supervisor, cache: SessionCache, stopping: StopSignal
 ) -> Lease[Session] | None:
     """Returns the next lease, if the checkpoint was made just before a model request and this worker goes on."""
+    announce_change(lease.row)  # whatever made it due, such as a call's end
     with cache.slot(lease.row.id) as slot:
-        if turn := lease.row.turns.open().first():
-            return Advance(lease, turn, slot, supervisor, stopping).run()
-        slot.unload()
-        release(lease)
-        return None
+        if not (turn := lease.row.turns.open().first()):
+            slot.unload()
+            release(lease)
+            return None
+        next_lease = Advance(lease, turn, slot, supervisor, stopping).run()
+    announce_change(lease.row)
+    return next_lease
 
 
 class Advance:
@@ -106,7 +111,8 @@ class Advance:
             raise TurnFailure(f"Gave up after {options().MAX_ATTEMPTS} attempts: {cause}")
         if not (declared := registry.find(self.session.agent)):
             raise TurnFailure(f"{given_up(Need(ADVANCE, self.session.agent))} Restore it, then retry.")
-        self.recorder.agent = agent = mcp_listings.for_model(configured(declared, self.session), self.session.id)
+        agent = mcp_listings.for_model(configured(declared, self.session), self.session.id)
+        self.recorder.agent = agent = with_client_tools(agent, self.turn)
         config, shape = session_config(agent, self.session), Shape.of(self.turn, declared)
         active = self._runtime_for(agent)
         self.has_runtime = True
@@ -164,7 +170,9 @@ class Advance:
                 commands.stand_in_for(approval, self.turn)
 
     def _listen(self, conversation: Conversation) -> None:
+        drafter = Drafter(self.session)
         for events in conversation.run(options().INACTIVITY_SECONDS):
+            drafter.hear(events)
             self.recorder.add(events)
             if self.turn.steps + conversation.progress.steps > options().MAX_STEPS:
                 raise TurnFailure(f"The turn reached the limit of {options().MAX_STEPS} model steps (MAX_STEPS).")

@@ -31,21 +31,19 @@ def approve(call: Call | Id, *, arguments: dict[str, Any] | None = None, actor: 
     """With `arguments`, the tool runs with those in place of the model's, and the model is told."""
     call = _open_to("approve", call)
     change = None if arguments is None else _checked_change(call, limits.json_value("arguments", arguments))
-    _decide_in_time(call, actor, ok=True, output=change)
+    decide_in_time(call, actor, ok=True, output=change)
 
 
 def deny(call: Call | Id, reason: str = "", *, actor: str = "") -> None:
     """The model reads the reason, and goes on."""
     limits.check_length("reason", reason, limits.MAX_REASON_CHARACTERS)
-    _decide_in_time(_open_to("deny", call), actor, ok=False, output=reason)
+    decide_in_time(_open_to("deny", call), actor, ok=False, output=reason)
 
 
 def answer(call: Call | Id, answer: str, *, actor: str = "") -> None:
     """Answer a question. If it has choices, any other answer is refused, and it stays open."""
-    if not isinstance(answer, str) or not answer.strip():
-        raise InvalidInput("An answer must be text that is not empty.")
-    limits.check_length("answer", answer, limits.MAX_PROMPT_CHARACTERS)
-    _decide_in_time(_open_to("answer", call), actor, ok=True, output=answer)
+    limits.check_answer(answer)
+    decide_in_time(_open_to("answer", call), actor, ok=True, output=answer)
 
 
 def resolve(call: Call | Id, output: Any = None, *, failed: bool = False, actor: str = "") -> None:
@@ -103,7 +101,7 @@ def _check_change(call: Call, arguments: Any) -> None:
         raise InvalidInput(error_text(f"The agent's approval rule denies these arguments. {reason}".strip()))
 
 
-def _decide_in_time(call: Call, actor: str, *, ok: bool, output: Any) -> None:
+def decide_in_time(call: Call, actor: str, *, ok: bool, output: Any) -> None:
     """An approval or a question ends at its deadline, though no sweep may have come by yet."""
     if Call.objects.filter(pk=call.pk).overdue().exists():
         raise Conflict(f"Nothing was changed: this call of {call.name} has timed out.")

@@ -18,7 +18,7 @@ from .user_code import UserCodeFailed, run_rule
 logger = logging.getLogger("layover")
 
 # These are read where no `configure` runs, such as in a web process.
-FIXED = ("name", "output_type", "serve_owners", "serve_remote", *HOOKS)
+FIXED = ("name", "output_type", "serve_owners", "serve_remote", "serve_chat", "chat_tools", *HOOKS)
 
 
 class SetUpFailed(Exception):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import partial
 
+from sdk_bridge.copilot.events import DELTA
 from sdk_bridge.copilot.watch.controls import Controls
 from sdk_bridge.copilot.watch.errors import NotLoaded
 from sdk_bridge.copilot.watch.events import WatchedEvent
@@ -13,6 +14,7 @@ from sdk_bridge.copilot.watch.reading import PAGE_EVENTS, Reader, reader_of
 from sdk_bridge.copilot.watch.server import Presence, Server
 from sessions_app.agents import CopilotServer
 from sessions_app.engine.db.leases import Lease
+from sessions_app.engine.news.sending import Drafter
 from sessions_app.models import Call, Turn, WatchedServer, WatchedSession
 
 from .calls import variant_of
@@ -43,6 +45,8 @@ class FollowedSession:
         self._open_transcript = partial(open_transcript, watching.lease, remote_id)
         self._reader: Reader | None = None
         self._unstored: list[WatchedEvent] = []
+        self._drafter: Drafter | None = None  # once the session has a row
+        self._undrafted: list[WatchedEvent] = []
         self._stored_presence: Presence | None = None
         self._has_open_turn = self._is_changed = self._rows_need_a_look = True
         self._quiet_since = self._check_at = time.monotonic()
@@ -102,6 +106,9 @@ class FollowedSession:
             if not self.has_more:
                 self._note_end_of_read(transcript, reader)
         self._unstored, self._is_held_up = early, False
+        if transcript.session and not self._drafter:
+            self._drafter = Drafter(transcript.session)
+            self._pass_on_draft([])
         was_checked = self._stored_presence == reader.presence and not transcript.has_new_events
         if transcript.has_new_events:
             self._quiet_since = time.monotonic()
@@ -116,10 +123,20 @@ class FollowedSession:
         self._is_changed = self._is_changed and self.has_more  # a long read may end before what changed meanwhile
         for _ in range(PAGES_AT_ONCE):
             page = reader.read()
-            self._unstored += page.events
+            self._unstored += [event for event in page.events if event.type != DELTA]
+            self._pass_on_draft(page.events)
             self.has_more = page.has_more
             if not page.has_more or len(self._unstored) >= PAGE_EVENTS:
                 return
+
+    def _pass_on_draft(self, events: list[WatchedEvent]) -> None:
+        """Without replies that are whole by now, such as those of earlier turns, or those of sub-agents."""
+        ours = [*self._undrafted, *(event for event in events if not event.agent_id)]
+        whole = {event.text("messageId") for event in ours if event.type == "assistant.message"}
+        self._undrafted = [event for event in ours if event.type == DELTA and event.text("messageId") not in whole]
+        if self._drafter:
+            self._drafter.hear(self._undrafted)
+            self._undrafted = []
 
     def _must_store(self, reader: Reader) -> bool:
         return self._rows_need_a_look or reader.presence != self._stored_presence

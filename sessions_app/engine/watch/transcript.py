@@ -20,6 +20,7 @@ from sdk_bridge.copilot.watch.events import (
 )
 from sdk_bridge.jsontext import well_formed
 from sessions_app.engine import search_index
+from sessions_app.engine.news.sending import announce_change
 from sessions_app.engine.turns import announce_end, record_end
 from sessions_app.models import Checkpoint, Event, Session, Turn, WatchedSession
 from sessions_app.models.fields import printable
@@ -93,6 +94,8 @@ class Transcript:
             self._move(turn, State.PARKED if self.calls.holds_up_turn() else State.RUNNING)
         self.watch.ending = vars(self.ending)
         self.watch.save()
+        if self.session:
+            announce_change(self.session)
 
     @property
     def _aborter(self) -> str:

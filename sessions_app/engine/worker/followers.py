@@ -12,11 +12,10 @@ from django.db import connection
 from sessions_app import registry
 from sessions_app.agents import CopilotServer
 from sessions_app.engine.db.leases import Lease, LeaseLost
+from sessions_app.engine.db.own_connection import own_connection
 from sessions_app.engine.stop_signal import StopSignal
 from sessions_app.engine.watch.follower import follow, take_lease
 from sessions_app.models import WatchedServer
-
-from .own_connection import own_connection
 
 logger = logging.getLogger("layover")
 

@@ -11,10 +11,9 @@ from typing import Any
 from sessions_app.conf import options
 from sessions_app.engine.db.leases import Lease
 from sessions_app.engine.db.locks import update_unlocked
+from sessions_app.engine.db.own_connection import own_connection
 from sessions_app.engine.db.transactions import limited_transaction
 from sessions_app.models.work import in_seconds
-
-from .own_connection import own_connection
 
 RENEWALS_PER_LEASE = 4
 LONGEST_ROUND_SECONDS = 1.0

@@ -12,12 +12,11 @@ from django.db.models.functions import Now
 from sessions_app.conf import options
 from sessions_app.engine.calls.side_thread import SideThread
 from sessions_app.engine.db.leases import Lease
+from sessions_app.engine.db.own_connection import own_connection
 from sessions_app.engine.declarations import Need
 from sessions_app.engine.stop_signal import StopSignal
 from sessions_app.models import Call, HungHandler, TerminalEvent
 from sessions_app.models.work import in_seconds
-
-from .own_connection import own_connection
 
 logger = logging.getLogger("layover")
 

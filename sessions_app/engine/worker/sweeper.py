@@ -16,6 +16,7 @@ from sessions_app.engine.callbacks import inbox
 from sessions_app.engine.calls.handler_results import settle_with_kept_result
 from sessions_app.engine.calls.settle import settle_together
 from sessions_app.engine.db.locks import skipping_locked, update_unlocked
+from sessions_app.engine.db.own_connection import own_connection
 from sessions_app.engine.db.transactions import SWEEP_LOCK_SECONDS, limited_transaction, passing_over_locks
 from sessions_app.engine.stop_signal import StopSignal
 from sessions_app.engine.wake import RUN_TOOL, Publisher, WakeUp
@@ -26,7 +27,6 @@ from sessions_app.redaction import safe_traceback
 from .backlog import BACKLOGS
 from .dead_handlers import reclaim
 from .heartbeat import Heartbeat
-from .own_connection import own_connection
 
 logger = logging.getLogger("layover")
 

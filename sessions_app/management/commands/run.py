@@ -13,6 +13,7 @@ from sessions_app.engine.worker import Worker
 from sessions_app.engine.worker.sweeper import sweep
 from sessions_app.formatting import plain
 from sessions_app.management import session_options
+from sessions_app.management.draft_printer import DraftPrinter
 from sessions_app.models import Call, Turn
 
 POLL_SECONDS = 0.2
@@ -38,6 +39,7 @@ class Command(BaseCommand):
             turn = engine.start_session(agent, prompt, metadata=metadata, owner=owner).turns.get()
         except engine.LayoverError as error:
             raise CommandError(str(error)) from None
+        self.printer = DraftPrinter(turn, self.write_now)
         self.tell(f"Session {turn.session_id}" + (". No worker is running, so this process does the work." * alone))
         stand_in = Worker()
         try:
@@ -46,9 +48,11 @@ class Command(BaseCommand):
             raise CommandError("Stopped following. The turn is not cancelled.", returncode=130) from None
         finally:
             stand_in.supervisor.stop()
+        self.printer.wait_for_end()
         if turn.state != Turn.State.COMPLETED:
             raise CommandError(plain(f"The turn is {turn.state}. {turn.error}"))
-        self.stdout.write(plain(turn.output))
+        if not (self.stdout.isatty() and self.stderr.isatty() and self.printer.last_text == turn.output):
+            self.stdout.write(plain(turn.output))
 
     def follow(self, turn: Turn, stand_in: Worker | None) -> Turn:
         told: set[object] = set()
@@ -65,7 +69,11 @@ class Command(BaseCommand):
                 sweep(partial(_do_here, stand_in))
 
     def tell(self, line: str) -> None:
-        self.stderr.write(plain(line).replace("\n", " ")[:LINE_CHARACTERS], style_func=str)
+        self.printer.say(plain(line).replace("\n", " ")[:LINE_CHARACTERS] + "\n")
+
+    def write_now(self, text: str) -> None:
+        self.stderr.write(text, style_func=str, ending="")
+        self.stderr.flush()
 
 
 def _progress_lines(turn: Turn) -> Iterator[tuple[object, str]]:

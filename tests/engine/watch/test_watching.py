@@ -6,13 +6,14 @@ from django.db import transaction
 from django.db.models import F
 from django.utils import timezone
 
-from sdk_bridge.testing import Fail, Slow, call
+from sdk_bridge.testing import Fail, Slow, Typing, call
 from sessions_app import engine
 from sessions_app.engine.db.locks import lock_session
 from sessions_app.engine.prune import prune
 from sessions_app.engine.watch import presence
-from sessions_app.models import Call, Session, Turn, WatchedSession
+from sessions_app.models import Call, Event, Session, Turn, WatchedSession
 from sessions_app.signals import approval_requested, turn_finished
+from tests.support.ag_ui import Reader, plain
 from tests.support.headless import TOKEN
 from tests.support.waiting import eventually
 from tests.support.watcher import Watcher, calls_of, check_events, turn_of
@@ -323,3 +324,16 @@ def test_a_locked_session_holds_up_no_other_and_loses_nothing(server, owner, wat
 
     assert turn_of(locked, 2).output == "Second."
     check_events(locked, server)
+
+
+def test_a_watched_turn_can_be_followed_as_it_is_written(owner, watch):
+    watch()
+    words = " ".join(f"word{number}" for number in range(50))
+    owner.ask(session := owner.create(streaming=True), call("look", value=1), Typing(0.1, words))
+    source = ((plain(event), "") for event in engine.follow(turn_of(session, state="running")))
+
+    reader = Reader().read(source, lambda reader: reader.has("word1 "))
+
+    assert not reader.has("word49")
+    assert reader.read(source).said[1:] == [("look", '{"value": 1}'), ("tool", "<1>"), ("assistant", words)]
+    assert not Event.objects.filter(type__contains="delta").exists()

@@ -20,6 +20,8 @@ MAX_DESCENDANTS = 200  # of one tree, at work at once. Parents that start childr
 
 
 class AgentKind(CallKind):
+    has_child = True
+
     label = "Agent"
     output_label = "Answer"
     opening_words = "is given a task"

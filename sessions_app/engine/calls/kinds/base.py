@@ -33,6 +33,8 @@ class CallKind(ABC):
     times_out = True  # its deadline is a failure, which can be put off
     runs_handler = False  # its tool has to have one
     takes_plain_result = False  # on `/result` and `/failure` under its callback URL
+    has_child = False  # a child session answers it
+    is_for_client = False  # a chat's front end runs it
     answers_its_request = True  # if not, its result is written into the stored journal
 
     label = "Call"  # beside it on its session's page
@@ -129,6 +131,16 @@ class CallKind(ABC):
         if not call.builtin:
             return result
         return Decision(True) if call.terminal_event.ok else Decision(False, denial(call))
+
+    # In a chat.
+
+    def interrupt(self, call: Call) -> dict[str, Any] | None:
+        """If its session's owner may answer it: the fields of its AG-UI interrupt, such as `reason` and `message`."""
+        return None
+
+    def resumed(self, call: Call, payload: Any, *, is_cancelled: bool) -> tuple[bool, Any]:
+        """The `ok` and the output that an answer to that interrupt stands for. Raises `InvalidInput`."""
+        raise NotImplementedError
 
     # For people.
 

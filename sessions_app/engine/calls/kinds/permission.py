@@ -3,12 +3,14 @@
 from typing import Any
 
 from django.db import transaction
+from jsonschema import Draft202012Validator
 
 from sdk_bridge.copilot.events import ToolResult
 from sessions_app.conf import options
 from sessions_app.engine.calls.create import create_next_call
 from sessions_app.engine.calls.policy import policy_of
-from sessions_app.engine.errors import Conflict
+from sessions_app.engine.errors import Conflict, InvalidInput
+from sessions_app.engine.limits import MAX_REASON_CHARACTERS
 from sessions_app.engine.remote.caller import make_delegation_due
 from sessions_app.engine.steering import watch_of
 from sessions_app.models import Call, TerminalEvent
@@ -24,6 +26,12 @@ LAPSED = (
     "It was approved, but the session was moved before the approval could be used, and it lapsed. "
     "Make the call again if it is still needed."
 )
+DECISION = {
+    "type": "object",
+    "properties": {"approved": {"type": "boolean"}, "reason": {"type": "string", "maxLength": MAX_REASON_CHARACTERS}},
+    "required": ["approved"],
+    "additionalProperties": False,
+}
 
 
 class PermissionKind(CallKind):
@@ -61,6 +69,25 @@ class PermissionKind(CallKind):
             return ToolResult(f"{denial(call)} The tool did not run.", ok=False)
         ended = call.turn.ended_at is not None
         return ToolResult("It was approved, then interrupted. It may have taken effect." if ended else LAPSED, False)
+
+    def interrupt(self, call: Call) -> dict[str, Any] | None:
+        if call.approver != "owner":
+            return None
+        asked = {"name": call.name, "arguments": call.arguments}
+        return {
+            "reason": "tool_call",
+            "message": f"Approve {call.name}?",
+            "response_schema": DECISION,
+            "metadata": asked,
+        }
+
+    def resumed(self, call: Call, payload: Any, *, is_cancelled: bool) -> tuple[bool, Any]:
+        """Any other field is refused: one who tries to change the arguments must not approve the model's."""
+        if is_cancelled:
+            return False, ""
+        if not Draft202012Validator(DECISION).is_valid(payload):
+            raise InvalidInput('It must be {"approved": true}, or {"approved": false} with an optional "reason".')
+        return payload["approved"], None if payload["approved"] else payload.get("reason", "")
 
     def why(self, call: Call) -> str:
         who = "its session's owner, or an operator," if call.approver == "owner" else "a person"

@@ -6,6 +6,7 @@ from typing import Any
 from sdk_bridge import jsontext
 from sdk_bridge.copilot.events import ToolResult
 from sessions_app.conf import options
+from sessions_app.engine import limits
 from sessions_app.engine.errors import InvalidInput
 from sessions_app.engine.remote.outbox import announce_progress
 from sessions_app.models import Call, TerminalEvent
@@ -29,7 +30,7 @@ class QuestionKind(CallKind):
         announce_progress(call.turn)
 
     def decide(self, call: Call, *, ok: bool, output: Any, actor: str) -> bool:
-        if call.choices and call.state != Call.State.SETTLED:
+        if ok and call.choices and call.state != Call.State.SETTLED:
             output = _chosen(output, call.choices)
         return super().decide(call, ok=ok, output=output, actor=actor)
 
@@ -37,6 +38,16 @@ class QuestionKind(CallKind):
         if call.terminal_event.source == TerminalEvent.Source.DEADLINE:
             return ToolResult("The question timed out: nobody answered it.", ok=False)
         return super().result(call)
+
+    def interrupt(self, call: Call) -> dict[str, Any]:
+        schema = {"type": "string", **({"enum": call.choices} if call.choices else {})}
+        return {"reason": "input_required", "message": call.question, "response_schema": schema}
+
+    def resumed(self, call: Call, payload: Any, *, is_cancelled: bool) -> tuple[bool, Any]:
+        if is_cancelled:
+            return False, "The user chose not to answer."
+        limits.check_answer(payload)
+        return True, _chosen(payload, call.choices) if call.choices else payload
 
     def why(self, call: Call) -> str:
         return "It waits for a person to answer its question."

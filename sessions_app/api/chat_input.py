@@ -1,0 +1,90 @@
+"""An AG-UI run's request, as the little that is taken from it."""
+
+import base64
+import mimetypes
+from itertools import islice
+from typing import Any
+
+from ag_ui import core as ag
+from pydantic import ValidationError
+
+from sdk_bridge import jsontext
+from sessions_app.agents import Agent, Attachment
+from sessions_app.declaration_checks import NAME
+from sessions_app.engine import InvalidInput, limits
+from sessions_app.engine.chat import ChatRequest, Resume, UserMessage
+
+MAX_TOOLS = 32
+PROBLEMS_SHOWN = 3
+
+
+def run_input(body: Any) -> ag.RunAgentInput:
+    try:
+        given = ag.RunAgentInput.model_validate_json(jsontext.dumps_well_formed(body))
+    except ValidationError as error:
+        problems = (f"{'.'.join(map(str, each['loc'])) or 'body'}: {each['msg']}." for each in error.errors())
+        raise InvalidInput(" ".join(problem[:300] for problem in islice(problems, PROBLEMS_SHOWN))) from None
+    _check_id("threadId", given.thread_id)
+    _check_id("runId", given.run_id)
+    return given
+
+
+def chat_request(given: ag.RunAgentInput, agent: Agent) -> ChatRequest:
+    users = [(number, each) for number, each in enumerate(given.messages) if isinstance(each, ag.UserMessage)]
+    results = [each for each in given.messages if isinstance(each, ag.ToolMessage)]
+    return ChatRequest(
+        thread_id=given.thread_id,
+        message=_user_message(*users[-1]) if users else None,
+        tools=_tools(given.tools or [], agent),
+        results={each.tool_call_id: (not each.error, each.error or _result(each.content)) for each in results},
+        resume=[Resume(each.interrupt_id, each.payload, each.status == "cancelled") for each in given.resume or ()],
+    )
+
+
+def _check_id(field: str, value: str) -> None:
+    if not 0 < len(value) <= limits.MAX_KEY_CHARACTERS:
+        raise InvalidInput(f"{field}: It must have 1 to {limits.MAX_KEY_CHARACTERS} characters.")
+
+
+def _user_message(number: int, message: ag.UserMessage) -> UserMessage:
+    _check_id(f"messages.{number}.id", message.id)
+    if isinstance(message.content, str):
+        return UserMessage(message.id, message.content, [], f"messages.{number}.content")
+    parts, where = list(enumerate(message.content)), f"messages.{number}.content"
+    files = [_attachment(f"{where}.{at}.source", part) for at, part in parts if not isinstance(part, ag.TextPart)]
+    text = "\n".join(part.text for _, part in parts if isinstance(part, ag.TextPart))
+    return UserMessage(message.id, text, files, where)
+
+
+def _attachment(where: str, part: Any) -> Attachment:
+    if not isinstance(source := part.source, ag.DataSource):
+        raise InvalidInput(f'{where}: It must be of the type "data". Layover fetches no URL.')
+    given = part.metadata.get("filename") if isinstance(part.metadata, dict) else None
+    name = given or f"{part.type}{mimetypes.guess_extension(source.mime_type) or ''}"
+    try:
+        return Attachment(name, base64.b64decode("".join(source.value.split()), validate=True), source.mime_type)
+    except ValueError as error:
+        raise InvalidInput(f"{where}: {str(error).rstrip('.')}.") from None
+
+
+def _result(content: Any) -> str:
+    if isinstance(content, str):
+        return content
+    return "\n".join(
+        part.text if isinstance(part, ag.TextPart) else f"[A file ({part.type}) is left out.]" for part in content
+    )
+
+
+def _tools(tools: list[ag.Tool], agent: Agent) -> list[dict[str, Any]]:
+    """Those that the agent allows. Front ends declare their tools to every agent, so the rest are no fault."""
+    allowed: dict[str, dict[str, Any]] = {}
+    for number, tool in enumerate(tools):
+        if agent.chat_tools is True or tool.name in (agent.chat_tools or ()):
+            if not NAME.fullmatch(tool.name):
+                raise InvalidInput(f"tools.{number}.name: It must be 1 to 64 letters, digits, underscores and hyphens.")
+            if not isinstance(tool.parameters, dict | None):
+                raise InvalidInput(f"tools.{number}.parameters: It must be a JSON Schema of an object.")
+            allowed[tool.name] = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+    if len(allowed) > MAX_TOOLS or len(jsontext.dumps(allowed)) > limits.MAX_SCHEMA_CHARACTERS:
+        raise InvalidInput(f"tools: The limit is {MAX_TOOLS} tools, of {limits.MAX_SCHEMA_CHARACTERS:,} characters.")
+    return list(allowed.values())

@@ -1,0 +1,25 @@
+from uuid import UUID
+
+from django.http import HttpResponse, HttpResponseBase
+from rest_framework.request import Request
+
+from sessions_app.engine.stream.follower import Follower
+from sessions_app.engine.stream.runs import Run
+from sessions_app.engine.stream.telling import END
+from sessions_app.event_streams import place_for_stream
+from sessions_app.models import Turn
+
+from .user_view import UserView
+
+
+class StreamView(UserView):
+    needs = {"GET": "view_session"}
+    serves_owners = True
+    http_method_names = ["get"]  # a HEAD would never end
+
+    def get(self, request: Request, id: UUID) -> HttpResponseBase:
+        turn, last_id = self.row(Turn, id), request.headers.get("Last-Event-ID", "")
+        if last_id == END and turn.ended_at:
+            return HttpResponse(status=204)  # which stops a browser from connecting again
+        with place_for_stream(request._request) as respond:
+            return respond(Follower(Run.of_turn(turn, as_owner=self.as_owner), last_id))

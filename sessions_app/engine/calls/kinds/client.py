@@ -1,0 +1,24 @@
+"""A call of a tool that a chat's front end declared. The front end runs it, and sends the result with its next run."""
+
+from django.utils import timezone
+
+from sessions_app.conf import options
+from sessions_app.models import Call
+
+from .base import CallKind
+
+
+class ClientKind(CallKind):
+    is_for_client = True
+
+    def default_seconds(self) -> float:
+        return options().APPROVAL_DEADLINE_SECONDS  # such a tool often asks its user
+
+    def prepare(self, call: Call) -> None:
+        call.started_at = timezone.now()
+
+    def why(self, call: Call) -> str:
+        return "It waits for the chat's front end to run it."
+
+
+kind = ClientKind()

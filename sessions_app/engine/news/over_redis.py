@@ -1,0 +1,119 @@
+"""News between processes. One thread sends and one listens, so a Redis that is slow or down holds up nobody."""
+
+import json
+import logging
+import os
+import threading
+import time
+from contextlib import suppress
+from dataclasses import astuple
+from functools import cache
+from queue import Empty, Full, Queue
+from typing import Any
+
+from celery import current_app
+
+from sessions_app.conf import options
+from sessions_app.engine import wake
+
+from . import mailboxes
+from .mailboxes import News, Piece
+
+logger = logging.getLogger("layover")
+
+PREFIX = "layover:news:"
+BACKLOG = 2000
+REDIS_SECONDS = 2
+LOOK_SECONDS = 0.02  # for followers that have come or gone
+PAUSE_SECONDS = 1.0
+
+
+def url() -> str:
+    """Empty if news stays in its process."""
+    if wake.is_diverted():
+        return ""
+    broker = str(current_app.conf.broker_url)
+    return options().STREAM_REDIS_URL or (broker if broker.startswith(("redis://", "rediss://")) else "")
+
+
+def send(address: str, channel: str, news: News) -> None:
+    with suppress(Full):
+        _outgoing(os.getpid(), address).put_nowait((channel, news))
+
+
+def listen_while_followed(address: str) -> None:
+    """Returns once this process has no followers."""
+    trouble = _Trouble("listen to")
+    while mailboxes.channels():
+        try:
+            with _client(address) as client, client.pubsub() as subscription:
+                _listen(subscription, trouble)
+        except Exception as error:
+            trouble.note(error)
+
+
+def _listen(subscription: Any, trouble: "_Trouble") -> None:
+    subscribed: set[str] = set()
+    look_at = 0.0
+    while True:
+        if time.monotonic() >= look_at:
+            if not (wanted := mailboxes.channels()):
+                return
+            for change, channels in (
+                (subscription.subscribe, wanted - subscribed),
+                (subscription.unsubscribe, subscribed - wanted),
+            ):
+                if channels:
+                    change(*(PREFIX + channel for channel in channels))
+            subscribed, look_at = wanted, time.monotonic() + LOOK_SECONDS
+        message = subscription.get_message(timeout=LOOK_SECONDS)
+        if message and message["type"] in ("message", "subscribe"):  # before a subscription, news may have been missed
+            fields = json.loads(message["data"]) if message["type"] == "message" else None
+            mailboxes.deliver(message["channel"].decode().removeprefix(PREFIX), fields and Piece(*fields))
+            trouble.is_told = False
+
+
+@cache
+def _outgoing(pid: int, address: str) -> Queue[tuple[str, News]]:
+    """One for each process, since a fork leaves the sending thread behind."""
+    queue: Queue[tuple[str, News]] = Queue(BACKLOG)
+    threading.Thread(target=_send_for_ever, args=(address, queue), name="layover-news", daemon=True).start()
+    return queue
+
+
+def _send_for_ever(address: str, queue: Queue[tuple[str, News]]) -> None:
+    client, trouble = None, _Trouble("send to")
+    while True:
+        batch = [queue.get()]
+        with suppress(Empty):
+            while len(batch) < BACKLOG:
+                batch.append(queue.get_nowait())
+        try:
+            client = client or _client(address)
+            pipeline = client.pipeline(transaction=False)
+            for channel, news in dict.fromkeys(batch):
+                pipeline.publish(PREFIX + channel, json.dumps(news and astuple(news)))
+            pipeline.execute()
+            trouble.is_told = False
+        except Exception as error:
+            trouble.note(error)
+
+
+def _client(address: str) -> Any:
+    import redis  # a site with no Redis need not load it
+
+    limits = {"socket_timeout": REDIS_SECONDS, "socket_connect_timeout": REDIS_SECONDS, "health_check_interval": 10}
+    return redis.Redis.from_url(address, **limits)
+
+
+class _Trouble:
+    """It is logged once, however long it lasts."""
+
+    def __init__(self, verb: str) -> None:
+        self._verb, self.is_told = verb, False
+
+    def note(self, error: Exception) -> None:
+        if not self.is_told:
+            logger.warning("Streams cannot %s Redis (%s). Text comes once it is stored.", self._verb, error)
+        self.is_told = True
+        time.sleep(PAUSE_SECONDS)

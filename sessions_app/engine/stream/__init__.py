@@ -1,0 +1,1 @@
+"""Following turns as AG-UI events. What is stored is the truth, and drafts run ahead of it."""

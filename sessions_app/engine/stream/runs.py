@@ -1,0 +1,116 @@
+"""One AG-UI run: the turns that it follows, what the database has of them, and when it is over."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self
+from uuid import UUID
+
+from ag_ui import core as ag
+
+from sessions_app.engine.news.mailboxes import channel_of
+from sessions_app.models import Call, Turn
+from sessions_app.models.messages import Message, messages_of
+
+from .parts import Part, parts_of, plain_json
+from .telling import Stored, Writer
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    session_id: UUID
+    channel: str
+    turn_ids: tuple[UUID, ...]  # by id, since a watched session's turns may be renumbered
+    thread_id: str
+    run_id: str
+    as_owner: bool = False
+    is_chat: bool = False  # its client has the whole conversation, and answers what it can
+
+    @classmethod
+    def of_turn(cls, turn: Turn, *, as_owner: bool = False) -> Self:
+        ids: dict[str, Any] = {"thread_id": str(turn.session_id), "run_id": str(turn.id), "turn_ids": (turn.id,)}
+        return cls(session_id=turn.session_id, channel=channel_of(turn.session), as_owner=as_owner, **ids)
+
+    def started(self) -> ag.RunStartedEvent:
+        ours = {"sessionId": str(self.session_id), "turnId": str(self.turn_ids[-1])}
+        return ag.RunStartedEvent(
+            thread_id=self.thread_id, run_id=self.run_id, protocol_version=ag.PROTOCOL_VERSION, metadata=ours
+        )
+
+    def read(self) -> Stored:
+        """A turn is read before its messages. So if its advance is seen to be over, so is all that it committed."""
+        rows = Turn.objects.filter(pk__in=self.turn_ids)
+        if not (turns := list(rows.select_related("session"))):
+            return Stored([], ending=ag.RunErrorEvent(message="The session has been deleted.", code="not_found"))
+        messages, current = messages_of(rows), next((turn for turn in turns if not turn.ended_at), None)
+        calls = _open_calls(current, messages) if current and current.state == Turn.State.PARKED else []
+        return Stored(
+            parts=list(parts_of(messages, as_owner=self.as_owner)),
+            writer=_writer(current) if current else None,
+            waiting=plain_json([*(_wait(*each) for each in calls), *_outage(current)]),
+            ending=self._pause(calls) if current else self._end(turns[-1]),
+            earlier=partial(self._before, turns[0].number) if self.is_chat else list,
+        )
+
+    def _before(self, number: int) -> list[Part]:
+        turns = Turn.objects.filter(session=self.session_id, number__lt=number)
+        return list(parts_of(messages_of(turns), as_owner=self.as_owner))
+
+    def _end(self, turn: Turn) -> ag.BaseEvent:
+        if turn.state == Turn.State.FAILED:
+            message = turn.error_for_owner if self.as_owner else turn.error
+            return ag.RunErrorEvent(message=message, code="refused" if turn.is_refused else "failed")
+        if turn.state == Turn.State.CANCELLED:
+            return self._finished(ag.RunFinishedCancelledOutcome())
+        return self._finished(ag.RunFinishedSuccessOutcome(), result=plain_json(turn.output))
+
+    def _pause(self, calls: list[tuple[Call, str | None]]) -> ag.BaseEvent | None:
+        """A chat's run ends when its client has something to answer."""
+        if not self.is_chat:
+            return None
+        if interrupts := [_interrupt(*each) for each in calls if each[0].behaviour.interrupt(each[0])]:
+            return self._finished(ag.RunFinishedInterruptOutcome(interrupts=interrupts))
+        pending = [use for call, use in calls if use and call.behaviour.is_for_client]
+        return self._finished(ag.RunFinishedSuccessOutcome(pending_tool_call_ids=pending)) if pending else None
+
+    def _finished(self, outcome: Any, result: Any = None) -> ag.RunFinishedEvent:
+        return ag.RunFinishedEvent(thread_id=self.thread_id, run_id=self.run_id, outcome=outcome, result=result)
+
+
+def _writer(turn: Turn) -> Writer | None:
+    session = turn.session
+    is_at_work = turn.state != Turn.State.QUEUED and (session.remote_id or session.lease_until)
+    return Writer(str(turn.id), session.fence) if is_at_work else None
+
+
+def _open_calls(turn: Turn, messages: list[Message]) -> list[tuple[Call, str | None]]:
+    """The turn's, each with the id of its tool call, and those below it that need a person."""
+    uses = {message.tool.call_id: message.id for message in messages if message.tool}
+    own = [(call, uses.get(call.id)) for call in turn.calls.open()]
+    below: list[Call] = []
+    level = [call for call, _ in own]
+    while parents := [call.id for call in level if call.behaviour.has_child]:
+        below += (level := list(Call.objects.open().filter(session__parent_call__in=parents)))
+    return [*own, *((call, None) for call in below if call.behaviour.needs_person)]
+
+
+def _wait(call: Call, use: str | None) -> dict[str, Any]:
+    facts = {
+        "kind": call.kind,
+        "id": str(call.id),
+        "toolCallId": use,
+        "name": call.name,
+        "question": call.question,
+        "choices": call.choices,
+        "approver": call.approver if call.behaviour.is_approval else None,
+        "wakesAt": call.wakes_at and call.wakes_at.isoformat(),
+    }
+    return {name: value for name, value in facts.items() if value is not None}
+
+
+def _outage(turn: Turn | None) -> list[dict[str, Any]]:
+    return [{"kind": "provider"}] if turn and turn.state == Turn.State.RUNNING and turn.session.outage_since else []
+
+
+def _interrupt(call: Call, use: str | None) -> ag.Interrupt:
+    fields = plain_json(call.behaviour.interrupt(call))
+    return ag.Interrupt(id=str(call.id), tool_call_id=use, expires_at=call.deadline.isoformat(), **fields)

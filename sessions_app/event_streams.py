@@ -1,0 +1,108 @@
+"""A follower's events as a response of server-sent events. Under WSGI each holds a thread, so only a few are served."""
+
+import threading
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import aclosing, closing, contextmanager
+
+from asgiref.sync import SyncToAsync, sync_to_async
+from django.db import connections
+from django.http import HttpRequest, StreamingHttpResponse
+
+from .conf import TAKES_ASYNC, options
+from .engine.stream.follower import Follower
+from .engine.stream.telling import Told
+
+KEEP_ALIVE = b": waiting\n\n"
+HEADERS = {
+    "Cache-Control": "no-cache, no-store, no-transform",
+    "X-Accel-Buffering": "no",
+    "Content-Encoding": "identity",  # or Django's GZipMiddleware would hold events back
+}
+STREAMS_ON_RUNSERVER = 100
+
+Respond = Callable[[Follower], StreamingHttpResponse]
+
+
+class TooManyStreams(Exception):
+    pass
+
+
+@contextmanager
+def place_for_stream(request: HttpRequest, *, spare: int = 0) -> Iterator[Respond]:
+    """Gives the function that makes the response. Raises `TooManyStreams`, unless `spare` places would stay free."""
+    is_asgi = hasattr(request, "scope")
+    if is_asgi or request.META.get(TAKES_ASYNC):
+        yield lambda follower: _response(_async_body(follower, has_own_thread=is_asgi))
+        return
+    place = _Place(_wsgi_limit(request) - spare)
+    try:
+        yield place.respond
+    finally:
+        if not place.follower:
+            place.close()
+
+
+def encoded(batch: list[Told]) -> bytes:
+    lines = (
+        f"{f'id: {key}' * bool(key)}\ndata: {event.model_dump_json(by_alias=True)}\n\n".lstrip() for event, key in batch
+    )
+    return "".join(lines).encode() or KEEP_ALIVE
+
+
+def _response(body: "AsyncIterator[bytes] | _Place") -> StreamingHttpResponse:
+    return StreamingHttpResponse(body, content_type="text/event-stream", headers=HEADERS)
+
+
+async def _async_body(follower: Follower, *, has_own_thread: bool) -> AsyncIterator[bytes]:
+    if has_own_thread:
+        await _end_requests_thread()
+    async with aclosing(follower.async_batches()) as batches:
+        async for batch in batches:
+            yield encoded(batch)
+
+
+async def _end_requests_thread() -> None:
+    """Django's ASGI handler gives a request's synchronous code a thread, and keeps it until the response ends."""
+    await sync_to_async(connections.close_all)()
+    context = SyncToAsync.thread_sensitive_context.get(None)
+    if executor := context and SyncToAsync.context_to_thread_executor.pop(context, None):
+        executor.shutdown(wait=False)
+
+
+def _wsgi_limit(request: HttpRequest) -> int:
+    """By default, only as many as surely leave the process a thread for callbacks."""
+    if (chosen := options().WSGI_STREAMS) is not None:
+        return chosen
+    if not request.META.get("wsgi.multithread"):
+        return 0
+    return STREAMS_ON_RUNSERVER if request.META.get("SERVER_SOFTWARE", "").startswith("WSGIServer/") else 1
+
+
+class _Place:
+    """One of this process's places for a stream under WSGI. Django closes it with its response."""
+
+    _lock = threading.Lock()
+    _taken: set["_Place"] = set()
+
+    def __init__(self, limit: int) -> None:
+        self.follower: Follower | None = None
+        with self._lock:
+            if len(self._taken) >= limit:
+                raise TooManyStreams(
+                    f"This process serves at most {max(limit, 0)} streams at once (WSGI_STREAMS), since each holds one "
+                    "of its threads. Try again, or serve the site over ASGI."
+                )
+            self._taken.add(self)
+
+    def respond(self, follower: Follower) -> StreamingHttpResponse:
+        self.follower = follower
+        return _response(self)
+
+    def __iter__(self) -> Iterator[bytes]:
+        assert self.follower
+        with closing(self.follower.batches()) as batches:
+            yield from map(encoded, batches)
+
+    def close(self) -> None:
+        with self._lock:
+            self._taken.discard(self)

@@ -1,0 +1,129 @@
+"""The ASGI entry point. Requests run on a few threads as under WSGI, and only open streams on the event loop.
+
+Django's own ASGI handler starts a thread and a database connection for each request, which would be most of a
+callback's cost.
+"""
+
+import asyncio
+import json
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from tempfile import SpooledTemporaryFile
+from typing import IO, Any
+from urllib.parse import unquote_to_bytes
+
+from sessions_app.conf import TAKES_ASYNC
+
+from .wsgi import application as django
+
+from sessions_app.api.bodies import MAX_BODY_BYTES, TooLarge  # isort: skip (Django has to be set up first)
+
+THREADS = 8
+MOST_BYTES = 4 * MAX_BODY_BYTES  # below this, the views refuse and record
+BYTES_IN_MEMORY = 2**19
+SILENCE_SECONDS = 120
+
+Message = dict[str, Any]
+Receive = Callable[[], Awaitable[Message]]
+Send = Callable[[Message], Awaitable[None]]
+
+_threads = ThreadPoolExecutor(THREADS, "layover-web")
+
+
+async def application(scope: Message, receive: Receive, send: Send) -> None:
+    if scope["type"] != "http":
+        raise ValueError(f"Layover serves HTTP, and not {scope['type']}.")
+    with SpooledTemporaryFile(BYTES_IN_MEMORY) as body:
+        try:
+            await _read_body(scope, receive, body)
+        except (ConnectionError, TimeoutError):
+            return await _refuse(send, 408, "The body did not arrive.")
+        except TooLarge as error:
+            return await _refuse(send, error.status_code, str(error))
+        start, content = await asyncio.get_running_loop().run_in_executor(_threads, _respond, scope, body)
+    await send(start)
+    if isinstance(content, bytes):
+        return await send({"type": "http.response.body", "body": content})
+    await _stream(content, receive, send)
+    return None
+
+
+async def _read_body(scope: Message, receive: Receive, body: IO[bytes]) -> None:
+    if int(dict(scope["headers"]).get(b"content-length", 0)) > MOST_BYTES:
+        raise TooLarge
+    message: Message = {"more_body": True}
+    while message.get("more_body"):
+        async with asyncio.timeout(SILENCE_SECONDS):
+            message = await receive()
+        if message["type"] == "http.disconnect":
+            raise ConnectionError
+        body.write(message.get("body", b""))
+        if body.tell() > MOST_BYTES:
+            raise TooLarge
+
+
+def _respond(scope: Message, body: IO[bytes]) -> tuple[Message, bytes | AsyncIterator[bytes]]:
+    start: Message = {"type": "http.response.start"}
+
+    def start_response(status: str, headers: list[tuple[str, str]], error: object = None) -> Any:
+        start["status"] = int(status[:3])
+        start["headers"] = [(name.encode("latin-1"), value.strip().encode("latin-1")) for name, value in headers]
+
+    response: Any = django(_environment(scope, body), start_response)
+    try:
+        return start, response.streaming_content if getattr(response, "is_async", False) else b"".join(response)
+    finally:
+        response.close()  # which ends the request on this thread, also for a stream
+
+
+def _environment(scope: Message, body: IO[bytes]) -> dict[str, Any]:
+    headers: dict[str, str] = {}
+    for name, value in ((name.decode("latin-1"), value.decode("latin-1")) for name, value in scope["headers"]):
+        if "_" not in name:  # or it could pose as a header that a proxy sets
+            key = f"HTTP_{name.upper().replace('-', '_')}"
+            headers[key] = f"{headers[key]}{'; ' if name == 'cookie' else ','}{value}" if key in headers else value
+    length, root, (host, port) = body.tell(), scope.get("root_path", ""), scope.get("server") or ("localhost", 0)
+    body.seek(0)
+    return {
+        "REQUEST_METHOD": scope["method"],
+        "SCRIPT_NAME": root,
+        "PATH_INFO": unquote_to_bytes(scope["raw_path"]).decode("latin-1").removeprefix(root),
+        "QUERY_STRING": scope["query_string"].decode("latin-1"),
+        "CONTENT_TYPE": headers.pop("HTTP_CONTENT_TYPE", ""),
+        "CONTENT_LENGTH": str(length),
+        "SERVER_NAME": host,
+        "SERVER_PORT": str(port),
+        "SERVER_PROTOCOL": f"HTTP/{scope['http_version']}",
+        "REMOTE_ADDR": (scope.get("client") or [""])[0],
+        "wsgi.url_scheme": scope.get("scheme", "http"),
+        "wsgi.input": body,
+        "wsgi.errors": sys.stderr,
+        "wsgi.multithread": True,
+        TAKES_ASYNC: True,
+        **headers,
+    }
+
+
+async def _stream(content: AsyncIterator[bytes], receive: Receive, send: Send) -> None:
+    """Until it ends, or its reader goes."""
+
+    async def write() -> None:
+        async for piece in content:
+            await send({"type": "http.response.body", "body": piece, "more_body": True})
+        await send({"type": "http.response.body"})
+
+    writing, leaving = asyncio.create_task(write()), asyncio.ensure_future(receive())
+    try:
+        await asyncio.wait([writing, leaving], return_when=asyncio.FIRST_COMPLETED)
+        if writing.done():
+            writing.result()
+    finally:
+        writing.cancel()
+        leaving.cancel()
+
+
+async def _refuse(send: Send, status: int, message: str) -> None:
+    headers = [(b"content-type", b"application/json"), (b"connection", b"close")]
+    await send({"type": "http.response.start", "status": status, "headers": headers})
+    await send({"type": "http.response.body", "body": json.dumps({"ok": False, "error": message}).encode()})
