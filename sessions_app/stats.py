@@ -1,12 +1,11 @@
 """Figures about the whole deployment, for the console and the metrics. Nothing here writes a row."""
 
 from collections import defaultdict
-from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from django.core.cache import cache
-from django.db.models import Count, Max, Q, QuerySet, Sum
+from django.db.models import Count, Max, QuerySet, Sum
 from django.db.models.functions import TruncHour
 from django.utils import timezone
 
@@ -44,10 +43,9 @@ def last_day(scope: Scope) -> dict[datetime, Hour]:
     keys = {hour: f"layover:hour:{hour:%Y%m%d%H}" for hour in others}
     known = {} if scope.is_narrowed else cache.get_many(keys.values())
     uncached = next(hour for hour, key in keys.items() if key not in known)
-    counted = _count(
-        scope, lambda moment: Q(**{f"{moment}__range": (start, first + HOUR)}) | Q(**{f"{moment}__gte": uncached})
-    )
-    hours = {first: counted[first]} | {hour: known.get(key, counted[hour]) for hour, key in keys.items()}
+    counted = _count(scope, uncached, now + HOUR)
+    hours = {first: _count(scope, start, first + HOUR)[first]}
+    hours |= {hour: known.get(key, counted[hour]) for hour, key in keys.items()}
     over = {key: hours[hour] for hour, key in keys.items() if key not in known and hour + HOUR + SETTLING_TIME < now}
     cache.set_many({} if scope.is_narrowed else over, (HOURS + 1) * 3600)
     failed = scope.narrow(Turn.objects.filter(state=Turn.State.FAILED, ended_at__gt=start)).order_by()
@@ -55,9 +53,12 @@ def last_day(scope: Scope) -> dict[datetime, Hour]:
     return {hour: {**counts, "failed": failures.get(hour, 0)} for hour, counts in hours.items()}
 
 
-def _count(scope: Scope, in_time: Callable[[str], Q]) -> defaultdict[datetime, Hour]:
+def _count(scope: Scope, since: datetime, until: datetime) -> defaultdict[datetime, Hour]:
+    """One range at a time. Given two, PostgreSQL reads the whole index of usage."""
+
     def by_hour(rows: QuerySet[Any], moment: str, *fields: str) -> QuerySet[Any]:
-        return scope.narrow(rows).filter(in_time(moment)).order_by().values_list(TruncHour(moment, tzinfo=UTC), *fields)
+        in_time = scope.narrow(rows).filter(**{f"{moment}__range": (since, until)})
+        return in_time.order_by().values_list(TruncHour(moment, tzinfo=UTC), *fields)
 
     hours: defaultdict[datetime, Hour] = defaultdict(dict)
     for hour, state, count in by_hour(Turn.objects.all(), "ended_at", "state").annotate(Count("pk")):
