@@ -101,3 +101,8 @@ def test_mcp(page, layover, tmp_path, monkeypatch):
         agent = Agent("sales", model="-", configure=module.with_crm)
         turn = layover.run(agent, call("crm_echo", message="hi"), metadata={"tenant": "acme"})
     assert turn.calls.get().result.output == "Echo: hi"
+
+
+def test_chat(page, configure):
+    configure(**(module := page("chat.md")).LAYOVER)
+    module.run_tests()

@@ -49,7 +49,9 @@ def test_it_imports_only_public_names_and_lacks_no_migration(tmp_path, monkeypat
     public = (ROOT / "tests/surface.txt").read_text().splitlines()
     nodes = [node for file in FOLDER.rglob("*.py") for node in ast.walk(ast.parse(file.read_text()))]
     ours = [
-        node for node in nodes if isinstance(node, ast.ImportFrom) and node.module.startswith(("sessions_", "sdk_"))
+        node
+        for node in nodes
+        if isinstance(node, ast.ImportFrom) and str(node.module).startswith(("sessions_", "sdk_"))
     ]
     names = {f"{node.module}.{each.name}" for node in ours for each in node.names if "site.settings" not in node.module}
 
