@@ -21,6 +21,7 @@ from .table import at_least, row, under
 
 TURNS = 20
 PIECES_A_SECOND = 20  # for each turn
+THINKING_SECONDS = 2  # before the model's first word
 SETTLE_SECONDS = 5  # for the reads that new streams begin with
 
 
@@ -44,13 +45,14 @@ def _delay(sizes):
 
     def reply(handler):
         handler.begin()
+        time.sleep(float(provider.bodies[-1]["messages"][-1]["content"].split("Think ")[1].split()[0]))
         for _ in range(pieces):
             time.sleep(1 / PIECES_A_SECOND)
             handler.write(chunk(content=f"{time.monotonic():.4f} "))
         handler.write(chunk("stop"))
 
-    def one_turn(_):
-        session, delays, text = layover.sender().prompt("0 "), [], ""
+    def one_turn(thinking):
+        session, delays, text = layover.sender().prompt(f"Think {thinking} s."), [], ""
         [(turn_id,)] = layover.rows("SELECT id FROM sessions_app_turn WHERE session_id = %s", session)
         with _open(layover.site.port, turn_id) as response:
             for event in (json.loads(line[6:]) for line in response if line.startswith(b"data: ")):
@@ -60,16 +62,17 @@ def _delay(sizes):
         assert (len(delays), text.strip()) == (pieces, event["result"].strip())
         return delays
 
-    def one_round():
+    def one_round(thinking):
         with ThreadPoolExecutor(TURNS) as pool:
-            delays = [delay for each in pool.map(one_turn, range(TURNS)) for delay in each]
+            delays = [delay for each in pool.map(one_turn, [thinking] * TURNS) for delay in each]
         return Round(1000 * quantiles(delays, n=20)[-1])
 
     with rig() as layover, raw_provider(reply) as provider:
         layover.site.environment["MODEL_URL"] = provider.url
         layover.add_worker(threads=32)
-        [rounds] = alternate(sizes.rounds, one_round)
-    yield row(f"From the model to the client at p95, {TURNS} turns streaming, ms", rounds, target=under(100))
+        usual, burst = alternate(min(sizes.rounds, 3), lambda: one_round(THINKING_SECONDS), lambda: one_round(0))
+    yield row(f"From the model to the client at p95, {TURNS} turns streaming, ms", usual, target=under(100))
+    yield row("The same with a model that begins while the turns and streams are starting", burst, target=under(100))
 
 
 def _cost(sizes):

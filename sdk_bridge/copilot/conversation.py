@@ -16,7 +16,7 @@ from sdk_bridge.providers.notes import Notes
 from . import shells
 from .config import SessionConfig
 from .errors import BridgeError, JournalLost
-from .events import BROADCASTS, Answer, Decision, Event, Request, ToolResult
+from .events import BROADCASTS, DELTA, Answer, Decision, Event, Request, ToolResult
 from .framing import Message
 from .gateway import Gateway
 from .inference import MODEL_REQUEST
@@ -27,7 +27,7 @@ from .runtime import Runtime
 
 STOPS = {*BROADCASTS, "tool.execution_complete", "session.idle", "session.compaction_complete"}
 TICK_SECONDS = 0.25
-ECHO_SECONDS = 0.05  # for text to come back from the runtime as an event. It would otherwise wait for the next piece.
+ECHO_SECONDS = 0.05
 FLUSH_POLL_SECONDS = 0.02
 FLUSH_SECONDS = 10.0
 COMPACTION_SECONDS = 60.0
@@ -197,8 +197,17 @@ class Conversation:
                 self._catch_up()
                 events.append(self.journal.compact(compaction.summary, compaction.kept))
                 self.before_model = self.compacted = True
-            yield events + (self._receive(ECHO_SECONDS * (request.written > written)) if gateway.pending else [])
+            if gateway.pending:
+                events += self._receive_echo() if request.written > written else self._receive(0)
+            yield events
             self.progress.raise_if_failed()
+
+    def _receive_echo(self) -> list[Event]:
+        """Text comes back from the runtime as an event, which would otherwise wait for the model's next piece."""
+        events, give_up = list[Event](), time.monotonic() + ECHO_SECONDS
+        while (left := give_up - time.monotonic()) > 0 and not any(event.type == DELTA for event in events):
+            events += self._receive(left)
+        return events
 
     def _catch_up(self) -> None:
         """While the runtime waits for the model, its journal holds every event as soon as it is saved."""

@@ -14,6 +14,7 @@ from . import mailboxes, over_redis
 from .mailboxes import News, Piece, channel_of
 
 WHOLE_SECONDS = 1.0
+RESENT_A_SECOND = 5_000  # characters, so a short draft is sent whole more often
 LONGEST_WHOLE = 50_000  # characters. A follower that joins a longer draft waits until it is stored.
 
 
@@ -43,7 +44,8 @@ class Drafter:
                 self._text += self._redactor.feed(well_formed(more))
             elif event.type == "assistant.message" and message == self._message and self._redactor:
                 self._text += self._redactor.rest()
-        is_time = time.monotonic() - self._whole_at >= WHOLE_SECONDS and len(self._text) <= LONGEST_WHOLE
+        pause = min(WHOLE_SECONDS, len(self._text) / RESENT_A_SECOND)
+        is_time = time.monotonic() - self._whole_at >= pause and len(self._text) <= LONGEST_WHOLE
         self._send_from(0 if is_time else sent)
 
     def _send_from(self, offset: int) -> None:

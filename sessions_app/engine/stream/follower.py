@@ -23,7 +23,7 @@ RETRY_SECONDS = 1.0
 class Follower:
     def __init__(self, run: Run, last_id: str = "") -> None:
         self._run, self._telling = run, Telling(last_id)
-        self._message = ""  # of the latest piece
+        self._fence = -1  # of the latest piece
         self._must_read = True
 
     def batches(self, silence_seconds: float = SILENCE_SECONDS) -> Generator[list[Told], None, None]:
@@ -63,12 +63,12 @@ class Follower:
                     yield []
 
     def _take(self, mailbox: Mailbox) -> list[Piece]:
-        """Before a new draft, the database is read: it has what comes before, and says whether the draft counts."""
+        """A draft of an advance that is not known yet waits for a read, which has what comes before it."""
         has_changed, pieces = mailbox.take()
-        pieces = [piece for piece in pieces if piece.session == str(self._run.session_id)]
-        is_new = bool(pieces) and pieces[-1].message != self._message
-        self._message = pieces[-1].message if pieces else self._message
-        self._must_read = self._must_read or has_changed or is_new
+        if pieces := [piece for piece in pieces if piece.session == str(self._run.session_id)]:
+            has_changed |= pieces[-1].fence not in (self._fence, self._telling.writer and self._telling.writer.fence)
+            self._fence = pieces[-1].fence
+        self._must_read |= has_changed
         return pieces
 
     def _read(self) -> list[Told]:

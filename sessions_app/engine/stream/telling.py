@@ -63,14 +63,14 @@ class Telling:
         self._said: dict[str, int] = {}  # the checksums of texts and calls, in their order
         self._results: dict[str, int] = {}  # which come in any order
         self._drafts: list[Draft] = []  # only the last is still open
-        self._writer: Writer | None = None
+        self.writer: Writer | None = None
         self._waiting: int | None = None if last_id else _checksum_of([])
         self.has_ended = False
 
     def catch_up(self, stored: Stored) -> list[Told]:
         said = [part for part in stored.parts if not isinstance(part, Result)]
         results = [part for part in stored.parts if isinstance(part, Result)]
-        self._writer = stored.writer
+        self.writer = stored.writer
         told = self._reconnect(stored, said, results) if self._last_id else self._take_back(stored, said, results)
         for part in stored.parts:
             if part.id not in (known := self._results if isinstance(part, Result) else self._said):
@@ -87,7 +87,7 @@ class Telling:
 
     def add_piece(self, piece: Piece) -> list[Told]:
         """One that is late, repeated or early is passed over."""
-        if self.has_ended or not (writer := self._writer) or piece.fence != writer.fence:
+        if self.has_ended or not (writer := self.writer) or piece.fence != writer.fence:
             return []
         message_id, events = f"{writer.turn}:{piece.message}", list[ag.BaseEvent]()
         if not (self._drafts and self._drafts[-1].id == message_id):
@@ -134,7 +134,7 @@ class Telling:
                 return False
             if draft is not self._drafts[-1] and len(part.text) > draft.length:
                 return False
-        return all(draft.writer == self._writer for draft in self._drafts[len(new) :])
+        return all(draft.writer == self.writer for draft in self._drafts[len(new) :])
 
     def _finish_draft(self, part: Text) -> list[ag.BaseEvent]:
         draft = self._drafts.pop(0)
