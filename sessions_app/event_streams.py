@@ -3,6 +3,7 @@
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import aclosing, closing, contextmanager
+from weakref import WeakSet
 
 from asgiref.sync import SyncToAsync, sync_to_async
 from django.db import connections
@@ -70,7 +71,7 @@ async def _end_requests_thread() -> None:
 
 
 def _wsgi_limit(request: HttpRequest) -> int:
-    """By default, only as many as surely leave the process a thread for callbacks."""
+    """By default, only as many as leave the process a thread for callbacks."""
     if (chosen := options().WSGI_STREAMS) is not None:
         return chosen
     if not request.META.get("wsgi.multithread"):
@@ -82,7 +83,7 @@ class _Place:
     """One of this process's places for a stream under WSGI. Django closes it with its response."""
 
     _lock = threading.Lock()
-    _taken: set["_Place"] = set()
+    _taken: WeakSet["_Place"] = WeakSet()  # a response that a middleware drops is never closed
 
     def __init__(self, limit: int) -> None:
         self.follower: Follower | None = None

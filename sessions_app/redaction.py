@@ -4,7 +4,7 @@ import logging
 import re
 import secrets
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -47,7 +47,7 @@ def without_tokens(text: str) -> str:
 
 def without_secrets(text: str) -> str:
     """For text from a runtime or a handler: providers quote a wrong key in their errors."""
-    return _without(_spellings(), text)
+    return without_tokens(_without_keys(_spellings(), text))
 
 
 class StreamRedactor:
@@ -57,21 +57,20 @@ class StreamRedactor:
         self._keys, self._held = _spellings(), ""
 
     def feed(self, piece: str) -> str:
-        text = _without(self._keys, self._held + piece)
-        starts = (at for at in range(len(text)) if self._may_start_secret(text, at))
-        at = next(starts, len(text))
-        self._held = text[at:]
-        return text[:at]
+        text = _without_keys(self._keys, self._held + piece)
+        text, of_key = _split(text, lambda at: any(key.startswith(text[at : at + len(key)]) for key in self._keys))
+        text, of_token = _split(clean := without_tokens(text), lambda at: TOKEN_START.fullmatch(clean, at))
+        self._held = of_token + of_key
+        return text
 
     def rest(self) -> str:
         held, self._held = self._held, ""
-        return held
+        return without_tokens(held)
 
-    def _may_start_secret(self, text: str, at: int) -> bool:
-        left = len(text) - at
-        return bool(TOKEN_START.fullmatch(text, at)) or any(
-            left < len(key) and key.startswith(text[at:]) for key in self._keys
-        )
+
+def _split(text: str, is_start: Callable[[int], object]) -> tuple[str, str]:
+    at = next(filter(is_start, range(len(text))), len(text))
+    return text[:at], text[at:]
 
 
 def _spellings() -> list[str]:
@@ -80,10 +79,10 @@ def _spellings() -> list[str]:
     return list(dict.fromkeys(each for key in keys for each in (jsontext.dumps(key)[1:-1], key)))
 
 
-def _without(keys: list[str], text: str) -> str:
+def _without_keys(keys: list[str], text: str) -> str:
     for key in keys:
         text = text.replace(key, REDACTED)
-    return without_tokens(text)
+    return text
 
 
 def storable(value: Any) -> Any:

@@ -104,5 +104,9 @@ def test_mcp(page, layover, tmp_path, monkeypatch):
 
 
 def test_chat(page, configure):
-    configure(**(module := page("chat.md")).LAYOVER)
-    module.run_tests()
+    configure(API_AUTHENTICATION=["rest_framework.authentication.SessionAuthentication"])
+    page("chat.md").run_tests()
+
+
+def test_streaming(page, shop):
+    page("streaming.md", support=shop.agent).run_tests()

@@ -2,6 +2,7 @@
 
 import socket
 import sys
+import threading
 
 import django
 from django.core.management import call_command
@@ -12,4 +13,4 @@ django.setup()
 call_command("migrate", run_syncdb=True, verbosity=0, skip_checks=False)
 server = WebServer(socket.create_server(("127.0.0.1", int(sys.argv[1])), backlog=1024))
 server.start()
-server.wait()
+threading.Event().wait()

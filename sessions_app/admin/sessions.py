@@ -11,6 +11,7 @@ from django.shortcuts import redirect
 from django.urls import URLPattern, path
 from django.utils.html import format_html, format_html_join
 from django.utils.text import Truncator
+from django.views.decorators.http import require_GET
 
 from sessions_app.engine.stream.follower import Follower
 from sessions_app.engine.stream.runs import Run
@@ -67,7 +68,7 @@ class SessionAdmin(ConsoleAdmin):
             path("attachment/<uuid:id>/", view(values.attachment), name="sessions_app_attachment"),
             path("htmx.js", view(self.htmx, cacheable=True), name="sessions_app_htmx"),
             path("<uuid:id>/live/", view(self.live), name="sessions_app_live"),
-            path("<uuid:id>/stream/<int:number>/", view(self.stream), name="sessions_app_stream"),
+            path("<uuid:id>/stream/<int:number>/", view(require_GET(self.stream)), name="sessions_app_stream"),
             path("<uuid:id>/events/<int:number>/", view(self.events), name="sessions_app_events"),
             *super().get_urls(),
         ]

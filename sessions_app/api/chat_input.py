@@ -12,7 +12,7 @@ from sdk_bridge import jsontext
 from sessions_app.agents import Agent, Attachment
 from sessions_app.declaration_checks import NAME
 from sessions_app.engine import InvalidInput, limits
-from sessions_app.engine.chat import ChatRequest, Resume, UserMessage
+from sessions_app.engine.chat import ChatRequest, Resume, UserMessage, naming
 
 MAX_TOOLS = 32
 PROBLEMS_SHOWN = 3
@@ -30,11 +30,12 @@ def run_input(body: Any) -> ag.RunAgentInput:
 
 
 def chat_request(given: ag.RunAgentInput, agent: Agent) -> ChatRequest:
-    users = [(number, each) for number, each in enumerate(given.messages) if isinstance(each, ag.UserMessage)]
+    said = [(number, each) for number, each in enumerate(given.messages) if each.role in ("user", "assistant")]
+    number, last = said[-1] if said else (0, None)  # a message that has been answered is not new
     results = [each for each in given.messages if isinstance(each, ag.ToolMessage)]
     return ChatRequest(
         thread_id=given.thread_id,
-        message=_user_message(*users[-1]) if users else None,
+        message=_user_message(number, last) if isinstance(last, ag.UserMessage) else None,
         tools=_tools(given.tools or [], agent),
         results={each.tool_call_id: (not each.error, each.error or _result(each.content)) for each in results},
         resume=[Resume(each.interrupt_id, each.payload, each.status == "cancelled") for each in given.resume or ()],
@@ -82,9 +83,15 @@ def _tools(tools: list[ag.Tool], agent: Agent) -> list[dict[str, Any]]:
         if agent.chat_tools is True or tool.name in (agent.chat_tools or ()):
             if not NAME.fullmatch(tool.name):
                 raise InvalidInput(f"tools.{number}.name: It must be 1 to 64 letters, digits, underscores and hyphens.")
-            if not isinstance(tool.parameters, dict | None):
-                raise InvalidInput(f"tools.{number}.parameters: It must be a JSON Schema of an object.")
+            with naming(f"tools.{number}.parameters"):
+                _check_parameters(tool.parameters or {})
             allowed[tool.name] = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
     if len(allowed) > MAX_TOOLS or len(jsontext.dumps(allowed)) > limits.MAX_SCHEMA_CHARACTERS:
         raise InvalidInput(f"tools: The limit is {MAX_TOOLS} tools, of {limits.MAX_SCHEMA_CHARACTERS:,} characters.")
     return list(allowed.values())
+
+
+def _check_parameters(schema: Any) -> None:
+    if not isinstance(schema, dict) or schema.get("type", "object") != "object":
+        raise InvalidInput("It must be a JSON Schema of an object.")
+    limits.check_schema(schema, "value")

@@ -1,5 +1,6 @@
 """A chat's thread as a session of its sender: taking what is new in a run's request, and nothing twice."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from .db.transactions import limited_transaction
 from .errors import Conflict, InvalidInput
 from .sessions import add_or_find_turn, start_or_find_session
 
+STORED_PROMPT = re.compile(r"[0-9a-f-]{36}:prompt")
 NOT_RUN = "The front end sent a new message, and no result for this call."
 
 
@@ -50,9 +52,9 @@ def take_run(agent: Agent, user: Any, request: ChatRequest, metadata: Callable[[
     threads = Session.objects.exclude(idempotency_key="").filter(agent=agent.name, owner=user.pk)
     session = threads.filter(idempotency_key=limits.owners_key(limits.owner_id(user.pk), key)).first()
     turns = list(session.turns.open()) if session else []
-    message = request.message if request.message and not (session and _has_had(session, request.message)) else None
+    message = request.message if request.message and _is_new(request.message, session) else None
     if message:
-        with _naming(message.field):
+        with naming(message.field):
             limits.check_prompt(message.text, limits.attachments(message.attachments))
     decisions = [_decision(session, number, each) for number, each in enumerate(request.resume)]
     for call, ok, output in [*decisions, *_client_results(turns, request, is_last_chance=bool(message))]:
@@ -71,10 +73,11 @@ def _key_of(message: UserMessage) -> str:
     return limits.senders_key("chat", message.id)
 
 
-def _has_had(session: Session, message: UserMessage) -> bool:
-    """By the id that its client gave it, or by the one that it has in the transcript."""
-    turns = session.turns.values_list("id", "idempotency_key")
-    return any(message.id == f"{turn_id}:prompt" or key == _key_of(message) for turn_id, key in turns)
+def _is_new(message: UserMessage, session: Session | None) -> bool:
+    """One with a transcript's id is not, though its session may have been deleted since."""
+    if STORED_PROMPT.fullmatch(message.id):
+        return False
+    return not (session and session.turns.filter(idempotency_key=_key_of(message)).exists())
 
 
 def _add_turn(session: Session, message: UserMessage) -> tuple[Turn, bool]:
@@ -98,12 +101,12 @@ def _decision(session: Session | None, number: int, resume: Resume) -> tuple[Cal
         call and session and session.pk in (call.session_id, call.session.root_id) and call.behaviour.interrupt(call)
     ):
         raise InvalidInput(f"resume.{number}.interruptId: This thread has no such interrupt.")
-    with _naming(f"resume.{number}.payload"):
+    with naming(f"resume.{number}.payload"):
         return call, *call.behaviour.resumed(call, resume.payload, is_cancelled=resume.is_cancelled)
 
 
 @contextmanager
-def _naming(field: str) -> Iterator[None]:
+def naming(field: str) -> Iterator[None]:
     try:
         yield
     except InvalidInput as error:

@@ -99,15 +99,15 @@ def owners_key(owner_id: object, key: str) -> str:
     return senders_key(f"owner:{owner_id}", key)
 
 
-def check_schema(schema: Any) -> None:
+def check_schema(schema: Any, what: str = "outputSchema") -> None:
     if schema is None:
         return
     text = jsontext.dumps(schema)
-    check_length("outputSchema", text, MAX_SCHEMA_CHARACTERS)
+    check_length(what, text, MAX_SCHEMA_CHARACTERS)
     try:
         validator_for(schema, Draft202012Validator).check_schema(json.loads(text))
     except (SchemaError, RecursionError, OverflowError, TypeError, ValueError, AttributeError) as error:
-        raise InvalidInput(f"The outputSchema is no JSON Schema: {str(error).splitlines()[0][:300]}") from None
+        raise InvalidInput(f"The {what} is no JSON Schema: {str(error).splitlines()[0][:300]}") from None
 
 
 def check_length(what: str, text: str, limit: int) -> None:

@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -51,11 +52,17 @@ class Server:
         web = WebServer(self._socket)
         on_serving()
         web.start()
-        if not threads:
-            signal.signal(signal.SIGTERM, signal.default_int_handler)
-            with suppress(KeyboardInterrupt):
-                web.wait()
-            return
+        try:
+            if threads:
+                self._work(threads)
+            else:
+                signal.signal(signal.SIGTERM, signal.default_int_handler)
+                with suppress(KeyboardInterrupt):
+                    threading.Event().wait()
+        finally:
+            web.stop()
+
+    def _work(self, threads: int) -> None:
         in_process = settings.CELERY_BROKER_URL.startswith("memory:")
         app.Worker(
             hostname=f"serve-{os.getpid()}@{socket.gethostname()}",

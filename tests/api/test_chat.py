@@ -6,7 +6,7 @@ import uuid
 import pytest
 from django.test import Client
 
-from sdk_bridge.testing import call
+from sdk_bridge.testing import Fail, call
 from sessions_app import engine
 from sessions_app.agents import ask_user, tool
 from sessions_app.models import Call, Session, Turn
@@ -106,6 +106,22 @@ def test_runs_that_open_a_thread_at_once_share_it(chat, keys, turns):
 
     assert race(lambda: post(keys[0]), lambda: post(keys[1]), before='UPDATE "sessions_app_turn"') == (200, 200)
     assert (Session.objects.count(), Turn.objects.count()) == (1, turns)
+
+
+@pytest.mark.no_runtime
+def test_old_messages_start_nothing_once_their_session_is_gone(chat):
+    answered = [user("Pay."), {"id": "2", "role": "assistant", "content": "Paid."}]
+
+    assert chat.run(*answered).said == chat.run(user("Pay.", f"{uuid.uuid4()}:prompt")).said == []
+    assert Session.objects.count() == 0
+
+
+def test_an_earlier_turns_failure_goes_with_its_prompt(layover, chat):
+    chat.post(user(layover.model.script(Fail(400, "the-instructions")))).close()
+
+    for reader in (chat.say("Fine."), chat.run()):
+        assert reader.events[1]["messages"][0]["metadata"] == {"error": "The turn failed."}
+        assert reader.outcome == {"type": "success"}
 
 
 def test_questions_and_the_owners_approvals_are_interrupts(layover, chat, shop):
@@ -209,6 +225,8 @@ def test_a_message_may_have_files(chat):
         ({"messages": [user(" ")]}, "messages.0.content"),
         ({"messages": [user([{"type": "image", "source": {"type": "url", "value": "/a"}}])]}, "messages.0.content.0"),
         ({"tools": [{**LOCATE, "parameters": 1}]}, "tools.0.parameters"),
+        ({"tools": [{**LOCATE, "parameters": {"type": "string"}}]}, "tools.0.parameters"),
+        ({"tools": [{**LOCATE, "parameters": {"properties": {"a": {"type": "nope"}}}}]}, "tools.0.parameters"),
         ({"tools": [{**LOCATE, "description": "." * 200_000}]}, "tools"),
         ({"resume": [{"interruptId": "1", "status": "maybe"}]}, "resume.0.status"),
     ],

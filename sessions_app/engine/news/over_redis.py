@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import re
 import threading
 import time
 from contextlib import suppress
@@ -103,6 +104,9 @@ def _client(address: str) -> Any:
     import redis  # a site with no Redis need not load it
 
     limits = {"socket_timeout": REDIS_SECONDS, "socket_connect_timeout": REDIS_SECONDS, "health_check_interval": 10}
+    address = re.sub(r"=CERT_\w+", lambda flag: flag[0].replace("CERT_", "").lower(), address)  # as Celery spells them
+    if not options().STREAM_REDIS_URL and isinstance(tls := current_app.conf.broker_use_ssl, dict):
+        return redis.Redis.from_url(f"rediss:{address.partition(':')[2]}", **limits, **tls)
     return redis.Redis.from_url(address, **limits)
 
 

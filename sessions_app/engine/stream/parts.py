@@ -4,6 +4,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
+from uuid import UUID
 
 from ag_ui import core as ag
 
@@ -66,12 +67,13 @@ def more_text(message_id: str, text: str) -> list[ag.BaseEvent]:
     return [ag.TextMessageContentEvent(message_id=message_id, delta=text)] if text else []
 
 
-def parts_of(messages: Iterable[Message], *, as_owner: bool) -> Iterator[Part]:
+def parts_of(messages: Iterable[Message], errors: dict[UUID, str], *, as_owner: bool) -> Iterator[Part]:
     """An owner is not told why a call failed."""
     for message in messages:
         files = {"attachments": [_file(each) for each in message.attachments]} if message.attachments else {}
         if not (tool := message.tool):
-            yield Text(message.id, message.role, jsontext.well_formed(message.text), files or None)
+            error = {"error": errors[message.turn_id]} if message.role == "user" and message.turn_id in errors else {}
+            yield Text(message.id, message.role, jsontext.well_formed(message.text), {**files, **error} or None)
             continue
         reply = message.id.rpartition(":")[0]
         yield ToolCall(message.id, reply, jsontext.well_formed(tool.name), jsontext.dumps_well_formed(tool.arguments))

@@ -1,5 +1,6 @@
 """One AG-UI run: the turns that it follows, what the database has of them, and when it is over."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
@@ -44,7 +45,7 @@ class Run:
         messages, current = messages_of(rows), next((turn for turn in turns if not turn.ended_at), None)
         calls = _open_calls(current, messages) if current and current.state == Turn.State.PARKED else []
         return Stored(
-            parts=list(parts_of(messages, as_owner=self.as_owner)),
+            parts=self._parts(messages, turns[:-1]),
             writer=_writer(current) if current else None,
             waiting=plain_json([*(_wait(*each) for each in calls), *_outage(current)]),
             ending=self._pause(calls) if current else self._end(turns[-1]),
@@ -53,12 +54,19 @@ class Run:
 
     def _before(self, number: int) -> list[Part]:
         turns = Turn.objects.filter(session=self.session_id, number__lt=number)
-        return list(parts_of(messages_of(turns), as_owner=self.as_owner))
+        return self._parts(messages_of(turns), turns.filter(state=Turn.State.FAILED))
+
+    def _parts(self, messages: list[Message], earlier: Iterable[Turn]) -> list[Part]:
+        """A run ends as its last turn does. So the error of an earlier one goes with its prompt."""
+        errors = {turn.id: self._error(turn) for turn in earlier if turn.state == Turn.State.FAILED}
+        return list(parts_of(messages, errors, as_owner=self.as_owner))
+
+    def _error(self, turn: Turn) -> str:
+        return turn.error_for_owner if self.as_owner else turn.error
 
     def _end(self, turn: Turn) -> ag.BaseEvent:
         if turn.state == Turn.State.FAILED:
-            message = turn.error_for_owner if self.as_owner else turn.error
-            return ag.RunErrorEvent(message=message, code="refused" if turn.is_refused else "failed")
+            return ag.RunErrorEvent(message=self._error(turn), code="refused" if turn.is_refused else "failed")
         if turn.state == Turn.State.CANCELLED:
             return self._finished(ag.RunFinishedCancelledOutcome())
         return self._finished(ag.RunFinishedSuccessOutcome(), result=plain_json(turn.output))

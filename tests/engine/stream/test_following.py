@@ -15,7 +15,7 @@ from sessions_app.agents import Refuse, ask_user, tool
 from sessions_app.engine.news import listening, mailboxes, sending
 from sessions_app.engine.stream.follower import Follower
 from sessions_app.engine.stream.runs import Run
-from sessions_app.event_streams import KEEP_ALIVE, encoded
+from sessions_app.event_streams import KEEP_ALIVE, encoded, place_for_stream
 from sessions_app.models import Event
 from sessions_app.redaction import REDACTED, StreamRedactor, new_token, without_secrets
 from tests.support.ag_ui import Reader, events_in, plain
@@ -107,8 +107,8 @@ def test_pieces_are_redacted_as_the_whole_is(words, cuts):
         redactor = StreamRedactor()
         told = "".join(redactor.feed(text[start:end]) for start, end in pairwise(cuts))
 
-        assert KEY not in told + redactor.rest()
-        assert without_secrets(text).startswith(told)
+        assert told + (rest := redactor.rest()) == without_secrets(text)
+        assert len(rest) < len(new_token()) + len(KEY)
 
 
 def test_calls_results_and_what_the_turn_waits_for(layover, shop):
@@ -246,3 +246,14 @@ def test_under_wsgi_a_stream_past_the_cap_gets_a_503(layover, api, configure):
     assert "WSGI_STREAMS" in refused.json()["error"]
     (again := stream(api, turn)).close()
     assert again.status_code == 200
+
+
+@pytest.mark.no_runtime
+def test_a_response_that_a_middleware_drops_frees_its_place(layover, rf, configure):
+    configure(WSGI_STREAMS=1)
+    follower = Follower(Run.of_turn(parked_call().turn))
+
+    for _ in range(2):
+        with place_for_stream(rf.get("/")) as respond:
+            assert respond(follower).status_code == 200
+        del respond

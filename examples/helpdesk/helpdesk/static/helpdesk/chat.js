@@ -8,7 +8,7 @@ const WAITS = {
 };
 const newId = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
 let connection, interrupt;
-let questions = new Set(); // the ids of tool calls whose results are the customer's answers
+const questions = new Set(); // the ids of tool calls whose results are the customer's answers
 
 async function run(input = {}) {
   connection?.abort();
@@ -18,7 +18,10 @@ async function run(input = {}) {
   while (!signal.aborted) {
     try {
       const response = await fetch(form.action, { method: "POST", headers, body, signal });
-      if (response.status >= 400 && response.status < 500) return (status.textContent = (await response.json()).error);
+      if (response.status >= 400 && response.status < 500) {
+        form.querySelector("button").disabled = false;
+        return (status.textContent = (await response.json()).error);
+      }
       for await (const event of eventsOf(response)) {
         show(event);
         if (event.type === "RUN_FINISHED" || event.type === "RUN_ERROR") return;
@@ -43,6 +46,7 @@ async function* eventsOf(response) {
 function show(event) {
   switch (event.type) {
     case "MESSAGES_SNAPSHOT":
+      form.querySelector("button").disabled = false;
       for (const each of [log, question, status]) each.replaceChildren();
       interrupt = undefined;
       event.messages.forEach(showMessage);
@@ -86,6 +90,7 @@ function add(role, text) {
 }
 
 function send(text) {
+  form.querySelector("button").disabled = true; // until the server has it, or another message would replace it
   if (interrupt) run({ resume: [{ interruptId: interrupt.id, status: "resolved", payload: text }] });
   else run({ messages: [{ id: newId(), role: "user", content: text }] });
 }
