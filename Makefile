@@ -20,7 +20,8 @@ test-versions: $(VENV)/.dev  ## The tests whose result depends on the version of
 	@sh tests/install-programs.sh
 	$(BIN)/pytest -n 2 --quick $(FLAGS)
 	$(BIN)/pytest -n 2 $(FLAGS) tests/engine/calls tests/engine/advance/test_streaming.py tests/bridge/test_runtime.py \
-		tests/site/test_install.py tests/site/test_embedded.py tests/site/test_browser.py tests/upgrade
+		tests/site/test_install.py tests/site/test_embedded.py tests/site/test_browser.py tests/upgrade tests/engine/stream/test_following.py \
+		tests/site/test_streams.py::test_an_open_stream_holds_no_thread_and_no_connection
 	$(BIN)/pytest -n 2 --postgres $(FLAGS) tests/admin tests/api tests/engine/db tests/engine/test_costs.py
 
 test-oldest: $(OLDEST)/.dev  ## The tests that lean on the dependencies, with the oldest that pyproject.toml allows.
@@ -28,6 +29,7 @@ test-oldest: $(OLDEST)/.dev  ## The tests that lean on the dependencies, with th
 	$(OLDEST)/bin/pytest -n 2 --quick $(FLAGS)
 	$(OLDEST)/bin/pytest -n 2 --postgres $(FLAGS) tests/engine/calls/test_user_code.py tests/engine/calls/test_callables.py \
 		tests/engine/worker/test_locked_rows.py tests/engine/advance/test_streaming.py tests/site/test_distributed.py::test_the_whole_story_with_a_separate_worker \
+		tests/site/test_streams.py::test_an_open_stream_holds_no_thread_and_no_connection tests/site/test_web_server.py::test_one_signal_stops_it_with_a_stream_open \
 		tests/site/test_deploys.py::test_on_sigterm_a_worker_hands_back_a_turn_whose_model_is_slow \
 		tests/site/test_browser.py::test_the_console_and_the_api_reference_work_under_a_strict_csp
 

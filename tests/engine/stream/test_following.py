@@ -1,6 +1,7 @@
 """`follow`, `afollow` and the route, on the real runtime."""
 
 import asyncio
+import gc
 import threading
 from itertools import islice, pairwise
 
@@ -174,6 +175,7 @@ def test_leaving_cancels_nothing_and_leaves_nothing(layover, shop, api):
     Reader().read(events_in(response := stream(api, turn)), lambda reader: reader.waiting)
 
     response.close()
+    gc.collect()  # for streams that earlier tests left open
 
     assert (fresh(turn).state, mailboxes.channels()) == ("parked", set())
     assert (response["X-Accel-Buffering"], "no-transform" in response["Cache-Control"]) == ("no", True)
