@@ -82,7 +82,7 @@ OPERATIONS = {
     ("turns", "post"): ("Send a prompt", inputs.NewTurn, 201, TURN),
     ("cancel", "post"): ("Cancel a session's open turns", None, 200, CANCELLED),
     ("retry-turn", "post"): ("Retry a turn that failed, or waits out an outage", None, 200, TURN),
-    ("stream", "get"): ("Follow a turn, as AG-UI events", None, (200, "text/event-stream"), OpenApiTypes.STR),
+    ("stream", "get"): ("Follow a turn, as AG-UI events", None, (200, "text/event-stream"), OpenApiTypes.OBJECT),
     ("calls", "get"): ("List calls, newest first", inputs.CallQuery, 200, CALLS),
     ("call", "get"): ("Read a call", None, 200, CALL),
     ("approve", "post"): ("Approve a call", inputs.Approval, 200, CALL),

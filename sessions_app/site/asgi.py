@@ -124,6 +124,11 @@ async def _stream(content: AsyncIterator[bytes], receive: Receive, send: Send) -
 
 
 async def _refuse(send: Send, status: int, message: str) -> None:
-    headers = [(b"content-type", b"application/json"), (b"connection", b"close")]
+    body = json.dumps({"ok": False, "error": message}).encode()
+    headers = [
+        (b"content-type", b"application/json"),
+        (b"content-length", b"%d" % len(body)),
+        (b"connection", b"close"),
+    ]
     await send({"type": "http.response.start", "status": status, "headers": headers})
-    await send({"type": "http.response.body", "body": json.dumps({"ok": False, "error": message}).encode()})
+    await send({"type": "http.response.body", "body": body})

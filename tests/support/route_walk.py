@@ -226,7 +226,7 @@ def crawl(client, to_visit):
         if (address := to_visit.pop()) in visited:
             continue
         visited.add(address)
-        yield address, (response := client.get(address, follow=True))
+        yield address, (response := read_whole(client.get(address, follow=True)))
         if "/admin/" in address and "html" in response.get("Content-Type", ""):
             links = (each.get(name) for _, each in tags(response) for name in ("href", "hx-get", "formaction"))
             ours = (urljoin(address, link).partition("#")[0] for link in links if link and "static/" not in link)
