@@ -49,9 +49,10 @@ def _check_id(field: str, value: str) -> None:
 
 def _user_message(number: int, message: ag.UserMessage) -> UserMessage:
     _check_id(f"messages.{number}.id", message.id)
+    where = f"messages.{number}.content"
     if isinstance(message.content, str):
-        return UserMessage(message.id, message.content, [], f"messages.{number}.content")
-    parts, where = list(enumerate(message.content)), f"messages.{number}.content"
+        return UserMessage(message.id, message.content, [], where)
+    parts = list(enumerate(message.content))
     files = [_attachment(f"{where}.{at}.source", part) for at, part in parts if not isinstance(part, ag.TextPart)]
     text = "\n".join(part.text for _, part in parts if isinstance(part, ag.TextPart))
     return UserMessage(message.id, text, files, where)

@@ -1,24 +1,17 @@
 """The system's Chromium, driven by Playwright."""
 
 import shutil
-import subprocess
 from contextlib import contextmanager
 
 from playwright.sync_api import sync_playwright
 
-from sdk_bridge.copilot.download import cache_folder
-
-from .eve import NPM_INSTALL
+from .npm import installed
 
 QUIET = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
 
 
 def axe_script():
-    folder = cache_folder() / "tests" / "axe"
-    script = folder / "node_modules/axe-core/axe.min.js"
-    if not script.exists():
-        subprocess.run([*NPM_INSTALL, "--prefix", folder, "axe-core@4"], check=True)
-    return script
+    return installed("axe", "axe-core", "4") / "node_modules/axe-core/axe.min.js"
 
 
 @contextmanager
