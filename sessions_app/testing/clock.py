@@ -25,7 +25,9 @@ def until_next() -> timedelta | None:
 
 
 def move_on(length: timedelta) -> None:
+    """Row by row: one update of many rows could deadlock with a handler or a hook that is still running."""
     moments = _schedules()
     moments += [(Session.objects.all(), "outage_since"), (OutboundCallback.objects.all(), "give_up_at")]
     for rows, column in moments:
-        rows.exclude(**{column: None}).update(**{column: F(column) - length})
+        for key in rows.exclude(**{column: None}).values_list("pk", flat=True):
+            rows.filter(pk=key).update(**{column: F(column) - length})

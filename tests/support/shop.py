@@ -87,6 +87,7 @@ def expire(call):
 
 def skip_back_off(layover):
     for model in (Session, Call, Delegation, OutboundCallback, Hook):
-        model.objects.exclude(due_at=None).update(due_at=past())
-        model.objects.update(woken_at=None)
+        for key in model.objects.values_list("pk", flat=True):  # one update of many rows could deadlock with a worker
+            model.objects.filter(pk=key).exclude(due_at=None).update(due_at=past())
+            model.objects.filter(pk=key).exclude(woken_at=None).update(woken_at=None)
     layover.sweep()
