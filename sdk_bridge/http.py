@@ -2,22 +2,29 @@
 
 import ssl
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
 import httpx
 
 from . import jsontext
 from .address_policy import AddressPolicy
-from .remote import RemoteError
+from .remote import OutboundPost, RemoteError
+
+T = TypeVar("T")
 
 CONNECT_SECONDS = 5.0
 REQUEST_SECONDS = 30.0
 MAX_REPLY_BYTES = 2**16
 HEADERS = {"User-Agent": "layover", "Accept-Encoding": "identity", "Content-Type": "application/json"}
+
+
+class TooLong(RemoteError):
+    """An answer has more bytes than its limit."""
 
 
 @dataclass(frozen=True)
@@ -64,27 +71,61 @@ def chunks(response: httpx.Response, limit: int) -> Iterator[bytes]:
     give_up, size = time.monotonic() + REQUEST_SECONDS, 0
     for chunk in response.iter_raw():
         size += len(chunk)
-        if size > limit or time.monotonic() > give_up:
-            raise RemoteError(f"Its answer is over {limit:,} bytes or {REQUEST_SECONDS:g} s long.", transient=True)
+        if size > limit:
+            raise TooLong(f"Its answer is over {limit:,} bytes long.", transient=True)
+        if time.monotonic() > give_up:
+            raise RemoteError(f"Its answer took over {REQUEST_SECONDS:g} s.", transient=True)
         yield chunk
 
 
-def post_guarded(url: str, body: Any, policy: AddressPolicy) -> Reply:
-    """Post to a URL that an outsider chose. It may hold a secret, and `httpx.Client` would log it."""
+def host_of(text: str) -> str:
+    """Empty unless the text is an absolute http or https URL."""
+    try:
+        url = httpx.URL(text)  # the parser that will connect, so the two cannot disagree
+        urlsplit(text)  # which reads it later, and refuses some that httpx takes
+        return url.host if url.scheme in ("http", "https") and 0 <= (url.port or 0) < 2**16 else ""
+    except (httpx.InvalidURL, ValueError):
+        return ""
+
+
+def post_guarded(post: OutboundPost, policy: AddressPolicy) -> Reply:
+    return _guarded("POST", post.url, post.headers, jsontext.dumps(post.body).encode(), policy, Reply.read)
+
+
+def get_guarded(url: str, limit: int, policy: AddressPolicy) -> bytes:
+    def read(response: httpx.Response) -> bytes:
+        if not response.is_success:
+            raise Reply.read(response).refusal()
+        return b"".join(chunks(response, limit))
+
+    if not host_of(url):
+        raise RemoteError("It is no http or https URL.")
+    return _guarded("GET", url, {}, b"", policy, read)
+
+
+def _guarded(
+    method: str,
+    url: str,
+    headers: dict[str, str],
+    content: bytes,
+    policy: AddressPolicy,
+    read: Callable[[httpx.Response], T],
+) -> T:
+    """A request to a URL that an outsider chose. It may hold a secret, and `httpx.Client` would log it."""
     target = httpx.URL(url)
     host = target.raw_host.decode()
     extensions = {"sni_hostname": host, "timeout": httpx.Timeout(REQUEST_SECONDS, connect=CONNECT_SECONDS).as_dict()}
-    headers, content = {**HEADERS, "Host": target.netloc.decode()}, jsontext.dumps(body).encode()
+    headers = {**HEADERS, **headers, "Host": target.netloc.decode()}
 
-    def post(address: str) -> Reply:
+    def send(address: str) -> T:
         to = target.copy_with(host=address)
         with httpx.HTTPTransport(verify=tls()) as transport:
-            request = httpx.Request("POST", to, headers=headers, content=content, extensions=extensions)
-            return Reply.read(transport.handle_request(request))
+            request = httpx.Request(method, to, headers=headers, content=content, extensions=extensions)
+            return read(transport.handle_request(request))
 
     *others, last = policy.resolve(host)[:4]
     with failures_as_remote_errors():
         for address in others:
             with suppress(httpx.ConnectError, httpx.ConnectTimeout):
-                return post(address)
-        return post(last)
+                return send(address)
+        return send(last)

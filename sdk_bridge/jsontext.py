@@ -66,6 +66,11 @@ def dumps_well_formed(value: Any) -> str:
     return well_formed(simplejson.dumps(value, ensure_ascii=False, ignore_nan=True))
 
 
+def dumps_as_ascii(value: Any) -> str:
+    """For a reader of lines, which may take characters such as U+2028 for the end of one."""
+    return simplejson.dumps(value, ignore_nan=True)
+
+
 def dumps_strictly(value: Any, default: Callable[[Any], Any]) -> str:
     """`default` converts other types. Infinity and NaN raise a `ValueError`, where `dumps` writes null."""
     return simplejson.dumps(value, default=default)

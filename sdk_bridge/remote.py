@@ -1,11 +1,14 @@
 """What Layover needs from a protocol for remote agents. Each is listed in `remote_protocols.py`."""
 
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from datetime import datetime
 from enum import Enum, auto
-from typing import TYPE_CHECKING, Any, Protocol, Self
+from typing import TYPE_CHECKING, Any, Self
 
 if TYPE_CHECKING:
     from .http import Reply
+    from .reports import Report, Subscriber
 
 USAGE_KEYS = ("inputTokens", "outputTokens", "cacheReadTokens", "cacheWriteTokens")
 CANCELLED = {"code": "CANCELLED", "message": "The agent invocation was cancelled."}  # a cancelled turn's error
@@ -21,6 +24,18 @@ class RemoteError(Exception):
 
 class RemoteMismatch(RemoteError):
     """The two sides have no protocol version in common. The message names both."""
+
+
+class RemoteGone(RemoteError):
+    """The callee says that it has no such session."""
+
+
+class AnswerRefused(RemoteError):
+    """The callee does not take this answer, and its question is still open."""
+
+
+class AnswerUnconfirmed(RemoteError):
+    """The callee has been sent the answer, and has said nothing. It might take a second one for its next question."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +59,16 @@ class Usage:
 
 
 @dataclass(frozen=True)
+class RemoteFile:
+    """It may stand anywhere in an outcome's output. One with a `url` has yet to be fetched."""
+
+    name: str
+    media_type: str
+    data: bytes = b""
+    url: str = ""
+
+
+@dataclass(frozen=True)
 class Outcome:
     """How a delegated turn ended. If it failed, `output` is the error."""
 
@@ -63,6 +88,30 @@ class Approval:
 
 
 @dataclass(frozen=True)
+class Question:
+    """A callee asks for a person's words."""
+
+    id: str  # a callee may give none
+    text: str
+    choices: tuple[str, ...] = ()
+    asked_at: str = ""  # by the callee's clock. It tells apart those that have no id.
+
+    @property
+    def key(self) -> str:
+        return f"{self.asked_at}/{self.id}"
+
+    def is_same_as(self, key: str) -> bool:
+        asked_at, _, known_id = key.partition("/")
+        return self.id == known_id if self.id else self.asked_at == asked_at
+
+
+@dataclass(frozen=True)
+class Progress:
+    status: str
+    message: str = ""
+
+
+@dataclass(frozen=True)
 class Interactions:
     opened: tuple[Approval, ...] = ()
     closed: tuple[str, ...] = ()  # the ids of those that need no answer any more
@@ -75,6 +124,22 @@ class RemoteStatus:
 
     outcome: Outcome | None = None
     interactions: Interactions = Interactions()
+    question: Question | None = None
+    progress: Progress | None = None
+    obstacle: str = ""  # why it cannot go on, though it has not ended
+
+
+@dataclass(frozen=True)
+class Update:
+    """What a callee has pushed. Such updates may be lost, repeated, or overtaken by later ones."""
+
+    session_id: str
+    progress: Progress | None = None
+    at: datetime | None = None  # of its status, by the callee's clock
+    outcome: Outcome | None = None
+    is_whole: bool = False  # its outcome needs nothing that has to be fetched
+    piece: Any = None  # a part of the result, for `RemoteClient.assemble`
+    is_stalled: bool = False  # it says that the callee waits for something from us
 
 
 @dataclass(frozen=True)
@@ -94,6 +159,8 @@ class Receipt:
     session_id: str
     version: int
     calls_back: bool
+    capabilities: tuple[str, ...] = ()  # in words
+    status: RemoteStatus | None = None  # if the answer says more than that it has begun
 
 
 @dataclass(frozen=True)
@@ -119,6 +186,7 @@ class CallerMessage:
 class OutboundPost:
     url: str
     body: Any
+    headers: dict[str, str] = field(default_factory=dict)
 
 
 class AfterSending(Enum):
@@ -135,36 +203,72 @@ def is_session_id(value: object) -> bool:
     return isinstance(value, str) and value.isprintable() and len(value) <= 255 and bool(value.strip("."))
 
 
-class RemoteClient(Protocol):
-    """Layover as the caller. Every method may be repeated, and raises `RemoteError`."""
+class RemoteClient(ABC):
+    """Layover as the caller. Every method may be repeated, and raises `RemoteError`.
 
+    A client needs `answer`, `reply` and `assemble` only if its callees have approvals, questions and updates.
+    """
+
+    @abstractmethod
     def create(self, message: str, *, operation_id: str, reply_to: ReplyTo | None, schema: Any) -> Receipt: ...
 
+    def find(self, operation_id: str, reply_to: ReplyTo | None) -> Receipt | None:
+        """The session that an earlier `create` started, if the callee can say."""
+        return None
+
+    @abstractmethod
     def poll(self, session_id: str) -> RemoteStatus: ...
 
-    def answer(self, session_id: str, approval_id: str, *, approved: bool) -> None: ...
+    def answer(self, session_id: str, approval_id: str, *, approved: bool) -> None:
+        raise NotImplementedError
 
+    def reply(self, session_id: str, question_key: str, text: str, *, operation_id: str) -> None:
+        """Raises `AnswerRefused` or `AnswerUnconfirmed`."""
+        raise NotImplementedError
+
+    def assemble(self, session_id: str, pieces: list[Any]) -> Outcome | None:
+        """The result as far as its updates have it, for when a poll cannot give it."""
+        raise NotImplementedError
+
+    @abstractmethod
     def cancel(self, session_id: str) -> None: ...
 
+    @abstractmethod
     def end(self, session_id: str) -> None: ...
 
 
-class RemoteProtocol(Protocol):
-    """One protocol, in both directions. Its routes are views of its own, which call the engine."""
+class RemoteProtocol(ABC):
+    """One protocol, in both directions. Its routes are views of its own, which call the engine.
+
+    Its callers name one URL for a result (`result_post` and `progress_post`), or they subscribe (`report_post`).
+    """
 
     name: str
     dialects: tuple[str, ...]  # the forms of its callbacks
-    reserved_statuses: tuple[str, ...]  # those that end nothing, and so are rejected on a callback URL
+    reserved_statuses: tuple[str, ...] = ()  # those that end nothing, and so are rejected on a callback URL
 
+    def missing_extra(self) -> str:
+        """The extra that it needs, if that is not installed."""
+        return ""
+
+    @abstractmethod
     def client(self, url: str, *, token: str, basic_auth: tuple[str, str] | None) -> RemoteClient: ...
 
+    @abstractmethod
     def version_name(self, version: int) -> str: ...
 
     def forwards_approvals(self, version: int) -> bool:
         """Whether a callee of this version leaves its approvals to the caller."""
+        return False
 
-    def result_post(self, to: ReplyTo, dialect: str, session_id: str, outcome: Outcome) -> OutboundPost: ...
+    def result_post(self, to: ReplyTo, dialect: str, session_id: str, outcome: Outcome) -> OutboundPost:
+        raise NotImplementedError
 
-    def progress_post(self, to: ReplyTo, status: str, message: str) -> OutboundPost: ...
+    def progress_post(self, to: ReplyTo, status: str, message: str) -> OutboundPost:
+        raise NotImplementedError
 
+    def report_post(self, to: "Subscriber", report: "Report") -> OutboundPost:
+        raise NotImplementedError
+
+    @abstractmethod
     def after_sending(self, reply: "Reply", attempts: int) -> AfterSending: ...

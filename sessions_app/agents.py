@@ -67,6 +67,7 @@ def _delegate(
 class RemoteAgent(ToolSource):
     """An agent in another deployment, used as a tool. For a Layover agent, `url` ends in `/agents/<name>`.
 
+    protocol: "eve" or "a2a".
     output_schema: applies when the model gives none, or an empty one.
     callbacks: with False, the result is only ever fetched by polling.
     """
@@ -125,6 +126,8 @@ class RemoteAgent(ToolSource):
             yield f"The URL of {self.name} cannot be used.", remedy
         if self.protocol not in PROTOCOLS:
             yield f"{self.name} has the unknown protocol {self.protocol!r}.", f"Choose from: {', '.join(PROTOCOLS)}."
+        elif extra := PROTOCOLS[self.protocol].missing_extra():
+            yield f"{self.name} speaks {self.protocol}, which is not installed.", f"Install the extra `{extra}`."
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import aclosing, closing, contextmanager
+from typing import Any
 from weakref import WeakSet
 
 from asgiref.sync import SyncToAsync, sync_to_async
@@ -10,7 +11,7 @@ from django.db import connections
 from django.http import HttpRequest, StreamingHttpResponse
 
 from .conf import TAKES_ASYNC, options
-from .engine.stream.follower import Follower
+from .engine.stream.loop import FollowingLoop
 from .engine.stream.telling import Told
 
 KEEP_ALIVE = b": waiting\n\n"
@@ -20,27 +21,13 @@ HEADERS = {
     "Content-Encoding": "identity",  # or Django's GZipMiddleware would hold events back
 }
 STREAMS_ON_RUNSERVER = 100
+EVENTS = "text/event-stream"
 
-Respond = Callable[[Follower], StreamingHttpResponse]
+Encode = Callable[[list[Any]], bytes]
 
 
 class TooManyStreams(Exception):
     pass
-
-
-@contextmanager
-def place_for_stream(request: HttpRequest, *, spare: int = 0) -> Iterator[Respond]:
-    """Gives the function that makes the response. Raises `TooManyStreams`, unless `spare` places would stay free."""
-    is_asgi = hasattr(request, "scope")
-    if is_asgi or request.META.get(TAKES_ASYNC):
-        yield lambda follower: _response(_async_body(follower, has_own_thread=is_asgi))
-        return
-    place = _Place(_wsgi_limit(request) - spare)
-    try:
-        yield place.respond
-    finally:
-        if not place.follower:
-            place.close()
 
 
 def encoded(batch: list[Told]) -> bytes:
@@ -50,16 +37,37 @@ def encoded(batch: list[Told]) -> bytes:
     return "".join(lines).encode() or KEEP_ALIVE
 
 
-def _response(body: "AsyncIterator[bytes] | _Place") -> StreamingHttpResponse:
-    return StreamingHttpResponse(body, content_type="text/event-stream", headers=HEADERS)
+def has_streams(request: HttpRequest) -> bool:
+    """Whether this process serves any."""
+    return _takes_async(request) or _wsgi_limit(request) > 0
 
 
-async def _async_body(follower: Follower, *, has_own_thread: bool) -> AsyncIterator[bytes]:
+@contextmanager
+def place_for_stream(request: HttpRequest, *, spare: int = 0) -> Iterator[Callable[..., StreamingHttpResponse]]:
+    """Gives the function that makes the response. Raises `TooManyStreams`, unless `spare` places would stay free."""
+    place = None if _takes_async(request) else _Place(_wsgi_limit(request) - spare)
+
+    def respond(follower: FollowingLoop[Any], encode: Encode = encoded, kind: str = EVENTS) -> StreamingHttpResponse:
+        body = place.taken_by(follower, encode) if place else _async_body(follower, encode, hasattr(request, "scope"))
+        return StreamingHttpResponse(body, content_type=kind, headers=HEADERS)
+
+    try:
+        yield respond
+    finally:
+        if place and not place.follower:
+            place.close()
+
+
+def _takes_async(request: HttpRequest) -> bool:
+    return hasattr(request, "scope") or bool(request.META.get(TAKES_ASYNC))
+
+
+async def _async_body(follower: FollowingLoop[Any], encode: Encode, has_own_thread: bool) -> AsyncIterator[bytes]:
     if has_own_thread:
         await _end_requests_thread()
     async with aclosing(follower.async_batches()) as batches:
         async for batch in batches:
-            yield encoded(batch)
+            yield encode(batch)
 
 
 async def _end_requests_thread() -> None:
@@ -86,7 +94,7 @@ class _Place:
     _taken: WeakSet["_Place"] = WeakSet()  # a response that a middleware drops is never closed
 
     def __init__(self, limit: int) -> None:
-        self.follower: Follower | None = None
+        self.follower: FollowingLoop[Any] | None = None
         with self._lock:
             if len(self._taken) >= limit:
                 raise TooManyStreams(
@@ -95,14 +103,14 @@ class _Place:
                 )
             self._taken.add(self)
 
-    def respond(self, follower: Follower) -> StreamingHttpResponse:
-        self.follower = follower
-        return _response(self)
+    def taken_by(self, follower: FollowingLoop[Any], encode: Encode) -> "_Place":
+        self.follower, self._encode = follower, encode
+        return self
 
     def __iter__(self) -> Iterator[bytes]:
         assert self.follower
         with closing(self.follower.batches()) as batches:
-            yield from map(encoded, batches)
+            yield from map(self._encode, batches)
 
     def close(self) -> None:
         with self._lock:

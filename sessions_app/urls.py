@@ -3,6 +3,7 @@
 from django.urls import path, re_path
 
 from .api import attachments, callback, calls, chat, eve, events, reference, sessions, stream, usage
+from .api.a2a import A2ARoute
 from .api.base import NowhereView
 from .api.health import HealthView
 from .api.metrics import MetricsView
@@ -18,6 +19,7 @@ urlpatterns = [
     path(
         f"{CALLBACK_PATH}<str:token>/failure", callback.CallbackView.as_view(route="failure"), name="callback-failure"
     ),
+    re_path(rf"^{CALLBACK_PATH}(?P<token>[^/]+)/a2a/?\Z", A2ARoute.as_view(view="push.PushView"), name="callback-a2a"),
     # Anything may follow: a trailing slash is taken, and any other path is answered in JSON and recorded.
     re_path(rf"^{CALLBACK_PATH}(?P<token>[\s\S]*)\Z", callback.CallbackView.as_view(), name="callback"),
     path(EVE_SESSION, eve.CreateView.as_view(), name="eve-create"),
@@ -26,6 +28,8 @@ urlpatterns = [
     path(f"{EVE_SESSION}/<str:id>/end", eve.EndView.as_view(), name="eve-end"),
     path(f"{EVE_SESSION}/<str:id>/reset", eve.EndView.as_view(), name="eve-reset"),
     path(f"{EVE_SESSION}/<str:id>/stream", eve.StreamView.as_view(), name="eve-stream"),
+    path("agents/<str:name>/.well-known/agent-card.json", A2ARoute.as_view(view="card.CardView"), name="a2a-card"),
+    re_path(r"^agents/(?P<name>[^/]+)/a2a/?\Z", A2ARoute.as_view(view="rpc.RPCView"), name="a2a"),
     path("agents/<str:name>/ag-ui", chat.ChatView.as_view(), name="chat"),
     path("api/v1/sessions", sessions.SessionsView.as_view(), name="sessions"),
     path("api/v1/sessions/<uuid:id>", sessions.SessionView.as_view(), name="session"),

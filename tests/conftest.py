@@ -13,7 +13,7 @@ from rest_framework.authtoken.models import Token
 from sdk_bridge.copilot.runtime import Runtime
 from sdk_bridge.testing import ScriptedModel
 from sessions_app.engine.advance.supervisor import Reach
-from tests.support import ag_ui, browser, clis, eve, mcp_servers, packaging
+from tests.support import a2a_peer, ag_ui, browser, clis, eve, mcp_servers, packaging
 from tests.support.network import keep_to_loopback
 from tests.support.servers import Postgres, Redis
 from tests.support.shop import Shop
@@ -39,6 +39,7 @@ def pytest_configure(config):
             eve.install(version)
         mcp_servers.everything()
         ag_ui.client_folder()
+        a2a_peer.old_sdk()
         browser.axe_script()
         packaging.wheelhouse()
     keep_to_loopback()

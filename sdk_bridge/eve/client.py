@@ -9,7 +9,7 @@ import httpx
 
 from sdk_bridge import http, jsontext
 from sdk_bridge.http import Reply
-from sdk_bridge.remote import Receipt, RemoteError, RemoteMismatch, RemoteStatus, ReplyTo, is_session_id
+from sdk_bridge.remote import Receipt, RemoteClient, RemoteError, RemoteMismatch, RemoteStatus, ReplyTo, is_session_id
 
 from .requests import MAX_PROTOCOL, MISMATCH_CODE, UNVERSIONED
 from .stream import read_stream
@@ -18,9 +18,7 @@ MAX_STREAM_BYTES = 64 * 2**20
 QUIET_SECONDS = 3.0  # eve 0.27 keeps a stream open, so a pause is the end of what it has to say
 
 
-class EveClient:
-    """A `RemoteClient`."""
-
+class EveClient(RemoteClient):
     def __init__(self, url: str, *, token: str = "", basic_auth: tuple[str, str] | None = None) -> None:
         self._url = f"{url.rstrip('/')}/eve/v1/session"
         self._headers = {**http.HEADERS, **({"Authorization": f"Bearer {token.strip()}"} if token else {})}

@@ -3,7 +3,7 @@
 from urllib.parse import urlsplit
 
 from sdk_bridge.http import Reply
-from sdk_bridge.remote import AfterSending, OutboundPost, Outcome, RemoteClient, ReplyTo
+from sdk_bridge.remote import AfterSending, OutboundPost, Outcome, RemoteClient, RemoteProtocol, ReplyTo
 
 from .callback import RESERVED_STATUSES, UNSUPPORTED_KIND, Dialect, Notice, Termination
 from .client import EveClient
@@ -13,7 +13,7 @@ FORWARDS_APPROVALS_FROM = 3
 NOT_PENDING_TRIES = 5  # eve answers 404 until it has begun to wait
 
 
-class Eve:
+class Eve(RemoteProtocol):
     name = NAME
     dialects: tuple[str, ...] = tuple(dialect.value for dialect in Dialect)
     reserved_statuses: tuple[str, ...] = RESERVED_STATUSES

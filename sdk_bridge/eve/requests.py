@@ -1,11 +1,12 @@
 """What an eve caller sends to a callee, parsed into typed values."""
 
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
 
 import httpx
 
 from sdk_bridge.address_policy import AddressPolicy
+from sdk_bridge.http import host_of
 from sdk_bridge.jsontext import as_text
 from sdk_bridge.remote import CallerMessage, RemoteMismatch, ReplyTo, Terms
 
@@ -79,16 +80,10 @@ def _field_problem(value: Any) -> str:
 
 
 def _url_problems(text: str, token: str, policy: AddressPolicy) -> list[str]:
-    try:
-        url = httpx.URL(text)  # the parser that will connect, so the two cannot disagree
-        host = url.host
-        urlsplit(text)  # which reads it later, and refuses some that httpx takes
-    except (httpx.InvalidURL, ValueError):
-        return ["Callback url must be absolute."]
-    if url.scheme not in ("http", "https") or not host or not 0 <= (url.port or 0) < 2**16:
+    if not (host := host_of(text)):
         return ["Callback url must be absolute."]
     problems = []
-    _, marker, segment = url.raw_path.decode().partition("?")[0].rpartition(CALLBACK_PATH)
+    _, marker, segment = httpx.URL(text).raw_path.decode().partition("?")[0].rpartition(CALLBACK_PATH)
     if not marker or "/" in segment or unquote(segment) != token:
         problems.append("Callback url token must match callback token.")
     if not policy.allows(host):

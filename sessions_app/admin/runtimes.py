@@ -134,7 +134,8 @@ class PeerAdmin(NegotiatedAdmin):
             return self.refused(peer)
         forwards = peer.protocol and PROTOCOLS[peer.protocol_name].forwards_approvals(peer.protocol)
         asks = " Its approvals are decided here." if forwards else ""
-        return ("Calls back with its result." if peer.calls_back else "Is polled for its result.") + asks
+        offers = f" It offers {plain(peer.capabilities)}." if peer.capabilities else ""
+        return ("Calls back with its result." if peer.calls_back else "Is polled for its result.") + asks + offers
 
     @admin.display(description="Last answer")
     def heard(self, peer: Peer) -> str:

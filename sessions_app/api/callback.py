@@ -33,7 +33,16 @@ class NoSuchPath(bodies.BadBody):
     default_detail = "A callback URL has no such route."
 
 
+class Rejected(bodies.BadBody):
+    """With what is known of the request, for its record."""
+
+    def __init__(self, reason: str, received: Received, *, hint: str = "") -> None:
+        super().__init__(reason, hint=hint)
+        self.received = received
+
+
 class CallbackView(JSONView):
+    body_limit = bodies.MAX_BODY_BYTES
     route = ""  # unless the URL pattern names it, it is what follows the token
 
     def post(self, request: Request, token: str) -> Response:
@@ -44,16 +53,20 @@ class CallbackView(JSONView):
             return self.refusal(404, "", "Session callback not pending.")
         body = b""
         try:
-            body = bodies.read_body(request)
+            body = bodies.read_body(request, self.body_limit)
             # Even a second event gets a 2xx: after any other answer, an eve callee reports a false failure.
-            return Response({"ok": True, **_take(self.route or rest.strip("/"), call, request, body)}, 202)
+            return Response({"ok": True, **self.take(self.route or rest.strip("/"), call, request, body)}, 202)
         except bodies.BadBody as error:
-            deliveries.reject(call, Received(_as_text(request, body)), str(error.detail), error.hint)
+            received = error.received if isinstance(error, Rejected) else Received(_as_text(request, body))
+            deliveries.reject(call, received, str(error.detail), error.hint)
             raise
+
+    def take(self, route: str, call: Call, request: Request, body: bytes) -> dict[str, str]:
+        try:
+            return _take(route, call, request, body)
         except InvalidCallback as error:
             received = Received(_as_text(request, body), error.dialect, error.status)
-            deliveries.reject(call, received, str(error), error.hint)
-            raise bodies.BadBody(str(error), hint=error.hint) from None
+            raise Rejected(str(error), received, hint=error.hint) from None
 
     def refusal(self, status: int, code: str, message: str) -> Response:
         """In the shape that eve's own route gives."""

@@ -10,31 +10,16 @@ from rest_framework.response import Response
 from sdk_bridge import jsontext
 from sdk_bridge.eve import requests, stream
 from sdk_bridge.remote import CallerMessage, RemoteMismatch
-from sessions_app import engine, registry
-from sessions_app.agents import Agent
-from sessions_app.engine.remote import callee, outbox
+from sessions_app import engine
+from sessions_app.engine.remote import callee, outbox, reports
 from sessions_app.models import Caller, Turn
-from sessions_app.scope import scope_of
 
-from .user_view import UserView
+from .callee_view import CalleeView, served_agent
 
 
-class CalleeView(UserView):
-    needs = {"GET": "delegate_session", "POST": "delegate_session"}  # it reaches only the sessions that it started
-
-    def has_permission(self, codename: str) -> bool:
-        """Whoever may start any session may start a served one."""
-        has = super().has_permission
-        return has(codename) or (has("add_session") and not scope_of(self.request).is_narrowed)
-
-    def agent(self, name: str) -> Agent:
-        agent = registry.find(name)
-        if not (agent and agent.serve_remote):
-            raise engine.NotFound(f"No agent named {name[:80]!r} is served to remote callers.")
-        return agent
-
+class EveView(CalleeView):
     def caller(self, name: str, session_id: str) -> Caller:
-        callers = Caller.objects.filter(identity=str(self.request.user.pk), session__agent=self.agent(name).name)
+        callers = Caller.objects.filter(identity=str(self.request.user.pk), session__agent=served_agent(name).name)
         try:
             return callers.get(pk=UUID(session_id), protocol_name=requests.NAME)
         except (Caller.DoesNotExist, ValueError):
@@ -55,9 +40,9 @@ def receipt(session_id: object, delivery_id: object, **more: object) -> Response
     return Response(body, 202, headers={"x-eve-session-id": str(session_id)})
 
 
-class CreateView(CalleeView):
+class CreateView(EveView):
     def post(self, request: Request, name: str) -> Response:
-        agent, body = self.agent(name), self.json()
+        agent, body = served_agent(name), self.json()
         try:
             terms = requests.parse_terms(body)
         except RemoteMismatch as mismatch:
@@ -68,27 +53,27 @@ class CreateView(CalleeView):
         return receipt(turn.session_id, turn.id, protocolVersion=terms.version)
 
 
-class FollowUpView(CalleeView):
+class FollowUpView(EveView):
     def post(self, request: Request, name: str, id: str) -> Response:
         turn = callee.follow_up(self.caller(name, id), self.message(self.json()))
         return receipt(turn.session_id, turn.id)
 
 
-class CancelView(CalleeView):
+class CancelView(EveView):
     def post(self, request: Request, name: str, id: str) -> Response:
         caller = self.caller(name, id)
         engine.cancel(caller.session_id, actor=self.actor)
         return receipt(caller.session_id, "cancel")
 
 
-class EndView(CalleeView):
+class EndView(EveView):
     def post(self, request: Request, name: str, id: str) -> Response:
         caller = self.caller(name, id)
         callee.end(caller)
         return receipt(caller.session_id, "end")
 
 
-class StreamView(CalleeView):
+class StreamView(EveView):
     def get(self, request: Request, name: str, id: str) -> HttpResponse:
         """What has happened so far. It does not follow: that would hold a thread for as long as a turn is parked."""
         caller = self.caller(name, id)
@@ -98,7 +83,7 @@ class StreamView(CalleeView):
             raise engine.InvalidInput("startIndex must be a whole number.") from None
         lines = [stream.line(caller.session.created_at, {"session.started": {}})]
         for turn in Turn.objects.filter(session=caller.session_id):
-            lines += stream.turn_lines(str(turn.id), turn.created_at, turn.ended_at, outbox.outcome_of(turn))
+            lines += stream.turn_lines(str(turn.id), turn.created_at, turn.ended_at, reports.outcome_of(turn))
             if not turn.ended_at:
                 break  # so that lines are only ever added at the end
         if caller.ended_at:

@@ -32,7 +32,7 @@ IN_RESULT = re.compile(r'"attachment": ?"([0-9a-f-]{36})"')
 
 def new_row(attachment: Attachment, number: int, **place: Any) -> StoredAttachment:
     """It is not saved."""
-    content, form = attachment.data, _form(attachment.data)
+    content, form = attachment.data, form_of(attachment.data)
     if form == TEXT:
         content = without_secrets(content.decode()).encode()
     name = printable(without_secrets(attachment.name))
@@ -79,7 +79,7 @@ def load_for_model(session_id: UUID, ids: list[str]) -> dict[str, File | None]:
     }
 
 
-def _form(content: bytes) -> str:
+def form_of(content: bytes) -> str:
     """Empty if no model can take it."""
     if media_type := next((name for name, signature in SIGNATURES.items() if signature.match(content)), ""):
         return media_type

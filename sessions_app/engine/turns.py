@@ -15,7 +15,8 @@ from . import hook_queue, search_index
 from .calls.settle import settle
 from .errors import error_text
 from .news.sending import announce_change
-from .remote.outbox import outcome_of, post_result
+from .remote.outbox import post_result
+from .remote.reports import outcome_of
 from .wake import mark_due
 
 logger = logging.getLogger("layover")

@@ -6,8 +6,8 @@ from .delivery import Delivery, KeyedEvent, RejectedEvent, UnknownTokenCount
 from .history import Checkpoint, Event
 from .hook import Hook
 from .mcp import MCPListing
-from .outbox import Caller, OutboundAttempt, OutboundCallback
-from .remote import Delegation, Notification, Peer
+from .outbox import Caller, InboundMessage, OutboundAttempt, OutboundCallback, Subscription
+from .remote import Delegation, Notification, Peer, ResultPiece
 from .runtime import Runtime
 from .search import MetadataValue, SearchEntry
 from .session import Session, Turn
@@ -23,6 +23,7 @@ __all__ = [
     "Event",
     "Hook",
     "HungHandler",
+    "InboundMessage",
     "KeyedEvent",
     "MCPListing",
     "MetadataValue",
@@ -32,10 +33,12 @@ __all__ = [
     "Peer",
     "PendingCall",
     "RejectedEvent",
+    "ResultPiece",
     "Runtime",
     "SearchEntry",
     "Session",
     "StoredAttachment",
+    "Subscription",
     "TerminalEvent",
     "Turn",
     "UnknownTokenCount",

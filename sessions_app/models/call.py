@@ -38,6 +38,14 @@ class CallQuerySet(WorkQuerySet["Call"]):
     def awaiting_approval(self) -> Self:
         return self.open().filter(kind=Call.Kind.PERMISSION)
 
+    def put_to_a_person(self) -> Self:
+        kinds = [Call.Kind.QUESTION, Call.Kind.PERMISSION]
+        return self.filter(kind__in=kinds).exclude(terminal_event__source=TerminalEvent.Source.RULE)
+
+    def for_the_owner(self) -> Self:
+        """Those that a session's owner may decide, and so may its remote caller."""
+        return self.filter(Q(kind=Call.Kind.QUESTION) | Q(kind=Call.Kind.PERMISSION, approver="owner"))
+
 
 class Call(Work, Stateful):
     """One thing that a turn waits for. It is due when a worker has something to do for it, such as run its handler."""
@@ -85,7 +93,7 @@ class Call(Work, Stateful):
     id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)
     session = models.ForeignKey(Session, models.CASCADE, related_name="calls")
     turn = models.ForeignKey(Turn, models.CASCADE, related_name="calls", db_index=False)
-    # A permission that a remote agent asks for stands under its remote call.
+    # A permission or an answer that a remote agent asks for stands under its remote call.
     parent = models.ForeignKey("self", models.CASCADE, null=True, related_name="approvals")
     number = models.PositiveIntegerField()
     kind = models.CharField(max_length=16, choices=kind_choices)

@@ -5,11 +5,18 @@ from urllib.parse import urlsplit
 from django.db import models
 from django.utils import timezone
 
+from sdk_bridge.reports import Subscriber
+
 from .fields import ExactJSONField
 from .remote import protocol_name_field
 from .session import Session, Turn
 from .states import Stateful
 from .work import Work, WorkQuerySet
+
+
+def host_of(url: str) -> str:
+    """The rest of it may be secret."""
+    return urlsplit(url).netloc.rpartition("@")[2]
 
 
 class Caller(models.Model):
@@ -21,9 +28,25 @@ class Caller(models.Model):
     protocol_name = protocol_name_field()
     protocol = models.PositiveSmallIntegerField()  # its version
     dialects = models.JSONField()
+    session_name = models.TextField(blank=True, db_default="", default="")  # if it chose one in place of the id
     ended_at = models.DateTimeField(null=True)
 
     class Meta:
+        default_permissions = ()
+
+
+class InboundMessage(models.Model):
+    """A caller's message with an id, which started a turn or answered one of its questions. A repeat finds it here."""
+
+    key = models.CharField(max_length=64, primary_key=True)  # of its agent, its sender and its id
+    turn = models.ForeignKey(Turn, models.CASCADE, related_name="inbound_messages")
+    message_id = models.TextField()
+    digest = models.CharField(max_length=64)  # of all that it says
+    exchange = ExactJSONField(null=True)  # of an answer: the question's id and text, and its own text
+    created_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        ordering = ["created_at"]
         default_permissions = ()
 
 
@@ -32,7 +55,7 @@ class OutboundCallbackQuerySet(WorkQuerySet["OutboundCallback"]):
 
 
 class OutboundCallback(Work, Stateful):
-    """A delegated turn's result, on its way to the caller."""
+    """A delegated turn's result, on its way to the caller. For subscribers, so is each status before that."""
 
     class State(models.TextChoices):
         WAITING = "waiting", "Waiting for the turn"
@@ -43,7 +66,7 @@ class OutboundCallback(Work, Stateful):
 
     TRANSITIONS = {
         State.WAITING: {State.SENDING},
-        State.SENDING: {State.SENDING, State.DELIVERED, State.REFUSED, State.GIVEN_UP},
+        State.SENDING: {State.WAITING, State.SENDING, State.DELIVERED, State.REFUSED, State.GIVEN_UP},
         State.DELIVERED: {State.SENDING},
         State.REFUSED: {State.SENDING},
         State.GIVEN_UP: {State.SENDING},
@@ -51,7 +74,8 @@ class OutboundCallback(Work, Stateful):
 
     turn = models.OneToOneField(Turn, models.CASCADE, primary_key=True, related_name="outbound")
     state = models.CharField(max_length=16, choices=State, default=State.WAITING)
-    url = models.TextField()  # it holds the caller's token
+    for_subscribers = models.BooleanField(db_default=False, default=False)
+    url = models.TextField()  # it holds the caller's token. For subscribers, it is the first one's.
     call_id = models.TextField(db_index=True)
     subagent_name = models.TextField()
     protocol_name = protocol_name_field()
@@ -77,7 +101,34 @@ class OutboundCallback(Work, Stateful):
 
     @property
     def host(self) -> str:
-        return urlsplit(self.url).netloc.rpartition("@")[2]
+        return host_of(self.url)
+
+
+class Subscription(models.Model):
+    """An address that a caller wants to have told of its turn's status."""
+
+    callback = models.ForeignKey(OutboundCallback, models.CASCADE, related_name="subscriptions", db_index=False)
+    name = models.CharField(max_length=255)
+    dialect = models.CharField(max_length=16)
+    url = models.TextField()
+    token = models.TextField(blank=True)
+    scheme = models.TextField(blank=True)
+    credentials = models.TextField(blank=True)
+    told = models.TextField(blank=True)  # the key of the last status that it took, or refused
+    has_refused = models.BooleanField(default=False)
+
+    class Meta:
+        ordering = ["id"]
+        default_permissions = ()
+        constraints = [models.UniqueConstraint(fields=["callback", "name"], name="layover_subscription_name")]
+
+    @property
+    def host(self) -> str:
+        return host_of(self.url)
+
+    @property
+    def subscriber(self) -> Subscriber:
+        return Subscriber(self.name, self.dialect, self.url, self.token, self.scheme, self.credentials)
 
 
 class OutboundAttempt(models.Model):

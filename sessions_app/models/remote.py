@@ -22,6 +22,7 @@ class Peer(models.Model):
     protocol_name = protocol_name_field()
     protocol = models.PositiveSmallIntegerField(null=True)  # its version
     calls_back = models.BooleanField(default=False)
+    capabilities = models.TextField(blank=True, db_default="", default="")  # as it names them, if it does
     refusal = models.TextField(blank=True)
     heard_at = models.DateTimeField(default=timezone.now)
     # While it cannot be reached, or answers with errors of its own:
@@ -67,12 +68,30 @@ class Delegation(Work, Stateful):
     remote_session_id = models.CharField(max_length=255, blank=True, db_index=True)
     calls_back = models.BooleanField(default=False)
     polls = models.PositiveIntegerField(default=0)
-    held = ExactJSONField(null=True)  # {"error": …} of a failure that may be false
+    # {"error": …} of a failure that may be false, or {"ok": true} for a success whose result has to be fetched.
+    held = ExactJSONField(null=True)
+    status_at = models.DateTimeField(null=True)  # of the newest status that its callee has pushed, by its clock
     last_error = models.TextField(blank=True)
 
     objects = DelegationQuerySet.as_manager()
 
     class Meta(Work.Meta):
+        default_permissions = ()
+
+    @property
+    def has_succeeded(self) -> bool:
+        return bool(self.held and self.held.get("ok"))
+
+
+class ResultPiece(models.Model):
+    """A part of a result that a callee has pushed. It is kept until the call ends, in case no poll gives the whole."""
+
+    delegation = models.ForeignKey(Delegation, models.CASCADE, related_name="pieces")
+    content = ExactJSONField()
+    total = models.PositiveBigIntegerField()  # the characters of it and of those before it
+
+    class Meta:
+        ordering = ["id"]
         default_permissions = ()
 
 

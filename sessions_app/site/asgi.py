@@ -40,7 +40,9 @@ async def application(scope: Message, receive: Receive, send: Send) -> None:
         except (ConnectionError, TimeoutError):
             return await _refuse(send, 408, "The body did not arrive.")
         except TooLarge as error:
-            return await _refuse(send, error.status_code, str(error))
+            if not scope["path"].rstrip("/").endswith("/a2a"):
+                return await _refuse(send, error.status_code, str(error))
+            body.seek(MOST_BYTES)  # the view goes by this length, and refuses in JSON-RPC's form
         start, content = await asyncio.get_running_loop().run_in_executor(_threads, _respond, scope, body)
     await send(start)
     if isinstance(content, bytes):

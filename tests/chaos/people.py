@@ -11,8 +11,9 @@ from sdk_bridge.testing import Slow, Think, call
 from tests.support.deployment import envelope
 
 POLL_SECONDS = 0.7
-TOOLS = ["look", "charge", "refund", "build", "ask", "bash", "newest", "question", "nap", "await_event", "scout"]
+TOOLS = ["look", "charge", "refund", "build", "ask", "a2a", "bash", "newest", "question", "nap", "await_event", "scout"]
 PATIENCE_SECONDS = 400
+FAR = "far-"  # before the value of a call that a callee makes
 
 
 @dataclass
@@ -59,6 +60,8 @@ class Person:
             seconds = self.random.choice([0, 0.3, 2])
             if name == "ask":
                 return call(name, message=self.site.model.script(f"<{value}>"))
+            if name == "a2a":
+                return call(name, message=self._delegated(value, asks=bool(seconds)))
             if name == "bash":
                 return self.site.command_call(value, seconds)
             if name == "scout":
@@ -78,6 +81,11 @@ class Person:
             return call(self.newest.tool if name == "newest" else name, value=value, **slowly)
 
         return [one(name) for name in self.random.choices(TOOLS, k=self.random.choice([1, 1, 2, 3]))]
+
+    def _delegated(self, value, asks):
+        """If the callee asks, only our answer gives it the result."""
+        steps = call("enquire", value=f"{FAR}{value}"), lambda request: request.results[-1].replace(FAR, "")
+        return self.site.model.script(*steps) if asks else self.site.model.script(f"<{value}>")
 
     def _script(self, played):
         def step():
@@ -127,6 +135,9 @@ class Person:
         value = each["arguments"].get("description" if each["name"] == "bash" else "value")
         if each["kind"] == "remote":
             self.tally["remote calls seen waiting"] += 1
+        elif each["kind"] == "question" and each["remote_call"]:
+            self.tally["questions from A2A callees"] += 1
+            self._insist("POST", f"calls/{each['id']}/answer", {"answer": f"<{each['question']}>"})
         elif each["kind"] == "question":
             self._insist("POST", f"calls/{each['id']}/answer", {"answer": f"<{value}>"})
         elif each["kind"] == "event":

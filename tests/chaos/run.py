@@ -13,6 +13,7 @@ from random import Random
 from sdk_bridge.testing import ScriptedModel
 from tests.support.deployment import Deployment
 from tests.support.headless import Headless
+from tests.support.network import free_port
 from tests.support.servers import Postgres, Redis
 from tests.support.waiting import eventually
 
@@ -51,6 +52,7 @@ def run(turns, faults, seed, lease_seconds=20, say=print, log=None):
         environment = {"DATABASE_URL": postgres.url(), "REDIS_URL": redis.url, "TMPDIR": folder / "tmp"}
         watched, owners_model = stack.enter_context(Headless()), stack.enter_context(ScriptedModel())
         environment |= {"WATCHED_ADDRESS": watched.address, "WATCHED_TOKEN": watched.token, "HOOKS": "on"}
+        environment |= {"port": (port := free_port()), "A2A_URL": f"http://127.0.0.1:{port}/agents/helper"}
         site = stack.enter_context(Deployment(folder, model, LAYOVER_LEASE_SECONDS=lease_seconds, **environment))
         if log:
             stack.callback(lambda: Path(log).write_text(site.log))

@@ -1,4 +1,4 @@
-"""The verdict on timers, child sessions and hooks. The hooks' own record is compared with the rows."""
+"""The verdict on timers, child sessions, tasks over A2A and hooks. The hooks' own record is compared with the rows."""
 
 from collections import defaultdict
 
@@ -12,6 +12,11 @@ EARLY = """
 ORPHANS = """
     SELECT count(*) FROM sessions_app_session s JOIN sessions_app_turn t ON t.session_id = s.id
     JOIN sessions_app_call c ON c.id = s.parent_call_id WHERE t.ended_at IS NULL AND c.state = 'settled'
+"""
+# Each call over A2A has to have one session at its callee, and no more. Its prompt is unique.
+BY_A2A = """
+    SELECT count(*), count(*) - count(DISTINCT t.prompt), count(*) FILTER (WHERE t.ended_at IS NULL)
+    FROM sessions_app_turn t JOIN sessions_app_caller c ON c.session_id = t.session_id WHERE c.protocol_name = 'a2a'
 """
 # A wait whose event was there first has not waited.
 CHANGES = """
@@ -33,6 +38,7 @@ def verdict(cluster):
             expected[session].append(row)
         figures = {f"{kind} calls": count for kind, count in sorted(database.execute(KINDS))}
         (early,), (orphans,) = (database.execute(query).fetchone() for query in (EARLY, ORPHANS))
+        figures["tasks over A2A"], doubled, left = database.execute(BY_A2A).fetchone()
     in_order = (
         [row for row in heard[key] if row in rows] == [row for row in rows if row in heard[key]]
         for key, rows in expected.items()
@@ -40,6 +46,8 @@ def verdict(cluster):
     return figures | {"hooks looked for": sum(map(len, expected.values()))}, {
         "timers that were early": early,
         "children left at work": orphans,
+        "tasks over A2A started twice": doubled,
+        "tasks over A2A left at work": left,
         "hooks lost": sum(len(set(rows) - set(heard[key])) for key, rows in expected.items()),
         "sessions with hooks out of order": list(in_order).count(False),
     }

@@ -56,6 +56,11 @@ def question(ctx: ToolContext, value: str) -> Ask:
     return Ask(value)
 
 
+@tool(idempotent=True)
+def enquire(value: str) -> Ask:
+    return Ask(value)
+
+
 @tool
 def nap(ctx: ToolContext, value: str, seconds: float) -> Sleep:
     note(ctx, "nap", value)
@@ -90,11 +95,15 @@ deploys = range(1, int(os.environ.get("DEPLOYS", 0)) + 1)
 added_tools = [tool(name=f"tool_{number}", needs_approval=True)(refund.function) for number in deploys]
 
 provider = Provider(base_url=os.environ.get("MODEL_URL", ""), api_key=os.environ["API_KEY"])
-helper = Agent("helper", model="scripted", provider=provider, tools=[refund, charge], serve_remote=True)
+helper = Agent(
+    "helper", model="scripted", provider=provider, tools=[refund, charge, question, enquire], serve_remote=True
+)
 ask = RemoteAgent("ask", description="-", url=f"{os.environ['PEER_URL']}/agents/helper", token=os.environ["API_TOKEN"])
+by_a2a = [replace(ask, name="a2a", protocol="a2a", url=url) for url in os.environ.get("A2A_URL", "").split()]
 hooks = {"on_finished": hook, "on_waiting": hook} if os.environ.get("HOOKS") else {}
 scout = Agent("scout", description="-", model="scripted", provider=provider, tools=[refund, nap], **hooks)
-tools = [look, charge, refund, build, ask, question, nap, await_event, scout, hang, hang_in_thread, *added_tools]
+tools = [look, charge, refund, build, ask, question, nap, await_event, scout, hang, hang_in_thread]
+tools += [*by_a2a, *added_tools]
 worker = Agent("worker", model="scripted", provider=provider, tools=tools, builtin_tools=["bash"], **hooks)
 globals().update({f"agent_{number}": replace(worker, name=f"agent_{number}") for number in deploys})
 

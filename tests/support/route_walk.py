@@ -199,10 +199,15 @@ def api_rules(it):
         "keyed-events": [("post", [], {"deliver_event"})],
         "retry-call": on_each_call("post", "retry_call"),
         "metrics": [("get", [], {"view_session"})],
+        "a2a": [("post", ["shop"], callers)],
+        "a2a-card": [("get", ["shop"], ANYONE)],
         "eve-create": [("post", ["shop"], callers)],
         "eve-stream": [("get", ["shop", *session], callers)],
         **{f"eve-{verb}": [("post", ["shop", *session], callers)] for verb in ("follow-up", "cancel", "end", "reset")},
-        **{f"callback{route}": [("post", ["guess"], ANYONE)] for route in ("", "-events", "-result", "-failure")},
+        **{
+            f"callback{route}": [("post", ["guess"], ANYONE)]
+            for route in ("", "-events", "-result", "-failure", "-a2a")
+        },
         **{name: [("get", [], ANYONE)] for name in ("openapi", "reference", "health")},
         "reference-asset": [("get", ["reference.js"], ANYONE)],
     }

@@ -65,7 +65,7 @@ def deliver(call: Call, result: ReceivedResult) -> Verdict:
     if settle(call, source, ok=outcome.ok, output=outcome.output, usage=usage, delivery=accepted):
         return Verdict.ACCEPTED
     with limited_transaction():
-        return record(call, result.request, _verdict_on_loser(outcome, TerminalEvent.objects.get(call=call)))
+        return record(call, result.request, verdict_on_loser(outcome, TerminalEvent.objects.get(call=call)))
 
 
 def note(call: Call, received: Received, changes: Interactions) -> Verdict:
@@ -97,7 +97,7 @@ def save_or_count(delivery: Delivery, earlier: list[Delivery]) -> None:
         Delivery.objects.filter(pk=(alike or earlier)[-1].pk).update(unrecorded=F("unrecorded") + 1)
 
 
-def _verdict_on_loser(outcome: Outcome, winner: TerminalEvent) -> Verdict:
+def verdict_on_loser(outcome: Outcome, winner: TerminalEvent) -> Verdict:
     if winner.cut_short:
         return Verdict.LATE
     if winner.source == TerminalEvent.Source.POLL and not (winner.ok or outcome.ok):

@@ -31,18 +31,19 @@ def note_interactions(call: Call, changes: Interactions) -> None:
         plan = CallPlan(Call.Kind.PERMISSION, *ids, name, _details(approval), variant=call.variant, parent=call)
         create_call(call.turn, plan)
     for key in known.keys() & set(changes.closed):
-        _withdraw(known[key])
+        withdraw(known[key])
     if changes.unanswerable:
         message = f"It asks for something that Layover cannot answer: {changes.unanswerable[-1]}"
         record_progress(call, "input_required", "", {"message": message})
 
 
 def withdraw_approvals(call: Call) -> None:
+    """And its questions."""
     for approval in call.approvals.open():
-        _withdraw(approval)
+        withdraw(approval)
 
 
-def _withdraw(approval: Call) -> None:
+def withdraw(approval: Call) -> None:
     if settle(approval, TerminalEvent.Source.CANCEL, ok=False):
         Call.objects.filter(pk=approval.pk).update(handed_over_at=timezone.now())  # there is no answer to send
 

@@ -4,6 +4,7 @@ One task does whatever a delegation needs next, and may always be repeated.
 """
 
 import logging
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 from uuid import UUID
@@ -11,12 +12,23 @@ from uuid import UUID
 from django.db.models.functions import Coalesce, Now
 from django.utils import timezone
 
-from sdk_bridge.remote import Outcome, RemoteClient, RemoteError, RemoteMismatch, ReplyTo
+from sdk_bridge.remote import (
+    AnswerRefused,
+    AnswerUnconfirmed,
+    Outcome,
+    Receipt,
+    RemoteClient,
+    RemoteError,
+    RemoteGone,
+    RemoteMismatch,
+    RemoteStatus,
+    ReplyTo,
+)
 from sessions_app import registry
 from sessions_app.agents import Refuse, RemoteAgent
 from sessions_app.conf import options
+from sessions_app.engine.callbacks.progress import record_progress
 from sessions_app.engine.calls.session_agent import SetUpFailed, configured
-from sessions_app.engine.calls.settle import settle
 from sessions_app.engine.db.leases import Lease, LeaseLost, back_off
 from sessions_app.engine.db.transactions import limited_transaction
 from sessions_app.engine.errors import error_text
@@ -26,19 +38,31 @@ from sessions_app.models.work import in_seconds
 from sessions_app.redaction import safe_traceback
 
 from .approvals import note_interactions, withdraw_approvals
+from .questions import ask_again, note_question
+from .results import settle_with
 
 logger = logging.getLogger("layover")
 
 Source, State = TerminalEvent.Source, Delegation.State
-POLLS_OF_A_HELD_FAILURE = 4
+POLLS_WHILE_HELD = 4
 # Seconds before the first poll, and the most between two, by whether the callee also calls back.
 POLL_SECONDS = {True: (5, 300), False: (0.5, 30)}
 NO_FAILURE = {"failure": "", "failing_since": None, "failed_at": None}
+SENT_AGAIN = (
+    "The request was sent again, under the same id. "
+    "If an earlier try had arrived, and the remote agent ignores that id, it does the work twice."
+)
 
 
 def make_delegation_due(call_id: UUID, **fields: Any) -> None:
     Delegation.objects.filter(pk=call_id).update(due_at=Now(), woken_at=None, attempts=0, polls=0, **fields)
     wake(TEND_REMOTE, call_id)
+
+
+def pass_on_decision(call: Call, event: TerminalEvent) -> None:
+    """Of an approval or a question, if a callee had asked for it. One that was withdrawn has no decision."""
+    if call.parent_id and event.source != Source.CANCEL:
+        make_delegation_due(call.parent_id)
 
 
 def take_delegation_step(lease: Lease[Delegation]) -> None:
@@ -94,7 +118,9 @@ class DelegationStep:
         if self.call.state == Call.State.SETTLED:
             return None if hopeless else back_off(attempts)
         if self.delegation.held:
-            return self._poll_again_or_accept_failure()
+            return self._poll_again_or_accept_held(is_gone=isinstance(error, RemoteGone))
+        if isinstance(error, RemoteGone) and attempts >= options().MAX_ATTEMPTS:
+            return self._settle(Source.HANDLER, Outcome(False, str(error)))
         if self.delegation.remote_session_id:  # its callback may still come, until the deadline
             return back_off(attempts, POLL_SECONDS[self.delegation.calls_back][1])
         if not hopeless:
@@ -118,7 +144,7 @@ class DelegationStep:
             raise RemoteError(f"Agent {self.call.session.agent} no longer declares it.")
         return agent
 
-    @property
+    @cached_property
     def _client(self) -> RemoteClient:
         return self._agent.client()
 
@@ -136,44 +162,94 @@ class DelegationStep:
         arguments = agent.arguments.parse(call.arguments)
         reply_to = ReplyTo(str(call.id), call.name, call.callback_url, str(call.token)) if agent.callbacks else None
         schema = arguments["outputSchema"] or agent.output_schema
+        operation_id = f"layover:{call.id}"
         try:
-            receipt = self._client.create(
-                arguments["message"], operation_id=f"layover:{call.id}", reply_to=reply_to, schema=schema
+            found = self._client.find(operation_id, reply_to) if call.started_at else None
+            receipt = found or self._client.create(
+                arguments["message"], operation_id=operation_id, reply_to=reply_to, schema=schema
             )
         except RemoteError as error:
             if not error.transient:
                 no_version = {"protocol": None} if isinstance(error, RemoteMismatch) else {}
                 self.lease.write(peer=_record_answer(agent, refusal=error_text(error), **no_version))
             raise
-        peer = _record_answer(agent, refusal="", protocol=receipt.version, calls_back=receipt.calls_back)
-        self.lease.write(
-            state=State.STARTED, peer=peer, remote_session_id=receipt.session_id, calls_back=receipt.calls_back
+        if call.started_at and not found:
+            logger.warning("call=%s %s", call.id, SENT_AGAIN)
+            record_progress(call, "working", "", {"message": SENT_AGAIN})
+        return self._take_receipt(receipt)
+
+    def _take_receipt(self, receipt: Receipt) -> float | None:
+        facts = {"calls_back": receipt.calls_back, "capabilities": error_text(", ".join(receipt.capabilities))}
+        peer = _record_answer(self._agent, refusal="", protocol=receipt.version, **facts)
+        status = receipt.status or RemoteStatus()
+        calls_back = receipt.calls_back and not status.outcome
+        self.delegation = self.lease.write(
+            state=State.STARTED, peer=peer, remote_session_id=receipt.session_id, calls_back=calls_back
         )
-        return POLL_SECONDS[receipt.calls_back][0]
+        if status.outcome or status.obstacle:
+            return self._take_ending(status)
+        if status.question:
+            note_question(self.call, status.question)
+        return POLL_SECONDS[calls_back][0]
 
     def _send_decisions(self) -> None:
-        for approval in self.call.approvals.filter(state=Call.State.SETTLED, handed_over_at=None):
-            approved = approval.terminal_event.ok
-            self._client.answer(self.delegation.remote_session_id, approval.tool_call_id, approved=approved)
-            Call.objects.filter(pk=approval.pk).update(handed_over_at=timezone.now())
+        session_id = self.delegation.remote_session_id
+        for asked in self.call.approvals.filter(state=Call.State.SETTLED, handed_over_at=None):
+            if asked.behaviour.is_approval:
+                self._client.answer(session_id, asked.tool_call_id, approved=asked.terminal_event.ok)
+            else:
+                self._send_answer(asked)
+            Call.objects.filter(pk=asked.pk).update(handed_over_at=timezone.now())
+
+    def _send_answer(self, asked: Call) -> None:
+        """Without an answer the call fails, since a callee might take any words for a yes."""
+        event, session_id = asked.terminal_event, self.delegation.remote_session_id
+        if not event.ok:
+            self._settle(
+                Source.HANDLER, Outcome(False, f"Nobody answered the remote agent's question: {asked.question}")
+            )
+            return
+        try:
+            self._client.reply(session_id, asked.tool_call_id, event.output, operation_id=f"layover:{asked.id}")
+        except AnswerRefused as refusal:
+            ask_again(asked, str(refusal))
+        except AnswerUnconfirmed as silence:
+            record_progress(self.call, "working", "", {"message": f"It was sent the answer, once. {silence}"})
 
     def _poll(self) -> float | None:
         status = self._client.poll(self.delegation.remote_session_id)
         self._forget_failure()
-        if status.outcome:
-            return self._settle(Source.POLL, status.outcome)
+        if status.outcome or status.obstacle:
+            return self._take_ending(status)
         if self.delegation.held:
-            return self._poll_again_or_accept_failure()
+            return self._poll_again_or_accept_held()
         with limited_transaction():
             note_interactions(self.call, status.interactions)
+        note_question(self.call, status.question)
+        if status.progress and status.progress.message and not status.question:
+            record_progress(self.call, status.progress.status, "", {"message": status.progress.message})
         first, longest = POLL_SECONDS[self.delegation.calls_back]
         return first * back_off(self._count_poll() + 1, longest / first)
 
-    def _poll_again_or_accept_failure(self) -> float | None:
-        """A poll has not shown the held failure to be false. After a few such polls, it settles the call."""
-        if (polls := self._count_poll()) < POLLS_OF_A_HELD_FAILURE:
+    def _take_ending(self, status: RemoteStatus) -> float | None:
+        if not status.outcome:
+            return self._settle(Source.HANDLER, Outcome(False, status.obstacle))
+        return self._settle(Source.POLL, status.outcome)
+
+    def _poll_again_or_accept_held(self, *, is_gone: bool = False) -> float | None:
+        """A poll has given no outcome. After a few such polls, what the callee itself has sent settles the call."""
+        if (polls := self._count_poll()) < POLLS_WHILE_HELD:
             return back_off(polls)
-        return self._settle(Source.CALLBACK, Outcome(False, self.delegation.held["error"]))
+        if not self.delegation.has_succeeded:
+            return self._settle(Source.CALLBACK, Outcome(False, self.delegation.held["error"]))
+        pieces = [piece.content for piece in self.delegation.pieces.all()]
+        with suppress(RemoteError, SetUpFailed):  # as when its declaration is gone
+            if outcome := self._client.assemble(self.delegation.remote_session_id, pieces):
+                return self._settle(Source.CALLBACK, outcome)
+        if is_gone:
+            lost = "The remote agent completed the task, but had forgotten it before its result could be fetched."
+            return self._settle(Source.CALLBACK, Outcome(False, lost))
+        return back_off(polls, POLL_SECONDS[True][1])
 
     def _count_poll(self) -> int:
         """If something has reset the count meanwhile, that stands."""
@@ -189,13 +265,13 @@ class DelegationStep:
         Peer.objects.filter(delegations=self.delegation).exclude(failure="").update(**NO_FAILURE, heard_at=Now())
 
     def _settle(self, source: TerminalEvent.Source, outcome: Outcome) -> float | None:
-        usage = outcome.usage.wire() if outcome.usage else None
-        settle(self.call, source, ok=outcome.ok, output=outcome.output, usage=usage)
+        settle_with(self.call, source, outcome)
         return None  # settling has made the delegation due again
 
     def _end_remote_session(self) -> None:
         with limited_transaction():
             withdraw_approvals(self.call)
+        self.delegation.pieces.all().delete()
         if session_id := self.delegation.remote_session_id:
             if self.call.terminal_event.source not in (Source.CALLBACK, Source.POLL):
                 self._client.cancel(session_id)

@@ -1,28 +1,34 @@
 """Layover as the callee: sending a delegated turn's result to its caller until it is taken, and its progress once."""
 
 import logging
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 from urllib.parse import unquote, urlsplit
+from uuid import UUID
 
+from django.db import transaction
 from django.db.models.functions import Now
 
 from sdk_bridge.address_policy import AddressPolicy, literal
-from sdk_bridge.http import Reply, post_guarded
+from sdk_bridge.http import post_guarded
 from sdk_bridge.providers.provider import REDACTED
-from sdk_bridge.remote import CANCELLED, AfterSending, OutboundPost, Outcome, RemoteError, ReplyTo, Usage
+from sdk_bridge.remote import AfterSending, OutboundPost, Outcome, RemoteError, ReplyTo, Usage
 from sdk_bridge.remote_protocols import PROTOCOLS
 from sessions_app.conf import options
 from sessions_app.engine.db.fetch import Id, fetch
 from sessions_app.engine.db.leases import Lease, back_off
+from sessions_app.engine.db.statements import updated
 from sessions_app.engine.db.transactions import limited_transaction
-from sessions_app.engine.errors import SCHEMA_NOT_FULFILLED, Conflict
+from sessions_app.engine.errors import Conflict
 from sessions_app.engine.wake import RELAY, SEND_CALLBACK, wake
-from sessions_app.models import Call, OutboundCallback, Turn
+from sessions_app.models import Call, OutboundCallback, Subscription, Turn
 from sessions_app.models.fields import printable
 from sessions_app.models.work import in_seconds
-from sessions_app.redaction import TOKEN
+from sessions_app.redaction import TOKEN, without_tokens
+
+from .reports import outcome_of
 
 logger = logging.getLogger("layover")
 
@@ -36,53 +42,63 @@ def address_policy() -> AddressPolicy:
     return AddressPolicy(loopback=bool(own and own.is_loopback), hosts=options().CALLBACK_HOSTS)
 
 
-def outcome_of(turn: Turn) -> Outcome | None:
-    tokens = turn.usage
-    usage = Usage(tokens.input_tokens, tokens.output_tokens)
-    match turn.state:
-        case Turn.State.COMPLETED:
-            return Outcome(True, turn.output, usage)
-        case Turn.State.CANCELLED:
-            return Outcome(False, CANCELLED, usage, cancelled=True)
-        case Turn.State.FAILED:
-            code = SCHEMA_NOT_FULFILLED if turn.error.startswith(SCHEMA_NOT_FULFILLED) else "SESSION_FAILED"
-            return Outcome(False, {"code": code, "message": turn.error}, usage)
-    return None
-
-
 def post_result(turn: Turn) -> None:
     """Call in the transaction that ends the turn."""
-    if hasattr(turn, "outbound") and (outcome := outcome_of(turn)):
-        _start_sending(turn.outbound, outcome={**vars(outcome), "usage": (outcome.usage or Usage()).wire()})
+    if (callback := _callback_of(turn)) and (outcome := outcome_of(turn)):
+        start_sending(callback.pk, outcome=stored_form(outcome))
+
+
+def stored_form(outcome: Outcome) -> dict[str, Any]:
+    return {**vars(outcome), "usage": (outcome.usage or Usage()).wire()}
 
 
 def resend(callback: OutboundCallback | Id) -> None:
     """Send the same outcome again, now, and keep trying for another day."""
-    ended = OutboundCallback.objects.filter(pk=fetch(OutboundCallback, callback).pk).exclude(state=State.WAITING)
+    key = fetch(OutboundCallback, callback).pk
+    ended = OutboundCallback.objects.filter(pk=key).exclude(state=State.WAITING)
     with limited_transaction():
         if not ended.update(lease_until=None):
             raise Conflict("Its turn has not ended, so there is nothing to send yet.")
-        _start_sending(fetch(OutboundCallback, callback))
+        Subscription.objects.filter(callback=key).update(told="", has_refused=False)
+        start_sending(key)
+
+
+def start_sending(turn_id: Any, **fields: Any) -> None:
+    """From whatever state. If a worker is sending it just now, it is due again after that."""
+    schedule: dict[str, Any] = {"due_at": Now(), "woken_at": None, "attempts": 0, "give_up_at": Now() + GIVE_UP_AFTER}
+    updated(OutboundCallback.objects.filter(pk=turn_id), state=State.SENDING, **schedule, **fields)
+    wake(SEND_CALLBACK, turn_id)
 
 
 def send_callback(lease: Lease[OutboundCallback]) -> None:
     callback = lease.row
-    try:
-        reply = _post(_result_post(callback))
-        answer, following = str(reply), PROTOCOLS[callback.protocol_name].after_sending(reply, callback.attempts)
-    except RemoteError as error:
-        answer, following = str(error), AfterSending.TRY_AGAIN if error.transient else AfterSending.REFUSED
-    except Exception as error:
-        answer, following = repr(error), AfterSending.TRY_AGAIN
+    answer, following = attempt(callback, lambda: _result_post(callback))
     with limited_transaction():
         lease.write(lease_until=None)
-        callback.tries.create(dialect=callback.dialects[0], answer=_without_token(answer, callback.url))
-        _move_on(callback, following)
+        callback.tries.create(dialect=callback.dialects[0], answer=without_secrets_of(answer, callback.url))
+        move_on(callback, following)
+
+
+def attempt(callback: OutboundCallback, post: Callable[[], OutboundPost]) -> tuple[str, AfterSending]:
+    """The receiver's answer in words, and what it means."""
+    try:
+        reply = post_guarded(post(), address_policy())
+        return str(reply), PROTOCOLS[callback.protocol_name].after_sending(reply, callback.attempts)
+    except RemoteError as error:
+        return str(error), AfterSending.TRY_AGAIN if error.transient else AfterSending.REFUSED
+    except Exception as error:
+        return repr(error), AfterSending.TRY_AGAIN
 
 
 def announce_progress(turn: Turn) -> None:
-    """Send progress only to Layover callers: others have no route for it. Their tokens have Layover's form."""
-    if hasattr(turn, "outbound") and TOKEN.search(turn.outbound.url):
+    """Call in the transaction in which a turn begins or parks, or in which its need for a person changes."""
+    if root_id := turn.session.root_id:  # later, since whoever holds the root's callback may wait for this session
+        transaction.on_commit(lambda: _announce_to_subscribers(root_id), robust=True)
+    elif not (callback := _callback_of(turn)) or turn.ended_at:
+        return
+    elif callback.for_subscribers:
+        start_sending(callback.pk)
+    elif TOKEN.search(callback.url):  # only a Layover has a route for progress, and its tokens have this form
         wake(RELAY, turn.id)
 
 
@@ -97,12 +113,19 @@ def send_progress(turn_id: Any) -> None:
     waiting = OutboundCallback.objects.filter(pk=turn_id, state=State.WAITING)
     if (callback := waiting.first()) and waiting.exclude(relayed=status).update(relayed=status):
         with suppress(RemoteError):
-            _post(PROTOCOLS[callback.protocol_name].progress_post(_reply_to(callback), status, message))
+            post = PROTOCOLS[callback.protocol_name].progress_post(_reply_to(callback), status, message)
+            post_guarded(post, address_policy())
 
 
-def _start_sending(callback: OutboundCallback, **fields: object) -> None:
-    callback.move(State.SENDING, due_at=Now(), woken_at=None, attempts=0, give_up_at=Now() + GIVE_UP_AFTER, **fields)
-    wake(SEND_CALLBACK, callback.pk)
+def _callback_of(turn: Turn) -> OutboundCallback | None:
+    """Read afresh, since a subscriber may come at any time."""
+    return OutboundCallback.objects.filter(pk=turn.pk).first() if hasattr(turn.session, "caller") else None
+
+
+def _announce_to_subscribers(session_id: UUID) -> None:
+    at_work = Turn.objects.filter(session=session_id, outbound__for_subscribers=True).open().exclude(started_at=None)
+    for turn_id in at_work.values_list("pk", flat=True):
+        start_sending(turn_id)
 
 
 def _reply_to(callback: OutboundCallback) -> ReplyTo:
@@ -115,11 +138,7 @@ def _result_post(callback: OutboundCallback) -> OutboundPost:
     return protocol.result_post(_reply_to(callback), callback.dialects[0], str(callback.turn.session_id), outcome)
 
 
-def _post(post: OutboundPost) -> Reply:
-    return post_guarded(post.url, post.body, address_policy())
-
-
-def _move_on(callback: OutboundCallback, following: AfterSending) -> None:
+def move_on(callback: OutboundCallback, following: AfterSending) -> None:
     has_time = OutboundCallback.objects.filter(pk=callback.pk, give_up_at__gt=Now())
     match following:
         case AfterSending.DELIVERED:
@@ -134,6 +153,10 @@ def _move_on(callback: OutboundCallback, following: AfterSending) -> None:
             callback.move(State.GIVEN_UP if following is AfterSending.TRY_AGAIN else State.REFUSED)
 
 
-def _without_token(text: str, url: str) -> str:
-    segment = urlsplit(url).path.rpartition("/")[2]
-    return printable(text.replace(segment, REDACTED).replace(unquote(segment), REDACTED) if segment[7:] else text)
+def without_secrets_of(answer: str, url: str, *others: str) -> str:
+    """A receiver may quote what it was sent."""
+    parts = urlsplit(url)
+    segment = parts.path.rpartition("/")[2]
+    for secret in (segment, unquote(segment), parts.query, *others):
+        answer = answer.replace(secret, REDACTED) if secret[7:] else answer
+    return printable(without_tokens(answer))

@@ -15,6 +15,7 @@ from sessions_app.engine.calls import handlers
 from sessions_app.engine.db.leases import Lease, LeaseLost
 from sessions_app.engine.remote import outbox
 from sessions_app.engine.remote.caller import take_delegation_step
+from sessions_app.engine.remote.subscribers import send_reports
 from sessions_app.engine.stop_signal import StopSignal
 from sessions_app.models import Delegation, Hook, OutboundCallback, Session
 from sessions_app.redaction import piece_of_work
@@ -101,7 +102,8 @@ class Worker:
         self._under_lease(Lease.take(Delegation.objects.ready(), call_id), take_delegation_step)
 
     def send_callback(self, turn_id: object) -> None:
-        self._under_lease(Lease.take(OutboundCallback.objects.ready(), turn_id), outbox.send_callback)
+        lease = Lease.take(OutboundCallback.objects.ready(), turn_id)
+        self._under_lease(lease, send_reports if lease and lease.row.for_subscribers else outbox.send_callback)
 
     def run_hook(self, hook_id: object) -> None:
         self._under_lease(Lease.take(Hook.objects.ready(), hook_id), self.hooks.run)

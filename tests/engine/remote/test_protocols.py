@@ -3,7 +3,18 @@
 import httpx
 import pytest
 
-from sdk_bridge.remote import AfterSending, CallerMessage, OutboundPost, Outcome, Receipt, RemoteStatus, ReplyTo, Terms
+from sdk_bridge.remote import (
+    AfterSending,
+    CallerMessage,
+    OutboundPost,
+    Outcome,
+    Receipt,
+    RemoteClient,
+    RemoteProtocol,
+    RemoteStatus,
+    ReplyTo,
+    Terms,
+)
 from sdk_bridge.remote_protocols import PROTOCOLS
 from sdk_bridge.testing import call
 from sessions_app.agents import RemoteAgent
@@ -13,7 +24,7 @@ from sessions_app.models import Delegation, OutboundCallback
 from tests.support.shop import agent_with, skip_back_off
 
 
-class TicketClient:
+class TicketClient(RemoteClient):
     def __init__(self, url):
         self.url = url
 
@@ -23,11 +34,14 @@ class TicketClient:
     def poll(self, session_id):
         return RemoteStatus(Outcome(True, httpx.get(f"{self.url}/{session_id}").json()))
 
+    def cancel(self, session_id):
+        httpx.post(f"{self.url}/{session_id}/cancel")
+
     def end(self, session_id):
         httpx.post(f"{self.url}/{session_id}/close")
 
 
-class Tickets:
+class Tickets(RemoteProtocol):
     name = "tickets"
 
     def client(self, url, *, token, basic_auth):
@@ -35,9 +49,6 @@ class Tickets:
 
     def version_name(self, version):
         return f"tickets v{version}"
-
-    def forwards_approvals(self, version):
-        return False
 
     def result_post(self, to, dialect, session_id, outcome):
         return OutboundPost(to.url, {"ticket": to.call_id, "reply": outcome.output})
@@ -86,4 +97,4 @@ def test_an_unknown_protocol_fails_a_system_check(layover):
 
     (fault,) = check_configuration()
 
-    assert (fault.msg, fault.hint) == ("desk has the unknown protocol 'tickets'.", "Choose from: eve.")
+    assert (fault.msg, fault.hint) == ("desk has the unknown protocol 'tickets'.", "Choose from: eve, a2a.")

@@ -9,7 +9,7 @@ from django.db.models.functions import Greatest, Now
 
 from sdk_bridge import jsontext
 from sdk_bridge.copilot.events import Answer, Decision, ToolResult
-from sdk_bridge.remote import Interactions
+from sdk_bridge.remote import Interactions, Question
 from sessions_app.engine.callbacks.deliveries import ReceivedResult
 from sessions_app.engine.calls.deadlines import deadline_from_now, time_out
 from sessions_app.engine.calls.policy import policy_of
@@ -141,6 +141,16 @@ class CallKind(ABC):
     def resumed(self, call: Call, payload: Any, *, is_cancelled: bool) -> tuple[bool, Any]:
         """The `ok` and the output that an answer to that interrupt stands for. Raises `InvalidInput`."""
         raise NotImplementedError
+
+    # For a remote caller, which has only words.
+
+    def in_words(self, call: Call) -> Question | None:
+        """If its session's owner may answer it."""
+        return None
+
+    def read_words(self, call: Call, answer: str) -> tuple[bool, Any]:
+        """The `ok` and the output that an answer to those words stands for. Raises `InvalidInput`."""
+        return self.resumed(call, answer, is_cancelled=False)
 
     # For people.
 

@@ -1,17 +1,21 @@
 """A request for approval: of one of our tools, of a runtime's built-in tool, or of a remote agent's."""
 
+import re
 from typing import Any
 
 from django.db import transaction
 from jsonschema import Draft202012Validator
 
+from sdk_bridge import jsontext
 from sdk_bridge.copilot.events import ToolResult
+from sdk_bridge.remote import Question
 from sessions_app.conf import options
 from sessions_app.engine.calls.create import create_next_call
 from sessions_app.engine.calls.policy import policy_of
 from sessions_app.engine.errors import Conflict, InvalidInput
-from sessions_app.engine.limits import MAX_REASON_CHARACTERS
-from sessions_app.engine.remote.caller import make_delegation_due
+from sessions_app.engine.limits import MAX_REASON_CHARACTERS, check_length
+from sessions_app.engine.remote.caller import pass_on_decision
+from sessions_app.engine.remote.outbox import announce_progress
 from sessions_app.engine.steering import watch_of
 from sessions_app.models import Call, TerminalEvent
 from sessions_app.signals import approval_requested
@@ -26,6 +30,7 @@ LAPSED = (
     "It was approved, but the session was moved before the approval could be used, and it lapsed. "
     "Make the call again if it is still needed."
 )
+IN_WORDS = re.compile(r"(?P<yes>approve)\.?|deny(?:[\s:,.]+(?P<reason>.*))?", re.IGNORECASE | re.DOTALL)
 DECISION = {
     "type": "object",
     "properties": {"approved": {"type": "boolean"}, "reason": {"type": "string", "maxLength": MAX_REASON_CHARACTERS}},
@@ -49,6 +54,8 @@ class PermissionKind(CallKind):
     def on_open(self, call: Call) -> None:
         call.refresh_from_db(fields=["deadline"])
         transaction.on_commit(lambda: approval_requested.send_robust(Call, call=call))
+        if call.parent_id:  # any other opens as its turn parks, which is announced
+            announce_progress(call.turn)
 
     def decide(self, call: Call, *, ok: bool, output: Any, actor: str) -> bool:
         if ok and call.variant and call.state != Call.State.SETTLED and not watch_of(call.session_id).is_loaded:
@@ -57,11 +64,10 @@ class PermissionKind(CallKind):
 
     def once_settled(self, call: Call, event: TerminalEvent) -> None:
         """An approval lets the tool's own call through. A remote agent is sent any decision on its request."""
-        if call.parent_id:
-            if event.source != TerminalEvent.Source.CANCEL:  # a withdrawn request has no decision
-                make_delegation_due(call.parent_id)
-        elif event.ok and (policy := policy_of(call)).tool_kind:
+        pass_on_decision(call, event)
+        if event.ok and not call.parent_id and (policy := policy_of(call)).tool_kind:
             create_next_call(call, policy.tool_kind, policy.tool_time_limit, event.output and event.output["arguments"])
+        announce_progress(call.turn)
 
     def result(self, call: Call) -> ToolResult:
         """The model reads of an approval only if it was never used."""
@@ -88,6 +94,17 @@ class PermissionKind(CallKind):
         if not Draft202012Validator(DECISION).is_valid(payload):
             raise InvalidInput('It must be {"approved": true}, or {"approved": false} with an optional "reason".')
         return payload["approved"], None if payload["approved"] else payload.get("reason", "")
+
+    def in_words(self, call: Call) -> Question | None:
+        words = f"Approve {call.name} with {jsontext.dumps(call.arguments)}? Answer approve or deny."
+        return Question(str(call.id), words, ("approve", "deny")) if call.approver == "owner" else None
+
+    def read_words(self, call: Call, answer: str) -> tuple[bool, Any]:
+        """An approval with a condition is none."""
+        if not (found := IN_WORDS.fullmatch(answer.strip())):
+            raise InvalidInput('The answer has to be "approve", "deny", or "deny: " and a reason. It stays open.')
+        check_length("reason", reason := found["reason"] or "", MAX_REASON_CHARACTERS)
+        return (True, None) if found["yes"] else (False, reason)
 
     def why(self, call: Call) -> str:
         who = "its session's owner, or an operator," if call.approver == "owner" else "a person"

@@ -1,13 +1,15 @@
-"""A question that a handler returned as `Ask`. The model reads a person's answer."""
+"""A question that a handler returned as `Ask`, or that a remote agent asks. Its asker gets a person's answer."""
 
 import unicodedata
 from typing import Any
 
 from sdk_bridge import jsontext
 from sdk_bridge.copilot.events import ToolResult
+from sdk_bridge.remote import Question
 from sessions_app.conf import options
 from sessions_app.engine import limits
 from sessions_app.engine.errors import InvalidInput
+from sessions_app.engine.remote.caller import pass_on_decision
 from sessions_app.engine.remote.outbox import announce_progress
 from sessions_app.models import Call, TerminalEvent
 
@@ -34,6 +36,10 @@ class QuestionKind(CallKind):
             output = _chosen(output, call.choices)
         return super().decide(call, ok=ok, output=output, actor=actor)
 
+    def once_settled(self, call: Call, event: TerminalEvent) -> None:
+        pass_on_decision(call, event)
+        announce_progress(call.turn)
+
     def result(self, call: Call) -> ToolResult:
         if call.terminal_event.source == TerminalEvent.Source.DEADLINE:
             return ToolResult("The question timed out: nobody answered it.", ok=False)
@@ -48,6 +54,9 @@ class QuestionKind(CallKind):
             return False, "The user chose not to answer."
         limits.check_answer(payload)
         return True, _chosen(payload, call.choices) if call.choices else payload
+
+    def in_words(self, call: Call) -> Question:
+        return Question(str(call.id), call.question, tuple(call.choices or ()))
 
     def why(self, call: Call) -> str:
         return "It waits for a person to answer its question."

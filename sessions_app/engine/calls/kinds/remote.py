@@ -49,6 +49,8 @@ class RemoteKind(CallKind):
     def why(self, call: Call) -> str:
         delegation = call.delegation
         trouble = f" The last request failed. {delegation.last_error[:200]}" if delegation.last_error else ""
+        if delegation.has_succeeded:
+            return f"The remote agent has finished, and its result is being fetched.{trouble}"
         if delegation.held:
             return f"The remote agent reported a failure that may be false, so its stream is being checked.{trouble}"
         if not delegation.remote_session_id:

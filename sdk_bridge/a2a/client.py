@@ -1,0 +1,210 @@
+"""Calling an A2A agent."""
+
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+import httpx
+from a2a import types as pb
+from a2a.utils import errors
+
+from sdk_bridge import http, jsontext
+from sdk_bridge.remote import (
+    AnswerRefused,
+    AnswerUnconfirmed,
+    Outcome,
+    Receipt,
+    RemoteClient,
+    RemoteError,
+    RemoteGone,
+    RemoteMismatch,
+    RemoteStatus,
+    ReplyTo,
+    is_session_id,
+)
+
+from . import card, results, wire
+from .protocol import PUSH_ROUTE
+from .versions import HEADER, SPOKEN, Version
+
+MAX_CARD_BYTES = 2**20
+MAX_REPLY_BYTES = 32 * 2**20
+# The SDK's server holds even a send that does not block, until its agent reports a status.
+START_SECONDS, ANSWER_SECONDS = 300.0, 30.0
+RECENT_MESSAGES = 10
+RECENT_TASKS = 100
+ERRORS = {code: kind for kind, code in errors.JSON_RPC_ERROR_CODE_MAP.items()}
+ANSWER_IN_JSON = "\n\nAnswer with JSON that matches this JSON Schema: "
+
+
+class Refused(RemoteError):
+    """A JSON-RPC error. `kind` is its class in the SDK."""
+
+    def __init__(self, error: dict[str, Any], *, transient: bool) -> None:
+        code, words = jsontext.as_text(error.get("code"))[:20], jsontext.as_text(error.get("message"))[:500]
+        super().__init__(f"It answered with the error {code}: {words}", transient=transient)
+        self.kind = ERRORS.get(error["code"]) if type(error.get("code")) is int else None
+
+
+class Unanswered(RemoteError):
+    """It has taken the request, and said nothing in time."""
+
+
+class A2AClient(RemoteClient):
+    """It reads the card once, so make a new one for each step."""
+
+    def __init__(self, url: str, *, token: str = "", basic_auth: tuple[str, str] | None = None) -> None:
+        self._card_url = card.address_of(url)
+        self._headers = {**http.HEADERS, **({"Authorization": f"Bearer {token.strip()}"} if token else {})}
+        self._auth = basic_auth
+
+    def create(self, message: str, *, operation_id: str, reply_to: ReplyTo | None, schema: Any) -> Receipt:
+        text = message + ANSWER_IN_JSON + jsontext.dumps(schema) if schema else message
+        request, metadata = _send_request(text, operation_id), {"outputSchema": schema} if schema else {}
+        if reply_to and self._agreed.pushes:
+            config = request.configuration.task_push_notification_config
+            config.id, config.url, config.token = reply_to.call_id, f"{reply_to.url}/{PUSH_ROUTE}", reply_to.token
+            try:
+                return self._receipt(self._send(request, metadata), calls_back=True)
+            except Refused as refusal:  # it may refuse our address, which starts nothing
+                if refusal.kind not in (errors.InvalidParamsError, errors.PushNotificationNotSupportedError):
+                    raise
+            request.configuration.ClearField("task_push_notification_config")
+        return self._receipt(self._send(request, metadata), calls_back=False)
+
+    def find(self, operation_id: str, reply_to: ReplyTo | None) -> Receipt | None:
+        """Among its latest tasks, since few agents tell a repeated message by its id."""
+        if not wire.LIST.name_in(self._agreed.version):
+            return None
+        with suppress(RemoteError, wire.Malformed):
+            listed = self._call(wire.LIST, pb.ListTasksRequest(page_size=RECENT_TASKS, history_length=RECENT_MESSAGES))
+            for task in wire.read(pb.ListTasksResponse, listed).tasks:
+                if is_session_id(task.id) and any(each.message_id == operation_id for each in task.history):
+                    agreed = self._agreed
+                    return Receipt(task.id, agreed.version, bool(reply_to and agreed.pushes), agreed.capabilities)
+        return None
+
+    def poll(self, session_id: str) -> RemoteStatus:
+        try:
+            return results.status_of_task(self._task(session_id))
+        except http.TooLong as error:
+            return RemoteStatus(obstacle=f"The remote agent's task is too large to take. {error}")
+
+    def reply(self, session_id: str, question_key: str, text: str, *, operation_id: str) -> None:
+        """Only while that question is open, and has not had this answer. Any message would count for the next one."""
+        task = self._task(session_id)
+        question = results.status_of_task(task).question
+        has_answer = any(each.message_id == operation_id for each in task.history)
+        if has_answer or not (question and question.is_same_as(question_key)):
+            return
+        request = _send_request(text, operation_id)
+        request.message.task_id, request.message.context_id = task.id, task.context_id
+        try:
+            self._send(request, {"questionId": question.id} if question.id else {})
+        except Unanswered as silence:
+            raise AnswerUnconfirmed(str(silence)) from None
+        except Refused as refusal:
+            if refusal.kind in (errors.InvalidParamsError, errors.ContentTypeNotSupportedError):
+                raise AnswerRefused(str(refusal)) from None
+            raise
+
+    def assemble(self, session_id: str, pieces: list[Any]) -> Outcome | None:
+        return results.assembled(session_id, pieces)
+
+    def cancel(self, session_id: str) -> None:
+        try:
+            self._call(wire.CANCEL, pb.CancelTaskRequest(id=session_id))
+        except Refused as refusal:
+            if refusal.kind not in (errors.TaskNotFoundError, errors.TaskNotCancelableError):
+                raise
+
+    def end(self, session_id: str) -> None:
+        """A task needs no ending."""
+
+    @cached_property
+    def _agreed(self) -> card.Agreement:
+        try:
+            status, body = self._request(self._card_url, None, Version.V1_0, http.REQUEST_SECONDS)
+        except http.TooLong as error:
+            raise RemoteError(f"Its agent card cannot be read. {error}") from None
+        if not (reply := http.Reply(status, {})).ok or not isinstance(body, dict):
+            problem = f"It has no agent card at {self._card_url} ({reply}{', and no JSON object' * reply.ok})."
+            raise RemoteError(problem, transient=reply.refusal().transient)
+        return card.agree(body, self._card_url)
+
+    def _receipt(self, event: pb.StreamResponse, *, calls_back: bool) -> Receipt:
+        agreed = self._agreed
+        if event.HasField("message"):
+            status = results.status_of_message(event.message)
+        elif is_session_id(event.task.id):
+            status = results.status_of_task(event.task)
+        else:
+            raise RemoteError("It answered with neither a message nor a task that has a usable id.")
+        return Receipt(event.task.id, agreed.version, calls_back, agreed.capabilities, status)
+
+    def _send(self, request: pb.SendMessageRequest, metadata: dict[str, Any]) -> pb.StreamResponse:
+        try:
+            return wire.read_event(self._call(wire.SEND, request, metadata), self._agreed.version)
+        except (wire.Malformed, http.TooLong) as error:  # it has the message, so another try could double the work
+            raise RemoteError(f"Its answer cannot be read. {error}") from None
+
+    def _task(self, task_id: str) -> pb.Task:
+        try:
+            found = self._call(wire.GET, pb.GetTaskRequest(id=task_id, history_length=RECENT_MESSAGES))
+            task = wire.read_task(found, self._agreed.version)
+        except wire.Malformed as error:
+            raise RemoteError(f"Its task cannot be read. {error}") from None
+        except Refused as refusal:
+            if refusal.kind is errors.TaskNotFoundError:
+                raise RemoteGone("The remote agent no longer has the task.") from None
+            raise
+        if task.id != task_id:
+            raise RemoteError("It answered with another task than the one that was asked for.")
+        return task
+
+    def _call(self, method: wire.Method, request: Any, metadata: dict[str, Any] | None = None) -> Any:
+        """`metadata` is that of the request's message."""
+        agreed = self._agreed
+        request.tenant = agreed.tenant
+        params = wire.write_params(method, request, agreed.version)
+        if metadata:
+            params["message"]["metadata"] = metadata
+        call = {"jsonrpc": "2.0", "id": 1, "method": method.name_in(agreed.version), "params": params}
+        seconds = http.REQUEST_SECONDS
+        if method is wire.SEND:
+            seconds = ANSWER_SECONDS if request.message.task_id else START_SECONDS
+        status, body = self._request(agreed.url, call, agreed.version, seconds)
+        reply = http.Reply(status, body if isinstance(body, dict) else {})
+        if isinstance(error := reply.fields.get("error"), dict):
+            refusal = Refused(error, transient=reply.refusal().transient)
+            if refusal.kind is errors.VersionNotSupportedError:
+                raise RemoteMismatch(f"Its card offers {agreed.version.text}, and Layover speaks {SPOKEN}. {refusal}")
+            raise refusal
+        if not reply.ok:
+            raise reply.refusal()
+        if "result" not in reply.fields:
+            raise RemoteError(f"It answered {reply} with no JSON-RPC result, so it may be no A2A agent.")
+        return reply.fields["result"]
+
+    def _request(self, url: str, call: Any, version: Version, seconds: float) -> tuple[int, Any]:
+        """The status, and the body if it is JSON. Without a `call`, it asks for the card."""
+        method, body = ("POST", jsontext.dumps_well_formed(call)) if call else ("GET", None)
+        timeout = httpx.Timeout(seconds, connect=http.CONNECT_SECONDS)
+        with (
+            http.failures_as_remote_errors(),
+            httpx.Client(headers=self._headers, auth=self._auth, timeout=timeout, verify=http.tls()) as client,
+        ):
+            try:
+                with client.stream(method, url, content=body, headers={HEADER: version.text}) as response:
+                    content = b"".join(http.chunks(response, MAX_REPLY_BYTES if call else MAX_CARD_BYTES))
+            except httpx.ReadTimeout:
+                raise Unanswered(f"It did not answer within {seconds:g} s.", transient=True) from None
+        try:
+            return response.status_code, jsontext.loads_bounded(content.decode("utf-8-sig"))
+        except ValueError:
+            return response.status_code, None
+
+
+def _send_request(text: str, message_id: str) -> pb.SendMessageRequest:
+    message = pb.Message(message_id=message_id, role=pb.Role.ROLE_USER, parts=[wire.text_part(text)])
+    return pb.SendMessageRequest(message=message, configuration=pb.SendMessageConfiguration(return_immediately=True))

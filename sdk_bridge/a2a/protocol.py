@@ -1,0 +1,39 @@
+"""A2A as a `RemoteProtocol`. Its SDK is optional and slow to import, so that waits until it is needed."""
+
+from importlib.util import find_spec
+
+from sdk_bridge.http import Reply
+from sdk_bridge.remote import AfterSending, OutboundPost, RemoteClient, RemoteProtocol
+from sdk_bridge.reports import Report, Subscriber
+
+from .versions import Version
+
+NAME = "a2a"
+TOKEN_HEADER = "X-A2A-Notification-Token"
+PUSH_ROUTE = "a2a"  # under a call's callback URL
+
+
+class A2A(RemoteProtocol):
+    name = NAME
+    dialects: tuple[str, ...] = tuple(version.dialect for version in Version)
+
+    def missing_extra(self) -> str:
+        return "" if find_spec("a2a") else "layover[a2a]"
+
+    def client(self, url: str, *, token: str, basic_auth: tuple[str, str] | None) -> RemoteClient:
+        from .client import A2AClient
+
+        return A2AClient(url, token=token, basic_auth=basic_auth)
+
+    def version_name(self, version: int) -> str:
+        return f"A2A {Version(version).text}"
+
+    def report_post(self, to: Subscriber, report: Report) -> OutboundPost:
+        from .tasks import push_of
+
+        return push_of(to, report)
+
+    def after_sending(self, reply: Reply, attempts: int) -> AfterSending:
+        if reply.ok:
+            return AfterSending.DELIVERED
+        return AfterSending.TRY_AGAIN if reply.refusal().transient else AfterSending.REFUSED

@@ -1,0 +1,32 @@
+from enum import IntEnum
+from typing import Self
+
+HEADER = "A2A-Version"
+
+
+class Version(IntEnum):
+    """Those that Layover speaks, the newest first. The number is how one is stored."""
+
+    V1_0 = 100
+    V0_3 = 3
+
+    @classmethod
+    def named(cls, text: str) -> Self | None:
+        """No name means 0.3, and a patch number does not count."""
+        name = text.strip().split(".")[:2] if text.strip() else ["0", "3"]
+        return next((version for version in cls if version.text.split(".") == name), None)
+
+    @classmethod
+    def of_dialect(cls, dialect: str) -> Self:
+        return next(version for version in cls if version.dialect == dialect)
+
+    @property
+    def text(self) -> str:
+        return f"{self // 100}.{self % 100}"
+
+    @property
+    def dialect(self) -> str:
+        return f"a2a-{self.text}"
+
+
+SPOKEN = " and ".join(version.text for version in Version)

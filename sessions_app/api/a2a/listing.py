@@ -1,0 +1,60 @@
+"""One page of a sender's tasks, the latest status first."""
+
+import base64
+from datetime import UTC, datetime
+from typing import Any
+from uuid import UUID
+
+from a2a import types as pb
+from a2a.utils.errors import InvalidParamsError
+from django.db.models import Q
+
+from sdk_bridge.a2a import requests, tasks, wire
+from sdk_bridge.a2a.versions import Version
+from sessions_app.engine.inbound import Sender
+from sessions_app.engine.remote import reports
+
+PAGE_SIZE, MAX_PAGE_SIZE = 50, 100
+PHASES = {state: phase for phase, state in tasks.STATES.items()}
+
+
+def list_tasks(sender: Sender, params: pb.ListTasksRequest) -> dict[str, Any]:
+    size = params.page_size if params.HasField("page_size") else PAGE_SIZE
+    if not 1 <= size <= MAX_PAGE_SIZE:
+        raise InvalidParamsError(f"pageSize must be from 1 to {MAX_PAGE_SIZE}.")
+    history_length, rows = requests.history_length(params, default=0), _matching(sender, params)
+    page = list(rows.filter(_after(params.page_token))[: size + 1])
+    listed = [wire.write(tasks.task_of(reports.report_of(turn, history_length)), Version.V1_0) for turn in page[:size]]
+    for task in listed:
+        artifacts = task.pop("artifacts", [])
+        if params.include_artifacts:
+            task["artifacts"] = artifacts
+    following = _token(page[size - 1]) if page[size:] else ""
+    return {"tasks": listed, "nextPageToken": following, "pageSize": size, "totalSize": rows.count()}
+
+
+def _matching(sender: Sender, params: pb.ListTasksRequest) -> Any:
+    turns = sender.turns()
+    if params.context_id:
+        turns = turns.filter(session=session) if (session := sender.session_named(params.context_id)) else turns.none()
+    if params.status:
+        turns = reports.in_phase(turns, PHASES[params.status]) if params.status in PHASES else turns.none()
+    rows = reports.by_latest_status(turns)
+    if params.HasField("status_timestamp_after"):
+        return rows.filter(status_at__gte=params.status_timestamp_after.ToDatetime(UTC))
+    return rows
+
+
+def _token(turn: Any) -> str:
+    return base64.urlsafe_b64encode(f"{turn.status_at.timestamp():.6f} {turn.id}".encode()).decode()
+
+
+def _after(token: str) -> Q:
+    if not token:
+        return Q()
+    try:
+        seconds, turn_id = base64.urlsafe_b64decode(token).decode().split()
+        at = datetime.fromtimestamp(float(seconds), UTC)
+        return Q(status_at__lt=at) | Q(status_at=at, id__lt=UUID(turn_id))
+    except (ValueError, OverflowError, OSError):
+        raise InvalidParamsError("pageToken must be the nextPageToken of an earlier page.") from None

@@ -1,0 +1,101 @@
+"""How a delegated turn stands, for its caller. Every status is derived from rows, so all who ask are told the same."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any
+
+from django.db.models import Exists, OuterRef, Q, QuerySet, Subquery
+from django.db.models.functions import Coalesce
+
+from sdk_bridge.remote import CANCELLED, Outcome, Usage
+from sdk_bridge.reports import Phase, Report, Said, Status
+from sessions_app.engine.errors import SCHEMA_NOT_FULFILLED
+from sessions_app.models import Call, Turn
+from sessions_app.models.call import CallQuerySet
+
+AWAITS_STAFF = "It waits for an operator's approval."
+
+
+def outcome_of(turn: Turn) -> Outcome | None:
+    tokens = turn.usage
+    usage = Usage(tokens.input_tokens, tokens.output_tokens)
+    match turn.state:
+        case Turn.State.COMPLETED:
+            return Outcome(True, turn.output, usage)
+        case Turn.State.CANCELLED:
+            return Outcome(False, CANCELLED, usage, cancelled=True)
+        case Turn.State.FAILED:
+            code = SCHEMA_NOT_FULFILLED if turn.error.startswith(SCHEMA_NOT_FULFILLED) else "SESSION_FAILED"
+            return Outcome(False, {"code": code, "message": turn.error}, usage)
+    return None
+
+
+def report_of(turn: Turn, history_length: int | None = 0) -> Report:
+    """With so many of its latest messages, or with None all."""
+    status = _ending(turn) or statuses_of(turn)[-1]
+    history = () if history_length == 0 else tuple(_history(turn))[-(history_length or 0) :]
+    return Report(str(turn.id), turn.session.caller.session_name or str(turn.session_id), status, history)
+
+
+def statuses_of(turn: Turn) -> list[Status]:
+    """All that it has had. There is one for each moment at which it began or ceased to wait for a person."""
+    statuses = [Status(Phase.QUEUED, turn.created_at)]
+    if turn.started_at:
+        calls = list(_asked_in(turn, turn.session_id, turn.started_at).select_related("terminal_event"))
+        moments = {each for call in calls for each in (call.created_at, call.result and call.result.created_at) if each}
+        moments = {at for at in moments if not turn.ended_at or at < turn.ended_at}
+        statuses += [Status(Phase.WORKING, turn.started_at), *(_status_at(at, calls) for at in sorted(moments))]
+    return [*statuses, ending] if (ending := _ending(turn)) else statuses
+
+
+def open_question(turn: Turn) -> Call | None:
+    """The one that its caller is being asked."""
+    if turn.ended_at or not turn.started_at:
+        return None
+    return _asked_in(turn, turn.session_id, turn.started_at).open().for_the_owner().first()
+
+
+def by_latest_status(turns: QuerySet[Turn]) -> Any:
+    """Newest first, each with the time of that status as `status_at`."""
+    changed_at = Coalesce("terminal_event__created_at", "created_at")
+    latest = _asked_in_outer().order_by(changed_at.desc()).values_list(changed_at)[:1]
+    at = Coalesce("ended_at", Subquery(latest), "started_at", "created_at")
+    return turns.annotate(status_at=at).order_by("-status_at", "-id")
+
+
+def in_phase(turns: QuerySet[Turn], phase: Phase) -> QuerySet[Turn]:
+    if phase not in (Phase.WORKING, Phase.ASKING):
+        return turns.filter(state=phase.value)
+    asks = Exists(_asked_in_outer().open().for_the_owner())
+    return turns.filter(asks if phase is Phase.ASKING else ~asks, state__in=[Turn.State.RUNNING, Turn.State.PARKED])
+
+
+def _asked_in(turn: Any, session: Any, started_at: Any) -> CallQuerySet:
+    """What the turn has put to people, and what the child sessions have that were started since it was."""
+    below = Q(session__root=session, session__created_at__gte=started_at)
+    return Call.objects.put_to_a_person().filter(Q(turn=turn) | below).order_by("created_at", "number")
+
+
+def _asked_in_outer() -> CallQuerySet:
+    return _asked_in(OuterRef("pk"), OuterRef("session"), OuterRef("started_at"))
+
+
+def _status_at(at: datetime, calls: list[Call]) -> Status:
+    waiting = [call for call in calls if call.created_at <= at and not (call.result and call.result.created_at <= at)]
+    if question := next(filter(None, (call.behaviour.in_words(call) for call in waiting)), None):
+        return Status(Phase.ASKING, at, question=question)
+    return Status(Phase.WORKING, at, AWAITS_STAFF if waiting else "")
+
+
+def _ending(turn: Turn) -> Status | None:
+    if not turn.ended_at:
+        return None
+    outcome = Outcome(turn.state == Turn.State.COMPLETED, turn.output)
+    return Status(Phase(turn.state), turn.ended_at, turn.error, outcome=outcome)
+
+
+def _history(turn: Turn) -> Iterator[Said]:
+    for message in turn.inbound_messages.all():
+        if exchange := message.exchange:
+            yield Said(exchange["id"], exchange["question"], is_callers=False)
+        yield Said(message.message_id, exchange["answer"] if exchange else turn.prompt, is_callers=True)

@@ -1,0 +1,105 @@
+"""Following a channel, in a thread or on an event loop. Both give batches, and an empty one after a silence."""
+
+import asyncio
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, Generator
+from contextlib import suppress
+from typing import Generic, TypeVar
+
+from django.db import InterfaceError, OperationalError, connection
+
+from sessions_app.engine.errors import Conflict
+from sessions_app.engine.news.listening import listening
+from sessions_app.engine.news.mailboxes import Mailbox, Piece
+
+from .readers import in_reader
+
+T = TypeVar("T")
+SILENCE_SECONDS = 10.0
+RETRY_SECONDS = 1.0
+
+
+class FollowingLoop(ABC, Generic[T]):
+    def __init__(self, channel: str, first: T) -> None:
+        self._channel, self._first = channel, first
+        self._must_read = True
+
+    @property
+    @abstractmethod
+    def has_ended(self) -> bool: ...
+
+    @abstractmethod
+    def read_rows(self) -> list[T]:
+        """What is new in the database. If it raises, it has to leave its own state as it was."""
+
+    def needs_read(self, pieces: list[Piece]) -> bool:
+        """Whether these pieces of a draft can be told only after a read."""
+        return False
+
+    def add_pieces(self, pieces: list[Piece]) -> list[T]:
+        return []
+
+    def batches(self, silence_seconds: float = SILENCE_SECONDS) -> Generator[list[T], None, None]:
+        has_news = threading.Event()
+        with listening(self._channel, has_news.set) as mailbox:
+            yield [self._first]
+            until = time.monotonic() + silence_seconds
+            while not self.has_ended:
+                has_news.clear()
+                pieces = self._take(mailbox)
+                told = (self._read() if self._must_read else []) + self._add(pieces)
+                if not told and connection.in_atomic_block:
+                    raise Conflict("A turn cannot be followed inside a transaction, which no worker can see into.")
+                if told or time.monotonic() >= until:
+                    yield told
+                    until = time.monotonic() + silence_seconds
+                else:
+                    has_news.wait(self._pause(until))
+
+    async def async_batches(self) -> AsyncGenerator[list[T], None]:
+        """It holds no thread and no connection while it waits."""
+        loop, has_news = asyncio.get_running_loop(), asyncio.Event()
+
+        def wake() -> None:
+            with suppress(RuntimeError):  # the loop has been closed
+                loop.call_soon_threadsafe(has_news.set)
+
+        with listening(self._channel, wake) as mailbox:
+            yield [self._first]
+            until = time.monotonic() + SILENCE_SECONDS
+            while not self.has_ended:
+                has_news.clear()
+                pieces = self._take(mailbox)
+                told = (await in_reader(self._read) if self._must_read else []) + self._add(pieces)
+                if told or time.monotonic() >= until:
+                    yield told
+                    until = time.monotonic() + SILENCE_SECONDS
+                    continue
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(self._pause(until)):
+                        await has_news.wait()
+
+    def _pause(self, until: float) -> float:
+        return RETRY_SECONDS if self._must_read else until - time.monotonic()
+
+    def _take(self, mailbox: Mailbox) -> list[Piece]:
+        has_changed, pieces = mailbox.take()
+        self._must_read |= self.needs_read(pieces) or has_changed
+        return pieces
+
+    def _read(self) -> list[T]:
+        """While the database is down, the stream stays open."""
+        try:
+            told = self.read_rows()
+        except (OperationalError, InterfaceError):
+            if connection.in_atomic_block:
+                raise
+            connection.close()
+            return []
+        self._must_read = False
+        return told
+
+    def _add(self, pieces: list[Piece]) -> list[T]:
+        return [] if self._must_read else self.add_pieces(pieces)
