@@ -14,7 +14,7 @@ quick: check  ## The checks, and the tests that need no runtime, browser or serv
 test: $(VENV)/.dev  ## Every test on SQLite, then the engine's and the routes' on PostgreSQL.
 	@sh tests/install-programs.sh
 	$(BIN)/pytest -n 2 $(FLAGS)
-	$(BIN)/pytest -n 2 --postgres tests/engine tests/api tests/admin tests/scale --ignore tests/engine/remote/test_real_eve.py $(FLAGS)
+	$(BIN)/pytest -n 2 --postgres tests/engine tests/api tests/admin tests/scale --ignore-glob "tests/engine/remote/test_real_*" $(FLAGS)
 
 test-versions: $(VENV)/.dev  ## The tests whose result depends on the version of Python or Django.
 	@sh tests/install-programs.sh

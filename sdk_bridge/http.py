@@ -64,7 +64,9 @@ def failures_as_remote_errors() -> Iterator[None]:
     try:
         yield
     except httpx.HTTPError as error:
-        raise RemoteError(f"It could not be reached ({type(error).__name__}: {error})", transient=True) from None
+        was_sent = not isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
+        problem = f"It could not be reached ({type(error).__name__}: {error})"
+        raise RemoteError(problem, transient=True, was_sent=was_sent) from None
 
 
 def chunks(response: httpx.Response, limit: int) -> Iterator[bytes]:

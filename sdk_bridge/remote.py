@@ -1,5 +1,6 @@
 """What Layover needs from a protocol for remote agents. Each is listed in `remote_protocols.py`."""
 
+import zlib
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -15,19 +16,19 @@ CANCELLED = {"code": "CANCELLED", "message": "The agent invocation was cancelled
 
 
 class RemoteError(Exception):
-    """A request to a peer failed. If `transient`, another try may succeed."""
+    """A request to a peer failed. If `transient`, another try may succeed. Unless `was_sent`, it had no effect."""
 
-    def __init__(self, message: str, *, transient: bool = False) -> None:
+    def __init__(self, message: str, *, transient: bool = False, was_sent: bool = True) -> None:
         super().__init__(message)
-        self.transient = transient
+        self.transient, self.was_sent = transient, was_sent
 
 
 class RemoteMismatch(RemoteError):
     """The two sides have no protocol version in common. The message names both."""
 
 
-class RemoteGone(RemoteError):
-    """The callee says that it has no such session."""
+class RemoteLost(RemoteError):
+    """The callee answers a poll, but has no such session, or one that cannot be read."""
 
 
 class AnswerRefused(RemoteError):
@@ -98,11 +99,14 @@ class Question:
 
     @property
     def key(self) -> str:
-        return f"{self.asked_at}/{self.id}"
+        return f"{self.asked_at}/{zlib.crc32(self.text.encode())}/{self.id}"
 
     def is_same_as(self, key: str) -> bool:
-        asked_at, _, known_id = key.partition("/")
-        return self.id == known_id if self.id else self.asked_at == asked_at
+        """A callee may drop a question's id and words once it has the answer, and keep only its time."""
+        asked_at, _, identity = key.partition("/")
+        if self.id:
+            return self.key.partition("/")[2] == identity
+        return self.key == key if self.text else self.asked_at == asked_at
 
 
 @dataclass(frozen=True)
@@ -208,6 +212,8 @@ class RemoteClient(ABC):
 
     A client needs `answer`, `reply` and `assemble` only if its callees have approvals, questions and updates.
     """
+
+    may_start_twice = False  # whether its protocol lets a callee ignore a repeated `operation_id`
 
     @abstractmethod
     def create(self, message: str, *, operation_id: str, reply_to: ReplyTo | None, schema: Any) -> Receipt: ...

@@ -27,7 +27,7 @@ class Status:
     @property
     def key(self) -> str:
         """No other status of its turn has it."""
-        return f"{self.phase.value} {self.at.isoformat()}"
+        return f"{self.phase.value} {self.at.isoformat()} {self.question.id if self.question else ''}".strip()
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Calling an A2A agent."""
 
-from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -16,7 +15,7 @@ from sdk_bridge.remote import (
     Receipt,
     RemoteClient,
     RemoteError,
-    RemoteGone,
+    RemoteLost,
     RemoteMismatch,
     RemoteStatus,
     ReplyTo,
@@ -31,7 +30,7 @@ MAX_CARD_BYTES = 2**20
 MAX_REPLY_BYTES = 32 * 2**20
 # The SDK's server holds even a send that does not block, until its agent reports a status.
 START_SECONDS, ANSWER_SECONDS = 300.0, 30.0
-RECENT_MESSAGES = 10
+RECENT_MESSAGES, WHOLE_HISTORY = 10, 100_000
 RECENT_TASKS = 100
 ERRORS = {code: kind for kind, code in errors.JSON_RPC_ERROR_CODE_MAP.items()}
 ANSWER_IN_JSON = "\n\nAnswer with JSON that matches this JSON Schema: "
@@ -52,6 +51,8 @@ class Unanswered(RemoteError):
 
 class A2AClient(RemoteClient):
     """It reads the card once, so make a new one for each step."""
+
+    may_start_twice = True
 
     def __init__(self, url: str, *, token: str = "", basic_auth: tuple[str, str] | None = None) -> None:
         self._card_url = card.address_of(url)
@@ -74,14 +75,20 @@ class A2AClient(RemoteClient):
 
     def find(self, operation_id: str, reply_to: ReplyTo | None) -> Receipt | None:
         """Among its latest tasks, since few agents tell a repeated message by its id."""
-        if not wire.LIST.name_in(self._agreed.version):
+        agreed = self._agreed
+        try:
+            request = pb.ListTasksRequest(page_size=RECENT_TASKS, history_length=WHOLE_HISTORY)
+            listed = self._call(wire.LIST, request) if wire.LIST.name_in(agreed.version) else {}
+            tasks = wire.read(pb.ListTasksResponse, listed).tasks
+        except (Refused, http.TooLong, wire.Malformed):
             return None
-        with suppress(RemoteError, wire.Malformed):
-            listed = self._call(wire.LIST, pb.ListTasksRequest(page_size=RECENT_TASKS, history_length=RECENT_MESSAGES))
-            for task in wire.read(pb.ListTasksResponse, listed).tasks:
-                if is_session_id(task.id) and any(each.message_id == operation_id for each in task.history):
-                    agreed = self._agreed
-                    return Receipt(task.id, agreed.version, bool(reply_to and agreed.pushes), agreed.capabilities)
+        except RemoteError as error:
+            if error.transient:  # the outage that lost the answer may still last
+                raise
+            return None
+        for task in tasks:
+            if is_session_id(task.id) and any(each.message_id == operation_id for each in task.history):
+                return Receipt(task.id, agreed.version, bool(reply_to and agreed.pushes), agreed.capabilities)
         return None
 
     def poll(self, session_id: str) -> RemoteStatus:
@@ -104,9 +111,9 @@ class A2AClient(RemoteClient):
         except Unanswered as silence:
             raise AnswerUnconfirmed(str(silence)) from None
         except Refused as refusal:
-            if refusal.kind in (errors.InvalidParamsError, errors.ContentTypeNotSupportedError):
-                raise AnswerRefused(str(refusal)) from None
-            raise
+            if refusal.transient or refusal.kind is errors.TaskNotFoundError:
+                raise
+            raise AnswerRefused(str(refusal)) from None
 
     def assemble(self, session_id: str, pieces: list[Any]) -> Outcome | None:
         return results.assembled(session_id, pieces)
@@ -125,11 +132,12 @@ class A2AClient(RemoteClient):
     def _agreed(self) -> card.Agreement:
         try:
             status, body = self._request(self._card_url, None, Version.V1_0, http.REQUEST_SECONDS)
-        except http.TooLong as error:
-            raise RemoteError(f"Its agent card cannot be read. {error}") from None
+        except RemoteError as error:
+            transient = error.transient and not isinstance(error, http.TooLong)
+            raise RemoteError(f"Its agent card cannot be read. {error}", transient=transient, was_sent=False) from None
         if not (reply := http.Reply(status, {})).ok or not isinstance(body, dict):
             problem = f"It has no agent card at {self._card_url} ({reply}{', and no JSON object' * reply.ok})."
-            raise RemoteError(problem, transient=reply.refusal().transient)
+            raise RemoteError(problem, transient=reply.refusal().transient, was_sent=False)
         return card.agree(body, self._card_url)
 
     def _receipt(self, event: pb.StreamResponse, *, calls_back: bool) -> Receipt:
@@ -153,10 +161,10 @@ class A2AClient(RemoteClient):
             found = self._call(wire.GET, pb.GetTaskRequest(id=task_id, history_length=RECENT_MESSAGES))
             task = wire.read_task(found, self._agreed.version)
         except wire.Malformed as error:
-            raise RemoteError(f"Its task cannot be read. {error}") from None
+            raise RemoteLost(f"The remote agent's task cannot be read. {error}") from None
         except Refused as refusal:
             if refusal.kind is errors.TaskNotFoundError:
-                raise RemoteGone("The remote agent no longer has the task.") from None
+                raise RemoteLost("The remote agent no longer has the task.") from None
             raise
         if task.id != task_id:
             raise RemoteError("It answered with another task than the one that was asked for.")
@@ -183,7 +191,7 @@ class A2AClient(RemoteClient):
         if not reply.ok:
             raise reply.refusal()
         if "result" not in reply.fields:
-            raise RemoteError(f"It answered {reply} with no JSON-RPC result, so it may be no A2A agent.")
+            raise RemoteLost(f"It answered {reply} with no JSON-RPC result that can be read.")
         return reply.fields["result"]
 
     def _request(self, url: str, call: Any, version: Version, seconds: float) -> tuple[int, Any]:
@@ -200,7 +208,7 @@ class A2AClient(RemoteClient):
             except httpx.ReadTimeout:
                 raise Unanswered(f"It did not answer within {seconds:g} s.", transient=True) from None
         try:
-            return response.status_code, jsontext.loads_bounded(content.decode("utf-8-sig"))
+            return response.status_code, jsontext.loads_bounded(content.decode("utf-8-sig"), nan_as_text=True)
         except ValueError:
             return response.status_code, None
 

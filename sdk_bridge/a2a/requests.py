@@ -49,6 +49,8 @@ def parse_request(body: Any, version_name: str) -> Request:
     if not (version := Version.named(version_name)):
         raise errors.VersionNotSupportedError(f"This agent speaks A2A {SPOKEN}, and not {version_name[:20]!r}.")
     method, given = _method(body["method"], version), {} if body.get("params") is None else body["params"]
+    if not isinstance(given, dict):
+        raise errors.InvalidParamsError("params must be an object.")
     try:
         params = wire.read_params(method, given, version)
     except wire.Malformed as error:
@@ -59,7 +61,7 @@ def parse_request(body: Any, version_name: str) -> Request:
         _check_filters(params, given)
     message = given.get("message")
     metadata = message.get("metadata") if isinstance(message, dict) else None
-    return Request(method, version, params, metadata if isinstance(metadata, dict) else {})
+    return Request(method, version, params, wire.with_integers(metadata) if isinstance(metadata, dict) else {})
 
 
 def contents_of(message: pb.Message) -> tuple[str, list[RemoteFile]]:
@@ -120,7 +122,9 @@ def result_body(request_id: Any, result: Any) -> dict[str, Any]:
 
 def error_body(request_id: Any, error: errors.A2AError) -> dict[str, Any]:
     code = errors.JSON_RPC_ERROR_CODE_MAP.get(type(error), ACCESS_ERROR)
-    fields = {"code": code, "message": error.message, "data": build_error_details(error)}
+    fields: dict[str, Any] = {"code": code, "message": error.message, "data": build_error_details(error)}
+    if code == ACCESS_ERROR:
+        fields["data"][0]["reason"] = "ACCESS_DENIED"
     return {"jsonrpc": "2.0", "id": request_id, "error": fields}
 
 

@@ -21,7 +21,6 @@ FAILURES = {
 }
 STALLED = (State.TASK_STATE_INPUT_REQUIRED, State.TASK_STATE_AUTH_REQUIRED)
 NEEDS_AUTHORIZATION = "The remote agent needs an authorization that it does not have, so its task is being cancelled."
-NO_WORDS = "The remote agent needs more input, and did not say what."
 FROM_PUSHES = (
     "The remote agent completed its task, but that could not be fetched. "
     "This is put together from its notifications, so parts may be missing, repeated or out of order."
@@ -136,7 +135,7 @@ def _question(status: pb.TaskStatus) -> Question:
     offers = [part for part in status.message.parts if _choices(part)]
     words = _words(part for part in status.message.parts if part not in offers)
     asked_at = status.timestamp.ToJsonString() if status.HasField("timestamp") else ""
-    return Question(status.message.message_id, words or NO_WORDS, _choices(offers[0]) if offers else (), asked_at)
+    return Question(status.message.message_id, words, _choices(offers[0]) if offers else (), asked_at)
 
 
 def _choices(part: pb.Part) -> tuple[str, ...]:

@@ -149,7 +149,17 @@ def data_part(value: Any) -> pb.Part:
 
 
 def data_of(part: pb.Part) -> Any:
-    return jsontext.loads(part.data.struct_value.fields["json"].string_value)
+    return with_integers(jsontext.loads(part.data.struct_value.fields["json"].string_value))
+
+
+def with_integers(value: Any) -> Any:
+    """A peer's protobuf has only floats, so it writes the id 7 as 7.0."""
+    match value:
+        case dict():
+            return {name: with_integers(each) for name, each in value.items()}
+        case list():
+            return [with_integers(each) for each in value]
+    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
 
 
 def text_part(text: str) -> pb.Part:
@@ -207,6 +217,8 @@ def _written(value: Any) -> Any:
 def _wrapped(value: Any, key: str = "") -> Any:
     """Ready for the SDK. Metadata is dropped, since nothing reads it from there."""
     match value:
+        case {"data": None} if key == "parts" and not any(map(value.get, ("text", "raw", "url", "file"))):
+            return {**_wrapped(value), "data": {"json": "null"}}
         case dict():
             return {
                 name: {"json": jsontext.dumps(each)} if (key, name) == ("parts", "data") else _wrapped(each, name)

@@ -101,6 +101,8 @@ def _adapted(body: dict[str, Any], refusal: Reply) -> dict[str, Any]:
     for key, words in complaints.items():
         if refusal.status == 400 and key in body and words in refusal.error.partition("Accepted fields")[0]:
             return without(key)
+    if refusal.status in (404, 405) and not refusal.error:
+        raise RemoteError(f"It answered {refusal} on eve's route. Check its `url`, and its `protocol`.")
     raise refusal.refusal()
 
 

@@ -37,7 +37,7 @@ class Inbound:
 
     def digest(self) -> str:
         files = [(each.name, hashlib.sha256(each.data).hexdigest()) for each in self.attachments]
-        return hashlib.sha256(ascii((self.text, files, self.turn_id.lower())).encode()).hexdigest()
+        return hashlib.sha256(ascii((self.text, files, self.turn_id.lower(), self.schema)).encode()).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,8 @@ class Sender:
                     raise
         if (first := earlier.get()).digest != message.digest():
             raise InvalidInput(f"The id {message.id!r} is that of an earlier message, which said something else.")
-        return self.turn(str(first.turn_id))
+        self._check_session(turn := self.turn(str(first.turn_id)), message)
+        return turn
 
     @property
     def _protocol(self) -> str:
@@ -102,6 +103,11 @@ class Sender:
             raise InvalidInput("The outputSchema must be a JSON object.")
         limits.check_schema(message.schema)
         session, is_new = self.session_named(message.session_name), False
+        if session and (first := session.turns.open().first()) and open_question(first):
+            raise Conflict(
+                f"A new task would wait behind {first.id}, which asks a question. "
+                "To answer that, give its id as the message's taskId. Or cancel it first."
+            )
         if not session:
             key = self._key("session", message.session_name)
             session, is_new = start_or_find_session(
@@ -117,10 +123,13 @@ class Sender:
             Turn.objects.filter(pk=turn.pk).update(output_schema=message.schema)
         return turn
 
+    def _check_session(self, turn: Turn, message: Inbound) -> None:
+        if message.session_name and self.session_named(message.session_name) != turn.session:
+            raise InvalidInput(f"This message's task, {turn.id}, is not of the context {message.session_name!r}.")
+
     def _answer(self, message: Inbound) -> tuple[Turn, dict[str, str]]:
         turn = locked(self.turn(message.turn_id))
-        if message.session_name and self.session_named(message.session_name) != turn.session:
-            raise InvalidInput(f"The task {turn.id} is not of the context {message.session_name!r}.")
+        self._check_session(turn, message)
         if not ((call := open_question(turn)) and (question := call.behaviour.in_words(call))):
             why = f"is {turn.state}" if turn.ended_at else "asks nothing just now"
             raise Conflict(f"The task {why}. To add a task to its context, send a message with no task's id.")

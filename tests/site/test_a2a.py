@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import subprocess
 import sys
 import uuid
@@ -16,9 +17,9 @@ from a2a.client.card_resolver import parse_agent_card
 from a2a.client.errors import A2AClientError
 from a2a.utils import errors
 
-from sdk_bridge.testing import call
+from sdk_bridge.testing import Slow, call
 from tests.support.a2a_peer import COMPLETES, ECHOES, NEW, OLD, WORKS, A2APeer, asks, old_sdk, script
-from tests.support.deployment import TOKEN, kill
+from tests.support.deployment import ROOT, TOKEN, kill
 from tests.support.peers import fake_peer
 from tests.support.waiting import eventually
 
@@ -65,6 +66,12 @@ def test_a_parent_that_is_killed_resumes_once(deploy, model, version, way):
         assert (question["question"], len(peer.notes("starts")), "Traceback" in site.log) == ("Which?", 2, False)
 
 
+def manuals_client():
+    code = re.findall(r"```python\n(.*?)```", (ROOT / "docs/a2a.md").read_text(), re.DOTALL)[-1]
+    exec(code.replace("analyst", "helper"), names := {})
+    return names["ask"]
+
+
 class Official:
     """The SDK's client, for code that does not await."""
 
@@ -93,7 +100,7 @@ class Official:
 
 
 @pytest.mark.parametrize("version", [NEW, OLD])
-def test_the_official_client_drives_every_method_across_a_kill(site, model, version):
+def test_the_official_client_drives_every_method_across_a_kill(site, model, version, capsys):
     with asyncio.Runner() as runner, fake_peer() as hook:
         streaming = Official(runner, site, version)
         blocking = Official(runner, site, version, streaming=False)
@@ -148,6 +155,8 @@ def test_the_official_client_drives_every_method_across_a_kill(site, model, vers
         if version == NEW:
             listed = polling.list_tasks(pb.ListTasksRequest(context_id=task.context_id))
             assert [each.id for each in listed.tasks] == [second.task.id, task.id]
+            runner.run(manuals_client()(site.url, TOKEN, model.script(Slow(6, "After a silence."))))
+            assert "After a silence." in capsys.readouterr().out
         else:
             prompt = model.script(call("question", value="Colour?"), "Painted.")
             command = [sys.executable, "-c", OLD_CLIENT, f"{site.url}/agents/helper", TOKEN, prompt]

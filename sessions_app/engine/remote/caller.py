@@ -19,7 +19,7 @@ from sdk_bridge.remote import (
     Receipt,
     RemoteClient,
     RemoteError,
-    RemoteGone,
+    RemoteLost,
     RemoteMismatch,
     RemoteStatus,
     ReplyTo,
@@ -115,12 +115,14 @@ class DelegationStep:
             self._record_failure(error)
         attempts = self.delegation.attempts
         hopeless = attempts >= options().MAX_ATTEMPTS or (isinstance(error, RemoteError) and not error.transient)
+        is_lost = isinstance(error, RemoteLost) and self.delegation.last_error == error_text(error)  # twice in a row
+        lost = str(error) if is_lost else ""
         if self.call.state == Call.State.SETTLED:
             return None if hopeless else back_off(attempts)
         if self.delegation.held:
-            return self._poll_again_or_accept_held(is_gone=isinstance(error, RemoteGone))
-        if isinstance(error, RemoteGone) and attempts >= options().MAX_ATTEMPTS:
-            return self._settle(Source.HANDLER, Outcome(False, str(error)))
+            return self._poll_again_or_accept_held(lost)
+        if lost and attempts >= options().MAX_ATTEMPTS:
+            return self._settle(Source.HANDLER, Outcome(False, lost))
         if self.delegation.remote_session_id:  # its callback may still come, until the deadline
             return back_off(attempts, POLL_SECONDS[self.delegation.calls_back][1])
         if not hopeless:
@@ -162,18 +164,20 @@ class DelegationStep:
         arguments = agent.arguments.parse(call.arguments)
         reply_to = ReplyTo(str(call.id), call.name, call.callback_url, str(call.token)) if agent.callbacks else None
         schema = arguments["outputSchema"] or agent.output_schema
-        operation_id = f"layover:{call.id}"
+        operation_id = _operation_id(call)
         try:
             found = self._client.find(operation_id, reply_to) if call.started_at else None
             receipt = found or self._client.create(
                 arguments["message"], operation_id=operation_id, reply_to=reply_to, schema=schema
             )
         except RemoteError as error:
+            if not (error.was_sent or call.started_at):
+                Call.objects.filter(pk=call.pk).update(started_at=None)
             if not error.transient:
                 no_version = {"protocol": None} if isinstance(error, RemoteMismatch) else {}
                 self.lease.write(peer=_record_answer(agent, refusal=error_text(error), **no_version))
             raise
-        if call.started_at and not found:
+        if call.started_at and not found and self._client.may_start_twice:
             logger.warning("call=%s %s", call.id, SENT_AGAIN)
             record_progress(call, "working", "", {"message": SENT_AGAIN})
         return self._take_receipt(receipt)
@@ -210,7 +214,7 @@ class DelegationStep:
             )
             return
         try:
-            self._client.reply(session_id, asked.tool_call_id, event.output, operation_id=f"layover:{asked.id}")
+            self._client.reply(session_id, asked.tool_call_id, event.output, operation_id=_operation_id(asked))
         except AnswerRefused as refusal:
             ask_again(asked, str(refusal))
         except AnswerUnconfirmed as silence:
@@ -236,7 +240,7 @@ class DelegationStep:
             return self._settle(Source.HANDLER, Outcome(False, status.obstacle))
         return self._settle(Source.POLL, status.outcome)
 
-    def _poll_again_or_accept_held(self, *, is_gone: bool = False) -> float | None:
+    def _poll_again_or_accept_held(self, lost: str = "") -> float | None:
         """A poll has given no outcome. After a few such polls, what the callee itself has sent settles the call."""
         if (polls := self._count_poll()) < POLLS_WHILE_HELD:
             return back_off(polls)
@@ -246,9 +250,8 @@ class DelegationStep:
         with suppress(RemoteError, SetUpFailed):  # as when its declaration is gone
             if outcome := self._client.assemble(self.delegation.remote_session_id, pieces):
                 return self._settle(Source.CALLBACK, outcome)
-        if is_gone:
-            lost = "The remote agent completed the task, but had forgotten it before its result could be fetched."
-            return self._settle(Source.CALLBACK, Outcome(False, lost))
+        if lost:
+            return self._settle(Source.CALLBACK, Outcome(False, f"It succeeded, but its result is lost. {lost}"))
         return back_off(polls, POLL_SECONDS[True][1])
 
     def _count_poll(self) -> int:
@@ -272,11 +275,20 @@ class DelegationStep:
         with limited_transaction():
             withdraw_approvals(self.call)
         self.delegation.pieces.all().delete()
-        if session_id := self.delegation.remote_session_id:
-            if self.call.terminal_event.source not in (Source.CALLBACK, Source.POLL):
+        may_be_at_work = self.call.terminal_event.source not in (Source.CALLBACK, Source.POLL)
+        session_id = self.delegation.remote_session_id
+        if may_be_at_work and self.call.started_at and not session_id:  # the answer to the dispatch may have been lost
+            found = self._client.find(_operation_id(self.call), None)
+            session_id = found.session_id if found else ""
+        if session_id:
+            if may_be_at_work:
                 self._client.cancel(session_id)
             self._client.end(session_id)
             self._forget_failure()
+
+
+def _operation_id(call: Call) -> str:
+    return f"layover:{call.id}"
 
 
 def _record_answer(agent: RemoteAgent, **fields: Any) -> Peer:

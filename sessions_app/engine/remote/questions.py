@@ -16,6 +16,8 @@ from sessions_app.redaction import storable
 
 from .approvals import MAX_APPROVALS, withdraw
 
+NO_WORDS = "The remote agent needs more input, and did not say what."
+
 
 def note_question(call: Call, question: Question | None) -> None:
     """It is what a poll found the callee to be asking, so any other has been withdrawn.
@@ -32,7 +34,7 @@ def note_question(call: Call, question: Question | None) -> None:
             if each not in same:
                 withdraw(each)
         if question and not same:
-            _ask(call, question.key, question.text, list(question.choices))
+            _ask(call, question.key, question.text or NO_WORDS, list(question.choices))
 
 
 def ask_again(asked: Call, refusal: str) -> None:

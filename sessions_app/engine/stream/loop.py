@@ -17,11 +17,12 @@ from sessions_app.engine.news.mailboxes import Mailbox, Piece
 from .readers import in_reader
 
 T = TypeVar("T")
-SILENCE_SECONDS = 10.0
 RETRY_SECONDS = 1.0
 
 
 class FollowingLoop(ABC, Generic[T]):
+    silence_seconds = 10.0
+
     def __init__(self, channel: str, first: T) -> None:
         self._channel, self._first = channel, first
         self._must_read = True
@@ -41,11 +42,11 @@ class FollowingLoop(ABC, Generic[T]):
     def add_pieces(self, pieces: list[Piece]) -> list[T]:
         return []
 
-    def batches(self, silence_seconds: float = SILENCE_SECONDS) -> Generator[list[T], None, None]:
+    def batches(self) -> Generator[list[T], None, None]:
         has_news = threading.Event()
         with listening(self._channel, has_news.set) as mailbox:
             yield [self._first]
-            until = time.monotonic() + silence_seconds
+            until = time.monotonic() + self.silence_seconds
             while not self.has_ended:
                 has_news.clear()
                 pieces = self._take(mailbox)
@@ -54,7 +55,7 @@ class FollowingLoop(ABC, Generic[T]):
                     raise Conflict("A turn cannot be followed inside a transaction, which no worker can see into.")
                 if told or time.monotonic() >= until:
                     yield told
-                    until = time.monotonic() + silence_seconds
+                    until = time.monotonic() + self.silence_seconds
                 else:
                     has_news.wait(self._pause(until))
 
@@ -68,14 +69,14 @@ class FollowingLoop(ABC, Generic[T]):
 
         with listening(self._channel, wake) as mailbox:
             yield [self._first]
-            until = time.monotonic() + SILENCE_SECONDS
+            until = time.monotonic() + self.silence_seconds
             while not self.has_ended:
                 has_news.clear()
                 pieces = self._take(mailbox)
                 told = (await in_reader(self._read) if self._must_read else []) + self._add(pieces)
                 if told or time.monotonic() >= until:
                     yield told
-                    until = time.monotonic() + SILENCE_SECONDS
+                    until = time.monotonic() + self.silence_seconds
                     continue
                 with suppress(TimeoutError):
                     async with asyncio.timeout(self._pause(until)):

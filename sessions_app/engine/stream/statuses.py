@@ -16,6 +16,8 @@ from .loop import FollowingLoop
 class StatusFollower(FollowingLoop[Report]):
     """It starts with the turn's report, and gives another for each later status, however briefly that lasted."""
 
+    silence_seconds = 3.0  # httpx, which the official client uses, gives up after 5 by default
+
     def __init__(self, turn: Turn, history_length: int | None, *, until_asked: bool) -> None:
         statuses = statuses_of(turn)
         self.first = self._last = replace(report_of(turn, history_length), status=statuses[-1])

@@ -178,6 +178,9 @@ class TestErrors:
             == -32004
         )
 
+    def test_params_are_an_object(self, a2a):
+        assert a2a.post("agent/getAuthenticatedExtendedCard", [], "0.3").json()["error"]["code"] == -32602
+
     def test_an_ended_task(self, a2a):
         cancelled, completed = a2a.start(), a2a.start()
         Turn.objects.filter(pk=completed).update(state="completed", ended_at=past())
@@ -239,6 +242,8 @@ class TestMessages:
             -32602,
             1,
         )
+        for other in ({"contextId": "another"}, {"metadata": {"outputSchema": {"type": "object"}}}):
+            assert a2a.error("SendMessage", **a2a.message(messageId="m", **other)) == -32602
         assert caller_with("add_session")("SendMessage", **sent)["task"]["id"] != task["id"]
 
     @pytest.mark.parametrize("own", ["", "my thread", "2f1c0a52-0000-4000-8000-000000000000"])

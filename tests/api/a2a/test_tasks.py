@@ -8,11 +8,13 @@ import pytest
 from sdk_bridge.testing import Fail, call
 from sessions_app import engine
 from sessions_app.agents import RemoteAgent
+from sessions_app.engine.calls.settle import settle
 from sessions_app.engine.remote import outbox
-from sessions_app.models import Call, OutboundAttempt, OutboundCallback, Session
+from sessions_app.models import Call, OutboundAttempt, OutboundCallback, Session, Turn
 from tests.support.console import CONSOLE
 from tests.support.peers import fake_peer, this_layover
-from tests.support.shop import agent_with, skip_back_off
+from tests.support.rows import parked_call
+from tests.support.shop import agent_with, past, skip_back_off
 from tests.support.waiting import eventually
 
 
@@ -40,6 +42,7 @@ class TestQuestions:
             {"choices": ["Red", "Blue"]},
         ]
         assert a2a.reply(task_id, "Green")["error"]["code"] == -32602
+        assert task_id in a2a.reply("", "Red", contextId=status["message"]["contextId"])["error"]["message"]
 
         a2a.reply(task_id, "red", messageId="m"), a2a.reply(task_id, "red", messageId="m")
         assert (
@@ -172,6 +175,21 @@ class TestPushes:
         names = "Authorization", "X-A2A-Notification-Token", "Content-Type"
         assert [new.headers[name] for name in names] == ["Bearer its-secret", "its-token", "application/a2a+json"]
         assert (old.headers["Authorization"], OutboundCallback.objects.get().state) == (None, "delivered")
+
+    @pytest.mark.no_runtime
+    def test_the_next_question_is_pushed_though_the_answer_was_stamped_before_it_opened(self, layover, a2a, hook):
+        turn = Turn.objects.get(pk=a2a.start(configuration={"taskPushNotificationConfig": {"url": hook.url}}))
+        turn.move("running", started_at=past())
+        first, _ = (parked_call("question", turn=turn, question=words) for words in ("One?", "Two?"))
+        layover.worker.send_callback(turn.id)
+
+        settle(first, "operator", ok=True, output="Yes", at=first.created_at)
+        layover.worker.send_callback(turn.id)
+
+        assert [each.body["task"]["status"]["message"]["parts"][0]["text"] for each in hook.requests] == [
+            "One?",
+            "Two?",
+        ]
 
     def test_a_push_is_repeated_only_to_who_missed_it_and_the_console_shows_no_secret(
         self, layover, a2a, hook, admin_client, caplog

@@ -199,15 +199,16 @@ class TestItsAnswers:
             "left_out": "A result may have 10 files, of 10,485,760 bytes together.",
         }
 
-    def test_a_refused_answer_is_asked_for_again(self, far, step):
+    @pytest.mark.parametrize("code", [-32602, -32603])
+    def test_a_refused_answer_is_asked_for_again(self, far, step, code):
         far.results["GetTask"] = task("INPUT_REQUIRED", words="Which?")
         step(), step()
-        far.results["SendMessage"] = lambda sent: {"error": {"code": -32602, "message": "Give a number."}}
+        far.results["SendMessage"] = lambda sent: {"error": {"code": code, "message": "Give a number."}}
 
         engine.answer(Call.objects.get(kind="question"), "That.")
         step(), step()
 
-        assert Call.objects.open().get(kind="question").question.endswith("-32602: Give a number.")
+        assert Call.objects.open().get(kind="question").question.endswith(f"{code}: Give a number.")
         assert [each["method"] for each in far.calls()].count("SendMessage") == 2
 
     def test_an_answer_does_not_go_to_a_later_question(self, far, step):
@@ -220,6 +221,51 @@ class TestItsAnswers:
 
         assert Call.objects.open().get(kind="question").question == "Refund 500?"
         assert [each["method"] for each in far.calls()].count("SendMessage") == 1
+
+    def test_other_words_under_the_same_id_are_another_question(self, far, step):
+        far.results["SendMessage"] = {"task": task("INPUT_REQUIRED", words="First?")}
+        engine.answer(step().approvals.get(), "Yes")
+        far.results["GetTask"] = task("WORKING", status=status("INPUT_REQUIRED", "Second?", messageId="First?"))
+
+        assert step().approvals.open().get().question == "Second?"
+
+    def test_a_task_that_cannot_be_read_fails_the_call(self, far, step, configure):
+        configure(MAX_ATTEMPTS=3)
+        far.results["GetTask"] = task("COMPLETED", {"raw": "!"})
+
+        assert [step().state for _ in range(4)] == ["pending"] * 3 + ["settled"]
+        assert "not base64" in step().result.output
+
+    def test_data_that_is_null_or_no_number(self, far, step):
+        far.results["SendMessage"] = {"task": task("COMPLETED", {"data": None}, {"data": float("nan")})}
+
+        assert step().result.output == [None, "NaN"]
+
+    @pytest.mark.parametrize("is_cancelled", [False, True])
+    def test_the_task_of_a_send_whose_answer_was_lost_is_found_after_the_outage(self, far, step, is_cancelled):
+        answer = far.answer
+        far.answer = lambda request: (504, {}) if request.body else answer(request)
+        remote = step()
+        if is_cancelled:
+            engine.cancel(remote.session)
+        step()
+        history = [far.calls()[0]["params"]["message"], *(status("WORKING", "More.")["message"] for _ in range(20))]
+        far.results["ListTasks"] = lambda sent: {
+            "result": {"tasks": [task("WORKING", history=history[-sent["historyLength"] :])]}
+        }
+        far.answer = answer
+
+        step()
+
+        methods = ["SendMessage", "ListTasks", "ListTasks", *["CancelTask"] * is_cancelled]
+        assert ([each["method"] for each in far.calls()], Notification.objects.count()) == (methods, 0)
+
+    def test_a_try_that_sent_nothing_is_no_reason_to_warn(self, far, step):
+        answer, far.answer = far.answer, lambda request: (503, {})
+        assert step().started_at is None
+        far.answer = answer
+
+        assert (step().delegation.state, len(far.calls()), Notification.objects.count()) == ("started", 1, 0)
 
     def test_a_question_that_the_task_has_left_behind_is_withdrawn(self, far, step):
         far.results["SendMessage"] = {"task": task("INPUT_REQUIRED", words="Which?")}

@@ -144,7 +144,7 @@ def test_data_and_files_arrive_whole(layover, billing, ended, server, monkeypatc
     assert (total, first["name"], second["name"], third["url"]) == ({"cents": 7}, "a.png", "b.csv", barred["url"])
     assert [each.data for each in remote.attachments.all()] == [picture, b"a,b"]
     assert "private or reserved address" in third["left_out"]
-    assert "a,b" in read_by(layover)[0]
+    assert ("a,b" in read_by(layover)[0], '{"cents": 7}' in read_by(layover)[0]) == (True, True)
     assert ["authorization" in headers for headers in server.notes("downloads")] == [False]
 
 
@@ -199,6 +199,12 @@ def test_a_wrong_token_is_a_refusal_that_the_model_and_the_console_see(layover, 
 
     assert "was not started. It answered HTTP 401" in read_by(layover)[0]
     assert Peer.objects.get().refusal == "It answered HTTP 401"
+
+
+def test_a_declaration_that_forgets_its_protocol_is_told_so(layover, billing):
+    billing(COMPLETES, protocol="eve")
+
+    assert read_by(layover)[0].endswith("HTTP 404 on eve's route. Check its `url`, and its `protocol`.")
 
 
 @both_ways

@@ -223,7 +223,8 @@ def test_each_way_to_end_and_what_an_owner_is_told(layover, api, api_as):
 @pytest.mark.no_runtime
 def test_a_quiet_stream_sends_keep_alives_and_ends_if_its_session_is_deleted(layover):
     turn = parked_call().turn
-    batches = Follower(Run.of_turn(turn)).batches(0.01)
+    (follower := Follower(Run.of_turn(turn))).silence_seconds = 0.01
+    batches = follower.batches()
 
     assert KEEP_ALIVE in map(encoded, islice(batches, 4))
     turn.session.delete()
