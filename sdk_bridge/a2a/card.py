@@ -17,6 +17,7 @@ from sdk_bridge.remote import RemoteError, RemoteMismatch
 from .versions import SPOKEN, Version
 
 PATH = "/.well-known/agent-card.json"
+OWN_VERSION = installed_version("layover")
 BINDING = "JSONRPC"
 MOST_NAMED = 10  # interfaces in a refusal, and skills among the capabilities
 
@@ -74,7 +75,7 @@ def own_card(
     card = pb.AgentCard(
         name=name,
         description=description,
-        version=installed_version("layover"),
+        version=OWN_VERSION,
         supported_interfaces=[
             pb.AgentInterface(url=url, protocol_binding=BINDING, protocol_version=each.text) for each in Version
         ],

@@ -11,7 +11,7 @@ from sdk_bridge.testing import Slow, Think, call
 from tests.support.deployment import envelope
 
 POLL_SECONDS = 0.7
-TOOLS = ["look", "charge", "refund", "build", "ask", "a2a", "bash", "newest", "question", "nap", "await_event", "scout"]
+TOOLS = ["look", "charge", "refund", "build", "ask", "bash", "newest", "question", "nap", "await_event", "scout"]
 PATIENCE_SECONDS = 400
 FAR = "far-"  # before the value of a call that a callee makes
 
@@ -59,9 +59,8 @@ class Person:
             played.values.append(value := uuid.uuid4().hex)
             seconds = self.random.choice([0, 0.3, 2])
             if name == "ask":
-                return call(name, message=self.site.model.script(f"<{value}>"))
-            if name == "a2a":
-                return call(name, message=self._delegated(value, asks=bool(seconds)))
+                protocol = self.random.choice(["ask", "a2a"])  # the first is by eve's
+                return call(protocol, message=self._delegated(value, asks=protocol == "a2a" and bool(seconds)))
             if name == "bash":
                 return self.site.command_call(value, seconds)
             if name == "scout":

@@ -24,7 +24,7 @@ def list_tasks(sender: Sender, params: pb.ListTasksRequest) -> dict[str, Any]:
         raise InvalidParamsError(f"pageSize must be from 1 to {MAX_PAGE_SIZE}.")
     history_length, rows = requests.history_length(params, default=0), _matching(sender, params)
     page = list(rows.filter(_after(params.page_token))[: size + 1])
-    listed = [wire.write(tasks.task_of(reports.report_of(turn, history_length)), Version.V1_0) for turn in page[:size]]
+    listed = [wire.write(tasks.task_of(each), Version.V1_0) for each in reports.reports_of(page[:size], history_length)]
     for task in listed:
         artifacts = task.pop("artifacts", [])
         if params.include_artifacts:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
-from django.db.models import Exists, OuterRef, Q, QuerySet, Subquery
+from django.db.models import Exists, OuterRef, Q, QuerySet, Subquery, prefetch_related_objects
 from django.db.models.functions import Coalesce
 
 from sdk_bridge.remote import CANCELLED, Outcome, Usage
@@ -32,9 +32,19 @@ def outcome_of(turn: Turn) -> Outcome | None:
 
 def report_of(turn: Turn, history_length: int | None = 0) -> Report:
     """With so many of its latest messages, or with None all."""
-    status = _ending(turn) or statuses_of(turn)[-1]
-    history = () if history_length == 0 else tuple(_history(turn))[-(history_length or 0) :]
-    return Report(str(turn.id), turn.session.caller.session_name or str(turn.session_id), status, history)
+    return _report(turn, _ending(turn) or statuses_of(turn)[-1], history_length)
+
+
+def reports_of(turns: list[Any], history_length: int | None) -> list[Report]:
+    """Of turns from `by_latest_status`. Only one that waits for a person takes a query of its own."""
+    if history_length != 0:
+        prefetch_related_objects(turns, "inbound_messages")
+
+    def latest(turn: Any) -> Status:
+        is_plain = turn.started_at and not turn.is_waiting
+        return _ending(turn) or (Status(Phase.WORKING, turn.status_at) if is_plain else statuses_of(turn)[-1])
+
+    return [_report(turn, latest(turn), history_length) for turn in turns]
 
 
 def statuses_of(turn: Turn) -> list[Status]:
@@ -56,11 +66,12 @@ def open_question(turn: Turn) -> Call | None:
 
 
 def by_latest_status(turns: QuerySet[Turn]) -> Any:
-    """Newest first, each with the time of that status as `status_at`."""
+    """Newest first, each with the time of that status as `status_at`, and with `is_waiting` for a person."""
     changed_at = Coalesce("terminal_event__created_at", "created_at")
     latest = _asked_in_outer().order_by(changed_at.desc()).values_list(changed_at)[:1]
     at = Coalesce("ended_at", Subquery(latest), "started_at", "created_at")
-    return turns.annotate(status_at=at).order_by("-status_at", "-id")
+    is_waiting = Q(ended_at=None) & Q(Exists(_asked_in_outer().open()))
+    return turns.annotate(status_at=at, is_waiting=is_waiting).order_by("-status_at", "-id")
 
 
 def in_phase(turns: QuerySet[Turn], phase: Phase) -> QuerySet[Turn]:
@@ -68,6 +79,11 @@ def in_phase(turns: QuerySet[Turn], phase: Phase) -> QuerySet[Turn]:
         return turns.filter(state=phase.value)
     asks = Exists(_asked_in_outer().open().for_the_owner())
     return turns.filter(asks if phase is Phase.ASKING else ~asks, state__in=[Turn.State.RUNNING, Turn.State.PARKED])
+
+
+def _report(turn: Turn, status: Status, history_length: int | None) -> Report:
+    history = () if history_length == 0 else tuple(_history(turn))[-(history_length or 0) :]
+    return Report(str(turn.id), turn.session.caller.session_name or str(turn.session_id), status, history)
 
 
 def _asked_in(turn: Any, session: Any, started_at: Any) -> CallQuerySet:

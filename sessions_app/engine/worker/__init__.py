@@ -5,6 +5,7 @@ import os
 import socket
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from sessions_app.engine import wake
@@ -12,6 +13,7 @@ from sessions_app.engine.advance.cache import SessionCache
 from sessions_app.engine.advance.run import advance
 from sessions_app.engine.advance.supervisor import Supervisor
 from sessions_app.engine.calls import handlers
+from sessions_app.engine.calls.side_thread import SideThread
 from sessions_app.engine.db.leases import Lease, LeaseLost
 from sessions_app.engine.remote import outbox
 from sessions_app.engine.remote.caller import take_delegation_step
@@ -31,6 +33,8 @@ from .sweeper import sweep_until
 from .undeclared import leave_if_undeclared
 
 logger = logging.getLogger("layover")
+
+LOOK_SECONDS = 0.25
 
 
 class Worker:
@@ -99,14 +103,23 @@ class Worker:
         self._under_lease(handlers.claim(call_id), self.handlers.run)
 
     def step_delegation(self, call_id: object) -> None:
-        self._under_lease(Lease.take(Delegation.objects.ready(), call_id), take_delegation_step)
+        self._under_lease(Lease.take(Delegation.objects.ready(), call_id), partial(self._talk, take_delegation_step))
 
     def send_callback(self, turn_id: object) -> None:
         lease = Lease.take(OutboundCallback.objects.ready(), turn_id)
-        self._under_lease(lease, send_reports if lease and lease.row.for_subscribers else outbox.send_callback)
+        send = send_reports if lease and lease.row.for_subscribers else outbox.send_callback
+        self._under_lease(lease, partial(self._talk, send))
 
     def run_hook(self, hook_id: object) -> None:
         self._under_lease(Lease.take(Hook.objects.ready(), hook_id), self.hooks.run)
+
+    def _talk(self, work: Callable[[Lease[Any]], None], lease: Lease[Any]) -> None:
+        """To a peer, whose silence must not hold up a stop. Work that is left is done again once its lease expires."""
+        thread = SideThread(partial(work, lease))
+        while not thread.wait(LOOK_SECONDS):
+            if self.stopping.is_overdue() and thread.give_up(0):
+                return
+        thread.result()
 
     def _follow_servers(self) -> None:
         if wake.ADVANCE in self.heartbeat.tasks:  # a worker for handlers alone, or for a host's own tasks, does not

@@ -12,6 +12,7 @@ from a2a.utils.proto_utils import validate_proto_required_fields
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from sessions_app import engine
 from sessions_app.models import Session, Turn
 from tests.support.a2a_peer import mutations
 from tests.support.files import png
@@ -300,6 +301,18 @@ class TestLists:
             listed(status=f"TASK_STATE_{state}") for state in ("INPUT_REQUIRED", "CANCELED", "WORKING", "REJECTED")
         ] == [[first], [second], [], []]
         assert listed(contextId=tasks[2]["contextId"]) == [fourth]
+
+    def test_a_page_has_each_tasks_own_status_in_a_few_queries(self, a2a, django_assert_max_num_queries):
+        tasks = [a2a.start() for _ in range(12)]
+        Turn.objects.filter(pk__in=tasks[1:]).update(state="parked", started_at=past())
+        for task_id in tasks[-2:]:
+            asked = parked_call("question", turn=Turn.objects.get(pk=task_id), question="Which?")
+        engine.answer(asked, "That.")
+
+        with django_assert_max_num_queries(8):
+            listed = a2a("ListTasks", historyLength=9)["tasks"]
+
+        assert listed == [a2a("GetTask", id=task["id"]) for task in listed]
 
     def test_artifacts_and_history_come_only_when_asked_for(self, a2a):
         Turn.objects.filter(pk=a2a.start()).update(state="completed", ended_at=past(), output=[7])

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import threading
 from unittest.mock import Mock
 
 import pytest
@@ -19,6 +20,7 @@ from tests.support.a2a_peer import mutations
 from tests.support.peers import fake_peer
 from tests.support.rows import fresh, parked_call, remote_call
 from tests.support.shop import agent_with, past
+from tests.support.waiting import eventually
 
 pytestmark = [pytest.mark.no_runtime, pytest.mark.usefixtures("layover")]
 
@@ -259,6 +261,21 @@ class TestItsAnswers:
 
         methods = ["SendMessage", "ListTasks", "ListTasks", *["CancelTask"] * is_cancelled]
         assert ([each["method"] for each in far.calls()], Notification.objects.count()) == (methods, 0)
+
+    def test_a_silent_peer_does_not_hold_up_a_workers_stop(self, far, step, stopping, configure):
+        configure(SHUTDOWN_SECONDS=0.1)
+        is_over = threading.Event()
+        far.results["SendMessage"] = lambda sent: (
+            stopping.set(),
+            is_over.wait(),
+            {"result": {"task": task("WORKING")}},
+        )[-1]
+
+        delegation = step().delegation
+
+        is_over.set()
+        assert (delegation.state, bool(delegation.lease_until)) == ("unsent", True)
+        eventually(lambda: fresh(delegation).lease_until is None)
 
     def test_a_try_that_sent_nothing_is_no_reason_to_warn(self, far, step):
         answer, far.answer = far.answer, lambda request: (503, {})
