@@ -20,6 +20,7 @@ T = TypeVar("T")
 CONNECT_SECONDS = 5.0
 REQUEST_SECONDS = 30.0
 MAX_REPLY_BYTES = 2**16
+UNREACHABLE = "It could not be reached"
 HEADERS = {"User-Agent": "layover", "Accept-Encoding": "identity", "Content-Type": "application/json"}
 
 
@@ -65,7 +66,7 @@ def failures_as_remote_errors() -> Iterator[None]:
         yield
     except httpx.HTTPError as error:
         was_sent = not isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
-        problem = f"It could not be reached ({type(error).__name__}: {error})"
+        problem = f"{UNREACHABLE} ({type(error).__name__}: {error})"
         raise RemoteError(problem, transient=True, was_sent=was_sent) from None
 
 

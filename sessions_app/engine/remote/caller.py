@@ -12,6 +12,7 @@ from uuid import UUID
 from django.db.models.functions import Coalesce, Now
 from django.utils import timezone
 
+from sdk_bridge.http import UNREACHABLE
 from sdk_bridge.remote import (
     AnswerRefused,
     AnswerUnconfirmed,
@@ -45,6 +46,7 @@ logger = logging.getLogger("layover")
 
 Source, State = TerminalEvent.Source, Delegation.State
 POLLS_WHILE_HELD = 4
+MOST_PAUSES_ENDED = 500
 # Seconds before the first poll, and the most between two, by whether the callee also calls back.
 POLL_SECONDS = {True: (5, 300), False: (0.5, 30)}
 NO_FAILURE = {"failure": "", "failing_since": None, "failed_at": None}
@@ -265,7 +267,8 @@ class DelegationStep:
         self.lease.write(peer=peer)
 
     def _forget_failure(self) -> None:
-        Peer.objects.filter(delegations=self.delegation).exclude(failure="").update(**NO_FAILURE, heard_at=Now())
+        if Peer.objects.filter(delegations=self.delegation).exclude(failure="").update(**NO_FAILURE, heard_at=Now()):
+            _end_pauses(self.delegation.peer_id)
 
     def _settle(self, source: TerminalEvent.Source, outcome: Outcome) -> float | None:
         settle_with(self.call, source, outcome)
@@ -292,7 +295,19 @@ def _operation_id(call: Call) -> str:
 
 
 def _record_answer(agent: RemoteAgent, **fields: Any) -> Peer:
-    return _record_peer(agent, **fields, **NO_FAILURE, heard_at=timezone.now())
+    was_failing = Peer.objects.filter(name=agent.name, url=agent.url).exclude(failure="").exists()
+    peer = _record_peer(agent, **fields, **NO_FAILURE, heard_at=timezone.now())
+    if was_failing:
+        _end_pauses(peer.pk)
+    return peer
+
+
+def _end_pauses(peer_id: int | None) -> None:
+    """The peer is back, so calls that could not reach it need not wait out their back-off."""
+    pausing = Delegation.objects.filter(peer=peer_id, due_at__gt=Now(), last_error__contains=UNREACHABLE)
+    for call_id in pausing.values_list("pk", flat=True)[:MOST_PAUSES_ENDED]:  # one update of all could deadlock
+        pausing.filter(pk=call_id).update(due_at=Now(), woken_at=None)
+        wake(TEND_REMOTE, call_id)
 
 
 def _record_peer(agent: RemoteAgent, **fields: Any) -> Peer:

@@ -3,6 +3,7 @@
 import base64
 import json
 import threading
+from datetime import timedelta
 from unittest.mock import Mock
 
 import pytest
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 from sdk_bridge import jsontext
 from sdk_bridge.a2a import results, wire
 from sdk_bridge.a2a.client import A2AClient
+from sdk_bridge.http import UNREACHABLE
 from sessions_app import engine
 from sessions_app.agents import RemoteAgent
 from sessions_app.checks import check_configuration
@@ -276,6 +278,22 @@ class TestItsAnswers:
         is_over.set()
         assert (delegation.state, bool(delegation.lease_until)) == ("unsent", True)
         eventually(lambda: fresh(delegation).lease_until is None)
+
+    @pytest.mark.parametrize("steps_before", [0, 1])
+    def test_once_a_peer_is_back_calls_that_could_not_reach_it_try_at_once(self, far, step, layover, steps_before):
+        for _ in range(steps_before):
+            step()
+        first = Delegation.objects.get()
+        peer, _ = Peer.objects.update_or_create(name="scout", url=far.url, defaults={"failure": "Down."})
+        later = {"peer": peer, "due_at": past() + timedelta(hours=1)}
+        cut_off, _ = (
+            remote_call(last_error=error, **later) for error in (f"{UNREACHABLE} (…)", "It answered HTTP 500")
+        )
+        Delegation.objects.filter(pk=first.pk).update(due_at=past())
+
+        layover.worker.step_delegation(first.pk)
+
+        assert Delegation.objects.due().get().call == cut_off
 
     def test_a_try_that_sent_nothing_is_no_reason_to_warn(self, far, step):
         answer, far.answer = far.answer, lambda request: (503, {})
