@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 OLDEST := .venv-oldest
+# As an install does. With PYTHONDONTWRITEBYTECODE set, every process that a test starts would compile it all again.
+COMPILE := -m compileall -q sessions_app sdk_bridge
 
 .PHONY: demo quick test test-versions test-oldest check guards chaos bench live openapi screenshots release-database
 
@@ -13,11 +15,13 @@ quick: check  ## The checks, and the tests that need no runtime, browser or serv
 
 test: $(VENV)/.dev  ## Every test on SQLite, then the engine's and the routes' on PostgreSQL.
 	@sh tests/install-programs.sh
+	@$(BIN)/python $(COMPILE)
 	$(BIN)/pytest -n 2 $(FLAGS)
 	$(BIN)/pytest -n 2 --postgres tests/engine tests/api tests/admin tests/scale --ignore-glob "tests/engine/remote/test_real_*" $(FLAGS)
 
 test-versions: $(VENV)/.dev  ## The tests whose result depends on the version of Python or Django.
 	@sh tests/install-programs.sh
+	@$(BIN)/python $(COMPILE)
 	$(BIN)/pytest -n 2 --quick $(FLAGS)
 	$(BIN)/pytest -n 2 $(FLAGS) tests/engine/calls tests/engine/advance/test_streaming.py tests/bridge/test_runtime.py \
 		tests/site/test_install.py tests/site/test_embedded.py tests/site/test_browser.py tests/upgrade tests/engine/stream/test_following.py \
@@ -26,6 +30,7 @@ test-versions: $(VENV)/.dev  ## The tests whose result depends on the version of
 
 test-oldest: $(OLDEST)/.dev  ## The tests that lean on the dependencies, with the oldest that pyproject.toml allows.
 	@sh tests/install-programs.sh
+	@$(OLDEST)/bin/python $(COMPILE)
 	$(OLDEST)/bin/pytest -n 2 --quick $(FLAGS)
 	$(OLDEST)/bin/pytest -n 2 --postgres $(FLAGS) tests/engine/calls/test_user_code.py tests/engine/calls/test_callables.py \
 		tests/engine/worker/test_locked_rows.py tests/engine/advance/test_streaming.py tests/site/test_distributed.py::test_the_whole_story_with_a_separate_worker \
@@ -42,14 +47,17 @@ check: $(VENV)/.dev  ## Style, types, import rules and migrations.
 
 guards: $(VENV)/.dev  ## Each lock taken out in turn, to see its test fail. FLAGS=fence picks by name.
 	@sh tests/install-programs.sh
+	@$(BIN)/python $(COMPILE)
 	$(BIN)/python -m tests.guards $(FLAGS)
 
 chaos: $(VENV)/.dev  ## 1,000 turns under 100 faults. FLAGS="--turns 100 --faults 10" is shorter.
 	@sh tests/install-programs.sh
+	@$(BIN)/python $(COMPILE)
 	$(BIN)/python -m tests.chaos $(FLAGS)
 
 bench: $(VENV)/.bench  ## Layover beside its peers, in about 42 minutes. FLAGS="--only intake" runs one part.
 	@sh tests/install-programs.sh
+	@$(BIN)/python $(COMPILE)
 	$(BIN)/python -m benchmarks $(FLAGS)
 
 live: $(VENV)/.live  ## The README's refund on a real model. FLAGS=--help shows how to name your own.
