@@ -26,7 +26,8 @@ test-versions: $(VENV)/.dev  ## The tests whose result depends on the version of
 	$(BIN)/pytest -n 2 $(FLAGS) tests/engine/calls tests/engine/advance/test_streaming.py tests/bridge/test_runtime.py \
 		tests/site/test_install.py tests/site/test_embedded.py tests/site/test_browser.py tests/upgrade tests/engine/stream/test_following.py \
 		tests/site/test_streams.py::test_an_open_stream_holds_no_thread_and_no_connection
-	$(BIN)/pytest -n 2 --postgres $(FLAGS) tests/admin tests/api tests/engine/db tests/engine/test_costs.py
+	$(BIN)/pytest -n 2 --postgres $(FLAGS) tests/admin/test_pages.py tests/admin/test_search.py tests/admin/test_overview.py \
+		tests/api/test_callback.py tests/api/test_lists.py tests/api/a2a/test_requests.py tests/engine/db tests/engine/test_costs.py
 
 test-oldest: $(OLDEST)/.dev  ## The tests that lean on the dependencies, with the oldest that pyproject.toml allows.
 	@sh tests/install-programs.sh
