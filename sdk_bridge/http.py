@@ -81,6 +81,10 @@ def chunks(response: httpx.Response, limit: int) -> Iterator[bytes]:
         yield chunk
 
 
+def headers_with(token: str) -> dict[str, str]:
+    return {**HEADERS, **({"Authorization": f"Bearer {token.strip()}"} if token else {})}
+
+
 def host_of(text: str) -> str:
     """Empty unless the text is an absolute http or https URL."""
     try:

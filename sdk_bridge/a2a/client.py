@@ -56,7 +56,7 @@ class A2AClient(RemoteClient):
 
     def __init__(self, url: str, *, token: str = "", basic_auth: tuple[str, str] | None = None) -> None:
         self._card_url = card.address_of(url)
-        self._headers = {**http.HEADERS, **({"Authorization": f"Bearer {token.strip()}"} if token else {})}
+        self._headers = http.headers_with(token)
         self._auth = basic_auth
 
     def create(self, message: str, *, operation_id: str, reply_to: ReplyTo | None, schema: Any) -> Receipt:

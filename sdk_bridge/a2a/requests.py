@@ -1,6 +1,5 @@
 """A caller's JSON-RPC requests, checked, and the answers to them. Every fault is an `A2AError` of the SDK. No I/O."""
 
-import mimetypes
 import re
 from dataclasses import dataclass
 from typing import Any
@@ -78,8 +77,7 @@ def contents_of(message: pb.Message) -> tuple[str, list[RemoteFile]]:
             case "data":
                 texts.append(jsontext.dumps(wire.data_of(part)))
             case "raw":
-                name = part.filename or f"file{mimetypes.guess_extension(part.media_type) or ''}"
-                files.append(RemoteFile(name, part.media_type, part.raw))
+                files.append(wire.file_of(part.filename, part.media_type, data=part.raw))
             case "url":
                 problem = "This agent fetches no URL. Send the file's bytes."
                 raise errors.ContentTypeNotSupportedError(f"message.parts[{number}]: {problem}")

@@ -1,6 +1,5 @@
 """What a callee's tasks, messages and pushes mean to its caller. No I/O."""
 
-import mimetypes
 from collections.abc import Iterable
 from datetime import UTC
 from itertools import groupby
@@ -9,7 +8,7 @@ from typing import Any
 from a2a import types as pb
 
 from sdk_bridge import jsontext
-from sdk_bridge.remote import Outcome, Progress, Question, RemoteFile, RemoteStatus, Update
+from sdk_bridge.remote import Outcome, Progress, Question, RemoteStatus, Update
 
 from . import wire
 
@@ -113,9 +112,9 @@ def _content(parts: Iterable[pb.Part]) -> Any:
         elif kind == "data":
             values += map(wire.data_of, run)
         elif kind == "raw" and name:
-            values.append(_file(name, media_type, data=b"".join(part.raw for part in run)))
+            values.append(wire.file_of(name, media_type, data=b"".join(part.raw for part in run)))
         elif kind:
-            values += (_file(name, media_type, data=part.raw, url=part.url) for part in run)
+            values += (wire.file_of(name, media_type, data=part.raw, url=part.url) for part in run)
     return values if values[1:] else next(iter(values), None)
 
 
@@ -125,10 +124,6 @@ def _joined_by(part: pb.Part) -> tuple[str | None, str, str]:
 
 def _is_file(part: pb.Part) -> bool:
     return part.WhichOneof("content") in ("raw", "url")
-
-
-def _file(name: str, media_type: str, *, data: bytes, url: str = "") -> RemoteFile:
-    return RemoteFile(name or f"file{mimetypes.guess_extension(media_type) or ''}", media_type, data, url)
 
 
 def _question(status: pb.TaskStatus) -> Question:

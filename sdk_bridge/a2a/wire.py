@@ -3,6 +3,7 @@
 Protobuf would round a large number, and refuse deep nesting. So inside those types, a part's data is its JSON text.
 """
 
+import mimetypes
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -18,6 +19,7 @@ from google.protobuf.json_format import MessageToDict, ParseError
 from pydantic import BaseModel, ValidationError
 
 from sdk_bridge import jsontext
+from sdk_bridge.remote import RemoteFile
 
 from .versions import Version
 
@@ -160,6 +162,10 @@ def with_integers(value: Any) -> Any:
         case list():
             return [with_integers(each) for each in value]
     return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
+
+
+def file_of(name: str, media_type: str, *, data: bytes, url: str = "") -> RemoteFile:
+    return RemoteFile(name or f"file{mimetypes.guess_extension(media_type) or ''}", media_type, data, url)
 
 
 def text_part(text: str) -> pb.Part:

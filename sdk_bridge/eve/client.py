@@ -21,7 +21,7 @@ QUIET_SECONDS = 3.0  # eve 0.27 keeps a stream open, so a pause is the end of wh
 class EveClient(RemoteClient):
     def __init__(self, url: str, *, token: str = "", basic_auth: tuple[str, str] | None = None) -> None:
         self._url = f"{url.rstrip('/')}/eve/v1/session"
-        self._headers = {**http.HEADERS, **({"Authorization": f"Bearer {token.strip()}"} if token else {})}
+        self._headers = http.headers_with(token)
         self._auth = basic_auth
 
     def create(self, message: str, *, operation_id: str, reply_to: ReplyTo | None, schema: Any) -> Receipt:

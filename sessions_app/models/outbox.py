@@ -14,7 +14,7 @@ from .states import Stateful
 from .work import Work, WorkQuerySet
 
 
-def host_of(url: str) -> str:
+def _shown_host(url: str) -> str:
     """The rest of it may be secret."""
     return urlsplit(url).netloc.rpartition("@")[2]
 
@@ -101,7 +101,7 @@ class OutboundCallback(Work, Stateful):
 
     @property
     def host(self) -> str:
-        return host_of(self.url)
+        return _shown_host(self.url)
 
 
 class Subscription(models.Model):
@@ -124,7 +124,7 @@ class Subscription(models.Model):
 
     @property
     def host(self) -> str:
-        return host_of(self.url)
+        return _shown_host(self.url)
 
     @property
     def subscriber(self) -> Subscriber:

@@ -32,7 +32,7 @@ def outcome_of(turn: Turn) -> Outcome | None:
 
 def report_of(turn: Turn, history_length: int | None = 0) -> Report:
     """With so many of its latest messages, or with None all."""
-    return _report(turn, _ending(turn) or statuses_of(turn)[-1], history_length)
+    return report_with(turn, _ending(turn) or statuses_of(turn)[-1], history_length)
 
 
 def reports_of(turns: list[Any], history_length: int | None) -> list[Report]:
@@ -44,7 +44,7 @@ def reports_of(turns: list[Any], history_length: int | None) -> list[Report]:
         is_plain = turn.started_at and not turn.is_waiting
         return _ending(turn) or (Status(Phase.WORKING, turn.status_at) if is_plain else statuses_of(turn)[-1])
 
-    return [_report(turn, latest(turn), history_length) for turn in turns]
+    return [report_with(turn, latest(turn), history_length) for turn in turns]
 
 
 def statuses_of(turn: Turn) -> list[Status]:
@@ -81,7 +81,7 @@ def in_phase(turns: QuerySet[Turn], phase: Phase) -> QuerySet[Turn]:
     return turns.filter(asks if phase is Phase.ASKING else ~asks, state__in=[Turn.State.RUNNING, Turn.State.PARKED])
 
 
-def _report(turn: Turn, status: Status, history_length: int | None) -> Report:
+def report_with(turn: Turn, status: Status, history_length: int | None) -> Report:
     history = () if history_length == 0 else tuple(_history(turn))[-(history_length or 0) :]
     return Report(str(turn.id), turn.session.caller.session_name or str(turn.session_id), status, history)
 

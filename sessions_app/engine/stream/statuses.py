@@ -7,7 +7,7 @@ from django.utils import timezone
 from sdk_bridge.remote import Outcome
 from sdk_bridge.reports import Phase, Report, Status
 from sessions_app.engine.news.mailboxes import channel_of
-from sessions_app.engine.remote.reports import report_of, statuses_of
+from sessions_app.engine.remote.reports import report_with, statuses_of
 from sessions_app.models import Turn
 
 from .loop import FollowingLoop
@@ -20,7 +20,7 @@ class StatusFollower(FollowingLoop[Report]):
 
     def __init__(self, turn: Turn, history_length: int | None, *, until_asked: bool) -> None:
         statuses = statuses_of(turn)
-        self.first = self._last = replace(report_of(turn, history_length), status=statuses[-1])
+        self.first = self._last = report_with(turn, statuses[-1], history_length)
         self._known, self._until_asked = {status.key for status in statuses}, until_asked
         super().__init__(channel_of(turn.session), self.first)
 
