@@ -16,6 +16,7 @@ import psutil
 
 from sdk_bridge.testing import call
 
+from . import migrated
 from .network import free_port
 from .waiting import eventually
 
@@ -60,9 +61,10 @@ class Deployment:
             **{name: str(value) for name, value in environment.items()},
         }
         (folder / "starts").touch()
-        for target in [("auth",), ("authtoken",), ("sessions_app", migration)] if migration else [()]:
-            self.manage("migrate", *target)
-        self.manage("shell", "-c", CREATE_USER)
+        if migration or code != ROOT:
+            self._prepare_database(migration)
+        else:
+            migrated.fill(environment.get("DATABASE_URL") or folder / "home/layover.sqlite3", self._prepare_database)
         self.http = httpx.Client(base_url=self.url, trust_env=False, timeout=30)
         self.api = httpx.Client(
             base_url=f"{self.url}/api/v1/",
@@ -70,6 +72,11 @@ class Deployment:
             trust_env=False,
             timeout=30,
         )
+
+    def _prepare_database(self, migration=None):
+        for target in [("auth",), ("authtoken",), ("sessions_app", migration)] if migration else [()]:
+            self.manage("migrate", *target)
+        self.manage("shell", "-c", CREATE_USER)
 
     def __enter__(self):
         return self
