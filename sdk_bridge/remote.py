@@ -218,6 +218,10 @@ class RemoteClient(ABC):
     @abstractmethod
     def create(self, message: str, *, operation_id: str, reply_to: ReplyTo | None, schema: Any) -> Receipt: ...
 
+    def probe(self) -> str:
+        """What the callee says of itself, in words. It starts nothing. Only for a protocol that `can_probe`."""
+        raise NotImplementedError
+
     def find(self, operation_id: str, reply_to: ReplyTo | None) -> Receipt | None:
         """The session that an earlier `create` started, if the callee can say."""
         return None
@@ -251,6 +255,7 @@ class RemoteProtocol(ABC):
 
     name: str
     dialects: tuple[str, ...]  # the forms of its callbacks
+    can_probe = False
     reserved_statuses: tuple[str, ...] = ()  # those that end nothing, and so are rejected on a callback URL
 
     def missing_extra(self) -> str:

@@ -22,7 +22,7 @@ from sdk_bridge.remote import (
     is_session_id,
 )
 
-from . import card, results, wire
+from . import card, kept_cards, results, wire
 from .protocol import PUSH_ROUTE
 from .versions import HEADER, SPOKEN, Version
 
@@ -50,7 +50,7 @@ class Unanswered(RemoteError):
 
 
 class A2AClient(RemoteClient):
-    """It reads the card once, so make a new one for each step."""
+    """It reads the card at most once, so make a new one for each step. Only polls and answers use a kept card."""
 
     may_start_twice = True
 
@@ -58,8 +58,14 @@ class A2AClient(RemoteClient):
         self._card_url = card.address_of(url)
         self._headers = http.headers_with(token)
         self._auth = basic_auth
+        self._card_key = self._card_url, hash((token, basic_auth))  # a card may differ by who asks
+
+    def probe(self) -> str:
+        kept_cards.forget(self._card_key)
+        return ", ".join([f"A2A {self._agreed.version.text}", *self._agreed.capabilities])
 
     def create(self, message: str, *, operation_id: str, reply_to: ReplyTo | None, schema: Any) -> Receipt:
+        kept_cards.forget(self._card_key)
         text = message + ANSWER_IN_JSON + jsontext.dumps(schema) if schema else message
         request, metadata = _send_request(text, operation_id), {"outputSchema": schema} if schema else {}
         if reply_to and self._agreed.pushes:
@@ -75,6 +81,7 @@ class A2AClient(RemoteClient):
 
     def find(self, operation_id: str, reply_to: ReplyTo | None) -> Receipt | None:
         """Among its latest tasks, since few agents tell a repeated message by its id."""
+        kept_cards.forget(self._card_key)
         agreed = self._agreed
         try:
             request = pb.ListTasksRequest(page_size=RECENT_TASKS, history_length=WHOLE_HISTORY)
@@ -119,6 +126,7 @@ class A2AClient(RemoteClient):
         return results.assembled(session_id, pieces)
 
     def cancel(self, session_id: str) -> None:
+        kept_cards.forget(self._card_key)  # a cancel that is refused is not tried again
         try:
             self._call(wire.CANCEL, pb.CancelTaskRequest(id=session_id))
         except Refused as refusal:
@@ -130,15 +138,20 @@ class A2AClient(RemoteClient):
 
     @cached_property
     def _agreed(self) -> card.Agreement:
+        return kept_cards.recall(self._card_key) or self._read_card()
+
+    def _read_card(self) -> card.Agreement:
         try:
-            status, body = self._request(self._card_url, None, Version.V1_0, http.REQUEST_SECONDS)
+            response, body = self._request(self._card_url, None, Version.V1_0, http.REQUEST_SECONDS)
         except RemoteError as error:
             transient = error.transient and not isinstance(error, http.TooLong)
             raise RemoteError(f"Its agent card cannot be read. {error}", transient=transient, was_sent=False) from None
-        if not (reply := http.Reply(status, {})).ok or not isinstance(body, dict):
+        if not (reply := http.Reply(response.status_code, {})).ok or not isinstance(body, dict):
             problem = f"It has no agent card at {self._card_url} ({reply}{', and no JSON object' * reply.ok})."
             raise RemoteError(problem, transient=reply.refusal().transient, was_sent=False)
-        return card.agree(body, self._card_url)
+        agreed = card.agree(body, self._card_url)
+        kept_cards.keep(self._card_key, agreed, response.headers.get("Cache-Control", ""))
+        return agreed
 
     def _receipt(self, event: pb.StreamResponse, *, calls_back: bool) -> Receipt:
         agreed = self._agreed
@@ -181,8 +194,10 @@ class A2AClient(RemoteClient):
         seconds = http.REQUEST_SECONDS
         if method is wire.SEND:
             seconds = ANSWER_SECONDS if request.message.task_id else START_SECONDS
-        status, body = self._request(agreed.url, call, agreed.version, seconds)
-        reply = http.Reply(status, body if isinstance(body, dict) else {})
+        response, body = self._request(agreed.url, call, agreed.version, seconds)
+        reply = http.Reply(response.status_code, body if isinstance(body, dict) else {})
+        if "result" not in reply.fields and not reply.refusal().transient:  # its route or its version may have changed
+            kept_cards.forget(self._card_key)
         if isinstance(error := reply.fields.get("error"), dict):
             refusal = Refused(error, transient=reply.refusal().transient)
             if refusal.kind is errors.VersionNotSupportedError:
@@ -194,8 +209,8 @@ class A2AClient(RemoteClient):
             raise RemoteLost(f"It answered {reply} with no JSON-RPC result that can be read.")
         return reply.fields["result"]
 
-    def _request(self, url: str, call: Any, version: Version, seconds: float) -> tuple[int, Any]:
-        """The status, and the body if it is JSON. Without a `call`, it asks for the card."""
+    def _request(self, url: str, call: Any, version: Version, seconds: float) -> tuple[httpx.Response, Any]:
+        """The response, and the body if it is JSON. Without a `call`, it asks for the card."""
         method, body = ("POST", jsontext.dumps_well_formed(call)) if call else ("GET", None)
         timeout = httpx.Timeout(seconds, connect=http.CONNECT_SECONDS)
         with (
@@ -208,9 +223,9 @@ class A2AClient(RemoteClient):
             except httpx.ReadTimeout:
                 raise Unanswered(f"It did not answer within {seconds:g} s.", transient=True) from None
         try:
-            return response.status_code, jsontext.loads_bounded(content.decode("utf-8-sig"), nan_as_text=True)
+            return response, jsontext.loads_bounded(content.decode("utf-8-sig"), nan_as_text=True)
         except ValueError:
-            return response.status_code, None
+            return response, None
 
 
 def _send_request(text: str, message_id: str) -> pb.SendMessageRequest:

@@ -15,6 +15,7 @@ PUSH_ROUTE = "a2a"  # under a call's callback URL
 
 class A2A(RemoteProtocol):
     name = NAME
+    can_probe = True
     dialects: tuple[str, ...] = tuple(version.dialect for version in Version)
 
     def missing_extra(self) -> str:

@@ -2,7 +2,7 @@ from datetime import timedelta
 from typing import Any
 
 from django.contrib import admin
-from django.db.models import DurationField, ExpressionWrapper, F, Q, QuerySet, Value
+from django.db.models import DurationField, Exists, ExpressionWrapper, F, OuterRef, Q, QuerySet, Value
 from django.http import HttpRequest
 from django.utils import timezone
 from django.utils.html import format_html
@@ -69,7 +69,9 @@ class PendingCallAdmin(ConsoleAdmin):
     empty_text = "No turn waits for anything. Approvals, questions and other waits show here while they are open."
 
     def listed(self) -> Any:
-        return PendingCall.objects.select_related("session__watch", "delegation").open()
+        asking = Exists(Call.objects.open().filter(parent=OuterRef("pk")))
+        calls = PendingCall.objects.select_related("session__watch", "delegation").open()
+        return calls.annotate(is_asking=asking)  # type: ignore[no-redef]
 
     def listed_for(self, request: HttpRequest) -> QuerySet[Call]:
         calls: QuerySet[Call] = self.listed()

@@ -15,8 +15,9 @@ from django.utils import timezone
 
 from sdk_bridge.copilot.runtime import Runtime
 from sdk_bridge.mcp.pool import pool
+from sdk_bridge.remote_protocols import PROTOCOLS
 from sessions_app import registry
-from sessions_app.agents import Agent, CopilotServer, MCPServer, Refuse
+from sessions_app.agents import Agent, CopilotServer, MCPServer, Refuse, RemoteAgent
 from sessions_app.checks import check_configuration
 from sessions_app.conf import options
 from sessions_app.declaration_checks import NO_PUBLIC_URL
@@ -60,6 +61,8 @@ def _of_agent(agent: Agent, sample: Session | None) -> Iterator[Diagnosis]:
             return
     for source in (source for source in agent.tools if isinstance(source, MCPServer)):
         yield f"MCP server {source.name} of {agent.name}", partial(_mcp_server, source), "Check its declaration."
+    for far in (far for far in agent.tools if isinstance(far, RemoteAgent) and PROTOCOLS[far.protocol].can_probe):
+        yield f"remote agent {far.name} of {agent.name}", far.client().probe, "Check its `url`, and that it runs."
     remedy = "" if agent.provider else "Check its model, its tools, and COPILOT_GITHUB_TOKEN."  # or the error says
     yield f"agent {agent.name}", partial(try_agent, agent), remedy
 

@@ -1,4 +1,5 @@
 import uuid
+from functools import cached_property
 from typing import TYPE_CHECKING, Self, cast
 
 from django.db import models
@@ -180,6 +181,11 @@ class Call(Work, Stateful):
     @property
     def is_extendable(self) -> bool:
         return self.behaviour.times_out and not (self.is_owners or self.asked_at)
+
+    @cached_property
+    def is_asking(self) -> bool:
+        """Its callee has an approval or a question open here. A list gets this as an annotation."""
+        return self.approvals.open().exists()
 
     @property
     def status(self) -> str:

@@ -1,6 +1,6 @@
 """The console's template tags."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from django import template
@@ -11,6 +11,7 @@ from sessions_app import formatting, registry
 from sessions_app.admin import access, arguments, buttons, cells, links, overview, watching, why
 from sessions_app.admin.actions import ACTIONS
 from sessions_app.admin.listings import Listing
+from sessions_app.models import Delivery
 from sessions_app.scope import scope_of
 
 register = template.Library()
@@ -86,6 +87,14 @@ def tabs(context: RequestContext) -> list[tuple[str, str, bool]]:
     models = sorted(app["models"], key=lambda model: TABS.index(model["object_name"]))
     lists = [(model["name"], model["admin_url"], path.startswith(model["admin_url"])) for model in models]
     return [("Overview", app["app_url"], path == app["app_url"]), *lists]
+
+
+@register.filter
+def with_progress_folded(deliveries: Iterable[Delivery]) -> list[tuple[Delivery, int]]:
+    """Of those that were only noted, the last stands for all. Each comes with how many it hides."""
+    noted = [each for each in deliveries if each.verdict == Delivery.Verdict.NOTED]
+    folded = {each.pk for each in noted[:-1]}
+    return [(each, len(folded) * (each in noted[-1:])) for each in deliveries if each.pk not in folded]
 
 
 @register.filter

@@ -73,6 +73,8 @@ def fake_peer(keep_alive=False):
             status, reply = server.answer(request)
             self.send_response(status)
             self.send_header("Location", "/elsewhere")
+            for name, value in server.headers.items():
+                self.send_header(name, value)
             self.send_header("Content-Type", "application/json")
             self.send_header("Content-Length", str(len(content := json.dumps(reply).encode())))
             self.end_headers()
@@ -81,5 +83,6 @@ def fake_peer(keep_alive=False):
         do_GET = do_POST
 
     server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    server.headers = {}
     server.requests, server.answer = [], lambda request: (202, {"ok": True, "sessionId": "far"})
     return running(server)

@@ -8,7 +8,9 @@ from dataclasses import replace
 import pytest
 from a2a.client.card_resolver import parse_agent_card
 from a2a.compat.v0_3.types import AgentCard as OldCard
+from a2a.types import Task
 from a2a.utils.proto_utils import validate_proto_required_fields
+from google.protobuf.json_format import ParseDict
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -90,6 +92,7 @@ class TestAccess:
             "Bearer",
             -32000,
         )
+        assert client.post("/agents/shop/a2a", headers={"Authorization": "Bearer guess"}).status_code == 401
         assert (refused.status_code, "delegate_session" in refused.json()["error"]["message"]) == (403, True)
 
     def test_anothers_task_is_like_one_that_does_not_exist(self, a2a, caller_with):
@@ -276,6 +279,24 @@ class TestMessages:
 
         assert (task.keys(), task["history"][0]["role"]) == ({"id", "contextId", "status", "history"}, "ROLE_USER")
         assert re.fullmatch(r"[\d-]{10}T[\d:.]{8,}Z", task["status"]["timestamp"])
+
+    def test_a_message_with_only_a_task_id_gets_that_tasks_context(self, a2a):
+        task = a2a("GetTask", id=a2a.start())
+        Turn.objects.update(state="parked", started_at=past())
+        parked_call("question", turn=Turn.objects.get(), question="Which?")
+
+        assert a2a.reply(task["id"], "That.")["result"]["task"]["contextId"] == task["contextId"]
+
+    @pytest.mark.parametrize(
+        "ending", [{"output": ""}, {"output": None}, {"output": {}}, {"state": "failed"}, {"state": "cancelled"}]
+    )
+    def test_an_ending_with_no_words_lacks_no_required_field(self, a2a, ending):
+        task_id = a2a.start()
+        Turn.objects.update(**{"state": "completed", "ended_at": past()} | ending)
+        task = ParseDict(a2a("GetTask", id=task_id), Task())
+
+        validate_proto_required_fields(task)
+        assert all(part.WhichOneof("content") for each in (*task.artifacts, *task.history) for part in each.parts)
 
 
 class TestLists:

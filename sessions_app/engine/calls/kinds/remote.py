@@ -55,6 +55,8 @@ class RemoteKind(CallKind):
             return f"The remote agent reported a failure that may be false, so its stream is being checked.{trouble}"
         if not delegation.remote_session_id:
             return f"It waits to be sent to the remote agent.{trouble}"
+        if call.is_asking:
+            return f"The remote agent waits for an answer from here.{trouble}"
         awaited = "callback" if delegation.calls_back else "answer, which is polled"
         return f"It waits for the remote agent's {awaited}.{trouble}"
 
