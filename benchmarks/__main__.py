@@ -4,14 +4,16 @@ import time
 from tests.support import clis
 from tests.support.network import keep_to_loopback
 
-from . import history, intake, large, outage, resume, scale, start, streams, timers, turns, watch
+from . import held, history, intake, large, outage, resume, scale, start, streams, timers, turns, watch
 from .measure import FULL, TINY
 from .table import HEADER
 
 BENCHMARKS = {
     "intake": intake.beside_peers,
     "resume": resume.beside_a_bare_client,
-    "turns": turns.beside_the_sdk,
+    "turns": turns.beside_peers,
+    "slow": turns.with_a_slow_model,
+    "held": held.memory_and_connections,
     "workers": turns.with_more_workers,
     "outage": outage.healthy_beside_limited,
     "scale": scale.large_beside_small,

@@ -22,6 +22,9 @@ class Sizes:
     watched: int  # idle sessions on a watched server
     timers: int  # due in the same second
     streams: int  # open at once
+    slow_seconds: float  # that a slow model takes
+    slow_at_once: int
+    held: int  # model requests under way
 
 
 FULL = Sizes(
@@ -37,6 +40,9 @@ FULL = Sizes(
     watched=1000,
     timers=1000,
     streams=1000,
+    slow_seconds=2,
+    slow_at_once=100,
+    held=300,
 )
 TINY = Sizes(
     1,
@@ -51,6 +57,9 @@ TINY = Sizes(
     watched=20,
     timers=10,
     streams=20,
+    slow_seconds=0.2,
+    slow_at_once=10,
+    held=10,
 )
 
 
@@ -83,6 +92,12 @@ def cpu_seconds(pids):
                 times = process.cpu_times()
                 total += own_cpu_seconds(process.pid) + times.children_user + times.children_system
     return total
+
+
+def megabytes(pid):
+    """Resident, of a process and its descendants."""
+    root = psutil.Process(pid)
+    return sum(each.memory_info().rss for each in (root, *root.children(recursive=True))) / 1e6
 
 
 @contextmanager

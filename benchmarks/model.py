@@ -17,19 +17,24 @@ class Model(ScriptedModel):
         super().__init__()
         self.requests = deque(maxlen=0)
         self.rate_limited = set()  # names of models
-        self._seconds, self._lock, self._heard = seconds, threading.Lock(), defaultdict(Future)
+        self.seconds, self._lock, self._heard = seconds, threading.Lock(), defaultdict(Future)
+        self.may_answer, self.held = threading.Event(), []
+        self.may_answer.set()
 
     def step_for(self, request):
         if request.body["model"] in self.rate_limited:
             return Fail(429, "Rate limit reached", retry_after=1)
+        if not self.may_answer.is_set():
+            self.held.append(request)
+            self.may_answer.wait(PATIENCE_SECONDS)
         role, text = request.messages[-1]
         if role == "user":
             name, key = text.rpartition("Call ")[2].split()[:2]
-            return Slow(self._seconds, call(name, key=key))
+            return Slow(self.seconds, call(name, key=key))
         if text.startswith("The sleep is over"):
             return "Awake."
         self._arrival(text.split()[-1]).set_result(request.received_at)
-        return Slow(self._seconds, text)
+        return Slow(self.seconds, text)
 
     def heard_at(self, key):
         """When the result for this key reached the model. Waits until it has."""

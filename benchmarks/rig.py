@@ -16,7 +16,7 @@ from tests.support.servers import Postgres, Redis
 
 from .model import PATIENCE_SECONDS, Model, prompt_for
 
-WORKER_THREADS = 16
+WORKER_THREADS = 256  # the default
 MAX_LOADED = 32  # a worker's
 
 
@@ -65,8 +65,8 @@ class Rig:
     def pids(self):
         return [each.pid for each in (self.postgres.process, self.redis.process, self.web, *self.workers)]
 
-    def add_worker(self, threads=WORKER_THREADS):
-        self.workers.append(self.site.worker("threads", threads))
+    def add_worker(self, threads=WORKER_THREADS, **environment):
+        self.workers.append(self.site.worker("threads", threads, **environment))
 
     def sender(self):
         return Sender(self.site.port)
@@ -79,6 +79,7 @@ class Rig:
         prompt, key = prompt_for("lookup")
         session = self.sender().prompt(prompt)
         self.model.heard_at(key)
+        time.sleep(self.model.seconds)
         self.check_answer(session, f"found {key}")
 
     def park(self, session=None):
@@ -116,9 +117,10 @@ class Rig:
         return self.journal(session).count(b'"type":"session.resume"')
 
     def _first(self, query, *parameters):
-        give_up = time.monotonic() + PATIENCE_SECONDS
-        while time.monotonic() < give_up:
-            time.sleep(0.01)
+        """It asks less often as time passes, so that a hundred who wait do not take the machine."""
+        began = time.monotonic()
+        while (waited := time.monotonic() - began) < PATIENCE_SECONDS:
+            time.sleep(min(0.01 + waited / 4, 0.1))
             if found := self.rows(query, *parameters):
                 return found[0]
         raise TimeoutError(f"{query} found nothing.\n{self.site.log}")

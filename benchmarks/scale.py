@@ -3,11 +3,9 @@
 import time
 from functools import partial
 
-import psutil
-
 from tests.support import bulk
 
-from .measure import Round, alternate, cpu_seconds, latency
+from .measure import Round, alternate, cpu_seconds, latency, megabytes
 from .resume import restored_rounds
 from .rig import rig
 from .table import at_most, middle, row
@@ -74,8 +72,4 @@ def at_rest(rigs, seconds):
     before = [cpu_seconds(each) for each in pids]
     time.sleep(seconds)
     idle = [Round(1000 * (cpu_seconds(each) - cpu) / seconds) for each, cpu in zip(pids, before, strict=True)]
-    return idle, [Round(_megabytes(psutil.Process(worker))) for worker, _ in pids]
-
-
-def _megabytes(worker):
-    return sum(each.memory_info().rss for each in (worker, *worker.children(recursive=True))) / 1e6
+    return idle, [Round(megabytes(worker)) for worker, _ in pids]

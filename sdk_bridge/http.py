@@ -21,6 +21,7 @@ CONNECT_SECONDS = 5.0
 REQUEST_SECONDS = 30.0
 MAX_REPLY_BYTES = 2**16
 UNREACHABLE = "It could not be reached"
+WAS_DOWN = rf"{UNREACHABLE}|HTTP 50[234]"  # in an error's words. A proxy answers so for a peer that is down.
 HEADERS = {"User-Agent": "layover", "Accept-Encoding": "identity", "Content-Type": "application/json"}
 
 

@@ -39,6 +39,7 @@ class Options(BaseModel):
     WSGI_STREAMS: NonNegativeInt | None = None
     QUEUE: str = ""
     TOOL_QUEUE: str = ""
+    WORKER_CONNECTIONS: PositiveInt = 6
     LEASE_SECONDS: Seconds = 20
     SWEEP_SECONDS: Seconds = 2
     INACTIVITY_SECONDS: Seconds = 300

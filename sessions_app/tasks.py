@@ -7,6 +7,8 @@ from typing import Any
 
 from celery import shared_task, signals
 from celery.concurrency import get_implementation
+from celery.concurrency.thread import TaskPool as ThreadPool
+from celery.worker.state import reserved_requests
 from django.db import Error
 
 from sdk_bridge.mcp.pool import close_connections
@@ -14,6 +16,7 @@ from sdk_bridge.mcp.pool import close_connections
 from .checks import reasons_not_to_work
 from .engine import wake
 from .engine.worker import Worker
+from .engine.worker.pool import CeleryPool
 
 worker = Worker()
 # A host's time limits are meant for its own tasks. Leases and deadlines bound these.
@@ -67,11 +70,12 @@ def prepare(sender: Any, **kwargs: object) -> None:
     """Before a prefork pool forks, so that its processes get what is set here."""
     reasons = reasons_not_to_work()
     tasks = [] if reasons else [task for task in worker.tasks if _reads_queue_of(task, sender.app)]
-    if tasks and get_implementation(sender.pool_cls).is_green:
+    pool = get_implementation(sender.pool_cls)
+    if tasks and pool.is_green:
         reasons.append(NO_GREEN_POOL)
     if reasons:
         raise SystemExit("\n".join(["This worker cannot run Layover's agents:", *reasons]))
-    worker.join_pool(sender.concurrency, tasks)
+    worker.join_pool(CeleryPool(sender.concurrency, issubclass(pool, ThreadPool), reserved_requests.__len__), tasks)
 
 
 @signals.worker_ready.connect

@@ -7,6 +7,7 @@ as_root() { if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi; }
 
 missing=""
 has initdb || ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1 || missing="$missing postgresql"
+has pgbouncer || [ -x /usr/sbin/pgbouncer ] || missing="$missing pgbouncer"
 has redis-server || missing="$missing redis-server"
 has systemd-analyze || missing="$missing systemd"
 has chromium || has chromium-browser || has google-chrome || missing="$missing chromium fonts-liberation"

@@ -71,7 +71,8 @@ class Conversation:
         self._prompts = journal.prompts
         self._seen: set[str] = set()
         try:
-            self._load()
+            with runtime.loading:
+                self._load()
         except BaseException:
             self.close()
             raise

@@ -1,5 +1,6 @@
 """A running Copilot CLI, shared by the sessions that are loaded in it."""
 
+import threading
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
@@ -11,6 +12,8 @@ from .process import Process
 from .protocol import negotiate
 from .requests import RPC_REQUESTS
 from .rpc import METHOD_NOT_FOUND, Connection
+
+LOADS_AT_ONCE = 8  # more would only slow each other, until one passed a request's time limit
 
 
 class Runtime:
@@ -24,6 +27,7 @@ class Runtime:
     ) -> None:
         self._model_requests = IncomingRequests()
         self._inboxes: dict[str, SimpleQueue[Message]] = {}
+        self.loading = threading.Semaphore(LOADS_AT_ONCE)
         self.process = Process(executable, github_token, online)
         self.sessions_folder = self.process.sessions_folder
         self.connection = Connection(self.process.stdout, self.process.stdin, self._route)
@@ -40,6 +44,11 @@ class Runtime:
     @property
     def alive(self) -> bool:
         return self.connection.closed_because is None and self.process.intact
+
+    @property
+    def sessions(self) -> list[str]:
+        """The ids of those that are loaded."""
+        return list(self._inboxes)
 
     def raise_if_gone(self) -> None:
         if not self.alive:

@@ -9,6 +9,11 @@ from rest_framework.authentication import BaseAuthentication, TokenAuthenticatio
 from rest_framework.request import Request
 
 from sessions_app.conf import options
+from sessions_app.models.compiled import Compiled
+
+TOKEN: Compiled[Any] = Compiled(
+    lambda key: apps.get_model("authtoken.Token").objects.select_related("user").filter(key=key)
+)
 
 
 class BearerAuthentication(TokenAuthentication):
@@ -27,9 +32,12 @@ class BearerAuthentication(TokenAuthentication):
             raise exceptions.AuthenticationFailed(
                 "This site takes no tokens: rest_framework.authtoken is not installed."
             )
-        if not key.isprintable():  # PostgreSQL refuses to look for a NUL
+        token = key.isprintable() and TOKEN(key).first()  # PostgreSQL refuses to look for a NUL
+        if not token:
             raise exceptions.AuthenticationFailed("Invalid token.")
-        return super().authenticate_credentials(key)
+        if not token.user.is_active:
+            raise exceptions.AuthenticationFailed("User inactive or deleted.")
+        return token.user, token
 
 
 def authenticators() -> list[BaseAuthentication]:

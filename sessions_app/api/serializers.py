@@ -1,14 +1,14 @@
 """What the REST API gives."""
 
 from datetime import UTC
+from functools import cache
 from typing import Any
 
-from django.db.models import DateTimeField, OuterRef, Prefetch, QuerySet, Subquery
+from django.db.models import DateTimeField
 from django.urls import reverse
 from rest_framework import ISO_8601, serializers
 
 from sessions_app.models import Call, Event, Session, StoredAttachment, TerminalEvent, Turn
-from sessions_app.models.session import SessionQuerySet
 
 
 class AnyJSON(serializers.JSONField):
@@ -147,13 +147,13 @@ class CallSerializer(Shape):
 
 
 class TurnSerializer(Shape):
-    attachments = AttachmentSerializer(many=True)
+    attachments = AttachmentSerializer(many=True, source="shown_attachments")
     output = AnyJSON(allow_null=True)
     error = serializers.SerializerMethodField()
     usage = serializers.SerializerMethodField(
         help_text="A `Usage`, with that of its child sessions. Empty for an owner."
     )
-    calls = CallSerializer(many=True)
+    calls = CallSerializer(many=True, source="shown_calls")
 
     class Meta:
         model = Turn
@@ -175,8 +175,8 @@ class TurnSerializer(Shape):
     def get_error(self, turn: Turn) -> str | None:
         return turn.error or None
 
-    def get_usage(self, turn: Turn) -> dict[str, Any]:
-        return dict(UsageSerializer(self.context["usage"][turn.pk]).data)
+    def get_usage(self, turn: Any) -> dict[str, Any]:
+        return shown(UsageSerializer, turn.shown_usage)
 
     def for_owner(self, instance: Turn) -> dict[str, Any]:
         return {"usage": {}, "error": instance.error_for_owner or None}
@@ -230,7 +230,7 @@ class SessionSummarySerializer(Shape):
 
 
 class SessionSerializer(SessionSummarySerializer):
-    turns = TurnSerializer(many=True)
+    turns = TurnSerializer(many=True, source="shown_turns")
 
     class Meta(SessionSummarySerializer.Meta):
         fields = [*SessionSummarySerializer.Meta.fields, "turns"]
@@ -245,18 +245,11 @@ class EventSerializer(Shape):
         fields = ["id", "turn", "type", "data", "created_at"]
 
 
-def calls() -> QuerySet[Call]:
-    return Call.objects.select_related("terminal_event", "child")
+def shown(serializer: type[serializers.Serializer[Any]], row: Any, *, as_owner: bool = False) -> dict[str, Any]:
+    return dict(_instance(serializer, as_owner).to_representation(row))
 
 
-def turns() -> QuerySet[Turn]:
-    return Turn.objects.prefetch_related("attachments", Prefetch("calls", calls()))
-
-
-def session_summaries() -> SessionQuerySet:
-    latest = Turn.objects.filter(session=OuterRef("pk")).order_by("-number").values("state")[:1]
-    return Session.objects.select_related("runtime").annotate(latest_state=Subquery(latest))
-
-
-def sessions() -> QuerySet[Session]:
-    return session_summaries().prefetch_related(Prefetch("turns", turns()))
+@cache
+def _instance(serializer: type[serializers.Serializer[Any]], as_owner: bool) -> serializers.Serializer[Any]:
+    """Making a serializer's fields costs more than using them."""
+    return serializer(context={"as_owner": as_owner})

@@ -8,17 +8,15 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from sessions_app import engine, registry
-from sessions_app.engine.db.fetch import not_found
 from sessions_app.engine.db.transactions import limited_transaction
 from sessions_app.engine.limits import MAX_METADATA_FILTERS, check_key, owner_id, senders_key
 from sessions_app.engine.sessions import add_or_find_turn, start_or_find_session
 from sessions_app.models import Event, Session, Turn
 from sessions_app.models.messages import messages_of
 from sessions_app.models.session import SessionQuerySet
-from sessions_app.models.usage import usage_of_turns
 from sessions_app.scope import OUTSIDE, scope_of
 
-from . import bodies, inputs, pagination, serializers
+from . import bodies, inputs, pagination, reading, serializers
 from .user_view import UserView
 
 METADATA = "metadata."
@@ -44,14 +42,11 @@ def filtered(view: UserView, rows: SessionQuerySet, query: dict[str, Any]) -> Se
 
 
 def _session_response(view: UserView, session: Session, status: int = 200) -> Response:
-    if not (whole := serializers.sessions().filter(pk=session.pk).first()):  # it has just been pruned
-        raise not_found(Session, session.pk)
-    return Response(view.shown(serializers.SessionSerializer, whole, usage=usage_of_turns(whole.turns.all())), status)
+    return Response(view.shown(serializers.SessionSerializer, reading.whole_session(session.pk)), status)
 
 
 def _turn_response(view: UserView, turn: Turn, status: int = 200) -> Response:
-    whole = serializers.turns().get(pk=turn.pk)
-    return Response(view.shown(serializers.TurnSerializer, whole, usage=usage_of_turns([whole])), status)
+    return Response(view.shown(serializers.TurnSerializer, reading.whole_turn(turn.pk)), status)
 
 
 def _keyed(view: UserView, takes: type[inputs.NewTurn]) -> dict[str, Any]:
@@ -73,7 +68,7 @@ class SessionsView(UserView):
 
     def get(self, request: Request) -> Response:
         query = self.query(inputs.SessionQuery, prefix=METADATA)
-        rows = filtered(self, serializers.session_summaries(), query)
+        rows = filtered(self, reading.session_summaries(), query)
         if "parent" in query or self.as_owner:  # an owner's list has only the sessions that they would call theirs
             rows = rows.filter(parent=query.get("parent"))
         if "remote_id" in query:

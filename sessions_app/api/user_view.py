@@ -1,5 +1,6 @@
 """The view of every route that needs a user: one with a permission, or the owner of a session."""
 
+from functools import partial
 from typing import Any, ClassVar, TypeVar
 from uuid import UUID
 
@@ -18,6 +19,7 @@ from sessions_app.scope import Rows, Scope, scope_of
 from . import bodies
 from .authentication import authenticators
 from .base import JSONView, validated
+from .serializers import shown
 
 M = TypeVar("M", bound=Model)
 
@@ -73,9 +75,10 @@ class UserView(JSONView):
             raise exceptions.PermissionDenied(f"No agent named {agent_name[:80]!r} is open to you.")
         return {} if granted is True else granted
 
-    def shown(self, serializer: type[serializers.Serializer[Any]], rows: Any, **context: Any) -> Any:
+    def shown(self, serializer: type[serializers.Serializer[Any]], rows: Any) -> Any:
         """Of one row, or of a list."""
-        return serializer(rows, many=isinstance(rows, list), context={"as_owner": self.as_owner, **context}).data
+        show = partial(shown, serializer, as_owner=self.as_owner)
+        return list(map(show, rows)) if isinstance(rows, list) else show(rows)
 
     @property
     def actor(self) -> str:

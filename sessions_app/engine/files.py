@@ -14,6 +14,7 @@ from sdk_bridge.providers.window import cut, fair_share
 from sessions_app.attachments import Attachment
 from sessions_app.conf import options
 from sessions_app.models import Call, StoredAttachment, Turn
+from sessions_app.models.compiled import Compiled
 from sessions_app.models.fields import printable
 from sessions_app.redaction import without_secrets
 
@@ -28,6 +29,7 @@ SIGNATURES = {
 }
 MOST_SENT, MOST_BYTES_SENT = 20, 15 * 2**20  # in one request to a model
 IN_RESULT = re.compile(r'"attachment": ?"([0-9a-f-]{36})"')
+OF_PROMPT = Compiled(lambda turn: StoredAttachment.objects.filter(turn=turn))
 
 
 def new_row(attachment: Attachment, number: int, **place: Any) -> StoredAttachment:

@@ -6,10 +6,12 @@ from uuid import UUID
 from sessions_app.models import MetadataValue, SearchEntry, Session, Turn
 from sessions_app.words import lines_of_words, metadata_digest
 
+from .db.statements import insert
+
 
 def add_words(session_id: UUID, *values: Any, call_id: UUID | None = None) -> None:
     for line in lines_of_words(*values):
-        SearchEntry.objects.create(session_id=session_id, call_id=call_id, words=line)
+        insert(SearchEntry(session_id=session_id, call_id=call_id, words=line))
 
 
 def add_session(session: Session, prompt: str) -> None:

@@ -8,6 +8,7 @@ from django.db import transaction
 from django.utils import timezone
 
 from sessions_app.models import Call, TerminalEvent, Turn
+from sessions_app.models.compiled import Compiled
 from sessions_app.redaction import storable
 from sessions_app.signals import turn_finished
 
@@ -21,13 +22,16 @@ from .wake import mark_due
 
 logger = logging.getLogger("layover")
 
+FIRST_OPEN_TURN = Compiled(lambda session: Turn.objects.filter(session=session).open().values_list("pk")[:1])
+OPEN_CALLS = Compiled(lambda turn: Call.objects.filter(turn=turn).open())
+
 
 def end_turn(
     turn: Turn, state: Turn.State, *, output: Any = None, error: str = "", actor: str = "", is_refused: bool = False
 ) -> None:
     record_end(turn, state, timezone.now(), output=output, error=error, actor=actor, is_refused=is_refused)
     announce_end(turn)
-    if Turn.objects.filter(session=turn.session_id, session__remote_id="").open().exists():
+    if not turn.session.remote_id and FIRST_OPEN_TURN(turn.session_id).read():
         mark_due(turn.session_id)
 
 
@@ -37,7 +41,7 @@ def record_end(
     turn.move(state, output=storable(output), error=error_text(error), is_refused=is_refused, ended_at=at)
     search_index.catch_up(turn)
     search_index.add_words(turn.session_id, turn.output, turn.error)
-    for call in Call.objects.filter(turn=turn).open():
+    for call in OPEN_CALLS(turn).read():
         call.behaviour.on_cancel(call, actor)
 
 

@@ -5,6 +5,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import cache
 from queue import Empty, Full, Queue
 from uuid import UUID
@@ -33,6 +34,7 @@ DUE = {"due_at": Coalesce("due_at", Now())}  # a back-off that is under way is n
 WakeUp = tuple[str, str]  # a task's name, and a row's id
 
 _receivers: list[Callable[[WakeUp], None]] = []
+_keeper: ContextVar[Callable[[WakeUp], bool] | None] = ContextVar("layover_wake_up_keeper", default=None)
 
 
 def wake(task: str, row_id: object) -> None:
@@ -61,12 +63,35 @@ def received_by(receiver: Callable[[WakeUp], None]) -> Iterator[None]:
         _receivers.remove(receiver)
 
 
+@contextmanager
+def keeping_first(wanted: Callable[[str], bool]) -> Iterator[list[WakeUp]]:
+    """The block's first wake-up for a wanted task goes into the list, for the caller to act on or to `wake`."""
+    kept: list[WakeUp] = []
+    is_open, lock = True, threading.Lock()  # a thread that the block leaves behind may wake something later
+
+    def keep(wake_up: WakeUp) -> bool:
+        with lock:
+            if is_kept := is_open and not kept and wanted(wake_up[0]):
+                kept.append(wake_up)
+            return is_kept
+
+    token = _keeper.set(keep)
+    try:
+        yield kept
+    finally:
+        _keeper.reset(token)
+        with lock:
+            is_open = False
+
+
 def is_diverted() -> bool:
     """As in a test, which reaches no broker."""
     return bool(_receivers)
 
 
 def _post(wake_up: WakeUp) -> None:
+    if (keep := _keeper.get()) and keep(wake_up):
+        return
     if _receivers:
         _receivers[-1](wake_up)
         return

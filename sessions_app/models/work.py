@@ -1,6 +1,7 @@
 """Rows that workers act on."""
 
 from datetime import timedelta
+from functools import lru_cache
 from typing import Self, TypeVar
 
 from django.db import models
@@ -11,6 +12,7 @@ from django.db.models.functions import Now
 W = TypeVar("W", bound="Work")
 
 
+@lru_cache(64)
 def in_seconds(seconds: float) -> Combinable:
     """Schedules follow the database's clock, so the workers' clocks need not agree."""
     return Now() + timedelta(seconds=seconds)

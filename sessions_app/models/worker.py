@@ -22,6 +22,9 @@ class Worker(models.Model):
     stopped = models.BooleanField(default=False)
     tasks = models.JSONField(null=True)  # the names of those whose queues it reads
     agents = models.JSONField(null=True)  # those that it declares, by name, each with its tools' kinds and schemas
+    threads = models.PositiveIntegerField(null=True)  # or processes
+    busy = models.PositiveIntegerField(null=True)
+    is_full = models.BooleanField(db_default=False, default=False)  # further work has to wait for a thread
 
     class Meta:
         ordering = ["stopped", "-alive_at"]

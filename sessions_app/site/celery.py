@@ -2,12 +2,23 @@ import os
 from typing import Any
 
 from celery import Celery, bootsteps, signals
+from celery.concurrency import get_implementation
+from celery.concurrency.thread import TaskPool as ThreadPool
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "sessions_app.site.settings")
 
 app = Celery("layover")
 app.config_from_object("django.conf:settings", namespace="CELERY")
 app.set_default()  # for the threads that serve requests
+
+WORKER_THREADS = 256  # they are started as they are needed, and most only wait for a model
+
+
+@signals.celeryd_init.connect
+def default_to_many_threads(conf: Any, options: dict[str, Any], **kwargs: object) -> None:
+    """Celery's default is one for each core, which is right only for processes."""
+    if get_implementation(options.get("pool_cls") or options.get("pool") or conf.worker_pool) is ThreadPool:
+        conf.worker_concurrency = conf.worker_concurrency or WORKER_THREADS
 
 
 @signals.setup_logging.connect

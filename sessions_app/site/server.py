@@ -16,10 +16,9 @@ from sdk_bridge.copilot.errors import DownloadError
 from sessions_app import registry
 from sessions_app.conf import options
 
-from .celery import app
+from .celery import WORKER_THREADS, app
 from .web import WebServer
 
-WORKER_THREADS = 16
 EVERY_INTERFACE = ("0.0.0.0", "::")
 
 

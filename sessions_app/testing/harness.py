@@ -146,9 +146,9 @@ class Harness:
 @contextmanager
 def harness(worker: Worker) -> Iterator[Harness]:
     """The worker's runtime outlives a test, since it may take a second to start. Its row has to be saved again."""
-    if any(active.cli_path != options().COPILOT_CLI_PATH for active in worker.supervisor.running.values()):
+    if any(active.cli_path != options().COPILOT_CLI_PATH for active in worker.supervisor.running):
         worker.supervisor.stop()
-    for active in worker.supervisor.running.values():
+    for active in worker.supervisor.running:
         active.record.save()
     with ExitStack() as stack:
         running = Harness(stack, worker)

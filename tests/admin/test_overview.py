@@ -182,6 +182,15 @@ def test_a_worker_that_is_alive_but_takes_nothing_is_noticed(read, counts):
     assert ("Work is not taken", 1) in counts()
 
 
+def test_work_that_waits_for_a_full_worker_is_said_to_queue(read, counts):
+    Worker.objects.create(name="busy", threads=256, busy=256, is_full=True)
+    Worker.objects.create(name="gone", threads=8, busy=8, is_full=True, stopped=True)
+    session_with("queued", due_at=ago(seconds=5))
+
+    assert "Workers with no thread for it: 1 of 1, with 256 threads." in read("")
+    assert ("256 of 256, full" in read(""), "8 of 8" in read(""), ("At capacity", 1) in counts()) == (True, False, True)
+
+
 def test_turns_that_fail_for_one_cause_are_one_concern(layover, shop, read, counts):
     for _ in range(3):
         layover.run(shop.agent, Fail(401))

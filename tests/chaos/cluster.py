@@ -21,7 +21,7 @@ from tests.support.waiting import eventually
 
 from .people import Hanger
 
-POOLS = [("threads", 12), ("threads", 12), ("prefork", 2)]
+POOLS = [("threads", 256), ("threads", 256), ("prefork", 2)]
 LEASED = "SELECT count(*) FROM sessions_app_session WHERE lease_until > now()"
 DECLARING = "SELECT count(*) FROM sessions_app_worker WHERE agents ? %s"
 LOCK_A_SESSION = """

@@ -14,7 +14,7 @@ from sdk_bridge.testing import ScriptedModel
 from tests.support.deployment import Deployment
 from tests.support.headless import Headless
 from tests.support.network import free_port
-from tests.support.servers import Postgres, Redis
+from tests.support.servers import PgBouncer, Postgres, Redis
 from tests.support.waiting import eventually
 
 from . import judge, owners, waits
@@ -43,7 +43,7 @@ class Report:
         return "\n".join([*rows, *self.details, "PASSED" if self.passed else "FAILED"])
 
 
-def run(turns, faults, seed, lease_seconds=20, say=print, log=None):
+def run(turns, faults, seed, lease_seconds=20, say=print, log=None, pgbouncer=False):
     random, began = Random(seed), time.monotonic()
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
@@ -54,6 +54,8 @@ def run(turns, faults, seed, lease_seconds=20, say=print, log=None):
         environment |= {"WATCHED_ADDRESS": watched.address, "WATCHED_TOKEN": watched.token, "HOOKS": "on"}
         environment |= {"port": (port := free_port()), "A2A_URL": f"http://127.0.0.1:{port}/agents/helper"}
         site = stack.enter_context(Deployment(folder, model, LAYOVER_LEASE_SECONDS=lease_seconds, **environment))
+        if pgbouncer:
+            site.environment["DATABASE_URL"] = stack.enter_context(PgBouncer(postgres)).url()
         if log:
             stack.callback(lambda: Path(log).write_text(site.log))
         cluster = Cluster(site, postgres, redis, watched, owners_model, random, lease_seconds)

@@ -209,7 +209,7 @@ class Promises(RuleBasedStateMachine):
         self.zombie.thaw()
         self.zombie.freeze_before_commit(self.session.id)
         if overtaken:
-            Lease.take(Session.objects.ready(), self.session.id)  # by a worker that will die in its turn
+            Lease.take(Session.objects.ready().filter(pk=self.session.id))  # by a worker that will die in its turn
             before = self.session.checkpoints.count()
             self.zombie.thaw()
             assert self.session.checkpoints.count() == before, "a stale worker committed a checkpoint"

@@ -9,6 +9,8 @@ from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 
+from django.contrib.auth import get_user_model
+
 from sessions_app.agents import Agent, Ask, CopilotServer, Provider, RemoteAgent, Sleep, ToolContext, WaitFor, tool
 
 
@@ -37,6 +39,15 @@ def charge(ctx: ToolContext, value: str, seconds: float = 0, until: str = "") ->
     time.sleep(seconds)
     hold(until)
     return f"<{value}>"
+
+
+@tool
+def count_users(ctx: ToolContext, until: str) -> int:
+    """It uses the database before and after its wait."""
+    get_user_model().objects.count()
+    note(ctx, "count_users", "")
+    hold(until)
+    return get_user_model().objects.count()
 
 
 @tool(needs_approval=True)
@@ -103,7 +114,7 @@ by_a2a = [replace(ask, name="a2a", protocol="a2a", url=url) for url in os.enviro
 hooks = {"on_finished": hook, "on_waiting": hook} if os.environ.get("HOOKS") else {}
 scout = Agent("scout", description="-", model="scripted", provider=provider, tools=[refund, nap], **hooks)
 tools = [look, charge, refund, build, ask, question, nap, await_event, scout, hang, hang_in_thread]
-tools += [*by_a2a, *added_tools]
+tools += [count_users, *by_a2a, *added_tools]
 worker = Agent("worker", model="scripted", provider=provider, tools=tools, builtin_tools=["bash"], **hooks)
 globals().update({f"agent_{number}": replace(worker, name=f"agent_{number}") for number in deploys})
 

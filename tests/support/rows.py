@@ -70,7 +70,7 @@ def fresh(row):
 
 def lease_on(row, **fields):
     """As a worker takes it, also from one that holds it now."""
-    return Lease.take(type(row).objects.all(), row.pk, **fields)
+    return Lease.take(type(row).objects.all().filter(pk=row.pk), **fields)
 
 
 def user_with(*codenames, staff=True):

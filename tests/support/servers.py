@@ -1,7 +1,9 @@
 """Real PostgreSQL and Redis servers on loopback, each in a scratch folder."""
 
+import configparser
 import os
 import pwd
+import re
 import shutil
 import signal
 import subprocess
@@ -16,9 +18,11 @@ import psycopg
 from .network import free_port, is_listening
 from .waiting import eventually
 
+MANUAL = Path(__file__).parents[2] / "docs/capacity.md"
+
 
 def program(name):
-    debian = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)  # not on the PATH
+    debian = [*sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True), "/usr/sbin"]  # not on the PATH
     found = shutil.which(name, path=os.pathsep.join([*map(str, debian), os.environ["PATH"]]))
     assert found, f"{name} is not installed. `make test` installs it."
     return found
@@ -117,3 +121,27 @@ class Postgres(Service):
         except psycopg.OperationalError:
             return False
         return True
+
+
+class PgBouncer(Service):
+    """In transaction mode, with the settings that the manual gives."""
+
+    def __init__(self, postgres):
+        super().__init__()
+        self.options = postgres.options
+        [manual] = re.findall(r"(?s)```ini\n# /etc/pgbouncer/pgbouncer.ini\n(.*?)```", MANUAL.read_text())
+        settings = configparser.ConfigParser()
+        settings.read_string(manual)
+        settings["databases"] = {"*": f"host=127.0.0.1 port={postgres.port}"}
+        settings["pgbouncer"].update(listen_addr="127.0.0.1", listen_port=str(self.port), unix_socket_dir="")
+        settings["pgbouncer"].update(auth_type="trust", auth_file="users")
+        with (self.folder / "pgbouncer.ini").open("w") as file:
+            settings.write(file)
+        (self.folder / "users").write_text('"layover" ""\n')
+        self.folder.chmod(0o755)
+
+    def command(self):
+        return [program("pgbouncer"), "pgbouncer.ini"]
+
+    def url(self, database="postgres"):
+        return f"postgres://layover@127.0.0.1:{self.port}/{database}?disable_server_side_cursors=true"

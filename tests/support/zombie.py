@@ -16,7 +16,7 @@ from .shop import past
 
 def die_in_handler(call):
     """Leave the call as a worker does that is killed in its handler."""
-    started = Lease.take(Call.objects.due(), call.id, state="running", started_at=past())
+    started = Lease.take(Call.objects.due().filter(pk=call.id), state="running", started_at=past())
     Call.objects.filter(pk=call.pk, state="running").update(lease_until=past())
     return bool(started)
 

@@ -24,7 +24,7 @@ from .concern import Concern, for_each_cause
 def concerns(scope: Scope, workers: list[Worker]) -> Iterator[Concern]:
     alive, due = live_workers(), Listing(scope, Session, state="due")
     known_causes = [*_locked(scope), *_unread_queues(scope, alive), *for_each_cause(_undeclared(scope, alive), due)]
-    yield from known_causes or _untaken(scope, workers, due)
+    yield from known_causes or [*_at_capacity(scope, alive, due)] or _untaken(scope, workers, due)
     yield from for_each_cause(_outages(scope), Listing(scope, Session, state="running"))
     yield from for_each_cause(_hung(scope), Listing(scope, Session))
 
@@ -60,6 +60,18 @@ def _undeclared(scope: Scope, alive: list[Worker]) -> Iterator[Concern]:
             rows, noun = Listing(scope, Session, waits_for=f"{ADVANCE},{RETRY_MODEL}", agent=need.agent), "session"
         text = f"{rows.counted(noun)} held up, for up to {since(start)}. {why_undeclared(need)}"
         yield Concern("Not declared", text, rows)
+
+
+def _at_capacity(scope: Scope, alive: list[Worker], due: Listing) -> Iterator[Concern]:
+    full, start = [worker for worker in alive if worker.is_full], oldest_due(scope)
+    if full and start and start < timezone.now() - LATE_AFTER:
+        threads = counted(sum(worker.threads or 0 for worker in full), "thread")
+        text = (
+            f"{due.counted('session')} queued, for up to {since(start)}. Nothing is lost. "
+            f"Workers with no thread for it: {len(full)} of {len(alive)}, with {threads}. "
+            "Start another worker, or give these more threads."
+        )
+        yield Concern("At capacity", text, due)
 
 
 def _untaken(scope: Scope, workers: list[Worker], due: Listing) -> Iterator[Concern]:

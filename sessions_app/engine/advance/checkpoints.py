@@ -9,6 +9,11 @@ from sdk_bridge.copilot.journal import Journal
 from sdk_bridge.providers.notes import Notes
 from sessions_app.engine.errors import TurnFailure
 from sessions_app.models import Checkpoint, Session
+from sessions_app.models.compiled import Compiled
+
+EARLIER = Compiled(
+    lambda session, fence: Checkpoint.objects.filter(session=session, fence__lt=fence).values_list("piece", "notes")
+)
 
 
 def next_checkpoint(session: Session, conversation: Conversation, resume_seconds: float | None) -> Checkpoint:
@@ -42,5 +47,4 @@ class StoredConversation:
 
     @cached_property
     def _rows(self) -> list[tuple[Any, Any]]:
-        earlier = self._session.checkpoints.filter(fence__lt=self._session.fence)
-        return list(earlier.values_list("piece", "notes")) if self._session.journal_size else []
+        return EARLIER(self._session, self._session.fence).read() if self._session.journal_size else []

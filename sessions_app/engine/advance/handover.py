@@ -40,7 +40,7 @@ class Handover:
             if results.left_over or (self._slot.conversation and self._slot.conversation.before_model):
                 self._slot.unload()  # it still waits for the turn before
                 self._stored.journal.close({call.tool_call_id: result for call, result in endings})
-            self._load().send(f"{turn.prompt}{files.words_for(turn.attachments.all())}{shape.instruction}")
+            self._load().send(f"{turn.prompt}{files.words_for(files.OF_PROMPT(turn).read())}{shape.instruction}")
         elif self.can_answer(results.calls):
             self._answer(results.ready, before_answers)
         else:

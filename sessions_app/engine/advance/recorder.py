@@ -29,6 +29,10 @@ class Recorder:
     def is_due(self) -> bool:
         return time.monotonic() - self._flushed_at >= FLUSH_SECONDS
 
+    @property
+    def has_events(self) -> bool:
+        return bool(self._rows)
+
     def add(self, batch: list[events.Event]) -> None:
         self._rows += [self._row(event) for event in batch if not event.ephemeral or event.type in KEPT_EPHEMERAL]
 

@@ -11,10 +11,16 @@ from sdk_bridge.providers.window import fair_share
 from sessions_app.conf import options
 from sessions_app.engine import files
 from sessions_app.models import Call, Turn
+from sessions_app.models.compiled import Compiled
 
 RESULT_FOLLOWS = ToolResult("Started. The result follows in the next message.")
 CHANGE_NOTE = "[The person who approved this call changed its arguments to {arguments}.]\n\n"
 CUT_NOTE = "\n\n[Cut here: these are the first {kept:,} of {size:,} bytes. Calling the tool again gives no more.]"
+NOT_HANDED_OVER = Compiled(
+    lambda session: Call.objects.filter(session=session, handed_over_at=None, parent=None).select_related(
+        "terminal_event"
+    )
+)
 
 
 @dataclass(frozen=True)
@@ -26,8 +32,7 @@ class UndeliveredResults:
 
     @classmethod
     def of(cls, turn: Turn) -> Self:
-        rows = Call.objects.filter(session=turn.session_id, handed_over_at=None, parent=None)
-        latest = {call.request_id: call for call in rows.select_related("terminal_event")}.values()
+        latest = {call.request_id: call for call in NOT_HANDED_OVER(turn.session_id).read()}.values()
         return cls(
             [call for call in latest if call.turn_id == turn.id],
             [call for call in latest if call.turn_id != turn.id],

@@ -4,8 +4,9 @@ A crash needs no recovery of its own: the next advance starts from the same chec
 calls are still open. No call exists, and no handler runs, before its checkpoint is committed.
 """
 
+import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 
 from django.db import Error, OperationalError, close_old_connections, connection
@@ -26,6 +27,7 @@ from sessions_app.engine.calls.plan import CallPlan, plan_call
 from sessions_app.engine.calls.session_agent import configured
 from sessions_app.engine.db.leases import Lease, LeaseLost
 from sessions_app.engine.db.locks import lock_parent
+from sessions_app.engine.db.statements import insert
 from sessions_app.engine.db.transactions import LOCK_SECONDS, SHORT_LOCK_SECONDS, is_lock_timeout, limited_transaction
 from sessions_app.engine.declarations import Need, given_up
 from sessions_app.engine.errors import SCHEMA_NOT_FULFILLED, TurnFailure
@@ -35,6 +37,7 @@ from sessions_app.engine.stop_signal import StopSignal
 from sessions_app.engine.turns import end_turn
 from sessions_app.engine.wake import ADVANCE
 from sessions_app.models import Call, Runtime, Session, Turn
+from sessions_app.models.compiled import Compiled
 from sessions_app.models.states import IllegalTransition
 
 from . import commands
@@ -50,36 +53,50 @@ from .session_config import session_config
 from .session_lease import release, take_next_lease
 from .supervisor import ActiveRuntime, Supervisor
 
+NEXT_TURN = Compiled(lambda session: Turn.objects.filter(session=session).open().select_related("session__caller")[:1])
+IN_STATE = Compiled(lambda key, state: Turn.objects.filter(pk=key, state=state).order_by().values_list("pk"))
+
 
 def advance(
-    lease: Lease[Session], supervisor: Supervisor, cache: SessionCache, stopping: StopSignal
+    lease: Lease[Session], supervisor: Supervisor, cache: SessionCache, stopping: StopSignal, doubt: threading.Event
 ) -> Lease[Session] | None:
-    """Returns the next lease, if the checkpoint was made just before a model request and this worker goes on."""
+    """Returns the next lease, if the checkpoint was made just before a model request and this worker goes on.
+
+    `doubt` is set when the turn may have been cancelled, or the lease lost.
+    """
     announce_change(lease.row)  # whatever made it due, such as a call's end
     with cache.slot(lease.row.id) as slot:
-        if not (turn := lease.row.turns.open().first()):
+        if not (turn := NEXT_TURN(lease.row).first()):
             slot.unload()
             release(lease)
             return None
-        next_lease = Advance(lease, turn, slot, supervisor, stopping).run()
+        next_lease = Advance(lease, turn, slot, supervisor, stopping, doubt).run()
     announce_change(lease.row)
     return next_lease
 
 
 class Advance:
     def __init__(
-        self, lease: Lease[Session], turn: Turn, slot: Slot, supervisor: Supervisor, stopping: StopSignal
+        self,
+        lease: Lease[Session],
+        turn: Turn,
+        slot: Slot,
+        supervisor: Supervisor,
+        stopping: StopSignal,
+        doubt: threading.Event,
     ) -> None:
         self.lease, self.session, self.turn = lease, lease.row, turn
-        self.slot, self.supervisor, self.stopping = slot, supervisor, stopping
+        self.slot, self.supervisor, self.stopping, self.doubt = slot, supervisor, stopping, doubt
         self.recorder = Recorder(turn, self.session.fence)
         self.resume_seconds: float | None = None
         self.has_runtime = False
+        self._place = ExitStack()  # in a runtime
         self.next_lease: Lease[Session] | None = None
 
     def run(self) -> Lease[Session] | None:
         try:
-            self._reach_checkpoint_or_recover()
+            with self._place:
+                self._reach_checkpoint_or_recover()
         except LeaseLost:
             with suppress(Error):  # such as for a session that has been pruned
                 self.recorder.flush_usage()
@@ -137,7 +154,7 @@ class Advance:
 
     def _runtime_for(self, agent: Agent) -> ActiveRuntime:
         try:
-            return self.supervisor.current(agent)
+            return self._place.enter_context(self.supervisor.place_for(agent, str(self.session.id)))
         except Exception:
             self.lease.renew(refused_runtime=self.supervisor.refused)
             raise
@@ -185,6 +202,10 @@ class Advance:
 
     def _store_events(self) -> None:
         """If a host's transaction has the session locked, they are stored later, and the work goes on."""
+        if not (self.recorder.has_events or self.doubt.is_set()):
+            self.recorder.put_off()
+            return
+        self.doubt.clear()
         try:
             with self._still_wanted(SHORT_LOCK_SECONDS):
                 self.recorder.flush()
@@ -230,7 +251,7 @@ class Advance:
             next_lease = end_lease(self.lease, journal_size=len(conversation.journal.content))
             self._raise_if_cancelled()
             self.recorder.flush()
-            checkpoint.save()
+            insert(checkpoint)
             if handed:
                 Call.objects.filter(session=self.session, request_id__in=handed).update(handed_over_at=timezone.now())
             if conversation.before_model or self.turn.before_model:
@@ -273,5 +294,5 @@ class Advance:
 
     def _raise_if_cancelled(self) -> None:
         """Call after a write through the lease: that locks the session, so no cancel can follow before the commit."""
-        if not Turn.objects.filter(pk=self.turn.pk, state=self.turn.state).exists():
+        if not IN_STATE(self.turn.pk, self.turn.state).read():
             raise HandBack

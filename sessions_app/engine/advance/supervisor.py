@@ -1,9 +1,11 @@
-"""Starting a worker's Copilot runtimes, and again when one has died. It has one for each `Reach`."""
+"""Starting a worker's Copilot runtimes, and again when one dies. Each `Reach` has one, or more as they fill."""
 
 import logging
 import threading
-from collections.abc import Callable
-from dataclasses import dataclass
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
 
@@ -18,12 +20,23 @@ from sessions_app.models.fields import printable
 
 logger = logging.getLogger("layover")
 
+# Each takes four of the usual 1,024 open files, and makes the next dearer to load.
+MOST_SESSIONS = 128
+SPARE_SECONDS = 60.0  # after which a further runtime that has no session is stopped
 
-@dataclass(frozen=True)
+
+@dataclass(eq=False)
 class ActiveRuntime:
     runtime: Runtime
     record: models.Runtime
     cli_path: str
+    reach: "Reach"
+    advancing: list[str] = field(default_factory=list)  # ids of sessions, which may be yet to be loaded
+    used_at: float = field(default_factory=time.monotonic)
+
+    @property
+    def sessions(self) -> set[str]:
+        return {*self.advancing, *self.runtime.sessions}
 
 
 class Reach(Enum):
@@ -59,28 +72,56 @@ class Supervisor:
     def __init__(self, worker_name: Callable[[], str]) -> None:
         self._worker_name = worker_name
         self._lock = threading.Lock()
-        self.running: dict[Reach, ActiveRuntime] = {}
+        self.running: list[ActiveRuntime] = []
         self._refusal = ""
         self.refused: models.Runtime | None = None  # the record of the last start, if that failed
 
-    def current(self, agent: Agent) -> ActiveRuntime:
-        reach = Reach.of(agent)
+    @contextmanager
+    def place_for(self, agent: Agent, session_id: str) -> Iterator[ActiveRuntime]:
+        """In the runtime that has the session loaded, or else in the oldest that has room."""
         with self._lock:
-            if self._refusal:
-                raise TurnFailure(self._refusal)
-            if not (reach in self.running and self.running[reach].runtime.alive):
-                self._stop(reach)
-                self.running[reach] = self._start(reach)
-            return self.running[reach]
+            active = self._choose(Reach.of(agent), session_id)
+            active.advancing.append(session_id)
+        try:
+            yield active
+        finally:
+            active.used_at = time.monotonic()
+            active.advancing.remove(session_id)
+
+    def current(self, agent: Agent) -> ActiveRuntime:
+        """Where the agent's next new session would go."""
+        with self.place_for(agent, "") as active:
+            return active
+
+    def stop_spare(self) -> None:
+        """Only that gives their memory back. It does not wait for a start that is under way."""
+        if self._lock.acquire(blocking=False):
+            try:
+                first = {each.reach: each for each in reversed(self.running)}.values()
+                idle = [each for each in self.running if time.monotonic() - each.used_at > SPARE_SECONDS]
+                self._stop([each for each in idle if each not in first and not each.sessions])
+            finally:
+                self._lock.release()
 
     def stop(self) -> None:
         with self._lock:
-            for reach in Reach:
-                self._stop(reach)
+            self._stop(list(self.running))
             self._refusal = ""
 
-    def _stop(self, reach: Reach) -> None:
-        if active := self.running.pop(reach, None):
+    def _choose(self, reach: Reach, session_id: str) -> ActiveRuntime:
+        if self._refusal:
+            raise TurnFailure(self._refusal)
+        self._stop([each for each in self.running if each.reach is reach and not each.runtime.alive])
+        sessions = {each: each.sessions for each in self.running if each.reach is reach}
+        fitting = [each for each in sessions if session_id in sessions[each]]
+        fitting += [each for each in sessions if len(sessions[each]) < MOST_SESSIONS]
+        if not fitting:
+            self.running.append(self._start(reach))
+        return fitting[0] if fitting else self.running[-1]
+
+    def _stop(self, runtimes: list[ActiveRuntime]) -> None:
+        for active in runtimes:
+            self.running.remove(active)
             active.runtime.close()
 
     def _start(self, reach: Reach) -> ActiveRuntime:
@@ -99,7 +140,7 @@ class Supervisor:
         try:
             version = runtime.protocol.version
             record = self._record(runtime.protocol.cli_version, version, negotiated=version)
-            return ActiveRuntime(runtime, record, options().COPILOT_CLI_PATH)
+            return ActiveRuntime(runtime, record, options().COPILOT_CLI_PATH, reach)
         except BaseException:
             runtime.close()
             raise

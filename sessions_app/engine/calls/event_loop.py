@@ -14,6 +14,8 @@ from typing import Any
 from asgiref.sync import ThreadSensitiveContext, sync_to_async
 from django.db import connections
 
+from sessions_app.engine.db.borrowing import start_borrowing
+
 Cancel = Future[None]
 CANCEL: ContextVar[Cancel] = ContextVar("layover_cancel")  # once it is done, so is the code that this thread awaits
 
@@ -40,6 +42,7 @@ async def _finish(value: Any, then: Callable[[Any], Any]) -> tuple[Any, BaseExce
     """Errors are returned, since asyncio would act on a `SystemExit` or a `CancelledError` itself."""
     async with ThreadSensitiveContext():  # its ORM calls get a thread of their own
         try:
+            await sync_to_async(start_borrowing)()
             with _cancellable():
                 while inspect.isawaitable(value):
                     value = await value

@@ -16,7 +16,8 @@ from sessions_app.engine.db.statements import updated
 from sessions_app.engine.declarations import Need, given_up
 from sessions_app.engine.errors import error_text
 from sessions_app.engine.wake import RUN_TOOL
-from sessions_app.models import Call
+from sessions_app.models import Call, Session
+from sessions_app.models.compiled import Compiled
 from sessions_app.models.work import in_seconds
 from sessions_app.redaction import safe_traceback, without_secrets
 from sessions_app.tool_sources import HandlerCutOff, HandlerFailed, HandlerNotStarted, ToolDescription
@@ -30,14 +31,16 @@ from .user_code import UserCodeFailed, run_user_code
 logger = logging.getLogger("layover")
 
 OUTCOME_UNKNOWN = "session=%s call=%s The outcome of %s is unknown."
+STARTABLE = Compiled(lambda key: Call.objects.due().filter(deadline__gt=Now()).filter(pk=key))
+STARTED = {"state": Call.State.RUNNING, "started_at": Coalesce("started_at", Now()), "last_error": ""}
+SESSION = Compiled(lambda key: Session.objects.filter(pk=key))
 
 
 def claim(call_id: object) -> Lease[Call] | None:
     """One guarded update starts a due call's work, so it starts once however many wake-ups arrive."""
-    startable = Call.objects.due().filter(deadline__gt=Now())
-    return Lease.take(
-        startable, call_id, state=Call.State.RUNNING, started_at=Coalesce("started_at", Now()), last_error=""
-    )
+    if lease := Lease.take(STARTABLE(call_id), **STARTED):
+        [lease.row.session] = SESSION(lease.row.session_id).read()
+    return lease
 
 
 def prepare_handler(

@@ -10,6 +10,8 @@ from typing import Generic, TypeVar
 from django.db import connections
 from psycopg.pq import TransactionStatus
 
+from sessions_app.engine.db.borrowing import start_borrowing
+
 from .event_loop import CANCEL, Cancel
 
 T = TypeVar("T")
@@ -46,12 +48,14 @@ class SideThread(Generic[T]):
         if self._is_left_behind:
             for connection in self._connections:
                 del connections[connection.alias]
+            start_borrowing()
         return self._is_left_behind
 
     def close_idle_connections(self) -> None:
         """Of a thread whose result nobody wants, since this may break it. Hung threads would use up the server's."""
         for each in self._connections:
-            is_open = each.vendor == "postgresql" and each.connection and not each.in_atomic_block
+            is_its_own = each.vendor == "postgresql" and getattr(each, "is_pinned", True)
+            is_open = is_its_own and each.connection and not each.in_atomic_block
             if is_open and each.connection.info.transaction_status == TransactionStatus.IDLE:
                 each.close()
 

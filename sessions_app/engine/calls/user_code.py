@@ -13,6 +13,7 @@ from django.urls import set_urlconf
 from django.utils import timezone, translation
 
 from sessions_app.conf import options
+from sessions_app.engine.db.borrowing import end_pin, in_user_code
 from sessions_app.formatting import duration
 
 from .event_loop import Cancelled, finish_on_shared_loop
@@ -44,6 +45,8 @@ def run_user_code(function: Callable[[], Any], then: Callable[[Any], Any] = lamb
         if _is_interruption(error):
             raise
         raise UserCodeFailed(error) from None
+    finally:
+        end_pin()
 
 
 def run_rule(function: Callable[[], Any], then: Callable[[Any], Any] = lambda value: value) -> Any:
@@ -63,6 +66,7 @@ def _run_clean(function: Callable[[], Any], then: Callable[[Any], Any]) -> Any:
     translation.deactivate()  # another of the host's tasks may have left these set in this thread
     timezone.deactivate()
     set_urlconf(None)
+    in_user_code.set(True)
     with _no_transaction_left_open():
         value = function()
         if inspect.isawaitable(value) or inspect.isasyncgen(value):

@@ -1,18 +1,16 @@
 """Statements that save round trips to the database, which are most of the cost of a callback or a step."""
 
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from django.core.exceptions import EmptyResultSet
 from django.db import connection, transaction
 from django.db.models import Model, QuerySet
-from django.db.models.sql import UpdateQuery
 
-from sessions_app.models.states import Stateful
+from sessions_app.models.compiled import Compiled, Rows, Statement, rows_returned_by
 
 from .transactions import LOCK_LIMIT, LOCK_SECONDS, can_set_limits, limited_transaction
 
 M = TypeVar("M", bound=Model)
-Statement = tuple[str, list[Any]]
 
 
 def together(*statements: Statement, lock_seconds: float = LOCK_SECONDS) -> None:
@@ -36,41 +34,27 @@ def insertion(row: Model) -> Statement:
     return f"INSERT INTO {quote(row._meta.db_table)} ({columns}) VALUES ({blanks})", values
 
 
+def insert(row: Model) -> None:
+    with connection.cursor() as cursor:
+        cursor.execute(*insertion(row))
+
+
 class Change:
-    """The same update for one row or another, compiled once."""
+    """The same update for one row or another."""
 
     def __init__(self, model: type[Model], **fields: Any) -> None:
-        self._model, self._fields = model, fields
-        self._compiled: dict[str, Statement] = {}
+        self._row, self._fields = Compiled(lambda key: model._default_manager.filter(pk=key)), fields
 
     def to(self, key: object) -> Statement:
-        if connection.vendor not in self._compiled:
-            rows = _movable(self._model._default_manager.all(), self._fields)
-            self._compiled[connection.vendor] = _update(rows.filter(pk=key), self._fields)  # the key is the last value
-        sql, values = self._compiled[connection.vendor]
-        return sql, [*values[:-1], self._model._meta.pk.get_db_prep_value(key, transaction.get_connection())]
+        return self._row(key).update_statement(self._fields)[1]
 
 
-def updated(rows: QuerySet[M], lock_seconds: float = LOCK_SECONDS, /, **fields: Any) -> list[M]:
+def updated(rows: QuerySet[M] | Rows[M], lock_seconds: float = LOCK_SECONDS, /, **fields: Any) -> list[M]:
     """Update the rows, and return them as they then are."""
     try:
-        sql, values = _update(_movable(rows, fields), fields)
+        model, (sql, values) = (rows if isinstance(rows, Rows) else Rows(rows.all)).update_statement(fields)
     except EmptyResultSet:
         return []
     if can_set_limits():  # the condition is always true, and is worked out before any row is locked
         sql, values = f"{sql} AND (SELECT {LOCK_LIMIT}) IS NOT NULL", [*values, f"{lock_seconds}s"]
-    return list(rows.model._default_manager.raw(f"{sql} RETURNING *", values))
-
-
-def _movable(rows: QuerySet[M], fields: dict[str, Any]) -> QuerySet[M]:
-    """An update of the state passes over the rows whose table of transitions forbids it."""
-    if issubclass(rows.model, Stateful) and "state" in fields:
-        return rows.filter(rows.model.can_move_to(fields["state"]))
-    return rows
-
-
-def _update(rows: QuerySet[Any], fields: dict[str, Any]) -> Statement:
-    query = cast(UpdateQuery, rows.query.chain(UpdateQuery))
-    query.add_update_values(fields)
-    sql, values = query.get_compiler(rows.db).as_sql()
-    return sql, list(values)
+    return rows_returned_by(model, (sql, values))

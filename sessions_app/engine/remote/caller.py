@@ -12,7 +12,7 @@ from uuid import UUID
 from django.db.models.functions import Coalesce, Now
 from django.utils import timezone
 
-from sdk_bridge.http import UNREACHABLE
+from sdk_bridge.http import WAS_DOWN
 from sdk_bridge.remote import (
     AnswerRefused,
     AnswerUnconfirmed,
@@ -304,7 +304,7 @@ def _record_answer(agent: RemoteAgent, **fields: Any) -> Peer:
 
 def _end_pauses(peer_id: int | None) -> None:
     """The peer is back, so calls that could not reach it need not wait out their back-off."""
-    pausing = Delegation.objects.filter(peer=peer_id, due_at__gt=Now(), last_error__contains=UNREACHABLE)
+    pausing = Delegation.objects.filter(peer=peer_id, due_at__gt=Now(), last_error__regex=WAS_DOWN)
     for call_id in pausing.values_list("pk", flat=True)[:MOST_PAUSES_ENDED]:  # one update of all could deadlock
         pausing.filter(pk=call_id).update(due_at=Now(), woken_at=None)
         wake(TEND_REMOTE, call_id)

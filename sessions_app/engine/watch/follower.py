@@ -41,7 +41,7 @@ def take_lease(declaration: CopilotServer) -> Lease[WatchedServer] | None:
     key, is_ready = found.first() or (_create(declaration).pk, True)
     if not is_ready:
         return None
-    return Lease.take(ready, key, address=declaration.address.strip(), steer=bool(declaration.steer))
+    return Lease.take(ready.filter(pk=key), address=declaration.address.strip(), steer=bool(declaration.steer))
 
 
 def connect(declaration: CopilotServer) -> Server:

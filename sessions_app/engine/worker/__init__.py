@@ -14,7 +14,7 @@ from sessions_app.engine.advance.run import advance
 from sessions_app.engine.advance.supervisor import Supervisor
 from sessions_app.engine.calls import handlers
 from sessions_app.engine.calls.side_thread import SideThread
-from sessions_app.engine.db.leases import Lease, LeaseLost
+from sessions_app.engine.db.leases import Lease, LeaseLost, if_ready
 from sessions_app.engine.remote import outbox
 from sessions_app.engine.remote.caller import take_delegation_step
 from sessions_app.engine.remote.subscribers import send_reports
@@ -26,8 +26,9 @@ from .backlog import BACKLOGS
 from .followers import Followers
 from .heartbeat import Heartbeat
 from .hooks import RunningHooks
-from .pool import Pool
+from .pool import CeleryPool, Pool
 from .renewal import Renewer
+from .running_advances import RunningAdvances
 from .running_handlers import RunningHandlers
 from .sweeper import sweep_until
 from .undeclared import leave_if_undeclared
@@ -48,12 +49,13 @@ class Worker:
         self.stopping = StopSignal()  # once set, it takes no more work, and hands back the turns that it has
         self.supervisor = Supervisor(self.name)
         self.cache = SessionCache()
-        self.heartbeat = Heartbeat(self.name)
-        self.renewer = Renewer(each_round=lambda: self.handlers.look_for_ended_calls())
-        self.handlers: RunningHandlers = RunningHandlers(self.name, self.stopping, self.renewer.holding)
+        self.pool = Pool(self.perform, self.stopping)
+        self.heartbeat = Heartbeat(self.name, self.pool.load)
+        self.renewer = Renewer(each_round=self._look_after_running_work)
+        self.advances = RunningAdvances()
+        self.handlers = RunningHandlers(self.name, self.stopping, self.renewer.holding)
         self.hooks = RunningHooks(self.renewer.holding)
         self.followers = Followers(self.name, self.stopping, self.renewer.holding)
-        self.pool = Pool(self.perform, self.stopping)
         self.tasks: dict[str, Callable[[str], None]] = {
             wake.ADVANCE: self.advance,
             wake.RETRY_MODEL: self.advance,
@@ -68,14 +70,14 @@ class Worker:
         """Worked out each time, since each child of a prefork pool has its own copy of the worker."""
         return self._name or f"{socket.gethostname()}:{os.getpid()}"
 
-    def join_pool(self, threads: int, tasks: list[str]) -> None:
-        """Of a Celery worker that has so many threads or processes, and reads the queues of these tasks."""
-        self.pool.set_up(threads, tasks)
+    def join_pool(self, celery: CeleryPool, tasks: list[str]) -> None:
+        """Of a Celery worker that reads the queues of these tasks."""
+        self.pool.set_up(celery, tasks)
         self.heartbeat.tasks, self.renewer.stays_connected = tasks, True
 
     def start_sweeping(self) -> None:
         """On a thread outside the pool, so that it runs when every task thread is busy."""
-        arguments = self.stopping, self.heartbeat, self._follow_servers
+        arguments = self.stopping, self.heartbeat, self._after_sweep
         threading.Thread(target=sweep_until, args=arguments, name="layover-sweep", daemon=True).start()
 
     def submit(self, task: str, row_id: str) -> None:
@@ -92,9 +94,9 @@ class Worker:
             logger.warning("%s(%s) lost its lease, so its work was dropped.", task, row_id)
 
     def advance(self, session_id: object) -> None:
-        lease = Lease.take(Session.objects.ready(), session_id)
+        lease = Lease.take(if_ready(Session)(session_id))
         try:
-            self._under_lease(lease, lambda lease: advance(lease, self.supervisor, self.cache, self.stopping))
+            self._under_lease(lease, self._advance)
         except LeaseLost:
             logger.warning("session=%s Another worker took over, so this one's work was dropped.", session_id)
         self.cache.tidy()
@@ -103,15 +105,24 @@ class Worker:
         self._under_lease(handlers.claim(call_id), self.handlers.run)
 
     def step_delegation(self, call_id: object) -> None:
-        self._under_lease(Lease.take(Delegation.objects.ready(), call_id), partial(self._talk, take_delegation_step))
+        self._under_lease(Lease.take(if_ready(Delegation)(call_id)), partial(self._talk, take_delegation_step))
 
     def send_callback(self, turn_id: object) -> None:
-        lease = Lease.take(OutboundCallback.objects.ready(), turn_id)
+        lease = Lease.take(if_ready(OutboundCallback)(turn_id))
         send = send_reports if lease and lease.row.for_subscribers else outbox.send_callback
         self._under_lease(lease, partial(self._talk, send))
 
     def run_hook(self, hook_id: object) -> None:
-        self._under_lease(Lease.take(Hook.objects.ready(), hook_id), self.hooks.run)
+        self._under_lease(Lease.take(if_ready(Hook)(hook_id)), self.hooks.run)
+
+    def _advance(self, lease: Lease[Session]) -> Lease[Session] | None:
+        with self.advances.doubt_about(lease.row) as doubt:
+            return advance(lease, self.supervisor, self.cache, self.stopping, doubt)
+
+    def _look_after_running_work(self) -> None:
+        self.handlers.look_for_ended_calls()
+        self.advances.look_for_unwanted()
+        self.pool.connections.tidy()
 
     def _talk(self, work: Callable[[Lease[Any]], None], lease: Lease[Any]) -> None:
         """To a peer, whose silence must not hold up a stop. Work that is left is done again once its lease expires."""
@@ -121,7 +132,8 @@ class Worker:
                 return
         thread.result()
 
-    def _follow_servers(self) -> None:
+    def _after_sweep(self) -> None:
+        self.supervisor.stop_spare()
         if wake.ADVANCE in self.heartbeat.tasks:  # a worker for handlers alone, or for a host's own tasks, does not
             self.followers.start_due()
 

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 from typing import Any
 
 from django.db.models import Count, F, Min, QuerySet, Value
@@ -13,6 +14,7 @@ from sessions_app.engine.db.transactions import limited_transaction
 from sessions_app.engine.declarations import Need
 from sessions_app.engine.wake import ADVANCE, RETRY_MODEL, RUN_HOOK, RUN_TOOL, SEND_CALLBACK, TEND_REMOTE
 from sessions_app.models import Call, Delegation, Hook, OutboundCallback, Session
+from sessions_app.models.compiled import Compiled
 from sessions_app.models.work import WorkQuerySet, in_seconds
 
 PASSED_OVER_SECONDS = 0.5  # a wake-up takes less than this, unless it stands behind others
@@ -43,7 +45,7 @@ class Backlog:
     call: str | None = None  # None if it has no call, and empty if it is one
 
     def find(self, row_id: str) -> Waiting | None:
-        return self._first(self.ready_rows().filter(pk=row_id))
+        return self._waiting(self._by_id(row_id).first())
 
     def ready_rows(self) -> WorkQuerySet[Any]:
         """Of the whole table: an advance may be woken by either of its two tasks."""
@@ -56,7 +58,8 @@ class Backlog:
 
     def oldest_passed_over(self, agents: Collection[str]) -> Waiting | None:
         rows = self.rows.due().filter(due_at__lt=in_seconds(-PASSED_OVER_SECONDS))
-        return self._first(rows.filter(**{f"{self.session}agent__in": agents}).order_by("due_at"))
+        of_agents = rows.filter(**{f"{self.session}agent__in": agents}).order_by("due_at")
+        return self._waiting(self._with_facts(of_agents).first())
 
     def need(self, agent: str, tool: str, kind: str) -> Need | None:
         if self.task == SEND_CALLBACK or (self.task == RUN_TOOL and not Call(kind=kind).behaviour.runs_handler):
@@ -70,10 +73,18 @@ class Backlog:
             if need := self.need(*facts):
                 yield need, count, since
 
-    def _first(self, rows: QuerySet[Any]) -> Waiting | None:
-        for row_id, since, now, agent, tool, kind in rows.values_list("pk", SINCE, Now(), *self._facts())[:1]:
-            return Waiting(str(row_id), since, now, self.task, agent, self.need(agent, tool, kind))
-        return None
+    @cached_property
+    def _by_id(self) -> Compiled[Any]:
+        return Compiled(lambda key: self._with_facts(self.ready_rows().filter(pk=key).order_by()))
+
+    def _with_facts(self, rows: QuerySet[Any]) -> QuerySet[Any, Any]:
+        return rows.values_list("pk", SINCE, Now(), *self._facts())
+
+    def _waiting(self, found: Any) -> Waiting | None:
+        if not found:
+            return None
+        row_id, since, now, agent, tool, kind = found
+        return Waiting(str(row_id), since, now, self.task, agent, self.need(agent, tool, kind))
 
     def _facts(self) -> list[Any]:
         """The agent, and the name and the kind of the call. A hook has its own name."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
 from django.utils import timezone
 
@@ -12,9 +13,15 @@ from sessions_app.models.worker import BEAT_SECONDS
 FORGOTTEN_AFTER = timedelta(days=1)
 
 
+class Load(NamedTuple):
+    threads: int | None = None
+    busy: int | None = None
+    is_full: bool = False  # further work has to wait for a thread
+
+
 class Heartbeat:
-    def __init__(self, worker_name: Callable[[], str]) -> None:
-        self._worker_name = worker_name
+    def __init__(self, worker_name: Callable[[], str], load: Callable[[], Load] = Load) -> None:
+        self._worker_name, self._load = worker_name, load
         self.started_at = timezone.now()
         self.tasks: list[str] = []  # those whose queues the worker reads
         self._took_work_at: datetime | None = None
@@ -25,13 +32,17 @@ class Heartbeat:
 
     def beat(self, *, stopped: bool = False) -> None:
         """Writes when something has changed, and otherwise every few seconds."""
-        now, last = timezone.now(), self._written
+        now, last, load = timezone.now(), self._written, self._load()
         if not last:
             models.Worker.objects.filter(alive_at__lt=now - FORGOTTEN_AFTER).delete()
             models.HungHandler.objects.abandoned().delete()
-        elif not stopped and last.took_work_at == self._took_work_at and (now - last.alive_at).seconds < BEAT_SECONDS:
+        elif not stopped and self._is_unchanged(last, load) and (now - last.alive_at).seconds < BEAT_SECONDS:
             return
         agents = last.agents if last else declared_here()
         row = models.Worker(self._worker_name(), self.started_at, now, self._took_work_at, stopped, self.tasks, agents)
+        row.threads, row.busy, row.is_full = load
         row.save()
         self._written = row
+
+    def _is_unchanged(self, last: models.Worker, load: Load) -> bool:
+        return (last.took_work_at, last.busy, last.is_full) == (self._took_work_at, load.busy, load.is_full)

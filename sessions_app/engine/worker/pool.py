@@ -4,44 +4,69 @@ import logging
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
 
 from django.db import InterfaceError, OperationalError, close_old_connections
 
 from sessions_app import registry
 from sessions_app.engine import wake
+from sessions_app.engine.db.borrowing import borrowing, in_user_code
+from sessions_app.engine.db.connection_pool import ConnectionPool
 from sessions_app.engine.db.transactions import is_lock_timeout
 from sessions_app.engine.stop_signal import StopSignal
 from sessions_app.models import Session
 
 from .backlog import BACKLOGS, PASSED_OVER_SECONDS, Waiting, passed_over
-from .thread_shares import SOLE_AGENT, OutageShare, Share, WaitingWork
+from .heartbeat import Load
+from .thread_shares import SOLE_AGENT, UNLIMITED, OutageShare, Share, WaitingWork
 
 logger = logging.getLogger("layover")
 
 LOOK_AROUND_SECONDS = 0.25
 OUTAGE_PAUSE_SECONDS = 0.1
+NEXT_IN_TURN = {wake.ADVANCE: wake.RUN_TOOL, wake.RETRY_MODEL: wake.RUN_TOOL, wake.RUN_TOOL: wake.ADVANCE}
+
+
+@dataclass(frozen=True)
+class CeleryPool:
+    size: int = UNLIMITED  # its threads or processes
+    has_threads: bool = False
+    taken: Callable[[], int] = lambda: 0  # the tasks that it runs or has waiting, a host's too
 
 
 class Pool:
     def __init__(self, perform: Callable[[str, str], None], stopping: StopSignal) -> None:
         self._perform, self._stopping = perform, stopping
-        self._waiting = WaitingWork()
+        self._celery, self._waiting = CeleryPool(), WaitingWork()
+        self.connections = ConnectionPool(stopping.is_set)
         self.handler_share, self.network_share, self.outage_share = Share(), Share(), OutageShare()
         self._shares = {wake.ADVANCE: Share(), wake.RETRY_MODEL: self.outage_share}
         self._shares |= dict.fromkeys([wake.RUN_TOOL, wake.RUN_HOOK], self.handler_share)
         self._tasks: list[str] = []
         self._looked_around_at = 0.0
 
-    def set_up(self, threads: int, tasks: list[str]) -> None:
+    def set_up(self, celery: CeleryPool, tasks: list[str]) -> None:
         """If the worker advances sessions, slow work is kept to some of its threads, so that turns can resume."""
-        self._tasks = tasks
+        self._celery, self._tasks, threads = celery, tasks, celery.size
         self._waiting.whole_pool.width = self.handler_share.width = self.network_share.width = threads
         if wake.ADVANCE in tasks:
             self.handler_share.width, self.network_share.width = max(1, threads // 2), max(1, threads // 4)
             self.outage_share.set_widths(threads)
 
+    def load(self) -> Load:
+        """Tries at a provider that is down wait on purpose, so they do not make a worker full."""
+        size, taken = self._celery.size, self._celery.taken()
+        is_waiting = self._waiting.waits_for(self._shares[wake.ADVANCE], self.handler_share, self.network_share)
+        return Load(size, min(taken, size), taken >= size or is_waiting) if size < UNLIMITED else Load()
+
     def submit(self, task: str, row_id: str) -> None:
         """If there is no room for this work, a thread that finishes other work does it later."""
+        with borrowing(self.connections):
+            self._queue(task, row_id)
+            self._waiting.run(self._perform_in_pool)
+
+    def _queue(self, task: str, row_id: str) -> None:
         agents = {agent.name for agent in registry.declarations()}
         if len(agents) < 2 or task not in BACKLOGS:
             self._add(SOLE_AGENT, task, row_id)
@@ -50,7 +75,6 @@ class Pool:
                 if waiting := BACKLOGS[task].find(row_id):
                     for each in (*self._passed_over(waiting, agents), waiting):
                         self._add(each.agent, each.task, each.row_id)
-        self._waiting.run(self._perform_in_pool)
 
     def _add(self, agent: str, task: str, row_id: str) -> None:
         self._waiting.add(self._shares.get(task, self.network_share), agent, task, row_id)
@@ -62,11 +86,23 @@ class Pool:
         self._looked_around_at = time.monotonic()
         return passed_over(self._tasks, agents - {waiting.agent})
 
-    def _perform_in_pool(self, task: str, row_id: str) -> None:
-        with _left_to_sweeper_on_error(task, row_id):
+    def _perform_in_pool(self, agent: str, task: str, row_id: str) -> None:
+        with (
+            wake.keeping_first(partial(self._goes_on_here, agent, task)) as kept,
+            _left_to_sweeper_on_error(task, row_id),
+        ):
             self._perform(task, row_id)
             if task == wake.RETRY_MODEL:
                 self._after_retry(row_id)
+        for wake_up in kept:
+            self._add(agent, *wake_up)
+
+    def _goes_on_here(self, agent: str, task: str, woken: str) -> bool:
+        """A turn's next piece of work skips the broker, and finds its session loaded, unless other work waits."""
+        if woken != NEXT_IN_TURN.get(task) or woken not in self._tasks or in_user_code.get():
+            return False
+        is_free = self._celery.has_threads and not (self._stopping.is_set() or self.load().is_full)
+        return is_free and self._waiting.has_room(self._shares[woken], agent)
 
     def _after_retry(self, session_id: str) -> None:
         """Tries that fail are slowed down as well."""

@@ -1,12 +1,13 @@
 """Renewing a worker's leases while their work goes on, so that only a dead or frozen worker loses one."""
 
-import operator
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import reduce
 from typing import Any
+
+from django.db.models import Q
 
 from sessions_app.conf import options
 from sessions_app.engine.db.leases import Lease
@@ -16,7 +17,8 @@ from sessions_app.engine.db.transactions import limited_transaction
 from sessions_app.models.work import in_seconds
 
 RENEWALS_PER_LEASE = 4
-LONGEST_ROUND_SECONDS = 1.0
+LONGEST_ROUND_SECONDS = 0.5
+BATCH = 200  # SQLite limits the depth of a condition
 
 
 class Renewer:
@@ -62,8 +64,12 @@ class Renewer:
 def renew(leases: list[Lease[Any]]) -> None:
     """Those that were not renewed lately. A row that is locked is left for the next round, and holds up no other."""
     seconds = options().LEASE_SECONDS
-    for model in {type(lease.row) for lease in leases}:
-        ours = reduce(operator.or_, (lease.still_ours() for lease in leases if type(lease.row) is model))
-        with limited_transaction():
-            ageing = ours.filter(lease_until__lt=in_seconds(seconds - seconds / RENEWALS_PER_LEASE))
-            update_unlocked(ageing, lease_until=in_seconds(seconds))
+    by_model = defaultdict(list)
+    for lease in leases:
+        by_model[type(lease.row)].append(Q(pk=lease.row.pk, fence=lease.row.fence))
+    for model, rows in by_model.items():
+        ageing = model.objects.filter(lease_until__lt=in_seconds(seconds - seconds / RENEWALS_PER_LEASE))
+        for start in range(0, len(rows), BATCH):
+            ours = ageing.filter(Q(*rows[start : start + BATCH], _connector=Q.OR))
+            with limited_transaction():
+                update_unlocked(ours, lease_until=in_seconds(seconds))

@@ -28,7 +28,7 @@ class OutageShare(Share):
     _narrow = _wide = UNLIMITED
 
     def set_widths(self, threads: int) -> None:
-        self._narrow, self._wide = max(1, threads // 8), max(1, threads // 2)
+        self._narrow, self._wide = 1 if threads < 16 else 2, max(1, threads // 2)
         self.width = self._narrow
 
     def after_try(self, *, failed: bool) -> None:
@@ -50,16 +50,20 @@ class WaitingWork:
         with self._lock:
             self._queues.setdefault((share, agent), {})[task, row_id] = None
 
-    def waits_for(self, share: Share) -> bool:
+    def waits_for(self, *shares: Share) -> bool:
         with self._lock:
-            return any(each is share for each, _ in self._queues)
+            return any(each in shares for each, _ in self._queues)
 
-    def run(self, perform: Callable[[str, str], None]) -> None:
-        """In this thread, for as long as there is work with room."""
+    def has_room(self, share: Share, agent: str) -> bool:
+        with self._lock:
+            return share.has_room_for(agent)
+
+    def run(self, perform: Callable[[str, str, str], None]) -> None:
+        """In this thread, for as long as there is work with room. `perform` gets the agent, the task and the id."""
         while following := self._take_next():
             share, agent, work = following
             try:
-                perform(*work)
+                perform(agent, *work)
             finally:
                 with self._lock:
                     self._count(share, agent, -1)

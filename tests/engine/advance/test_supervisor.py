@@ -6,6 +6,7 @@ import pytest
 
 from sdk_bridge.testing import call
 from sessions_app import engine
+from sessions_app.models import Event
 from tests.support import clis
 from tests.support.shop import agent_with, unload
 
@@ -52,3 +53,31 @@ def methods_in(node):
     else:
         for name, child in node.items():
             yield from methods_in(child) if isinstance(child, dict) and name != "definitions" else ()
+
+
+def test_a_full_runtime_gets_a_neighbour_which_is_stopped_once_it_is_empty(layover, shop, supervisor, monkeypatch):
+    monkeypatch.setattr("sessions_app.engine.advance.supervisor.MOST_SESSIONS", 2)
+    monkeypatch.setattr("sessions_app.engine.advance.supervisor.SPARE_SECONDS", 0)
+    supervisor.stop()
+    turns = [layover.run(shop.agent, call("refund", cents=1)) for _ in range(5)]
+    supervisor.stop_spare()
+    first, *others = supervisor.running
+    assert [len(each.sessions) for each in (first, *others)] == [2, 2, 1]
+
+    for turn in reversed(turns):
+        engine.approve(turn.calls.get())
+        assert layover.resume(turn).state == "completed"
+    assert not Event.objects.filter(type="session.resume")  # each went on where it was loaded
+
+    unload(layover)
+    supervisor.stop_spare()
+    assert (supervisor.running, [each.runtime.alive for each in (first, *others)]) == ([first], [True, False, False])
+
+
+def test_sessions_that_are_yet_to_be_loaded_count_too(layover, shop, supervisor, monkeypatch):
+    monkeypatch.setattr("sessions_app.engine.advance.supervisor.MOST_SESSIONS", 1)
+    agent = layover.use(shop.agent)
+
+    with supervisor.place_for(agent, "one") as one, supervisor.place_for(agent, "other") as other:
+        assert one is not other
+    supervisor.stop()

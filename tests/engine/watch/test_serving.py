@@ -7,6 +7,7 @@ from sdk_bridge.testing import Slow, call
 from sdk_bridge.testing.script import ToolCall
 from sessions_app import engine, registry
 from sessions_app.agents import Ask, Sleep, ToolContext, WaitFor, tool
+from sessions_app.engine.wake import RUN_TOOL, wake
 from sessions_app.engine.watch import presence
 from sessions_app.models import Call, Turn
 from tests.support import clis
@@ -32,7 +33,9 @@ def refund():
 
 
 def served_call(**filters):
-    return eventually(Call.objects.filter(variant="served", **filters).open().first, 30)
+    found = eventually(Call.objects.filter(variant="served", **filters).open().first, 30)
+    wake(RUN_TOOL, found.id)  # the follower sends its own only a moment after the commit
+    return found
 
 
 def in_background(owner, *steps):

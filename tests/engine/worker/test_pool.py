@@ -1,14 +1,18 @@
 """One agent's burst keeps no other agent waiting."""
 
+from contextvars import copy_context
+
 import pytest
 
 from sessions_app.agents import Agent
-from sessions_app.engine.worker.pool import Pool
+from sessions_app.engine import wake
+from sessions_app.engine.calls.user_code import run_rule
+from sessions_app.engine.worker.pool import CeleryPool, Pool
 from sessions_app.models import Session
 from tests.support.rows import parked_call
 from tests.support.shop import past
 
-pytestmark = pytest.mark.no_runtime
+pytestmark = [pytest.mark.no_runtime, pytest.mark.django_db(transaction=True)]
 
 
 @pytest.fixture
@@ -22,7 +26,7 @@ def burst(layover):
 def performed_for(layover, session, tasks):
     performed = []
     pool = Pool(lambda task, row_id: performed.append(row_id), layover.worker.stopping)
-    pool.set_up(1, tasks)
+    pool.set_up(CeleryPool(1), tasks)
     pool.submit("layover.advance", str(session.id))
     return performed
 
@@ -39,3 +43,41 @@ def test_only_with_work_from_the_queues_that_the_worker_reads(layover, burst):
     handler = parked_call("tool", due_at=past())
 
     assert str(handler.id) not in performed_for(layover, burst[0], ["layover.advance"])
+
+
+@pytest.mark.parametrize(
+    ("celery", "is_users", "goes_on"),
+    [
+        (CeleryPool(8, True, lambda: 7), False, True),
+        (CeleryPool(8, True, lambda: 8), False, False),
+        (CeleryPool(8, False, lambda: 0), False, False),
+        (CeleryPool(8, True, lambda: 1), True, False),
+    ],
+    ids=["with a thread to spare", "when it is full", "in a pool of processes", "for users' code"],
+)
+def test_a_turn_goes_on_without_the_broker_unless_other_work_may_wait(layover, celery, is_users, goes_on):
+    performed, woken = [], [(wake.ADVANCE, "first"), (wake.ADVANCE, "second"), (wake.RUN_HOOK, "hook")]
+
+    def wake_all():
+        for each in woken:
+            wake.wake(*each)
+
+    def perform(*work):
+        performed.append(work)
+        if work[0] == wake.RUN_TOOL:
+            run_rule(wake_all) if is_users else wake_all()
+
+    pool = Pool(perform, layover.worker.stopping)
+    pool.set_up(celery, list(layover.worker.tasks))
+    pool.submit(wake.RUN_TOOL, "call")
+
+    assert (performed[1:], list(layover.wake_ups)) == (woken[:goes_on], woken[goes_on:])
+
+
+def test_a_wake_up_from_a_thread_that_was_left_behind_goes_to_the_broker(layover):
+    with wake.keeping_first(lambda task: True) as kept:
+        left_behind = copy_context()
+
+    left_behind.run(wake.wake, wake.ADVANCE, "late")
+
+    assert (kept, list(layover.wake_ups)) == ([], [(wake.ADVANCE, "late")])

@@ -69,7 +69,7 @@ def test_two_threads_do_not_both_take_the_last_place_in_a_share():
                 assert done == []
             return has_room
 
-    def perform(task, row_id):
+    def perform(agent, task, row_id):
         done.append(row_id)
 
     waiting, share, others, done, is_first = WaitingWork(), Watched(1), [], [], [True]

@@ -17,7 +17,7 @@ class Pool:
         (thread := threading.Thread(target=self.waiting.run, args=(self._work,))).start()
         eventually(lambda: row_id in self.started or not thread.is_alive())
 
-    def _work(self, task, row_id):
+    def _work(self, agent, task, row_id):
         self.started.append(row_id)
         self.release.wait(30)
 
@@ -57,7 +57,7 @@ def test_agents_that_wait_take_turns():
     for row_id in ("a1", "a2", "a3", "b1", "b2", "c1"):
         waiting.add(share, row_id[0], "task", row_id)
 
-    waiting.run(lambda task, row_id: done.append(row_id))
+    waiting.run(lambda agent, task, row_id: done.append(row_id))
 
     assert done == ["a1", "b1", "c1", "a2", "b2", "a3"]
 

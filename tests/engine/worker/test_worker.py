@@ -3,6 +3,7 @@ import pytest
 from sdk_bridge.testing import Slow, call
 from sessions_app import engine
 from sessions_app.engine.worker import Worker
+from sessions_app.engine.worker.pool import CeleryPool
 from sessions_app.models import Session
 from tests.support.rows import fresh
 
@@ -26,7 +27,7 @@ def test_a_stopping_worker_hands_its_turn_back_and_the_usage_still_counts(layove
 def test_two_workers_in_one_process_share_nothing(layover, shop):
     agent, one, other = layover.use(shop.agent), Worker("one"), Worker("other")
     first, second, third = (engine.start_session(agent, layover.model.script("Hello.")) for _ in range(3))
-    one.pool.set_up(4, ["layover.advance"])
+    one.pool.set_up(CeleryPool(4), ["layover.advance"])
     one.perform("layover.advance", first.id)
     other.perform("layover.advance", second.id)
     its_runtime = other.supervisor.current(agent).runtime

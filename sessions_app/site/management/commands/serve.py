@@ -5,7 +5,8 @@ from django.core.management import BaseCommand, CommandError, CommandParser
 
 from sessions_app import registry
 from sessions_app.management import watch_option
-from sessions_app.site.server import WORKER_THREADS, Server
+from sessions_app.site.celery import WORKER_THREADS
+from sessions_app.site.server import Server
 
 
 class Command(BaseCommand):

@@ -149,14 +149,14 @@ def test_a_silent_peer_does_not_hold_up_a_workers_stop(far, step, stopping, conf
     eventually(lambda: fresh(delegation).lease_until is None)
 
 
-@pytest.mark.parametrize("steps_before", [0, 1])
-def test_once_a_peer_is_back_calls_that_could_not_reach_it_try_at_once(far, step, layover, steps_before):
+@pytest.mark.parametrize(("steps_before", "cause"), [(0, f"{UNREACHABLE} (…)"), (1, "It answered HTTP 503")])
+def test_once_a_peer_is_back_calls_that_could_not_reach_it_try_at_once(far, step, layover, steps_before, cause):
     for _ in range(steps_before):
         step()
     first = Delegation.objects.get()
     peer, _ = Peer.objects.update_or_create(name="scout", url=far.url, defaults={"failure": "Down."})
     later = {"peer": peer, "due_at": past() + timedelta(hours=1)}
-    cut_off, _ = (remote_call(last_error=error, **later) for error in (f"{UNREACHABLE} (…)", "It answered HTTP 500"))
+    cut_off, _ = (remote_call(last_error=error, **later) for error in (cause, "It answered HTTP 500"))
     Delegation.objects.filter(pk=first.pk).update(due_at=past())
 
     layover.worker.step_delegation(first.pk)

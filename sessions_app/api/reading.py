@@ -1,0 +1,62 @@
+"""Rows with all that the serializers show of them, in a fixed number of queries."""
+
+from collections import defaultdict
+from typing import Any
+from uuid import UUID
+
+from django.db.models import OuterRef, Prefetch, QuerySet, Subquery
+
+from sessions_app.engine.db.fetch import not_found
+from sessions_app.models import Call, Event, Session, StoredAttachment, Turn
+from sessions_app.models.compiled import Compiled
+from sessions_app.models.session import SessionQuerySet
+from sessions_app.models.usage import USAGE, Usage, sums, usage_of_turns
+
+
+def calls() -> QuerySet[Call]:
+    return Call.objects.select_related("terminal_event", "child")
+
+
+def session_summaries() -> SessionQuerySet:
+    latest = Turn.objects.filter(session=OuterRef("pk")).order_by("-number").values("state")[:1]
+    return Session.objects.select_related("runtime").annotate(latest_state=Subquery(latest))
+
+
+SUMMARY = Compiled(lambda key: session_summaries().filter(pk=key))
+TURNS = Compiled(lambda session: Turn.objects.filter(session=session))
+CALLS = Compiled(lambda session: calls().filter(session=session))
+ATTACHMENTS = Compiled(lambda session: StoredAttachment.objects.filter(session=session).exclude(turn=None))
+OWN_USAGE = Compiled(
+    lambda session: Event.objects.filter(session=session, type=USAGE).values("turn").annotate(**sums())
+)
+
+
+def whole_turn(key: UUID) -> Turn:
+    related = Prefetch("attachments", to_attr="shown_attachments"), Prefetch("calls", calls(), "shown_calls")
+    turn = Turn.objects.prefetch_related(*related).get(pk=key)
+    vars(turn).update(shown_usage=turn.usage)
+    return turn
+
+
+def whole_session(key: UUID) -> Session:
+    """Clients poll for this, so its queries are compiled."""
+    if not (session := SUMMARY(key).first()):  # it has just been pruned
+        raise not_found(Session, key)
+    turns, its_calls = TURNS(key).read(), CALLS(key).read()
+    calls_of, attachments_of = _by_turn(its_calls), _by_turn(ATTACHMENTS(key).read())
+    if any(hasattr(call, "child") for call in its_calls):
+        usage = usage_of_turns(turns)
+    else:
+        usage = {row["turn"]: Usage.of(row) for row in OWN_USAGE(key).read()}
+    for turn in turns:
+        shown = {"shown_calls": calls_of[turn.pk], "shown_attachments": attachments_of[turn.pk]}
+        vars(turn).update(shown, shown_usage=usage.get(turn.pk, Usage()))
+    vars(session).update(shown_turns=turns)
+    return session
+
+
+def _by_turn(rows: list[Any]) -> dict[UUID, list[Any]]:
+    grouped = defaultdict(list)
+    for row in rows:
+        grouped[row.turn_id].append(row)
+    return grouped

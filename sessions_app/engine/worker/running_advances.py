@@ -1,0 +1,31 @@
+"""Telling advances that wait for a model when their turn may be cancelled, or their lease lost."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from sessions_app.models import Session, Turn
+
+
+class RunningAdvances:
+    """One query looks for all of them, so that none has to ask the database while it waits."""
+
+    def __init__(self) -> None:
+        self._sessions: dict[threading.Event, Session] = {}
+
+    @contextmanager
+    def doubt_about(self, leased: Session) -> Iterator[threading.Event]:
+        """The event is only a hint. The advance finds out for itself, under the session's lock."""
+        self._sessions[doubt := threading.Event()] = leased
+        try:
+            yield doubt
+        finally:
+            del self._sessions[doubt]
+
+    def look_for_unwanted(self) -> None:
+        if sessions := self._sessions.copy():
+            ours = Turn.objects.filter(session__in=sessions.values(), session__lease_until__isnull=False)
+            wanted = set(ours.filter(state=Turn.State.RUNNING).values_list("session", "session__fence"))
+            for doubt, session in sessions.items():
+                if (session.pk, session.fence) not in wanted:
+                    doubt.set()
