@@ -2,7 +2,7 @@
 
 import json
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from queue import SimpleQueue
 from typing import Any
 
@@ -50,7 +50,8 @@ class PendingRequest:
     connection: Connection
     id: str
     request: Request
-    _sent_at: float | None = None
+    _sent_at: float = field(default_factory=time.monotonic)
+    _has_started: bool = False
     written: int = 0
 
     def write(self, text: str) -> None:
@@ -58,7 +59,7 @@ class PendingRequest:
         if text:
             self.written += len(text)
             self._send(_event({"content": text}))
-        elif self._sent_at is None or time.monotonic() - self._sent_at > KEEP_ALIVE_SECONDS:
+        elif time.monotonic() - self._sent_at > KEEP_ALIVE_SECONDS:
             self._send(": waiting\n\n")
 
     def finish(self, reply: Reply) -> None:
@@ -76,7 +77,8 @@ class PendingRequest:
         self._send(f"{last}data: [DONE]\n\n", end=True)
 
     def _send(self, data: str, *, end: bool = False) -> None:
-        if self._sent_at is None:
+        if not self._has_started:
+            self._has_started = True
             head = {"requestId": self.id, "status": 200, "headers": {"content-type": ["text/event-stream"]}}
             self.connection.request("llmInference.httpResponseStart", head)
         self._sent_at = time.monotonic()

@@ -1,3 +1,4 @@
+import gc
 import os
 from typing import Any
 
@@ -19,6 +20,12 @@ def default_to_many_threads(conf: Any, options: dict[str, Any], **kwargs: object
     """Celery's default is one for each core, which is right only for processes."""
     if get_implementation(options.get("pool_cls") or options.get("pool") or conf.worker_pool) is ThreadPool:
         conf.worker_concurrency = conf.worker_concurrency or WORKER_THREADS
+
+
+@signals.worker_ready.connect
+def spare_imports_from_collection(**kwargs: object) -> None:
+    """Or each full collection goes through them again, and stops every thread meanwhile."""
+    gc.freeze()
 
 
 @signals.setup_logging.connect

@@ -152,6 +152,6 @@ def harness(worker: Worker) -> Iterator[Harness]:
         active.record.save()
     with ExitStack() as stack:
         running = Harness(stack, worker)
-        stack.callback(worker.cache.tidy, 0)
+        stack.callback(worker.cache.unload_all)
         stack.callback(close_connections)
         yield running

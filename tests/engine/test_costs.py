@@ -3,12 +3,17 @@
 import pytest
 from django.db import connection
 
-from sdk_bridge.testing import call
+from sdk_bridge.testing import Slow, call
+from sessions_app import engine
+from sessions_app.engine.worker.running_advances import RunningAdvances
 from tests.support.shop import post, unload
 
 
 @pytest.fixture
-def trips(django_assert_num_queries):
+def trips(django_assert_num_queries, monkeypatch):
+    """On a slow machine, events would also be stored on the way, and a turn asked after."""
+    monkeypatch.setattr("sessions_app.engine.advance.recorder.FLUSH_SECONDS", 60)
+    monkeypatch.setattr(RunningAdvances, "look_for_unwanted", lambda self: None)
     return lambda **by_vendor: django_assert_num_queries(by_vendor[connection.vendor])
 
 
@@ -19,7 +24,7 @@ def test_a_callback_is_one_read_and_one_write(layover, shop, client, trips):
         assert post(client, job, output="built").json()["verdict"] == "accepted"
 
 
-@pytest.mark.parametrize(("restored", "count"), [(False, 20), (True, 21)])
+@pytest.mark.parametrize(("restored", "count"), [(False, 19), (True, 20)])
 @pytest.mark.parametrize("earlier_turns", [0, 3])
 def test_a_step_takes_as_many_however_long_the_session_is(layover, shop, client, trips, earlier_turns, restored, count):
     session = shop.agent
@@ -34,3 +39,21 @@ def test_a_step_takes_as_many_however_long_the_session_is(layover, shop, client,
         layover.work()
 
     assert layover.resume(turn).state == "completed"
+
+
+@pytest.mark.parametrize("model_seconds", [0, 1.2])
+def test_a_turn_with_one_tool_call_takes_as_many_however_slow_the_model_is(layover, shop, trips, model_seconds):
+    layover.run(shop.agent, "The runtime has started.")
+    session = engine.start_session("shop", layover.model.script(Slow(model_seconds, call("look", value="a"))))
+
+    with trips(postgresql=45, sqlite=45):
+        layover.work()
+
+    assert session.state == "completed"
+
+
+def test_reading_a_session(layover, shop, api, trips):
+    turn = layover.run(layover.run(shop.agent, call("look", value="a")).session, call("build"))
+
+    with trips(postgresql=7, sqlite=7):
+        assert len(api.get(f"/api/v1/sessions/{turn.session_id}").json()["turns"]) == 2

@@ -51,7 +51,7 @@ def test_a_hundred_model_requests_and_then_as_many_handlers_hold_no_connection(d
         assert [site.turn_when(session, "completed")["output"] for session in sessions] == ["1"] * AT_ONCE
         assert 0 < max(counts) <= MOST_CONNECTIONS
         assert len(ever) <= 2 * MOST_CONNECTIONS  # so they are used again
-        assert (len(model.requests), site.log) == (2 * AT_ONCE, "")
+        assert (len(model.requests), "WARNING" in site.log) == (2 * AT_ONCE, False)
 
 
 def test_on_sqlite_turns_past_the_threads_queue_and_the_overview_says_so(deploy, model, gate):

@@ -77,7 +77,7 @@ def past():
 
 def unload(layover):
     """As if the next advance were on another worker."""
-    layover.worker.cache.tidy(0)
+    layover.worker.cache.unload_all()
 
 
 def expire(call):

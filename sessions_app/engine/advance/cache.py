@@ -10,6 +10,8 @@ from uuid import UUID
 from sdk_bridge.copilot.conversation import Conversation
 
 MAX_LOADED = 32
+# Sessions whose handlers have just started will soon go on. For so long, so many are kept beside the others.
+HANDLER_SECONDS, MOST_AWAITING_HANDLERS = 30.0, 256
 # The runtime fails a call that has waited for 30 minutes, and then lets the model go on unattended.
 MAX_SECONDS = 600.0
 TIDY_SECONDS = 30.0
@@ -23,14 +25,19 @@ class Slot:
     lock: threading.Lock = field(default_factory=threading.Lock)
     users: int = 0
     _since: float = 0
+    _awaits_handler: bool = False
     _waiting: frozenset[str] = frozenset()
 
-    def keep(self) -> None:
+    def keep(self, *, awaits_handler: bool = False) -> None:
         """Call at a checkpoint. The age counts from the oldest request that is still open."""
         waiting = frozenset(self.conversation.waiting if self.conversation else ())
         if not waiting & self._waiting:
             self._since = time.monotonic()
-        self._waiting = waiting
+        self._waiting, self._awaits_handler = waiting, awaits_handler
+
+    @property
+    def will_soon_go_on(self) -> bool:
+        return self._awaits_handler and self.age < HANDLER_SECONDS
 
     @property
     def age(self) -> float:
@@ -68,13 +75,22 @@ class SessionCache:
                 if not slot.users and not slot.conversation:
                     del self._slots[session_id]
 
-    def tidy(self, most: int = MAX_LOADED) -> None:
+    def tidy(self) -> None:
         """Unload the sessions that are too old, and the oldest of those that are too many."""
         with self._lock:
-            unused = sorted((slot.age, key) for key, slot in self._slots.items() if not slot.users)
-        for rank, (age, session_id) in enumerate(unused):
-            if rank >= most or age > MAX_SECONDS:
+            unused = sorted(
+                (slot.age, key, slot.will_soon_go_on) for key, slot in self._slots.items() if not slot.users
+            )
+        room = {False: MAX_LOADED, True: MOST_AWAITING_HANDLERS}
+        for age, session_id, will_soon_go_on in unused:
+            room[will_soon_go_on] -= 1
+            if room[will_soon_go_on] < 0 or age > MAX_SECONDS:
                 self._unload_if_unused(session_id)
+
+    def unload_all(self) -> None:
+        """But those that are in use."""
+        for session_id in list(self._slots):
+            self._unload_if_unused(session_id)
 
     def _unload_if_unused(self, session_id: UUID) -> None:
         if (slot := self._slots.get(session_id)) and not slot.users:

@@ -1,5 +1,6 @@
 """Storing a runtime's events as they come, in batches."""
 
+import math
 import time
 from decimal import Decimal
 
@@ -15,6 +16,10 @@ from sessions_app.redaction import storable
 # Other ephemeral events are deltas and snapshots of the whole conversation.
 KEPT_EPHEMERAL = {USAGE, "session.truncation", *events.BROADCASTS}
 FLUSH_SECONDS = 0.5
+# What comes before a model's reply. Nobody waits for these, so they are mostly stored with the checkpoint.
+ROUTINE = {"session.start", "session.resume", "system.message", "user.message", "assistant.turn_start"}
+ROUTINE |= {"external_tool.completed", "tool.execution_complete", "assistant.turn_end"}
+ROUTINE_FACTOR = 10  # they may wait so many times as long
 TOKENS = ("inputTokens", "outputTokens", "cacheReadTokens", "cacheWriteTokens")
 
 
@@ -23,23 +28,23 @@ class Recorder:
         self._turn, self._fence = turn, fence
         self.agent: Agent | None = None  # once it is known. Its provider has the prices.
         self._rows: list[Event] = []
-        self._flushed_at = time.monotonic()
+        self._due_at = math.inf
 
     @property
     def is_due(self) -> bool:
-        return time.monotonic() - self._flushed_at >= FLUSH_SECONDS
+        return time.monotonic() >= self._due_at
 
-    @property
-    def has_events(self) -> bool:
-        return bool(self._rows)
-
-    def add(self, batch: list[events.Event]) -> None:
-        self._rows += [self._row(event) for event in batch if not event.ephemeral or event.type in KEPT_EPHEMERAL]
+    def add(self, batch: list[events.Event], *, in_command: bool = False) -> None:
+        """A command's end is never routine, since no other record has it."""
+        if kept := [event for event in batch if not event.ephemeral or event.type in KEPT_EPHEMERAL]:
+            self._rows += map(self._row, kept)
+            can_wait = not in_command and all(event.type in ROUTINE for event in kept)
+            self._due_at = min(self._due_at, time.monotonic() + FLUSH_SECONDS * (ROUTINE_FACTOR if can_wait else 1))
 
     def flush(self) -> None:
         """Call inside a fenced transaction."""
         Event.objects.bulk_create(self._rows, ignore_conflicts=True)
-        self._rows, self._flushed_at = [], time.monotonic()
+        self._rows, self._due_at = [], math.inf
 
     def flush_usage(self) -> None:
         """After the lease is lost. These requests were paid for, and their events can do no harm."""
@@ -47,7 +52,7 @@ class Recorder:
         self.flush()
 
     def put_off(self) -> None:
-        self._flushed_at = time.monotonic()
+        self._due_at = time.monotonic() + FLUSH_SECONDS
 
     def _row(self, event: events.Event) -> Event:
         where = {"session_id": self._turn.session_id, "turn": self._turn, "fence": self._fence}

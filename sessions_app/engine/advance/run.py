@@ -5,6 +5,7 @@ calls are still open. No call exists, and no handler runs, before its checkpoint
 """
 
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
@@ -53,6 +54,7 @@ from .session_config import session_config
 from .session_lease import release, take_next_lease
 from .supervisor import ActiveRuntime, Supervisor
 
+GRACE_SECONDS = 0.5  # in which a step may still end on a worker that is stopping
 NEXT_TURN = Compiled(lambda session: Turn.objects.filter(session=session).open().select_related("session__caller")[:1])
 IN_STATE = Compiled(lambda key, state: Turn.objects.filter(pk=key, state=state).order_by().values_list("pk"))
 
@@ -137,6 +139,7 @@ class Advance:
         if not results.complete and not handover.can_answer(results.calls):
             return release(self.lease)  # a follow-up message has to carry all the results at once
         self._begin(active.record)
+        self.doubt.clear()  # it is set for any turn that is not running yet
         ready = results.ready
         conversation = handover.give(self.turn, shape, results, partial(self._use_approvals, ready))
         settled_at = max((call.terminal_event.created_at for call in ready), default=None)
@@ -187,24 +190,21 @@ class Advance:
                 commands.stand_in_for(approval, self.turn)
 
     def _listen(self, conversation: Conversation) -> None:
-        drafter = Drafter(self.session)
+        drafter, began = Drafter(self.session), time.monotonic()
         for events in conversation.run(options().INACTIVITY_SECONDS):
             drafter.hear(events)
-            self.recorder.add(events)
+            self.recorder.add(events, in_command=conversation.is_running_command)
             if self.turn.steps + conversation.progress.steps > options().MAX_STEPS:
                 raise TurnFailure(f"The turn reached the limit of {options().MAX_STEPS} model steps (MAX_STEPS).")
             self._leave_unknown_tools(conversation, events)
-            if self.recorder.is_due:
+            if self.recorder.is_due or self.doubt.is_set():
                 self._store_events()
-                if self._must_hand_back(conversation):
-                    raise HandBack
+            if time.monotonic() - began >= GRACE_SECONDS and self._must_hand_back(conversation):
+                raise HandBack
         self.turn.steps += conversation.progress.steps
 
     def _store_events(self) -> None:
         """If a host's transaction has the session locked, they are stored later, and the work goes on."""
-        if not (self.recorder.has_events or self.doubt.is_set()):
-            self.recorder.put_off()
-            return
         self.doubt.clear()
         try:
             with self._still_wanted(SHORT_LOCK_SECONDS):
@@ -261,7 +261,7 @@ class Advance:
         self.next_lease = next_lease
         if conversation.left_background:
             self.slot.unload()  # or the command's end would set the model going, outside any turn
-        self.slot.keep()
+        self.slot.keep(awaits_handler=any(plan.kind == Call.Kind.TOOL for plan in plans))
 
     def _plan_new_calls(self, conversation: Conversation, agent: Agent, results: UndeliveredResults) -> list[CallPlan]:
         waiting = conversation.waiting

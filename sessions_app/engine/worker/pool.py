@@ -83,6 +83,8 @@ class Pool:
         """A wake-up that comes late has stood in a long queue. Other agents' work need not stand behind it."""
         if waiting.seconds < PASSED_OVER_SECONDS or time.monotonic() - self._looked_around_at < LOOK_AROUND_SECONDS:
             return ()
+        if self._celery.has_threads and not self.load().is_full:  # so it takes every wake-up at once
+            return ()
         self._looked_around_at = time.monotonic()
         return passed_over(self._tasks, agents - {waiting.agent})
 

@@ -45,14 +45,19 @@ class Renewer:
                 del self._held[key]
 
     def _run(self) -> None:
+        renewed_at = 0.0
         while self._is_needed():
             pause = options().LEASE_SECONDS / RENEWALS_PER_LEASE
             with own_connection("Renewing leases", keep=self.stays_connected):
-                with self._lock:
-                    leases = [lease for lease, since in self._held.values() if time.monotonic() - since >= pause]
-                renew(leases)
+                if time.monotonic() - renewed_at >= pause / 2:
+                    renew(self._held_for(pause))
+                    renewed_at = time.monotonic()
                 self._each_round()
             time.sleep(min(pause / 2, LONGEST_ROUND_SECONDS))
+
+    def _held_for(self, seconds: float) -> list[Lease[Any]]:
+        with self._lock:
+            return [lease for lease, since in self._held.values() if time.monotonic() - since >= seconds]
 
     def _is_needed(self) -> bool:
         with self._lock:

@@ -145,9 +145,9 @@ def test_of_two_commands_only_the_one_that_had_not_ended_is_unknown(
 def test_trouble_after_a_command_repeats_nothing_and_needs_nobody(
     request, layover, shop, kill_runtime, log, monkeypatch, harm, gateway
 ):
-    def add(recorder, events):
+    def add(recorder, events, **options):
         heard.update(event.type for event in events)
-        record(recorder, events)
+        record(recorder, events, **options)
 
     def model(_):
         if not is_over:

@@ -8,9 +8,10 @@ from sessions_app.engine.advance.checkpoints import StoredConversation
 from sessions_app.engine.advance.session_lease import take_next_lease
 from sessions_app.engine.db.leases import LeaseLost
 from sessions_app.models import Session
-from tests.support.races import race
+from tests.support.races import in_thread, race
 from tests.support.rows import fresh, lease_on, parked_call
 from tests.support.shop import deliver, past
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.postgres
 
@@ -70,6 +71,21 @@ def test_an_interrupted_worker_stops_waiting_for_the_model(advancing, silence, i
 
     race(advance, lambda: interrupt(session), before=FLUSH)
 
+    assert session.checkpoints.count() == 0
+
+
+@pytest.mark.parametrize("interrupt", [engine.cancel, lambda session: lease_on(session)])
+def test_an_advance_that_waits_for_its_model_is_told_when_it_is_unwanted(
+    layover, advancing, silence, interrupt, monkeypatch
+):
+    monkeypatch.setattr("sessions_app.engine.advance.recorder.FLUSH_SECONDS", 600)  # so it never looks by itself
+    session, advance = advancing(silence)
+    at_work = in_thread(advance)
+    eventually(lambda: layover.model.requests)
+
+    interrupt(session)
+
+    at_work.result(30)
     assert session.checkpoints.count() == 0
 
 

@@ -11,7 +11,7 @@ from sessions_app.engine.advance import cache
 from sessions_app.engine.worker import Worker
 from sessions_app.models import Checkpoint, Runtime
 from tests.support import clis
-from tests.support.shop import post, unload
+from tests.support.shop import parked_on, post, unload
 
 on_old_runtimes = pytest.mark.parametrize("version", clis.OLD, indirect=True)
 
@@ -137,3 +137,14 @@ def test_a_session_started_on_an_old_cli_goes_on_under_a_new_one(layover, shop, 
     turn = layover.resume(turn)
     assert (turn.state, turn.session.runtime.cli_version) == ("completed", clis.CURRENT)
     assert [layover.model.requests[-1].text.count(result) for result in ("<a>", "built", "<refunded 3>")] == [1, 1, 1]
+
+
+def test_sessions_whose_handlers_are_about_to_run_are_not_unloaded_for_others(layover, shop, monkeypatch):
+    monkeypatch.setattr(cache, "MAX_LOADED", 1)
+    turn = parked_on(layover, shop.agent, call("look", value="a"))
+    for _ in range(2):
+        layover.run(shop.agent, "Hello.")
+
+    layover.sweep()
+
+    assert (layover.resume(turn).state, turn.events.filter(type="session.resume").count()) == ("completed", 0)
