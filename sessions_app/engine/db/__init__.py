@@ -1,1 +1,1 @@
-"""Locks, leases, and the few statements outside the ORM."""
+"""Shared connections, locks, leases, and the few statements outside the ORM."""

@@ -23,7 +23,7 @@ logger = logging.getLogger("layover")
 LEFT_BEHIND = "session=%s call=%s %s has not returned, and is left behind."
 LOOK_SECONDS = 0.25
 CLEAN_UP_SECONDS = 1.0  # for an `async` handler that has been cancelled
-MOST_HUNG = 16  # of one tool, in one process: each has a thread and a database connection
+MOST_HUNG = 16  # of one tool, in one process: each has a thread, and may have a database connection
 
 
 class RunningHandlers:
