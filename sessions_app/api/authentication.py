@@ -3,6 +3,7 @@
 from typing import Any
 
 from django.apps import apps
+from django.db import router
 from django.utils.module_loading import import_string
 from rest_framework import exceptions
 from rest_framework.authentication import BaseAuthentication, TokenAuthentication
@@ -32,12 +33,11 @@ class BearerAuthentication(TokenAuthentication):
             raise exceptions.AuthenticationFailed(
                 "This site takes no tokens: rest_framework.authtoken is not installed."
             )
-        token = key.isprintable() and TOKEN(key).first()  # PostgreSQL refuses to look for a NUL
-        if not token:
+        if not key.isprintable():  # PostgreSQL refuses to look for a NUL
             raise exceptions.AuthenticationFailed("Invalid token.")
-        if not token.user.is_active:
-            raise exceptions.AuthenticationFailed("User inactive or deleted.")
-        return token.user, token
+        if not router.routers and (token := TOKEN(key).first()) and token.user.is_active:
+            return token.user, token
+        return super().authenticate_credentials(key)
 
 
 def authenticators() -> list[BaseAuthentication]:

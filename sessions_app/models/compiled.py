@@ -37,6 +37,7 @@ class Compiled(Generic[R]):
     """Around a function that gives a queryset. It may use its arguments only as the values of its own filters.
 
     `Compiled(lambda key: Turn.objects.filter(pk=key))(key).read()` gives what `list` would give for that queryset.
+    It always runs on the default database.
     """
 
     build: Callable[..., QuerySet[Any, R]]

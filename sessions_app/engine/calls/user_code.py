@@ -13,7 +13,7 @@ from django.urls import set_urlconf
 from django.utils import timezone, translation
 
 from sessions_app.conf import options
-from sessions_app.engine.db.borrowing import end_pin, in_user_code
+from sessions_app.engine.db.borrowing import end_pin, in_rule, in_user_code
 from sessions_app.formatting import duration
 
 from .event_loop import Cancelled, finish_on_shared_loop
@@ -51,12 +51,17 @@ def run_user_code(function: Callable[[], Any], then: Callable[[Any], Any] = lamb
 
 def run_rule(function: Callable[[], Any], then: Callable[[Any], Any] = lambda value: value) -> Any:
     """The same, from any thread and under a time limit, for code that a turn cannot go on without."""
-    thread = SideThread(partial(run_user_code, function, then))
+    thread = SideThread(partial(_run_as_rule, function, then))
     if not thread.wait(options().RULE_SECONDS):
         if thread.give_up(0):
             thread.close_idle_connections()
         raise UserCodeFailed(TimeoutError(f"It gave no answer in {duration(options().RULE_SECONDS)} (RULE_SECONDS)."))
     return thread.result()
+
+
+def _run_as_rule(function: Callable[[], Any], then: Callable[[Any], Any]) -> Any:
+    in_rule.set(True)
+    return run_user_code(function, then)
 
 
 def _run_clean(function: Callable[[], Any], then: Callable[[Any], Any]) -> Any:

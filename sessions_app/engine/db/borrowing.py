@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
+from types import FrameType
 from typing import Any, cast
 
 from django.db import DEFAULT_DB_ALIAS, OperationalError, connections
@@ -20,9 +21,11 @@ from .connection_pool import ConnectionPool, Open
 
 TRUSTED_SECONDS = 1.0  # a connection that has been idle for longer is tested first
 STATELESS_CALLERS = ("django.", "sessions_app.")  # their statements leave nothing behind in a connection
+RAW_QUERIES = "django.db.models.sql.query"  # which runs the SQL that is given to `raw`
 
 _pool: ContextVar[ConnectionPool | None] = ContextVar("layover_connection_pool", default=None)
 in_user_code: ContextVar[bool] = ContextVar("layover_in_user_code", default=False)
+in_rule: ContextVar[bool] = ContextVar("layover_in_rule", default=False)  # it must not wait behind handlers
 
 
 @contextmanager
@@ -55,8 +58,8 @@ def end_pin() -> None:
 class Borrower(BaseDatabaseWrapper):
     """Mixed into the backend's class.
 
-    A connection is *pinned* once other code than Django's or Layover's asks for a cursor. That code may
-    count on a setting, an advisory lock or a temporary table, so it keeps the connection.
+    A connection is *pinned* once other code than Django's or Layover's asks for a cursor, or runs SQL of its own.
+    It may count on a setting, an advisory lock or a temporary table, so it keeps the connection.
     """
 
     def __init__(self, settings: dict[str, Any], lender: ConnectionPool) -> None:
@@ -64,18 +67,22 @@ class Borrower(BaseDatabaseWrapper):
         self.get_connection_params()  # which is where SQLite's backend reads its options
         self.is_pinned = False
         self._lender, self._places = lender, lender.for_layover
-        self._opened_at = 0.0
+        self._open = Open(None)  # the last that it had
         self._uses: set[object] = set()  # open cursors, and methods that are under way
 
     def cursor(self) -> Any:
         cursor = super().cursor()
-        self.is_pinned |= not sys._getframe(1).f_globals.get("__name__", "").startswith(STATELESS_CALLERS)
+        self._pin_for(sys._getframe(1))
         return cursor
 
     def chunked_cursor(self) -> Any:
         cursor = super().chunked_cursor()
         self.is_pinned = True
         return cursor
+
+    def disable_constraint_checking(self) -> bool:
+        self.is_pinned = True
+        return super().disable_constraint_checking()
 
     def get_autocommit(self) -> bool:
         return self.connection is None or self.autocommit
@@ -98,25 +105,16 @@ class Borrower(BaseDatabaseWrapper):
         super().run_and_clear_commit_hooks()
 
     def ensure_connection(self) -> None:
-        if self.connection is not None or self.in_atomic_block:
-            return super().ensure_connection()
-        self._places = self._lender.for_user_code if in_user_code.get() else self._lender.for_layover
-        try:
-            while self.connection is None:
-                self._places.take(self)
-                self._borrow_or_connect()
-        finally:
-            if self.connection is None:
-                self._places.leave(self)
-        return None
+        if self.connection is None and not self.in_atomic_block:
+            self._borrow()
+        super().ensure_connection()
+        self._pin_for(sys._getframe(1))
 
     def connect(self) -> None:
-        self._uses.add("connect")
-        try:
-            super().connect()
-        finally:
-            self._uses.clear()  # what receivers of `connection_created` do is the same for all
-            self.is_pinned, self._opened_at = False, time.monotonic()
+        """As Django's does, this forgets any transaction."""
+        self.close()
+        self.connection, self.in_atomic_block, self.savepoint_ids, self.atomic_blocks = None, False, [], []
+        self.ensure_connection()
 
     def end_use(self, use: object) -> None:
         if use not in self._uses:
@@ -130,8 +128,8 @@ class Borrower(BaseDatabaseWrapper):
         elif getattr(self, "pool", None):  # Django's own, which takes it back
             self._drop()
         else:
-            used, self.connection = Open(self.connection, self._opened_at), None
-            self._lender.give_back(used)
+            self.connection = None
+            self._lender.give_back(self._open)
             self._places.leave(self)
 
     def _prepare_cursor(self, cursor: Any) -> Any:
@@ -152,22 +150,46 @@ class Borrower(BaseDatabaseWrapper):
         finally:
             self.connection = None
 
-    def _borrow_or_connect(self) -> None:
-        if idle := self._lender.take():
-            self.connection, self._opened_at, self.autocommit = idle.connection, idle.opened_at, True
-            self.closed_in_transaction = self.needs_rollback = self.errors_occurred = False
-            if time.monotonic() - idle.used_at > TRUSTED_SECONDS and not self.is_usable():
-                self._drop()
-            return
+    def _pin_for(self, caller: FrameType) -> None:
+        module = caller.f_globals.get("__name__", "")
+        self.is_pinned |= module == RAW_QUERIES or not module.startswith(STATELESS_CALLERS)
+
+    def _borrow(self) -> None:
+        self._places = (
+            self._lender.for_user_code if in_user_code.get() and not in_rule.get() else self._lender.for_layover
+        )
         try:
-            super().ensure_connection()
+            while self.connection is None:
+                self._places.take(self)
+                if found := self._lender.take() or self._open_one():
+                    self._adopt(found)
+        finally:
+            if self.connection is None:
+                self._places.leave(self)
+
+    def _adopt(self, found: Open) -> None:
+        self.execute_wrappers[: len(self._open.wrappers)] = found.wrappers
+        self._open, self.connection, self.autocommit = found, found.connection, True
+        self.closed_in_transaction = self.needs_rollback = self.errors_occurred = False
+        if time.monotonic() - found.used_at > TRUSTED_SECONDS and not self.is_usable():
+            self._drop()
+
+    def _open_one(self) -> Open | None:
+        """Through the backend's own class, so that receivers of `connection_created` see what they always do."""
+        ours, plain = connections[self.alias], connections.create_connection(self.alias)
+        connections[self.alias] = plain
+        try:
+            plain.ensure_connection()
         except OperationalError as error:
-            if self.connection:  # it broke while it was set up
-                self._drop()
-            if not self._lender.note_refusal(error):
-                raise
-        else:
-            self._lender.note_connected()
+            plain.close()
+            if self._lender.note_refusal(error):
+                return None
+            raise
+        finally:
+            connections[self.alias] = ours
+        self._lender.note_connected()
+        opened, plain.connection = Open(plain.connection, plain.execute_wrappers), None
+        return opened
 
 
 class Cursor(CursorWrapper):

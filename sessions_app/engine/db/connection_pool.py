@@ -1,6 +1,7 @@
 """The few database connections that all of a worker's threads share, and who may have one next."""
 
 import logging
+import os
 import threading
 import time
 from collections import deque
@@ -24,6 +25,7 @@ class Open:
     """One of the driver's own connections."""
 
     connection: Any
+    wrappers: list[Any] = field(default_factory=list)  # that a host put around its statements when it was opened
     opened_at: float = field(default_factory=time.monotonic)
     used_at: float = field(default_factory=time.monotonic)
 
@@ -61,9 +63,15 @@ class ConnectionPool:
     """Users' code has places of its own, since it may keep a transaction open for as long as it likes."""
 
     def __init__(self, is_stopping: Callable[[], bool]) -> None:
-        self.for_layover, self.for_user_code = Places(slow_seconds=5), Places(slow_seconds=1)
         self._is_stopping = is_stopping
         self._idle: deque[Open] = deque()  # the most recently used is last
+        self._inherited: list[Open] = []  # a parent's, which a forked process may neither use nor close
+        self._start_afresh()
+        os.register_at_fork(after_in_child=self._start_afresh)
+
+    def _start_afresh(self) -> None:
+        self.for_layover, self.for_user_code = Places(slow_seconds=5), Places(slow_seconds=1)
+        self._inherited, self._idle = [*self._inherited, *self._idle], deque()
         self._returned = threading.Condition()
         self._refused_at: float | None = None  # unless the server gave the last connection that was asked for
 

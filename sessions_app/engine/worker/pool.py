@@ -11,7 +11,7 @@ from django.db import InterfaceError, OperationalError, close_old_connections
 
 from sessions_app import registry
 from sessions_app.engine import wake
-from sessions_app.engine.db.borrowing import borrowing, in_user_code
+from sessions_app.engine.db.borrowing import borrowing, end_pin, in_user_code
 from sessions_app.engine.db.connection_pool import ConnectionPool
 from sessions_app.engine.db.transactions import is_lock_timeout
 from sessions_app.engine.stop_signal import StopSignal
@@ -96,6 +96,7 @@ class Pool:
             self._perform(task, row_id)
             if task == wake.RETRY_MODEL:
                 self._after_retry(row_id)
+        end_pin()  # such as of a signal's receiver
         for wake_up in kept:
             self._add(agent, *wake_up)
 

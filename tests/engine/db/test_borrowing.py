@@ -1,5 +1,7 @@
 """A thread of a worker has a connection only while it uses the database."""
 
+import multiprocessing
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -11,7 +13,7 @@ from django.db import IntegrityError, OperationalError, connection, connections,
 from django.db.backends.signals import connection_created
 
 from sessions_app.engine.calls.side_thread import SideThread
-from sessions_app.engine.calls.user_code import UserCodeFailed, run_rule
+from sessions_app.engine.calls.user_code import UserCodeFailed, run_rule, run_user_code
 from sessions_app.engine.db import borrowing as module
 from sessions_app.engine.db import connection_pool
 from sessions_app.engine.db.borrowing import borrowing
@@ -46,14 +48,14 @@ def start(pool):
 @pytest.fixture
 def opened():
     def note(connection, **kwargs):
-        with connection.cursor() as cursor:  # as a host's receiver may
+        with connections[connection.alias].cursor() as cursor:  # as django.contrib.postgres does
             cursor.execute("SELECT 1")
         opened.append(connection.connection)
 
     opened = []
-    connection_created.connect(note)
+    connection_created.connect(note, sender=(backend := type(connections["default"])))
     yield opened
-    connection_created.disconnect(note)
+    connection_created.disconnect(note, sender=backend)
 
 
 def holds_one():
@@ -76,7 +78,7 @@ def fail_in_a_transaction():
         lambda: list(Group.objects.all()),
         lambda: Group.objects.get_or_create(name="a")[0].delete(),
         lambda: Group.objects.update(name="a"),
-        lambda: list(Group.objects.raw("SELECT * FROM auth_group")),
+        lambda: Group.objects.in_bulk([1, 2]),
         lambda: transaction.on_commit(list),
         fail_on_a_constraint,
         fail_in_a_transaction,
@@ -128,12 +130,49 @@ def test_code_with_a_cursor_of_its_own_keeps_its_connection_and_leaves_nothing_i
         assert [run_rule(make_table), holds_one(), run_rule(make_table)] == [True, False, True]
 
 
-def test_an_iterator_keeps_its_connection(pool):
-    Group.objects.bulk_create(Group(name=name) for name in "abc")
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda: list(Group.objects.iterator()),
+        lambda: list(Group.objects.raw("SELECT * FROM auth_group")),
+        lambda: connection.ensure_connection(),
+        lambda: connection.disable_constraint_checking(),
+    ],
+)
+def test_so_does_other_code_that_may_count_on_its_connection(pool, use):
+    def handler():
+        use()
+        Group.objects.count()
+        return holds_one()
 
     with borrowing(pool):
-        counts = run_rule(lambda: [Group.objects.count() for _ in Group.objects.iterator(chunk_size=1)])
-        assert (counts, holds_one()) == ([3, 3, 3], False)
+        assert (run_rule(handler), holds_one(), list(pool._idle)) == (True, False, [])
+
+
+def test_what_a_host_puts_around_a_new_connection_is_around_each_use_of_it(pool):
+    def audit(connection, **kwargs):
+        connection.execute_wrappers.append(lambda execute, *statement: seen.append(statement) or execute(*statement))
+
+    seen = []
+    connection_created.connect(audit)
+    for _ in range(3):
+        with borrowing(pool):
+            Group.objects.count()
+            Group.objects.count()
+    connection_created.disconnect(audit)
+
+    assert len(seen) == 6
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_process_that_a_handler_forks_gets_none_of_the_workers_connections(pool):
+    with borrowing(pool):
+        Group.objects.count()
+        child = multiprocessing.get_context("fork").Process(target=lambda: sys.exit(bool(pool.take())))
+        child.start()
+        child.join()
+
+        assert (child.exitcode, len(pool._idle), Group.objects.count()) == (0, 1, 0)
 
 
 def test_async_code_borrows_too(pool, opened):
@@ -153,7 +192,7 @@ def test_a_transaction_that_is_left_open_is_rolled_back_and_frees_its_place(pool
     with borrowing(pool):
         with pytest.raises(UserCodeFailed, match="left a database transaction open"):
             run_rule(leave_open)
-        assert (Group.objects.count(), holds_one(), pool.for_user_code._taken_at) == (0, False, {})
+        assert (Group.objects.count(), holds_one(), pool.for_layover._taken_at) == (0, False, {})
 
 
 def test_a_thread_goes_on_borrowing_after_it_leaves_code_behind(pool):
@@ -164,11 +203,12 @@ def test_a_thread_goes_on_borrowing_after_it_leaves_code_behind(pool):
         assert (Group.objects.count(), holds_one()) == (0, False)
 
 
-def test_users_code_does_not_take_the_places_of_layovers_own_work(pool):
-    pool.for_layover = None
+@pytest.mark.parametrize(("run", "not_from"), [(run_user_code, "for_layover"), (run_rule, "for_user_code")])
+def test_handlers_and_rules_do_not_wait_behind_each_other(pool, run, not_from):
+    setattr(pool, not_from, None)
 
     with borrowing(pool):
-        assert run_rule(Group.objects.count) == 0
+        assert run(Group.objects.count) == 0
 
 
 def test_a_place_is_waited_for_until_one_is_left_or_its_holder_is_slow(configure):

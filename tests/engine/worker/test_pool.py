@@ -3,6 +3,7 @@
 from contextvars import copy_context
 
 import pytest
+from django.db import connection
 
 from sessions_app.agents import Agent
 from sessions_app.engine import wake
@@ -16,6 +17,19 @@ pytestmark = [pytest.mark.no_runtime, pytest.mark.django_db(transaction=True)]
 
 
 @pytest.fixture
+def pool_for(layover):
+    def pool_for(perform, celery, tasks=None):
+        pools.append(pool := Pool(perform, layover.worker.stopping))
+        pool.set_up(celery, tasks or list(layover.worker.tasks))
+        return pool
+
+    pools = []
+    yield pool_for
+    for pool in pools:
+        pool.connections.close_idle()
+
+
+@pytest.fixture
 def burst(layover):
     for name in ("busy", "second", "shop"):
         layover.use(Agent(name, model="-"))
@@ -23,26 +37,25 @@ def burst(layover):
     return Session.objects.bulk_create(sessions)
 
 
-def performed_for(layover, session, tasks):
+def performed_for(pool_for, session, tasks=None):
     performed = []
-    pool = Pool(lambda task, row_id: performed.append(row_id), layover.worker.stopping)
-    pool.set_up(CeleryPool(1), tasks)
+    pool = pool_for(lambda task, row_id: performed.append(row_id), CeleryPool(1), tasks)
     pool.submit("layover.advance", str(session.id))
     return performed
 
 
-def test_a_late_wake_up_gives_each_other_agent_a_turn_first(layover, burst):
+def test_a_late_wake_up_gives_each_other_agent_a_turn_first(pool_for, burst):
     handler = parked_call("tool", due_at=past())
 
-    performed = performed_for(layover, burst[0], list(layover.worker.tasks))
+    performed = performed_for(pool_for, burst[0])
 
     assert performed == [str(row.id) for row in (handler, burst[2000], burst[-1], burst[0])]
 
 
-def test_only_with_work_from_the_queues_that_the_worker_reads(layover, burst):
+def test_only_with_work_from_the_queues_that_the_worker_reads(pool_for, burst):
     handler = parked_call("tool", due_at=past())
 
-    assert str(handler.id) not in performed_for(layover, burst[0], ["layover.advance"])
+    assert str(handler.id) not in performed_for(pool_for, burst[0], ["layover.advance"])
 
 
 @pytest.mark.parametrize(
@@ -55,7 +68,7 @@ def test_only_with_work_from_the_queues_that_the_worker_reads(layover, burst):
     ],
     ids=["with a thread to spare", "when it is full", "in a pool of processes", "for users' code"],
 )
-def test_a_turn_goes_on_without_the_broker_unless_other_work_may_wait(layover, celery, is_users, goes_on):
+def test_a_turn_goes_on_without_the_broker_unless_other_work_may_wait(layover, pool_for, celery, is_users, goes_on):
     performed, woken = [], [(wake.ADVANCE, "first"), (wake.ADVANCE, "second"), (wake.RUN_HOOK, "hook")]
 
     def wake_all():
@@ -67,11 +80,22 @@ def test_a_turn_goes_on_without_the_broker_unless_other_work_may_wait(layover, c
         if work[0] == wake.RUN_TOOL:
             run_rule(wake_all) if is_users else wake_all()
 
-    pool = Pool(perform, layover.worker.stopping)
-    pool.set_up(celery, list(layover.worker.tasks))
-    pool.submit(wake.RUN_TOOL, "call")
+    pool_for(perform, celery).submit(wake.RUN_TOOL, "call")
 
     assert (performed[1:], list(layover.wake_ups)) == (woken[:goes_on], woken[goes_on:])
+
+
+def test_a_receivers_own_cursor_keeps_no_connection_past_its_piece_of_work(pool_for):
+    def perform(task, row_id):
+        held.append(connection.connection)
+        connection.cursor().close()
+        if task == wake.RUN_TOOL:
+            wake.wake(wake.ADVANCE, "next")
+
+    held = []
+    pool_for(perform, CeleryPool(8, True)).submit(wake.RUN_TOOL, "call")
+
+    assert held == [None, None]
 
 
 def test_a_wake_up_from_a_thread_that_was_left_behind_goes_to_the_broker(layover):
