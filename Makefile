@@ -9,7 +9,7 @@ INSTALL := pip install --quiet --disable-pip-version-check --no-compile
 PYTEST := pytest -n 3 --dist worksteal
 
 # Slow tests that are about a runtime, a provider or a peer, and not about the database. One database is enough for each.
-ON_POSTGRES_ONLY := tests/engine/calls/test_mcp.py \
+ON_POSTGRES_ONLY := $(wildcard tests/engine/calls/test_mcp*.py) \
 	$(patsubst %,tests/engine/advance/test_%.py,context endings providers runtime_faults same_request) \
 	$(patsubst %,tests/engine/watch/test_%.py,changes_nothing deaths old_clis trouble)
 ON_SQLITE_ONLY := $(wildcard tests/engine/remote/test_real_*.py)

@@ -1,26 +1,23 @@
 """What users declare: agents and their tools."""
 
-import re
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import timedelta
 from functools import cached_property
 from os import PathLike
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import Field, TypeAdapter
+from pydantic import TypeAdapter
 
-from sdk_bridge import jsontext
 from sdk_bridge.copilot.config import Provider
-from sdk_bridge.remote import RemoteClient
-from sdk_bridge.remote_protocols import PROTOCOLS
 
 from .arguments import Arguments
 from .attachments import Attachment
 from .mcp_servers import MCPServer
+from .remote_agents import RemoteAgent, Task
 from .sdk_tools import is_sdk_tool
 from .tool_sources import ToolDescription, ToolSource
-from .tools import Approver, Tool, ToolContext, approver_faults, common_faults, tool
+from .tools import Tool, ToolContext, common_faults, tool
 from .waits import Ask, Sleep, WaitFor, ask_user, sleep
 
 __all__ = [
@@ -43,91 +40,12 @@ __all__ = [
     "tool",
 ]
 
-REMOTE_URL = re.compile(r"https?://[^/\s?#@]+(/[^\s?#]*)?")
-
 
 HOOKS = ("on_finished", "on_waiting")
-Task = Annotated[str, Field(min_length=1, description="The whole task. The agent sees nothing else.")]
 
 
 def _hand_over(message: Task) -> None:
     """An agent's signature, as the model of its parent sees it."""
-
-
-def _delegate(
-    message: Task,
-    outputSchema: Annotated[
-        dict[str, Any] | None, Field(description="A JSON Schema for the answer. Leave it out for prose.")
-    ] = None,
-) -> None:
-    """A remote agent's signature, as the model sees it."""
-
-
-@dataclass(frozen=True, eq=False)
-class RemoteAgent(ToolSource):
-    """An agent in another deployment, used as a tool. For a Layover agent, `url` ends in `/agents/<name>`.
-
-    protocol: "eve" or "a2a".
-    output_schema: applies when the model gives none, or an empty one.
-    callbacks: with False, the result is only ever fetched by polling.
-    """
-
-    name: str
-    _: KW_ONLY
-    description: str
-    url: str
-    protocol: str = "eve"
-    token: str = field(default="", repr=False)
-    basic_auth: tuple[str, str] | None = field(default=None, repr=False)
-    output_schema: dict[str, Any] | None = None
-    callbacks: bool = True
-    needs_approval: bool = False
-    deadline: timedelta | None = None
-    approval_deadline: timedelta | None = None
-    approver: Approver = "staff"
-
-    @cached_property
-    def arguments(self) -> Arguments:
-        return Arguments(_delegate, ToolContext)
-
-    def client(self) -> RemoteClient:
-        return PROTOCOLS[self.protocol].client(self.url, token=self.token, basic_auth=self.basic_auth)
-
-    def describe(self) -> Iterator[ToolDescription]:
-        yield ToolDescription(
-            name=self.name,
-            description=str(self.description),
-            arguments=self.arguments,
-            kind="remote",
-            needs_approval=self.needs_approval,
-            approver=self.approver,
-            needs_public_url=self.callbacks,
-            time_limit=self.deadline,
-            approval_time_limit=self.approval_deadline,
-        )
-
-    def secrets(self) -> Iterator[str]:
-        yield self.basic_auth[1] if self.basic_auth else self.token
-
-    def faults(self) -> Iterator[tuple[str, str]]:
-        yield from common_faults(self, "callbacks", "needs_approval")
-        yield from approver_faults(self)
-        pair = self.basic_auth if self.basic_auth is not None else ("", "")
-        is_pair = isinstance(pair, tuple | list) and len(pair) == 2 and all(isinstance(each, str) for each in pair)
-        if not (is_pair and isinstance(self.token or "", str)):
-            yield f"The credentials of {self.name} cannot be sent.", "`token` is text, and `basic_auth` two texts."
-        try:
-            jsontext.dumps(dict(self.output_schema or {}))
-        except (TypeError, ValueError):
-            remedy = "Give a JSON Schema as a dict, such as a pydantic model's `model_json_schema()`."
-            yield f"The output_schema of {self.name} is not JSON.", remedy
-        if not (isinstance(self.url, str) and REMOTE_URL.fullmatch(self.url)):
-            remedy = "Use an http or https URL with no query. Credentials go in `token` or `basic_auth`."
-            yield f"The URL of {self.name} cannot be used.", remedy
-        if self.protocol not in PROTOCOLS:
-            yield f"{self.name} has the unknown protocol {self.protocol!r}.", f"Choose from: {', '.join(PROTOCOLS)}."
-        elif extra := PROTOCOLS[self.protocol].missing_extra():
-            yield f"{self.name} speaks {self.protocol}, which is not installed.", f"Install the extra `{extra}`."
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,10 +3,11 @@
 import asyncio
 import base64
 import inspect
-import mimetypes
 import sys
 from dataclasses import dataclass
 from typing import Any
+
+from sdk_bridge.file_names import file_name
 
 from .attachments import Attachment
 from .tool_sources import HandlerFailed
@@ -53,5 +54,5 @@ class SDKHandler:
 
 
 def _attachment(binary: Any) -> Attachment:
-    name = binary.description[:200].strip() or f"{binary.type}{mimetypes.guess_extension(binary.mime_type) or ''}"
+    name = binary.description[:200].strip() or file_name(binary.type, binary.mime_type)
     return Attachment(name, base64.b64decode(binary.data), binary.mime_type)

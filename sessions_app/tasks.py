@@ -93,7 +93,7 @@ def note_work(request: Any, **kwargs: object) -> None:
 @signals.worker_shutdown.connect
 def sign_off(**kwargs: object) -> None:
     worker.stopping.set()
-    worker.followers.wait_for_hand_back()
+    worker.watchers.wait_for_hand_back()
     with suppress(Error):
         worker.heartbeat.beat(stopped=True)
 

@@ -3,7 +3,6 @@
 Protobuf would round a large number, and refuse deep nesting. So inside those types, a part's data is its JSON text.
 """
 
-import mimetypes
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -19,6 +18,7 @@ from google.protobuf.json_format import MessageToDict, ParseError
 from pydantic import BaseModel, ValidationError
 
 from sdk_bridge import jsontext
+from sdk_bridge.file_names import file_name
 from sdk_bridge.remote import RemoteFile
 
 from .versions import Version
@@ -165,7 +165,7 @@ def with_integers(value: Any) -> Any:
 
 
 def file_of(name: str, media_type: str, *, data: bytes, url: str = "") -> RemoteFile:
-    return RemoteFile(name or f"file{mimetypes.guess_extension(media_type) or ''}", media_type, data, url)
+    return RemoteFile(name or file_name("file", media_type), media_type, data, url)
 
 
 def text_part(text: str) -> pb.Part:

@@ -27,7 +27,7 @@ class Connection:
         self._ids = itertools.count(1)
         self._lock = threading.Lock()
         self._replies: dict[object, Future[Message]] = {}
-        self._outbox: SimpleQueue[bytes | None] = SimpleQueue()
+        self._unsent: SimpleQueue[bytes | None] = SimpleQueue()
         threading.Thread(target=self._write, args=(writer,), name="copilot-write", daemon=True).start()
         threading.Thread(target=self._read, args=(reader, on_message), name="copilot-read", daemon=True).start()
 
@@ -58,7 +58,7 @@ class Connection:
             unanswered, self._replies = self._replies, {}
         for future in unanswered.values():
             future.set_exception(RuntimeGone(self.closed_because))
-        self._outbox.put(None)
+        self._unsent.put(None)
 
     def _begin(self, method: str, params: Message) -> tuple[int, Future[Message]]:
         future: Future[Message] = Future()
@@ -71,11 +71,11 @@ class Connection:
         return request_id, future
 
     def _send(self, **message: Any) -> None:
-        self._outbox.put(frame({"jsonrpc": "2.0", **message}))
+        self._unsent.put(frame({"jsonrpc": "2.0", **message}))
 
     def _write(self, writer: IO[bytes]) -> None:
         with suppress(OSError), writer:  # the reader reports a peer that is gone
-            while data := self._outbox.get():
+            while data := self._unsent.get():
                 writer.write(data)
                 writer.flush()
 

@@ -1,13 +1,13 @@
 """A server's tools and results, as plain values. No I/O."""
 
 import base64
-import mimetypes
 from contextlib import suppress
 from typing import Any
 
 from mcp import types
 
 from sdk_bridge import jsontext
+from sdk_bridge.file_names import file_name
 
 from .errors import CallFailed
 from .values import Blob, ListedTool, Result
@@ -47,7 +47,7 @@ def _part(block: types.ContentBlock) -> str | Blob:
         case types.TextContent():
             return block.text
         case types.ImageContent() | types.AudioContent():
-            return _blob(block.type + (mimetypes.guess_extension(block.mime_type) or ""), block.data, block.mime_type)
+            return _blob(file_name(block.type, block.mime_type), block.data, block.mime_type)
         case types.EmbeddedResource(resource=types.BlobResourceContents() as file):
             return _blob(str(file.uri).rpartition("/")[2][-200:].strip() or "resource", file.blob, file.mime_type or "")
         case types.EmbeddedResource(resource=types.TextResourceContents() as text):

@@ -36,10 +36,6 @@ def _may_be_answered(call: Call) -> bool:
     return "answer" in call.behaviour.decisions
 
 
-def _is_open(call: Call) -> bool:
-    return call.state != Call.State.SETTLED
-
-
 def _is_decision(event: TerminalEvent) -> bool:
     return _may_be_approved(event.call)
 
@@ -60,8 +56,8 @@ SHOWN_BY: dict[type[Model], dict[str, Callable[[Any], bool]]] = {
         "approve_call": _may_be_approved,
         "deny_call": _may_be_approved,
         "answer_call": _may_be_answered,
-        "resolve_call": lambda call: _is_open(call) and "resolve" in call.behaviour.decisions,
-        "extend_call": _is_open,
+        "resolve_call": lambda call: call.is_open and "resolve" in call.behaviour.decisions,
+        "extend_call": lambda call: call.is_open,
         "retry_call": lambda call: call.state == Call.State.UNKNOWN,
     },
     TerminalEvent: {

@@ -67,12 +67,8 @@ class Action:
         return console_url("sessions_app_act", self.name, id=ids, seen=seen, next=back)
 
 
-def _is_open(call: Call) -> bool:
-    return call.state != Call.State.SETTLED
-
-
 def _is_open_to(decision: str) -> Callable[[Call], bool]:
-    return lambda call: _is_open(call) and decision in call.behaviour.decisions and not call.decision
+    return lambda call: call.is_open and decision in call.behaviour.decisions and not call.decision
 
 
 def _run_of(call: Call) -> str:
@@ -148,7 +144,7 @@ ACTIONS = {
             permission="approve_call",
             model=Call,
             verb=engine.approve,
-            applies=lambda call: _is_open(call) and call.behaviour.takes_changes(call),
+            applies=lambda call: call.is_open and call.behaviour.takes_changes(call),
             form=forms.ArgumentsForm,
             runs_user_code=True,
             names_actor=True,
@@ -182,7 +178,7 @@ ACTIONS = {
             permission="resolve_call",
             model=Call,
             verb=engine.resolve,
-            applies=lambda call: _is_open(call) and not call.behaviour.times_out,
+            applies=lambda call: call.is_open and not call.behaviour.times_out,
             names_actor=True,
             warning="The turn goes on before its time. The model is told so.",
         ),
@@ -217,7 +213,7 @@ ACTIONS = {
             permission="extend_call",
             model=Call,
             verb=engine.extend,
-            applies=lambda call: _is_open(call) and call.is_extendable,
+            applies=lambda call: call.is_open and call.is_extendable,
             rests_on=lambda call: call.deadline.timestamp(),
             form=forms.ExtendForm,
         ),

@@ -104,6 +104,6 @@ class PendingCallAdmin(ConsoleAdmin):
 
     @admin.display(description="Age and deadline")
     def timing(self, call: Call) -> str:
-        deadline = "" if call.is_owners else cells.moment(call.deadline)
+        deadline = "" if call.ends_on_server else cells.moment(call.deadline)
         lines = "{} old<br>{}<br><small>{}</small>"
         return format_html(lines, since(call.created_at), time_left(call), deadline)

@@ -3,7 +3,6 @@
 import hashlib
 import math
 import time
-from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlencode
@@ -27,6 +26,7 @@ from sessions_app.models import (
     Session,
     Turn,
 )
+from sessions_app.models.session import by_turn
 from sessions_app.models.usage import Usage, usage_of_turns
 from sessions_app.scope import Scope
 
@@ -109,7 +109,7 @@ def conversation(scope: Scope, session: Session, query: QueryDict) -> dict[str, 
     events = events_of(session).filter(turn__in=turns)
     builtin_turns = {call.turn_id for call in calls if call.builtin and not call.variant}
     events = events.filter(type__in=kinds) | events.filter(type="tool.execution_complete", turn__in=builtin_turns)
-    calls_of, events_by_turn = _by_turn(calls), _by_turn(events)
+    calls_of, events_by_turn = by_turn(calls), by_turn(events)
     open_calls = list(calls_in_full().filter(turn=current).exclude(state=Call.State.SETTLED))
     passed_over = all_turns.not_followed_up().exclude(pk=current.pk).order_by("-number")[:FAILURES_SHOWN]
     return {
@@ -174,13 +174,6 @@ def _family(scope: Scope, session: Session, calls: list[Call]) -> dict[str, Any]
         "parent": next((delegation.call.session for delegation in parents), None),
         "children": {str(pk) for pk in children.values_list("pk", flat=True)},
     }
-
-
-def _by_turn(rows: Any) -> defaultdict[UUID, list[Any]]:
-    groups = defaultdict(list)
-    for row in rows:
-        groups[row.turn_id].append(row)
-    return groups
 
 
 def _is_uuid(text: str) -> bool:

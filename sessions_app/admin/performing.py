@@ -82,9 +82,9 @@ def as_it_is(row: Call | Turn | OutboundCallback | Hook) -> str:
         followed = " A later turn has followed it." if getattr(row, "has_later", False) and row.ended_at else ""
         watched = " Layover only watches its server." if is_only_watched(row.session) else ""
         return f"It is {row.state}.{ended}{followed}{watched}"
-    if row.state != Call.State.SETTLED and row.is_owners:
+    if row.is_open and row.ends_on_server:
         return plain(row.behaviour.why(row))
-    if row.state != Call.State.SETTLED:
+    if row.is_open:
         return f"This {row.kind} call's state is “{row.status}”. {time_left(row)}"
     by = f" by {plain(row.terminal_event.decider)}" if row.terminal_event.decider else ""
     is_changed = row.behaviour.takes_changes(row) and row.terminal_event.ok and row.terminal_event.output

@@ -75,7 +75,7 @@ def why_call(call: Call) -> str:
 
 
 def time_left(call: Call) -> str:
-    if call.is_owners:
+    if call.ends_on_server:
         return runtime_limit(call) or "It has no deadline."
     if (
         call.asked_at

@@ -1,5 +1,6 @@
 """Reading a request's body within limits, and writing JSON back."""
 
+import base64
 import codecs
 import gzip
 import io
@@ -102,6 +103,15 @@ def decode(request: Request, body: bytes, expected: str = "JSON") -> str:
     except UnicodeDecodeError as error:
         hint = f"Byte {error.start + 1:,} is wrong. Send UTF-8, or name the charset or the Content-Encoding."
         raise BadBody(f"Invalid {expected} body: it is not {charset[:40]} text.", hint=hint) from None
+
+
+def read_text(request: Request, limit: int = MAX_BODY_BYTES) -> str:
+    return decode(request, read_body(request, limit))
+
+
+def from_base64(text: str) -> bytes:
+    """Raises `ValueError`. White space does no harm, since the command `base64` breaks lines."""
+    return base64.b64decode("".join(text.split()), validate=True)
 
 
 def parse(text: str, *, nan_as_text: bool = False) -> Any:

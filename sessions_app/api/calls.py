@@ -12,7 +12,7 @@ from sessions_app import engine
 from sessions_app.engine.db.fetch import fetch
 from sessions_app.models import Call
 
-from . import bodies, inputs, pagination, reading, serializers
+from . import bodies, inputs, pagination, queries, serializers
 from .base import validated
 from .user_view import UserView
 
@@ -41,7 +41,7 @@ class CallsView(UserView):
     def get(self, request: Request) -> Response:
         filters, show = self.query(inputs.CallQuery), partial(self.shown, serializers.CallSerializer)
         limit, cursor = filters.pop("limit"), filters.pop("cursor", None)
-        return Response(pagination.newest_first(self.visible(reading.calls()).filter(**filters), show, limit, cursor))
+        return Response(pagination.newest_first(self.visible(queries.calls()).filter(**filters), show, limit, cursor))
 
 
 class OneCallView(UserView):

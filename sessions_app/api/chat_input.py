@@ -1,7 +1,5 @@
 """An AG-UI run's request, as the little that is taken from it."""
 
-import base64
-import mimetypes
 from itertools import islice
 from typing import Any
 
@@ -9,10 +7,13 @@ from ag_ui import core as ag
 from pydantic import ValidationError
 
 from sdk_bridge import jsontext
+from sdk_bridge.file_names import file_name
 from sessions_app.agents import Agent, Attachment
 from sessions_app.declaration_checks import NAME
 from sessions_app.engine import InvalidInput, limits
 from sessions_app.engine.chat import ChatRequest, Resume, UserMessage, naming
+
+from .bodies import from_base64
 
 MAX_TOOLS = 32
 PROBLEMS_SHOWN = 3
@@ -62,9 +63,9 @@ def _attachment(where: str, part: Any) -> Attachment:
     if not isinstance(source := part.source, ag.DataSource):
         raise InvalidInput(f'{where}: It must be of the type "data". Layover fetches no URL.')
     given = part.metadata.get("filename") if isinstance(part.metadata, dict) else None
-    name = given or f"{part.type}{mimetypes.guess_extension(source.mime_type) or ''}"
+    name = given or file_name(part.type, source.mime_type)
     try:
-        return Attachment(name, base64.b64decode("".join(source.value.split()), validate=True), source.mime_type)
+        return Attachment(name, from_base64(source.value), source.mime_type)
     except ValueError as error:
         raise InvalidInput(f"{where}: {str(error).rstrip('.')}.") from None
 

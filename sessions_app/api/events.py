@@ -21,7 +21,7 @@ class KeyedEventsView(UserView):
         """A sender that has the permission finds its refused requests among the deliveries too."""
         text = ""
         try:
-            text = bodies.decode(request, bodies.read_body(request))
+            text = bodies.read_text(request)
             fields = validated(inputs.NewEvent(data=bodies.parse(text.strip() or "{}")))
             return Response({"ok": True, "verdict": engine.deliver(**fields, actor=self.actor)}, 202)
         except exceptions.APIException as error:

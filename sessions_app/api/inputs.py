@@ -1,6 +1,5 @@
 """What the REST API takes."""
 
-import base64
 from typing import Any
 
 from rest_framework import ISO_8601, serializers
@@ -8,6 +7,7 @@ from rest_framework import ISO_8601, serializers
 from sessions_app.attachments import MAX_FILES, Attachment
 from sessions_app.models import Call, Turn
 
+from .bodies import from_base64
 from .pagination import CursorField
 from .serializers import AnyJSON, Moment
 
@@ -17,7 +17,7 @@ YEAR_SECONDS = 365 * 24 * 3600
 class Base64(serializers.Field[bytes, Any, str, Any]):
     def to_internal_value(self, data: Any) -> bytes:
         try:
-            return base64.b64decode("".join(data.split()), validate=True)  # the command `base64` breaks lines
+            return from_base64(data)
         except (AttributeError, ValueError):
             raise serializers.ValidationError("This must be base64, with no `data:` before it.") from None
 

@@ -13,11 +13,20 @@ EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MICROSECOND = timedelta(microseconds=1)
 
 
+def write_cursor(moment: datetime, key: UUID) -> str:
+    return f"{(moment - EPOCH) // MICROSECOND}_{key.hex}"
+
+
+def read_cursor(text: str) -> Cursor:
+    """Raises `ValueError` or `OverflowError`."""
+    microseconds, _, key = text.partition("_")
+    return EPOCH + int(microseconds) * MICROSECOND, UUID(key)
+
+
 class CursorField(serializers.CharField):
     def run_validation(self, data: Any = serializers.empty) -> Any:
-        microseconds, _, key = super().run_validation(data).partition("_")
         try:
-            return EPOCH + int(microseconds) * MICROSECOND, UUID(key)
+            return read_cursor(super().run_validation(data))
         except (ValueError, OverflowError):
             raise serializers.ValidationError("This is not the next_cursor of a page.") from None
 
@@ -29,5 +38,5 @@ def newest_first(
         rows = rows.filter(created_at__lte=cursor[0]).exclude(created_at=cursor[0], id__gte=cursor[1])
     found = list(rows.order_by("-created_at", "-id")[: limit + 1])
     last = found[limit - 1] if len(found) > limit else None
-    following = last and f"{(last.created_at - EPOCH) // MICROSECOND}_{last.id.hex}"
+    following = last and write_cursor(last.created_at, last.id)
     return {"results": show(found[:limit]), "next_cursor": following}

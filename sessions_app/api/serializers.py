@@ -28,7 +28,7 @@ class Dollars(serializers.CharField):
         return f"{value:f}"
 
 
-class Discreet(serializers.Serializer[Any]):
+class OwnerAwareSerializer(serializers.Serializer[Any]):
     """It shows an owner less than staff."""
 
     def to_representation(self, instance: Any) -> dict[str, Any]:
@@ -40,7 +40,7 @@ class Discreet(serializers.Serializer[Any]):
         return {}
 
 
-class Shape(Discreet, serializers.ModelSerializer[Any]):
+class RowSerializer(OwnerAwareSerializer, serializers.ModelSerializer[Any]):
     serializer_field_mapping = {**serializers.ModelSerializer.serializer_field_mapping, DateTimeField: Moment}
 
 
@@ -53,7 +53,7 @@ class UsageSerializer(serializers.Serializer[Any]):
     known_cost = Dollars(help_text="Of the other requests.")
 
 
-class AttachmentSerializer(Shape):
+class AttachmentSerializer(RowSerializer):
     url = serializers.SerializerMethodField(help_text="A path on this site.")
 
     class Meta:
@@ -64,7 +64,7 @@ class AttachmentSerializer(Shape):
         return reverse("layover:attachment", args=[file.id])
 
 
-class ToolUseSerializer(Discreet):
+class ToolUseSerializer(OwnerAwareSerializer):
     name = serializers.CharField()
     arguments = AnyJSON(allow_null=True)
     call = serializers.UUIDField(source="call_id", allow_null=True)
@@ -85,7 +85,7 @@ class MessageSerializer(serializers.Serializer[Any]):
     created_at = Moment()
 
 
-class ResultSerializer(Shape):
+class ResultSerializer(RowSerializer):
     outcome = serializers.CharField()
     usage = serializers.DictField(allow_null=True)
     output = AnyJSON(allow_null=True)
@@ -99,7 +99,7 @@ class ResultSerializer(Shape):
         return {"actor": "", "usage": None, **({} if instance.ok else {"output": None})}
 
 
-class CallSerializer(Shape):
+class CallSerializer(RowSerializer):
     session = serializers.UUIDField(source="session_id")
     turn = serializers.UUIDField(source="turn_id")
     remote_call = serializers.UUIDField(source="parent_id", allow_null=True, help_text="Whose callee asks for this.")
@@ -146,7 +146,7 @@ class CallSerializer(Shape):
         return {"key": None}
 
 
-class TurnSerializer(Shape):
+class TurnSerializer(RowSerializer):
     attachments = AttachmentSerializer(many=True, source="shown_attachments")
     output = AnyJSON(allow_null=True)
     error = serializers.SerializerMethodField()
@@ -182,7 +182,7 @@ class TurnSerializer(Shape):
         return {"usage": {}, "error": instance.error_for_owner or None}
 
 
-class OutageSerializer(Shape):
+class OutageSerializer(RowSerializer):
     provider = serializers.CharField(source="outage_provider")
     since = Moment(source="outage_since")
     error = serializers.CharField(source="last_error")
@@ -196,7 +196,7 @@ class OutageSerializer(Shape):
         return instance if instance.outage_since else None
 
 
-class SessionSummarySerializer(Shape):
+class SessionSummarySerializer(RowSerializer):
     outage = OutageSerializer(allow_null=True, help_text="Set while it waits for its model's provider.")
     protocol_version = serializers.IntegerField(allow_null=True)
     remote_id = serializers.SerializerMethodField(help_text="Of a watched session, the runtime's own id.")
@@ -236,7 +236,7 @@ class SessionSerializer(SessionSummarySerializer):
         fields = [*SessionSummarySerializer.Meta.fields, "turns"]
 
 
-class EventSerializer(Shape):
+class EventSerializer(RowSerializer):
     turn = serializers.UUIDField(source="turn_id")
     data = AnyJSON()  # type: ignore[assignment]
 

@@ -16,7 +16,7 @@ from sessions_app.models.messages import messages_of
 from sessions_app.models.session import SessionQuerySet
 from sessions_app.scope import OUTSIDE, scope_of
 
-from . import bodies, inputs, pagination, reading, serializers
+from . import bodies, inputs, pagination, queries, serializers
 from .user_view import UserView
 
 METADATA = "metadata."
@@ -42,11 +42,11 @@ def filtered(view: UserView, rows: SessionQuerySet, query: dict[str, Any]) -> Se
 
 
 def _session_response(view: UserView, session: Session, status: int = 200) -> Response:
-    return Response(view.shown(serializers.SessionSerializer, reading.whole_session(session.pk)), status)
+    return Response(view.shown(serializers.SessionSerializer, queries.whole_session(session.pk)), status)
 
 
 def _turn_response(view: UserView, turn: Turn, status: int = 200) -> Response:
-    return Response(view.shown(serializers.TurnSerializer, reading.whole_turn(turn.pk)), status)
+    return Response(view.shown(serializers.TurnSerializer, queries.whole_turn(turn.pk)), status)
 
 
 def _keyed(view: UserView, takes: type[inputs.NewTurn]) -> dict[str, Any]:
@@ -68,7 +68,7 @@ class SessionsView(UserView):
 
     def get(self, request: Request) -> Response:
         query = self.query(inputs.SessionQuery, prefix=METADATA)
-        rows = filtered(self, reading.session_summaries(), query)
+        rows = filtered(self, queries.session_summaries(), query)
         if "parent" in query or self.as_owner:  # an owner's list has only the sessions that they would call theirs
             rows = rows.filter(parent=query.get("parent"))
         if "remote_id" in query:

@@ -88,9 +88,7 @@ class UserView(JSONView):
         """An empty body is an empty object."""
         if self.request.content_type.startswith("multipart/") and self.body_limit > bodies.MAX_BODY_BYTES:
             raise bodies.BadBody(hint='Send JSON, with each file as {"name", "data"} in `attachments`, in base64.')
-        return bodies.parse(
-            bodies.decode(self.request, bodies.read_body(self.request, self.body_limit)).strip() or "{}"
-        )
+        return bodies.parse(bodies.read_text(self.request, self.body_limit).strip() or "{}")
 
     def fields(self, serializer_class: type[serializers.Serializer[Any]]) -> dict[str, Any]:
         return validated(serializer_class(data=self.json()))

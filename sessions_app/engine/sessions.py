@@ -180,7 +180,7 @@ def _prepare_for_prompt(session: Session) -> None:
     steering.check_steered(watch := steering.watch_of(session.id))
     if watch.presence == "gone":
         raise Conflict(f"The server {session.agent} no longer has this session.")
-    steering.have_sent(session.id)
+    steering.mark_to_send(session.id)
 
 
 def _cancel(turn: Turn, actor: str, *, is_watched: bool) -> None:
@@ -192,7 +192,7 @@ def _cancel(turn: Turn, actor: str, *, is_watched: bool) -> None:
     steering.check_steered(watch)
     for call in Call.objects.filter(turn=turn, variant=Call.Variant.SERVED).open():  # so that no handler starts
         call.behaviour.on_cancel(call, actor)
-    steering.have_sent(turn.session_id, aborts={**watch.aborts, str(turn.id): {"actor": actor, "is_sent": False}})
+    steering.mark_to_send(turn.session_id, aborts={**watch.aborts, str(turn.id): {"actor": actor, "is_sent": False}})
 
 
 def _forget_failures(session_id: UUID) -> None:

@@ -1,4 +1,4 @@
-"""Leaving something for a watched session's follower to send. The caller holds the session's lock."""
+"""Leaving something for a watched session's watcher to send. The caller holds the session's lock."""
 
 from uuid import UUID
 
@@ -9,7 +9,7 @@ from sessions_app.models import Turn, WatchedSession
 from .errors import Conflict
 
 
-def have_sent(session_id: UUID, **fields: object) -> None:
+def mark_to_send(session_id: UUID, **fields: object) -> None:
     WatchedSession.objects.filter(session=session_id).update(due_at=Now(), **fields)
 
 

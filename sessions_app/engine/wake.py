@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
-from queue import Empty, Full, Queue
 from uuid import UUID
 
 from celery import current_app
@@ -17,6 +16,8 @@ from kombu import Connection
 
 from sessions_app.conf import options
 from sessions_app.models import Session
+
+from .background import BackgroundSender
 
 logger = logging.getLogger("layover")
 
@@ -95,8 +96,7 @@ def _post(wake_up: WakeUp) -> None:
     if _receivers:
         _receivers[-1](wake_up)
         return
-    with suppress(Full):
-        _broker_queue(os.getpid()).put_nowait(wake_up)
+    _sender(os.getpid()).put(wake_up)
 
 
 class Publisher:
@@ -141,18 +141,5 @@ class Publisher:
 
 
 @cache
-def _broker_queue(pid: int) -> Queue[WakeUp]:
-    """One for each process, since a fork leaves the sending thread behind."""
-    queue: Queue[WakeUp] = Queue(BACKLOG)
-    threading.Thread(target=_send_for_ever, args=(queue,), name="layover-wake", daemon=True).start()
-    return queue
-
-
-def _send_for_ever(queue: Queue[WakeUp]) -> None:
-    publisher = Publisher()
-    while True:
-        batch = [queue.get()]
-        with suppress(Empty):
-            while len(batch) < BACKLOG:
-                batch.append(queue.get_nowait())
-        publisher.send(dict.fromkeys(batch))
+def _sender(pid: int) -> BackgroundSender[WakeUp]:
+    return BackgroundSender("layover-wake", BACKLOG, Publisher().send)

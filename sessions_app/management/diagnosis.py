@@ -24,7 +24,7 @@ from sessions_app.declaration_checks import NO_PUBLIC_URL
 from sessions_app.engine.advance.supervisor import executable
 from sessions_app.engine.calls.session_agent import SetUpFailed, configured
 from sessions_app.engine.wake import ADVANCE, RUN_TOOL, Publisher
-from sessions_app.engine.watch.follower import connect
+from sessions_app.engine.watch.watcher import connect
 from sessions_app.formatting import counted
 from sessions_app.mcp_servers import ListedServer
 from sessions_app.models import Session, Worker

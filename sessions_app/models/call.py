@@ -114,9 +114,8 @@ class Call(Work, Stateful):
     token = models.CharField(max_length=64, null=True, unique=True)  # noqa: DJ001 (NULLs do not collide)
     question = ExactJSONField(null=True)
     choices = ExactJSONField(null=True)  # the only answers that the question takes
-    wakes_at = models.DateTimeField(
-        null=True
-    )  # a timer's. It is its deadline too, unless a watched server's is sooner.
+    # A timer's. It is its deadline too, unless a watched server's is sooner.
+    wakes_at = models.DateTimeField(null=True)
     key = models.CharField(max_length=255, blank=True, db_default="", default="")  # of the event that it waits for
     late_result = ExactJSONField(null=True)  # a handler's: after the call was settled, or its session was locked
     put_offs = models.PositiveIntegerField(db_default=0, default=0)  # times that its handler could not be started
@@ -170,17 +169,21 @@ class Call(Work, Stateful):
     @property
     def behaviour(self) -> "CallKind":
         """The object that answers every question about this kind of call."""
-        file = f"{self.variant}_{self.kind}" if self.is_owners else self.kind
+        file = f"{self.variant}_{self.kind}" if self.ends_on_server else self.kind
         return cast("CallKind", import_string(f"sessions_app.engine.calls.kinds.{file}.kind"))
 
     @property
-    def is_owners(self) -> bool:
+    def is_open(self) -> bool:
+        return self.state != self.State.SETTLED
+
+    @property
+    def ends_on_server(self) -> bool:
         """Only a watched server's events say how it ends."""
         return self.variant in (self.Variant.WATCHED, self.Variant.STEERED)
 
     @property
     def is_extendable(self) -> bool:
-        return self.behaviour.times_out and not (self.is_owners or self.asked_at)
+        return self.behaviour.times_out and not (self.ends_on_server or self.asked_at)
 
     @cached_property
     def is_asking(self) -> bool:
@@ -190,7 +193,7 @@ class Call(Work, Stateful):
     @property
     def status(self) -> str:
         """For people: its outcome if it has one, or else its state."""
-        return self.terminal_event.outcome if self.state == self.State.SETTLED else self.get_state_display().lower()
+        return self.get_state_display().lower() if self.is_open else self.terminal_event.outcome
 
     @property
     def result(self) -> "TerminalEvent | None":

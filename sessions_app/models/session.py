@@ -1,4 +1,6 @@
 import uuid
+from collections import defaultdict
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, Self
 
@@ -228,3 +230,10 @@ class Turn(Stateful):
             raise LookupError(f"This process does not declare the agent {self.session.agent}, so it lacks its type.")
         adapter = agent.output_adapter
         return adapter.validate_json(jsontext.dumps_well_formed(self.output)) if adapter else self.output
+
+
+def by_turn(rows: Iterable[Any]) -> defaultdict[uuid.UUID, list[Any]]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[row.turn_id].append(row)
+    return groups

@@ -1,4 +1,4 @@
-"""A worker's followers, in the test's own process."""
+"""A worker's watchers, in the test's own process."""
 
 import json
 import threading
@@ -45,14 +45,14 @@ class Watcher:
 
     def _sweep(self):
         while not self.worker.stopping.is_set():
-            self.worker.followers.start_due()
+            self.worker.watchers.start_due()
             self.worker.stopping.wait(0.1)
         connection.close()
 
     def _stop(self, sweeper):
         self.worker.stopping.set()
         sweeper.join()
-        for thread in self.worker.followers._threads.values():
+        for thread in self.worker.watchers._threads.values():
             thread.join()
 
 
@@ -96,7 +96,7 @@ def page_of(client, turn):
 
 
 def die_once(monkeypatch, method, when):
-    """The follower gets no further than just `before` or `after` that request, and another takes over."""
+    """The watcher gets no further than just `before` or `after` that request, and another takes over."""
     real, deaths = getattr(Controls, method), []
 
     def dying(*arguments):

@@ -63,8 +63,8 @@ def _undeclared(scope: Scope, alive: list[Worker]) -> Iterator[Concern]:
 
 
 def _at_capacity(scope: Scope, alive: list[Worker], due: Listing) -> Iterator[Concern]:
-    full, start = [worker for worker in alive if worker.is_full], oldest_due(scope)
-    if full and start and start < timezone.now() - LATE_AFTER:
+    full = [worker for worker in alive if worker.is_full]
+    if full and (start := oldest_due(scope)) and start < timezone.now() - LATE_AFTER:
         threads = counted(sum(worker.threads or 0 for worker in full), "thread")
         text = (
             f"{due.counted('session')} queued, for up to {since(start)}. Nothing is lost. "

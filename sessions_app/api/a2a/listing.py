@@ -1,9 +1,7 @@
 """One page of a sender's tasks, the latest status first."""
 
-import base64
-from datetime import UTC, datetime
+from datetime import UTC
 from typing import Any
-from uuid import UUID
 
 from a2a import types as pb
 from a2a.utils.errors import InvalidParamsError
@@ -11,6 +9,7 @@ from django.db.models import Q
 
 from sdk_bridge.a2a import requests, tasks, wire
 from sdk_bridge.a2a.versions import Version
+from sessions_app.api.pagination import read_cursor, write_cursor
 from sessions_app.engine.inbound import Sender
 from sessions_app.engine.remote import reports
 
@@ -29,7 +28,7 @@ def list_tasks(sender: Sender, params: pb.ListTasksRequest) -> dict[str, Any]:
         artifacts = task.pop("artifacts", [])
         if params.include_artifacts:
             task["artifacts"] = artifacts
-    following = _token(page[size - 1]) if page[size:] else ""
+    following = write_cursor(page[size - 1].status_at, page[size - 1].id) if page[size:] else ""
     return {"tasks": listed, "nextPageToken": following, "pageSize": size, "totalSize": rows.count()}
 
 
@@ -45,16 +44,11 @@ def _matching(sender: Sender, params: pb.ListTasksRequest) -> Any:
     return rows
 
 
-def _token(turn: Any) -> str:
-    return base64.urlsafe_b64encode(f"{turn.status_at.timestamp():.6f} {turn.id}".encode()).decode()
-
-
 def _after(token: str) -> Q:
     if not token:
         return Q()
     try:
-        seconds, turn_id = base64.urlsafe_b64decode(token).decode().split()
-        at = datetime.fromtimestamp(float(seconds), UTC)
-        return Q(status_at__lt=at) | Q(status_at=at, id__lt=UUID(turn_id))
-    except (ValueError, OverflowError, OSError):
+        at, turn_id = read_cursor(token)
+        return Q(status_at__lt=at) | Q(status_at=at, id__lt=turn_id)
+    except (ValueError, OverflowError):
         raise InvalidParamsError("pageToken must be the nextPageToken of an earlier page.") from None

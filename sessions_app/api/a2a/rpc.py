@@ -51,10 +51,7 @@ class RPCView(CalleeView):
     request_id: Any = None
 
     def post(self, request: Request, name: str) -> HttpResponseBase:
-        agent, body = (
-            served_agent(name),
-            bodies.parse(bodies.decode(request, bodies.read_body(request, self.body_limit))),
-        )
+        agent, body = served_agent(name), bodies.parse(bodies.read_text(request, self.body_limit))
         self.request_id = requests.id_of(body)
         try:
             asked = requests.parse_request(body, request.headers.get(HEADER) or request.query_params.get(HEADER, ""))

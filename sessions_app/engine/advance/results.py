@@ -41,12 +41,12 @@ class UndeliveredResults:
     @cached_property
     def ready(self) -> list[Call]:
         """The model reads a step's results together, but a built-in tool runs as soon as it is approved."""
-        settled = [call for call in self.calls if call.state == Call.State.SETTLED]
+        settled = [call for call in self.calls if not call.is_open]
         return settled if self.complete else [call for call in settled if call.builtin]
 
     @property
     def complete(self) -> bool:
-        return all(call.state == Call.State.SETTLED for call in self.calls)
+        return not any(call.is_open for call in self.calls)
 
 
 def follow_up(calls: Sequence[Call]) -> str:

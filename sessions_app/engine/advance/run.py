@@ -60,11 +60,11 @@ IN_STATE = Compiled(lambda key, state: Turn.objects.filter(pk=key, state=state).
 
 
 def advance(
-    lease: Lease[Session], supervisor: Supervisor, cache: SessionCache, stopping: StopSignal, doubt: threading.Event
+    lease: Lease[Session], supervisor: Supervisor, cache: SessionCache, stopping: StopSignal, recheck: threading.Event
 ) -> Lease[Session] | None:
     """Returns the next lease, if the checkpoint was made just before a model request and this worker goes on.
 
-    `doubt` is set when the turn may have been cancelled, or the lease lost.
+    `recheck` is set when the turn may have been cancelled, or the lease lost.
     """
     announce_change(lease.row)  # whatever made it due, such as a call's end
     with cache.slot(lease.row.id) as slot:
@@ -72,7 +72,7 @@ def advance(
             slot.unload()
             release(lease)
             return None
-        next_lease = Advance(lease, turn, slot, supervisor, stopping, doubt).run()
+        next_lease = Advance(lease, turn, slot, supervisor, stopping, recheck).run()
     announce_change(lease.row)
     return next_lease
 
@@ -85,10 +85,10 @@ class Advance:
         slot: Slot,
         supervisor: Supervisor,
         stopping: StopSignal,
-        doubt: threading.Event,
+        recheck: threading.Event,
     ) -> None:
         self.lease, self.session, self.turn = lease, lease.row, turn
-        self.slot, self.supervisor, self.stopping, self.doubt = slot, supervisor, stopping, doubt
+        self.slot, self.supervisor, self.stopping, self.recheck = slot, supervisor, stopping, recheck
         self.recorder = Recorder(turn, self.session.fence)
         self.resume_seconds: float | None = None
         self.has_runtime = False
@@ -139,7 +139,7 @@ class Advance:
         if not results.complete and not handover.can_answer(results.calls):
             return release(self.lease)  # a follow-up message has to carry all the results at once
         self._begin(active.record)
-        self.doubt.clear()  # it is set for any turn that is not running yet
+        self.recheck.clear()  # it is set for any turn that is not running yet
         ready = results.ready
         conversation = handover.give(self.turn, shape, results, partial(self._use_approvals, ready))
         settled_at = max((call.terminal_event.created_at for call in ready), default=None)
@@ -197,7 +197,7 @@ class Advance:
             if self.turn.steps + conversation.progress.steps > options().MAX_STEPS:
                 raise TurnFailure(f"The turn reached the limit of {options().MAX_STEPS} model steps (MAX_STEPS).")
             self._leave_unknown_tools(conversation, events)
-            if self.recorder.is_due or self.doubt.is_set():
+            if self.recorder.is_due or self.recheck.is_set():
                 self._store_events()
             if time.monotonic() - began >= GRACE_SECONDS and self._must_hand_back(conversation):
                 raise HandBack
@@ -205,7 +205,7 @@ class Advance:
 
     def _store_events(self) -> None:
         """If a host's transaction has the session locked, they are stored later, and the work goes on."""
-        self.doubt.clear()
+        self.recheck.clear()
         try:
             with self._still_wanted(SHORT_LOCK_SECONDS):
                 self.recorder.flush()

@@ -73,7 +73,7 @@ def _checked_change(call: Call, arguments: Any) -> dict[str, Any] | None:
     if jsontext.dumps(arguments, sort_keys=True) == jsontext.dumps(call.arguments, sort_keys=True):
         return None
     if not call.behaviour.takes_changes(call):
-        whose = "its session's owner's" if call.is_owners else "a built-in tool, or a remote agent's"
+        whose = "its session's owner's" if call.ends_on_server else "a built-in tool, or a remote agent's"
         raise Conflict(f"The arguments of {call.name} cannot be changed: it is {whose}.")
     with piece_of_work():
         _check_change(call, arguments)

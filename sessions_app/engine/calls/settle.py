@@ -11,7 +11,7 @@ from django.db.models import F
 
 from sessions_app.engine.db.statements import Change, insertion, together, updated
 from sessions_app.engine.db.transactions import LOCK_SECONDS, limited_transaction
-from sessions_app.engine.steering import have_sent
+from sessions_app.engine.steering import mark_to_send
 from sessions_app.engine.wake import ADVANCE, DUE, wake
 from sessions_app.models import Call, Delivery, Session, TerminalEvent
 from sessions_app.redaction import storable
@@ -47,7 +47,7 @@ def settle(
             together(first, *map(insertion, rows), MARK_SETTLED.to(call.id), lock_seconds=lock_seconds)
             behaviour.once_settled(call, event)
             if is_served:
-                have_sent(call.session_id)
+                mark_to_send(call.session_id)
     except IntegrityError:
         if not TerminalEvent.objects.filter(call=call.id).exists():
             raise

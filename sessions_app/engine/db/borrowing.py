@@ -17,7 +17,7 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.backends.utils import CursorWrapper
 from django.db.utils import load_backend
 
-from .connection_pool import ConnectionPool, Open
+from .connection_pool import ConnectionPool, OpenConnection
 
 TRUSTED_SECONDS = 1.0  # a connection that has been idle for longer is tested first
 STATELESS_CALLERS = ("django.", "sessions_app.")  # their statements leave nothing behind in a connection
@@ -67,7 +67,7 @@ class Borrower(BaseDatabaseWrapper):
         self.get_connection_params()  # which is where SQLite's backend reads its options
         self.is_pinned = False
         self._lender, self._places = lender, lender.for_layover
-        self._open = Open(None)  # the last that it had
+        self._open = OpenConnection(None)  # the last that it had
         self._uses: set[object] = set()  # open cursors, and methods that are under way
 
     def cursor(self) -> Any:
@@ -167,14 +167,14 @@ class Borrower(BaseDatabaseWrapper):
             if self.connection is None:
                 self._places.leave(self)
 
-    def _adopt(self, found: Open) -> None:
+    def _adopt(self, found: OpenConnection) -> None:
         self.execute_wrappers[: len(self._open.wrappers)] = found.wrappers
         self._open, self.connection, self.autocommit = found, found.connection, True
         self.closed_in_transaction = self.needs_rollback = self.errors_occurred = False
         if time.monotonic() - found.used_at > TRUSTED_SECONDS and not self.is_usable():
             self._drop()
 
-    def _open_one(self) -> Open | None:
+    def _open_one(self) -> OpenConnection | None:
         """Through the backend's own class, so that receivers of `connection_created` see what they always do."""
         ours, plain = connections[self.alias], connections.create_connection(self.alias)
         connections[self.alias] = plain
@@ -188,7 +188,7 @@ class Borrower(BaseDatabaseWrapper):
         finally:
             connections[self.alias] = ours
         self._lender.note_connected()
-        opened, plain.connection = Open(plain.connection, plain.execute_wrappers), None
+        opened, plain.connection = OpenConnection(plain.connection, plain.execute_wrappers), None
         return opened
 
 

@@ -21,7 +21,7 @@ LIFE_SECONDS = 600.0  # so that a failover or a change of settings reaches every
 
 
 @dataclass
-class Open:
+class OpenConnection:
     """One of the driver's own connections."""
 
     connection: Any
@@ -64,8 +64,8 @@ class ConnectionPool:
 
     def __init__(self, is_stopping: Callable[[], bool]) -> None:
         self._is_stopping = is_stopping
-        self._idle: deque[Open] = deque()  # the most recently used is last
-        self._inherited: list[Open] = []  # a parent's, which a forked process may neither use nor close
+        self._idle: deque[OpenConnection] = deque()  # the most recently used is last
+        self._inherited: list[OpenConnection] = []  # a parent's, which a forked process may neither use nor close
         self._start_afresh()
         os.register_at_fork(after_in_child=self._start_afresh)
 
@@ -75,7 +75,7 @@ class ConnectionPool:
         self._returned = threading.Condition()
         self._refused_at: float | None = None  # unless the server gave the last connection that was asked for
 
-    def take(self) -> Open | None:
+    def take(self) -> OpenConnection | None:
         """None means that the caller is to connect. After a refusal, this first waits a moment for an idle one."""
         with self._returned:
             while not self._idle and self._refused_at is not None:
@@ -86,7 +86,7 @@ class ConnectionPool:
                     break
             return self._idle.pop() if self._idle else None
 
-    def give_back(self, used: Open) -> None:
+    def give_back(self, used: OpenConnection) -> None:
         used.used_at = time.monotonic()
         with self._returned:
             if len(self._idle) < 2 * options().WORKER_CONNECTIONS and used.used_at - used.opened_at < LIFE_SECONDS:

@@ -4,18 +4,16 @@ import json
 import logging
 import os
 import re
-import threading
 import time
-from contextlib import suppress
 from dataclasses import astuple
-from functools import cache
-from queue import Empty, Full, Queue
+from functools import cache, partial
 from typing import Any
 
 from celery import current_app
 
 from sessions_app.conf import options
 from sessions_app.engine import wake
+from sessions_app.engine.background import BackgroundSender
 
 from . import mailboxes
 from .mailboxes import News, Piece
@@ -38,8 +36,7 @@ def url() -> str:
 
 
 def send(address: str, channel: str, news: News) -> None:
-    with suppress(Full):
-        _outgoing(os.getpid(), address).put_nowait((channel, news))
+    _sender(os.getpid(), address).put((channel, news))
 
 
 def listen_while_followed(address: str) -> None:
@@ -75,29 +72,20 @@ def _listen(subscription: Any, trouble: "_Trouble") -> None:
 
 
 @cache
-def _outgoing(pid: int, address: str) -> Queue[tuple[str, News]]:
-    """One for each process, since a fork leaves the sending thread behind."""
-    queue: Queue[tuple[str, News]] = Queue(BACKLOG)
-    threading.Thread(target=_send_for_ever, args=(address, queue), name="layover-news", daemon=True).start()
-    return queue
+def _sender(pid: int, address: str) -> BackgroundSender[tuple[str, News]]:
+    client, trouble = cache(partial(_client, address)), _Trouble("send to")
 
-
-def _send_for_ever(address: str, queue: Queue[tuple[str, News]]) -> None:
-    client, trouble = None, _Trouble("send to")
-    while True:
-        batch = [queue.get()]
-        with suppress(Empty):
-            while len(batch) < BACKLOG:
-                batch.append(queue.get_nowait())
+    def publish(batch: list[tuple[str, News]]) -> None:
         try:
-            client = client or _client(address)
-            pipeline = client.pipeline(transaction=False)
-            for channel, news in dict.fromkeys(batch):
+            pipeline = client().pipeline(transaction=False)
+            for channel, news in batch:
                 pipeline.publish(PREFIX + channel, json.dumps(news and astuple(news)))
             pipeline.execute()
             trouble.is_told = False
         except Exception as error:
             trouble.note(error)
+
+    return BackgroundSender("layover-news", BACKLOG, publish)
 
 
 def _client(address: str) -> Any:

@@ -22,7 +22,7 @@ def note_interactions(call: Call, changes: Interactions) -> None:
     if not (changes.opened or changes.closed or changes.unanswerable):
         return
     call = locked(call)
-    if call.state == Call.State.SETTLED:
+    if not call.is_open:
         return
     known = {approval.tool_call_id: approval for approval in call.approvals.all()}
     new = [each for each in changes.opened if each.id not in known and len(each.id) <= MAX_ID_CHARACTERS]

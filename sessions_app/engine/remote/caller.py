@@ -12,7 +12,6 @@ from uuid import UUID
 from django.db.models.functions import Coalesce, Now
 from django.utils import timezone
 
-from sdk_bridge.http import WAS_DOWN
 from sdk_bridge.remote import (
     AnswerRefused,
     AnswerUnconfirmed,
@@ -34,10 +33,11 @@ from sessions_app.engine.db.leases import Lease, LeaseLost, back_off
 from sessions_app.engine.db.transactions import limited_transaction
 from sessions_app.engine.errors import error_text
 from sessions_app.engine.wake import TEND_REMOTE, wake
-from sessions_app.models import Call, Delegation, Peer, TerminalEvent
+from sessions_app.models import Call, Delegation, TerminalEvent
 from sessions_app.models.work import in_seconds
 from sessions_app.redaction import safe_traceback
 
+from . import peers
 from .approvals import note_interactions, withdraw_approvals
 from .questions import ask_again, note_question
 from .results import settle_with
@@ -46,10 +46,8 @@ logger = logging.getLogger("layover")
 
 Source, State = TerminalEvent.Source, Delegation.State
 POLLS_WHILE_HELD = 4
-MOST_PAUSES_ENDED = 500
 # Seconds before the first poll, and the most between two, by whether the callee also calls back.
 POLL_SECONDS = {True: (5, 300), False: (0.5, 30)}
-NO_FAILURE = {"failure": "", "failing_since": None, "failed_at": None}
 SENT_AGAIN = (
     "The request was sent again, under the same id. "
     "If an earlier try had arrived, and the remote agent ignores that id, it does the work twice."
@@ -114,12 +112,12 @@ class DelegationStep:
 
     def after_failure(self, error: Exception) -> float | None:
         if isinstance(error, RemoteError) and error.transient:
-            self._record_failure(error)
+            self.lease.write(peer=peers.record_failure(self._agent, error))
         attempts = self.delegation.attempts
         hopeless = attempts >= options().MAX_ATTEMPTS or (isinstance(error, RemoteError) and not error.transient)
         is_lost = isinstance(error, RemoteLost) and self.delegation.last_error == error_text(error)  # twice in a row
         lost = str(error) if is_lost else ""
-        if self.call.state == Call.State.SETTLED:
+        if not self.call.is_open:
             return None if hopeless else back_off(attempts)
         if self.delegation.held:
             return self._poll_again_or_accept_held(lost)
@@ -154,7 +152,7 @@ class DelegationStep:
 
     def _catch_up(self) -> None:
         """Since the last step, the call may have been settled, or a callback may have named the remote session."""
-        if self.call.state == Call.State.SETTLED and self.delegation.state in (State.UNSENT, State.STARTED):
+        if not self.call.is_open and self.delegation.state in (State.UNSENT, State.STARTED):
             self.delegation = self.lease.write(state=State.ENDING)
         elif self.delegation.remote_session_id and self.delegation.state == State.UNSENT:
             self.delegation = self.lease.write(state=State.STARTED)
@@ -177,7 +175,7 @@ class DelegationStep:
                 Call.objects.filter(pk=call.pk).update(started_at=None)
             if not error.transient:
                 no_version = {"protocol": None} if isinstance(error, RemoteMismatch) else {}
-                self.lease.write(peer=_record_answer(agent, refusal=error_text(error), **no_version))
+                self.lease.write(peer=peers.record_answer(agent, refusal=error_text(error), **no_version))
             raise
         if call.started_at and not found and self._client.may_start_twice:
             logger.warning("call=%s %s", call.id, SENT_AGAIN)
@@ -186,7 +184,7 @@ class DelegationStep:
 
     def _take_receipt(self, receipt: Receipt) -> float | None:
         facts = {"calls_back": receipt.calls_back, "capabilities": error_text(", ".join(receipt.capabilities))}
-        peer = _record_answer(self._agent, refusal="", protocol=receipt.version, **facts)
+        peer = peers.record_answer(self._agent, refusal="", protocol=receipt.version, **facts)
         status = receipt.status or RemoteStatus()
         calls_back = receipt.calls_back and not status.outcome
         self.delegation = self.lease.write(
@@ -224,7 +222,7 @@ class DelegationStep:
 
     def _poll(self) -> float | None:
         status = self._client.poll(self.delegation.remote_session_id)
-        self._forget_failure()
+        peers.record_recovery(self.delegation)
         if status.outcome or status.obstacle:
             return self._take_ending(status)
         if self.delegation.held:
@@ -261,15 +259,6 @@ class DelegationStep:
         self.lease.still_ours().filter(polls=self.delegation.polls).update(polls=self.delegation.polls + 1)
         return self.delegation.polls + 1
 
-    def _record_failure(self, error: RemoteError) -> None:
-        peer = _record_peer(self._agent, failure=error_text(error), failed_at=timezone.now())
-        Peer.objects.filter(pk=peer.pk, failing_since=None).update(failing_since=peer.failed_at)
-        self.lease.write(peer=peer)
-
-    def _forget_failure(self) -> None:
-        if Peer.objects.filter(delegations=self.delegation).exclude(failure="").update(**NO_FAILURE, heard_at=Now()):
-            _end_pauses(self.delegation.peer_id)
-
     def _settle(self, source: TerminalEvent.Source, outcome: Outcome) -> float | None:
         settle_with(self.call, source, outcome)
         return None  # settling has made the delegation due again
@@ -287,29 +276,8 @@ class DelegationStep:
             if may_be_at_work:
                 self._client.cancel(session_id)
             self._client.end(session_id)
-            self._forget_failure()
+            peers.record_recovery(self.delegation)
 
 
 def _operation_id(call: Call) -> str:
     return f"layover:{call.id}"
-
-
-def _record_answer(agent: RemoteAgent, **fields: Any) -> Peer:
-    was_failing = Peer.objects.filter(name=agent.name, url=agent.url).exclude(failure="").exists()
-    peer = _record_peer(agent, **fields, **NO_FAILURE, heard_at=timezone.now())
-    if was_failing:
-        _end_pauses(peer.pk)
-    return peer
-
-
-def _end_pauses(peer_id: int | None) -> None:
-    """The peer is back, so calls that could not reach it need not wait out their back-off."""
-    pausing = Delegation.objects.filter(peer=peer_id, due_at__gt=Now(), last_error__regex=WAS_DOWN)
-    for call_id in pausing.values_list("pk", flat=True)[:MOST_PAUSES_ENDED]:  # one update of all could deadlock
-        pausing.filter(pk=call_id).update(due_at=Now(), woken_at=None)
-        wake(TEND_REMOTE, call_id)
-
-
-def _record_peer(agent: RemoteAgent, **fields: Any) -> Peer:
-    defaults = {**fields, "protocol_name": agent.protocol}
-    return Peer.objects.update_or_create(name=agent.name, url=agent.url, defaults=defaults)[0]

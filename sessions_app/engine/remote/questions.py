@@ -51,7 +51,7 @@ def ask_again(asked: Call, refusal: str) -> None:
 
 
 def _ask(call: Call, key: str, text: str, choices: list[str] | None) -> None:
-    if call.state == Call.State.SETTLED:
+    if not call.is_open:
         return
     if (number := call.approvals.count()) >= MAX_APPROVALS:
         record_progress(call, "input_required", "", {"message": f"It asks more than {MAX_APPROVALS} questions."})

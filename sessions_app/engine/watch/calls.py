@@ -104,11 +104,13 @@ class WatchedCalls:
         Call.objects.filter(pk=call.pk).update(handed_over_at=at)
 
     def _settle(self, call: Call, at: datetime, source: Source, **outcome: Any) -> None:
-        was_open = call.state != Call.State.SETTLED and settle(call, source, at=at, **outcome)
+        was_open = call.is_open and settle(call, source, at=at, **outcome)
         has_answer = (
-            call.decision if call.is_owners else (call.started_at or not was_open) and not call.behaviour.is_approval
+            call.decision
+            if call.ends_on_server
+            else (call.started_at or not was_open) and not call.behaviour.is_approval
         )
-        is_taken = source == Source.OPERATOR if call.is_owners else call.sending == Call.Sending.SENT
+        is_taken = source == Source.OPERATOR if call.ends_on_server else call.sending == Call.Sending.SENT
         if has_answer and not is_taken:
             Call.objects.filter(pk=call.pk).update(sending=Call.Sending.LOST)
 
@@ -121,7 +123,7 @@ def _could_be(decision: dict[str, Any], ended: PermissionEnded) -> bool:
 
 def _is_use(call: Call) -> bool:
     """It stands for the model's call of a tool. A served tool's own approval does, and the runtime's does not."""
-    return not (call.is_owners and call.behaviour.is_approval)
+    return not (call.ends_on_server and call.behaviour.is_approval)
 
 
 def variant_of(kind: str, server: WatchedServer) -> str:

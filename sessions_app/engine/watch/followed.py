@@ -1,4 +1,4 @@
-"""One session that the follower has in hand: while it is being read, and for as long as it has an open turn."""
+"""One session that the watcher has in hand: while it is being read, and for as long as it has an open turn."""
 
 import time
 from contextlib import suppress
@@ -10,7 +10,7 @@ from sdk_bridge.copilot.events import DELTA
 from sdk_bridge.copilot.watch.controls import Controls
 from sdk_bridge.copilot.watch.errors import NotLoaded
 from sdk_bridge.copilot.watch.events import WatchedEvent
-from sdk_bridge.copilot.watch.reading import PAGE_EVENTS, Reader, reader_of
+from sdk_bridge.copilot.watch.readers import PAGE_EVENTS, Reader, reader_of
 from sdk_bridge.copilot.watch.server import Presence, Server
 from sessions_app.agents import CopilotServer
 from sessions_app.engine.db.leases import Lease
@@ -19,8 +19,8 @@ from sessions_app.models import Call, Turn, WatchedServer, WatchedSession
 
 from .calls import variant_of
 from .presence import announce_approvals, come_to_rest, note_presence
-from .rows import open_transcript
 from .steer import Steering
+from .transaction import open_transcript
 from .transcript import Transcript
 
 PAGES_AT_ONCE = 5  # that have few events, or none

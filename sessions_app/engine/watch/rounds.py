@@ -1,4 +1,4 @@
-"""Which of a server's sessions gets the follower next. Each round has all live work, and then a little history."""
+"""Which of a server's sessions gets the watcher next. Each round has all live work, and then a little history."""
 
 import logging
 import time
@@ -19,7 +19,7 @@ from sessions_app.models import Turn, WatchedSession
 from sessions_app.redaction import safe_traceback
 
 from .followed import FollowedSession, Watching
-from .rows import SessionLocked
+from .transaction import SessionLocked
 
 logger = logging.getLogger("layover")
 
@@ -90,7 +90,7 @@ class Rounds:
         return 0 if self._history else max(min(soonest - now, ROUND_SECONDS), 0)
 
     def _take_what_is_to_send(self, now: float) -> None:
-        """If the follower dies after this, the next looks at every open turn."""
+        """If the watcher dies after this, the next looks at every open turn."""
         due = self._rows.exclude(due_at=None)
         if not self._watching.controls or now < self._look_at_rows_at:
             return

@@ -79,7 +79,7 @@ class Steering:
             if listed is None or any(request.id == call.request_id for request in listed):
                 self._send(call, fitted_results([call])[0])
         for call in calls:
-            if (decision := call.decision) and call.state != Call.State.SETTLED and call.sending != Sending.LOST:
+            if (decision := call.decision) and call.is_open and call.sending != Sending.LOST:
                 self._send(call, Decision(decision["ok"], decision["output"] or ""))
         self._find_restored_permissions([use for use in uses if not use.asked_at], calls)
 
@@ -116,7 +116,7 @@ class Steering:
 def _results(calls: list[Call]) -> list[Call]:
     """The served calls that have something for the model to read. An approval has, only if it was not given."""
     last = {call.request_id: call for call in calls if call.variant == Variant.SERVED}
-    return [call for call in last.values() if call.state == Call.State.SETTLED]
+    return [call for call in last.values() if not call.is_open]
 
 
 def _request_of(call: Call, listed: list[ToolRequest] | None) -> ToolRequest | None:

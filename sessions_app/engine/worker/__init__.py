@@ -23,7 +23,6 @@ from sessions_app.models import Delegation, Hook, OutboundCallback, Session
 from sessions_app.redaction import piece_of_work
 
 from .backlog import BACKLOGS
-from .followers import Followers
 from .heartbeat import Heartbeat
 from .hooks import RunningHooks
 from .pool import CeleryPool, Pool
@@ -32,6 +31,7 @@ from .running_advances import RunningAdvances
 from .running_handlers import RunningHandlers
 from .sweeper import sweep_until
 from .undeclared import leave_if_undeclared
+from .watchers import Watchers
 
 logger = logging.getLogger("layover")
 
@@ -55,7 +55,7 @@ class Worker:
         self.advances = RunningAdvances()
         self.handlers = RunningHandlers(self.name, self.stopping, self.renewer.holding)
         self.hooks = RunningHooks(self.renewer.holding)
-        self.followers = Followers(self.name, self.stopping, self.renewer.holding)
+        self.watchers = Watchers(self.name, self.stopping, self.renewer.holding)
         self.tasks: dict[str, Callable[[str], None]] = {
             wake.ADVANCE: self.advance,
             wake.RETRY_MODEL: self.advance,
@@ -116,8 +116,8 @@ class Worker:
         self._under_lease(Lease.take(if_ready(Hook)(hook_id)), self.hooks.run)
 
     def _advance(self, lease: Lease[Session]) -> Lease[Session] | None:
-        with self.advances.doubt_about(lease.row) as doubt:
-            return advance(lease, self.supervisor, self.cache, self.stopping, doubt)
+        with self.advances.watching_over(lease.row) as recheck:
+            return advance(lease, self.supervisor, self.cache, self.stopping, recheck)
 
     def _look_after_running_work(self) -> None:
         self.handlers.look_for_ended_calls()
@@ -135,7 +135,7 @@ class Worker:
     def _after_sweep(self) -> None:
         self.supervisor.stop_spare()
         if wake.ADVANCE in self.heartbeat.tasks:  # a worker for handlers alone, or for a host's own tasks, does not
-            self.followers.start_due()
+            self.watchers.start_due()
 
     def _takes(self, task: str, row_id: str) -> bool:
         """Work that it does not take stays due for another worker."""

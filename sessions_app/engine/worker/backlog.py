@@ -22,7 +22,7 @@ SINCE = Coalesce("due_at", "lease_until")
 
 
 @dataclass(frozen=True)
-class Waiting:
+class DueWork:
     row_id: str
     since: datetime
     now: datetime  # on the database's clock too
@@ -44,7 +44,7 @@ class Backlog:
     session: str
     call: str | None = None  # None if it has no call, and empty if it is one
 
-    def find(self, row_id: str) -> Waiting | None:
+    def find(self, row_id: str) -> DueWork | None:
         return self._waiting(self._by_id(row_id).first())
 
     def ready_rows(self) -> WorkQuerySet[Any]:
@@ -56,7 +56,7 @@ class Backlog:
         with limited_transaction():
             update_unlocked(self.ready_rows().filter(pk=row_id), woken_at=None)
 
-    def oldest_passed_over(self, agents: Collection[str]) -> Waiting | None:
+    def oldest_passed_over(self, agents: Collection[str]) -> DueWork | None:
         rows = self.rows.due().filter(due_at__lt=in_seconds(-PASSED_OVER_SECONDS))
         of_agents = rows.filter(**{f"{self.session}agent__in": agents}).order_by("due_at")
         return self._waiting(self._with_facts(of_agents).first())
@@ -80,11 +80,11 @@ class Backlog:
     def _with_facts(self, rows: QuerySet[Any]) -> QuerySet[Any, Any]:
         return rows.values_list("pk", SINCE, Now(), *self._facts())
 
-    def _waiting(self, found: Any) -> Waiting | None:
+    def _waiting(self, found: Any) -> DueWork | None:
         if not found:
             return None
         row_id, since, now, agent, tool, kind = found
-        return Waiting(str(row_id), since, now, self.task, agent, self.need(agent, tool, kind))
+        return DueWork(str(row_id), since, now, self.task, agent, self.need(agent, tool, kind))
 
     def _facts(self) -> list[Any]:
         """The agent, and the name and the kind of the call. A hook has its own name."""
@@ -107,7 +107,7 @@ BACKLOGS = {
 }
 
 
-def passed_over(tasks: Collection[str], agents: Collection[str]) -> Iterator[Waiting]:
+def passed_over(tasks: Collection[str], agents: Collection[str]) -> Iterator[DueWork]:
     """For each of these tasks and agents, the oldest work whose wake-up seems to stand behind others."""
     for backlog in (BACKLOGS[task] for task in BACKLOGS if task in tasks):
         left = set(agents)

@@ -2,11 +2,8 @@
 
 import logging
 import threading
-from collections.abc import Callable
-from contextlib import AbstractContextManager
 from datetime import datetime
 from functools import partial
-from typing import Any
 
 from sessions_app import registry
 from sessions_app.conf import options
@@ -24,6 +21,7 @@ from sessions_app.models import Call, Hook, Turn
 from sessions_app.models.work import in_seconds
 from sessions_app.redaction import safe_traceback
 
+from .renewal import Holding
 from .running_handlers import CLEAN_UP_SECONDS, MOST_HUNG
 
 logger = logging.getLogger("layover")
@@ -34,7 +32,7 @@ LONGEST_PAUSE_SECONDS = 3600
 class RunningHooks:
     """A slow hook gives its place in the pool back. It keeps its lease until it returns, so that none overtakes it."""
 
-    def __init__(self, holding: Callable[[Lease[Any]], AbstractContextManager[None]]) -> None:
+    def __init__(self, holding: Holding) -> None:
         self._holding = holding
         self._slow: dict[SideThread[None], Need] = {}
 

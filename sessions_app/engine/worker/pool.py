@@ -17,7 +17,7 @@ from sessions_app.engine.db.transactions import is_lock_timeout
 from sessions_app.engine.stop_signal import StopSignal
 from sessions_app.models import Session
 
-from .backlog import BACKLOGS, PASSED_OVER_SECONDS, Waiting, passed_over
+from .backlog import BACKLOGS, PASSED_OVER_SECONDS, DueWork, passed_over
 from .heartbeat import Load
 from .thread_shares import SOLE_AGENT, UNLIMITED, OutageShare, Share, WaitingWork
 
@@ -79,7 +79,7 @@ class Pool:
     def _add(self, agent: str, task: str, row_id: str) -> None:
         self._waiting.add(self._shares.get(task, self.network_share), agent, task, row_id)
 
-    def _passed_over(self, waiting: Waiting, agents: set[str]) -> Iterable[Waiting]:
+    def _passed_over(self, waiting: DueWork, agents: set[str]) -> Iterable[DueWork]:
         """A wake-up that comes late has stood in a long queue. Other agents' work need not stand behind it."""
         if waiting.seconds < PASSED_OVER_SECONDS or time.monotonic() - self._looked_around_at < LOOK_AROUND_SECONDS:
             return ()

@@ -4,7 +4,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from django.db.models import Q
@@ -19,6 +19,8 @@ from sessions_app.models.work import in_seconds
 RENEWALS_PER_LEASE = 4
 LONGEST_ROUND_SECONDS = 0.5
 BATCH = 200  # SQLite limits the depth of a condition
+
+Holding = Callable[[Lease[Any]], AbstractContextManager[None]]  # a block in which a lease is renewed
 
 
 class Renewer:

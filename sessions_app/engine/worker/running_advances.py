@@ -14,18 +14,18 @@ class RunningAdvances:
         self._sessions: dict[threading.Event, Session] = {}
 
     @contextmanager
-    def doubt_about(self, leased: Session) -> Iterator[threading.Event]:
+    def watching_over(self, leased: Session) -> Iterator[threading.Event]:
         """The event is only a hint. The advance finds out for itself, under the session's lock."""
-        self._sessions[doubt := threading.Event()] = leased
+        self._sessions[recheck := threading.Event()] = leased
         try:
-            yield doubt
+            yield recheck
         finally:
-            del self._sessions[doubt]
+            del self._sessions[recheck]
 
     def look_for_unwanted(self) -> None:
         if sessions := self._sessions.copy():
             ours = Turn.objects.filter(session__in=sessions.values(), session__lease_until__isnull=False)
             wanted = set(ours.filter(state=Turn.State.RUNNING).values_list("session", "session__fence"))
-            for doubt, session in sessions.items():
+            for recheck, session in sessions.items():
                 if (session.pk, session.fence) not in wanted:
-                    doubt.set()
+                    recheck.set()

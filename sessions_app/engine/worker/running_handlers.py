@@ -3,8 +3,6 @@
 import logging
 import threading
 from collections.abc import Callable
-from contextlib import AbstractContextManager
-from typing import Any
 
 from django.db.models import Q
 from django.db.models.functions import Now
@@ -17,6 +15,8 @@ from sessions_app.engine.declarations import Need
 from sessions_app.engine.stop_signal import StopSignal
 from sessions_app.models import Call, HungHandler, TerminalEvent
 from sessions_app.models.work import in_seconds
+
+from .renewal import Holding
 
 logger = logging.getLogger("layover")
 
@@ -31,7 +31,7 @@ class RunningHandlers:
         self,
         worker_name: Callable[[], str],
         stopping: StopSignal,
-        holding: Callable[[Lease[Any]], AbstractContextManager[None]],
+        holding: Holding,
     ) -> None:
         self._worker_name, self._stopping, self._holding = worker_name, stopping, holding
         self._slow: dict[SideThread[None], Call] = {}

@@ -8,12 +8,12 @@ from sessions_app.conf import options
 from sessions_app.engine.wake import wake
 from sessions_app.models import Worker
 
-from .backlog import BACKLOGS, Waiting
+from .backlog import BACKLOGS, DueWork
 
 PASS_ON_SECONDS = 1.0  # for so long, its wake-up goes round the workers. After that, each sweep sends one.
 
 
-def leave_if_undeclared(waiting: Waiting, worker_started_at: datetime) -> bool:
+def leave_if_undeclared(waiting: DueWork, worker_started_at: datetime) -> bool:
     """False if the work is to be taken: this worker has what it needs, or is to fail it, since nobody has for long."""
     if not waiting.need or waiting.need.is_met_here():
         return False

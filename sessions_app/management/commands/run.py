@@ -83,7 +83,7 @@ def _progress_lines(turn: Turn) -> Iterator[tuple[object, str]]:
         subject = dict(call.behaviour.subject(call)) or call.arguments
         yield call.pk, f"  {call.name} {call.behaviour.opening_words} (call {call.pk}): {plain(subject)}"
         if call.state in (Call.State.UNKNOWN, Call.State.SETTLED):
-            output = call.terminal_event.output if call.state == Call.State.SETTLED else None
+            output = None if call.is_open else call.terminal_event.output
             yield (call.pk, call.state), f"  {call.name}: {call.status} {plain(output)}"
     if error := turn.session.last_error:
         yield error, f"  Trying again: {error}"

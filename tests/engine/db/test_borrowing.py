@@ -230,7 +230,7 @@ def test_a_place_is_waited_for_until_one_is_left_or_its_holder_is_slow(configure
 def test_spare_connections_are_closed_but_the_last(pool, monkeypatch):
     monkeypatch.setattr(connection_pool, "IDLE_SECONDS", 0)
     for _ in range(3):
-        pool.give_back(connection_pool.Open(None))
+        pool.give_back(connection_pool.OpenConnection(None))
 
     pool.tidy()
 

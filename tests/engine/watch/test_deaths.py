@@ -1,4 +1,4 @@
-"""A follower that dies at any of its statements loses and doubles nothing."""
+"""A watcher that dies at any of its statements loses and doubles nothing."""
 
 import itertools
 from datetime import timedelta
@@ -12,7 +12,7 @@ from sdk_bridge.testing import call
 from sessions_app import engine
 from sessions_app.agents import tool
 from sessions_app.engine.db.leases import LeaseLost
-from sessions_app.engine.worker import followers
+from sessions_app.engine.worker import watchers
 from sessions_app.models import Call, Turn, WatchedServer
 from tests.support.waiting import eventually
 from tests.support.watcher import calls_of, check_events, turn_of
@@ -21,8 +21,8 @@ pytestmark = [pytest.mark.programs, pytest.mark.no_runtime]
 
 
 @pytest.mark.parametrize("seed", [1, 2])
-def test_a_follower_that_keeps_dying(server, owner, watch, layover, monkeypatch, seed):
-    random, real, deaths, starts = Random(seed), followers.follow, [], []
+def test_a_watcher_that_keeps_dying(server, owner, watch, layover, monkeypatch, seed):
+    random, real, deaths, starts = Random(seed), watchers.follow, [], []
 
     def follow_for_a_while(*arguments):
         statements, last = itertools.count(), random.randint(1, 160)
@@ -51,7 +51,7 @@ def test_a_follower_that_keeps_dying(server, owner, watch, layover, monkeypatch,
                 engine.approve(approval)
         return is_done()
 
-    monkeypatch.setattr(followers, "follow", follow_for_a_while)
+    monkeypatch.setattr(watchers, "follow", follow_for_a_while)
     monkeypatch.setattr("sessions_app.engine.calls.decisions.CONFIRM_SECONDS", 0)
     watch(steer=True, tools=[refund])
     session, owner.permit = owner.create(), None

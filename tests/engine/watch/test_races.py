@@ -27,7 +27,7 @@ def test_of_two_decisions_on_a_steered_permission_one_is_stored(approval):
     assert Call.objects.get(pk=approval.pk).decision["ok"]
 
 
-def test_a_prompt_for_a_watched_session_waits_for_its_follower(approval):
+def test_a_prompt_for_a_watched_session_waits_for_its_watcher(approval):
     def begin_turn():
         engine.sessions.lock_session(approval.session_id)
         approval.session.turns.create(number=2, prompt="Theirs.")

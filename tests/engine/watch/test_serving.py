@@ -34,7 +34,7 @@ def refund():
 
 def served_call(**filters):
     found = eventually(Call.objects.filter(variant="served", **filters).open().first, 30)
-    wake(RUN_TOOL, found.id)  # the follower sends its own only a moment after the commit
+    wake(RUN_TOOL, found.id)  # the watcher sends its own only a moment after the commit
     return found
 
 

@@ -77,7 +77,7 @@ def test_if_the_owner_is_first_the_operator_is_told(owner, watch, monkeypatch, a
         engine.deny(approval)
 
 
-def test_a_decision_waits_for_a_follower_and_is_the_only_one(server, owner, watch, monkeypatch):
+def test_a_decision_waits_for_a_watcher_and_is_the_only_one(server, owner, watch, monkeypatch):
     monkeypatch.setattr("sessions_app.engine.calls.decisions.CONFIRM_SECONDS", 0)
     with Watcher(server, steer=True):
         session, _, approval = open_approval(owner)
@@ -93,7 +93,7 @@ def test_a_decision_waits_for_a_follower_and_is_the_only_one(server, owner, watc
 
 
 @pytest.mark.parametrize("when", ["before", "after"])
-def test_a_decision_outlives_its_follower(owner, watch, monkeypatch, when):
+def test_a_decision_outlives_its_watcher(owner, watch, monkeypatch, when):
     watch(steer=True)
     session, _, approval = open_approval(owner)
     deaths = die_once(monkeypatch, "answer", when)

@@ -137,7 +137,7 @@ def test_one_worker_follows_at_a_time_and_another_takes_over(server, owner, tap,
     assert (turn_of(session, 2).output, tap.connections) == ("Second.", 2)
 
 
-def test_a_follower_that_was_replaced_writes_nothing(server, owner, watch, caplog):
+def test_a_watcher_that_was_replaced_writes_nothing(server, owner, watch, caplog):
     watch()
     WatchedServer.objects.update(fence=F("fence") + 1)
 

@@ -58,7 +58,7 @@ class PermissionKind(CallKind):
             announce_progress(call.turn)
 
     def decide(self, call: Call, *, ok: bool, output: Any, actor: str) -> bool:
-        if ok and call.variant and call.state != Call.State.SETTLED and not watch_of(call.session_id).is_loaded:
+        if ok and call.variant and call.is_open and not watch_of(call.session_id).is_loaded:
             raise Conflict(f"Nothing was changed: {OWNER_HAS_LEFT}")
         return super().decide(call, ok=ok, output=output, actor=actor)
 

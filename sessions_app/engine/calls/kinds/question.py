@@ -32,7 +32,7 @@ class QuestionKind(CallKind):
         announce_progress(call.turn)
 
     def decide(self, call: Call, *, ok: bool, output: Any, actor: str) -> bool:
-        if ok and call.choices and call.state != Call.State.SETTLED:
+        if ok and call.choices and call.is_open:
             output = _chosen(output, call.choices)
         return super().decide(call, ok=ok, output=output, actor=actor)
 

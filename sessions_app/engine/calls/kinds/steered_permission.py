@@ -1,6 +1,6 @@
 """A request for approval on a steered server. Any client may answer it, and the runtime takes the first answer.
 
-So an operator's decision is only stored here. The follower sends it, and the server's event settles the call.
+So an operator's decision is only stored here. The watcher sends it, and the server's event settles the call.
 """
 
 import time
@@ -25,13 +25,13 @@ class SteeredPermissionKind(WatchedPermissionKind):
     def decide(self, call: Call, *, ok: bool, output: Any, actor: str) -> bool:
         with limited_transaction():
             call = locked(call)
-            if call.state == Call.State.SETTLED:
+            if not call.is_open:
                 return False
             if call.decision:
                 raise Conflict(f"Nothing was changed: this call of {call.name} has a decision. {self.why(call)}")
             steering.check_steered(steering.watch_of(call.session_id))
             Call.objects.filter(pk=call.pk).update(decision={"ok": ok, "output": storable(output), "actor": actor})
-            steering.have_sent(call.session_id)
+            steering.mark_to_send(call.session_id)
         return True
 
     def confirm_decision(self, call: Call, give_up_at: float) -> None:

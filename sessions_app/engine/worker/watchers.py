@@ -4,8 +4,6 @@ import logging
 import threading
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager
-from typing import Any
 
 from django.db import connection
 
@@ -14,20 +12,22 @@ from sessions_app.agents import CopilotServer
 from sessions_app.engine.db.leases import Lease, LeaseLost
 from sessions_app.engine.db.own_connection import own_connection
 from sessions_app.engine.stop_signal import StopSignal
-from sessions_app.engine.watch.follower import follow, take_lease
+from sessions_app.engine.watch.watcher import follow, take_lease
 from sessions_app.models import WatchedServer
+
+from .renewal import Holding
 
 logger = logging.getLogger("layover")
 
 HAND_BACK_SECONDS = 3.0
 
 
-class Followers:
+class Watchers:
     def __init__(
         self,
         worker_name: Callable[[], str],
         stopping: StopSignal,
-        holding: Callable[[Lease[Any]], AbstractContextManager[None]],
+        holding: Holding,
     ) -> None:
         self._worker_name, self._stopping, self._holding = worker_name, stopping, holding
         self._threads: dict[str, threading.Thread] = {}

@@ -1,7 +1,5 @@
 """Rows with all that the serializers show of them, in a fixed number of queries."""
 
-from collections import defaultdict
-from typing import Any
 from uuid import UUID
 
 from django.db.models import OuterRef, Prefetch, QuerySet, Subquery
@@ -9,7 +7,7 @@ from django.db.models import OuterRef, Prefetch, QuerySet, Subquery
 from sessions_app.engine.db.fetch import not_found
 from sessions_app.models import Call, Event, Session, StoredAttachment, Turn
 from sessions_app.models.compiled import Compiled
-from sessions_app.models.session import SessionQuerySet
+from sessions_app.models.session import SessionQuerySet, by_turn
 from sessions_app.models.usage import USAGE, Usage, sums, usage_of_turns
 
 
@@ -43,7 +41,7 @@ def whole_session(key: UUID) -> Session:
     if not (session := SUMMARY(key).first()):  # it has just been pruned
         raise not_found(Session, key)
     turns, its_calls = TURNS(key).read(), CALLS(key).read()
-    calls_of, attachments_of = _by_turn(its_calls), _by_turn(ATTACHMENTS(key).read())
+    calls_of, attachments_of = by_turn(its_calls), by_turn(ATTACHMENTS(key).read())
     if any(hasattr(call, "child") for call in its_calls):
         usage = usage_of_turns(turns)
     else:
@@ -53,10 +51,3 @@ def whole_session(key: UUID) -> Session:
         vars(turn).update(shown, shown_usage=usage.get(turn.pk, Usage()))
     vars(session).update(shown_turns=turns)
     return session
-
-
-def _by_turn(rows: list[Any]) -> dict[UUID, list[Any]]:
-    grouped = defaultdict(list)
-    for row in rows:
-        grouped[row.turn_id].append(row)
-    return grouped

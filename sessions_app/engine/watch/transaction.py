@@ -1,4 +1,4 @@
-"""The transaction in which a follower changes one session's rows."""
+"""The transaction in which a watcher changes one session's rows."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,7 +15,7 @@ from .transcript import Transcript
 
 
 class SessionLocked(Exception):
-    """Another transaction holds the session. The follower goes on with the others."""
+    """Another transaction holds the session. The watcher goes on with the others."""
 
 
 @contextmanager
