@@ -23,6 +23,7 @@ from sessions_app.conf import options
 from sessions_app.declaration_checks import NO_PUBLIC_URL
 from sessions_app.engine.advance.supervisor import executable
 from sessions_app.engine.calls.session_agent import SetUpFailed, configured
+from sessions_app.engine.declarations import live_workers
 from sessions_app.engine.wake import ADVANCE, RUN_TOOL, Publisher
 from sessions_app.engine.watch.watcher import connect
 from sessions_app.formatting import counted
@@ -103,7 +104,7 @@ def _broker() -> str:
 
 def _worker() -> str:
     """A wake-up for no row does nothing, but shows that it was taken."""
-    if not (alive := [worker.name for worker in Worker.objects.all() if worker.is_alive]):
+    if not (alive := [worker.name for worker in live_workers()]):
         raise DiagnosisFailed("none is alive")
     for task in () if _in_process() else (ADVANCE, RUN_TOOL):
         sent, give_up = timezone.now(), time.monotonic() + 3 * options().SWEEP_SECONDS + 2
@@ -111,9 +112,17 @@ def _worker() -> str:
             publisher.send([(task, str(uuid.uuid4()))])
         while not Worker.objects.filter(took_work_at__gte=sent).exists():
             if time.monotonic() > give_up:
+                if full := [worker for worker in live_workers() if worker.is_full]:
+                    return _at_capacity(full)
                 raise DiagnosisFailed(f"{counted(len(alive), 'worker')} alive, but none took a {task} task")
             time.sleep(0.1)
     return ", ".join(alive)
+
+
+def _at_capacity(full: list[Worker]) -> str:
+    """Such a worker takes no further wake-up, so its silence is no fault of the queue."""
+    busy = ", ".join(f"{worker.name} has {worker.busy} of {worker.threads} threads busy" for worker in full)
+    return f"at capacity, so work waits: {busy}. Start another worker, or raise --threads or --concurrency"
 
 
 def _runtime() -> str:

@@ -187,7 +187,7 @@ def test_work_that_waits_for_a_full_worker_is_said_to_queue(read, counts):
     Worker.objects.create(name="gone", threads=8, busy=8, is_full=True, stopped=True)
     session_with("queued", due_at=ago(seconds=5))
 
-    assert "Workers with no thread for it: 1 of 1, with 256 threads." in read("")
+    assert "Full workers: 1 of 1. All their threads are busy" in read("")
     assert ("256 of 256, full" in read(""), "8 of 8" in read(""), ("At capacity", 1) in counts()) == (True, False, True)
 
 

@@ -61,7 +61,7 @@ def test_on_sqlite_turns_past_the_threads_queue_and_the_overview_says_so(deploy,
 
     sessions = [site.start(after(gate, "Late.")) for _ in range(45)]
 
-    eventually(lambda: "10 sessions queued" in site.http.get("/admin/sessions_app/").text)
+    eventually(lambda: "10 sessions held up, the oldest for" in site.http.get("/admin/sessions_app/").text)
     assert len(model.requests) == 35  # an eighth is kept for the other agents
     gate.set()
     assert {site.turn_when(session, "completed")["output"] for session in sessions} == {"Late."}

@@ -65,11 +65,11 @@ def _undeclared(scope: Scope, alive: list[Worker]) -> Iterator[Concern]:
 def _at_capacity(scope: Scope, alive: list[Worker], due: Listing) -> Iterator[Concern]:
     full = [worker for worker in alive if worker.is_full]
     if full and (start := oldest_due(scope)) and start < timezone.now() - LATE_AFTER:
-        threads = counted(sum(worker.threads or 0 for worker in full), "thread")
         text = (
-            f"{due.counted('session')} queued, for up to {since(start)}. Nothing is lost. "
-            f"Workers with no thread for it: {len(full)} of {len(alive)}, with {threads}. "
-            "Start another worker, or give these more threads."
+            f"{due.counted('session')} held up, the oldest for {since(start)}. Nothing is lost. "
+            f"Full workers: {len(full)} of {len(alive)}. "
+            "All their threads are busy, or the share that handlers or remote calls may take. "
+            "Start another worker, or raise --threads or --concurrency."
         )
         yield Concern("At capacity", text, due)
 

@@ -1,3 +1,5 @@
+import threading
+from collections.abc import Callable
 from typing import Any
 
 from django.core.management import BaseCommand, CommandError, CommandParser
@@ -8,6 +10,8 @@ from sessions_app.management import session_options, watch_option
 from sessions_app.management.diagnosis import diagnoses
 from sessions_app.models import Session
 from sessions_app.redaction import piece_of_work, without_secrets
+
+SLOW_SECONDS = 5
 
 
 class Command(BaseCommand):
@@ -29,7 +33,7 @@ class Command(BaseCommand):
         faults = 0
         for subject, diagnose, remedy in diagnoses(sample):
             try:
-                self.stdout.write(f"ok    {subject}: {plain(diagnose())}")
+                self.stdout.write(f"ok    {subject}: {plain(self.with_word_if_slow(subject, diagnose))}")
             except Exception as error:
                 faults += 1
                 cause = str(error) if subject == "settings" else without_secrets(str(error))
@@ -38,3 +42,11 @@ class Command(BaseCommand):
                     break  # everything else reads them
         if faults:
             raise CommandError(f"{counted(faults, 'check')} failed.")
+
+    def with_word_if_slow(self, subject: str, diagnose: Callable[[], str]) -> str:
+        word = threading.Timer(SLOW_SECONDS, self.stderr.write, [f"...   {subject}: waiting for an answer", str])
+        word.start()
+        try:
+            return diagnose()
+        finally:
+            word.cancel()
