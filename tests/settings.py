@@ -15,6 +15,5 @@ atexit.register(shutil.rmtree, SCRATCH, ignore_errors=True)
 from sessions_app.site.settings import *  # noqa: E402, F403
 
 DATABASES["default"]["TEST"] = {"NAME": f"{SCRATCH}/test.sqlite3"}  # noqa: F405 (a file, since threads share it)
-DATABASES["default"]["OPTIONS"]["init_command"] += "; PRAGMA synchronous=OFF"  # noqa: F405
 LAYOVER = {"PUBLIC_URL": "http://testserver", "WORKSPACES": f"{SCRATCH}/workspaces"}
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]

@@ -1,6 +1,7 @@
 from datetime import timedelta
 
 import pytest
+from django.db.models.functions import Now
 from django.utils import timezone
 
 from sessions_app import engine
@@ -78,7 +79,7 @@ def test_a_parent_shows_its_tree_and_names_the_leaf_that_most_needs_a_person(get
 def test_a_parents_page_follows_its_children(get, read):
     child = child_turn(state="queued")
     top = child.session.parent_call
-    Session.objects.filter(pk=child.session_id).update(due_at=timezone.now())
+    Session.objects.filter(pk=child.session_id).update(due_at=Now())
     assert f"{child.session} holds it up: Queued for" in read(page_of(top))
     shown = get(page_of(top)).context_data["version"]
 

@@ -17,8 +17,10 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 from sdk_bridge.testing import call
 from sessions_app import engine
 from sessions_app.agents import Ask, Sleep, WaitFor, tool
+from sessions_app.engine.db import leases
 from sessions_app.engine.db.leases import Lease
 from sessions_app.models import Call, Hook, Session, TerminalEvent, Turn
+from sessions_app.models.compiled import Compiled
 from tests.support.shop import agent_with, expire, past, post, skip_back_off, sub_agent, unload
 from tests.support.zombie import Zombie, die_in_handler
 
@@ -317,7 +319,7 @@ def test_the_promises_hold_whatever_happens(explore):
 
 
 def test_the_machine_notices_a_missing_fence(explore, monkeypatch):
-    monkeypatch.setattr(Lease, "still_ours", lambda lease: type(lease.row).objects.filter(pk=lease.row.pk))
+    monkeypatch.setattr(leases, "_leased", lambda model: Compiled(lambda key, fence: model.objects.filter(pk=key)))
 
     with pytest.raises(AssertionError, match="a stale worker committed"):
         explore()

@@ -4,6 +4,7 @@ import contextvars
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import UTC
 from functools import partial
 from typing import Any
 
@@ -68,15 +69,26 @@ def _run_clean(function: Callable[[], Any], then: Callable[[Any], Any]) -> Any:
     def finish(value: Any) -> Any:
         return then(list(value) if inspect.isgenerator(value) else value)
 
-    translation.deactivate()  # another of the host's tasks may have left these set in this thread
-    timezone.deactivate()
-    set_urlconf(None)
+    _return_to_defaults()
     in_user_code.set(True)
     with _no_transaction_left_open():
         value = function()
         if inspect.isawaitable(value) or inspect.isasyncgen(value):
             return finish_on_shared_loop(value, finish)
         return finish(value)
+
+
+def _return_to_defaults() -> None:
+    """Another of the host's tasks may have left a language, a time zone or URLs active.
+
+    Each is set before it is cleared. asgiref only hides what another thread set, until the next `sync_to_async`.
+    """
+    translation.deactivate_all()
+    translation.deactivate()
+    timezone.activate(UTC)
+    timezone.deactivate()
+    set_urlconf(__name__)
+    set_urlconf(None)
 
 
 @contextmanager

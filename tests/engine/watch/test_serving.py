@@ -1,6 +1,7 @@
 from datetime import timedelta
 
 import pytest
+from django.db.models.functions import Now
 from django.utils import timezone
 
 from sdk_bridge.testing import Slow, call
@@ -80,7 +81,7 @@ def test_bad_arguments_and_a_passed_deadline_are_answers_too(owner, watch, layov
     late = served_call(number=2)
     assert "its own limit of 30 min" in page_of(admin_client, late.turn)
 
-    Call.objects.update(deadline=timezone.now())
+    Call.objects.update(deadline=Now())
     layover.sweep()
 
     waiting.result(30)

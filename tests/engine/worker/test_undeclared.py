@@ -3,6 +3,7 @@
 from datetime import timedelta
 
 import pytest
+from django.db.models.functions import Now
 from django.utils import timezone
 
 from sdk_bridge.testing import call, in_order
@@ -54,7 +55,7 @@ def test_a_session_waits_for_a_worker_that_has_its_agent(layover, shop, session,
 @pytest.mark.no_runtime
 def test_a_wake_up_is_passed_on_while_a_live_worker_has_the_agent(layover, shop, session):
     announce("new", shop.agent)
-    Session.objects.update(due_at=timezone.now(), woken_at=timezone.now())
+    Session.objects.update(due_at=Now(), woken_at=Now())
 
     layover.worker.perform(*(wake_up := layover.wake_ups.pop()))
 
