@@ -18,6 +18,7 @@ from sessions_app.models import Call, Caller, Hook, OutboundCallback, Session, T
 
 from . import access, forms
 from .admin_site import console_url
+from .paging import has_any
 
 
 @dataclass(frozen=True)
@@ -121,7 +122,7 @@ def turns_to_act_on() -> Any:
     """With all that the actions ask of a turn."""
     later = Turn.objects.filter(session=OuterRef("session"), number__gt=OuterRef("number"))
     caller = Caller.objects.filter(session=OuterRef("session"))
-    return Turn.objects.select_related("session").annotate(has_later=Exists(later), has_caller=Exists(caller))
+    return Turn.objects.select_related("session").annotate(has_later=Exists(later), has_caller=has_any(caller))
 
 
 ACTIONS = {

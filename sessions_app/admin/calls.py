@@ -2,7 +2,7 @@ from datetime import timedelta
 from typing import Any
 
 from django.contrib import admin
-from django.db.models import DurationField, Exists, ExpressionWrapper, F, OuterRef, Q, QuerySet, Value
+from django.db.models import DurationField, ExpressionWrapper, F, OuterRef, Q, QuerySet, Value
 from django.http import HttpRequest
 from django.utils import timezone
 from django.utils.html import format_html
@@ -14,6 +14,7 @@ from . import access, cells, links, search
 from .arguments import arguments_of, subject_of
 from .base import ConsoleAdmin, for_the_reader
 from .listings import named, offer, one_of
+from .paging import has_any
 from .session_filters import agents
 from .why import time_left, why_call
 
@@ -69,7 +70,7 @@ class PendingCallAdmin(ConsoleAdmin):
     empty_text = "No turn waits for anything. Approvals, questions and other waits show here while they are open."
 
     def listed(self) -> Any:
-        asking = Exists(Call.objects.open().filter(parent=OuterRef("pk")))
+        asking = has_any(Call.objects.open().filter(parent=OuterRef("pk")))
         calls = PendingCall.objects.select_related("session__watch", "delegation").open()
         return calls.annotate(is_asking=asking)  # type: ignore[no-redef]
 

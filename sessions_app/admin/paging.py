@@ -1,10 +1,11 @@
-"""Counting without reading a whole table."""
+"""Counting and looking without reading a whole table."""
 
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from django.core.paginator import Paginator
-from django.db.models import QuerySet
+from django.db.models import QuerySet, Subquery
+from django.db.models.lookups import IsNull
 
 if TYPE_CHECKING:
     AnyPaginator = Paginator[Any]
@@ -17,6 +18,11 @@ COUNT_CAP = 1000
 def capped_count(rows: QuerySet[Any], cap: int = COUNT_CAP) -> int:
     """At most one more than the cap."""
     return rows.order_by().values("pk")[: cap + 1].count()
+
+
+def has_any(related: QuerySet[Any]) -> IsNull:
+    """As a column of a page's rows. For `Exists`, PostgreSQL may first hash the whole of the other table."""
+    return IsNull(Subquery(related.order_by().values("pk")[:1]), False)
 
 
 class CappedPaginator(AnyPaginator):

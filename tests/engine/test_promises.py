@@ -318,11 +318,15 @@ def test_the_promises_hold_whatever_happens(explore):
     assert TerminalEvent.objects.filter(call__kind="question", ok=True).exists()
 
 
-def test_the_machine_notices_a_missing_fence(explore, monkeypatch):
+def test_the_machine_notices_a_missing_fence(explore, layover, client, monkeypatch):
+    """These are two of its steps. A random walk takes minutes to come to them."""
     monkeypatch.setattr(leases, "_leased", lambda model: Compiled(lambda key, fence: model.objects.filter(pk=key)))
 
-    with pytest.raises(AssertionError, match="a stale worker committed"):
-        explore()
+    with Zombie() as zombie:
+        machine = Promises(layover, client, zombie)
+        machine.begin(steps=[])
+        with pytest.raises(AssertionError, match="a stale worker committed"):
+            machine.lose_a_sessions_lease(overtaken=True)
 
 
 def test_the_machine_notices_a_missing_sweeper(explore, layover, monkeypatch):

@@ -17,7 +17,7 @@ pytestmark = [pytest.mark.postgres, pytest.mark.no_runtime, pytest.mark.usefixtu
 
 ASKS = Interactions(opened=(Approval("i1", "guarded", {}),))
 TERMS = Terms("eve", 3, ("turn",))
-RELEASE = 'SET "lease_until" = NULL'
+RELEASE = 'SET "lease_until" = %s'
 
 
 @pytest.fixture
