@@ -67,7 +67,7 @@ chaos: $(VENV)/.dev  ## 1,000 turns under 100 faults. FLAGS="--turns 100 --fault
 	@sh tests/install-programs.sh
 	$(BIN)/python -m tests.chaos $(FLAGS)
 
-bench: $(VENV)/.bench  ## Layover beside its peers, in about 42 minutes. FLAGS="--only intake" runs one part.
+bench: $(VENV)/.bench  ## Layover beside its peers, in about 45 minutes. FLAGS="--only intake" runs one part.
 	@sh tests/install-programs.sh
 	$(BIN)/python -m benchmarks $(FLAGS)
 
