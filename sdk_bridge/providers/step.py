@@ -70,8 +70,7 @@ class ModelStep:
 
     def _ask(self, request: Request) -> Generator[str, None, Response]:
         """Also learns how many bytes really fit, from a refusal or from the provider's count of tokens."""
-        size = request_size(request)
-        if self._refused and size >= self._refused[0]:
+        if self._refused and request_size(request) >= self._refused[0]:
             raise self._failure(
                 self._refused[1].what,
                 "Nothing more can be left out. Shorten the prompt, the instructions or the tools.",
@@ -79,6 +78,7 @@ class ModelStep:
         try:
             response = yield from ask(self._endpoint, request, self._silence_seconds, self._note_usage)
         except TooLong as error:
+            size = request_size(request)
             if (files := all_files(request.history)) and size < self._byte_limit // 2:  # so not for its text
                 self._notes.keep_fact(self._origin, _too_large(max(files, key=lambda file: len(file.base64))), True)
             else:
@@ -88,7 +88,7 @@ class ModelStep:
         self._refused = None
         # A PDF's tokens say nothing of how many bytes of text fit.
         if self._tokens_read > self._token_limit // 2 and all(file.is_picture for file in all_files(request.history)):
-            fits = size * self._token_limit // self._tokens_read
+            fits = request_size(request) * self._token_limit // self._tokens_read
             if fits < self._byte_limit * 0.9:
                 self._notes.keep_fact(self._origin, self._limit_name, fits)
         return response
