@@ -13,6 +13,7 @@ import pytest
 from sdk_bridge.testing import call
 from tests.support import packaging
 from tests.support.deployment import ROOT, kill
+from tests.support.mcp_servers import everything
 from tests.support.network import free_port, is_listening
 from tests.support.waiting import eventually
 
@@ -65,6 +66,17 @@ WITH_MCP = """
 from sessions_app.agents import MCPServer
 clock = Agent("clock", model="-", provider=support.provider, tools=[MCPServer("time", command=["mcp-server-time"])])
 """
+WITH_EXTRAS = """
+import os
+from sessions_app.agents import Agent, MCPServer, Provider, RemoteAgent
+provider = Provider(base_url=os.environ["MODEL_URL"])
+back = Agent("back", model="scripted", description="Answers.", provider=provider, serve_remote=True)
+front = Agent("front", model="scripted", provider=provider, tools=[{tool}])
+"""
+CREATE_CALLER = """
+from rest_framework.authtoken.models import Token
+Token.objects.create(user=User.objects.create_superuser("caller"), key="caller")
+"""
 
 
 class Terminal(ExitStack):
@@ -96,6 +108,34 @@ def test_the_demo_check_passes_after_an_install_from_git(tmp_path):
     programs = packaging.install(packaging.git_url(tmp_path / "repository"), tmp_path / "venv")
 
     assert "The demo check passed." in Terminal(programs, tmp_path / "empty").run("layover", "demo", "--check")
+
+
+def test_the_mcp_extra_alone_is_enough_to_use_a_server(tmp_path, model):
+    programs = packaging.install(f"{packaging.wheel(tmp_path)}[mcp]", tmp_path / "venv")
+    site = Terminal(programs, tmp_path / "site", LAYOVER_AGENTS="agents", MODEL_URL=model.url)
+    site.append("agents.py", WITH_EXTRAS.format(tool=f'MCPServer("all", command={everything()}, needs_approval=False)'))
+    site.run("layover", "migrate")
+
+    assert "Heard." in site.run("layover", "run", "front", model.script(call("all_echo", message="Hi"), "Heard."))
+    assert model.requests[-1].results == ["Echo: Hi"]
+
+
+def test_the_a2a_extra_alone_is_enough_to_call_and_to_serve(tmp_path, model):
+    programs = packaging.install(f"layover[a2a] @ {packaging.git_url(tmp_path / 'repository')}", tmp_path / "venv")
+    url = f"http://127.0.0.1:{(port := free_port())}"
+    remote = f'RemoteAgent("ask", description="Asks.", url="{url}/agents/back", protocol="a2a", token="caller")'
+    settings = {"LAYOVER_AGENTS": "agents", "LAYOVER_PUBLIC_URL": url, "MODEL_URL": model.url}
+
+    with Terminal(programs, tmp_path / "site", **settings) as site:
+        site.append("agents.py", WITH_EXTRAS.format(tool=remote))
+        site.run("layover", "migrate")
+        site.run("layover", "shell", "-c", CREATE_CALLER)
+        site.spawn("layover", "serve", "--port", str(port))
+        eventually(lambda: is_listening(port))
+
+        prompt = model.script(call("ask", message=model.script("May was good.")), "Heard.")
+        assert "Heard." in site.run("layover", "run", "front", prompt)
+        assert model.requests[-1].results == ["May was good."]
 
 
 def test_the_wheel_serves_the_demo_and_the_quickstart(tmp_path, model, redis):

@@ -16,7 +16,8 @@ PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
 
 def wheelhouse():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())
-    needs = project["project"]["dependencies"] + project["build-system"]["requires"]
+    extras = project["project"]["optional-dependencies"]
+    needs = project["project"]["dependencies"] + extras["a2a"] + extras["mcp"] + project["build-system"]["requires"]
     folder = cache_folder() / "tests" / f"wheels-{hashlib.sha256(f'{sys.version}{needs}'.encode()).hexdigest()[:12]}"
     if not (folder / "complete").exists():
         subprocess.run([*PIP, "wheel", "--wheel-dir", folder, *needs], check=True)
@@ -40,7 +41,7 @@ def git_url(folder):
     identity = ["-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"]
     for command in (["init", "-q"], ["add", "."], [*identity, "commit", "-qm", "Snapshot"]):
         subprocess.run(["git", *command], cwd=folder, check=True)
-    return f"git+{folder.as_uri()}"
+    return f"git+file://localhost{folder}"  # with extras, an older pip refuses a URL that has no host
 
 
 def install(requirement, folder):
