@@ -13,7 +13,8 @@ ON_POSTGRES_ONLY := $(wildcard tests/engine/calls/test_mcp*.py) \
 	$(patsubst %,tests/engine/advance/test_%.py,context endings providers runtime_faults same_request) \
 	$(patsubst %,tests/engine/watch/test_%.py,changes_nothing deaths old_clis trouble)
 ON_SQLITE_ONLY := $(wildcard tests/engine/remote/test_real_*.py)
-OF_THE_CHECKS := tests/engine/test_promises.py::test_the_machine_notices
+# These take a safeguard out, to show that the checks can fail. They too run on SQLite only.
+SAFEGUARD_TESTS := tests/engine/test_promises.py::test_the_machine_notices
 
 LEAN_ON_LIBRARIES := tests/engine/calls/test_user_code.py tests/engine/calls/test_callables.py tests/engine/advance/test_streaming.py \
 	tests/engine/db/test_borrowing.py tests/engine/db/test_compiled.py \
@@ -35,7 +36,7 @@ test: $(VENV)/.dev  ## Every test: on SQLite, on PostgreSQL, or on both.
 	@sh tests/install-programs.sh
 	$(BIN)/$(PYTEST) $(ON_POSTGRES_ONLY:%=--ignore %) $(FLAGS)
 	$(BIN)/$(PYTEST) --postgres tests/engine tests/api tests/admin tests/scale $(ON_SQLITE_ONLY:%=--ignore %) \
-		--deselect $(OF_THE_CHECKS) $(FLAGS)
+		--deselect $(SAFEGUARD_TESTS) $(FLAGS)
 
 test-versions: $(VENV)/.dev  ## The tests whose result depends on the version of Python or Django.
 	@sh tests/install-programs.sh

@@ -2,10 +2,9 @@
 
 from tests.support.waiting import eventually
 
-from .measure import Round, megabytes
+from .measure import Round, at_rest, megabytes
 from .model import PATIENCE_SECONDS, prompt_for
 from .rig import rig
-from .scale import at_rest
 from .table import row, under
 
 THREADS = 500
@@ -13,7 +12,7 @@ CONNECTIONS = "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'w
 
 
 def memory_and_connections(sizes):
-    rounds = [_one_round(sizes) for _ in range(min(sizes.rounds, 3))]
+    rounds = [_one_round(sizes) for _ in range(sizes.long_rounds)]
     memory, cpu, connections = zip(*rounds, strict=True)
     work = f"{sizes.held} model requests under way"
     yield row(f"{work}: memory of worker and runtimes for each, MB", memory, target=under(5))

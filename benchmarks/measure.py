@@ -26,6 +26,11 @@ class Sizes:
     slow_at_once: int
     held: int  # model requests under way
 
+    @property
+    def long_rounds(self):
+        """How many there are of those that take long."""
+        return min(self.rounds, 3)
+
 
 FULL = Sizes(
     5,
@@ -114,3 +119,12 @@ def latency(operation, subjects, pids):
     cpu = cpu_seconds(pids)
     seconds = [operation(subject) for subject in subjects]
     return Round(1000 * median(seconds), 1000 * (cpu_seconds(pids) - cpu) / len(seconds))
+
+
+def at_rest(rigs, seconds):
+    """A round for each rig of its idle CPU, in ms a second, and one of its worker's memory."""
+    pids = [[each.workers[0].pid, each.postgres.process.pid] for each in rigs]
+    before = [cpu_seconds(each) for each in pids]
+    time.sleep(seconds)
+    idle = [Round(1000 * (cpu_seconds(each) - cpu) / seconds) for each, cpu in zip(pids, before, strict=True)]
+    return idle, [Round(megabytes(worker)) for worker, _ in pids]

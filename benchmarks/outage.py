@@ -19,9 +19,7 @@ def healthy_beside_limited(sizes):
         layover.add_worker()
         recoveries = []
         usual_round = partial(_healthy_round, layover, sizes.turns)
-        limited, usual = alternate(
-            min(sizes.rounds, 3), partial(_limited_round, layover, sizes, recoveries), usual_round
-        )
+        limited, usual = alternate(sizes.long_rounds, partial(_limited_round, layover, sizes, recoveries), usual_round)
     work = f"A healthy turn while {sizes.limited} are rate-limited, {WORKER_THREADS} threads, mean ms"
     yield row(work, limited, "none limited", usual, at_most(2))
     yield row(f"From the limit's end until all {sizes.limited} have completed, s", recoveries[1:])

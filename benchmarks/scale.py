@@ -5,7 +5,7 @@ from functools import partial
 
 from tests.support import bulk
 
-from .measure import Round, alternate, cpu_seconds, latency, megabytes
+from .measure import alternate, at_rest, latency
 from .resume import restored_rounds
 from .rig import rig
 from .table import at_most, middle, row
@@ -65,11 +65,3 @@ def _parked(large, sizes):
         "callback to model, restored, ms": resumes,
     }.items():
         yield row(f"{many}: {work}", ours, few, theirs, at_most(1.1))
-
-
-def at_rest(rigs, seconds):
-    pids = [[each.workers[0].pid, each.postgres.process.pid] for each in rigs]
-    before = [cpu_seconds(each) for each in pids]
-    time.sleep(seconds)
-    idle = [Round(1000 * (cpu_seconds(each) - cpu) / seconds) for each, cpu in zip(pids, before, strict=True)]
-    return idle, [Round(megabytes(worker)) for worker, _ in pids]

@@ -70,7 +70,7 @@ def _delay(sizes):
     with rig() as layover, raw_provider(reply) as provider:
         layover.site.environment["MODEL_URL"] = provider.url
         layover.add_worker(threads=32)
-        usual, burst = alternate(min(sizes.rounds, 3), lambda: one_round(THINKING_SECONDS), lambda: one_round(0))
+        usual, burst = alternate(sizes.long_rounds, lambda: one_round(THINKING_SECONDS), lambda: one_round(0))
     yield row(f"From the model to the client at p95, {TURNS} turns streaming, ms", usual, target=under(100))
     yield row("The same with a model that begins while the turns and streams are starting", burst, target=under(100))
 

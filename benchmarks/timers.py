@@ -4,13 +4,11 @@ import time
 
 from tests.support import bulk
 
-from .measure import Round
+from .measure import Round, at_rest
 from .model import prompt_for
 from .rig import rig
-from .scale import at_rest
 from .table import at_most, row, under
 
-MOST_ROUNDS = 3
 PATIENCE_SECONDS = 900
 OPEN_TIMERS = "kind = 'timer' AND state = 'pending'"
 AS_TIMERS = "UPDATE sessions_app_call SET kind = 'timer', wakes_at = deadline, token = NULL"
@@ -46,7 +44,7 @@ def asleep_and_waking(sizes):
             ours, theirs = zip(*rounds, strict=True)
             yield row(f"{many}: {work}", ours, few, theirs, at_most(1.1))
         small.database.execute("UPDATE sessions_app_call SET kind = 'deferred', wakes_at = NULL WHERE kind = 'timer'")
-        wakings = [_waking(small, sizes.timers) for _ in range(min(sizes.rounds, MOST_ROUNDS))]
+        wakings = [_waking(small, sizes.timers) for _ in range(sizes.long_rounds)]
     settled, completed = zip(*wakings, strict=True)
     yield row(
         f"{sizes.timers:,} timers due in the same second: until the last is settled, s", settled, target=under(10)

@@ -42,7 +42,7 @@ def with_a_slow_model(sizes):
     with rig(seconds) as layover, _start_sdk(clis.CURRENT, layover.model, at_once) as sdk:
         layover.add_worker()
         over_http = [partial(_round, each, turns, at_once) for each in (layover, durable_client.DurableAgent(layover))]
-        ours, durable, theirs = alternate(min(sizes.rounds, 3), *over_http, partial(_sdk_round, sdk, turns))
+        ours, durable, theirs = alternate(sizes.long_rounds, *over_http, partial(_sdk_round, sdk, turns))
     work = f"Turns a second, a model that takes {seconds:g} s, {at_once} at once"
     yield row(work, ours, "the official SDK, same executable", theirs, at_least(0.9))
     yield row(work, ours, durable_client.NAME, durable, at_least(1))
@@ -57,7 +57,7 @@ def with_more_workers(sizes):
                 layover.add_worker(SLOW_MODEL_THREADS)
             at_once = 2 * workers * SLOW_MODEL_THREADS
             contestants.append(partial(_round, layover, 2 * at_once, at_once))
-        one, *more = alternate(min(sizes.rounds, 3), *contestants)
+        one, *more = alternate(sizes.long_rounds, *contestants)
     for workers, rounds in zip(sizes.workers[1:], more, strict=True):
         work = f"Turns a second, a model that takes 1 s, {workers} workers"
         yield row(work, rounds, "1 worker", one, at_least(0.75 * workers))

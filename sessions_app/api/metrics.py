@@ -14,6 +14,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 from rest_framework.request import Request
 
+from sessions_app.engine.declarations import live_workers
 from sessions_app.models import (
     Call,
     Checkpoint,
@@ -24,7 +25,6 @@ from sessions_app.models import (
     Session,
     Turn,
     WatchedServer,
-    Worker,
 )
 from sessions_app.models.usage import USAGE, Usage, sums
 from sessions_app.scope import Scope
@@ -71,8 +71,7 @@ class Figures(Collector):
         down = now - (Session.objects.in_outage().aggregate(since=Min("outage_since"))["since"] or now)
         help_text = "How long the session that has waited longest for its provider has done so."
         yield GaugeMetricFamily("layover_oldest_outage_seconds", help_text, down.total_seconds())
-        alive = sum(worker.is_alive for worker in Worker.objects.all())
-        yield GaugeMetricFamily("layover_workers", "Workers that are alive.", alive)
+        yield GaugeMetricFamily("layover_workers", "Workers that are alive.", len(live_workers()))
         failing = Hook.objects.failing().count()
         yield GaugeMetricFamily("layover_failing_hooks", "Hooks that keep failing.", failing)
         yield _hung_handlers()

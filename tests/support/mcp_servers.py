@@ -13,6 +13,7 @@ from .npm import installed
 from .servers import Service
 
 PACKAGE, VERSION = "@modelcontextprotocol/server-everything", "2026.8.31"
+SECRET = "a-secret-for-the-server"
 GIT = str(Path(sys.executable).with_name("mcp-server-git"))
 CHANGING = [sys.executable, str(Path(__file__).with_name("changing_mcp_server.py"))]
 

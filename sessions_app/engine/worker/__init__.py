@@ -116,7 +116,7 @@ class Worker:
         self._under_lease(Lease.take(if_ready(Hook)(hook_id)), self.hooks.run)
 
     def _advance(self, lease: Lease[Session]) -> Lease[Session] | None:
-        with self.advances.watching_over(lease.row) as recheck:
+        with self.advances.tracking(lease.row) as recheck:
             return advance(lease, self.supervisor, self.cache, self.stopping, recheck)
 
     def _look_after_running_work(self) -> None:

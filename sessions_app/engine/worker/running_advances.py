@@ -14,7 +14,7 @@ class RunningAdvances:
         self._sessions: dict[threading.Event, Session] = {}
 
     @contextmanager
-    def watching_over(self, leased: Session) -> Iterator[threading.Event]:
+    def tracking(self, leased: Session) -> Iterator[threading.Event]:
         """The event is only a hint. The advance finds out for itself, under the session's lock."""
         self._sessions[recheck := threading.Event()] = leased
         try:

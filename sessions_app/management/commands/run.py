@@ -6,8 +6,9 @@ from typing import Any
 from django.core.management import BaseCommand, CommandError, CommandParser
 from django.db import DatabaseError
 
-from sessions_app import engine, models
+from sessions_app import engine
 from sessions_app.checks import reasons_not_to_work
+from sessions_app.engine.declarations import live_workers
 from sessions_app.engine.wake import WakeUp
 from sessions_app.engine.worker import Worker
 from sessions_app.engine.worker.sweeper import sweep
@@ -30,7 +31,7 @@ class Command(BaseCommand):
 
     def handle(self, *args: Any, agent: str, prompt: str, metadata: Any, owner: str | None, **options: Any) -> None:
         try:
-            alone = not any(worker.is_alive for worker in models.Worker.objects.all())
+            alone = not live_workers()
         except DatabaseError as error:
             raise CommandError(f"Cannot use the database. Has `migrate` been run? {error}") from None
         if alone and (reasons := reasons_not_to_work()):

@@ -14,7 +14,7 @@ from sessions_app import engine
 from sessions_app.agents import MCPServer
 from tests.support import clis, mcp_servers
 from tests.support.console import CONSOLE, words
-from tests.support.mcp_servers import CHANGING, EverythingOverHTTP, everything, started_by
+from tests.support.mcp_servers import CHANGING, SECRET, EverythingOverHTTP, everything, started_by
 from tests.support.peers import fake_peer
 from tests.support.rows import everything_stored, fresh
 from tests.support.servers import Service
@@ -22,7 +22,6 @@ from tests.support.shop import agent_with, parked_on, skip_back_off, unload
 from tests.support.waiting import eventually
 
 SLOW = "trigger-long-running-operation"
-SECRET = "a-secret-for-the-server"
 
 
 class Everything:

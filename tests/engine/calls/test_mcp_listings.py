@@ -17,12 +17,10 @@ from sessions_app.engine.calls import mcp_listings
 from sessions_app.models import MCPListing, Session
 from tests.support import clis
 from tests.support.console import CONSOLE, words
-from tests.support.mcp_servers import CHANGING, EverythingOverHTTP, started_by
+from tests.support.mcp_servers import CHANGING, SECRET, EverythingOverHTTP, started_by
 from tests.support.rows import fresh, user_with
 from tests.support.shop import agent_with
 from tests.support.waiting import eventually
-
-SECRET = "a-secret-for-the-server"
 
 
 @pytest.fixture
