@@ -59,9 +59,8 @@ class Journal:
         if not content.startswith(self.content):
             raise JournalLost
         end = content.rfind(b"\n") + 1
-        lines = content[len(self.content) : end].split(b"\n")[:-1]
-        for event in json.loads(b"[%s]" % b",".join(lines)):  # quicker than line by line
-            self._apply(Event.parse(event))
+        for line in content[len(self.content) : end].split(b"\n")[:-1]:
+            self._apply(Event.parse(json.loads(line)))
         self.content = content[:end]
 
     def uses(self, tool_call_id: str) -> list[ToolUse]:
