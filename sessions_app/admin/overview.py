@@ -21,6 +21,7 @@ from .paging import COUNT_CAP
 
 BAR_HEIGHT = 60
 WORKERS_SHOWN = 20
+LAST_DAY = "in 24\N{NO-BREAK SPACE}h"
 
 
 @dataclass(frozen=True)
@@ -51,11 +52,13 @@ def overview(scope: Scope) -> dict[str, Any]:
             _tile("queued", Listing(scope, Turn, state="queued"), "queued"),
             _tile("running", Listing(scope, Turn, state="running"), "running"),
             _tile("parked", Listing(scope, Turn, state="parked"), "parked"),
-            _tile("failed in 24 h", _ended(scope, "failed")),
+            _tile(f"failed {LAST_DAY}", _ended(scope, "failed")),
             _tile("waiting approvals", Listing(scope, PendingCall, kind__exact="permission"), "parked"),
             _tile("open questions", Listing(scope, PendingCall, kind__exact="question"), "parked"),
             _tile("unknown outcomes", Listing(scope, PendingCall, state="unknown")),
-            _tile("rejected in 24 h", rejected, note=f"and {unrecorded:,} more, only counted" if unrecorded else ""),
+            _tile(
+                f"rejected {LAST_DAY}", rejected, note=f"and {unrecorded:,} more, only counted" if unrecorded else ""
+            ),
         ],
         "concerns": concerns(scope, workers),
         "charts": [

@@ -44,7 +44,7 @@ def counts(admin_client, get):
         found = [each for pattern in COUNTS for each in re.finditer(pattern, get("").text)]
         for each in found:
             assert len(listed(admin_client.get(unescape(each["url"])))) == int(each["count"]), each["name"]
-        return [(each["name"].strip(), int(each["count"])) for each in found]
+        return [(" ".join(each["name"].split()), int(each["count"])) for each in found]
 
     return counts
 

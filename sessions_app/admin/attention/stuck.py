@@ -68,7 +68,7 @@ def _at_capacity(scope: Scope, alive: list[Worker], due: Listing) -> Iterator[Co
         text = (
             f"{due.counted('session')} held up, the oldest for {since(start)}. Nothing is lost. "
             f"Full workers: {len(full)} of {len(alive)}. "
-            "All their threads are busy, or the share that handlers or remote calls may take. "
+            "All their threads are busy, or the share that one agent, handlers or remote calls may take. "
             "Start another worker, or raise --threads or --concurrency."
         )
         yield Concern("At capacity", text, due)
