@@ -51,6 +51,14 @@ def test_a_transition_from_a_state_that_has_just_been_left_is_refused():
     assert (move, fresh(unknown).state) == (IllegalTransition, "settled")
 
 
+def test_of_two_equal_moves_one_is_refused_though_the_table_allows_a_repeat():
+    unknown = parked_call("tool", state="unknown")
+
+    _, move = race(lambda: fresh(unknown).move("pending"), lambda: unknown.move("pending"))
+
+    assert move is IllegalTransition
+
+
 @pytest.mark.parametrize(
     "insert",
     [
