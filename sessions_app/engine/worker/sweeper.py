@@ -4,11 +4,13 @@ A sweep waits for no row. One that is locked is left for a later sweep.
 """
 
 import logging
+import math
+import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from django.db import InterfaceError, OperationalError, connection
-from django.db.models import F, QuerySet
+from django.db.models import F, Q, QuerySet
 from django.db.models.functions import Now
 
 from sessions_app.conf import options
@@ -31,6 +33,8 @@ from .heartbeat import Heartbeat
 logger = logging.getLogger("layover")
 
 BATCH = 500
+SENT_TOGETHER = 50
+ENDS_AS_TIMER = Q(wakes_at__lte=F("deadline"), variant="")
 
 Send = Callable[[Iterable[WakeUp]], bool]  # returns whether they were sent
 
@@ -40,27 +44,29 @@ def sweep_until(stopping: StopSignal, heartbeat: Heartbeat, each_round: Callable
     while not stopping.is_set():
         with own_connection("Sweeping"):
             heartbeat.beat()
-            sweep(publisher.send)
+            sweep(publisher.send, options().SWEEP_SECONDS / 2)
             each_round()
         stopping.wait(options().SWEEP_SECONDS)
     connection.close()
 
 
-def sweep(send: Send) -> None:
+def sweep(send: Send, send_seconds: float = math.inf) -> None:
+    """A busy worker publishes slowly. Past `send_seconds`, most wake-ups are left, so that deadlines need not wait."""
     _end_timers()
     inbox.settle_owed_waits()
     inbox.forget_expired_events()
-    _for_each(Call.objects.overdue(), lambda call: call.behaviour.at_deadline(call))
+    _for_each(Call.objects.overdue().exclude(ENDS_AS_TIMER), lambda call: call.behaviour.at_deadline(call))
     _for_each(Call.objects.abandoned(), reclaim)
+    until = time.monotonic() + send_seconds
     for task, backlog in BACKLOGS.items():
-        _wake(backlog.rows.due(), task, send)
+        _wake(backlog.rows.due(), task, send, until)
         if task != RUN_TOOL:  # all other work is safe to do again when its lease has expired
-            _wake(backlog.rows.abandoned(), task, send)
+            _wake(backlog.rows.abandoned(), task, send, until)
 
 
 def _end_timers() -> None:
-    """In batches, since thousands may be set for the same moment. Any that this leaves ends by its kind's own way."""
-    timers = Call.objects.overdue().filter(wakes_at__lte=F("deadline"), variant="").select_related("session")
+    """In batches, since thousands may be set for the same moment."""
+    timers = Call.objects.overdue().filter(ENDS_AS_TIMER).select_related("session")
     while timers.exists():
         with limited_transaction():
             batch = list(skipping_locked(timers.only("turn", "session__fence").order_by("deadline"))[:BATCH])
@@ -69,13 +75,18 @@ def _end_timers() -> None:
             return
 
 
-def _wake(rows: WorkQuerySet[Any], task: str, send: Send) -> None:
+def _wake(rows: WorkQuerySet[Any], task: str, send: Send, until: float) -> None:
     """A backlog is not sent again within one lease period, unless the broker refused it."""
     waiting = rows.not_woken_within(options().LEASE_SECONDS)
     ids = [row_id for (row_id,) in _first_unlocked(waiting.order_by("due_at").values_list("pk"))]
-    if ids and send((task, str(row_id)) for row_id in ids):
+    for start in range(0, len(ids), SENT_TOGETHER):
+        some = ids[start : start + SENT_TOGETHER]
+        if not send((task, str(row_id)) for row_id in some):
+            return
         with limited_transaction():
-            update_unlocked(waiting.filter(pk__in=ids), woken_at=Now())
+            update_unlocked(waiting.filter(pk__in=some), woken_at=Now())
+        if time.monotonic() >= until:
+            return
 
 
 def _for_each(calls: QuerySet[Call], act: Callable[[Call], None]) -> None:
