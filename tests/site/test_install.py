@@ -106,8 +106,10 @@ class Terminal(ExitStack):
 
 def test_the_demo_check_passes_after_an_install_from_git(tmp_path):
     programs = packaging.install(packaging.git_url(tmp_path / "repository"), tmp_path / "venv")
+    terminal = Terminal(programs, tmp_path / "empty")
 
-    assert "The demo check passed." in Terminal(programs, tmp_path / "empty").run("layover", "demo", "--check")
+    for _ in range(2):  # the second meets the first one's rows
+        assert "The demo check passed." in terminal.run("layover", "demo", "--check")
 
 
 def test_the_mcp_extra_alone_is_enough_to_use_a_server(tmp_path, model):

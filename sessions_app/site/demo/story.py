@@ -71,7 +71,7 @@ class Story:
         engine.answer(self.question, "Green", actor="the demo")
         self._expect_once("an answer let a child session report to its parent", self.collecting, "chose: Green")
         engine.resolve(self.timer, actor="the demo")
-        engine.deliver("paid:inv_1045", "1045 is paid", event_id="evt_1")
+        engine.deliver("paid:inv_1045", "1045 is paid", event_id=f"evt_{self.timer.id}")  # new for each run
         self._expect_once("an event and an early waking resumed a turn", self.timer.session, "1045 is paid")
         engine.approve(self.watched_approval, actor="the demo")
         self._expect_once(
