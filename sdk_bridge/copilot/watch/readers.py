@@ -119,9 +119,8 @@ class JournalReader(Reader):
         ids = [event.id for event in batch.events]
         reaches_back = self._last_event_id in ids
         new = batch.events[ids.index(self._last_event_id) + 1 :] if reaches_back else batch.events
-        usage = []
-        if any(event.type == "assistant.message" for event in new):
-            usage = self._ask(READ_LOG, types=[USAGE], max=MOST_HELD).events
+        # Also if no message is new: usage comes before its message, and the feed may have begun between the two.
+        usage = self._ask(READ_LOG, types=[USAGE], max=MOST_HELD).events
         # A parent that is not in the log is a record of usage. Its ephemeral twin has the same parent.
         lacks_usage = {event.parent_id for event in new} - {"", *ids, *(event.parent_id for event in usage)}
         recent_usage = [event for event in usage if batch.events[0].at <= event.at]
