@@ -10,6 +10,8 @@ from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 from rest_framework.authtoken.models import Token
 
+pytest.register_assert_rewrite("tests.support")  # so that a helper's failed check shows what differs
+
 from sdk_bridge.copilot.runtime import Runtime
 from sdk_bridge.testing import ScriptedModel
 from sessions_app.engine.advance.supervisor import Reach
