@@ -1,8 +1,11 @@
 import argparse
 import time
+from concurrent.futures import ProcessPoolExecutor
+from itertools import chain
+from multiprocessing import get_context
 
 from tests.support import clis
-from tests.support.network import keep_to_loopback
+from tests.support.network import keep_to_loopback, use_port_range
 
 from . import held, history, intake, large, outage, resume, scale, start, streams, timers, turns, watch
 from .measure import FULL, TINY
@@ -25,6 +28,23 @@ BENCHMARKS = {
     "start": start.second_start,
 }
 
+
+def full_rows(names):
+    for name in names:
+        yield from BENCHMARKS[name](FULL)
+
+
+def tiny_rows(names):
+    """Nobody reads their figures, so two parts share the machine."""
+    with ProcessPoolExecutor(2, get_context("fork")) as pool:
+        yield from chain.from_iterable(pool.map(_tiny_part, names))
+
+
+def _tiny_part(name):
+    use_port_range(list(BENCHMARKS).index(name))
+    return list(BENCHMARKS[name](TINY))
+
+
 parser = argparse.ArgumentParser(prog="make bench")
 parser.add_argument("--only", nargs="+", choices=BENCHMARKS, default=BENCHMARKS)
 parser.add_argument("--tiny", action="store_true", help="only show that it works: the figures mean nothing")
@@ -34,7 +54,6 @@ clis.cli()
 keep_to_loopback()
 began = time.monotonic()
 print(HEADER, flush=True)
-for name in arguments.only:
-    for row in BENCHMARKS[name](TINY if arguments.tiny else FULL):
-        print(row, flush=True)
+for row in (tiny_rows if arguments.tiny else full_rows)(arguments.only):
+    print(row, flush=True)
 print(f"\nEvery result was checked. It took {time.monotonic() - began:.0f} s.")

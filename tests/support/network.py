@@ -13,9 +13,16 @@ from pathlib import Path
 
 CLONE_NEWUSER, CLONE_NEWNET = 0x10000000, 0x40000000
 SIOCSIFFLAGS, UP_LOOPBACK_RUNNING = 0x8914, 0x49
-# From 32768 up, the kernel gives ports to outgoing connections. Below that, each test process has a range of its own.
-_first_port = 20_000 + 500 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
-_ports = itertools.cycle(range(_first_port, _first_port + 500))
+
+
+def use_port_range(number):
+    """From 32768 up, the kernel gives ports to outgoing connections. Below that, each process needs its own range."""
+    global _ports
+    first = 20_000 + 500 * number
+    _ports = itertools.cycle(range(first, first + 500))
+
+
+use_port_range(int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw")))
 
 
 def keep_to_loopback():
