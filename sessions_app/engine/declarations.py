@@ -66,6 +66,13 @@ class Need:
         ours = _summary(tool)
         return any(agents[self.agent].get(self.tool, ours) != ours for agents in declared)
 
+    def is_for_another_version(self, unfit_version: str) -> bool:
+        """This worker has the version of the agent that could not do the work, and a live worker has another."""
+        if not unfit_version or unfit_version != version_here(self.agent):
+            return False
+        able = filter(self.is_met_by, live_workers())
+        return any(_version(self._entries_of(worker)) != unfit_version for worker in able)
+
     def _is_declared_by(self, worker: Worker) -> bool:
         if (entries := self._entries_of(worker)) is None:
             return False
@@ -100,6 +107,10 @@ def declared_here() -> Declared:
     return declared
 
 
+def version_here(agent: str) -> str:
+    return _version(declared_here().get(agent))
+
+
 def given_up(need: Need) -> str:
     return f"No worker has declared {need} for {duration(options().UNDECLARED_SECONDS)} (UNDECLARED_SECONDS)."
 
@@ -116,7 +127,13 @@ def _prefix_entries(agent: Declaration) -> dict[str, Any]:
 
 
 def _summary(tool: ToolDescription) -> dict[str, Any]:
-    return {
-        "kind": str(tool.kind),
-        "schema": zlib.crc32(jsontext.dumps(tool.arguments.schema, sort_keys=True).encode()),
-    }
+    return {"kind": str(tool.kind), "schema": _checksum(tool.arguments.schema)}
+
+
+def _version(entries: dict[str, Any] | None) -> str:
+    """The same on all workers that declare the same tools and hooks for an agent."""
+    return str(_checksum(entries))
+
+
+def _checksum(value: Any) -> int:
+    return zlib.crc32(jsontext.dumps(value, sort_keys=True).encode())

@@ -119,7 +119,8 @@ class Call(Work, Stateful):
     key = models.CharField(max_length=255, blank=True, db_default="", default="")  # of the event that it waits for
     late_result = ExactJSONField(null=True)  # a handler's: after the call was settled, or its session was locked
     put_offs = models.PositiveIntegerField(db_default=0, default=0)  # times that its handler could not be started
-    last_error = models.TextField(blank=True, db_default="", default="")  # why not, or why it was cut off
+    unfit_version = models.TextField(blank=True, db_default="", default="")  # of its agent, on the last such worker
+    last_error = models.TextField(blank=True, db_default="", default="")  # why that was, or why it was cut off
     decision = ExactJSONField(null=True)  # an operator's on a steered permission. The server decides whether it counts.
     sending = models.CharField(max_length=16, blank=True, db_default="", default="")
     deadline = models.DateTimeField()

@@ -21,7 +21,13 @@ from .states import Stateful
 from .usage import Usage, usage_of_turns
 from .work import Work, WorkQuerySet
 
-NO_FAILURES: dict[str, Any] = {"attempts": 0, "last_error": "", "outage_since": None, "runtime_deaths": 0}
+NO_FAILURES: dict[str, Any] = {
+    "attempts": 0,
+    "last_error": "",
+    "outage_since": None,
+    "runtime_deaths": 0,
+    "unfit_version": "",
+}
 
 
 class SessionQuerySet(WorkQuerySet["Session"]):
@@ -74,6 +80,7 @@ class Session(Work):
     journal_size = models.PositiveBigIntegerField(default=0)
     last_error = models.TextField(blank=True)  # of the attempt that is being repeated
     runtime_deaths = models.PositiveIntegerField(db_default=0, default=0)  # since its checkpoint, that cost no attempt
+    unfit_version = models.TextField(blank=True, db_default="", default="")  # of its agent, that lacked a called tool
     outage_since = models.DateTimeField(null=True)  # set while the session waits for its provider to come back
     outage_provider = models.TextField(blank=True, db_default="", default="")  # that provider's host
     created_at = models.DateTimeField(default=timezone.now)

@@ -8,7 +8,7 @@ import signal
 import subprocess
 import sys
 from collections import defaultdict
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
@@ -169,14 +169,23 @@ class Deployment:
     def turn_when(self, session_id, state, seconds=60):
         def look():
             turn = self.turn(session_id)
-            assert turn["state"] in (state, "queued", "running", "parked"), (turn, self.log)
+            assert turn["state"] in (state, "queued", "running", "parked"), f"It is not {state}."
             return turn["state"] == state and turn
 
-        return eventually(look, seconds, f"a {state} turn")
+        with self._explained(session_id):
+            return eventually(look, seconds, f"a {state} turn")
 
     def call_when(self, session_id, state):
         calls = lambda: (each for each in self.turn(session_id)["calls"] if each["state"] == state)  # noqa: E731
-        return eventually(lambda: next(calls(), None), what=f"a call that is {state}")
+        with self._explained(session_id):
+            return eventually(lambda: next(calls(), None), what=f"a call that is {state}")
+
+    @contextmanager
+    def _explained(self, session_id):
+        try:
+            yield
+        except AssertionError as error:
+            raise AssertionError(f"{error}\n{self.turn(session_id)}\n{self.log[-5000:]}") from None
 
     def approve_next(self, session_id):
         self.api.post(f"calls/{self.call_when(session_id, 'pending')['id']}/approve").raise_for_status()

@@ -30,7 +30,7 @@ from sessions_app.engine.db.leases import Lease, LeaseLost
 from sessions_app.engine.db.locks import lock_parent
 from sessions_app.engine.db.statements import insert
 from sessions_app.engine.db.transactions import LOCK_SECONDS, SHORT_LOCK_SECONDS, is_lock_timeout, limited_transaction
-from sessions_app.engine.declarations import Need, given_up
+from sessions_app.engine.declarations import Need, given_up, version_here
 from sessions_app.engine.errors import SCHEMA_NOT_FULFILLED, TurnFailure
 from sessions_app.engine.news.sending import Drafter, announce_change
 from sessions_app.engine.remote.outbox import announce_progress
@@ -222,6 +222,7 @@ class Advance:
         for name in (name for event in events for name in event.called_tools if not conversation.config.offers(name)):
             need, has_attempts = Need(ADVANCE, self.session.agent, name), self.session.attempts < options().MAX_ATTEMPTS
             if has_attempts and not need.is_declared_here() and need.is_declared_by_a_worker():
+                self.lease.renew(unfit_version=version_here(self.session.agent))
                 raise TurnError(f"The model called {name}, which only other workers declare.", transient=True)
 
     @contextmanager

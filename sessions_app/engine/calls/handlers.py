@@ -13,7 +13,7 @@ from sessions_app.arguments import InvalidArguments
 from sessions_app.conf import options
 from sessions_app.engine.db.leases import Lease, LeaseLost, back_off
 from sessions_app.engine.db.statements import updated
-from sessions_app.engine.declarations import Need, given_up
+from sessions_app.engine.declarations import Need, given_up, version_here
 from sessions_app.engine.errors import error_text
 from sessions_app.engine.wake import RUN_TOOL
 from sessions_app.models import Call, Session
@@ -107,7 +107,8 @@ def _put_off(lease: Lease[Call], error: Exception) -> None:
         return _fail_unstarted(lease, error)
     counts = {"attempts": call.attempts - 1, "put_offs": call.put_offs + 1}
     never_started = {"started_at": None} if call.attempts == 1 else {}
-    _try_again(lease, back_off(call.put_offs + 1), error_text(error), **counts, **never_started)
+    seconds, version = back_off(call.put_offs + 1), version_here(call.session.agent)
+    _try_again(lease, seconds, error_text(error), unfit_version=version, **counts, **never_started)
     return None
 
 

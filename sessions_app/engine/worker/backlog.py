@@ -29,6 +29,7 @@ class DueWork:
     task: str
     agent: str
     need: Need | None
+    unfit_version: str  # of the agent, on the last worker that could not do it
 
     @property
     def seconds(self) -> float:
@@ -78,13 +79,14 @@ class Backlog:
         return Compiled(lambda key: self._with_facts(self.ready_rows().filter(pk=key).order_by()))
 
     def _with_facts(self, rows: QuerySet[Any]) -> QuerySet[Any, Any]:
-        return rows.values_list("pk", SINCE, Now(), *self._facts())
+        unfit_version = F("unfit_version") if self.rows.model in (Session, Call) else Value("")
+        return rows.values_list("pk", SINCE, Now(), unfit_version, *self._facts())
 
     def _waiting(self, found: Any) -> DueWork | None:
         if not found:
             return None
-        row_id, since, now, agent, tool, kind = found
-        return DueWork(str(row_id), since, now, self.task, agent, self.need(agent, tool, kind))
+        row_id, since, now, unfit_version, agent, tool, kind = found
+        return DueWork(str(row_id), since, now, self.task, agent, self.need(agent, tool, kind), unfit_version)
 
     def _facts(self) -> list[Any]:
         """The agent, and the name and the kind of the call. A hook has its own name."""

@@ -15,14 +15,23 @@ PASS_ON_SECONDS = 1.0  # for so long, its wake-up goes round the workers. After 
 
 def leave_if_undeclared(waiting: DueWork, worker_started_at: datetime) -> bool:
     """False if the work is to be taken: this worker has what it needs, or is to fail it, since nobody has for long."""
-    if not waiting.need or waiting.need.is_met_here():
+    if not waiting.need:
+        return False
+    if waiting.need.is_for_another_version(waiting.unfit_version):
+        _pass_on(waiting)
+        return True
+    if waiting.need.is_met_here():
         return False
     able = [worker for worker in Worker.objects.all() if waiting.need.is_met_by(worker)]
     if any(worker.is_alive for worker in able):
-        BACKLOGS[waiting.task].have_woken_again(waiting.row_id)
-        if waiting.seconds < PASS_ON_SECONDS:
-            wake(waiting.task, waiting.row_id)
+        _pass_on(waiting)
         return True
     # After a time with no workers at all, the one that starts first must not fail the work of the others.
     lacking_since = max(waiting.since, worker_started_at, *(worker.alive_at for worker in able))
     return timezone.now() - lacking_since < timedelta(seconds=options().UNDECLARED_SECONDS)
+
+
+def _pass_on(waiting: DueWork) -> None:
+    BACKLOGS[waiting.task].have_woken_again(waiting.row_id)
+    if waiting.seconds < PASS_ON_SECONDS:
+        wake(waiting.task, waiting.row_id)

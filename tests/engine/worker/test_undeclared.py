@@ -129,7 +129,10 @@ def test_arguments_for_a_newer_version_of_a_tool_wait_for_its_worker(layover, sh
     with registry.registered(agent_with(charge)):
         layover.sweep()
         layover.work()
-    skip_back_off(layover)
+        skip_back_off(layover)
+        layover.work()
+    assert (turn.calls.get().put_offs, Call.objects.due().count()) == (1, 1)
+    layover.sweep()
 
     assert (layover.resume(turn).state, layover.model.requests[-1].results) == ("completed", ["<a>"])
 
@@ -143,6 +146,30 @@ def test_a_step_that_calls_a_tool_of_other_workers_is_left_to_them(layover, shop
     skip_back_off(layover)
 
     assert (layover.resume(turn).state, layover.model.requests[-1].results) == ("completed", ["<a>"])
+
+
+def test_old_workers_do_not_take_such_a_step_again(layover, shop):
+    announce("new", shop.agent)
+    turn = layover.run(agent_with(), call("charge", value="a"))
+
+    skip_back_off(layover)
+    layover.work()
+
+    assert (len(layover.model.requests), fresh(turn.session).attempts, Session.objects.due().count()) == (1, 1, 1)
+    layover.use(shop.agent)
+    layover.sweep()
+    assert (layover.resume(turn).state, fresh(turn.session).unfit_version) == ("completed", "")
+
+
+def test_such_a_step_goes_on_at_once_when_only_old_workers_are_left(layover, shop):
+    announce("old", agent_with())
+    announce("new", shop.agent)
+    turn = layover.run(agent_with(), call("charge", value="a"), "So be it.")
+
+    models.Worker.objects.filter(name="new").update(stopped=True)
+    skip_back_off(layover)
+
+    assert (layover.resume(turn).output, shop.ran) == ("So be it.", [])
 
 
 def test_on_its_last_attempt_the_model_is_told_that_there_is_no_such_tool(layover, shop, configure):
