@@ -5,17 +5,12 @@ from django.db import migrations, models
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("sessions_app", "0036_worker_load"),
+        ("sessions_app", "0037_session_unfit_version"),
     ]
 
     operations = [
         migrations.AddField(
             model_name="call",
-            name="unfit_version",
-            field=models.TextField(blank=True, db_default="", default=""),
-        ),
-        migrations.AddField(
-            model_name="session",
             name="unfit_version",
             field=models.TextField(blank=True, db_default="", default=""),
         ),
