@@ -98,21 +98,25 @@ def live_workers() -> list[Worker]:
 
 
 def declared_here() -> Declared:
+    return _described(registry.declarations())
+
+
+def version_here(agent: str) -> str:
+    return _version(_described([each for each in registry.declarations() if each.name == agent]).get(agent))
+
+
+def given_up(need: Need) -> str:
+    return f"No worker has declared {need} for {duration(options().UNDECLARED_SECONDS)} (UNDECLARED_SECONDS)."
+
+
+def _described(agents: list[Declaration]) -> Declared:
     declared: Declared = {}
-    for agent in reversed(registry.declarations()):
+    for agent in reversed(agents):
         with suppress(Exception):  # its own turns fail, and name the cause
             hooks: dict[str, Any] = {_entry_of(name): {} for name in HOOKS if getattr(agent, name)}
             tools = {tool.name: _summary(tool) for tool in agent.described_tools()}
             declared[agent.name] = tools | hooks | _prefix_entries(agent) | ({ANY_TOOL: {}} if agent.configure else {})
     return declared
-
-
-def version_here(agent: str) -> str:
-    return _version(declared_here().get(agent))
-
-
-def given_up(need: Need) -> str:
-    return f"No worker has declared {need} for {duration(options().UNDECLARED_SECONDS)} (UNDECLARED_SECONDS)."
 
 
 def _entry_of(hook: str) -> str:
