@@ -5,7 +5,7 @@ import pytest
 from django.conf import settings as django_settings
 from django.core.cache import cache
 from django.db import connections
-from django.test import Client
+from django.test import Client, TransactionTestCase
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 from rest_framework.authtoken.models import Token
@@ -15,7 +15,7 @@ pytest.register_assert_rewrite("tests.support")  # so that a helper's failed che
 from sdk_bridge.copilot.runtime import Runtime
 from sdk_bridge.testing import ScriptedModel
 from sessions_app.engine.advance.supervisor import Reach
-from tests.support import a2a_peer, ag_ui, browser, clis, eve, mcp_servers, packaging
+from tests.support import a2a_peer, ag_ui, browser, clis, eve, mcp_servers, overhead, packaging
 from tests.support.network import keep_to_loopback
 from tests.support.servers import Postgres, Redis
 from tests.support.shop import Shop
@@ -24,6 +24,7 @@ hypothesis_settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 hypothesis_settings.load_profile("seeded")
+TransactionTestCase._fixture_teardown = overhead.empty_tables
 
 
 def pytest_addoption(parser):
@@ -54,6 +55,10 @@ def pytest_collection_modifyitems(config, items):
         return not (config.getoption("--quick") and needs_programs(item))
 
     items[:] = filter(is_wanted, items)
+
+
+def pytest_collection_finish():
+    overhead.spare_imports_from_collection()
 
 
 def needs_programs(item):

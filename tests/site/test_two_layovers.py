@@ -33,4 +33,4 @@ def test_a_result_survives_a_killed_callee_and_a_caller_that_is_down_for_a_minut
     assert caller.turn_when(session, "completed")["output"] == "Heard."
     assert [request.results for request in model.requests if "ask" in request.tools] == [[], ["<far>"]]
     assert len(callee.starts()) == 1
-    eventually(lambda: callee.manage("shell", "-v0", "-c", state) == "delivered True\n", 150)
+    eventually(lambda: callee.manage("shell", "-v0", "-c", state) == "delivered True\n", 150, pause=5)

@@ -25,6 +25,7 @@ LAYOVER = [sys.executable, str(ROOT / "manage.py")]
 RELEASE_1 = "eab6fd2ea0e29524ce98baa991e5b536d4a4e023"
 TOKEN = "a-token-that-every-test-deployment-takes"
 API_KEY = "sk-deployed-secret-key"
+POLL_SECONDS = 0.1  # asking more often takes the processor from the work that is waited for
 CREATE_USER = f"""
 from django.contrib.auth.models import User
 from rest_framework.authtoken.models import Token
@@ -173,12 +174,12 @@ class Deployment:
             return turn["state"] == state and turn
 
         with self._explained(session_id):
-            return eventually(look, seconds, f"a {state} turn")
+            return eventually(look, seconds, f"a {state} turn", POLL_SECONDS)
 
     def call_when(self, session_id, state):
         calls = lambda: (each for each in self.turn(session_id)["calls"] if each["state"] == state)  # noqa: E731
         with self._explained(session_id):
-            return eventually(lambda: next(calls(), None), what=f"a call that is {state}")
+            return eventually(lambda: next(calls(), None), what=f"a call that is {state}", pause=POLL_SECONDS)
 
     @contextmanager
     def _explained(self, session_id):
