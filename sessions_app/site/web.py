@@ -20,6 +20,8 @@ class Connection(H11Protocol):
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
+        # Or a body waits 40 ms for the client to acknowledge the headers. asyncio sets this only on its own sockets.
+        transport.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._end_if_stalled(None)
 
     def connection_lost(self, exc: Exception | None) -> None:

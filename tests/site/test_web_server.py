@@ -5,6 +5,7 @@ import socket
 from contextlib import closing
 
 import httpx
+import psutil
 import pytest
 
 from sdk_bridge.testing import call
@@ -40,6 +41,17 @@ def test_a_connection_with_no_whole_request_is_closed(address, sent):
         connection.sendall(sent)
 
         assert connection.recv(1) == b""
+
+
+def test_a_body_does_not_wait_until_the_client_has_acknowledged_the_headers(address, monkeypatch):
+    monkeypatch.setattr(web, "IDLE_SECONDS", 60)
+    with closing(socket.create_connection(address, 20)) as connection:
+        connection.sendall(b"GET /healthz HTTP/1.1\r\nHost: 127.0.0.1\r\n\r\n")
+        connection.recv(1)
+        [accepted] = [each for each in psutil.Process().net_connections() if each.raddr == connection.getsockname()]
+
+        with socket.fromfd(accepted.fd, accepted.family, accepted.type) as servers_end:
+            assert servers_end.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
 
 
 @pytest.mark.programs
