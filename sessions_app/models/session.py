@@ -198,6 +198,11 @@ class Turn(Stateful):
             models.Index(fields=["state", "-created_at", "-id"], name="layover_turn_of_state"),
             models.Index(fields=["state", "ended_at"], name="layover_turn_by_state"),
             models.Index(fields=["ended_at"], condition=Q(ended_at__isnull=False), name="layover_turn_ended"),
+            models.Index(  # for counting the sessions that have such a turn
+                fields=["session", "state"],
+                condition=Q(state__in=["failed", "cancelled"]),
+                name="layover_turn_unfinished",
+            ),
         ]
         constraints = [
             models.UniqueConstraint(fields=["session", "number"], name="layover_turn_number"),

@@ -8,7 +8,7 @@ from sessions_app.models import Event
 from tests.support import bulk
 
 SESSIONS = 100_000
-MOST_ROWS = 25_000  # a list's count stops at 1,001, which takes 20,000 rows when one turn in 20 matches
+MOST_ROWS = 12_000  # a list's count stops at 1,001, which takes 10,000 rows when one session in 10 matches
 
 
 def rows_read(plan):
