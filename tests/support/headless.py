@@ -70,6 +70,7 @@ class Owner:
     """A program on the official SDK, which knows nothing of Layover.
 
     `look` runs at once. `guarded` and `bash` ask first. `refund` has no handler.
+    A call with `held` waits for `release`.
     `permit` says how it answers: True, False, or None to leave the request open.
     """
 
@@ -79,6 +80,7 @@ class Owner:
         logging.getLogger("copilot").setLevel(logging.CRITICAL)  # it logs each method that it tries in vain
         self.sdk, self.server, self.model = copilot, server, model
         self.permit, self.events, self.starts = True, [], []
+        self.release = threading.Event()
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
         self.connect()
@@ -146,7 +148,8 @@ class Owner:
 
     async def _handle(self, invocation):
         self.starts.append(arguments := invocation.arguments)
-        await asyncio.sleep(arguments.get("seconds", 0))
+        while arguments.get("held") and not self.release.is_set():
+            await asyncio.sleep(0.02)
         outcome = "failure" if arguments.get("fail") else "success"
         return self.sdk.ToolResult(text_result_for_llm=f"<{arguments.get('value')}>", result_type=outcome)
 

@@ -90,8 +90,9 @@ def test_what_happened_while_nobody_watched_is_read_once(server, owner, watch, t
     session = owner.create()
     with Watcher(server) as watcher:
         watcher.connected()
-        waiting = owner.ask(session, call("look", value=1, seconds=1), "First.")
+        waiting = owner.ask(session, call("look", value=1, held=True), "First.")
         eventually(Call.objects.exists)
+    owner.release.set()
     waiting.result()
     for number in range(turns):
         owner.run(session, call("look", value=number), f"Answer {number}.")
@@ -125,10 +126,11 @@ def test_an_owner_that_loads_its_session_for_each_prompt(server, owner, watch):
 def test_queued_and_steering_prompts(server, owner, watch, admin_client):
     watch()
     session = owner.create()
-    owner.ask(session, call("look", value=1, seconds=1), "First.")
+    owner.ask(session, call("look", value=1, held=True), "First.")
     eventually(lambda: owner.starts)
     owner.do(session.send(owner.model.script("Steered.", prompt="Be brief."), mode="immediate"))
     owner.do(session.send(owner.model.script("Second.", prompt="And then.")))
+    owner.release.set()
 
     assert (turn_of(session, 2).prompt, turn_of(session, 1).output) == ("And then.", "Steered.")
     assert "Be brief." in admin_client.get(f"/admin/sessions_app/session/{Session.objects.get().pk}/change/").text
