@@ -54,7 +54,7 @@ def pytest_collection_modifyitems(config, items):
             return config.getoption("--postgres")
         return not (config.getoption("--quick") and needs_programs(item))
 
-    items[:] = filter(is_wanted, items)
+    items[:] = sorted(filter(is_wanted, items), key=lambda item: not item.get_closest_marker("long"))
 
 
 def pytest_collection_finish():

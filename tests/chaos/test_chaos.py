@@ -10,6 +10,7 @@ pytestmark = pytest.mark.programs
 
 
 @pytest.mark.timeout(900)
+@pytest.mark.long
 def test_a_short_round_with_every_kind_of_fault():
     report = run(turns=40, faults=17, seed=1, lease_seconds=5)
 

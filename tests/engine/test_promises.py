@@ -303,6 +303,7 @@ def explore(layover, client, configure):
         yield lambda: run_state_machine_as_test(seed(7)(lambda: Promises(layover, client, zombie)), settings=limits)
 
 
+@pytest.mark.long
 def test_the_promises_hold_whatever_happens(explore):
     explore()
 

@@ -29,6 +29,7 @@ def widest_scan(work):
 @pytest.mark.postgres
 @pytest.mark.timeout(900)
 @pytest.mark.django_db(transaction=True, reset_sequences=True)  # one page is found by its number
+@pytest.mark.long
 def test_the_sweeper_and_every_list_use_indexes_on_a_million_events(admin_client, admin_user, configure):
     def fetch(address):
         assert admin_client.get(address, headers=bearer, follow=True).status_code == 200, address

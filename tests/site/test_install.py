@@ -140,6 +140,7 @@ def test_the_a2a_extra_alone_is_enough_to_call_and_to_serve(tmp_path, model):
         assert model.requests[-1].results == ["May was good."]
 
 
+@pytest.mark.long
 def test_the_wheel_serves_the_demo_and_the_quickstart(tmp_path, model, redis):
     wheel, port = packaging.wheel(tmp_path), free_port()
     names = zipfile.ZipFile(wheel).namelist()

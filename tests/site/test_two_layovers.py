@@ -12,6 +12,7 @@ OUTAGE_SECONDS = 60
 
 
 @pytest.mark.timeout(400)
+@pytest.mark.long
 def test_a_result_survives_a_killed_callee_and_a_caller_that_is_down_for_a_minute(deploy, model):
     callee = deploy("callee")
     caller = deploy("caller", PEER_URL=callee.url)

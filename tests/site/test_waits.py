@@ -11,6 +11,7 @@ from tests.support.waiting import eventually
 pytestmark = [pytest.mark.programs, pytest.mark.timeout(400)]
 
 
+@pytest.mark.long
 def test_one_turn_asks_sleeps_takes_two_events_and_delegates_through_a_kill_at_each_wait(
     deploy, postgres, redis, model
 ):

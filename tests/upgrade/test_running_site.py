@@ -43,6 +43,7 @@ class Senders:
         self.answers[answer.status_code, answer.json().get("verdict")] += 1
 
 
+@pytest.mark.long
 def test_no_turn_fails_and_no_callback_is_refused(tmp_path, model, postgres, redis):
     settings = {"DATABASE_URL": postgres.new_database(), "REDIS_URL": redis.url, "LAYOVER_SWEEP_SECONDS": 0.3}
     model.strict = False  # release 1's requests have keys that a strict model refuses
