@@ -63,9 +63,16 @@ class Reader:
             case "TOOL_CALL_RESULT":
                 assert name not in self.messages
                 assert event["toolCallId"] in self.messages
-                self.messages[name] = ("tool", event["content"])
+                self._add_result(name, event["toolCallId"], event["content"])
             case "RUN_FINISHED" | "RUN_ERROR":
                 assert not self._open
+
+    def _add_result(self, name, call, content):
+        """As in the real client, it goes with its call, ahead of any later text."""
+        reply, messages = call.rpartition(":")[0], list(self.messages.items())
+        last = max(index for index, (key, _) in enumerate(messages) if key.startswith(f"{reply}:"))
+        messages.insert(last + 1, (name, ("tool", content)))
+        self.messages = dict(messages)
 
     def read(self, source, until=lambda reader: False):
         """`source` gives events with their ids, and can be read on from where this stops."""

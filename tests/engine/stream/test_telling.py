@@ -107,6 +107,24 @@ def test_with_no_trouble_nothing_is_taken_back(seed):
 
 
 @pytest.mark.programs
+def test_a_result_that_is_told_during_a_later_draft_ends_up_with_its_call():
+    telling, writer = Telling(), Writer("turn", 1)
+    parts = [ToolCall("turn:1:0", "turn:1", "look", "{}"), Result("turn:1:0:result", "turn:1:0", "Found.", {})]
+    told = [(ag.RunStartedEvent(**IDS), ""), *telling.catch_up(Stored(parts[:1], writer))]
+    told += telling.add_piece(Piece("session", 1, "2", 0, "It is "))
+    told += telling.catch_up(Stored(parts, writer))
+    parts.append(Text("turn:2", "assistant", "It is there."))
+    told += telling.catch_up(Stored(parts, ending=ag.RunFinishedEvent(**IDS)))
+    events = [plain(event) for event, _ in told]
+
+    with RealClient() as client:
+        messages = by_id(client.run(events=events, open={"threadId": "thread"}).messages)
+
+    assert list(messages.values()) == [("look", "{}"), ("tool", "Found."), ("assistant", "It is there.")]
+    assert Reader().read((event, "") for event in events).said == list(messages.values())
+
+
+@pytest.mark.programs
 def test_the_real_client_takes_the_same_stories():
     with RealClient() as client:
         for seed in range(150):
