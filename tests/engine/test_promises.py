@@ -304,6 +304,7 @@ def explore(layover, client, configure):
 
 
 @pytest.mark.long
+@pytest.mark.timeout(900)
 def test_the_promises_hold_whatever_happens(explore):
     explore()
 

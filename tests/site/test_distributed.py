@@ -133,6 +133,7 @@ def test_a_worker_with_prefetched_messages_outlives_a_restart_of_redis(site, red
 
 
 @pytest.mark.long
+@pytest.mark.timeout(900)
 def test_a_long_turn_on_three_workers_finishes_though_its_summaries_are_slow(deploy, model, postgres, redis):
     model.default, model.window = Reader(60, Slow(5, "Some pages were read.")), 25_000
     site = deploy(DATABASE_URL=postgres.new_database(), REDIS_URL=redis.url, LAYOVER_AGENTS="tests.support.book")
