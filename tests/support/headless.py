@@ -148,6 +148,7 @@ class Owner:
 
     async def _handle(self, invocation):
         self.starts.append(arguments := invocation.arguments)
+        await asyncio.sleep(arguments.get("seconds", 0))
         while arguments.get("held") and not self.release.is_set():
             await asyncio.sleep(0.02)
         outcome = "failure" if arguments.get("fail") else "success"
