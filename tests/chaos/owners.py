@@ -16,6 +16,7 @@ from tests.support.headless import Owner
 from .people import PATIENCE_SECONDS, POLL_SECONDS
 
 UNWRITTEN = ("session.usage_record", "system.message")
+TAKEN = ["served", "sent"]  # a call's variant, and what became of its result
 
 
 @dataclass
@@ -124,7 +125,14 @@ def verdict(cluster, owned):
             usage = types.count("session.usage_record") - rows("t.type", "event").count(("assistant.usage",))
             # A crash takes back the server's last events, so it may make a call again that Layover has seen end.
             doubled = sum(count > 1 + each.restarts for count in stored.values())
-            readings = [each.requests[-1].text.count(f"<{value}>") for value in each.values if each.requests]
+            interrupted = _interrupted(journal)
+            figures.update({"  that their server failed after its crash": len(interrupted)})
+            readings = [
+                each.requests[-1].text.count(f"<{value}>") + (value in interrupted.values())
+                for value in each.values
+                if each.requests
+            ]
+            taken = [key for key, *how in rows("t.tool_call_id, t.variant, t.sending", "call") if how == TAKEN]
             broken.update(
                 {
                     "watched events lost": len(ids - {key for (key,) in rows("t.event_id", "event")}) + max(usage, 0),
@@ -134,6 +142,15 @@ def verdict(cluster, owned):
                     and "completed" not in [turn[1] for turn in turns],
                     "watched calls lost or doubled": len(made.keys() - stored.keys()) + doubled,
                     "watched results not read once": sum(count != 1 for count in readings),
+                    "served results lost, and not shown so": sum(json.loads(key) in interrupted for key in taken),
                 }
             )
     return tuple({name: int(count) for name, count in counts.items()} for counts in (figures, broken))
+
+
+def _interrupted(journal):
+    """The values of the calls that a crash caught with no request open, by their ids. The server fails those itself."""
+    asked = [each for event in journal for each in event["data"].get("toolRequests") or ()]
+    ends = [event["data"] for event in journal if event["type"] == "tool.execution_complete"]
+    failed = {end["toolCallId"] for end in ends if "was interrupted" in end.get("error", {}).get("message", "")}
+    return {each["toolCallId"]: each["arguments"]["value"] for each in asked if each["toolCallId"] in failed}

@@ -1,3 +1,5 @@
+import json
+import uuid
 from contextlib import suppress
 from datetime import timedelta
 
@@ -8,7 +10,7 @@ from sdk_bridge.copilot.watch.errors import ServerError, Trouble
 from sdk_bridge.testing import Slow, call
 from sessions_app import engine
 from sessions_app.engine.watch import presence
-from sessions_app.models import Call, Turn
+from sessions_app.models import Call, Turn, WatchedSession
 from tests.support.waiting import eventually
 from tests.support.watcher import Watcher, die_once, page_of, turn_of
 
@@ -140,6 +142,33 @@ def test_a_prompt_makes_room_for_the_owners_turn(owner, watch):
 
     assert turn_of(session, 3).pk == ours.pk
     assert list(Turn.objects.values_list("output", flat=True)) == ["First.", "Theirs.", "Ours."]
+
+
+def test_a_call_that_the_server_drops_in_a_crash_after_its_approval_is_shown_as_failed(server, owner, watch):
+    """The journal is ended on the approval. A kill falls there only now and then."""
+    watch(steer=True)
+    session, owner.permit = owner.create(), None
+    owner.ask(session, [call("guarded", value=1), call("guarded", value=2)], "Done.")
+    eventually(lambda: server.written(session.session_id).count('"permission.requested"') == 2)
+    eventually(lambda: Call.objects.awaiting_approval().count() == 2)
+    first, second = Call.objects.awaiting_approval()
+    server.stop()
+    last = json.loads(server.written(session.session_id).splitlines()[-1])
+    taken = {"requestId": first.request_id, "toolCallId": first.tool_call_id, "result": {"kind": "approved"}}
+    event = {**last, "type": "permission.completed", "id": str(uuid.uuid4()), "parentId": last["id"], "data": taken}
+    with server.journal(session.session_id).open("a") as journal:
+        print(json.dumps(event), file=journal)
+    server.start()
+
+    owner.drop()
+    owner.connect()
+    owner.resume(session.session_id, continue_pending_work=True)
+    dropped = eventually(Call.objects.filter(kind="tool", tool_call_id=first.tool_call_id, state="settled").first)
+    eventually(lambda: WatchedSession.objects.get().is_loaded)
+    engine.approve(second)
+
+    assert (turn_of(session).output, owner.starts) == ("Done.", [second.arguments])
+    assert (dropped.status, "was interrupted" in dropped.result.output) == ("failed", True)
 
 
 @pytest.mark.parametrize("when", ["before", "after"])
