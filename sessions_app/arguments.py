@@ -42,15 +42,15 @@ class Arguments:
                 self.context_name = parameter.name
             else:
                 fields[PREFIX + parameter.name] = _field(parameter, hint)
-        self._model = create_model("Arguments", __config__=ConfigDict(extra="forbid"), **fields)
-        self.schema = to_json_value(self._model.model_json_schema())
+        self.model = create_model("Arguments", __config__=ConfigDict(extra="forbid"), **fields)
+        self.schema = to_json_value(self.model.model_json_schema())
 
     def parse(self, arguments: Any) -> dict[str, Any]:
         """By the parameters' names. They are validated as JSON, in which even a strict type takes a date as text."""
         if not isinstance(arguments, dict):
             raise InvalidArguments("Invalid arguments: expected a JSON object.")
         try:
-            parsed = self._model.model_validate_json(jsontext.dumps_well_formed(self._by_alias(arguments)))
+            parsed = self.model.model_validate_json(jsontext.dumps_well_formed(arguments))
         except ValidationError as error:
             raise InvalidArguments(f"Invalid arguments: {problems_in(error)}.") from None
         return {name.removeprefix(PREFIX): value for name, value in parsed}
@@ -66,13 +66,6 @@ class Arguments:
             place = ".".join(map(str, error.absolute_path))
             return f"Invalid arguments: {place}{': ' * bool(place)}{error.message}."
         return ""
-
-    def _by_alias(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        """Release 1 ignored aliases, so a call that it parked has the parameter's own name."""
-        aliases = {name.removeprefix(PREFIX): each.validation_alias for name, each in self._model.model_fields.items()}
-        renamed = {name: alias for name, alias in aliases.items() if isinstance(alias, str) and alias not in arguments}
-        shown = self.schema["properties"]
-        return {key if key in shown else renamed.get(key, key): value for key, value in arguments.items()}
 
 
 class SchemaArguments(Arguments):

@@ -10,7 +10,6 @@ from django.utils.module_loading import module_has_submodule
 
 from .agents import Agent, CopilotServer, Declaration
 from .conf import options
-from .tool_sources import ToolDescription
 
 _registered: list[Declaration] = []
 
@@ -42,11 +41,6 @@ def is_declared(agent: Agent) -> bool:
 
 def find_declaration(name: str) -> Declaration | None:
     return next((each for each in declarations() if each.name == name), None)
-
-
-def find_tool(agent_name: str, name: str) -> ToolDescription | None:
-    declaration = find_declaration(agent_name)
-    return declaration.described_tool(name) if declaration else None
 
 
 @contextmanager

@@ -118,7 +118,7 @@ def exit_in_spite_of_handlers(**kwargs: object) -> None:
     if worker.handlers.has_given_up_any:
         timer = threading.Timer(EXIT_SECONDS, os._exit, [0])
         timer.daemon = True
-        timer.start()
+        timer.start()  # guard: a worker exits in spite of handlers
 
 
 def _reads_queue_of(task: str, app: Any) -> bool:

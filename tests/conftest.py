@@ -1,11 +1,12 @@
+import gc
 import os
 from types import SimpleNamespace
 
 import pytest
 from django.conf import settings as django_settings
 from django.core.cache import cache
-from django.db import connections
-from django.test import Client, TransactionTestCase
+from django.db import connections, transaction
+from django.test import Client
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 from rest_framework.authtoken.models import Token
@@ -15,7 +16,7 @@ pytest.register_assert_rewrite("tests.support")  # so that a helper's failed che
 from sdk_bridge.copilot.runtime import Runtime
 from sdk_bridge.testing import ScriptedModel
 from sessions_app.engine.advance.supervisor import Reach
-from tests.support import a2a_peer, ag_ui, browser, clis, eve, mcp_servers, overhead, packaging
+from tests.support import clis, database
 from tests.support.network import keep_to_loopback
 from tests.support.servers import Postgres, Redis
 from tests.support.shop import Shop
@@ -24,7 +25,8 @@ hypothesis_settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 hypothesis_settings.load_profile("seeded")
-TransactionTestCase._fixture_teardown = overhead.empty_tables
+
+LONG_SECONDS = 900
 
 
 def pytest_addoption(parser):
@@ -32,22 +34,22 @@ def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help="only the tests that need no runtime, browser or server")
 
 
-def pytest_configure(config):
-    if "PYTEST_XDIST_WORKER" in os.environ:
-        return
-    if not config.getoption("--quick"):
-        for version in clis.EVERY:
-            clis.cli(version)
-        for version in eve.VERSIONS:
-            eve.install(version)
-        mcp_servers.everything()
-        ag_ui.client_folder()
-        a2a_peer.old_sdk()
-        browser.axe_script()
-        packaging.wheelhouse()
-    keep_to_loopback()
+def pytest_configure():
+    if "PYTEST_XDIST_WORKER" not in os.environ:
+        keep_to_loopback()
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_itemcollected(item):
+    """Add the marks that follow from a test's fixtures, parameters and other marks."""
+    version = getattr(item, "callspec", SimpleNamespace(params={})).params.get("version")
+    if version in (clis.EARLY_PROTOCOL_3, clis.WHOLE):
+        item.add_marker("full")
+    if item.get_closest_marker("long"):
+        item.add_marker(pytest.mark.timeout(LONG_SECONDS), append=False)
+
+
+@pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
     def is_wanted(item):
         if item.get_closest_marker("postgres"):
@@ -58,7 +60,9 @@ def pytest_collection_modifyitems(config, items):
 
 
 def pytest_collection_finish():
-    overhead.spare_imports_from_collection()
+    """Spare the garbage collector from going through every module and every collected test, time and again."""
+    gc.collect()
+    gc.freeze()
 
 
 def needs_programs(item):
@@ -87,15 +91,29 @@ def redis():
 
 
 @pytest.fixture(scope="session")
-def django_db_modify_db_settings(request):
-    if request.config.getoption("--postgres"):
-        database = django_settings.DATABASES["default"]
-        port = request.getfixturevalue("postgres").port
-        database.update(ENGINE="django.db.backends.postgresql", NAME="layover", USER="layover", OPTIONS={})
-        database.update(HOST="127.0.0.1", PORT=port, CONN_MAX_AGE=None)
-        database["TEST"]["NAME"] = None
-        connections["default"].close()
-        del connections["default"]
+def django_db_setup(request, django_test_environment, django_db_blocker):
+    postgres = request.getfixturevalue("postgres") if request.config.getoption("--postgres") else None
+    with django_db_blocker.unblock():
+        database.create(django_settings.DATABASES["default"], postgres)
+
+
+@pytest.fixture
+def db(request, django_db_setup, django_db_blocker):
+    """The database, in a transaction that is rolled back, unless the test has `transactional_db`."""
+    with django_db_blocker.unblock():
+        if "transactional_db" in request.fixturenames:
+            yield
+            database.empty()
+            connections.close_all()
+        else:
+            with transaction.atomic():
+                yield
+                transaction.set_rollback(True)
+
+
+@pytest.fixture
+def transactional_db(db):
+    """For a test that needs commits: it has a second thread, or wake-ups, which are sent after the commit."""
 
 
 @pytest.fixture
@@ -186,6 +204,13 @@ def api_as():
 @pytest.fixture
 def api(layover, api_as, admin_user):
     return api_as(admin_user)
+
+
+@pytest.fixture(autouse=True)
+def runtime_for_programs(request):
+    """A program that a test starts cannot download the runtime by itself."""
+    if request.node.get_closest_marker("programs"):
+        clis.cli()
 
 
 @pytest.fixture(autouse=True)

@@ -14,7 +14,7 @@ atexit.register(shutil.rmtree, SCRATCH, ignore_errors=True)
 
 from sessions_app.site.settings import *  # noqa: E402, F403
 
-DATABASES["default"]["TEST"] = {"NAME": f"{SCRATCH}/test.sqlite3"}  # noqa: F405 (a file, since threads share it)
+DATABASES["default"]["OPTIONS"]["init_command"] += "; PRAGMA synchronous=OFF"  # noqa: F405
 LAYOVER = {"PUBLIC_URL": "http://testserver", "WORKSPACES": f"{SCRATCH}/workspaces"}
 WHITENOISE_AUTOREFRESH = True  # or each test client lists every static file
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]

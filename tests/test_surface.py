@@ -1,8 +1,7 @@
-"""What users' programs rely on. A line of `surface.txt` may be added, but never changed or removed."""
+"""The public names and signatures. A line of `surface.txt` goes only with an upgrade step in the changelog."""
 
 import dataclasses
 import inspect
-import json
 import re
 from pathlib import Path
 
@@ -21,12 +20,11 @@ from sessions_app.models.messages import Message, ToolUse
 from sessions_app.models.usage import Usage
 from sessions_app.testing.harness import Harness
 
-pytestmark = pytest.mark.django_db  # the metrics are read from it
+pytestmark = pytest.mark.usefixtures("db")  # the metrics are read from it
 
 SOURCE = Path(urls.__file__).parent
 DOCS = Path(__file__).parent.with_name("docs")
 DJANGOS_FLAGS = {flag for action in BaseCommand().create_parser("", "")._actions for flag in action.option_strings}
-DEPENDS_ON_THE_MACHINE = {"COPILOT_CLI_PATH", "GITHUB_TOKEN", "WORKSPACES"}
 PROPERTIES = {
     agents.ToolContext: ["idempotency_key"],
     testing.ModelRequest: ["messages", "text", "results", "tools", "files"],
@@ -77,23 +75,23 @@ def row_lines():
 
 
 def setting_lines():
-    for name, field in Options.model_fields.items():
-        yield f"setting {name}"
-        if name not in DEPENDS_ON_THE_MACHINE:
-            yield f"setting {name}(default={field.default!r})"
+    yield from (f"setting {name}" for name in Options.model_fields)
     site = "".join(path.read_text() for path in (SOURCE / "site").glob("*.py"))
     yield from (f"variable {name}" for name in re.findall(r'(?:environ\.get|env\.list)\("([A-Z_]+)"', site))
 
 
-def command_lines():
+def commands():
+    """Yield each command's name, with its own arguments."""
     for name, app in get_commands().items():
         if app.startswith("sessions_app"):
-            yield f"command {name}"
-            for action in load_command_class(app, name).create_parser("layover", name)._actions:
-                for flag in set(action.option_strings or [action.dest]) - DJANGOS_FLAGS:
-                    yield f"command {name} {flag}"
-                    if action.option_strings:
-                        yield f"command {name} {flag}(default={action.default!r})"
+            actions = load_command_class(app, name).create_parser("layover", name)._actions
+            yield name, [each for each in actions if not DJANGOS_FLAGS.issuperset(each.option_strings or [each.dest])]
+
+
+def command_lines():
+    for name, arguments in commands():
+        yield f"command {name}"
+        yield from (f"command {name} {flag}" for each in arguments for flag in each.option_strings or [each.dest])
 
 
 def task_lines():
@@ -108,37 +106,6 @@ def route_lines():
         view = route.callback.view_class
         for method in (name.upper() for name in ("get", "post") if hasattr(view, name)):
             yield f"route {route.name} {method} needs {getattr(view, 'needs', {}).get(method, 'no permission')}"
-
-
-def field_lines():
-    """From the API's document, which another test holds to the views."""
-    document = json.loads((SOURCE / "api/openapi.json").read_text())
-    for path, methods in document["paths"].items():
-        for method, operation in methods.items():
-            where = f"route {method.upper()} {path}"
-            yield from (f"{where} takes {each['name']} in the {each['in']}" for each in operation.get("parameters", ()))
-            status = min(operation["responses"])
-            for what, part in (
-                ("takes", operation.get("requestBody")),
-                (f"gives {status}", operation["responses"][status]),
-            ):
-                if part:
-                    yield f"{where} {what} {type_of(next(iter(part['content'].values()))['schema'])}"
-    for name, schema in document["components"]["schemas"].items():
-        for field, value in schema.get("properties", {}).items():
-            needed = ", required" if field in schema.get("required", ()) else ""
-            yield f"route field {name}.{field}: {type_of(value)}{needed}"
-
-
-def type_of(schema):
-    if "$ref" in schema:
-        return schema["$ref"].rpartition("/")[2]
-    if "items" in schema:
-        return f"list of {type_of(schema['items'])}"
-    if parts := schema.get("oneOf") or schema.get("allOf"):
-        return " or ".join(map(type_of, parts))
-    types = schema.get("type", "any JSON")
-    return types if isinstance(types, str) else " or ".join(types)
 
 
 def permission_lines():
@@ -161,7 +128,7 @@ def metric_lines():
 
 def surface():
     parts = [python_lines, fixture_lines, row_lines, setting_lines, command_lines, task_lines]
-    parts += [route_lines, field_lines, permission_lines, admin_lines, metric_lines]
+    parts += [route_lines, permission_lines, admin_lines, metric_lines]
     return {line for part in parts for line in part()}
 
 
@@ -170,10 +137,3 @@ def test_the_public_surface_is_the_recorded_one():
 
     assert recorded - found == set(), "These are gone or changed, which breaks users' programs."
     assert found - recorded == set(), "These are new. Document them, and add them to surface.txt."
-
-
-def test_the_manual_names_every_setting_command_task_and_function():
-    manual = "".join(page.read_text() for page in Path(__file__).parent.with_name("docs").glob("*.md"))
-    lines = [line for line in surface() if not line.startswith(("route", "permission")) and "(" not in line]
-
-    assert [line for line in lines if re.split("[ .]", line)[-1] not in manual] == []

@@ -38,7 +38,7 @@ class ScriptedModel:
         self._server.model = self
         self.url = f"http://127.0.0.1:{self._server.server_port}/v1"
         self.provider = Provider(base_url=self.url)
-        threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
+        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
 
     def __enter__(self) -> Self:
         return self

@@ -102,8 +102,8 @@ def _session_locked(row: Any) -> Iterator[None]:
     owner = row.turn if isinstance(row, OutboundCallback) else row
     with limited_transaction():
         if isinstance(row, Turn):  # it may be cancelled
-            lock_parent(row.session)
-        lock_session(owner.pk if isinstance(owner, Session) else owner.session_id)
+            lock_parent(row.session)  # guard: the console locks a child's parent first
+        lock_session(owner.pk if isinstance(owner, Session) else owner.session_id)  # guard: an action locks its session
         yield
 
 

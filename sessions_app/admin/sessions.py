@@ -60,7 +60,7 @@ class SessionAdmin(ConsoleAdmin):
     def get_urls(self) -> list[URLPattern]:
         view = self.admin_site.admin_view
         # A transaction for each row. One for the request would hold several sessions' locks, in no order.
-        act = transaction.non_atomic_requests(action_views.act)
+        act = transaction.non_atomic_requests(action_views.act)  # guard: an action leaves the request's transaction
         return [
             path("add/", view(action_views.start), name="sessions_app_session_add"),
             path("act/<slug:name>/", view(act), name="sessions_app_act"),

@@ -59,10 +59,10 @@ class Need:
 
     def is_lacked_by(self, workers: list[Worker]) -> bool:
         """Some of them would take the work, and none has what it needs."""
-        return any(self.task in (worker.tasks or ()) for worker in workers) and not any(map(self.is_met_by, workers))
+        return any(self.task in worker.tasks for worker in workers) and not any(map(self.is_met_by, workers))
 
     def has_other_schema_elsewhere(self, tool: ToolDescription) -> bool:
-        declared = [worker.agents or {} for worker in live_workers() if self.is_met_by(worker)]
+        declared = [worker.agents for worker in live_workers() if self.is_met_by(worker)]
         ours = _summary(tool)
         return any(agents[self.agent].get(self.tool, ours) != ours for agents in declared)
 
@@ -84,7 +84,7 @@ class Need:
 
     def _entries_of(self, worker: Worker) -> dict[str, Any] | None:
         """None if it does not take this agent's work of this task."""
-        return (worker.agents or {}).get(self.agent) if self.task in (worker.tasks or ()) else None
+        return worker.agents.get(self.agent) if self.task in worker.tasks else None
 
     def _has_its_prefix(self, entries: dict[str, Any]) -> bool:
         return any(self.tool.startswith(entry["prefix"]) for entry in entries.values() if "prefix" in entry)

@@ -42,7 +42,7 @@ def run_again(hook: Hook | Id) -> None:
 def remove(hook: Hook, lock_seconds: float = LOCK_SECONDS) -> None:
     """It has run, or an operator skips it. The session's next hook becomes due."""
     with limited_transaction(lock_seconds):
-        lock_session(hook.session_id)
+        lock_session(hook.session_id)  # guard: removing a hook locks its session
         Hook.objects.filter(pk=hook.pk).delete()
         _start_first(hook.session_id)
 

@@ -128,7 +128,7 @@ class Sender:
             raise InvalidInput(f"This message's task, {turn.id}, is not of the context {message.session_name!r}.")
 
     def _answer(self, message: Inbound) -> tuple[Turn, dict[str, str]]:
-        turn = locked(self.turn(message.turn_id))
+        turn = locked(self.turn(message.turn_id))  # guard: answers are taken one at a time
         self._check_session(turn, message)
         if not ((call := open_question(turn)) and (question := call.behaviour.in_words(call))):
             why = f"is {turn.state}" if turn.ended_at else "asks nothing just now"

@@ -37,7 +37,8 @@ def prune(before: datetime, batch_size: int) -> Iterator[int]:
     while batch := sorted(prunable(before).order_by("created_at").values_list("pk", flat=True)[:batch_size]):
         with limited_transaction():
             for session_id in batch:
-                lock_session(session_id)
+                lock_session(session_id)  # guard: prune locks the session
+            # guard: prune looks again
             _, deleted = prunable(before).filter(pk__in=batch).delete()  # one may have got a prompt meanwhile
         yield deleted.get(Session._meta.label, 0)
     # Nothing can bring back a session that its server has deleted too.

@@ -3,7 +3,7 @@
 from typing import Any
 from uuid import UUID
 
-from sessions_app.models import MetadataValue, SearchEntry, Session, Turn
+from sessions_app.models import MetadataValue, SearchEntry, Session
 from sessions_app.words import lines_of_words, metadata_digest
 
 from .db.statements import insert
@@ -18,11 +18,3 @@ def add_session(session: Session, prompt: str) -> None:
     add_words(session.id, session.agent, session.metadata, prompt)
     values = [MetadataValue(session=session, digest=metadata_digest(*item)) for item in session.metadata.items()]
     MetadataValue.objects.bulk_create(values, ignore_conflicts=True)
-
-
-def catch_up(turn: Turn) -> None:
-    """During an upgrade, the older web process goes on storing turns after the migration has indexed the rest."""
-    if not turn.is_searchable:
-        add_session(turn.session, turn.prompt)
-        Turn.objects.filter(pk=turn.pk).update(is_searchable=True)
-        turn.is_searchable = True

@@ -79,7 +79,7 @@ def insert_session(session: Session, prompt: str, attachments: Sequence[Attachme
     session.due_at = Now()
     session.save(force_insert=True)
     session.due_at = session.created_at  # in place of the expression
-    files.add_to_prompt(Turn.objects.create(session=session, number=1, prompt=prompt, is_searchable=True), attachments)
+    files.add_to_prompt(Turn.objects.create(session=session, number=1, prompt=prompt), attachments)
     search_index.add_session(session, prompt)
     wake(ADVANCE, session.id)
 
@@ -107,10 +107,9 @@ def add_or_find_turn(
         if idempotency_key and (turn := session.turns.filter(idempotency_key=idempotency_key).first()):
             return turn, False
         if not (last := session.turns.aggregate(last=Max("number"))["last"]):
+            # guard: a prompt sees that the session is pruned
             raise NotFound(f"The session {session.id} has just been pruned.")
-        turn = Turn.objects.create(
-            session=session, number=last + 1, prompt=prompt, idempotency_key=idempotency_key, is_searchable=True
-        )
+        turn = Turn.objects.create(session=session, number=last + 1, prompt=prompt, idempotency_key=idempotency_key)
         files.add_to_prompt(turn, attachments)
         search_index.add_words(session.id, prompt)
     return turn, True
@@ -123,8 +122,8 @@ def cancel(session: Session | Id, *, actor: str = "") -> list[Turn]:
     """
     session = fetch(Session, session)
     with limited_transaction():
-        lock_parent(session)
-        lock_session(session.id)
+        lock_parent(session)  # guard: a child's cancel locks its parent first
+        lock_session(session.id)  # guard: a cancel locks the session
         turns = list(session.turns.open())
         for turn in turns:
             _cancel(turn, actor, is_watched=bool(session.remote_id))
@@ -136,8 +135,8 @@ def cancel_turn(turn: Turn | Id, *, actor: str = "") -> None:
     """Cancel this turn alone. Those that are queued behind it go on."""
     turn = fetch(Turn, turn)
     with limited_transaction():
-        lock_parent(turn.session)
-        turn = locked(turn)
+        lock_parent(turn.session)  # guard: cancelling a child's turn locks its parent first
+        turn = locked(turn)  # guard: cancelling one turn locks the session
         if turn.ended_at:
             raise Conflict(f"Only an open turn can be cancelled, and this one is {turn.state}.")
         if turn == Turn.objects.filter(session=turn.session_id).open().first():
@@ -152,10 +151,10 @@ def retry_turn(turn: Turn | Id) -> Turn:
     """
     turn = fetch(Turn, turn)
     with limited_transaction():
-        turn = locked(turn)
+        turn = locked(turn)  # guard: a turn's retry locks the session
         if turn.session.remote_id:
             raise Conflict("A turn of a watched session cannot be retried. Send its prompt again instead.")
-        waiting = Session.objects.in_outage().filter(pk=turn.session_id)
+        waiting = Session.objects.in_outage().filter(pk=turn.session_id)  # guard: trying now needs an outage
         if turn.state == Turn.State.RUNNING and waiting.update(due_at=Now()):
             wake(ADVANCE, turn.session_id)
             return turn
@@ -174,9 +173,9 @@ def retry_turn(turn: Turn | Id) -> Turn:
 def _prepare_for_prompt(session: Session) -> None:
     """Takes the session's lock."""
     if not session.remote_id:
-        mark_due(session.id)
+        mark_due(session.id)  # guard: a prompt locks the session
         return
-    lock_session(session.id)
+    lock_session(session.id)  # guard: a watched session's prompt takes the lock
     steering.check_steered(watch := steering.watch_of(session.id))
     if watch.presence == "gone":
         raise Conflict(f"The server {session.agent} no longer has this session.")

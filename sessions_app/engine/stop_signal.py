@@ -10,7 +10,7 @@ from sessions_app.conf import options
 class StopSignal:
     def __init__(self) -> None:
         # In shared memory, since only the main process of a prefork pool gets the SIGTERM.
-        self._set_at = memoryview(mmap.mmap(-1, 8)).cast("d")
+        self._set_at = memoryview(mmap.mmap(-1, 8)).cast("d")  # guard: the stop signal crosses a fork
         self._set_here = threading.Event()
 
     def set(self) -> None:

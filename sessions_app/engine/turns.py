@@ -39,7 +39,6 @@ def record_end(
     turn: Turn, state: Turn.State, at: datetime, *, output: Any, error: str, actor: str, is_refused: bool = False
 ) -> None:
     turn.move(state, output=storable(output), error=error_text(error), is_refused=is_refused, ended_at=at)
-    search_index.catch_up(turn)
     search_index.add_words(turn.session_id, turn.output, turn.error)
     for call in OPEN_CALLS(turn).read():
         call.behaviour.on_cancel(call, actor)

@@ -30,6 +30,7 @@ RUN_HOOK = "layover.run_hook"
 RELAY = "layover.relay"
 BROKER_SECONDS = 2
 BACKLOG = 10_000
+# guard: a back-off stands
 DUE = {"due_at": Coalesce("due_at", Now())}  # a back-off that is under way is not cut short
 
 WakeUp = tuple[str, str]  # a task's name, and a row's id
@@ -72,6 +73,7 @@ def keeping_first(wanted: Callable[[str], bool]) -> Iterator[list[WakeUp]]:
 
     def keep(wake_up: WakeUp) -> bool:
         with lock:
+            # guard: a wake-up is kept only while somebody will act on it
             if is_kept := is_open and not kept and wanted(wake_up[0]):
                 kept.append(wake_up)
             return is_kept

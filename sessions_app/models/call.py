@@ -99,16 +99,16 @@ class Call(Work, Stateful):
     number = models.PositiveIntegerField()
     kind = models.CharField(max_length=16, choices=kind_choices)
     state = models.CharField(max_length=16, choices=State, default=State.PENDING)
-    variant = models.CharField(max_length=16, blank=True, db_default="", default="")
+    variant = models.CharField(max_length=16, blank=True)
     name = models.TextField()
     arguments = ExactJSONField(null=True)
-    arguments_changed = models.BooleanField(db_default=False, default=False)  # by whoever approved it
+    arguments_changed = models.BooleanField(default=False)  # by whoever approved it
     builtin = models.BooleanField(default=False)  # a permission for one of the runtime's own tools
     # Its policy: its tool's declaration, as it was when the model made the call. See `engine/calls/policy.py`.
-    tool_kind = models.CharField(max_length=16, blank=True, db_default="", default="")
-    tool_idempotent = models.BooleanField(null=True)
+    tool_kind = models.CharField(max_length=16, blank=True)
+    tool_idempotent = models.BooleanField(default=False)
     tool_time_limit = models.DurationField(null=True)
-    approver = models.CharField(max_length=16, db_default="staff", default="staff")  # with "owner", they may decide too
+    approver = models.CharField(max_length=16, default="staff")  # with "owner", they may decide too
     request_id = models.TextField()  # the runtime's; an approval and the call that it lets through share it
     tool_call_id = ExactJSONField()  # the model's, which may repeat
     token = models.CharField(max_length=64, null=True, unique=True)  # noqa: DJ001 (NULLs do not collide)
@@ -116,13 +116,13 @@ class Call(Work, Stateful):
     choices = ExactJSONField(null=True)  # the only answers that the question takes
     # A timer's. It is its deadline too, unless a watched server's is sooner.
     wakes_at = models.DateTimeField(null=True)
-    key = models.CharField(max_length=255, blank=True, db_default="", default="")  # of the event that it waits for
+    key = models.CharField(max_length=255, blank=True)  # of the event that it waits for
     late_result = ExactJSONField(null=True)  # a handler's: after the call was settled, or its session was locked
-    put_offs = models.PositiveIntegerField(db_default=0, default=0)  # times that its handler could not be started
-    unfit_version = models.TextField(blank=True, db_default="", default="")  # of its agent, on the last such worker
-    last_error = models.TextField(blank=True, db_default="", default="")  # why that was, or why it was cut off
+    put_offs = models.PositiveIntegerField(default=0)  # times that its handler could not be started
+    unfit_version = models.TextField(blank=True)  # of its agent, on the last such worker
+    last_error = models.TextField(blank=True)  # why that was, or why it was cut off
     decision = ExactJSONField(null=True)  # an operator's on a steered permission. The server decides whether it counts.
-    sending = models.CharField(max_length=16, blank=True, db_default="", default="")
+    sending = models.CharField(max_length=16, blank=True)
     deadline = models.DateTimeField()
     asked_at = models.DateTimeField(null=True)  # when a watched server asked its clients to run this tool
     created_at = models.DateTimeField(default=timezone.now)

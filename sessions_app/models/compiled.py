@@ -111,7 +111,7 @@ def _whole_rows(model: type[Model], vendor: str) -> tuple[_Select, str]:
 def _update(build: Callable[..., Any], arguments: int, shape: Any, vendor: str) -> tuple[type[Model], Statement]:
     rows, fields = _with_blanks(build, arguments), dict(shape)
     if "state" in fields:
-        rows = rows.filter(rows.model.can_move_to(fields["state"]))
+        rows = rows.filter(rows.model.can_move_to(fields["state"]))  # guard: an update follows the table
     for name in [name for name, value in shape if value is Blank]:
         fields[name] = Blank(name)
         fields[name].column = rows.model._meta.get_field(name)

@@ -45,13 +45,13 @@ class Delivery(models.Model):
         EARLY = "early"
 
     call = models.ForeignKey(Call, models.CASCADE, null=True, related_name="deliveries")  # none for an unclaimed event
-    key = models.CharField(max_length=255, blank=True, db_default="", default="")
+    key = models.CharField(max_length=255, blank=True)
     event = models.ForeignKey(  # which expires before its deliveries are pruned
         KeyedEvent, models.DO_NOTHING, null=True, related_name="deliveries", db_constraint=False, db_index=False
     )
     verdict = models.CharField(max_length=16, choices=Verdict)
     reason = models.TextField(blank=True)
-    hint = models.TextField(blank=True, db_default="", default="")  # what the sender was told would be right
+    hint = models.TextField(blank=True)  # what the sender was told would be right
     status = models.TextField(blank=True)  # the event's own, such as a reserved one
     ok = models.BooleanField(null=True)  # whether it reported a success or a failure, if it did either
     dialect = models.CharField(max_length=16, blank=True)

@@ -22,10 +22,9 @@ class Hook(Work):
     """A run of `on_finished` or `on_waiting` that is still owed. Only a session's first is due."""
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)
-    # Without constraints in the database, which would lock these tables in the migration.
-    session = models.ForeignKey(Session, models.CASCADE, related_name="hooks", db_constraint=False, db_index=False)
-    turn = models.ForeignKey(Turn, models.CASCADE, related_name="+", db_constraint=False)
-    call = models.ForeignKey(Call, models.CASCADE, null=True, related_name="+", db_constraint=False)
+    session = models.ForeignKey(Session, models.CASCADE, related_name="hooks", db_index=False)
+    turn = models.ForeignKey(Turn, models.CASCADE, related_name="+")
+    call = models.ForeignKey(Call, models.CASCADE, null=True, related_name="+")
     number = models.PositiveIntegerField()
     name = models.CharField(max_length=16)
     ending = ExactJSONField(null=True)  # of a turn that failed, since a retry changes the turn's own row

@@ -9,9 +9,8 @@ class MCPListing(models.Model):
     key = models.CharField(max_length=64, primary_key=True)  # a keyed hash, since an address holds credentials
     agent = models.CharField(max_length=64)
     name = models.CharField(max_length=64)
-    session = models.ForeignKey(  # that it was last asked for
-        "Session", models.SET_NULL, null=True, related_name="+", db_constraint=False
-    )
+    # The one that it was last asked for. With a constraint, asking would wait for whoever has locked that session.
+    session = models.ForeignKey("Session", models.SET_NULL, null=True, related_name="+", db_constraint=False)
     tools = ExactJSONField(null=True, as_floats=True)
     asked_at = models.DateTimeField(db_index=True)
     failure = models.TextField(blank=True)

@@ -8,7 +8,6 @@ from django.utils import timezone
 from sdk_bridge.reports import Subscriber
 
 from .fields import ExactJSONField
-from .remote import protocol_name_field
 from .session import Session, Turn
 from .states import Stateful
 from .work import Work, WorkQuerySet
@@ -25,10 +24,10 @@ class Caller(models.Model):
     session = models.OneToOneField(Session, models.CASCADE, primary_key=True, related_name="caller")
     identity = models.TextField()  # the primary key of its user
     name = models.TextField()
-    protocol_name = protocol_name_field()
+    protocol_name = models.CharField(max_length=16)
     protocol = models.PositiveSmallIntegerField()  # its version
     dialects = models.JSONField()
-    session_name = models.TextField(blank=True, db_default="", default="")  # if it chose one in place of the id
+    session_name = models.TextField(blank=True)  # if it chose one in place of the id
     ended_at = models.DateTimeField(null=True)
 
     class Meta:
@@ -74,11 +73,11 @@ class OutboundCallback(Work, Stateful):
 
     turn = models.OneToOneField(Turn, models.CASCADE, primary_key=True, related_name="outbound")
     state = models.CharField(max_length=16, choices=State, default=State.WAITING)
-    for_subscribers = models.BooleanField(db_default=False, default=False)
+    for_subscribers = models.BooleanField(default=False)
     url = models.TextField()  # it holds the caller's token. For subscribers, it is the first one's.
     call_id = models.TextField(db_index=True)
     subagent_name = models.TextField()
-    protocol_name = protocol_name_field()
+    protocol_name = models.CharField(max_length=16)
     dialects = models.JSONField()  # the one in use, and what to fall back to
     outcome = ExactJSONField(null=True)  # written once, with the turn's end
     relayed = models.CharField(max_length=16, blank=True)  # the status that the caller was last told

@@ -9,24 +9,19 @@ from .states import Stateful
 from .work import Work, WorkQuerySet
 
 
-def protocol_name_field() -> "models.CharField[str, str]":
-    """The name of a remote protocol. Rows from before there was a choice all have the first one."""
-    return models.CharField(max_length=16, db_default="eve", default="eve")
-
-
 class Peer(models.Model):
     """A declared remote agent, as it last answered."""
 
     name = models.CharField(max_length=64)
     url = models.TextField("URL")
-    protocol_name = protocol_name_field()
+    protocol_name = models.CharField(max_length=16)
     protocol = models.PositiveSmallIntegerField(null=True)  # its version
     calls_back = models.BooleanField(default=False)
-    capabilities = models.TextField(blank=True, db_default="", default="")  # as it names them, if it does
+    capabilities = models.TextField(blank=True)  # as it names them, if it does
     refusal = models.TextField(blank=True)
     heard_at = models.DateTimeField(default=timezone.now)
     # While it cannot be reached, or answers with errors of its own:
-    failure = models.TextField(blank=True, db_default="", default="")
+    failure = models.TextField(blank=True)
     failing_since = models.DateTimeField(null=True)
     failed_at = models.DateTimeField(null=True)
 
@@ -63,7 +58,7 @@ class Delegation(Work, Stateful):
     }
 
     call = models.OneToOneField(Call, models.CASCADE, primary_key=True, related_name="delegation")
-    state = models.CharField(max_length=16, choices=State, db_default=State.UNSENT, default=State.UNSENT)
+    state = models.CharField(max_length=16, choices=State, default=State.UNSENT)
     peer = models.ForeignKey(Peer, models.PROTECT, null=True, related_name="delegations")
     remote_session_id = models.CharField(max_length=255, blank=True, db_index=True)
     calls_back = models.BooleanField(default=False)

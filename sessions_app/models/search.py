@@ -1,7 +1,4 @@
-"""What sessions are found by. `engine/search_index.py` writes it.
-
-The foreign keys have no constraint in the database, so that an older release can still delete sessions.
-"""
+"""What sessions are found by. `engine/search_index.py` writes it."""
 
 from typing import Any
 
@@ -16,8 +13,8 @@ SHORTEST_PREFIX = 3
 class SearchEntry(models.Model):
     """The words of a prompt, an answer or a call. On PostgreSQL, a migration gives them a GIN index."""
 
-    session = models.ForeignKey(Session, models.CASCADE, related_name="+", db_constraint=False)
-    call = models.ForeignKey(Call, models.CASCADE, null=True, related_name="+", db_constraint=False)
+    session = models.ForeignKey(Session, models.CASCADE, related_name="+")
+    call = models.ForeignKey(Call, models.CASCADE, null=True, related_name="+")
     words = models.TextField()
 
     class Meta:
@@ -46,7 +43,7 @@ class HasWord(models.Lookup):
 class MetadataValue(models.Model):
     """One top-level key of a session's metadata, with its value."""
 
-    session = models.ForeignKey(Session, models.CASCADE, related_name="metadata_values", db_constraint=False)
+    session = models.ForeignKey(Session, models.CASCADE, related_name="metadata_values")
     digest = models.CharField(max_length=32)
 
     class Meta:

@@ -59,7 +59,7 @@ class Session(Work):
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)
     agent = models.CharField(max_length=64)
-    remote_id = models.TextField(blank=True, db_default="", default="")  # of a watched session, the runtime's own id
+    remote_id = models.TextField(blank=True)  # of a watched session, the runtime's own id
     # Of a child session: the call that it answers, that call's session, and the session at the top of their tree.
     # They have no constraints in the database, since a tree is only ever deleted whole.
     parent_call = models.OneToOneField("Call", models.DO_NOTHING, null=True, related_name="child", db_constraint=False)
@@ -79,10 +79,10 @@ class Session(Work):
     refused_runtime = models.ForeignKey(Runtime, models.PROTECT, null=True, related_name="+", db_index=False)
     journal_size = models.PositiveBigIntegerField(default=0)
     last_error = models.TextField(blank=True)  # of the attempt that is being repeated
-    runtime_deaths = models.PositiveIntegerField(db_default=0, default=0)  # since its checkpoint, that cost no attempt
-    unfit_version = models.TextField(blank=True, db_default="", default="")  # of its agent, that lacked a called tool
+    runtime_deaths = models.PositiveIntegerField(default=0)  # since its checkpoint, that cost no attempt
+    unfit_version = models.TextField(blank=True)  # of its agent, that lacked a called tool
     outage_since = models.DateTimeField(null=True)  # set while the session waits for its provider to come back
-    outage_provider = models.TextField(blank=True, db_default="", default="")  # that provider's host
+    outage_provider = models.TextField(blank=True)  # that provider's host
     created_at = models.DateTimeField(default=timezone.now)
 
     objects = SessionQuerySet.as_manager()
@@ -178,10 +178,9 @@ class Turn(Stateful):
     corrections = models.PositiveSmallIntegerField(default=0)  # answers that did not match it
     output = ExactJSONField(null=True)
     error = models.TextField(blank=True)
-    is_refused = models.BooleanField(db_default=False, default=False)  # its error is the words of a `Refuse`
+    is_refused = models.BooleanField(default=False)  # its error is the words of a `Refuse`
     # Its latest checkpoint was made just before a model request, so it goes on with no prompt and no result.
-    before_model = models.BooleanField(db_default=False, default=False)
-    is_searchable = models.BooleanField(db_default=False, default=False)  # false if an older release stored it
+    before_model = models.BooleanField(default=False)
     steps = models.PositiveIntegerField(default=0)
     created_at = models.DateTimeField(default=timezone.now)
     started_at = models.DateTimeField(null=True)

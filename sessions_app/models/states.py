@@ -35,4 +35,5 @@ class Stateful(models.Model):
 
 @cache
 def _in_state(model: type[Any]) -> Compiled[Any]:
+    # guard: a move names the state that it read
     return Compiled(lambda key, state: model.objects.filter(pk=key, state=state))

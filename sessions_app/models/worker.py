@@ -20,11 +20,11 @@ class Worker(models.Model):
     alive_at = models.DateTimeField(default=timezone.now)
     took_work_at = models.DateTimeField(null=True)
     stopped = models.BooleanField(default=False)
-    tasks = models.JSONField(null=True)  # the names of those whose queues it reads
-    agents = models.JSONField(null=True)  # those that it declares, by name, each with its tools' kinds and schemas
-    threads = models.PositiveIntegerField(null=True)  # or processes
-    busy = models.PositiveIntegerField(null=True)
-    is_full = models.BooleanField(db_default=False, default=False)  # further work has to wait for a thread
+    tasks = models.JSONField(default=list)  # the names of those whose queues it reads
+    agents = models.JSONField(default=dict)  # those that it declares, by name, with their tools' kinds and schemas
+    threads = models.PositiveIntegerField(default=0)  # or processes; 0 if it has no pool of a fixed size
+    busy = models.PositiveIntegerField(default=0)
+    is_full = models.BooleanField(default=False)  # further work has to wait for a thread
 
     class Meta:
         ordering = ["stopped", "-alive_at"]

@@ -13,11 +13,11 @@ from sessions_app.models import Delivery, HungHandler, Peer, Runtime, Session, T
 from tests.support import clis
 from tests.support.console import listed
 from tests.support.network import free_port
-from tests.support.rows import ended_turn, outbound, parked_call, remote_call
+from tests.support.rows import ended_turn, outbound, parked_call, remote_call, worker
 from tests.support.scenes import one_of_everything
 from tests.support.shop import agent_with, post, skip_back_off
 
-pytestmark = pytest.mark.django_db(transaction=True)
+pytestmark = [pytest.mark.usefixtures("db"), pytest.mark.both_databases]
 
 COUNTS = [
     r'href="(?P<url>[^"]+)"><b>(?P<count>\d+)</b> (?P<name>[^<]+)',
@@ -175,7 +175,7 @@ def test_a_tool_queue_with_no_worker_is_named_with_its_sessions(read, counts, co
 
 
 def test_a_worker_that_is_alive_but_takes_nothing_is_noticed(read, counts):
-    Worker.objects.create(name="deaf", took_work_at=ago(minutes=9))
+    worker("deaf", took_work_at=ago(minutes=9))
     session_with("queued", due_at=ago(minutes=5))
 
     assert "The oldest due work has waited 5 min. No worker has taken any for 9 min. With 1 worker alive" in read("")
@@ -183,8 +183,8 @@ def test_a_worker_that_is_alive_but_takes_nothing_is_noticed(read, counts):
 
 
 def test_work_that_waits_for_a_full_worker_is_said_to_queue(read, counts):
-    Worker.objects.create(name="busy", threads=256, busy=256, is_full=True)
-    Worker.objects.create(name="gone", threads=8, busy=8, is_full=True, stopped=True)
+    worker("busy", threads=256, busy=256, is_full=True)
+    worker("gone", threads=8, busy=8, is_full=True, stopped=True)
     session_with("queued", due_at=ago(seconds=5))
 
     assert "Full workers: 1 of 1. All their threads are busy" in read("")

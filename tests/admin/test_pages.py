@@ -21,7 +21,7 @@ from tests.support.shop import post
 
 MARKUP = "<img src=x onerror=alert(1)>\"'"
 
-pytestmark = pytest.mark.django_db(transaction=True)
+pytestmark = [pytest.mark.usefixtures("db"), pytest.mark.both_databases]
 
 
 def test_markup_from_outsiders_is_text_on_every_page(admin_client):

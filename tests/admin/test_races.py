@@ -19,7 +19,7 @@ def test_two_clicks_at_the_same_moment_extend_once(layover, admin_user):
     def click():
         clients.pop().post(ACTIONS["extend"].url([job], "/"), {"by": 24})
 
-    race(click, click, before='UPDATE "sessions_app_call"')
+    race(click, click, before="only an open call is extended")
 
     assert (fresh(job).deadline - job.deadline).days == 1
 

@@ -10,7 +10,7 @@ from tests.support.console import CONSOLE
 from tests.support.rows import ended_turn, parked_call
 from tests.support.shop import agent_with
 
-pytestmark = pytest.mark.django_db(transaction=True)
+pytestmark = pytest.mark.usefixtures("db")
 
 
 def test_an_answer_is_formatted(get):

@@ -11,7 +11,6 @@ from sessions_app.engine.calls.create import create_call
 from sessions_app.engine.calls.plan import CallPlan
 from sessions_app.engine.turns import end_turn
 from sessions_app.models import (
-    Call,
     Delegation,
     Delivery,
     MetadataValue,
@@ -22,10 +21,10 @@ from sessions_app.models import (
     Turn,
 )
 from tests.support.console import listed
-from tests.support.rows import fresh, parked_call, remote_call
+from tests.support.rows import parked_call, remote_call
 from tests.support.scenes import one_of_everything
 
-pytestmark = pytest.mark.django_db(transaction=True)
+pytestmark = [pytest.mark.usefixtures("db"), pytest.mark.both_databases]
 no_runtime = pytest.mark.no_runtime
 
 
@@ -113,20 +112,6 @@ def test_what_a_real_turn_says_and_calls_is_found(layover, shop, get):
     turn = layover.run(shop.agent, call("look", value="marmalade"), "Nine jars.")
 
     assert found(get, "session", "marmalade jars") == [turn.session_id]
-
-
-def test_a_session_that_an_older_web_process_started_is_indexed_by_its_first_advance(layover, shop, get):
-    session = Session.objects.create(agent=layover.use(shop.agent).name, metadata={"tenant": "acme"})
-    turn = Turn.objects.create(session=session, number=1, prompt=layover.model.script(call("build"), prompt="Quince?"))
-    engine.wake.mark_due(session.pk)
-
-    layover.work()
-
-    assert (fresh(turn).state, Call.objects.count()) == ("parked", 1)
-    assert (found(get, "session", "quince"), Session.objects.with_metadata(tenant="acme").get()) == (
-        [session.pk],
-        session,
-    )
 
 
 @no_runtime

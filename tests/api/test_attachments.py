@@ -13,7 +13,7 @@ from tests.support.console import CONSOLE, button, tags, words
 from tests.support.files import png
 from tests.support.shop import agent_with, past
 
-pytestmark = pytest.mark.no_runtime
+pytestmark = [pytest.mark.no_runtime, pytest.mark.both_databases]
 
 
 @pytest.fixture(autouse=True)

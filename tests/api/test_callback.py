@@ -26,6 +26,8 @@ from tests.support.rows import parked_call
 from tests.support.shop import post
 from tests.support.strategies import json_values
 
+pytestmark = pytest.mark.both_databases
+
 MIB = 2**20
 
 

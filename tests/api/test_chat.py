@@ -8,7 +8,9 @@ from django.test import Client
 
 from sdk_bridge.testing import Fail, call
 from sessions_app import engine
-from sessions_app.agents import ask_user, tool
+from sessions_app.agents import Ask, ask_user, tool
+from sessions_app.engine.search_index import add_session
+from sessions_app.engine.stream import runs
 from sessions_app.models import Call, Session, Turn
 from tests.support.ag_ui import Reader, events_in, user
 from tests.support.races import race
@@ -96,6 +98,31 @@ def test_a_repeated_run_starts_nothing_twice(layover, chat, shop):
     assert (Turn.objects.count(), shop.ran) == (1, ["a"])
 
 
+@pytest.mark.parametrize("opens", ["as its handler returns", "with the next step"])
+def test_a_question_that_opens_while_the_thread_is_being_read_comes_with_its_tool_call(chat, monkeypatch, opens):
+    @tool
+    def which(is_sure: bool) -> str | Ask:
+        return "Sure." if is_sure else Ask("Which?")
+
+    def read_then_work(turns):
+        messages = read(turns)
+        chat.layover.work()
+        return messages
+
+    layover, read = chat.layover, runs.messages_of
+    layover.use(agent_with(which, ask_user, serve_chat=True))
+    steps = call("which", is_sure=opens == "with the next step"), call("ask_user", question="Which?")
+    response = chat.post(user(layover.model.script(*steps)))
+    layover.worker.perform(*layover.wake_ups.popleft())  # which parks the turn on the handler
+    monkeypatch.setattr(runs, "messages_of", read_then_work)
+
+    first = Reader().read(events_in(response))
+
+    [interrupt] = first.events[-1]["outcome"]["interrupts"]
+    assert interrupt.get("toolCallId") == list(first.messages)[-1]
+    assert chat.run().outcome["interrupts"] == [interrupt]
+
+
 @pytest.mark.no_runtime
 @pytest.mark.postgres
 @pytest.mark.parametrize(("keys", "turns"), [("aa", 1), ("ab", 2)])
@@ -104,7 +131,7 @@ def test_runs_that_open_a_thread_at_once_share_it(chat, keys, turns):
         (response := chat.post(user("Go.", key))).close()
         return response.status_code
 
-    assert race(lambda: post(keys[0]), lambda: post(keys[1]), before='UPDATE "sessions_app_turn"') == (200, 200)
+    assert race(lambda: post(keys[0]), lambda: post(keys[1]), before=add_session) == (200, 200)
     assert (Session.objects.count(), Turn.objects.count()) == (1, turns)
 
 

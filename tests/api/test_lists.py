@@ -7,6 +7,8 @@ from sessions_app.models import Call, Session, TerminalEvent
 from tests.support.rows import parked_call
 from tests.support.shop import post
 
+pytestmark = pytest.mark.both_databases
+
 
 def walk(api, url, **query):
     page = api.get(url, query).json()

@@ -8,7 +8,9 @@ from urllib.parse import urlencode
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from rest_framework.request import Request
 
+from sessions_app.api.webhooks import webhook_value
 from sessions_app.models import TerminalEvent
 from tests.support.deployment import envelope
 from tests.support.rows import parked_call
@@ -69,8 +71,24 @@ def parts(**fields):
         (parts(payload=b'{"a": 1}'), MULTIPART, {"a": 1}),
     ],
 )
+def test_a_body_is_read_by_its_content_type(rf, body, content_type, output):
+    body = body if isinstance(body, bytes) else body.encode()
+
+    assert webhook_value(Request(rf.generic("POST", "/", body, CONTENT_TYPE=content_type)), body) == output
+
+
+@pytest.mark.parametrize(
+    ("body", "content_type", "output"),
+    [
+        ("", JSON, None),
+        ("[NaN, 1]", JSON, ["NaN", 1]),
+        ("grün".encode("latin-1"), "text/plain; charset=iso-8859-1", "grün"),
+        ("a=1&b=2", FORM, {"a": "1", "b": "2"}),
+        (parts(logo=b"\x89PNG", a=b"1"), MULTIPART, {"logo": NOT_TEXT, "a": "1"}),
+    ],
+)
 @pytest.mark.parametrize(("route", "ok"), [("/result", True), ("/failure", False)])
-def test_a_body_is_read_by_its_content_type(client, job, body, content_type, output, route, ok):
+def test_each_route_stores_the_value_once(client, job, body, content_type, output, route, ok):
     verdicts = [send(client, job, body, content_type, route=route).json() for _ in range(2)]
 
     assert [each.get("verdict") for each in verdicts] == ["accepted", "duplicate"]

@@ -125,7 +125,7 @@ def verdict(cluster, owned):
             usage = types.count("session.usage_record") - rows("t.type", "event").count(("assistant.usage",))
             # A crash takes back the server's last events, so it may make a call again that Layover has seen end.
             doubled = sum(count > 1 + each.restarts for count in stored.values())
-            interrupted = _interrupted(journal)
+            interrupted = failed_by_the_server(journal)
             figures.update({"  that their server failed after its crash": len(interrupted)})
             readings = [
                 each.requests[-1].text.count(f"<{value}>") + (value in interrupted.values())
@@ -148,9 +148,21 @@ def verdict(cluster, owned):
     return tuple({name: int(count) for name, count in counts.items()} for counts in (figures, broken))
 
 
-def _interrupted(journal):
-    """The values of the calls that a crash caught with no request open, by their ids. The server fails those itself."""
-    asked = [each for event in journal for each in event["data"].get("toolRequests") or ()]
-    ends = [event["data"] for event in journal if event["type"] == "tool.execution_complete"]
-    failed = {end["toolCallId"] for end in ends if "was interrupted" in end.get("error", {}).get("message", "")}
-    return {each["toolCallId"]: each["arguments"]["value"] for each in asked if each["toolCallId"] in failed}
+def failed_by_the_server(journal):
+    """Return the values of the calls that a crash caught with no request open, by their ids.
+
+    The server fails those itself. One that it fails with a request open was waiting for an answer, which is a loss.
+    """
+    values, open_requests, failed = {}, {}, {}
+    for event in journal:
+        data = event["data"]
+        values |= {each["toolCallId"]: each["arguments"]["value"] for each in data.get("toolRequests") or ()}
+        match event["type"]:
+            case "external_tool.requested" | "permission.requested":
+                open_requests[data["requestId"]] = data.get("permissionRequest", data)["toolCallId"]
+            case "external_tool.completed" | "permission.completed":
+                open_requests.pop(data["requestId"], None)
+            case "tool.execution_complete" if "was interrupted" in data.get("error", {}).get("message", ""):
+                if (key := data["toolCallId"]) not in open_requests.values():
+                    failed[key] = values[key]
+    return failed

@@ -8,6 +8,8 @@ from sessions_app import engine
 from sessions_app.engine.worker.running_advances import RunningAdvances
 from tests.support.shop import post, unload
 
+pytestmark = pytest.mark.both_databases
+
 
 @pytest.fixture
 def trips(django_assert_num_queries, monkeypatch):

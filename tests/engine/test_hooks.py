@@ -18,6 +18,8 @@ from tests.support.rows import fresh, lease_on, parked_call
 from tests.support.shop import agent_with, await_event, past, skip_back_off, sub_agent
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.both_databases
+
 MINUTE = timedelta(minutes=1)
 
 

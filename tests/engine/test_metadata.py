@@ -8,7 +8,7 @@ from sessions_app import engine
 from sessions_app.engine.prune import prune
 from sessions_app.models import MetadataValue, SearchEntry, Session
 
-pytestmark = pytest.mark.no_runtime
+pytestmark = [pytest.mark.no_runtime, pytest.mark.both_databases]
 
 VALUES = [
     "acme",

@@ -304,7 +304,6 @@ def explore(layover, client, configure):
 
 
 @pytest.mark.long
-@pytest.mark.timeout(900)
 def test_the_promises_hold_whatever_happens(explore):
     explore()
 

@@ -1,11 +1,14 @@
 import io
 from datetime import timedelta
 
+import pytest
 from django.core.management import call_command
 from django.utils import timezone
 
 from sdk_bridge.testing import call
 from sessions_app.models import Call, Event, OutboundCallback, Session, Turn
+
+pytestmark = pytest.mark.both_databases
 
 
 def test_prune_deletes_only_old_finished_sessions(layover, shop):

@@ -1,5 +1,6 @@
 """Take out each guard in a copy of the project, and run its test. Arguments pick guards by part of their name."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -8,30 +9,42 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from xml.etree import ElementTree
 
-from . import GUARDS, ROOT, files_with
+import django
+
+from tests.support.migrated import COPIES
+
+from . import GUARDS, ROOT, files_by_test
+from .edits import edit_for
+
+# A failure that says one of these comes from a broken edit, or from a race that did not take place.
+NOT_A_FINDING = ("NameError", "UnboundLocalError", "and never came to", "positional argument", "keyword argument")
 
 
-def failure_without(guard):
-    """The first line of the test's failure, or None if it has none. A broken set-up or edit does not count."""
+def failure_without(name):
+    """Return the first line of the test's failure, or None if it has none. A broken set-up or edit does not count."""
+    test = GUARDS[name]["test"]
+    file, text = edit_for(name, GUARDS[name])
     with tempfile.TemporaryDirectory(prefix="layover-guard-") as scratch:
-        copy = shutil.copytree(ROOT, Path(scratch, "copy"), ignore=shutil.ignore_patterns(".*"))
-        source = copy / "sessions_app" / guard["file"]
-        source.write_text(source.read_text().replace(guard["code"], guard["without"]))
-        test = f"{files_with(guard['test'])[0]}::{guard['test']}"
-        command = [sys.executable, "-m", "pytest", "--postgres", "--exitfirst", "--junitxml=report.xml", test]
-        subprocess.run(command, cwd=copy, capture_output=True)
+        copy = shutil.copytree(ROOT, Path(scratch, "copy"), ignore=shutil.ignore_patterns(".*", "__pycache__"))
+        (copy / file).write_text(text)
+        (copy / COPIES.parent.name).symlink_to(COPIES.parent)
+        options = ["--postgres", "--exitfirst", "--junitxml=report.xml", "-k", test, files_by_test()[test][0]]
+        subprocess.run([sys.executable, "-m", "pytest", *options], cwd=copy, capture_output=True)
         failure = ElementTree.parse(copy / "report.xml").find(".//failure")
-        is_real = failure is not None and not failure.get("message").startswith("NameError")
-        return failure.get("message").splitlines()[0][:160] if is_real else None
+    message = "" if failure is None else failure.get("message").splitlines()[0]
+    return message[:160] if message and not any(words in message for words in NOT_A_FINDING) else None
 
 
-chosen = {name: guard for name, guard in GUARDS.items() if any(part in name for part in sys.argv[1:] or [""])}
+os.environ["DJANGO_SETTINGS_MODULE"] = "tests.settings"
+django.setup()
+COPIES.mkdir(parents=True, exist_ok=True)
+chosen = [name for name in GUARDS if any(part in name for part in sys.argv[1:] or [""])]
 if not chosen:
     sys.exit("No guard has such a name. See tests/guards/guards.toml.")
 unnoticed = 0
-with ThreadPoolExecutor(2) as pool:
-    for name, failure in zip(chosen, pool.map(failure_without, chosen.values()), strict=True):
+with ThreadPoolExecutor(3) as pool:
+    for name, failure in zip(chosen, pool.map(failure_without, chosen), strict=True):
         unnoticed += not failure
-        print(f"{name}\n    {chosen[name]['test']}\n    {failure or 'DID NOT FAIL'}", flush=True)
+        print(f"{name}\n    {GUARDS[name]['test']}\n    {failure or 'DID NOT FAIL'}", flush=True)
 print(f"Of {len(chosen)} guards, {unnoticed} went unnoticed.")
 sys.exit(bool(unnoticed))

@@ -1,27 +1,46 @@
-import re
+"""The list of guards matches the source. `make guards` shows that their tests can fail."""
 
-from . import GUARDS, ROOT, files_with
+import ast
 
-LOCK = re.compile(
-    r"(?<!def )\b(lock_session|lock_parent|lock_key|locked|select_for_update|skipping_locked|update_unlocked)\("
-)
+import pytest
 
+from tests.support.points import SOURCE, marked_points
 
-def test_each_listed_guard_is_in_the_source_once_and_has_its_test():
-    def is_stale(guard):
-        source = (ROOT / "sessions_app" / guard["file"]).read_text()
-        return (source.count(guard["code"]), len(files_with(guard["test"]))) != (1, 1)
+from . import GUARDS, ROOT, files_by_test
+from .edits import edit_for
 
-    assert [name for name, guard in GUARDS.items() if is_stale(guard)] == []
+LOCKS = {"lock_session", "lock_parent", "lock_key", "locked", "select_for_update", "skipping_locked", "update_unlocked"}
 
 
-def test_every_lock_on_a_row_is_listed():
-    def taken_out(file):
-        guards = [guard for guard in GUARDS.values() if guard["file"] == file]
-        return sum(len(LOCK.findall(guard["code"])) - len(LOCK.findall(guard["without"])) for guard in guards)
+def test_every_mark_is_listed_and_every_guard_has_one_test():
+    assert {point.name for point in marked_points()} - GUARDS.keys() == set()
+    assert [name for name, guard in GUARDS.items() if len(files_by_test()[guard["test"]]) != 1] == []
 
-    source = ROOT / "sessions_app"
-    locks = {str(path.relative_to(source)): len(LOCK.findall(path.read_text())) for path in source.rglob("*.py")}
 
-    assert sum(locks.values()) > 0
-    assert [file for file, count in locks.items() if count != taken_out(file)] == []
+def test_taking_out_each_guard_changes_the_code_and_leaves_valid_python():
+    for name, guard in GUARDS.items():
+        file, text = edit_for(name, guard)
+        before = (ROOT / file).read_text() if (ROOT / file).exists() else ""
+        assert ast.dump(ast.parse(text)) != ast.dump(ast.parse(before)), name
+
+
+@pytest.mark.parametrize("wrong", [{"drop": "gone"}, {"never": "gone"}, {"swap": "gone", "with": "nothing"}])
+def test_a_part_that_the_statement_no_longer_has_is_reported(wrong):
+    with pytest.raises(AssertionError, match="has no gone"):
+        edit_for("the fence", wrong)
+
+
+def test_every_lock_on_a_row_is_marked():
+    def locks_in(path):
+        calls = (node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.Call))
+        return [call for call in calls if getattr(call.func, "id", getattr(call.func, "attr", "")) in LOCKS]
+
+    def lines_of(statement):
+        body = getattr(statement, "body", None)
+        return range(statement.lineno, body[0].lineno if body else statement.end_lineno + 1)
+
+    marked = {(point.path, line) for point in marked_points() for line in lines_of(point.statement)}
+    locks = {(path, call.lineno) for path in SOURCE.rglob("*.py") for call in locks_in(path)}
+
+    assert locks
+    assert locks - marked == set()

@@ -26,10 +26,23 @@ def widest_scan(work):
     return max((rows_read(plan["Plan"]), sql) for sql, plan in plans.items())
 
 
+@pytest.fixture
+def truncated(transactional_db):
+    """Ids start at 1, since one page is found by its number. Deleting so many rows afterwards would take minutes."""
+
+    def truncate():
+        with connection.cursor() as cursor:
+            cursor.execute("TRUNCATE sessions_app_session RESTART IDENTITY CASCADE")
+
+    truncate()
+    yield
+    truncate()
+
+
 @pytest.mark.postgres
-@pytest.mark.timeout(900)
-@pytest.mark.django_db(transaction=True, reset_sequences=True)  # one page is found by its number
+@pytest.mark.usefixtures("truncated")
 @pytest.mark.long
+@pytest.mark.full
 def test_the_sweeper_and_every_list_use_indexes_on_a_million_events(admin_client, admin_user, configure):
     def fetch(address):
         assert admin_client.get(address, headers=bearer, follow=True).status_code == 200, address

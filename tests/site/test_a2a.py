@@ -23,7 +23,7 @@ from tests.support.deployment import ROOT, TOKEN, kill
 from tests.support.peers import fake_peer
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.programs
+pytestmark = [pytest.mark.programs, pytest.mark.full]
 
 State = pb.TaskState
 OLD_CLIENT = """

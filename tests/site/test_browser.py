@@ -10,7 +10,7 @@ from tests.support.browser import axe_script
 from tests.support.deployment import envelope, kill
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.programs
+pytestmark = [pytest.mark.programs, pytest.mark.full]
 
 STRICT_CSP = "default-src 'self'; img-src 'self' data:"
 SEED = "from tests.support.scenes import one_of_everything; print(*one_of_everything(), sep='\\n')"
@@ -49,6 +49,7 @@ def test_an_approved_turn_completes_with_no_reload_and_the_page_keeps_its_place(
     assert f"{(int(time.get_attribute('datetime')[11:13]) + 9) % 24:02}:" in time.inner_text()[-8:-5]
 
 
+@pytest.mark.ci
 def test_find_deny_prompt_and_cancel(site, page, model):
     session = site.start(call("refund", value="r"))
     page.get_by_label("Find a session").fill(site.call_when(session, "pending")["id"])

@@ -67,6 +67,7 @@ def test_on_sqlite_turns_past_the_threads_queue_and_the_overview_says_so(deploy,
     assert {site.turn_when(session, "completed")["output"] for session in sessions} == {"Late."}
 
 
+@pytest.mark.full
 def test_a_turn_runs_through_pgbouncer_from_an_empty_database(deploy, postgres, redis):
     with PgBouncer(postgres) as bouncer:
         url = bouncer.url(postgres.new_database().rpartition("/")[2])

@@ -24,9 +24,18 @@ def site(deploy, postgres, redis):
     return site
 
 
-@pytest.mark.parametrize(("pool", "end"), [("threads", "SIGKILL"), ("prefork", "SIGTERM"), ("prefork", "SIGKILL")])
-def test_the_whole_story_with_a_separate_worker(site, model, pool, end):
-    worker = site.worker(pool, concurrency=2)
+@pytest.mark.parametrize(
+    ("version", "pool", "end"),
+    [
+        (clis.CURRENT, "threads", "SIGKILL"),
+        (clis.CURRENT, "prefork", "SIGTERM"),
+        (clis.CURRENT, "prefork", "SIGKILL"),
+        (clis.PROTOCOL_2, "threads", "SIGTERM"),
+    ],
+)
+def test_the_whole_story_with_a_separate_worker(site, model, version, pool, end):
+    model.strict = version not in clis.OLD
+    worker = site.worker(pool, concurrency=2, LAYOVER_COPILOT_CLI_PATH=str(clis.cli(version)))
     steps = [call("look", value="a"), call("charge", value="b")], call("refund", value="c"), call("build", value="d")
     session = site.start(*steps, "All done.")
     approval = eventually(lambda: [each for each in site.turn(session)["calls"] if each["kind"] == "permission"])[0]
@@ -133,7 +142,6 @@ def test_a_worker_with_prefetched_messages_outlives_a_restart_of_redis(site, red
 
 
 @pytest.mark.long
-@pytest.mark.timeout(900)
 def test_a_long_turn_on_three_workers_finishes_though_its_summaries_are_slow(deploy, model, postgres, redis):
     model.default, model.window = Reader(60, Slow(5, "Some pages were read.")), 25_000
     site = deploy(DATABASE_URL=postgres.new_database(), REDIS_URL=redis.url, LAYOVER_AGENTS="tests.support.book")

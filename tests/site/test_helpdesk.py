@@ -24,7 +24,7 @@ CONVERSATION = [
 
 @pytest.mark.programs
 @pytest.mark.long
-@pytest.mark.timeout(900)
+@pytest.mark.full
 def test_the_story_with_a_reload_in_the_middle_of_an_answer(tmp_path):
     with helpdesk(tmp_path) as url, chromium() as browser:
         for scene, page in story(browser, url):

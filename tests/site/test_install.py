@@ -4,6 +4,7 @@ import json
 import os
 import re
 import subprocess
+import tomllib
 import zipfile
 from contextlib import ExitStack
 
@@ -17,7 +18,9 @@ from tests.support.mcp_servers import everything
 from tests.support.network import free_port, is_listening
 from tests.support.waiting import eventually
 
-pytestmark = [pytest.mark.programs, pytest.mark.timeout(600)]
+pytestmark = [pytest.mark.programs, pytest.mark.timeout(600), pytest.mark.full]
+
+VERSION = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
 
 # What an established project has before Layover arrives.
 HOST = {
@@ -141,10 +144,11 @@ def test_the_a2a_extra_alone_is_enough_to_call_and_to_serve(tmp_path, model):
 
 
 @pytest.mark.long
+@pytest.mark.ci
 def test_the_wheel_serves_the_demo_and_the_quickstart(tmp_path, model, redis):
     wheel, port = packaging.wheel(tmp_path), free_port()
     names = zipfile.ZipFile(wheel).namelist()
-    assert {name.split("/")[0] for name in names} == {"sdk_bridge", "sessions_app", "layover-0.1.0.dist-info"}
+    assert {name.split("/")[0] for name in names} == {"sdk_bridge", "sessions_app", f"layover-{VERSION}.dist-info"}
     assert {"sdk_bridge/py.typed", "sessions_app/py.typed"} <= set(names)
     programs = packaging.install(wheel, tmp_path / "venv")
     assert "The demo check passed." in Terminal(programs, tmp_path / "empty").run("layover", "demo", "--check")

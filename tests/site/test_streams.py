@@ -139,6 +139,7 @@ def test_under_wsgi_streams_leave_a_thread_for_callbacks(deploy, redis):
         assert reader.read(source).said[-1] == ("assistant", "Built.")
 
 
+@pytest.mark.full
 def test_the_console_shows_text_as_it_comes(site, page):
     session = site.start(Typing(0.15, f"<b>{WORDS}"))
     page.goto(f"session/{session}/change/")

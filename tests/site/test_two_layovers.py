@@ -1,4 +1,5 @@
-import time
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -8,12 +9,20 @@ from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.programs
 
-OUTAGE_SECONDS = 60
+SENDING = "SELECT state, (SELECT count(*) FROM sessions_app_outboundattempt) FROM sessions_app_outboundcallback"
+TEN_MINUTES_PASS = """
+    UPDATE sessions_app_outboundcallback
+    SET due_at = datetime(due_at, '-10 minutes'), give_up_at = datetime(give_up_at, '-10 minutes'), woken_at = NULL
+    WHERE due_at IS NOT NULL
+"""
 
 
-@pytest.mark.timeout(400)
-@pytest.mark.long
-def test_a_result_survives_a_killed_callee_and_a_caller_that_is_down_for_a_minute(deploy, model):
+def test_a_result_survives_a_killed_callee_and_a_caller_that_is_down_for_an_hour(deploy, model):
+    def after_ten_minutes():
+        with closing(sqlite3.connect(callee.folder / "home/layover.sqlite3", timeout=30)) as database, database:
+            database.execute(TEN_MINUTES_PASS)
+            return database.execute(SENDING).fetchone()
+
     callee = deploy("callee")
     caller = deploy("caller", PEER_URL=callee.url)
     callee_server, caller_server = callee.serve(), caller.serve()
@@ -24,14 +33,12 @@ def test_a_result_survives_a_killed_callee_and_a_caller_that_is_down_for_a_minut
 
     kill(caller_server)
     kill(callee_server)
-    back_at = time.monotonic() + OUTAGE_SECONDS
     callee.serve()
-    state = "from sessions_app.models import *; c = OutboundCallback.objects.get(); print(c.state, c.tries.count() > 2)"
-    time.sleep(max(0, back_at - time.monotonic()))  # the outage is the fault
-    assert callee.manage("shell", "-v0", "-c", state) == "sending True\n"
+    eventually(lambda: after_ten_minutes()[1] > 6, what="an hour of tries", pause=0.3)
+    assert after_ten_minutes()[0] == "sending"
     caller.serve()
 
     assert caller.turn_when(session, "completed")["output"] == "Heard."
     assert [request.results for request in model.requests if "ask" in request.tools] == [[], ["<far>"]]
     assert len(callee.starts()) == 1
-    eventually(lambda: callee.manage("shell", "-v0", "-c", state) == "delivered True\n", 150, pause=5)
+    eventually(lambda: after_ten_minutes()[0] == "delivered", pause=0.3)

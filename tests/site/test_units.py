@@ -17,6 +17,7 @@ UNITS = dict(re.findall(r"```ini\n# /etc/systemd/system/(\S+)\n(.*?)```", MANUAL
 
 @pytest.mark.programs
 @pytest.mark.parametrize("name", ["layover-web.service", "layover-worker@.service"])
+@pytest.mark.full
 def test_systemd_finds_no_fault(tmp_path, name):
     (tmp_path / name).write_text(UNITS[name].replace("/opt/layover/bin", str(Path(sys.executable).parent)))
 

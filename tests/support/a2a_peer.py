@@ -12,12 +12,14 @@ from hypothesis import strategies as st
 from sdk_bridge.copilot.download import cache_folder
 
 from .deployment import TOKEN
+from .downloads import downloaded
 from .servers import Service
 
 NEW, OLD = VERSIONS = "1.0", "0.3"
 OLD_PACKAGES = ["a2a-sdk==0.3.26", "httpx-sse==0.4.3"]  # it shares the rest with the installed one
 
 
+@downloaded
 def old_sdk():
     folder = cache_folder() / "tests" / "a2a-sdk-0.3.26"
     if not (folder / "installed").exists():

@@ -75,11 +75,7 @@ OF_SESSION = {"session_id": "md5('session' || n)::uuid"}
 OF_ENDED_TURN = {**OF_SESSION, "turn_id": "md5('ended' || n)::uuid"}
 TURN = {
     **OF_SESSION,
-    "idempotency_key": "''",
     "prompt": "'\"Build branch ' || n || ', then tell me how it went.\"'",
-    "corrections": "0",
-    "is_searchable": "true",
-    "error": "''",
     "steps": "2",
     "created_at": "at",
     "started_at": "at",
@@ -90,7 +86,7 @@ CALL = {
     "kind": "'deferred'",
     "name": "'build'",
     "arguments": "'{\"key\": \"' || n || '\"}'",
-    "builtin": "false",
+    "approver": "'staff'",
     "request_id": "gen_random_uuid()",
     "tool_call_id": "'\"call_1\"'",
     "token": "'lcb_' || left(md5(random()::text) || md5(n::text), 43)",
@@ -116,9 +112,6 @@ PARKED = [
             "id": "md5('session' || n)::uuid",
             "agent": "'bench'",
             "metadata": """'{"tenant": "acme", "order": ' || n || '}'""",
-            "idempotency_key": "''",
-            "journal_size": "0",
-            "last_error": "''",
             "created_at": "at",
         },
         "",
@@ -165,7 +158,6 @@ FINISHED = [
             "source": "'callback'",
             "ok": "true",
             "output": "'\"passed\"'",
-            "actor": "''",
             "created_at": "at",
         },
         "",
@@ -175,12 +167,9 @@ FINISHED = [
         {
             "call_id": "md5('settled' || n)::uuid",
             "verdict": "CASE WHEN mod(n, 10) = 0 THEN 'rejected' ELSE 'accepted' END",
-            "reason": "''",
-            "status": "''",
             "dialect": "'envelope'",
             "body": "repeat('body ', 40)",
             "size": "200",
-            "unrecorded": "0",
             "received_at": "at",
         },
         "",
@@ -213,12 +202,18 @@ FINISHED = [
             "call_id": "n",
             "subagent_name": "'bench'",
             "dialects": "'[\"turn\"]'",
-            "relayed": "''",
+            "protocol_name": "'eve'",
             "created_at": "at",
         },
         "WHERE mod(n, 10) = 1",
     ),
 ]
+# For each column that needs a value, an empty one of its type.
+EMPTY_VALUES = """
+    SELECT column_name, CASE WHEN data_type IN ('text', 'character varying') THEN $$''$$
+                             WHEN data_type = 'boolean' THEN 'false' ELSE '0' END
+    FROM information_schema.columns WHERE table_name = %s AND is_nullable = 'NO' AND is_identity = 'NO'
+"""
 
 
 def fill(database, sessions, *, finished_turns=True):
@@ -227,6 +222,7 @@ def fill(database, sessions, *, finished_turns=True):
     moments = f"SELECT n, now() - {span} * (1 - n / {sessions}.0) AS at FROM generate_series(1, {sessions}) n"
     database.execute("SET session_replication_role = replica")  # no checks of foreign keys
     for table, columns, which in PARKED + FINISHED * finished_turns:
+        columns = dict(database.execute(EMPTY_VALUES, [f"sessions_app_{table}"]).fetchall()) | columns
         names, values = ", ".join(columns), ", ".join(columns.values())
         database.execute(f"INSERT INTO sessions_app_{table} ({names}) SELECT {values} FROM ({moments}) s {which}")
     database.execute(f"ALTER TABLE sessions_app_searchentry ALTER id RESTART WITH {5 * (sessions + 1)}")

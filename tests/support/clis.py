@@ -3,12 +3,13 @@
 import json
 import shlex
 import sys
-from functools import cache
 from pathlib import Path
 
 import psutil
 
 from sdk_bridge.copilot import download
+
+from .downloads import downloaded
 
 CURRENT, PROTOCOL_2, EARLY_PROTOCOL_3 = download.PINNED_VERSION, "0.0.420", "0.0.423"
 WHOLE = f"{CURRENT}+cli"  # the same release as people install it, with its terminal interface
@@ -20,7 +21,7 @@ OLD = list(OLD_SHA512)
 EVERY = [CURRENT, *OLD]
 
 
-@cache
+@downloaded
 def cli(version=CURRENT):
     if version in OLD:
         return download.fetch_cli(version, OLD_SHA512[version], print)

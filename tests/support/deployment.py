@@ -22,7 +22,6 @@ from .waiting import eventually
 
 ROOT = Path(__file__).parents[2]
 LAYOVER = [sys.executable, str(ROOT / "manage.py")]
-RELEASE_1 = "eab6fd2ea0e29524ce98baa991e5b536d4a4e023"
 TOKEN = "a-token-that-every-test-deployment-takes"
 API_KEY = "sk-deployed-secret-key"
 POLL_SECONDS = 0.1  # asking more often takes the processor from the work that is waited for
@@ -62,10 +61,11 @@ class Deployment:
             **{name: str(value) for name, value in environment.items()},
         }
         (folder / "starts").touch()
-        if migration or code != ROOT:
-            self._prepare_database(migration)
+        if code == ROOT:
+            database = environment.get("DATABASE_URL") or folder / "home/layover.sqlite3"
+            migrated.fill(database, f"site-{migration or 'latest'}", lambda: self._prepare_database(migration))
         else:
-            migrated.fill(environment.get("DATABASE_URL") or folder / "home/layover.sqlite3", self._prepare_database)
+            self._prepare_database(migration)
         self.http = httpx.Client(base_url=self.url, trust_env=False, timeout=30)
         self.api = httpx.Client(
             base_url=f"{self.url}/api/v1/",
@@ -216,14 +216,6 @@ def kill(process):
     if process.poll() is None:
         process.send_signal(signal.SIGKILL)
         process.wait()
-
-
-def released_code(folder):
-    """A checkout of release 1."""
-    folder.mkdir()
-    archive = subprocess.run(["git", "archive", RELEASE_1], cwd=ROOT, check=True, stdout=subprocess.PIPE).stdout
-    subprocess.run(["tar", "x"], cwd=folder, input=archive, check=True)
-    return folder
 
 
 def descendants(process):

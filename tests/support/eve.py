@@ -12,14 +12,16 @@ import psutil
 from sdk_bridge.copilot.download import cache_folder, this_platform
 
 from .deployment import TOKEN
+from .downloads import downloaded
 from .network import free_port
+from .npm import NPM_INSTALL
 from .servers import Service
 
 NEW, OLD = VERSIONS = "1.9.0", "0.27.6"
 AUTH = ("tester", "tester-password")
-NPM_INSTALL = ["npm", "install", "--ignore-scripts", "--save-exact", "--no-audit", "--no-fund", "--loglevel=error"]
 
 
+@downloaded
 def node_folder():
     """eve needs Node 24."""
     if int(subprocess.check_output(["node", "-p", "parseInt(process.versions.node)"])) >= 24:
@@ -32,6 +34,7 @@ def node_folder():
     return next(home.glob("**/bin/node")).parent
 
 
+@downloaded
 def install(version):
     folder = cache_folder() / "tests" / f"eve-{version}"
     node_folder()

@@ -11,6 +11,8 @@ import warnings
 from contextlib import suppress
 from pathlib import Path
 
+from . import downloads
+
 CLONE_NEWUSER, CLONE_NEWNET = 0x10000000, 0x40000000
 SIOCSIFFLAGS, UP_LOOPBACK_RUNNING = 0x8914, 0x49
 
@@ -26,7 +28,8 @@ use_port_range(int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw
 
 
 def keep_to_loopback():
-    """Move this process, and all that it starts, into a network namespace of its own."""
+    """Move this process, and all that it starts, into a network namespace of its own. Downloads still work."""
+    downloads.start_helper()
     uid, gid = os.getuid(), os.getgid()
     if sys.platform != "linux" or ctypes.CDLL(None).unshare(CLONE_NEWNET | (CLONE_NEWUSER if uid else 0)):
         warnings.warn("No network namespace is to be had here: old runtimes may reach out.", stacklevel=1)

@@ -4,9 +4,12 @@ import subprocess
 
 from sdk_bridge.copilot.download import cache_folder
 
-from .eve import NPM_INSTALL
+from .downloads import downloaded
+
+NPM_INSTALL = ["npm", "install", "--ignore-scripts", "--save-exact", "--no-audit", "--no-fund", "--loglevel=error"]
 
 
+@downloaded
 def installed(name, package, version):
     """The folder that has its `node_modules`."""
     folder = cache_folder() / "tests" / f"{name}-{version}"

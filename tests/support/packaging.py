@@ -10,10 +10,12 @@ import tomllib
 from sdk_bridge.copilot.download import cache_folder
 
 from .deployment import ROOT
+from .downloads import downloaded
 
 PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
 
 
+@downloaded
 def wheelhouse():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())
     extras = project["project"]["optional-dependencies"]

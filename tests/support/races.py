@@ -1,6 +1,5 @@
 """Races on PostgreSQL that come out the same every time: one side is stopped at an exact point."""
 
-import re
 import threading
 from concurrent.futures import Future
 from contextlib import nullcontext
@@ -11,6 +10,7 @@ from sessions_app.engine import LayoverError
 from sessions_app.engine.db.leases import LeaseLost
 from sessions_app.models.states import IllegalTransition
 
+from .points import has_reached
 from .waiting import eventually
 
 PATIENCE_SECONDS = 20
@@ -21,7 +21,8 @@ BLOCKED = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_databas
 def race(first, second, *, before=None):
     """Stop `first`, run `second` until it ends or waits for a lock, then let both finish.
 
-    `first` stops before its first statement that matches `before`. With no pattern, it stops just before it commits.
+    `before` is a function, or a guard's name. `first` stops before its first SQL statement in that function, or from
+    that guard on. Without `before`, it stops just before it commits.
     Returns what each side returned. A side that was refused gives the type of its error.
     """
     stopped, go_on = threading.Event(), threading.Event()
@@ -30,13 +31,13 @@ def race(first, second, *, before=None):
         stopped.set()
         go_on.wait()
 
-    def stop_at_match(execute, sql, *arguments):
-        if before and not stopped.is_set() and re.search(before, sql):
+    def stop_if_there(execute, *statement):
+        if before and not stopped.is_set() and has_reached(before):
             stop()
-        return execute(sql, *arguments)
+        return execute(*statement)
 
     def first_with_stop():
-        with connection.execute_wrapper(stop_at_match), nullcontext() if before else transaction.atomic():
+        with connection.execute_wrapper(stop_if_there), nullcontext() if before else transaction.atomic():
             result = first()
             if not before:
                 stop()

@@ -8,8 +8,12 @@ from django.contrib.auth.models import Permission, User
 from django.core.serializers import serialize
 from django.utils import timezone
 
+from sessions_app import registry
+from sessions_app.engine.calls.policy import NO_TOOL, Policy
 from sessions_app.engine.db.leases import Lease
-from sessions_app.models import Call, Delegation, Hook, OutboundCallback, Session, Turn
+from sessions_app.engine.declarations import ANY_TOOL
+from sessions_app.engine.worker.backlog import BACKLOGS
+from sessions_app.models import Call, Delegation, Hook, OutboundCallback, Session, Turn, Worker
 from sessions_app.redaction import new_token
 
 
@@ -17,7 +21,11 @@ def parked_call(kind="deferred", name="build", turn=None, **fields):
     turn = turn or Turn.objects.create(
         session=Session.objects.create(agent="shop"), number=1, state="parked", prompt="Go."
     )
+    agent = registry.find_declaration(turn.session.agent)
+    is_of_tool = not (fields.get("builtin") or fields.get("parent"))
+    policy = Policy.of_tool(agent and agent.described_tool(name)) if is_of_tool else NO_TOOL
     defaults = {
+        **vars(policy),
         "arguments": {},
         "token": new_token() if kind in ("deferred", "remote") else None,
         "deadline": timezone.now() + timedelta(days=2),
@@ -58,10 +66,16 @@ def ended_turn(state="completed", ended_at=None):
 
 
 def outbound(turn, url="http://127.0.0.1:0", **fields):
-    names = {"call_id": "theirs", "subagent_name": "shop", "dialects": ["envelope"]}
+    names = {"call_id": "theirs", "subagent_name": "shop", "protocol_name": "eve", "dialects": ["envelope"]}
     if turn.ended_at:
         fields |= {"state": "sending", "outcome": {"ok": True, "output": "Done.", "usage": None}}
     return OutboundCallback.objects.create(turn=turn, url=f"{url}/eve/v1/callback/{new_token()}", **names | fields)
+
+
+def worker(name, **fields):
+    """One that reads every queue, and declares the agent `shop` with any tool and a hook."""
+    declared = {"tasks": list(BACKLOGS), "agents": {"shop": {ANY_TOOL: {}, "hook on_finished": {}}}}
+    return Worker.objects.update_or_create(name=name, defaults=declared | fields)[0]
 
 
 def fresh(row):

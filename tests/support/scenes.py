@@ -18,10 +18,9 @@ from sessions_app.models import (
     Session,
     TerminalEvent,
     Turn,
-    Worker,
 )
 
-from .rows import child_turn, failing_hook, parked_call, timer
+from .rows import child_turn, failing_hook, parked_call, timer, worker
 
 
 def one_of_everything(text="text"):
@@ -29,10 +28,12 @@ def one_of_everything(text="text"):
     now = timezone.now()
     runtime = Runtime.objects.create(worker=text, cli_version="1.0.102", reported_protocol=3, negotiated_protocol=3)
     refused = Runtime.objects.create(worker=text, cli_version=text, reported_protocol=text, refusal=f"No: {text}")
-    peer, _ = Peer.objects.get_or_create(name=text[:64], url=f"https://far.example/{text}", refusal=text)
-    Worker.objects.get_or_create(name=text)
+    peer, _ = Peer.objects.get_or_create(
+        name=text[:64], url=f"https://far.example/{text}", protocol_name="eve", refusal=text
+    )
+    worker(text)
     session = Session.objects.create(agent="shop", runtime=runtime, metadata={text: text})
-    Caller.objects.create(session=session, identity="0", name=text, protocol=3, dialects=["turn"])
+    Caller.objects.create(session=session, identity="0", name=text, protocol_name="eve", protocol=3, dialects=["turn"])
     done = Turn.objects.create(
         session=session, number=1, state="failed", prompt=text, output=text, error=text, ended_at=now
     )
@@ -55,7 +56,7 @@ def one_of_everything(text="text"):
     conflict = Delivery.objects.create(call=settled, verdict="conflict", dialect="envelope", body=text)
     rejected = Delivery.objects.create(call=remote, verdict="rejected", reason=text, status=text, body=text)
     url, outcome = "https://caller.example/eve/v1/callback/their-token", {"ok": False, "output": text, "usage": None}
-    names = {"call_id": text, "subagent_name": text, "dialects": ["turn"]}
+    names = {"call_id": text, "subagent_name": text, "protocol_name": "eve", "dialects": ["turn"]}
     outbound = OutboundCallback.objects.create(
         turn=done, state="refused", url=url, outcome=outcome, give_up_at=now, **names
     )

@@ -1,1 +1,1 @@
-"""A database that release 1 wrote, and the test that it still opens. `make release-database` writes it afresh."""
+"""Databases that releases wrote, and the tests that they still open. `make release-database` wrote the newest."""

@@ -1,4 +1,4 @@
-"""The stored rows, and loading them into the released schema on either database."""
+"""The rows that each release stored, and loading them into that release's schema on either database."""
 
 import json
 from datetime import datetime
@@ -9,20 +9,24 @@ from django.db import connection, models, transaction
 from django.db.migrations.loader import MigrationLoader
 from django.utils import timezone
 
-FILE = Path(__file__).with_name("release-1.json")
-MIGRATION = "0001_initial"
 PORT = 18471  # the callback URLs in the rows name it
+GO_ON = "go-on"  # a handler that waits for this file is running when its worker is killed
+BY_A_SERVERS_CLOCK = {"listed_at", "last_event_at"}  # they match the stored journal of a watched session
 
 
-def stored():
-    return json.loads(FILE.read_text())
+def file_of(release):
+    return Path(__file__).with_name(f"release-{release}.json")
 
 
-def load():
-    """Every time moves by the file's age, so that no deadline passes because the file grows old."""
-    database = stored()
+def stored(release):
+    return json.loads(file_of(release).read_text())
+
+
+def load(release, migration):
+    """Insert a release's rows. Times move by the file's age, so that no deadline passes because it grows old."""
+    database = stored(release)
     age = timezone.now() - datetime.fromisoformat(database["written_at"])
-    released = MigrationLoader(connection).project_state(("sessions_app", MIGRATION)).apps
+    released = MigrationLoader(connection).project_state(("sessions_app", migration)).apps
     with transaction.atomic(), connection.cursor() as cursor:
         for row in database["rows"]:
             model = released.get_model(row["model"])
@@ -35,4 +39,5 @@ def load():
 
 def _value(field, given, age):
     value = field.to_python(given)
-    return value + age if value and isinstance(field, models.DateTimeField) else value
+    moves = isinstance(field, models.DateTimeField) and field.name not in BY_A_SERVERS_CLOCK
+    return value + age if value and moves else value

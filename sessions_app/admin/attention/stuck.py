@@ -37,7 +37,7 @@ def _locked(scope: Scope) -> Iterator[Concern]:
 def _unread_queues(scope: Scope, alive: list[Worker]) -> Iterator[Concern]:
     unread = defaultdict(list)
     for task in BACKLOGS:
-        if not any(worker.tasks is None or task in worker.tasks for worker in alive):
+        if not any(task in worker.tasks for worker in alive):
             unread[chosen_queue(task) if alive else None].append(task)
     for queue, tasks in unread.items():
         waiting = Listing(scope, Session, waits_for=",".join(tasks))

@@ -51,7 +51,7 @@ class Slot:
 
 class SessionCache:
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.Lock()  # guard: one thread for the cache
         self._slots: dict[UUID, Slot] = {}
         self._tidier: threading.Thread | None = None
 
@@ -65,7 +65,7 @@ class SessionCache:
                 self._tidier = threading.Thread(target=self._tidy_until_empty, name="layover-unload", daemon=True)
                 self._tidier.start()
         try:
-            with slot.lock:
+            with slot.lock:  # guard: one thread for a loaded session
                 if slot.age > MAX_SECONDS:
                     slot.unload()
                 yield slot

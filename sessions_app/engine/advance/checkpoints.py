@@ -11,6 +11,7 @@ from sessions_app.engine.errors import TurnFailure
 from sessions_app.models import Checkpoint, Session
 from sessions_app.models.compiled import Compiled
 
+# guard: a restore reads only earlier checkpoints
 EARLIER = Compiled(
     lambda session, fence: Checkpoint.objects.filter(session=session, fence__lt=fence).values_list("piece", "notes")
 )

@@ -30,7 +30,7 @@ def cut_short(undelivered: Iterable[Call]) -> list[Call]:
 def stand_in_for(approval: Call, turn: Turn) -> None:
     """With a call that has the command's result, or else waits for an operator."""
     request = approval.request_id, approval.tool_call_id, approval.name, approval.arguments
-    outcome = _recorded_outcome(approval, turn)
+    outcome = _recorded_outcome(approval, turn)  # guard: a command's recorded end is its result
     create_call(turn, CallPlan(Call.Kind.COMMAND, *request, state=Call.State.UNKNOWN, outcome=outcome))
 
 

@@ -54,8 +54,8 @@ class FailedAdvance:
         final_error = None if isinstance(error, HandBack) or self._is_blameless() else self._final_error(cause)
         with limited_transaction():
             if final_error:
-                lock_parent(session)
-            lease.renew()
+                lock_parent(session)  # guard: a child's failure locks its parent first
+            lease.renew()  # guard: a failure locks the session
             recorder.flush()  # its usage still counts
             self.turn.refresh_from_db(fields=["state", "ended_at"])
             if self.turn.ended_at or isinstance(error, HandBack):
@@ -82,6 +82,8 @@ class FailedAdvance:
         """
         has_died = self.has_runtime and isinstance(self.error, RuntimeGone | JournalLost)
         free_deaths = 3 * options().MAX_ATTEMPTS if self.progress.awaits_model else 1
+        # guard: a runtime's death costs no attempt
+        # guard: a session that kills runtimes is blamed
         return has_died and self.lease.row.runtime_deaths < free_deaths
 
     def _cause(self) -> str:

@@ -21,7 +21,6 @@ from sdk_bridge.copilot.progress import Progress
 from sessions_app import registry
 from sessions_app.agents import Agent
 from sessions_app.conf import options
-from sessions_app.engine import search_index
 from sessions_app.engine.calls import mcp_listings
 from sessions_app.engine.calls.create import create_call
 from sessions_app.engine.calls.plan import CallPlan, plan_call
@@ -119,7 +118,6 @@ class Advance:
             FailedAdvance(self.lease, self.turn, error, progress, self.has_runtime).recover(self.recorder)
 
     def _reach_checkpoint(self) -> None:
-        search_index.catch_up(self.turn)
         results = UndeliveredResults.of(self.turn) if self.session.journal_size else UndeliveredResults([], [])
         if approvals := commands.cut_short(results.calls):
             return self._park_on_commands(approvals)
@@ -146,6 +144,7 @@ class Advance:
         self.resume_seconds = (timezone.now() - settled_at).total_seconds() if settled_at else None
         while True:
             self._listen(conversation)
+            # guard: a lost command is told of
             if not conversation.before_model and (word := conversation.word_of_lost_commands):
                 conversation.send(word)
                 continue
@@ -164,7 +163,7 @@ class Advance:
 
     def _begin(self, runtime: Runtime) -> None:
         with limited_transaction():
-            self.lease.renew(runtime=runtime)
+            self.lease.renew(runtime=runtime)  # guard: an advance begins under its fence
             self._mark_running()
             announce_progress(self.turn)
 
@@ -172,14 +171,14 @@ class Advance:
         try:
             self.turn.move(Turn.State.RUNNING, started_at=self.turn.started_at or timezone.now())
         except IllegalTransition:
-            raise HandBack from None
+            raise HandBack from None  # guard: a cancelled turn does not begin
 
     def _use_approvals(self, ready: list[Call]) -> None:
         if approvals := commands.approvals_of_commands(ready):
             if self.stopping.is_set():
                 raise HandBack
-            with self._still_wanted():
-                commands.mark_used(approvals)
+            with self._still_wanted():  # guard: the mark is made under the fence
+                commands.mark_used(approvals)  # guard: an approval is marked as used
 
     def _park_on_commands(self, approvals: list[Call]) -> None:
         with limited_transaction():
@@ -196,7 +195,7 @@ class Advance:
             self.recorder.add(events, in_command=conversation.is_running_command)
             if self.turn.steps + conversation.progress.steps > options().MAX_STEPS:
                 raise TurnFailure(f"The turn reached the limit of {options().MAX_STEPS} model steps (MAX_STEPS).")
-            self._leave_unknown_tools(conversation, events)
+            self._leave_unknown_tools(conversation, events)  # guard: a step with another worker's tool is left
             if self.recorder.is_due or self.recheck.is_set():
                 self._store_events()
             if time.monotonic() - began >= GRACE_SECONDS and self._must_hand_back(conversation):
@@ -210,11 +209,12 @@ class Advance:
             with self._still_wanted(SHORT_LOCK_SECONDS):
                 self.recorder.flush()
         except OperationalError as error:
-            if not is_lock_timeout(error):
+            if not is_lock_timeout(error):  # guard: an advance outlasts a lock
                 raise
             self.recorder.put_off()
 
     def _must_hand_back(self, conversation: Conversation) -> bool:
+        # guard: a stopping worker waits for a command
         return self.stopping.is_overdue() if conversation.is_running_command else self.stopping.is_set()
 
     def _leave_unknown_tools(self, conversation: Conversation, events: list[Event]) -> None:
@@ -229,8 +229,8 @@ class Advance:
     def _still_wanted(self, lock_seconds: float = LOCK_SECONDS) -> Iterator[None]:
         """A transaction in which the lease is ours, and the turn is not cancelled."""
         with limited_transaction(lock_seconds):
-            self.lease.renew()
-            self._raise_if_cancelled()
+            self.lease.renew()  # guard: events are stored under the fence
+            self._raise_if_cancelled()  # guard: a cancel is noticed while the model works
             yield
 
     def _commit(
@@ -248,9 +248,10 @@ class Advance:
             end_lease = take_next_lease
         with limited_transaction(options().INACTIVITY_SECONDS):  # a long wait, since the step's work is at stake
             if not conversation.before_model and conversation.journal.answer is not None:
-                lock_parent(self.session)
+                lock_parent(self.session)  # guard: a child's answer locks its parent first
+            # guard: a checkpoint is committed under the fence
             next_lease = end_lease(self.lease, journal_size=len(conversation.journal.content))
-            self._raise_if_cancelled()
+            self._raise_if_cancelled()  # guard: a cancel is noticed at the commit
             self.recorder.flush()
             insert(checkpoint)
             if handed:
@@ -260,7 +261,7 @@ class Advance:
             if not conversation.before_model:
                 self._park_or_end(answer, plans)
         self.next_lease = next_lease
-        if conversation.left_background:
+        if conversation.left_background:  # guard: a background command's session is unloaded
             self.slot.unload()  # or the command's end would set the model going, outside any turn
         self.slot.keep(awaits_handler=any(plan.kind == Call.Kind.TOOL for plan in plans))
 

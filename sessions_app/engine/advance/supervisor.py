@@ -79,7 +79,7 @@ class Supervisor:
     @contextmanager
     def place_for(self, agent: Agent, session_id: str) -> Iterator[ActiveRuntime]:
         """In the runtime that has the session loaded, or else in the oldest that has room."""
-        with self._lock:
+        with self._lock:  # guard: one thread starts a runtime
             active = self._choose(Reach.of(agent), session_id)
             active.advancing.append(session_id)
         try:

@@ -50,7 +50,7 @@ def call_for(token: str) -> Call | None:
         return found[0]
     today = UnknownTokenCount.objects.filter(day=(day := timezone.now().date()))
     if not today.update(count=F("count") + 1):
-        UnknownTokenCount.objects.get_or_create(day=day)
+        UnknownTokenCount.objects.get_or_create(day=day)  # guard: a day's count is created once
         today.update(count=F("count") + 1)
     return None
 
@@ -81,7 +81,7 @@ def reject(call: Call, received: Received, reason: str, hint: str = "") -> None:
 
 def record(call: Call, received: Received, verdict: Verdict, reason: str = "", hint: str = "") -> Verdict:
     """Call inside a transaction."""
-    lock_session(call.session_id)
+    lock_session(call.session_id)  # guard: a record locks the session
     earlier = list(Delivery.objects.filter(call=call, verdict=verdict).only("reason", "status"))
     first_to_lose = not earlier and verdict in (Verdict.CONFLICT, Verdict.LATE)  # its result is kept nowhere else
     save_or_count(new_delivery(call.id, received, verdict, reason, hint, whole=first_to_lose), earlier)

@@ -49,7 +49,7 @@ def deliver(
     limits.check_length("output", text := jsontext.dumps(output), limits.MAX_EVENT_CHARACTERS)
     event = KeyedEvent(key=key, event_id=event_id, ok=not failed, output=output, size=len(text), actor=actor)
     with limited_transaction():
-        lock_key(key)
+        lock_key(key)  # guard: an event locks its key
         repeated = KeyedEvent.objects.filter(key=key, event_id=event_id, event_id__gt="").values_list("pk", flat=True)
         if first := repeated.first():
             return _record_duplicate(replace(_received(event), event=first)).value
@@ -63,6 +63,7 @@ def reject(received: Received, reason: str, hint: str = "") -> None:
     """Record a request to the events' route that was refused."""
     recent = Delivery.objects.filter(verdict=Verdict.REJECTED, received_at__gt=timezone.now() - REJECTIONS_CAPPED_FOR)
     with limited_transaction():
+        # guard: rejected events are counted under a lock
         lock_key("")  # which no event has
         earlier = list(recent.filter(call=None).only("reason", "status"))
         save_or_count(new_delivery(None, received, Verdict.REJECTED, reason, hint), earlier)
@@ -70,7 +71,7 @@ def reject(received: Received, reason: str, hint: str = "") -> None:
 
 def claim_early_event(call: Call) -> None:
     """A wait that is opening takes the oldest event that is kept for its key. Call inside a transaction."""
-    lock_key(call.key)
+    lock_key(call.key)  # guard: a wait locks its key
     if event := _early().filter(key=call.key).first():
         KeyedEvent.objects.filter(pk=event.pk).update(is_claimed=True, output=None)
         Delivery.objects.filter(event=event, call=None).update(call=call)
@@ -96,11 +97,13 @@ def forget_expired_events() -> None:
     expired = KeyedEvent.objects.filter(expires_at__lte=Now(), is_owed=False).order_by("expires_at").values("pk")
     if expired.exists():
         with limited_transaction():
+            # guard: expiry skips a locked event
             KeyedEvent.objects.filter(pk__in=skipping_locked(expired)[: 10 * BATCH]).delete()
 
 
 def _unserved_waits(key: str) -> list[UUID]:
     is_promised = Exists(Delivery.objects.filter(call=OuterRef("pk")))
+    # guard: a wait is promised one event
     return list(Call.objects.open().with_key(key).filter(~is_promised).values_list("pk", flat=True))
 
 
@@ -124,7 +127,7 @@ def _settle_unlocked_waits(event: KeyedEvent) -> bool:
     """One batch, inside a transaction. False if it settled none."""
     promised = Call.objects.filter(pk__in=Delivery.objects.filter(event=event).values("call"))
     owed, most = promised.open(), min(BATCH, BATCH_CHARACTERS // event.size)
-    batch = list(skipping_locked(owed.select_related("session"))[:most])
+    batch = list(skipping_locked(owed.select_related("session"))[:most])  # guard: an event skips a locked session
     for call in batch:
         _settle(call, event)
     if owed.exists():
@@ -138,7 +141,7 @@ def _settle_unlocked_waits(event: KeyedEvent) -> bool:
 
 def _offer_afresh(event: KeyedEvent, owed: QuerySet[Call]) -> None:
     """Its waits were being cancelled, or timed out, just as it came. Another sweeper may have seen that first."""
-    lock_key(event.key)
+    lock_key(event.key)  # guard: an unused event is offered afresh under its key's lock
     if (unused := KeyedEvent.objects.filter(pk=event.pk, is_owed=True).first()) and not owed.exists():
         Delivery.objects.filter(event=event, verdict=Verdict.ACCEPTED).update(verdict=Verdict.LATE)
         _promise(unused, _unserved_waits(event.key))

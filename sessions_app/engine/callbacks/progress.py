@@ -19,9 +19,9 @@ def record_progress(call: Call, status: str, event_type: str, data: Any) -> None
     if len(text := jsontext.dumps(data)) > DATA_CHARACTERS:
         data = f"{text[:DATA_CHARACTERS]}…"
     with limited_transaction():
-        lock_session(call.session_id)
+        lock_session(call.session_id)  # guard: progress locks the session
         newest = list(Notification.objects.filter(call=call).order_by("-id"))
         repeated = newest and (newest[0].status, newest[0].type, newest[0].data) == (status, event_type, data)
-        if not repeated and Call.objects.filter(pk=call.pk).open().exists():
+        if not repeated and Call.objects.filter(pk=call.pk).open().exists():  # guard: only an open call takes progress
             Notification.objects.create(call=call, status=status, type=event_type, data=data)
             Notification.objects.filter(pk__in=[old.pk for old in newest[KEPT_PER_CALL - 1 :]]).delete()

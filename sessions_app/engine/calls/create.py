@@ -15,7 +15,7 @@ from sessions_app.models.work import in_seconds
 
 from .deadlines import deadline_from_now
 from .plan import CallPlan
-from .policy import policy_of
+from .policy import Policy
 from .settle import settle
 
 COUNT_OF_CALLS = Compiled(
@@ -68,5 +68,6 @@ def create_next_call(before: Call, kind: str, time_limit: timedelta | None, chan
         before.refresh_from_db(fields=["turn"])
     request = before.request_id, before.tool_call_id, before.name, before.arguments if changed is None else changed
     is_changed = before.arguments_changed or changed is not None
-    plan = CallPlan(kind, *request, policy_of(before), time_limit, arguments_changed=is_changed, variant=before.variant)
+    policy = Policy.of_call(before)
+    plan = CallPlan(kind, *request, policy, time_limit, arguments_changed=is_changed, variant=before.variant)
     return create_call(before.turn, plan, asked_at=before.asked_at, **fields)

@@ -27,6 +27,7 @@ def extend(call: Call | Id, by: timedelta) -> None:
         raise Conflict(f"This {call.kind} call of {call.name} ends at its own time. Resolve it to end it sooner.")
     if not call.is_extendable:
         raise Conflict(f"This call of {call.name} is on a watched server, whose own limits Layover cannot move.")
+    # guard: only an open call is extended
     if not Call.objects.filter(pk=call.pk).open().update(deadline=Greatest("deadline", Now()) + by):
         raise Conflict(f"Nothing was changed: this call of {call.name} has already ended.")
 

@@ -55,7 +55,7 @@ def retry_call(call: Call | Id) -> None:
     """Run the handler or the command again, although its last run may have taken effect."""
     call = fetch(Call, call)
     with limited_transaction():
-        call = locked(call)
+        call = locked(call)  # guard: a call's retry locks the session
         if call.state != Call.State.UNKNOWN:
             raise Conflict(f"Only a call whose outcome is unknown can be retried, and this one is {call.state}.")
         call.behaviour.run_again(call)

@@ -24,13 +24,14 @@ from sessions_app.tool_sources import HandlerCutOff, HandlerFailed, HandlerNotSt
 
 from . import mcp_listings
 from .handler_results import store_result
-from .policy import policy_of
 from .session_agent import SetUpFailed, configured
 from .user_code import UserCodeFailed, run_user_code
 
 logger = logging.getLogger("layover")
 
 OUTCOME_UNKNOWN = "session=%s call=%s The outcome of %s is unknown."
+# guard: only a due call starts
+# guard: no call starts past its deadline
 STARTABLE = Compiled(lambda key: Call.objects.due().filter(deadline__gt=Now()).filter(pk=key))
 STARTED = {"state": Call.State.RUNNING, "started_at": Coalesce("started_at", Now()), "last_error": ""}
 SESSION = Compiled(lambda key: Session.objects.filter(pk=key))
@@ -73,7 +74,7 @@ def _find_tool(lease: Lease[Call], declared: Declaration) -> ToolDescription | N
     if not tool and declared.configure and _has_tries_left(call) and _need(call).has_several_workers():
         raise HandlerNotStarted(f"This worker's `configure` does not give {call.name}. Another's may.")
     if not updated(lease.still_ours().exclude(deadline__lte=Now()), started_at=Coalesce("started_at", Now())):
-        raise LeaseLost
+        raise LeaseLost  # guard: a handler starts only if its call is still wanted
     return tool
 
 
@@ -84,7 +85,8 @@ def _run_handler(
     on_return: Callable[[Call, Any], None],
 ) -> None:
     call = lease.row
-    if (is_idempotent := policy_of(call).tool_idempotent) and not (tool and tool.idempotent):  # a deploy has changed it
+    is_idempotent = call.tool_idempotent
+    if is_idempotent and not (tool and tool.idempotent):  # a deploy has changed it
         if call.attempts > 1:  # so this repeat is for an operator to decide
             return _leave_unknown(lease, tool_idempotent=False)
         is_idempotent = lease.write(tool_idempotent=False).tool_idempotent
@@ -93,7 +95,7 @@ def _run_handler(
     except HandlerNotStarted as error:
         _put_off(lease, error)
     except HandlerCutOff as error:
-        _after_cut_off(lease, error_text(error), is_idempotent=bool(is_idempotent))
+        _after_cut_off(lease, error_text(error), is_idempotent=is_idempotent)
     except HandlerFailed as failure:
         store_result(call, ok=False, output=str(failure))
     else:
@@ -145,6 +147,7 @@ def _invoke(call: Call, tool: ToolDescription | None, read: Callable[[Any], Any]
     except UserCodeFailed as failure:
         if isinstance(failure.error, HandlerNotStarted | HandlerCutOff):
             raise failure.error from None
+        # guard: arguments for another version are left
         if isinstance(failure.error, InvalidArguments) and _may_fit_elsewhere(call, tool):
             raise HandlerNotStarted("Its arguments are for a version of the tool that another worker has.") from None
         where = call.session_id, call.turn_id, call.id

@@ -95,6 +95,7 @@ def _recent(agent: Agent, session_id: UUID | None, server: MCPServer) -> MCPList
     if not listing.asked_at:
         return _ask(server, listing, session_id)
     unclaimed = MCPListing.objects.filter(pk=listing.pk, asked_at=listing.asked_at)
+    # guard: one session asks an MCP server
     return (
         _ask(server, listing, session_id) if _is_old(listing) and unclaimed.update(asked_at=timezone.now()) else listing
     )

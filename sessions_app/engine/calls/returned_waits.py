@@ -9,7 +9,6 @@ from sessions_app.models import Call, TerminalEvent
 from sessions_app.waits import WaitPlan
 
 from .create import create_next_call
-from .policy import policy_of
 from .settle import settle
 
 
@@ -18,6 +17,6 @@ def settle_and_wait(call: Call, output: str, wait: WaitPlan, lock_seconds: float
     with limited_transaction(lock_seconds):
         if not settle(call, TerminalEvent.Source.HANDLER, ok=True, output=output):
             return False
-        time_limit = policy_of(call).tool_time_limit if wait["seconds"] is None else timedelta(seconds=wait["seconds"])
+        time_limit = call.tool_time_limit if wait["seconds"] is None else timedelta(seconds=wait["seconds"])
         create_next_call(call, wait["kind"], time_limit, started_at=timezone.now(), **wait["columns"])
     return True

@@ -43,7 +43,9 @@ def settle(
     behaviour, is_served = call.behaviour, call.variant == Call.Variant.SERVED
     first = (LOCK if call.variant else MARK_DUE).to(call.session_id)  # a watched session is never advanced
     try:
+        # guard: what follows a settling is in its transaction
         with limited_transaction(lock_seconds) if behaviour.acts_once_settled or is_served else nullcontext():
+            # guard: settling writes the session first
             together(first, *map(insertion, rows), MARK_SETTLED.to(call.id), lock_seconds=lock_seconds)
             behaviour.once_settled(call, event)
             if is_served:

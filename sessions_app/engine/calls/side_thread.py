@@ -41,7 +41,7 @@ class SideThread(Generic[T]):
 
     def give_up(self, seconds: float) -> bool:
         """Cancel its `async` code, and wait so long. True if it still runs: it then keeps the connections."""
-        self._cancel.set_result(None)
+        self._cancel.set_result(None)  # guard: an async handler is cancelled
         self.wait(seconds)
         with self._lock:
             self._is_left_behind = not self._outcome.done()

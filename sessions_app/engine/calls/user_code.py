@@ -53,7 +53,7 @@ def run_user_code(function: Callable[[], Any], then: Callable[[Any], Any] = lamb
 def run_rule(function: Callable[[], Any], then: Callable[[Any], Any] = lambda value: value) -> Any:
     """The same, from any thread and under a time limit, for code that a turn cannot go on without."""
     thread = SideThread(partial(_run_as_rule, function, then))
-    if not thread.wait(options().RULE_SECONDS):
+    if not thread.wait(options().RULE_SECONDS):  # guard: a rule has a time limit
         if thread.give_up(0):
             thread.close_idle_connections()
         raise UserCodeFailed(TimeoutError(f"It gave no answer in {duration(options().RULE_SECONDS)} (RULE_SECONDS)."))

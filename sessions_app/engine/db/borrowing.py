@@ -120,6 +120,8 @@ class Borrower(BaseDatabaseWrapper):
         if use not in self._uses:
             return
         self._uses.remove(use)
+        # guard: code with a cursor keeps its connection
+        # guard: a transaction keeps its connection
         if self.connection is None or self._uses or self.is_pinned or self.in_atomic_block or not self.autocommit:
             return
         if self.errors_occurred and not self.is_usable():

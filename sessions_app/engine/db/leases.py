@@ -14,7 +14,7 @@ from .statements import updated
 from .transactions import SHORT_LOCK_SECONDS
 
 W = TypeVar("W", bound=Work)
-COUNTED = {"fence": F("fence") + 1, "attempts": F("attempts") + 1}
+COUNTED = {"fence": F("fence") + 1, "attempts": F("attempts") + 1}  # guard: each lease has a higher fence
 
 
 def back_off(attempts: int, longest: float = 60) -> float:
@@ -70,4 +70,6 @@ def if_ready(model: type[W]) -> Compiled[W]:
 
 @cache
 def _leased(model: type[W]) -> Compiled[W]:
+    # guard: the fence
+    # guard: a released lease is over
     return Compiled(lambda key, fence: model._default_manager.filter(pk=key, fence=fence, lease_until__isnull=False))

@@ -24,13 +24,13 @@ KEY_LOCKS = 0x4C61796F  # "Layo", to keep them apart from a host's advisory lock
 
 def lock_session(session_id: UUID) -> None:
     """Hold the session's row until the transaction ends. A write, since SQLite has no FOR UPDATE."""
-    Session.objects.filter(pk=session_id).update(fence=F("fence"))
+    Session.objects.filter(pk=session_id).update(fence=F("fence"))  # guard: the session's lock
 
 
 def lock_parent(session: Session) -> None:
     """Before a child's own lock, if its turn may end: that settles a call of its parent."""
     if session.parent_id:
-        lock_session(session.parent_id)
+        lock_session(session.parent_id)  # guard: a parent's lock
 
 
 def lock_key(key: str) -> None:
@@ -42,17 +42,18 @@ def lock_key(key: str) -> None:
 
 def locked(row: Row) -> Row:
     """A copy that is read under its session's lock."""
-    lock_session(row.session_id)
+    lock_session(row.session_id)  # guard: a row is read under the lock
     return fetch(type(row), row)
 
 
 def skipping_locked(rows: QuerySet[M, R]) -> QuerySet[M, R]:
     """Reading these in a transaction locks them and the rows joined to them, and passes over those that are locked."""
-    return rows.select_for_update(skip_locked=True, no_key=True)
+    return rows.select_for_update(skip_locked=True, no_key=True)  # guard: a locked row is skipped
 
 
 def update_unlocked(rows: QuerySet[M], **fields: object) -> int:
     """Call in a transaction. It waits for no row, and leaves those that are locked as they are."""
+    # guard: an update skips a locked row
     return rows.model._default_manager.filter(pk__in=skipping_locked(rows).values("pk")).update(**fields)
 
 
@@ -62,4 +63,4 @@ def held_by_others(session_ids: Collection[UUID]) -> set[UUID]:
         return set()
     sessions = Session.objects.filter(pk__in=session_ids).values_list("pk", flat=True)
     with limited_transaction():
-        return set(sessions) - set(skipping_locked(sessions))
+        return set(sessions) - set(skipping_locked(sessions))  # guard: the console finds a lock

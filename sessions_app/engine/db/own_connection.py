@@ -14,6 +14,7 @@ logger = logging.getLogger("layover")
 @contextmanager
 def own_connection(what: str, *, keep: bool = True) -> Iterator[None]:
     """One round. The connection is kept for the next, whatever `CONN_MAX_AGE` says, and replaced once it is broken."""
+    # guard: renewals and sweeps stay connected
     keep = keep and connection.vendor != "sqlite"  # which has no limit, and whose connections must not cross a fork
     with suppress(Error):  # the round then meets the error itself, and the next one tries again
         if connection.connection and not connection.is_usable():

@@ -16,7 +16,7 @@ M = TypeVar("M", bound=Model)
 def together(*statements: Statement, lock_seconds: float = LOCK_SECONDS) -> None:
     """Run all of them or none. PostgreSQL takes them as one message, which it treats as a transaction."""
     if can_set_limits() and not getattr(connection.features, "uses_server_side_binding", False):
-        statements = ((f"SELECT {LOCK_LIMIT}", [f"{lock_seconds}s"]), *statements)
+        statements = ((f"SELECT {LOCK_LIMIT}", [f"{lock_seconds}s"]), *statements)  # guard: settling has a time limit
         with connection.cursor() as cursor:
             cursor.execute("; ".join(sql for sql, _ in statements), [each for _, row in statements for each in row])
     else:
@@ -55,6 +55,7 @@ def updated(rows: QuerySet[M] | Rows[M], lock_seconds: float = LOCK_SECONDS, /, 
         model, (sql, values) = (rows if isinstance(rows, Rows) else Rows(rows.all)).update_statement(fields)
     except EmptyResultSet:
         return []
+    # guard: taking a lease has a time limit
     if can_set_limits():  # the condition is always true, and is worked out before any row is locked
         sql, values = f"{sql} AND (SELECT {LOCK_LIMIT}) IS NOT NULL", [*values, f"{lock_seconds}s"]
     return rows_returned_by(model, (sql, values))

@@ -20,7 +20,7 @@ def limited_transaction(lock_seconds: float = LOCK_SECONDS) -> Iterator[None]:
     """In place of `transaction.atomic`. Inside a host's transaction, the host's limits stand."""
     sets_limits = can_set_limits()
     with transaction.atomic():
-        if sets_limits:
+        if sets_limits:  # guard: a transaction has time limits
             with connection.cursor() as cursor:
                 cursor.execute(f"SELECT {LOCK_LIMIT}, {IDLE_LIMIT}", [f"{lock_seconds}s", f"{IDLE_SECONDS}s"])
         yield
@@ -38,7 +38,7 @@ def passing_over_locks() -> Iterator[None]:
 
 def can_set_limits() -> bool:
     """The next statement begins a transaction, on PostgreSQL."""
-    return connection.vendor == "postgresql" and connection.get_autocommit()
+    return connection.vendor == "postgresql" and connection.get_autocommit()  # guard: a host's transaction has none
 
 
 def is_lock_timeout(error: BaseException) -> bool:

@@ -21,8 +21,8 @@ def note_interactions(call: Call, changes: Interactions) -> None:
     """Call inside a transaction. A callback and a poll may both report the same change."""
     if not (changes.opened or changes.closed or changes.unanswerable):
         return
-    call = locked(call)
-    if not call.is_open:
+    call = locked(call)  # guard: a callee's approval locks the session
+    if not call.is_open:  # guard: only an open call takes approvals
         return
     known = {approval.tool_call_id: approval for approval in call.approvals.all()}
     new = [each for each in changes.opened if each.id not in known and len(each.id) <= MAX_ID_CHARACTERS]

@@ -23,7 +23,7 @@ def accept(agent: Agent, identity: str, name: str, terms: Terms, message: Caller
         fields = {"identity": identity, "name": name, **agreed}
         caller, is_new = Caller.objects.get_or_create(session=session, defaults=fields)
         turn = session.turns.get(number=1)
-        if is_new:
+        if is_new:  # guard: only the first create request adds a callback
             _prepare_reply(caller, turn, message)
     return turn
 
@@ -32,7 +32,7 @@ def follow_up(caller: Caller, message: CallerMessage) -> Turn:
     limits.check_schema(message.schema)
     key = limits.senders_key(caller.identity, message.key)
     with limited_transaction():
-        lock_session(caller.session_id)
+        lock_session(caller.session_id)  # guard: a follow-up locks the session
         if key and (turn := Turn.objects.filter(session=caller.session_id, idempotency_key=key).first()):
             return turn
         if fetch(Caller, caller).ended_at:
@@ -45,7 +45,7 @@ def follow_up(caller: Caller, message: CallerMessage) -> Turn:
 def end(caller: Caller) -> None:
     with limited_transaction():
         cancel(caller.session_id, actor=caller.name)
-        Caller.objects.filter(pk=caller.pk, ended_at=None).update(ended_at=timezone.now())
+        Caller.objects.filter(pk=caller.pk, ended_at=None).update(ended_at=timezone.now())  # guard: a session ends once
 
 
 def _prepare_reply(caller: Caller, turn: Turn, message: CallerMessage) -> None:

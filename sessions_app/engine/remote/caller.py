@@ -81,11 +81,12 @@ def take_delegation_step(lease: Lease[Delegation]) -> None:
             logger.error("call=%s A step of its delegation failed:\n%s", call_id, safe_traceback(error))
         pause, fields = step.after_failure(error), {"last_error": error_text(error)}
     if pause is not None:
+        # guard: a step's pause does not put off what is due
         fields["due_at"] = Coalesce("due_at", in_seconds(pause))  # if something made it due meanwhile, that stands
     elif step.delegation.state == State.ENDING:
         fields["state"] = State.ENDED
-    lease.write(lease_until=None, **fields)
-    if Delegation.objects.due().filter(pk=call_id).exists():
+    lease.write(lease_until=None, **fields)  # guard: a step's release is fenced
+    if Delegation.objects.due().filter(pk=call_id).exists():  # guard: a step sends the wake-up that it hid
         wake(TEND_REMOTE, call_id)
 
 
@@ -159,6 +160,7 @@ class DelegationStep:
 
     def _dispatch(self) -> float | None:
         agent, call = self._agent, self.call
+        # guard: only an open call is dispatched
         if not Call.objects.filter(pk=call.pk).open().update(started_at=Coalesce("started_at", Now())):
             return None
         arguments = agent.arguments.parse(call.arguments)
@@ -187,6 +189,7 @@ class DelegationStep:
         peer = peers.record_answer(self._agent, refusal="", protocol=receipt.version, **facts)
         status = receipt.status or RemoteStatus()
         calls_back = receipt.calls_back and not status.outcome
+        # guard: a step's receipt is fenced
         self.delegation = self.lease.write(
             state=State.STARTED, peer=peer, remote_session_id=receipt.session_id, calls_back=calls_back
         )
@@ -256,6 +259,7 @@ class DelegationStep:
 
     def _count_poll(self) -> int:
         """If something has reset the count meanwhile, that stands."""
+        # guard: a reset of the polls stands
         self.lease.still_ours().filter(polls=self.delegation.polls).update(polls=self.delegation.polls + 1)
         return self.delegation.polls + 1
 

@@ -55,9 +55,9 @@ def stored_form(outcome: Outcome) -> dict[str, Any]:
 def resend(callback: OutboundCallback | Id) -> None:
     """Send the same outcome again, now, and keep trying for another day."""
     key = fetch(OutboundCallback, callback).pk
-    ended = OutboundCallback.objects.filter(pk=key).exclude(state=State.WAITING)
+    ended = OutboundCallback.objects.filter(pk=key).exclude(state=State.WAITING)  # guard: only a result is sent again
     with limited_transaction():
-        if not ended.update(lease_until=None):
+        if not ended.update(lease_until=None):  # guard: a resend ends the lease
             raise Conflict("Its turn has not ended, so there is nothing to send yet.")
         Subscription.objects.filter(callback=key).update(told="", has_refused=False)
         start_sending(key)
@@ -74,7 +74,7 @@ def send_callback(lease: Lease[OutboundCallback]) -> None:
     callback = lease.row
     answer, following = attempt(callback, lambda: _result_post(callback))
     with limited_transaction():
-        lease.write(lease_until=None)
+        lease.write(lease_until=None)  # guard: an attempt's record is fenced
         callback.tries.create(dialect=callback.dialects[0], answer=without_secrets_of(answer, callback.url))
         move_on(callback, following)
 
@@ -111,6 +111,7 @@ def send_progress(turn_id: Any) -> None:
     if calls and not names:
         message = "It waits for the answer to a question."
     waiting = OutboundCallback.objects.filter(pk=turn_id, state=State.WAITING)
+    # guard: progress is sent when it changes
     if (callback := waiting.first()) and waiting.exclude(relayed=status).update(relayed=status):
         with suppress(RemoteError):
             post = PROTOCOLS[callback.protocol_name].progress_post(_reply_to(callback), status, message)

@@ -28,7 +28,7 @@ def note_question(call: Call, question: Question | None) -> None:
     if not (question or asked.open().exists()):
         return
     with limited_transaction():
-        call = locked(call)
+        call = locked(call)  # guard: only an open call gets a question
         same = [each for each in asked if question and question.is_same_as(each.tool_call_id)]
         for each in asked.open():
             if each not in same:
@@ -40,7 +40,7 @@ def note_question(call: Call, question: Question | None) -> None:
 def ask_again(asked: Call, refusal: str) -> None:
     """The callee has refused the answer."""
     with limited_transaction():
-        call = locked(Call.objects.get(approvals=asked))
+        call = locked(Call.objects.get(approvals=asked))  # guard: only an open call gets a question again
         Call.objects.filter(pk=asked.pk).update(handed_over_at=timezone.now())
         _ask(
             call,

@@ -21,7 +21,7 @@ def settle_with(call: Call, source: TerminalEvent.Source, outcome: Outcome) -> N
     kept = _Files(call)
     output, usage = kept.taken_from(outcome.output), outcome.usage.wire() if outcome.usage else None
     with limited_transaction():
-        lock_session(call.session_id)
+        lock_session(call.session_id)  # guard: a poll sees the push that is being held
         was_pushed = outcome.ok and Delegation.objects.get(pk=call.pk).has_succeeded
         if settle(call, Source.CALLBACK if was_pushed else source, ok=outcome.ok, output=output, usage=usage):
             StoredAttachment.objects.bulk_create(kept.rows)

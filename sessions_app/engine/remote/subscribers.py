@@ -29,7 +29,7 @@ def subscribers_of(turn: Turn) -> list[Subscriber]:
 def subscribe(turn: Turn, subscriber: Subscriber) -> None:
     """It takes the place of one with the same name, and is sent the turn's status at once."""
     with limited_transaction():
-        turn = locked(turn)
+        turn = locked(turn)  # guard: a subscriber sees the end of its turn
         if subscriber in (known := subscribers_of(turn)):
             return
         if sum(each.name != subscriber.name for each in known) >= MAX_SUBSCRIBERS:
@@ -45,7 +45,7 @@ def subscribe(turn: Turn, subscriber: Subscriber) -> None:
 
 def unsubscribe(turn: Turn, name: str) -> None:
     with limited_transaction():
-        lock_session(turn.session_id)
+        lock_session(turn.session_id)  # guard: the last subscriber leaves alone
         callback = OutboundCallback.objects.filter(pk=turn.pk)
         if first := Subscription.objects.filter(callback=turn.pk).exclude(name=name).first():
             callback.update(url=first.url, dialects=[first.dialect])
@@ -70,6 +70,7 @@ def send_reports(lease: Lease[OutboundCallback]) -> None:
                 owed.filter(pk=key).update(told=report.status.key, has_refused=following is AfterSending.REFUSED)
     with limited_transaction():
         callback = lease.write(lease_until=None)
+        # guard: a newer status keeps a push due
         if callback.due_at:  # there is a newer status, or a new subscriber
             wake(SEND_CALLBACK, callback.pk)
         elif owed.exists():

@@ -25,7 +25,7 @@ MAX_PIECE_CHARACTERS = 32 * 2**20  # of one call's together
 def take_update(call: Call, received: Received, update: Update) -> Verdict:
     """It is committed when this returns. Raises `InvalidInput` if it is about another session than the call's."""
     with limited_transaction():
-        lock_session(call.session_id)
+        lock_session(call.session_id)  # guard: updates are judged one at a time
         delegation = _addressed(call, update.session_id)
         if winner := TerminalEvent.objects.filter(call=call).first():
             return record(call, received, _verdict_after_end(update, winner))

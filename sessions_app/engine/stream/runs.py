@@ -7,6 +7,7 @@ from typing import Any, Self
 from uuid import UUID
 
 from ag_ui import core as ag
+from django.db.models import QuerySet
 
 from sessions_app.engine.news.mailboxes import channel_of
 from sessions_app.models import Call, Turn
@@ -42,8 +43,8 @@ class Run:
         rows = Turn.objects.filter(pk__in=self.turn_ids)
         if not (turns := list(rows.select_related("session"))):
             return Stored([], ending=ag.RunErrorEvent(message="The session has been deleted.", code="not_found"))
-        messages, current = messages_of(rows), next((turn for turn in turns if not turn.ended_at), None)
-        calls = _open_calls(current, messages) if current and current.state == Turn.State.PARKED else []
+        current = next((turn for turn in turns if not turn.ended_at), None)
+        messages, calls = _messages_and_open_calls(rows, current)
         return Stored(
             parts=self._parts(messages, turns[:-1]),
             writer=_writer(current) if current else None,
@@ -90,15 +91,30 @@ def _writer(turn: Turn) -> Writer | None:
     return Writer(str(turn.id), session.fence) if is_at_work else None
 
 
-def _open_calls(turn: Turn, messages: list[Message]) -> list[tuple[Call, str | None]]:
-    """The turn's, each with the id of its tool call, and those below it that need a person."""
-    uses = {message.tool.call_id: message.id for message in messages if message.tool}
-    own = [(call, uses.get(call.id)) for call in turn.calls.open()]
+def _messages_and_open_calls(
+    turns: QuerySet[Turn], current: Turn | None
+) -> tuple[list[Message], list[tuple[Call, str | None]]]:
+    """Read the messages, and the open calls that go with them, each with the id of its tool call if it has one.
+
+    These are separate queries. A call that opened between them would lack its tool call, so then they are repeated.
+    """
+    calls = _open_calls(current)
+    while True:
+        earlier, messages, calls = calls, messages_of(turns), _open_calls(current)
+        if set(calls) == set(earlier):
+            uses = {message.tool.call_id: message.id for message in messages if message.tool}
+            return messages, [(call, uses.get(call.id)) for call in calls]
+
+
+def _open_calls(turn: Turn | None) -> list[Call]:
+    """Return a parked turn's open calls, and those of its child sessions that need a person."""
+    if not turn or turn.state != Turn.State.PARKED:
+        return []
+    own = level = list(turn.calls.open())
     below: list[Call] = []
-    level = [call for call, _ in own]
     while parents := [call.id for call in level if call.behaviour.has_child]:
         below += (level := list(Call.objects.open().filter(session__parent_call__in=parents)))
-    return [*own, *((call, None) for call in below if call.behaviour.needs_person)]
+    return [*own, *(call for call in below if call.behaviour.needs_person)]
 
 
 def _wait(call: Call, use: str | None) -> dict[str, Any]:

@@ -70,6 +70,7 @@ class Rounds:
         gone = [key for remote_id, key in known if remote_id not in listed and remote_id not in self._followed]
         for start in range(0, len(gone), BATCH):
             with limited_transaction():
+                # guard: deleted sessions are marked without waiting
                 update_unlocked(self._rows.filter(pk__in=gone[start : start + BATCH]), presence=Presence.GONE)
 
     def _list(self) -> dict[str, datetime]:
@@ -98,6 +99,7 @@ class Rounds:
         if not due.exists():
             return
         with limited_transaction():
+            # guard: what is to send is taken without waiting
             remote_ids = list(skipping_locked(due).values_list("remote_id", flat=True)[:BATCH])
             due.filter(remote_id__in=remote_ids).update(due_at=None)
         for remote_id in remote_ids:
@@ -129,6 +131,7 @@ class Rounds:
         logger.warning("server=%s The session %r could not be read: %s", server.name, session.remote_id, cause)
         row, _ = self._rows.get_or_create(server=server, remote_id=session.remote_id)
         with limited_transaction():
+            # guard: a session's failure is counted without waiting
             update_unlocked(self._rows.filter(pk=row.pk), failures=F("failures") + 1, failure=error_text(error))
         session.start_afresh()
         session.retry_at = time.monotonic() + back_off(row.failures + 1, LONGEST_BACK_OFF_SECONDS)

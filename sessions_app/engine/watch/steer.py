@@ -46,7 +46,7 @@ class Steering:
 
     def _send_prompt(self, seen: Transcript) -> None:
         """At most once: the runtime has no way to tell a repeat."""
-        if not (queued := seen.next_prompt()) or queued.started_at:
+        if not (queued := seen.next_prompt()) or queued.started_at:  # guard: a prompt is marked before it is sent
             return
         with self._open_transcript() as transcript:
             if not (turn := transcript.next_prompt()):

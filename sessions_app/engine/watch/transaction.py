@@ -22,7 +22,7 @@ class SessionLocked(Exception):
 def open_transcript(lease: Lease[WatchedServer], remote_id: str) -> Iterator[Transcript]:
     """Under the server's fence and the session's lock. How far the session is read is stored with what was read."""
     with limited_transaction(SHORT_LOCK_SECONDS):
-        server = lease.renew(heard_at=Now())
+        server = lease.renew(heard_at=Now())  # guard: a watcher writes under its fence
         watch, session = _locked_rows(server, remote_id)
         watch.server = server
         yield (transcript := Transcript(watch, session))
@@ -31,7 +31,7 @@ def open_transcript(lease: Lease[WatchedServer], remote_id: str) -> Iterator[Tra
 
 def _locked_rows(server: WatchedServer, remote_id: str) -> tuple[WatchedSession, Session | None]:
     session = Session.objects.with_remote_id(remote_id).filter(agent=server.name)
-    if update_unlocked(session, fence=F("fence")):
+    if update_unlocked(session, fence=F("fence")):  # guard: a watcher locks the session
         watch = WatchedSession.objects.select_related("session").get(server=server, remote_id=remote_id)
         return watch, watch.session
     watch, _ = WatchedSession.objects.get_or_create(server=server, remote_id=remote_id)

@@ -161,8 +161,7 @@ class Transcript:
         session = self.session or self._create_session(at)
         if not (turn := self._sent_turn(prompt)):
             number = _make_room(session)
-            fields = {"prompt": prompt.text, "created_at": at, "started_at": at, "is_searchable": True}
-            turn = Turn.objects.create(session=session, number=number, **fields)
+            turn = Turn.objects.create(session=session, number=number, prompt=prompt.text, created_at=at, started_at=at)
             search_index.add_words(session.id, prompt.text)
         sub_agents = self.ending.sub_agents if self.turn and self.ending.is_final else ()
         if sub_agents:

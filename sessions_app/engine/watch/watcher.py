@@ -34,7 +34,7 @@ OWN_FAULT = "layover"
 
 def take_lease(declaration: CopilotServer) -> Lease[WatchedServer] | None:
     """None while another worker follows the server, or it is backed off."""
-    ready = WatchedServer.objects.ready()
+    ready = WatchedServer.objects.ready()  # guard: only a ready server is taken
     found = WatchedServer.objects.filter(name=declaration.name).values_list(
         "pk", Exists(ready.filter(pk=OuterRef("pk")))
     )

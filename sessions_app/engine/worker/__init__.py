@@ -94,7 +94,7 @@ class Worker:
             logger.warning("%s(%s) lost its lease, so its work was dropped.", task, row_id)
 
     def advance(self, session_id: object) -> None:
-        lease = Lease.take(if_ready(Session)(session_id))
+        lease = Lease.take(if_ready(Session)(session_id))  # guard: only a ready session is taken
         try:
             self._under_lease(lease, self._advance)
         except LeaseLost:
@@ -105,10 +105,11 @@ class Worker:
         self._under_lease(handlers.claim(call_id), self.handlers.run)
 
     def step_delegation(self, call_id: object) -> None:
+        # guard: only a ready delegation is taken
         self._under_lease(Lease.take(if_ready(Delegation)(call_id)), partial(self._talk, take_delegation_step))
 
     def send_callback(self, turn_id: object) -> None:
-        lease = Lease.take(if_ready(OutboundCallback)(turn_id))
+        lease = Lease.take(if_ready(OutboundCallback)(turn_id))  # guard: only a ready callback is taken
         send = send_reports if lease and lease.row.for_subscribers else outbox.send_callback
         self._under_lease(lease, partial(self._talk, send))
 
@@ -144,11 +145,11 @@ class Worker:
         if self.stopping.is_set():
             BACKLOGS[task].have_woken_again(row_id)
             return False
-        if waiting.need and self.handlers.too_many_hang(waiting.need):
+        if waiting.need and self.handlers.too_many_hang(waiting.need):  # guard: hung handlers are limited
             return False
         if waiting.need and self.hooks.too_many_hang(waiting.need):
             return False
-        return not leave_if_undeclared(waiting, self.heartbeat.started_at)
+        return not leave_if_undeclared(waiting, self.heartbeat.started_at)  # guard: undeclared work is left
 
     def _under_lease(self, lease: Lease[Any] | None, work: Callable[[Lease[Any]], Lease[Any] | None]) -> None:
         """`work` may return a further lease to go on under."""

@@ -55,6 +55,7 @@ class Backlog:
     def have_woken_again(self, row_id: str) -> None:
         """By the next sweep, since this worker has used up the row's wake-up."""
         with limited_transaction():
+            # guard: work that is left is woken again
             update_unlocked(self.ready_rows().filter(pk=row_id), woken_at=None)
 
     def oldest_passed_over(self, agents: Collection[str]) -> DueWork | None:

@@ -25,8 +25,8 @@ def reclaim(call: Call) -> None:
         error = f"Gave up on {call.name} after {call.attempts} attempts: its worker died or froze each time."
         if call.variant:  # the turn is its owner's
             settle(call, TerminalEvent.Source.HANDLER, ok=False, output=error)
-        elif not _parent_is_locked(call.session):  # or else a later sweep does this
-            end_turn(call.turn, Turn.State.FAILED, error=error)
+        elif not _parent_is_locked(call.session):  # guard: the sweeper does not wait for a child's parent
+            end_turn(call.turn, Turn.State.FAILED, error=error)  # or else a later sweep does this
 
 
 def _parent_is_locked(session: Session) -> bool:

@@ -14,8 +14,8 @@ FORGOTTEN_AFTER = timedelta(days=1)
 
 
 class Load(NamedTuple):
-    threads: int | None = None
-    busy: int | None = None
+    threads: int = 0
+    busy: int = 0
     is_full: bool = False  # further work has to wait for a thread
 
 

@@ -57,7 +57,7 @@ class RunningHooks:
 
 def _run(lease: Lease[Hook], need: Need) -> None:
     hook = lease.row
-    if not hook.has_run and (failure := _failure_of_run(hook, need)):
+    if not hook.has_run and (failure := _failure_of_run(hook, need)):  # guard: a hook that has run is not run again
         failures = hook.failures + 1
         pause = in_seconds(back_off(failures, LONGEST_PAUSE_SECONDS))
         counts = {"failures": failures, "attempts": failures}

@@ -73,6 +73,7 @@ class Pool:
         else:
             with _left_to_sweeper_on_error(task, row_id):
                 if waiting := BACKLOGS[task].find(row_id):
+                    # guard: other agents go ahead of a burst
                     for each in (*self._passed_over(waiting, agents), waiting):
                         self._add(each.agent, each.task, each.row_id)
 

@@ -79,4 +79,4 @@ def renew(leases: list[Lease[Any]]) -> None:
         for start in range(0, len(rows), BATCH):
             ours = ageing.filter(Q(*rows[start : start + BATCH], _connector=Q.OR))
             with limited_transaction():
-                update_unlocked(ours, lease_until=in_seconds(seconds))
+                update_unlocked(ours, lease_until=in_seconds(seconds))  # guard: a renewal waits for no row

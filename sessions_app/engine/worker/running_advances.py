@@ -28,4 +28,4 @@ class RunningAdvances:
             wanted = set(ours.filter(state=Turn.State.RUNNING).values_list("session", "session__fence"))
             for recheck, session in sessions.items():
                 if (session.pk, session.fence) not in wanted:
-                    recheck.set()
+                    recheck.set()  # guard: an advance that waits hears of a cancel

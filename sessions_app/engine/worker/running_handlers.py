@@ -49,6 +49,8 @@ class RunningHandlers:
         try:
             while not thread.wait(LOOK_SECONDS):
                 self._slow[thread] = call
+                # guard: a stopping worker gives up on handlers
+                # guard: a hung handler is left behind
                 if call.pk in self._ended or self._stopping.is_overdue():
                     return self._give_up(call, thread)
         finally:

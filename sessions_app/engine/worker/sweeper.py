@@ -69,6 +69,7 @@ def _end_timers() -> None:
     timers = Call.objects.overdue().filter(ENDS_AS_TIMER).select_related("session")
     while timers.exists():
         with limited_transaction():
+            # guard: timers are locked before they end together
             batch = list(skipping_locked(timers.only("turn", "session__fence").order_by("deadline"))[:BATCH])
             settle_together(batch, TerminalEvent.Source.TIMER)
         if len(batch) < BATCH:
@@ -84,7 +85,7 @@ def _wake(rows: WorkQuerySet[Any], task: str, send: Send, until: float) -> None:
         if not send((task, str(row_id)) for row_id in some):
             return
         with limited_transaction():
-            update_unlocked(waiting.filter(pk__in=some), woken_at=Now())
+            update_unlocked(waiting.filter(pk__in=some), woken_at=Now())  # guard: only a waiting row is marked as woken
         if time.monotonic() >= until:
             return
 
@@ -97,11 +98,14 @@ def _for_each(calls: QuerySet[Call], act: Callable[[Call], None]) -> None:
     ):
         try:
             with passing_over_locks(), limited_transaction(SWEEP_LOCK_SECONDS):
+                # guard: the sweeper locks the session
                 if not update_unlocked(Session.objects.filter(pk=session_id), fence=F("fence")):
                     continue
                 # Renewing a lease and extending a deadline write the call without the session's lock.
+                # guard: the sweeper locks the call
+                # guard: the sweeper looks again
                 call = skipping_locked(calls).filter(pk=call_id).first()
-                if call and not settle_with_kept_result(call):
+                if call and not settle_with_kept_result(call):  # guard: a result is kept while its session is locked
                     act(call)
         except (OperationalError, InterfaceError):
             raise
@@ -114,4 +118,4 @@ def _first_unlocked(rows: QuerySet[Any, Any]) -> list[Any]:
     if not rows[:1]:
         return []
     with limited_transaction():
-        return list(skipping_locked(rows)[:BATCH])
+        return list(skipping_locked(rows)[:BATCH])  # guard: locked rows do not fill a batch

@@ -19,6 +19,7 @@ class Share:
 
     def has_room_for(self, agent: str) -> bool:
         kept = 0 if agent == SOLE_AGENT or self.width < 4 else math.ceil(self.width / 8)
+        # guard: no agent gets a whole share
         return self.busy.total() < self.width and self.busy[agent] < self.width - kept
 
 
@@ -69,7 +70,7 @@ class WaitingWork:
                     self._count(share, agent, -1)
 
     def _take_next(self) -> tuple[Share, str, tuple[str, str]] | None:
-        with self._lock:
+        with self._lock:  # guard: one thread enters a share
             keys = [key for key in self._queues if all(each.has_room_for(key[1]) for each in (key[0], self.whole_pool))]
             if not keys:
                 return None

@@ -17,6 +17,7 @@ def leave_if_undeclared(waiting: DueWork, worker_started_at: datetime) -> bool:
     """False if the work is to be taken: this worker has what it needs, or is to fail it, since nobody has for long."""
     if not waiting.need:
         return False
+    # guard: a retry is left to another version of the agent
     if waiting.need.is_for_another_version(waiting.unfit_version):
         _pass_on(waiting)
         return True

@@ -17,6 +17,8 @@ from tests.support.rows import parked_call
 from tests.support.shop import agent_with, past, skip_back_off
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.both_databases
+
 
 def told(events):
     def in_a_word(event):

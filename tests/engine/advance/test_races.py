@@ -5,8 +5,9 @@ import pytest
 from sdk_bridge.testing import Fail, call
 from sessions_app import engine
 from sessions_app.engine.advance.checkpoints import StoredConversation
-from sessions_app.engine.advance.session_lease import take_next_lease
+from sessions_app.engine.advance.session_lease import release, take_next_lease
 from sessions_app.engine.db.leases import LeaseLost
+from sessions_app.engine.turns import end_turn
 from sessions_app.models import Session
 from tests.support.races import in_thread, race
 from tests.support.rows import fresh, lease_on, parked_call
@@ -15,10 +16,9 @@ from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.postgres
 
-
-BEGIN = r'"runtime_id" = |UPDATE "sessions_app_turn"'
-FLUSH = r'SET "lease_until" = [^,]* WHERE|INSERT INTO "sessions_app_event"'
-COMMIT = r'"journal_size" = '
+BEGIN = "an advance begins under its fence"
+FLUSH = "events are stored under the fence"
+COMMIT = "a checkpoint is committed under the fence"
 
 
 @pytest.fixture
@@ -44,7 +44,7 @@ def test_a_result_that_comes_during_an_advance_is_not_forgotten(layover):
     job = parked_call()
     Session.objects.update(due_at=past(), journal_size=1)
 
-    race(lambda: layover.worker.advance(job.session_id), lambda: deliver(job, "built"), before='SET "lease_until"')
+    race(lambda: layover.worker.advance(job.session_id), lambda: deliver(job, "built"), before=release)
 
     assert (Session.objects.due().count(), len(layover.wake_ups)) == (1, 2)  # the first found the session leased
 
@@ -108,7 +108,7 @@ def test_a_cancel_before_the_commit_creates_no_call_and_is_no_failure(advancing,
 def test_a_turn_that_is_failing_is_not_cancelled_too(advancing):
     session, advance = advancing(Fail(400))
 
-    _, cancelled = race(advance, lambda: engine.cancel(session), before='UPDATE "sessions_app_turn" .*"ended_at"')
+    _, cancelled = race(advance, lambda: engine.cancel(session), before=end_turn)
 
     assert (cancelled, session.turns.get().state) == ([], "failed")
 
@@ -127,7 +127,7 @@ def test_an_overtaken_worker_reads_none_of_its_successors_checkpoints(layover, s
     journal, _ = race(
         lambda: StoredConversation(overtaken).journal,
         lambda: layover.run(session, "Two."),
-        before='FROM "sessions_app_checkpoint"',
+        before=StoredConversation.journal.func,
     )
 
     assert len(journal.content) == overtaken.journal_size < fresh(session).journal_size

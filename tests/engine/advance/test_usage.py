@@ -18,6 +18,8 @@ from tests.support.rows import fresh, user_with
 from tests.support.shop import agent_with, sub_agent
 from tests.support.zombie import Zombie
 
+pytestmark = pytest.mark.both_databases
+
 PRICES = {"input": 2.5, "output": 10}
 
 

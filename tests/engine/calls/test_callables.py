@@ -27,7 +27,7 @@ from django.utils.translation import gettext_lazy
 from sdk_bridge.testing import call
 from sessions_app import engine
 from sessions_app.agents import RemoteAgent, ToolContext, tool
-from sessions_app.models import Call, TerminalEvent
+from sessions_app.models import TerminalEvent
 from tests.support.rows import parked_call
 from tests.support.shop import agent_with
 
@@ -155,16 +155,6 @@ def test_a_fields_default_and_alias_are_honoured(layover, given, read):
     schema = layover.model.requests[0].tools["search"]["parameters"]
     assert (list(schema["properties"]), schema["required"]) == (["from", "limit", "tags", "to"], ["from"])
     assert layover.model.requests[-1].results == [read]
-
-
-def test_a_call_that_was_parked_before_aliases_were_honoured_still_runs(layover):
-    turn = layover.run(agent_with(search), call("search", **{"from": "ada"}))
-    Call.objects.update(arguments={"sender": "ada", "limit": 1, "tags": []})
-
-    engine.approve(turn.calls.get())
-    layover.work()
-
-    assert layover.model.requests[-1].results == ['["ada", 1, [], "me"]']
 
 
 class Colour(enum.Enum):

@@ -14,7 +14,6 @@ from tests.support.shop import agent_with, parked_on, past, skip_back_off
 from tests.support.zombie import die_in_handler
 
 MONTH = timedelta(days=30)
-AS_RELEASE_1_WROTE_IT = {"tool_kind": "", "tool_idempotent": None, "tool_time_limit": None}
 
 
 @tool(needs_approval=True, deferred=True, idempotent=True, deadline=MONTH)
@@ -75,38 +74,6 @@ def test_a_tool_that_a_deploy_made_non_idempotent_is_not_run_twice(layover, shop
     layover.work()
 
     assert (turn.calls.get().state, turn.calls.get().tool_idempotent, shop.ran) == (state, False, ran)
-
-
-def test_a_released_row_gets_its_policy_when_it_is_first_touched(layover):
-    turn = layover.run(agent_with(ship), call("ship", message="Go."))
-    Call.objects.update(**AS_RELEASE_1_WROTE_IT)
-
-    engine.approve(turn.calls.get())
-
-    assert list(turn.calls.values_list("kind", *AS_RELEASE_1_WROTE_IT)) == [
-        ("permission", "deferred", True, MONTH),
-        ("deferred", "deferred", True, MONTH),
-    ]
-
-
-def test_a_released_row_waits_for_a_process_that_has_its_tool(layover):
-    turn = layover.run(agent_with(replace(ship, deferred=False)), call("ship", message="Go."))
-    Call.objects.update(**AS_RELEASE_1_WROTE_IT)
-
-    with without_tools():
-        engine.approve(turn.calls.get())
-    assert turn.calls.last().tool_idempotent is None
-
-    assert (layover.resume(turn).state, turn.calls.last().tool_idempotent) == ("completed", True)
-
-
-def test_a_released_approval_of_a_built_in_tool_lets_no_call_through(layover, shop):
-    turn = layover.run(shop.agent, call("bash", command="true", description="-"))
-    Call.objects.update(**AS_RELEASE_1_WROTE_IT)
-
-    engine.approve(turn.calls.get())
-
-    assert (layover.resume(turn).state, turn.calls.count()) == ("completed", 1)
 
 
 def test_a_tool_that_a_deploy_removed_after_its_worker_died_has_an_unknown_outcome(layover, shop, caplog, configure):

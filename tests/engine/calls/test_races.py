@@ -4,15 +4,14 @@ import pytest
 
 from sessions_app import engine
 from sessions_app.engine.calls import handlers
+from sessions_app.engine.calls.create import create_call
+from sessions_app.engine.turns import end_turn
 from sessions_app.models import TerminalEvent
 from tests.support.races import race
 from tests.support.rows import fresh, parked_call
 from tests.support.shop import deliver, expire, past
 
 pytestmark = [pytest.mark.postgres, pytest.mark.no_runtime, pytest.mark.usefixtures("layover")]
-
-
-CLAIM = r'UPDATE "sessions_app_call" SET "fence"'
 
 
 @pytest.fixture
@@ -33,9 +32,7 @@ def test_of_two_outcomes_the_first_is_the_only_one():
 def test_a_cancel_and_a_callback_do_not_deadlock():
     job = parked_call()
 
-    cancelled, verdict = race(
-        lambda: engine.cancel(job.session), lambda: deliver(job, "built"), before='UPDATE "sessions_app_turn"'
-    )
+    cancelled, verdict = race(lambda: engine.cancel(job.session), lambda: deliver(job, "built"), before=end_turn)
 
     assert (cancelled, verdict) == ([job.turn], "late")
 
@@ -47,7 +44,7 @@ def test_a_cancel_during_an_approval_leaves_no_call_open(layover, shop):
     race(
         lambda: engine.approve(approval),
         lambda: engine.cancel(approval.session),
-        before='INSERT INTO "sessions_app_call"',
+        before=create_call,
     )
 
     assert [each.status for each in approval.turn.calls.all()] == ["approved", "cancelled"]
@@ -71,13 +68,13 @@ def test_a_repeated_wake_up_does_not_start_a_job_twice(layover, shop, job):
     def run():
         layover.worker.run_due_call(job.id)
 
-    race(run, run, before=CLAIM)
+    race(run, run, before=handlers.claim)
 
     assert len(shop.ran) == 1
 
 
 def test_a_handler_does_not_start_once_its_deadline_has_passed(layover, shop, job):
-    race(lambda: layover.worker.run_due_call(job.id), lambda: expire(job), before=CLAIM)
+    race(lambda: layover.worker.run_due_call(job.id), lambda: expire(job), before=handlers.claim)
 
     assert shop.ran == []
 

@@ -19,6 +19,8 @@ from tests.support.peers import fake_peer
 from tests.support.races import in_thread
 from tests.support.shop import agent_with, parked_on
 
+pytestmark = pytest.mark.both_databases
+
 tenant = contextvars.ContextVar("tenant", default=None)
 
 

@@ -20,7 +20,7 @@ from sessions_app.engine.db.borrowing import borrowing
 from sessions_app.engine.db.connection_pool import ConnectionPool, Places
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.django_db(transaction=True)
+pytestmark = [pytest.mark.usefixtures("transactional_db"), pytest.mark.both_databases]
 
 
 @pytest.fixture

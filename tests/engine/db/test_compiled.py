@@ -6,7 +6,7 @@ from sessions_app.models import Call, Session
 from sessions_app.models.compiled import Compiled
 from tests.support.rows import fresh, parked_call
 
-pytestmark = pytest.mark.django_db
+pytestmark = [pytest.mark.usefixtures("db"), pytest.mark.both_databases]
 
 
 def of_session(session, name):

@@ -14,6 +14,8 @@ from tests.support.shop import agent_with, past
 from tests.support.waiting import eventually
 from tests.support.zombie import Zombie
 
+pytestmark = pytest.mark.both_databases
+
 
 @pytest.mark.no_runtime
 def test_a_session_that_keeps_killing_workers_fails_its_turn(layover, shop, configure):

@@ -9,7 +9,7 @@ from sessions_app.engine.worker.sweeper import sweep_until
 from sessions_app.models import Worker
 from tests.support.waiting import eventually
 
-pytestmark = [pytest.mark.postgres, pytest.mark.django_db(transaction=True)]
+pytestmark = [pytest.mark.postgres, pytest.mark.usefixtures("transactional_db")]
 
 
 def test_a_sweeper_outlives_a_database_that_takes_no_connection(configure, monkeypatch):

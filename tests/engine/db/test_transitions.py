@@ -2,15 +2,12 @@ import ast
 from itertools import product
 
 import pytest
-from django.db import connection
-from django.db.migrations.executor import MigrationExecutor
 
 from sessions_app.engine.db.statements import updated
 from sessions_app.models import Delegation
 from sessions_app.models.states import IllegalTransition
 from tests.support.deployment import ROOT
 from tests.support.rows import fresh, remote_call
-from tests.support.shop import past
 
 
 def test_an_illegal_transition_names_both_states(layover, shop):
@@ -18,7 +15,7 @@ def test_an_illegal_transition_names_both_states(layover, shop):
         layover.run(shop.agent, "Done.").move("running")
 
 
-@pytest.mark.django_db
+@pytest.mark.usefixtures("db")
 @pytest.mark.parametrize(("before", "after"), [*product(Delegation.State.values, repeat=2)])
 def test_an_update_of_the_state_follows_the_table(before, after):
     delegation = remote_call(state=before).delegation
@@ -39,23 +36,3 @@ def test_no_state_is_written_past_the_tables():
     writers = {path.name for path in files if any(map(writes_a_state, ast.walk(ast.parse(path.read_text()))))}
 
     assert writers == {"states.py"}
-
-
-@pytest.mark.django_db(transaction=True)
-def test_the_migration_gives_released_delegations_their_states():
-    expected = {
-        remote_call(due_at=past()).pk: "unsent",
-        remote_call(remote_session_id="far").pk: "started",
-        remote_call(remote_session_id="far", due_at=past()).pk: "ending",
-        remote_call(remote_session_id="far", lease_until=past()).pk: "ending",
-        remote_call(remote_session_id="far").pk: "ended",
-        remote_call().pk: "ended",
-    }
-    for delegation in Delegation.objects.filter(pk__in=list(expected)[2:]):
-        delegation.call.move("settled")
-    latest = MigrationExecutor(connection).loader.graph.leaf_nodes("sessions_app")
-
-    for target in ([("sessions_app", "0002_gateway")], latest):
-        MigrationExecutor(connection).migrate(target)
-
-    assert dict(Delegation.objects.values_list("pk", "state")) == expected

@@ -17,7 +17,7 @@ pytestmark = [pytest.mark.postgres, pytest.mark.no_runtime, pytest.mark.usefixtu
 
 ASKS = Interactions(opened=(Approval("i1", "guarded", {}),))
 TERMS = Terms("eve", 3, ("turn",))
-RELEASE = 'SET "lease_until" = %s'
+RELEASE = "a step's release is fenced"
 
 
 @pytest.fixture
@@ -75,7 +75,7 @@ def test_a_call_that_is_cancelled_just_before_its_dispatch_is_not_sent(layover, 
     race(
         lambda: layover.worker.step_delegation(remote.id),
         lambda: engine.cancel(remote.session),
-        before='UPDATE "sessions_app_call"',
+        before="only an open call is dispatched",
     )
 
     assert peer.requests == []
@@ -90,7 +90,7 @@ def test_a_call_that_is_settled_during_a_step_has_its_next_step_at_once(layover,
     assert list(layover.wake_ups).count(("layover.tend_remote", str(remote.id))) == 2  # the first found it leased
 
 
-@pytest.mark.parametrize("before", ['SET "state"', RELEASE], ids=["receipt", "release"])
+@pytest.mark.parametrize("before", ["a step's receipt is fenced", RELEASE], ids=["receipt", "release"])
 def test_a_step_that_has_lost_its_lease_writes_nothing(layover, scout, before):
     delegation = remote_call(due_at=past()).delegation
 
@@ -108,7 +108,9 @@ def test_a_poll_does_not_undo_a_reset_of_the_back_off(layover, scout):
     remote = remote_call(due_at=past(), state="started", remote_session_id="far", polls=5)
 
     race(
-        lambda: layover.worker.step_delegation(remote.id), lambda: make_delegation_due(remote.id), before='SET "polls"'
+        lambda: layover.worker.step_delegation(remote.id),
+        lambda: make_delegation_due(remote.id),
+        before="a reset of the polls stands",
     )
 
     assert Delegation.objects.get().polls == 0
@@ -145,7 +147,7 @@ def test_a_resend_is_not_undone_by_the_attempt_that_was_under_way(layover, peer,
     race(
         lambda: layover.worker.perform("layover.send_callback", callback.pk),
         lambda: outbox.resend(callback),
-        before=f'{RELEASE}|INSERT INTO "sessions_app_outboundattempt"',
+        before="an attempt's record is fenced",
     )
 
     assert (fresh(callback).state, OutboundCallback.objects.due().count()) == ("sending", 1)
@@ -165,6 +167,6 @@ def test_one_change_of_progress_is_sent_once(peer, caller_url):
 
     callback = outbound(parked_call().turn, caller_url)
 
-    race(send, send, before='SET "relayed"')
+    race(send, send, before="progress is sent when it changes")
 
     assert len(peer.requests) == 1

@@ -18,6 +18,8 @@ from tests.support.files import png
 from tests.support.shop import agent_with, expire, skip_back_off
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.full
+
 SENDS, CANCELS = ("SendMessage", "message/send"), ("CancelTask", "tasks/cancel")
 both_ways = pytest.mark.parametrize("way", ["push", "poll"])
 

@@ -14,6 +14,8 @@ from tests.support.rows import user_with
 from tests.support.shop import agent_with, skip_back_off
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.full
+
 SCHEMA = {"type": "object", "properties": {"answer": {"type": "number"}}, "required": ["answer"]}
 each_version = pytest.mark.parametrize("eve", VERSIONS, indirect=True)
 newest = pytest.mark.parametrize("eve", [NEW], indirect=True)

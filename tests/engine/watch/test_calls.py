@@ -7,7 +7,7 @@ from sessions_app.models import WatchedServer
 from tests.support.rows import parked_call
 
 
-@pytest.mark.django_db
+@pytest.mark.usefixtures("db")
 def test_a_permission_that_comes_before_its_tools_start_has_the_tools_name():
     turn, request = parked_call().turn, {"kind": "custom-tool", "toolCallId": "new", "toolName": "guarded"}
 

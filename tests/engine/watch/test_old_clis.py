@@ -9,7 +9,7 @@ from tests.support.headless import OldOwner
 from tests.support.waiting import eventually
 from tests.support.watcher import Watcher, calls_of, turn_of
 
-pytestmark = [pytest.mark.programs, pytest.mark.no_runtime]
+pytestmark = [pytest.mark.programs, pytest.mark.no_runtime, pytest.mark.full]
 on_protocol_2 = pytest.mark.parametrize("version", [clis.PROTOCOL_2], indirect=True)
 RUNTIMES = "/admin/sessions_app/runtime/"
 

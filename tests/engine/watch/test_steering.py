@@ -11,6 +11,7 @@ from sdk_bridge.testing import Slow, call
 from sessions_app import engine
 from sessions_app.engine.watch import presence
 from sessions_app.models import Call, Turn, WatchedSession
+from tests.chaos.owners import failed_by_the_server
 from tests.support.waiting import eventually
 from tests.support.watcher import Watcher, die_once, page_of, turn_of
 
@@ -169,6 +170,9 @@ def test_a_call_that_the_server_drops_in_a_crash_after_its_approval_is_shown_as_
 
     assert (turn_of(session).output, owner.starts) == ("Done.", [second.arguments])
     assert (dropped.status, "was interrupted" in dropped.result.output) == ("failed", True)
+    server.wait_until_written(session.session_id, "was interrupted")
+    journal = map(json.loads, server.written(session.session_id).split("\n")[:-1])
+    assert list(failed_by_the_server(journal)) == [first.tool_call_id]  # as the chaos run's judge reads it
 
 
 @pytest.mark.parametrize("when", ["before", "after"])

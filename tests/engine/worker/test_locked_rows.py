@@ -5,7 +5,9 @@ from contextlib import contextmanager
 from datetime import timedelta
 
 import pytest
+from django.contrib.admin.models import LogEntry
 from django.db import InternalError, OperationalError, connection, transaction
+from django.db.models.signals import pre_save
 
 from sessions_app import engine
 from sessions_app.engine.calls import handlers
@@ -142,12 +144,10 @@ def test_bulk_actions_under_atomic_requests_hold_one_session_at_a_time(admin_cli
     monkeypatch.setitem(connection.settings_dict, "ATOMIC_REQUESTS", True)
     calls, settled_before = [parked_call("permission") for _ in range(3)], []
 
-    def watch(execute, sql, *arguments):
-        if sql.startswith('INSERT INTO "django_admin_log"'):
-            settled_before.append(in_thread(Call.objects.filter(state="settled").count).result())
-        return execute(sql, *arguments)
+    def count_settled(**arguments):
+        settled_before.append(in_thread(Call.objects.filter(state="settled").count).result())
 
-    with connection.execute_wrapper(watch):
-        admin_client.post("/admin/sessions_app/session/act/deny/?" + "&".join(f"id={each.pk}" for each in calls))
+    pre_save.connect(count_settled, LogEntry)  # held weakly, so it goes with the test
+    admin_client.post("/admin/sessions_app/session/act/deny/?" + "&".join(f"id={each.pk}" for each in calls))
 
     assert settled_before == [0, 1, 2]

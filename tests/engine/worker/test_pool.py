@@ -13,7 +13,7 @@ from sessions_app.models import Session
 from tests.support.rows import parked_call
 from tests.support.shop import past
 
-pytestmark = [pytest.mark.no_runtime, pytest.mark.django_db(transaction=True)]
+pytestmark = [pytest.mark.no_runtime, pytest.mark.usefixtures("transactional_db")]
 
 
 @pytest.fixture

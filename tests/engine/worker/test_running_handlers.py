@@ -19,7 +19,7 @@ from tests.support.rows import fresh
 from tests.support.shop import agent_with, deliver, expire, parked_on
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.timeout(60)
+pytestmark = [pytest.mark.timeout(60), pytest.mark.both_databases]
 
 ENDINGS = {"timed out": expire, "cancelled": lambda call: engine.cancel(call.session_id)}
 

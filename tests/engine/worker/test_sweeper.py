@@ -11,6 +11,8 @@ from sessions_app.models import Session
 from tests.support.rows import fresh, timer
 from tests.support.shop import expire, past
 
+pytestmark = pytest.mark.both_databases
+
 
 def test_the_sweeper_alone_finishes_a_turn_whose_every_wake_up_is_lost(layover, shop):
     turn = engine.start_session(layover.use(shop.agent), layover.model.script(call("charge", value="a"))).turns.get()

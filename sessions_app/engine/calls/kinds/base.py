@@ -12,7 +12,6 @@ from sdk_bridge.copilot.events import Answer, Decision, ToolResult
 from sdk_bridge.remote import Interactions, Question
 from sessions_app.engine.callbacks.deliveries import ReceivedResult
 from sessions_app.engine.calls.deadlines import deadline_from_now, time_out
-from sessions_app.engine.calls.policy import policy_of
 from sessions_app.engine.calls.settle import settle
 from sessions_app.engine.db.leases import Lease
 from sessions_app.engine.wake import RUN_TOOL, wake
@@ -73,7 +72,7 @@ class CallKind(ABC):
 
     def run_again(self, call: Call) -> None:
         """Its outcome is unknown, and an operator wants another run."""
-        deadline = Greatest("deadline", deadline_from_now(call, policy_of(call).tool_time_limit))
+        deadline = Greatest("deadline", deadline_from_now(call, call.tool_time_limit))
         call.move(
             Call.State.PENDING,
             due_at=Now(),

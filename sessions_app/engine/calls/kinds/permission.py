@@ -11,7 +11,6 @@ from sdk_bridge.copilot.events import ToolResult
 from sdk_bridge.remote import Question
 from sessions_app.conf import options
 from sessions_app.engine.calls.create import create_next_call
-from sessions_app.engine.calls.policy import policy_of
 from sessions_app.engine.errors import Conflict, InvalidInput
 from sessions_app.engine.limits import MAX_REASON_CHARACTERS, check_length
 from sessions_app.engine.remote.caller import pass_on_decision
@@ -65,8 +64,8 @@ class PermissionKind(CallKind):
     def once_settled(self, call: Call, event: TerminalEvent) -> None:
         """An approval lets the tool's own call through. A remote agent is sent any decision on its request."""
         pass_on_decision(call, event)
-        if event.ok and not call.parent_id and (policy := policy_of(call)).tool_kind:
-            create_next_call(call, policy.tool_kind, policy.tool_time_limit, event.output and event.output["arguments"])
+        if event.ok and not call.parent_id and call.tool_kind:
+            create_next_call(call, call.tool_kind, call.tool_time_limit, event.output and event.output["arguments"])
         announce_progress(call.turn)
 
     def result(self, call: Call) -> ToolResult:

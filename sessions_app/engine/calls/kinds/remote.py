@@ -30,12 +30,15 @@ class RemoteKind(CallKind):
     def on_callback(self, call: Call, result: ReceivedResult) -> Delivery.Verdict | None:
         """A failure that may be false is held, and a poll of the callee decides."""
         with limited_transaction():
-            lock_session(call.session_id)
+            lock_session(call.session_id)  # guard: a remote callback locks the session
             delegation = Delegation.objects.filter(pk=call.pk)
             if is_session_id(result.session_id):  # the answer to the dispatch may be late, or lost
+                # guard: a callback only fills in a missing id
                 delegation.filter(remote_session_id="").update(remote_session_id=result.session_id)
+            # guard: only an open call holds a failure
             if not (result.suspect and Call.objects.filter(pk=call.pk).open().exists()):
                 return None
+            # guard: only the first failure is held
             if delegation.get().held is None:  # a repeat of the failure does not start the polls afresh
                 make_delegation_due(call.id, held={"error": storable(result.outcome.output)})
             return record(call, result.request, Delivery.Verdict.HELD)

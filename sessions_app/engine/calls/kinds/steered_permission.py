@@ -24,7 +24,7 @@ class SteeredPermissionKind(WatchedPermissionKind):
 
     def decide(self, call: Call, *, ok: bool, output: Any, actor: str) -> bool:
         with limited_transaction():
-            call = locked(call)
+            call = locked(call)  # guard: a steered permission is decided under the lock
             if not call.is_open:
                 return False
             if call.decision:

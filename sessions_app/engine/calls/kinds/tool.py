@@ -7,7 +7,6 @@ from django.db.models.functions import Now
 from sessions_app.conf import options
 from sessions_app.engine.calls.handler_results import as_result, store_returned
 from sessions_app.engine.calls.handlers import prepare_handler
-from sessions_app.engine.calls.policy import policy_of
 from sessions_app.engine.db.leases import Lease
 from sessions_app.engine.wake import RUN_TOOL, wake
 from sessions_app.models import Call
@@ -32,7 +31,7 @@ class ToolKind(CallKind):
         return prepare_handler(lease, read=as_result, on_return=store_returned)
 
     def is_safe_to_repeat(self, call: Call) -> bool:
-        return bool(policy_of(call).tool_idempotent or not call.started_at)
+        return call.tool_idempotent or not call.started_at
 
     def why(self, call: Call) -> str:
         if call.state == Call.State.UNKNOWN:

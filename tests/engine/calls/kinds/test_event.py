@@ -15,6 +15,8 @@ from sessions_app.models import Call, Delivery, KeyedEvent
 from tests.support.rows import fresh, parked_call
 from tests.support.shop import agent_with, await_event, past
 
+pytestmark = pytest.mark.both_databases
+
 WEEK = timedelta(weeks=1)
 
 

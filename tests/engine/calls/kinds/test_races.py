@@ -15,8 +15,10 @@ from sessions_app.engine import hook_queue
 from sessions_app.engine.callbacks import inbox
 from sessions_app.engine.callbacks.deliveries import Received
 from sessions_app.engine.calls import handlers
+from sessions_app.engine.calls.settle import settle
 from sessions_app.engine.db.locks import lock_session
 from sessions_app.engine.sessions import cancel_turn
+from sessions_app.engine.turns import end_turn
 from sessions_app.models import Call, Delivery, Hook, KeyedEvent, Session, Turn
 from tests.support.races import in_thread, race
 from tests.support.rows import child_turn, failing_hook, fresh, parked_call, timer
@@ -24,7 +26,6 @@ from tests.support.shop import agent_with, expire, parked_on, past, skip_back_of
 
 pytestmark = [pytest.mark.postgres, pytest.mark.usefixtures("layover")]
 no_runtime = pytest.mark.no_runtime
-ENDS_A_TURN = 'UPDATE "sessions_app_turn" SET "state" = %s, "output"'
 
 
 def opening(key="k"):
@@ -83,7 +84,7 @@ def test_of_two_events_at_once_one_settles_the_wait(second_id, second_verdict):
 def test_an_event_whose_wait_ends_just_as_it_comes_goes_to_the_next_wait(layover, end, is_next_wait_first):
     expire(ending := parked_call("event", key="k"))
     end_it = layover.sweep if end == "deadline" else lambda: engine.cancel(ending.session_id)
-    race(end_it, lambda: engine.deliver("k", "paid"), before='INSERT INTO "sessions_app_terminalevent"')
+    race(end_it, lambda: engine.deliver("k", "paid"), before=settle)
 
     for step in [opening(), layover.sweep][:: 1 if is_next_wait_first else -1]:
         step()
@@ -197,9 +198,9 @@ def test_a_parents_cancel_and_its_childs_end_do_not_deadlock(layover, caplog, en
         engine.cancel(turn.session_id)
 
     if is_child_first:
-        race(end, cancel, before=ENDS_A_TURN)
+        race(end, cancel, before=end_turn)
     else:
-        race(cancel, end, before='INSERT INTO "sessions_app_terminalevent"')
+        race(cancel, end, before=settle)
 
     ended = child.turns.get().state, turn.calls.get().terminal_event.source
     assert (fresh(turn).state, ended) == ("cancelled", (state, "agent") if is_child_first else ("cancelled", "cancel"))
@@ -217,7 +218,7 @@ def test_a_parent_and_its_child_are_cancelled_at_once(admin_user, way):
         "console": lambda: client.post(ACTIONS["cancel"].url([child], "/")),
     }[way]
 
-    race(lambda: engine.cancel(child.session.parent_id), cancel_child, before=ENDS_A_TURN)
+    race(lambda: engine.cancel(child.session.parent_id), cancel_child, before=end_turn)
 
     assert [turn.state for turn in Turn.objects.all()] == ["cancelled"] * 2
 
@@ -227,7 +228,7 @@ def test_a_deadline_and_a_grandchilds_end_do_not_deadlock(layover):
     grandchild = child_turn(child := child_turn())
     expire(child.session.parent_call)
 
-    race(lambda: cancel_turn(grandchild), layover.sweep, before=ENDS_A_TURN)
+    race(lambda: cancel_turn(grandchild), layover.sweep, before=end_turn)
     layover.sweep()
 
     assert [fresh(each).state for each in (child, grandchild)] == ["cancelled"] * 2

@@ -13,6 +13,8 @@ from tests.support.rows import fresh, timer
 from tests.support.shop import agent_with, past
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.both_databases
+
 DAY = timedelta(days=1)
 
 

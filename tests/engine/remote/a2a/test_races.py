@@ -4,6 +4,7 @@ from sdk_bridge.remote import Outcome, Question, Terms, Update
 from sdk_bridge.reports import Subscriber
 from sessions_app import engine
 from sessions_app.engine.callbacks.deliveries import Received
+from sessions_app.engine.db.leases import Lease
 from sessions_app.engine.inbound import Inbound, Sender
 from sessions_app.engine.remote import questions, subscribers
 from sessions_app.engine.remote.results import settle_with
@@ -110,7 +111,7 @@ def test_an_ending_during_a_push_is_pushed_after_it(layover, sender, peer, confi
     race(
         lambda: layover.worker.send_callback(turn.id),
         lambda: engine.cancel(turn.session),
-        before='SET "lease_until" = \\(',
+        before=Lease.renew,
     )
 
     assert OutboundCallback.objects.due().get().state == "sending"

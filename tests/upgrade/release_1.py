@@ -1,8 +1,10 @@
-"""The turns in the stored database: a prompt for each, and the steps that the model takes on it."""
+"""The turns in release 1's database: a prompt for each, and the steps that the model takes on it."""
 
 from sdk_bridge.testing import call
 
-GO_ON = "go-on"  # a handler that waits for this file is running when its worker is killed
+from .database import GO_ON
+
+LAST_MIGRATION = "0001_initial"
 DELEGATED = "Refund it for the caller."
 
 SCRIPTS = {

@@ -2,33 +2,24 @@ from collections import Counter
 
 import httpx
 import pytest
-from filelock import FileLock
 
-from tests.support.deployment import Deployment
 from tests.support.waiting import eventually
 
-from . import turns
-from .database import MIGRATION, PORT, stored
+from . import release_1
+from .database import GO_ON, stored
 
-pytestmark = pytest.mark.programs
+pytestmark = [pytest.mark.programs, pytest.mark.full, pytest.mark.ci]
 
 
-@pytest.fixture(params=["SQLite", "PostgreSQL"])
-def site(request, tmp_path, tmp_path_factory, model):
-    turns.script(model)
-    url = request.getfixturevalue("postgres").new_database() if request.param == "PostgreSQL" else ""
-    settings = {"DATABASE_URL": url, "LAYOVER_SWEEP_SECONDS": 0.3}
-    with (
-        FileLock(tmp_path_factory.getbasetemp().parent / "released-port.lock"),  # one test at a time can have it
-        Deployment(tmp_path, model, port=PORT, migration=MIGRATION, **settings) as site,
-    ):
-        site.manage("shell", "-c", "from tests.upgrade.database import load; load()")
-        yield site
+@pytest.fixture
+def site(released_site, model):
+    release_1.script(model)
+    return released_site(1, release_1.LAST_MIGRATION)
 
 
 def sessions():
     """Each one's id by its prompt."""
-    rows = [row["fields"] for row in stored()["rows"]]
+    rows = [row["fields"] for row in stored(1)["rows"]]
     return {row["prompt"][1:-1]: row["session"] for row in rows if "prompt" in row}
 
 
@@ -36,11 +27,11 @@ def test_every_turn_that_release_1_parked_is_finished_after_the_upgrade(site, mo
     def calls(query):
         return site.api.get(f"calls?{query}").json()["results"]
 
-    (site.folder / turns.GO_ON).touch()
+    (site.folder / GO_ON).touch()
     site.serve()  # which migrates
     assert {call["kind"] for call in calls("") if not call["result"]} >= {"tool", "permission", "deferred", "remote"}
 
-    for job in stored()["jobs"]:
+    for job in stored(1)["jobs"]:
         route = job["value"]
         answer = httpx.post(job["url"] + route, json=route, trust_env=False) if route else site.finish(job, "built")
         assert answer.json() == {"ok": True, "verdict": "accepted"}
@@ -52,7 +43,9 @@ def test_every_turn_that_release_1_parked_is_finished_after_the_upgrade(site, mo
 
     for session in sessions().values():
         site.turn_when(session, "completed")
-    read = {prompt: model.requests_for(prompt)[-1].results for prompt in turns.SCRIPTS.keys() - {turns.DELEGATED}}
+    read = {
+        prompt: model.requests_for(prompt)[-1].results for prompt in release_1.SCRIPTS.keys() - {release_1.DELEGATED}
+    }
     assert read.pop("Wait for a command's approval.")[0].startswith("commanded\n")
     assert read == {
         "Finish at once.": ["<before>"],

@@ -1,0 +1,122 @@
+"""The migrations that complete what release 1 stored, on rows that the two stored databases do not have."""
+
+import uuid
+from datetime import timedelta
+from typing import Annotated
+
+import pydantic
+import pytest
+from django.core.management import CommandError
+from django.db import connection
+from django.db.migrations.executor import MigrationExecutor
+from django.utils import timezone
+
+from sessions_app import engine, registry
+from sessions_app.agents import tool
+from sessions_app.models import Call, Delegation, Hook, MetadataValue, SearchEntry, Session, Worker
+from tests.support.rows import remote_call
+from tests.support.shop import agent_with, past
+
+from .release_2 import LAST_MIGRATION
+
+pytestmark = [pytest.mark.usefixtures("transactional_db"), pytest.mark.both_databases]
+
+MONTH = timedelta(days=30)
+
+
+@tool(needs_approval=True, deferred=True, idempotent=True, deadline=MONTH)
+def ship(sender: Annotated[str, pydantic.Field(alias="from")], count: int) -> None: ...
+
+
+def migrate(target=None):
+    executor = MigrationExecutor(connection)
+    state = executor.migrate([("sessions_app", target)] if target else executor.loader.graph.leaf_nodes("sessions_app"))
+    return lambda model: state.apps.get_model("sessions_app", model).objects
+
+
+@pytest.fixture
+def old():
+    """The managers of release 2's models, on its tables."""
+    yield migrate(LAST_MIGRATION)
+    with registry.registered(agent_with()):
+        migrate()
+
+
+def turn_in(old, prompt="Go.", **session):
+    session = old("Session").create(agent="shop", **session)
+    return old("Turn").create(session=session, number=1, state="parked", prompt=prompt)
+
+
+def call_in(old, kind="permission", name="ship", **fields):
+    """A call as release 1 wrote it, with no policy."""
+    turn, deadline = turn_in(old), timezone.now() + MONTH
+    fields = {"request_id": "r", "tool_call_id": "c", "deadline": deadline, "arguments": {}, **fields}
+    return old("Call").create(session=turn.session, turn=turn, number=1, kind=kind, name=name, **fields).pk
+
+
+def test_open_calls_get_the_policy_and_the_aliases_of_their_tools(old):
+    approval = call_in(old, arguments={"sender": "ada", "count": 1})
+    with_policy = call_in(old, arguments={"sender": "bo", "count": 2}, tool_kind="tool", tool_idempotent=False)
+    built_in, removed = call_in(old, name="bash", builtin=True), call_in(old, name="removed")
+    settled = call_in(old, arguments={"sender": "cy"}, state="settled")
+
+    with pytest.raises(CommandError, match="does not declare them: shop"):
+        migrate()
+    assert old("Call").filter(tool_idempotent=None).count() == 4
+    with registry.registered(agent_with(ship)):
+        migrate()
+    for call in (approval, built_in):
+        engine.approve(call)
+
+    def stored(call):
+        calls = Call.objects.filter(turn__calls=call)
+        return list(calls.values_list("kind", "tool_kind", "tool_idempotent", "tool_time_limit", "arguments"))
+
+    assert stored(approval) == [
+        ("permission", "deferred", True, MONTH, {"from": "ada", "count": 1}),
+        ("deferred", "deferred", True, MONTH, {"from": "ada", "count": 1}),
+    ]
+    assert stored(with_policy) == [("permission", "tool", False, None, {"from": "bo", "count": 2})]
+    assert stored(built_in) == [("permission", "", False, None, {})]
+    assert stored(removed) == [("permission", "tool", False, None, {})]
+    assert stored(settled) == [("permission", "", False, None, {"sender": "cy"})]
+
+
+def test_what_older_processes_left_on_newer_tables_is_mended(old):
+    missed, indexed = turn_in(old, "Quince?", metadata={"tenant": "acme"}), turn_in(old, "Pear.")
+    old("SearchEntry").create(session=indexed.session, words=" shop pear ")
+    old("Hook").create(session=indexed.session, turn=indexed, number=1, name="on_finished")
+    old("SearchEntry").create(session_id=(deleted := uuid.uuid4()), words=" gone ")
+    old("MetadataValue").create(session_id=deleted, digest="gone")
+    old("Hook").create(session_id=deleted, turn_id=deleted, number=1, name="on_finished")
+    old("Worker").create(name="old")
+
+    migrate()
+
+    assert list(SearchEntry.objects.order_by("pk").values_list("session", "words")) == [
+        (indexed.session_id, " shop pear "),
+        (missed.session_id, " shop acme quince "),
+    ]
+    assert Session.objects.with_metadata(tenant="acme").get().pk == MetadataValue.objects.get().session_id
+    assert Hook.objects.get().turn_id == indexed.pk
+    assert Worker.objects.values_list("tasks", "agents", "threads", "busy").get() == ([], {}, 0, 0)
+
+
+@pytest.mark.full
+def test_delegations_get_their_states():
+    expected = {
+        remote_call(due_at=past()).pk: "unsent",
+        remote_call(remote_session_id="far").pk: "started",
+        remote_call(remote_session_id="far", due_at=past()).pk: "ending",
+        remote_call(remote_session_id="far", lease_until=past()).pk: "ending",
+        remote_call(remote_session_id="far").pk: "ended",
+        remote_call().pk: "ended",
+    }
+    for delegation in Delegation.objects.filter(pk__in=list(expected)[2:]):
+        delegation.call.move("settled")
+
+    migrate("0002_gateway")
+    with registry.registered(agent_with()):
+        migrate()
+
+    assert dict(Delegation.objects.values_list("pk", "state")) == expected
