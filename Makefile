@@ -5,16 +5,11 @@ OLDEST := .venv-oldest
 # Or every process that a test starts would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 INSTALL := pip install --quiet --disable-pip-version-check --no-compile
-# Three processes keep two cores busy, since many tests wait.
-PYTEST := pytest -n 3 --dist worksteal
-
-# Slow tests that are about a runtime, a provider or a peer, and not about the database. One database is enough for each.
-ON_POSTGRES_ONLY := $(wildcard tests/engine/calls/test_mcp*.py) \
-	$(patsubst %,tests/engine/advance/test_%.py,context endings providers runtime_faults same_request) \
-	$(patsubst %,tests/engine/watch/test_%.py,changes_nothing deaths old_clis trouble)
-ON_SQLITE_ONLY := $(wildcard tests/engine/remote/test_real_*.py)
-# These take a safeguard out, to show that the checks can fail. They too run on SQLite only.
-SAFEGUARD_TESTS := tests/engine/test_promises.py::test_the_machine_notices
+# Four processes keep two cores busy, since many tests wait.
+PYTEST_MODULE := pytest -n 4 --dist worksteal
+PYTEST := python -m $(PYTEST_MODULE)
+NEEDS := @sh tests/install-programs.sh
+ON_POSTGRES := (postgres or both_databases)
 
 LEAN_ON_LIBRARIES := tests/engine/calls/test_user_code.py tests/engine/calls/test_callables.py tests/engine/advance/test_streaming.py \
 	tests/engine/db/test_borrowing.py tests/engine/db/test_compiled.py \
@@ -24,7 +19,8 @@ LEAN_ON_LIBRARIES := tests/engine/calls/test_user_code.py tests/engine/calls/tes
 	tests/site/test_deploys.py::test_on_sigterm_a_worker_hands_back_a_turn_whose_model_is_slow \
 	tests/site/test_browser.py::test_the_console_and_the_api_reference_work_under_a_strict_csp
 
-.PHONY: demo quick test test-versions test-oldest check guards chaos bench live openapi screenshots release-database
+.PHONY: demo quick test test-ci test-full test-rest test-newest test-versions test-oldest coverage check guards chaos \
+	bench live openapi screenshots release-database
 
 demo: $(VENV)/.app  ## Serve the demo. FLAGS="--port 8001" picks another port.
 	@$(BIN)/layover demo $(FLAGS)
@@ -32,24 +28,46 @@ demo: $(VENV)/.app  ## Serve the demo. FLAGS="--port 8001" picks another port.
 quick: check  ## The checks, and the tests that need no runtime, browser or server.
 	$(BIN)/$(PYTEST) --quick $(FLAGS)
 
-test: $(VENV)/.dev  ## Every test: on SQLite, on PostgreSQL, or on both.
-	@sh tests/install-programs.sh
-	$(BIN)/$(PYTEST) $(ON_POSTGRES_ONLY:%=--ignore %) $(FLAGS)
-	$(BIN)/$(PYTEST) --postgres tests/engine tests/api tests/admin tests/scale $(ON_SQLITE_ONLY:%=--ignore %) \
-		--deselect $(SAFEGUARD_TESTS) $(FLAGS)
+test: $(VENV)/.dev  ## The first tier: every test without the mark `full`.
+	$(NEEDS) postgresql redis
+	$(BIN)/$(PYTEST) -m "not full" $(FLAGS)
+	$(BIN)/$(PYTEST) --postgres -m "not full and $(ON_POSTGRES)" $(FLAGS)
+
+test-ci: $(VENV)/.dev  ## What CI takes from the second tier: the upgrades, a browser test and an install.
+	$(NEEDS) postgresql redis chromium
+	$(BIN)/$(PYTEST) -m ci $(FLAGS)
+
+test-full: test test-rest test-oldest test-newest guards  ## Both tiers.
+	$(MAKE) bench FLAGS=--tiny
+
+test-rest: $(VENV)/.dev  ## The tests with the mark `full`, and on PostgreSQL those that `test` ran only on SQLite.
+	$(NEEDS) postgresql redis chromium pgbouncer systemd
+	$(BIN)/$(PYTEST) -m full $(FLAGS)
+	$(BIN)/$(PYTEST) --postgres -m "full or not $(ON_POSTGRES)" $(FLAGS) tests/engine tests/api tests/admin tests/scale \
+		tests/upgrade/test_migrations.py --ignore-glob "*/test_real_*.py" -k "not test_the_machine_notices"
+
+coverage: $(VENV)/.dev  ## Branch coverage of the first tier. TIERS="test test-rest" measures both.
+	$(BIN)/coverage erase
+	$(MAKE) $(or $(TIERS),test) PYTEST="coverage run -m $(PYTEST_MODULE)"
+	$(BIN)/coverage combine --quiet
+	$(BIN)/coverage report
+
+test-newest:  ## The tests that depend on the version, on a newer Python with Django 6.
+	$(MAKE) test-versions VENV=.venv-newer PYTHON="$$(sh tests/newer-python.sh)"
+	.venv-newer/bin/python -c 'import django; assert django.VERSION >= (6,), django.VERSION'
 
 test-versions: $(VENV)/.dev  ## The tests whose result depends on the version of Python or Django.
-	@sh tests/install-programs.sh
+	$(NEEDS) postgresql redis chromium
 	$(BIN)/$(PYTEST) --quick $(FLAGS)
 	$(BIN)/$(PYTEST) --postgres $(FLAGS) $(LEAN_ON_LIBRARIES) tests/engine/calls/test_sdk_tools.py tests/bridge/test_runtime.py \
 		tests/engine/stream/test_following.py tests/engine/db tests/engine/test_costs.py \
 		tests/admin/test_pages.py tests/admin/test_search.py tests/admin/test_overview.py tests/api/test_callback.py tests/api/test_lists.py \
-		tests/upgrade/test_released_database.py::test_every_turn_that_release_1_parked_is_finished_after_the_upgrade \
+		tests/upgrade/test_release_1.py::test_every_turn_that_release_1_parked_is_finished_after_the_upgrade \
 		tests/site/test_install.py::test_the_wheel_serves_the_demo_and_the_quickstart \
 		tests/site/test_browser.py::test_find_deny_prompt_and_cancel
 
 test-oldest: $(OLDEST)/.dev  ## The tests that lean on the dependencies, with the oldest that pyproject.toml allows.
-	@sh tests/install-programs.sh
+	$(NEEDS) postgresql redis chromium
 	$(OLDEST)/bin/$(PYTEST) --quick $(FLAGS)
 	$(OLDEST)/bin/$(PYTEST) --postgres $(FLAGS) $(LEAN_ON_LIBRARIES) tests/engine/worker/test_locked_rows.py
 
@@ -61,15 +79,15 @@ check: $(VENV)/.dev  ## Style, types, import rules and migrations.
 	DJANGO_SETTINGS_MODULE=tests.settings $(BIN)/layover makemigrations --check --dry-run
 
 guards: $(VENV)/.dev  ## Each lock taken out in turn, to see its test fail. FLAGS=fence picks by name.
-	@sh tests/install-programs.sh
+	$(NEEDS) postgresql redis
 	$(BIN)/python -m tests.guards $(FLAGS)
 
 chaos: $(VENV)/.dev  ## 1,000 turns under 100 faults. FLAGS="--turns 100 --faults 10" is shorter.
-	@sh tests/install-programs.sh
+	$(NEEDS) postgresql redis pgbouncer
 	$(BIN)/python -m tests.chaos $(FLAGS)
 
 bench: $(VENV)/.bench  ## Layover beside its peers, in about 45 minutes. FLAGS="--only intake" runs one part.
-	@sh tests/install-programs.sh
+	$(NEEDS) postgresql redis
 	$(BIN)/python -m benchmarks $(FLAGS)
 
 live: $(VENV)/.live  ## The README's refund on a real model. FLAGS=--help shows how to name your own.
@@ -81,7 +99,7 @@ openapi: $(VENV)/.dev  ## The API's document, from its serializers.
 screenshots: $(VENV)/.dev  ## The README's pictures, from the demo.
 	$(BIN)/python -m docs.screenshots
 
-release-database: $(VENV)/.dev  ## The upgrade test's database, written by the released commit.
+release-database: $(VENV)/.dev  ## Release 2's database, written afresh by its commit.
 	$(BIN)/python -m tests.upgrade
 
 $(BIN)/python:

@@ -1,16 +1,21 @@
 #!/bin/sh
-# Installs the programs that the tests start, unless they are here already.
+# Installs the named programs, which tests start, unless they are here already.
 set -eu
 
 has() { command -v "$1" >/dev/null 2>&1; }
 as_root() { if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi; }
 
 missing=""
-has initdb || ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1 || missing="$missing postgresql"
-has pgbouncer || [ -x /usr/sbin/pgbouncer ] || missing="$missing pgbouncer"
-has redis-server || missing="$missing redis-server"
-has systemd-analyze || missing="$missing systemd"
-has chromium || has chromium-browser || has google-chrome || missing="$missing chromium fonts-liberation"
+for name in "$@"; do
+    case $name in
+    postgresql) has initdb || ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1 || missing="$missing postgresql" ;;
+    pgbouncer) has pgbouncer || [ -x /usr/sbin/pgbouncer ] || missing="$missing pgbouncer" ;;
+    redis) has redis-server || missing="$missing redis-server" ;;
+    systemd) has systemd-analyze || missing="$missing systemd" ;;
+    chromium) has chromium || has chromium-browser || has google-chrome || missing="$missing chromium fonts-liberation" ;;
+    *) echo "Unknown program: $name" >&2; exit 2 ;;
+    esac
+done
 [ -n "$missing" ] || exit 0
 
 echo "Installing$missing"

@@ -9,7 +9,7 @@ from sdk_bridge.testing import call
 from tests.support.servers import PgBouncer, Postgres
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.programs
+pytestmark = [pytest.mark.programs, pytest.mark.full]
 
 AT_ONCE = 100
 MOST_CONNECTIONS = 14  # as the manual says
@@ -67,7 +67,6 @@ def test_on_sqlite_turns_past_the_threads_queue_and_the_overview_says_so(deploy,
     assert {site.turn_when(session, "completed")["output"] for session in sessions} == {"Late."}
 
 
-@pytest.mark.full
 def test_a_turn_runs_through_pgbouncer_from_an_empty_database(deploy, postgres, redis):
     with PgBouncer(postgres) as bouncer:
         url = bouncer.url(postgres.new_database().rpartition("/")[2])

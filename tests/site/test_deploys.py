@@ -26,7 +26,9 @@ def stop(worker, signal_name="SIGTERM"):
     return worker.wait(60)
 
 
-@pytest.mark.parametrize("pool", ["threads", "prefork", "solo"])
+@pytest.mark.parametrize(
+    "pool", ["threads", *(pytest.param(each, marks=pytest.mark.full) for each in ("prefork", "solo"))]
+)
 def test_on_sigterm_a_worker_hands_back_a_turn_whose_model_is_slow(site, model, pool):
     worker = site.worker(pool, 2)
     session = site.start(in_order(Slow(200, "Never said."), "Said after the restart."))
@@ -40,6 +42,7 @@ def test_on_sigterm_a_worker_hands_back_a_turn_whose_model_is_slow(site, model, 
 
 
 @pytest.mark.parametrize("pool", ["threads", "prefork"])
+@pytest.mark.full
 def test_on_sigterm_a_worker_lets_handlers_and_commands_finish_but_not_for_ever(site, pool):
     worker = site.worker(pool, 6 if pool == "threads" else 3, LAYOVER_SHUTDOWN_SECONDS="6")
     stuck = site.start(call("hang_in_thread"))
@@ -56,6 +59,7 @@ def test_on_sigterm_a_worker_lets_handlers_and_commands_finish_but_not_for_ever(
 
 
 @pytest.mark.parametrize("moment", ["during the command", "while the model thinks"])
+@pytest.mark.full
 def test_a_command_runs_once_though_its_worker_is_killed(site, model, moment):
     worker, is_during = site.worker(), moment == "during the command"
     thought = "Over." if is_during else in_order(Slow(200, "Never said."), "Over.")
@@ -89,6 +93,7 @@ def test_beside_an_old_worker_a_new_agent_and_a_new_tool_lose_nothing(site):
     assert len(site.starts()) == len({start["value"] for start in site.starts()}) == 20
 
 
+@pytest.mark.full
 def test_eight_hung_handlers_stop_neither_other_calls_nor_a_shutdown(site):
     worker = site.worker(concurrency=16)
     hung = [site.start(call("hang", value=str(n))) for n in range(8)]
@@ -119,6 +124,7 @@ def test_a_provider_that_hangs_does_not_get_every_thread(site, model):
 
 
 @pytest.mark.parametrize("pool", ["threads", "prefork"])
+@pytest.mark.full
 def test_a_burst_of_2000_sessions_keeps_no_other_agents_turn_behind_it(site, pool):
     burst = "from sessions_app import engine; [engine.start_session('agent_1', 'Hi.') for _ in range(2000)]"
     site.manage("shell", "-c", burst)
@@ -130,6 +136,7 @@ def test_a_burst_of_2000_sessions_keeps_no_other_agents_turn_behind_it(site, poo
     assert int(site.manage("shell", "-v0", "-c", "print(Turn.objects.open().count())")) > 1500
 
 
+@pytest.mark.full
 def test_renewals_and_sweeps_go_on_when_the_server_has_no_connection_left(deploy, redis, tmp_path):
     with (
         Postgres("max_connections=40", "fsync=off") as postgres,
@@ -153,6 +160,7 @@ def test_renewals_and_sweeps_go_on_when_the_server_has_no_connection_left(deploy
             site.turn_when(session, "completed")
 
 
+@pytest.mark.full
 def test_a_gevent_worker_is_refused_unless_it_leaves_layovers_queue_to_others(site):
     assert site.worker("gevent").wait(60) == 1
     assert "Use --pool threads" in site.log

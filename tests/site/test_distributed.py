@@ -29,7 +29,7 @@ def site(deploy, postgres, redis):
     [
         (clis.CURRENT, "threads", "SIGKILL"),
         (clis.CURRENT, "prefork", "SIGTERM"),
-        (clis.CURRENT, "prefork", "SIGKILL"),
+        pytest.param(clis.CURRENT, "prefork", "SIGKILL", marks=pytest.mark.full),
         (clis.PROTOCOL_2, "threads", "SIGTERM"),
     ],
 )
@@ -112,6 +112,7 @@ def test_with_the_database_down_the_answer_is_503_and_a_handlers_result_waits(de
         assert job["url"].rpartition("/")[2] not in site.log
 
 
+@pytest.mark.full
 def test_a_message_that_redis_delivers_again_while_its_task_runs_has_one_effect(site, redis, tmp_path):
     site.worker(), site.worker()
     session = site.start(call("charge", value="a", until=str(tmp_path / "gate")))
@@ -127,6 +128,7 @@ def test_a_message_that_redis_delivers_again_while_its_task_runs_has_one_effect(
     assert len(site.starts()) == 1
 
 
+@pytest.mark.full
 def test_a_worker_with_prefetched_messages_outlives_a_restart_of_redis(site, redis, model):
     worker, release = site.worker(concurrency=1), threading.Event()
     sessions = [site.start(lambda request: release.wait(60) and "Done.") for _ in range(3)]
@@ -142,6 +144,7 @@ def test_a_worker_with_prefetched_messages_outlives_a_restart_of_redis(site, red
 
 
 @pytest.mark.long
+@pytest.mark.full
 def test_a_long_turn_on_three_workers_finishes_though_its_summaries_are_slow(deploy, model, postgres, redis):
     model.default, model.window = Reader(60, Slow(5, "Some pages were read.")), 25_000
     site = deploy(DATABASE_URL=postgres.new_database(), REDIS_URL=redis.url, LAYOVER_AGENTS="tests.support.book")

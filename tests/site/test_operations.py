@@ -70,6 +70,7 @@ def test_the_openapi_document_is_current_and_valid(tmp_path):
     assert json.loads(fresh.read_text()) == json.loads(shipped.read_text()), "Run `make openapi`."
 
 
+@pytest.mark.full
 def test_schemathesis_finds_no_error_and_no_answer_that_breaks_the_document(deploy, postgres):
     site = deploy(DATABASE_URL=postgres.new_database())
     site.serve()

@@ -74,6 +74,7 @@ def test_the_real_client_chats_across_kills(deploy, model):
     assert [start["tool"] for start in site.starts()] == ["look", "question"]
 
 
+@pytest.mark.full
 def test_drafts_cross_processes_and_the_loss_of_redis_loses_no_text(deploy, postgres, redis):
     site = deploy(DATABASE_URL=postgres.new_database(), REDIS_URL=redis.url)
     site.serve("--no-worker")
@@ -94,6 +95,7 @@ def test_drafts_cross_processes_and_the_loss_of_redis_loses_no_text(deploy, post
 
 
 @pytest.mark.parametrize("server", ["serve", "Django's own ASGI handler"])
+@pytest.mark.full
 def test_an_open_stream_holds_no_thread_and_no_connection(deploy, postgres, redis, server):
     site = deploy(DATABASE_URL=(url := postgres.new_database()), REDIS_URL=redis.url)
     flags = ["--factory", PLAIN_ASGI, "--port", str(site.port)]

@@ -85,6 +85,7 @@ def test_two_tenants_park_and_resume_each_with_its_own_key_and_none_is_kept(site
     assert "No room for [redacted]" in site.log and "ValueError: [redacted]" in stored(site)
 
 
+@pytest.mark.full
 def test_approved_mcp_calls_run_once_after_a_kill_which_leaves_no_server_behind(site, model, tmp_path):
     where, tools = mcp_servers.repository(tmp_path / "repo"), tmp_path / "tools"
     tools.write_text("spawn")
@@ -117,6 +118,7 @@ def test_approved_mcp_calls_run_once_after_a_kill_which_leaves_no_server_behind(
 
 
 @pytest.mark.parametrize("victim", ["git", "worker"])
+@pytest.mark.full
 def test_a_commit_that_is_cut_short_has_an_unknown_outcome(site, tmp_path, victim):
     where = mcp_servers.repository(tmp_path / "repo")
     (hook := tmp_path / "repo/.git/hooks/pre-commit").write_text(f"#!/bin/sh\necho >> {tmp_path}/started\nsleep 600\n")

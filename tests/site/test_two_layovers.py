@@ -17,6 +17,7 @@ TEN_MINUTES_PASS = """
 """
 
 
+@pytest.mark.full
 def test_a_result_survives_a_killed_callee_and_a_caller_that_is_down_for_an_hour(deploy, model):
     def after_ten_minutes():
         with closing(sqlite3.connect(callee.folder / "home/layover.sqlite3", timeout=30)) as database, database:

@@ -8,10 +8,11 @@ from sdk_bridge.testing import call
 from tests.support.deployment import kill
 from tests.support.waiting import eventually
 
-pytestmark = [pytest.mark.programs, pytest.mark.timeout(400)]
+pytestmark = pytest.mark.programs
 
 
 @pytest.mark.long
+@pytest.mark.full
 def test_one_turn_asks_sleeps_takes_two_events_and_delegates_through_a_kill_at_each_wait(
     deploy, postgres, redis, model
 ):

@@ -40,6 +40,7 @@ def test_a_first_look_needs_no_code_and_no_runtime(deploy, owner, tmp_path):
 
 
 @pytest.mark.parametrize("pool", ["threads", "prefork"])
+@pytest.mark.full
 def test_another_worker_takes_over_from_one_that_is_killed_or_stopped(deploy, owner, postgres, redis, pool):
     servers = {"DATABASE_URL": postgres.new_database(), "REDIS_URL": redis.url}
     site = deploy(WATCHED_ADDRESS=owner.server.address, WATCHED_TOKEN=TOKEN, **servers)

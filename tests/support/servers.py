@@ -24,7 +24,7 @@ MANUAL = Path(__file__).parents[2] / "docs/capacity.md"
 def program(name):
     debian = [*sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True), "/usr/sbin"]  # not on the PATH
     found = shutil.which(name, path=os.pathsep.join([*map(str, debian), os.environ["PATH"]]))
-    assert found, f"{name} is not installed. `make test` installs it."
+    assert found, f"{name} is not installed. `make test` or `make test-full` installs it."
     return found
 
 

@@ -249,7 +249,9 @@ def test_a_model_that_waits_for_a_command_in_the_background_hears_of_its_end(lay
     assert layover.model.requests[-1].results[-1].startswith("42")
 
 
-@pytest.mark.parametrize("how", [{"mode": "async"}, {}], ids=["at once", "after 30 s"])
+@pytest.mark.parametrize(
+    "how", [{"mode": "async"}, pytest.param({}, marks=pytest.mark.full)], ids=["at once", "after 30 s"]
+)
 def test_a_model_that_waits_for_a_command_in_the_background_hears_that_it_is_lost(
     layover, shop, slow_command, kill_runtime, log, how
 ):
