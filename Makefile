@@ -78,7 +78,7 @@ check: $(VENV)/.dev  ## Style, types, import rules and migrations.
 	$(BIN)/lint-imports
 	DJANGO_SETTINGS_MODULE=tests.settings $(BIN)/layover makemigrations --check --dry-run
 
-guards: $(VENV)/.dev  ## Each lock taken out in turn, to see its test fail. FLAGS=fence picks by name.
+guards: $(VENV)/.dev  ## Each lock taken out in turn, to see its test fail. FLAGS=fence picks by a phrase of the name.
 	$(NEEDS) postgresql redis
 	$(BIN)/python -m tests.guards $(FLAGS)
 

@@ -56,7 +56,12 @@ def pytest_collection_modifyitems(config, items):
             return config.getoption("--postgres")
         return not (config.getoption("--quick") and needs_programs(item))
 
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
     items[:] = sorted(filter(is_wanted, items), key=lambda item: not item.get_closest_marker("long"))
+
+
+def pytest_report_header(config):
+    return "database: PostgreSQL" if config.getoption("--postgres") else "database: SQLite; races need --postgres"
 
 
 def pytest_collection_finish():

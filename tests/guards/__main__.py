@@ -1,5 +1,6 @@
-"""Take out each guard in a copy of the project, and run its test. Arguments pick guards by part of their name."""
+"""Take out each guard in a copy of the project, and run its test."""
 
+import argparse
 import os
 import shutil
 import subprocess
@@ -35,12 +36,16 @@ def failure_without(name):
     return message[:160] if message and not any(words in message for words in NOT_A_FINDING) else None
 
 
+parser = argparse.ArgumentParser(prog="make guards", description=__doc__)
+parser.add_argument("words", nargs="*", help="only the guards whose name has this phrase")
+phrase = " ".join(parser.parse_args().words)
 os.environ["DJANGO_SETTINGS_MODULE"] = "tests.settings"
 django.setup()
 COPIES.mkdir(parents=True, exist_ok=True)
-chosen = [name for name in GUARDS if any(part in name for part in sys.argv[1:] or [""])]
+chosen = [name for name in GUARDS if phrase in name]
 if not chosen:
     sys.exit("No guard has such a name. See tests/guards/guards.toml.")
+print(f"Taking out {len(chosen)} of {len(GUARDS)} guards.", flush=True)
 unnoticed = 0
 with ThreadPoolExecutor(3) as pool:
     for name, failure in zip(chosen, pool.map(failure_without, chosen), strict=True):

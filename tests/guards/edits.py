@@ -27,7 +27,10 @@ def edit_for(name, guard):
         return Path("sessions_app/migrations/9999_without_a_guard.py"), text
     point = point_named(name)
     lines = point.path.read_bytes().splitlines(keepends=True)
-    changes = list(_changes(point.statement, guard))
+    try:
+        changes = list(_changes(point.statement, guard))
+    except AssertionError as error:
+        raise AssertionError(f'The guard "{name}", at {point.path}:{point.statement.lineno}: {error}') from None
     for node, text in sorted(changes, key=lambda change: _position(change[0]), reverse=True):
         before, after = lines[node.lineno - 1][: node.col_offset], lines[node.end_lineno - 1][node.end_col_offset :]
         lines[node.lineno - 1 : node.end_lineno] = [before + text.encode() + after]

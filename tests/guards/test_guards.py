@@ -4,7 +4,7 @@ import ast
 
 import pytest
 
-from tests.support.points import SOURCE, marked_points
+from tests.support.points import SOURCE, marked_points, own_lines, points_in
 
 from . import GUARDS, ROOT, files_by_test
 from .edits import edit_for
@@ -26,8 +26,16 @@ def test_taking_out_each_guard_changes_the_code_and_leaves_valid_python():
 
 @pytest.mark.parametrize("wrong", [{"drop": "gone"}, {"never": "gone"}, {"swap": "gone", "with": "nothing"}])
 def test_a_part_that_the_statement_no_longer_has_is_reported(wrong):
-    with pytest.raises(AssertionError, match="has no gone"):
+    with pytest.raises(AssertionError, match=r"the fence.*leases.py:\d+: .* has no gone"):
         edit_for("the fence", wrong)
+
+
+def test_a_mark_may_stand_above_its_statement_or_on_any_of_its_lines(tmp_path):
+    (path := tmp_path / "marked.py").write_text(
+        "def verb():\n  if a:  # guard: end\n    # guard: above\n    b(\n      c,  # guard: inside\n    )\n"
+    )
+
+    assert {point.name: point.statement.lineno for point in points_in(path)} == {"end": 2, "above": 4, "inside": 4}
 
 
 def test_every_lock_on_a_row_is_marked():
@@ -35,11 +43,7 @@ def test_every_lock_on_a_row_is_marked():
         calls = (node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.Call))
         return [call for call in calls if getattr(call.func, "id", getattr(call.func, "attr", "")) in LOCKS]
 
-    def lines_of(statement):
-        body = getattr(statement, "body", None)
-        return range(statement.lineno, body[0].lineno if body else statement.end_lineno + 1)
-
-    marked = {(point.path, line) for point in marked_points() for line in lines_of(point.statement)}
+    marked = {(point.path, line) for point in marked_points() for line in own_lines(point.statement)}
     locks = {(path, call.lineno) for path in SOURCE.rglob("*.py") for call in locks_in(path)}
 
     assert locks

@@ -70,7 +70,7 @@ def test_on_sqlite_turns_past_the_threads_queue_and_the_overview_says_so(deploy,
 def test_a_turn_runs_through_pgbouncer_from_an_empty_database(deploy, postgres, redis):
     with PgBouncer(postgres) as bouncer:
         url = bouncer.url(postgres.new_database().rpartition("/")[2])
-        site = deploy(DATABASE_URL=url, REDIS_URL=redis.url, migration="0001")
+        site = deploy(DATABASE_URL=url, REDIS_URL=redis.url, migration="0001", from_copy=False)
         site.serve()
         session = site.start(call("build", value="a"), lambda request: request.results[0])
 

@@ -37,9 +37,10 @@ class Deployment:
 
     code: the checkout of Layover to run.
     migration: where Layover's own migrations stop, until `serve` applies the rest.
+    from_copy: load the database from a copy, and do not migrate it afresh.
     """
 
-    def __init__(self, folder, model, *, code=ROOT, port=None, migration=None, **environment):
+    def __init__(self, folder, model, *, code=ROOT, port=None, migration=None, from_copy=True, **environment):
         folder.mkdir(exist_ok=True)
         self.folder, self.model, self.port = folder, model, port or free_port()
         self.command = [sys.executable, str(code / "manage.py")]
@@ -61,7 +62,7 @@ class Deployment:
             **{name: str(value) for name, value in environment.items()},
         }
         (folder / "starts").touch()
-        if code == ROOT:
+        if from_copy and code == ROOT:
             database = environment.get("DATABASE_URL") or folder / "home/layover.sqlite3"
             migrated.fill(database, f"site-{migration or 'latest'}", lambda: self._prepare_database(migration))
         else:

@@ -1,4 +1,4 @@
-"""Named points in the source. A comment `# guard: <name>` marks the statement on its line, or else the one below it."""
+"""Named points in the source. A comment `# guard: <name>` marks the statement that it is in, or else the next."""
 
 import ast
 import inspect
@@ -35,10 +35,24 @@ def points_in(path):
     marks = [(number, mark[1]) for number, line in enumerate(source.split("\n"), 1) if (mark := MARK.search(line))]
     statements = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.stmt)] if marks else []
     for line, name in marks:
-        statement = min((each for each in statements if each.lineno >= line), key=lambda each: each.lineno)
+        statement = min((each for each in statements if own_lines(each).stop > line), key=lambda each: each.lineno)
         around = [each for each in statements if isinstance(each, ast.FunctionDef) and each.lineno <= line]
         ends = [each.end_lineno for each in around if each.end_lineno >= line]
         yield Point(name, path, statement, min(ends, default=statement.end_lineno))
+
+
+def own_lines(statement):
+    """The statement's lines, without those of its body."""
+    last = statement.end_lineno
+    if isinstance(statement, ast.If | ast.While):
+        last = statement.test.end_lineno
+    elif isinstance(statement, ast.With):
+        last = statement.items[-1].context_expr.end_lineno
+    elif isinstance(statement, ast.For):
+        last = statement.iter.end_lineno
+    elif hasattr(statement, "body") or isinstance(statement, ast.Match):
+        last = statement.lineno
+    return range(statement.lineno, last + 1)
 
 
 def has_reached(place):

@@ -12,8 +12,9 @@ from django.db.migrations.executor import MigrationExecutor
 from django.utils import timezone
 
 from sessions_app import engine, registry
-from sessions_app.agents import tool
+from sessions_app.agents import RemoteAgent, tool
 from sessions_app.models import Call, Delegation, Hook, MetadataValue, SearchEntry, Session, Worker
+from tests.support import database
 from tests.support.rows import remote_call
 from tests.support.shop import agent_with, past
 
@@ -38,8 +39,8 @@ def migrate(target=None):
 def old():
     """The managers of release 2's models, on its tables."""
     yield migrate(LAST_MIGRATION)
-    with registry.registered(agent_with()):
-        migrate()
+    database.empty()
+    migrate()
 
 
 def turn_in(old, prompt="Go.", **session):
@@ -57,12 +58,18 @@ def call_in(old, kind="permission", name="ship", **fields):
 def test_open_calls_get_the_policy_and_the_aliases_of_their_tools(old):
     approval = call_in(old, arguments={"sender": "ada", "count": 1})
     with_policy = call_in(old, arguments={"sender": "bo", "count": 2}, tool_kind="tool", tool_idempotent=False)
-    built_in, removed = call_in(old, name="bash", builtin=True), call_in(old, name="removed")
+    built_in = call_in(old, name="bash", builtin=True)
+    configured = call_in(old, name="from_configure", tool_kind="tool", tool_idempotent=False)
     settled = call_in(old, arguments={"sender": "cy"}, state="settled")
 
-    with pytest.raises(CommandError, match="does not declare them: shop"):
+    with pytest.raises(CommandError, match="the agent shop: 3 open, such as in the session"):
         migrate()
-    assert old("Call").filter(tool_idempotent=None).count() == 4
+    with (
+        registry.registered(agent_with()),
+        pytest.raises(CommandError, match="the tool ship of the agent shop: 1 open"),
+    ):
+        migrate()
+    assert old("Call").filter(tool_idempotent=None).count() == 3
     with registry.registered(agent_with(ship)):
         migrate()
     for call in (approval, built_in):
@@ -78,7 +85,7 @@ def test_open_calls_get_the_policy_and_the_aliases_of_their_tools(old):
     ]
     assert stored(with_policy) == [("permission", "tool", False, None, {"from": "bo", "count": 2})]
     assert stored(built_in) == [("permission", "", False, None, {})]
-    assert stored(removed) == [("permission", "tool", False, None, {})]
+    assert stored(configured) == [("permission", "tool", False, None, {})]
     assert stored(settled) == [("permission", "", False, None, {"sender": "cy"})]
 
 
@@ -116,7 +123,7 @@ def test_delegations_get_their_states():
         delegation.call.move("settled")
 
     migrate("0002_gateway")
-    with registry.registered(agent_with()):
+    with registry.registered(agent_with(RemoteAgent("scout", description="-", url="http://127.0.0.1:0"))):
         migrate()
 
     assert dict(Delegation.objects.values_list("pk", "state")) == expected

@@ -155,11 +155,11 @@ def test_a_client_error_fails_the_turn_at_once_with_the_providers_message(layove
     assert layover.model.requests[-1].results == ["<a>"]
 
 
-@pytest.mark.parametrize("status", [429, 503])
+@pytest.mark.parametrize("status", [429, pytest.param(503, marks=pytest.mark.full)])  # the runtime backs off for 20 s
 def test_without_the_gateway_an_overloaded_model_is_tried_again_from_the_checkpoint(
     layover, shop, without_gateway, status
 ):
-    outage = [Fail(status, retry_after=0.01)]  # the runtime tries several times by itself
+    outage = [Fail(status)]
     turn = layover.run(shop.agent, call("charge", value="a"), lambda request: outage[0])
     assert (turn.state, f"HTTP {status}" in turn.session.last_error) == ("running", True)
 
