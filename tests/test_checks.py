@@ -26,6 +26,8 @@ def fine(value: int) -> None: ...
 def bare(value) -> None: ...
 def spread(*values: int) -> None: ...
 def opaque(value: Agent) -> None: ...
+async def awaited(): ...
+async def awaited_with_user(user): ...
 
 
 def complaints(*agents):
@@ -64,6 +66,10 @@ def complaints(*agents):
         ([agent(provider=replace(PROVIDER, headers={"X-Tries": 3}))], "`headers`: Input should be a valid string"),
         ([agent(provider=replace(PROVIDER, headers={"X Team": "a"}))], "header 'X Team' has no valid name"),
         ([agent(provider=replace(PROVIDER, body={"seed": object()}))], "Its provider's `body`"),
+        ([agent(provider=replace(PROVIDER, max_prompt_tokens=-1))], "`max_prompt_tokens` cannot be negative"),
+        ([agent(provider=replace(PROVIDER, prices={"m": {"input": 1}}))], "need an `input` and an `output`"),
+        ([agent(provider=replace(PROVIDER, api_key=awaited))], "`api_key` must be a plain function"),
+        ([agent(serve_owners=awaited_with_user)], "`serve_owners` must be a plain function"),
         ([agent(provider=None)], "COPILOT_GITHUB_TOKEN"),
     ],
 )

@@ -5,7 +5,7 @@ import socket
 import pytest
 
 from sdk_bridge.address_policy import AddressPolicy
-from sdk_bridge.eve.requests import InvalidRequest, parse_callback_metadata
+from sdk_bridge.eve.requests import InvalidRequest, parse_callback_metadata, parse_message
 from sdk_bridge.remote import RemoteError
 
 MISMATCH = "callback.url: Callback url token must match callback token."
@@ -71,3 +71,24 @@ def test_allowing_loopback_allows_nothing_else():
         True,
     ]
     assert not AddressPolicy().allows("localhost")
+
+
+def test_a_message_in_parts_is_joined():
+    parts = [{"type": "text", "text": text} for text in ("One.", "Two.")]
+
+    assert parse_message({"message": parts}, AddressPolicy()).text == "One.\nTwo."
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        ([], "Expected a JSON object."),
+        ({"message": "Hi.", "outputSchema": []}, "'outputSchema' to be a JSON object"),
+        ({"message": "Hi.", "operationId": 7}, "to be strings"),
+        ({"message": "Hi.", "callback": "https://caller.example"}, "callback: Expected an object."),
+        ({"message": "Hi.", "callback": {"callId": "c" * 2049}}, "callback.callId: Too big"),
+    ],
+)
+def test_a_malformed_request_names_its_fault(body, words):
+    with pytest.raises(InvalidRequest, match=words):
+        parse_message(body, AddressPolicy())

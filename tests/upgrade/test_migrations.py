@@ -60,16 +60,17 @@ def test_open_calls_get_the_policy_and_the_aliases_of_their_tools(old):
     with_policy = call_in(old, arguments={"sender": "bo", "count": 2}, tool_kind="tool", tool_idempotent=False)
     built_in = call_in(old, name="bash", builtin=True)
     configured = call_in(old, name="from_configure", tool_kind="tool", tool_idempotent=False)
+    malformed = call_in(old, arguments="no object")
     settled = call_in(old, arguments={"sender": "cy"}, state="settled")
 
-    with pytest.raises(CommandError, match="the agent shop: 3 open, such as in the session"):
+    with pytest.raises(CommandError, match="the agent shop: 4 open, such as in the session"):
         migrate()
     with (
         registry.registered(agent_with()),
-        pytest.raises(CommandError, match="the tool ship of the agent shop: 1 open"),
+        pytest.raises(CommandError, match="the tool ship of the agent shop: 2 open"),
     ):
         migrate()
-    assert old("Call").filter(tool_idempotent=None).count() == 3
+    assert old("Call").filter(tool_idempotent=None).count() == 4
     with registry.registered(agent_with(ship)):
         migrate()
     for call in (approval, built_in):
@@ -86,6 +87,7 @@ def test_open_calls_get_the_policy_and_the_aliases_of_their_tools(old):
     assert stored(with_policy) == [("permission", "tool", False, None, {"from": "bo", "count": 2})]
     assert stored(built_in) == [("permission", "", False, None, {})]
     assert stored(configured) == [("permission", "tool", False, None, {})]
+    assert stored(malformed) == [("permission", "deferred", True, MONTH, "no object")]
     assert stored(settled) == [("permission", "", False, None, {"sender": "cy"})]
 
 
