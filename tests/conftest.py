@@ -41,7 +41,7 @@ def pytest_configure():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_itemcollected(item):
-    """Add the marks that follow from a test's fixtures, parameters and other marks."""
+    """Add the marks that follow from a test's CLI version, and from the mark `long`."""
     version = getattr(item, "callspec", SimpleNamespace(params={})).params.get("version")
     if version in (clis.EARLY_PROTOCOL_3, clis.WHOLE):
         item.add_marker("full")

@@ -41,6 +41,7 @@ def index_remaining_turns(apps: Any, schema_editor: Any) -> None:
             session = turn.session
             words = words_in(session.agent, session.metadata, turn.prompt, turn.output, turn.error)
             missing = [word for word in words if word not in known[session.pk]]
+            known[session.pk].update(missing)
             new_entries += [entries.model(session=session, words=line) for line in lines_of_words(missing)]
             digests = (metadata_digest(*item) for item in session.metadata.items())
             new_values += [values.model(session=session, digest=digest) for digest in digests]

@@ -85,7 +85,7 @@ def _condition(statement, nodes, name):
     """The smallest test, or operand of `and` or `or`, that mentions the name."""
     conditions = [node.test for node in (statement, *nodes) if isinstance(node, ast.If | ast.IfExp)]
     conditions += [operand for node in nodes if isinstance(node, ast.BoolOp) for operand in node.values]
-    return _first((each for each in conditions if name in map(_name_of, ast.walk(each))), name)
+    return _first((each for each in conditions if name in map(name_of, ast.walk(each))), name)
 
 
 def _first(nodes, name):
@@ -101,10 +101,11 @@ def _stand_in(function, *arguments):
 
 
 def _calls(node, name):
-    return isinstance(node, ast.Call) and _name_of(node.func) == name
+    return isinstance(node, ast.Call) and name_of(node.func) == name
 
 
-def _name_of(node):
+def name_of(node):
+    """Return the identifier of a variable or an attribute, or None for any other node."""
     return getattr(node, "id", None) or getattr(node, "attr", None)
 
 

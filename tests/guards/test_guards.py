@@ -7,7 +7,7 @@ import pytest
 from tests.support.points import SOURCE, marked_points, own_lines, points_in
 
 from . import GUARDS, ROOT, files_by_test
-from .edits import edit_for
+from .edits import edit_for, name_of
 
 LOCKS = {"lock_session", "lock_parent", "lock_key", "locked", "select_for_update", "skipping_locked", "update_unlocked"}
 
@@ -41,7 +41,7 @@ def test_a_mark_may_stand_above_its_statement_or_on_any_of_its_lines(tmp_path):
 def test_every_lock_on_a_row_is_marked():
     def locks_in(path):
         calls = (node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.Call))
-        return [call for call in calls if getattr(call.func, "id", getattr(call.func, "attr", "")) in LOCKS]
+        return [call for call in calls if name_of(call.func) in LOCKS]
 
     marked = {(point.path, line) for point in marked_points() for line in own_lines(point.statement)}
     locks = {(path, call.lineno) for path in SOURCE.rglob("*.py") for call in locks_in(path)}

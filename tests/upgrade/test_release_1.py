@@ -1,12 +1,12 @@
 from collections import Counter
 
-import httpx
 import pytest
 
 from tests.support.waiting import eventually
 
 from . import release_1
 from .database import GO_ON, stored
+from .jobs import finish_jobs
 
 pytestmark = [pytest.mark.programs, pytest.mark.full, pytest.mark.ci]
 
@@ -31,10 +31,7 @@ def test_every_turn_that_release_1_parked_is_finished_after_the_upgrade(site, mo
     site.serve()  # which migrates
     assert {call["kind"] for call in calls("") if not call["result"]} >= {"tool", "permission", "deferred", "remote"}
 
-    for job in stored(1)["jobs"]:
-        route = job["value"]
-        answer = httpx.post(job["url"] + route, json=route, trust_env=False) if route else site.finish(job, "built")
-        assert answer.json() == {"ok": True, "verdict": "accepted"}
+    finish_jobs(site, stored(1)["jobs"])
     for approval in calls("kind=permission"):
         site.api.post(f"calls/{approval['id']}/approve").raise_for_status()
     (unknown,) = eventually(lambda: calls("state=unknown"))

@@ -10,6 +10,7 @@ from tests.support.waiting import eventually
 
 from . import release_2
 from .database import GO_ON, stored
+from .jobs import finish_jobs
 
 pytestmark = [pytest.mark.programs, pytest.mark.full, pytest.mark.ci]
 
@@ -73,10 +74,7 @@ def test_all_that_release_2_stored_opens_and_every_parked_turn_finishes(site, wa
 
 def answer_from_outside(site):
     """Use the addresses and ids that release 2 handed out."""
-    for job in STORED["jobs"]:
-        route = job["value"]
-        answer = httpx.post(job["url"] + route, json=route, trust_env=False) if route else site.finish(job, "built")
-        assert answer.json() == {"ok": True, "verdict": "accepted"}
+    finish_jobs(site, STORED["jobs"])
     events = [{"key": "shipped", "output": "shipped late"}, {"key": "paid", "output": "again", "event_id": "e1"}]
     assert [site.api.post("events", json=each).json()["verdict"] for each in events] == ["accepted", "duplicate"]
 

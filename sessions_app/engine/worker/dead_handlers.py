@@ -26,7 +26,8 @@ def reclaim(call: Call) -> None:
         if call.variant:  # the turn is its owner's
             settle(call, TerminalEvent.Source.HANDLER, ok=False, output=error)
         elif not _parent_is_locked(call.session):  # guard: the sweeper does not wait for a child's parent
-            end_turn(call.turn, Turn.State.FAILED, error=error)  # or else a later sweep does this
+            # While the parent is locked, this is left to a later sweep.
+            end_turn(call.turn, Turn.State.FAILED, error=error)
 
 
 def _parent_is_locked(session: Session) -> bool:
