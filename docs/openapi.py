@@ -54,12 +54,21 @@ ERROR = inline_serializer(
         "hint": fields.CharField(required=False),
     },
 )
-# Without these, the page makes up an `idempotency_key`, and a second try with it starts nothing.
-EXAMPLES = {"NewSession": {"agent": "support", "prompt": "Where is order 7?"}, "NewTurn": {"prompt": "And order 8?"}}
+# Without these, the page makes values up, such as one `idempotency_key` for every try, or arguments that no tool has.
+EXAMPLES = {
+    "NewSession": {"agent": "support", "prompt": "Where is order 7?"},
+    "NewTurn": {"prompt": "And order 8?"},
+    "Approval": {},
+    "Denial": {"reason": "It is too much."},
+    "Answer": {"answer": "Yes"},
+    "Resolution": {"output": "It is done."},
+    "Extension": {"seconds": 3600},
+    "NewEvent": {"key": "paid:inv_7", "output": {"cents": 1200}},
+}
 SESSION, TURN, CALL = serializers.SessionSerializer, serializers.TurnSerializer, serializers.CallSerializer
 CANCELLED = inline_serializer("Cancelled", {"cancelled": fields.ListField(child=fields.UUIDField())})
 VERDICT = inline_serializer(
-    "Verdict", {"ok": fields.BooleanField(), "verdict": fields.ChoiceField(["accepted", "early", "duplicate"])}
+    "Verdict", {"ok": fields.BooleanField(), "verdict": fields.ChoiceField(["accepted", "early", "duplicate", "late"])}
 )
 
 
@@ -70,7 +79,7 @@ def page(name, row, cursor):
 SESSIONS = page("SessionPage", serializers.SessionSummarySerializer, fields.CharField(allow_null=True))
 CALLS = page("CallPage", CALL, fields.CharField(allow_null=True))
 MESSAGES = page("MessagePage", serializers.MessageSerializer, fields.IntegerField(allow_null=True))
-EVENTS = page("EventPage", serializers.EventSerializer, fields.IntegerField())
+EVENTS = page("EventPage", serializers.EventSerializer, fields.IntegerField(allow_null=True))
 
 # By route name and method: a summary, the input, and the answer with its status.
 OPERATIONS = {
@@ -97,7 +106,7 @@ OPERATIONS = {
 }
 NOTES = dict.fromkeys(
     [("sessions", "get"), ("usage", "get")], " Filter by metadata with parameters such as `metadata.tenant=acme`."
-)
+) | {("stream", "get"): " A stream lasts as long as its turn. This page shows what has come once the stream is quiet."}
 
 
 class Base64Schema(OpenApiSerializerFieldExtension):
@@ -184,9 +193,7 @@ with patched_settings(SETTINGS):
     routes += [described_callback(ending, *parts) for ending, parts in CALLBACKS.items()]
     document = SchemaGenerator(patterns=routes).get_schema(public=True)
 document = json.loads(json.dumps(document), object_hook=any_json)
-for given in {given for (_, method), (_, given, _, _) in OPERATIONS.items() if given and method == "post"} - {
-    inputs.Approval
-}:
+for given in {given for (_, method), (_, given, _, _) in OPERATIONS.items() if given and method == "post"}:
     document["components"]["schemas"][given.__name__]["additionalProperties"] = False
 for name, example in EXAMPLES.items():
     document["components"]["schemas"][name]["example"] = example

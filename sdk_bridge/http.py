@@ -46,7 +46,8 @@ class Reply:
         return f"HTTP {self.status}: {self.error}" if self.error else f"HTTP {self.status}"
 
     def refusal(self) -> RemoteError:
-        return RemoteError(f"It answered {self}", transient=self.status in (408, 425, 429) or self.status >= 500)
+        is_busy = self.status in (408, 425, 429, 503)  # each says that the request was not carried out
+        return RemoteError(f"It answered {self}", transient=is_busy or self.status >= 500, was_sent=not is_busy)
 
     @classmethod
     def read(cls, response: httpx.Response) -> "Reply":
@@ -100,7 +101,7 @@ def post_guarded(post: OutboundPost, policy: AddressPolicy) -> Reply:
     return _guarded("POST", post.url, post.headers, jsontext.dumps(post.body).encode(), policy, Reply.read)
 
 
-def get_guarded(url: str, limit: int, policy: AddressPolicy) -> bytes:
+def get_guarded(url: str, limit: int, policy: AddressPolicy, seconds: float | None = None) -> bytes:
     def read(response: httpx.Response) -> bytes:
         if not response.is_success:
             raise Reply.read(response).refusal()
@@ -108,7 +109,7 @@ def get_guarded(url: str, limit: int, policy: AddressPolicy) -> bytes:
 
     if not host_of(url):
         raise RemoteError("It is no http or https URL.")
-    return _guarded("GET", url, {}, b"", policy, read)
+    return _guarded("GET", url, {}, b"", policy, read, seconds)
 
 
 def _guarded(
@@ -118,11 +119,13 @@ def _guarded(
     content: bytes,
     policy: AddressPolicy,
     read: Callable[[httpx.Response], T],
+    seconds: float | None = None,
 ) -> T:
     """A request to a URL that an outsider chose. It may hold a secret, and `httpx.Client` would log it."""
     target = httpx.URL(url)
     host = target.raw_host.decode()
-    extensions = {"sni_hostname": host, "timeout": httpx.Timeout(REQUEST_SECONDS, connect=CONNECT_SECONDS).as_dict()}
+    timeout = httpx.Timeout(seconds or REQUEST_SECONDS, connect=seconds or CONNECT_SECONDS)
+    extensions = {"sni_hostname": host, "timeout": timeout.as_dict()}
     headers = {**HEADERS, **headers, "Host": target.netloc.decode()}
 
     def send(address: str) -> T:

@@ -23,6 +23,10 @@ class RemoteError(Exception):
         self.transient, self.was_sent = transient, was_sent
 
 
+class MayHaveStarted(RemoteError):
+    """A callee may be at work on a task, and gives no way to find it. Sending the task again could double the work."""
+
+
 class RemoteMismatch(RemoteError):
     """The two sides have no protocol version in common. The message names both."""
 
@@ -223,7 +227,10 @@ class RemoteClient(ABC):
         raise NotImplementedError
 
     def find(self, operation_id: str, reply_to: ReplyTo | None) -> Receipt | None:
-        """The session that an earlier `create` started, if the callee can say."""
+        """Return the session that an earlier `create` started, or None if it is safe to `create` again.
+
+        Raises `MayHaveStarted` if the callee cannot say, and would not tell a repeat.
+        """
         return None
 
     @abstractmethod

@@ -121,6 +121,7 @@ class Agent(Declaration, ToolSource):
     serve_chat: signed-in users may chat with it over AG-UI.
     chat_tools: the names of the tools that their front end may declare, or True for any.
     working_folder: gets the session, and returns the folder in which its built-in tools work.
+    shown: as a tool, the session's owner sees its task and its answer.
     """
 
     name: str
@@ -142,6 +143,7 @@ class Agent(Declaration, ToolSource):
     serve_chat: bool = False
     chat_tools: bool | Sequence[str] = False
     working_folder: Callable[[Any], str | PathLike[str] | Awaitable[str | PathLike[str]]] | None = None
+    shown: bool = False
 
     @cached_property
     def arguments(self) -> Arguments:
@@ -162,11 +164,12 @@ class Agent(Declaration, ToolSource):
             description=str(self.description),
             arguments=self.arguments,
             kind="agent",
+            shown=self.shown,
             time_limit=self.deadline,
         )
 
     def faults(self) -> Iterator[tuple[str, str]]:
-        yield from common_faults(self)
+        yield from common_faults(self, "shown")
         if self.description == "":
             yield f"The agent {self.name} is a tool here, and has no description.", "Say what it is for."
 

@@ -3,16 +3,20 @@
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import aclosing, closing, contextmanager
+from dataclasses import dataclass
 from typing import Any
 from weakref import WeakSet
 
+from ag_ui import core as ag
 from asgiref.sync import SyncToAsync, sync_to_async
 from django.db import connections
 from django.http import HttpRequest, StreamingHttpResponse
 
 from .conf import TAKES_ASYNC, options
 from .engine.stream.loop import FollowingLoop
+from .engine.stream.readers import in_reader
 from .engine.stream.telling import Told
+from .stream_access import LOST, Access
 
 KEEP_ALIVE = b": waiting\n\n"
 HEADERS = {
@@ -42,32 +46,62 @@ def has_streams(request: HttpRequest) -> bool:
     return _takes_async(request) or _wsgi_limit(request) > 0
 
 
+@dataclass(frozen=True)
+class _Stream:
+    follower: FollowingLoop[Any]
+    access: Access
+    encode: Encode
+    last_words: bytes  # to a user who has lost access
+
+    def chunks(self) -> Iterator[bytes]:
+        with closing(self.follower.batches()) as batches:
+            for batch in batches:
+                if self.access.is_due and not self.access.still_holds():
+                    yield self.last_words
+                    return
+                yield self.encode(batch)
+
+    async def async_chunks(self, has_own_thread: bool) -> AsyncIterator[bytes]:
+        if has_own_thread:
+            await _end_requests_thread()
+        async with aclosing(self.follower.async_batches()) as batches:
+            async for batch in batches:
+                if self.access.is_due and not await in_reader(self.access.still_holds):
+                    yield self.last_words
+                    return
+                yield self.encode(batch)
+
+
 @contextmanager
-def place_for_stream(request: HttpRequest, *, spare: int = 0) -> Iterator[Callable[..., StreamingHttpResponse]]:
-    """Gives the function that makes the response. Raises `TooManyStreams`, unless `spare` places would stay free."""
+def place_for_stream(
+    request: HttpRequest, authorize: Callable[[], object], *, spare: int = 0
+) -> Iterator[Callable[..., StreamingHttpResponse]]:
+    """Give the function that makes the response. Raises `TooManyStreams`, unless `spare` places would stay free.
+
+    `authorize` is called again and again while the stream is open, which ends once that raises.
+    """
     place = None if _takes_async(request) else _Place(_wsgi_limit(request) - spare)
 
-    def respond(follower: FollowingLoop[Any], encode: Encode = encoded, kind: str = EVENTS) -> StreamingHttpResponse:
-        body = place.taken_by(follower, encode) if place else _async_body(follower, encode, hasattr(request, "scope"))
+    def respond(
+        follower: FollowingLoop[Any], encode: Encode = encoded, kind: str = EVENTS, last_words: bytes = b""
+    ) -> StreamingHttpResponse:
+        stream = _Stream(follower, Access(request, authorize), encode, last_words or _run_error())
+        body = place.taken_by(stream) if place else stream.async_chunks(hasattr(request, "scope"))
         return StreamingHttpResponse(body, content_type=kind, headers=HEADERS)
 
     try:
         yield respond
     finally:
-        if place and not place.follower:
+        if place and not place.stream:
             place.close()
+
+
+def _run_error() -> bytes:
+    return encoded([(ag.RunErrorEvent(message=LOST, code="not_authenticated"), "")])
 
 
 def _takes_async(request: HttpRequest) -> bool:
     return hasattr(request, "scope") or bool(request.META.get(TAKES_ASYNC))
-
-
-async def _async_body(follower: FollowingLoop[Any], encode: Encode, has_own_thread: bool) -> AsyncIterator[bytes]:
-    if has_own_thread:
-        await _end_requests_thread()
-    async with aclosing(follower.async_batches()) as batches:
-        async for batch in batches:
-            yield encode(batch)
 
 
 async def _end_requests_thread() -> None:
@@ -94,7 +128,7 @@ class _Place:
     _taken: WeakSet["_Place"] = WeakSet()  # a response that a middleware drops is never closed
 
     def __init__(self, limit: int) -> None:
-        self.follower: FollowingLoop[Any] | None = None
+        self.stream: _Stream | None = None
         with self._lock:
             if len(self._taken) >= limit:
                 raise TooManyStreams(
@@ -103,14 +137,13 @@ class _Place:
                 )
             self._taken.add(self)
 
-    def taken_by(self, follower: FollowingLoop[Any], encode: Encode) -> "_Place":
-        self.follower, self._encode = follower, encode
+    def taken_by(self, stream: _Stream) -> "_Place":
+        self.stream = stream
         return self
 
     def __iter__(self) -> Iterator[bytes]:
-        assert self.follower
-        with closing(self.follower.batches()) as batches:
-            yield from map(self._encode, batches)
+        assert self.stream
+        return self.stream.chunks()
 
     def close(self) -> None:
         with self._lock:

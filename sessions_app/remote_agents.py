@@ -38,6 +38,7 @@ class RemoteAgent(ToolSource):
     protocol: "eve" or "a2a".
     output_schema: applies when the model gives none, or an empty one.
     callbacks: with False, the result is only ever fetched by polling.
+    shown: the session's owner sees its task and its answer.
     """
 
     name: str
@@ -53,6 +54,7 @@ class RemoteAgent(ToolSource):
     deadline: timedelta | None = None
     approval_deadline: timedelta | None = None
     approver: Approver = "staff"
+    shown: bool = False
 
     @cached_property
     def arguments(self) -> Arguments:
@@ -69,6 +71,7 @@ class RemoteAgent(ToolSource):
             kind="remote",
             needs_approval=self.needs_approval,
             approver=self.approver,
+            shown=self.shown,
             needs_public_url=self.callbacks,
             time_limit=self.deadline,
             approval_time_limit=self.approval_deadline,
@@ -78,7 +81,7 @@ class RemoteAgent(ToolSource):
         yield self.basic_auth[1] if self.basic_auth else self.token
 
     def faults(self) -> Iterator[tuple[str, str]]:
-        yield from common_faults(self, "callbacks", "needs_approval")
+        yield from common_faults(self, "callbacks", "needs_approval", "shown")
         yield from approver_faults(self)
         pair = self.basic_auth if self.basic_auth is not None else ("", "")
         is_pair = isinstance(pair, tuple | list) and len(pair) == 2 and all(isinstance(each, str) for each in pair)

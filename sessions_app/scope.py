@@ -67,6 +67,11 @@ class Scope:
         return self._known[session_id]
 
 
+def forget_scope(request: Any) -> None:
+    """Have `scope_of` ask the host's function again."""
+    vars(request).pop("layover_scope", None)
+
+
 def scope_of(request: Any) -> Scope:
     """That of its user as staff. The host's function runs once for a request."""
     if "layover_scope" not in vars(request):

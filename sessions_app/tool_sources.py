@@ -33,6 +33,8 @@ class ToolDescription:
     idempotent: bool = False
     needs_approval: bool = False
     approver: str = "staff"
+    shown: bool = False  # a session's owner sees its arguments and its result
+    is_result: Callable[[Any], Any] | None = None  # says which of a webhook's bodies ends a deferred call
     needs_public_url: bool = False  # it hands out callback URLs
     time_limit: timedelta | None = None  # None stands for the setting of its kind
     approval_time_limit: timedelta | None = None

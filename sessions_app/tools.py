@@ -1,7 +1,7 @@
 """A user's function as a tool."""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import datetime, timedelta
 from functools import cached_property, partial
@@ -16,6 +16,7 @@ from .tool_sources import APPROVERS, ToolDescription, ToolSource
 P = ParamSpec("P")
 R = TypeVar("R")
 Approver = Literal["staff", "owner"]
+IsResult = Callable[[Any], bool | Awaitable[bool]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,6 +52,8 @@ class Tool(ToolSource, Generic[P, R]):
     deadline: timedelta | None
     approval_deadline: timedelta | None
     approver: Approver = "staff"
+    shown: bool = False
+    is_result: IsResult | None = None
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)
@@ -71,14 +74,20 @@ class Tool(ToolSource, Generic[P, R]):
             idempotent=self.idempotent,
             needs_approval=self.needs_approval,
             approver=self.approver,
+            shown=self.shown,
+            is_result=self.is_result,
             needs_public_url=self.deferred,
             time_limit=self.deadline,
             approval_time_limit=self.approval_deadline,
         )
 
     def faults(self) -> Iterator[tuple[str, str]]:
-        yield from common_faults(self, "idempotent", "needs_approval", "deferred")
+        yield from common_faults(self, "idempotent", "needs_approval", "deferred", "shown")
         yield from approver_faults(self)
+        if self.is_result is not None and not callable(self.is_result):
+            yield f"`is_result` of {self.name} is no function.", "It gets a webhook's body, and returns True or False."
+        elif self.is_result and not self.deferred:
+            yield f"{self.name} has `is_result`, and no webhook to judge.", "Give it `deferred=True`."
         if isinstance(self.function, SDKHandler):
             yield from self.function.faults()
             if self.deferred:
@@ -100,6 +109,8 @@ def tool(
     deadline: timedelta | None = None,
     approval_deadline: timedelta | None = None,
     approver: Approver = "staff",
+    shown: bool = False,
+    is_result: IsResult | None = None,
 ) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
 
 
@@ -115,6 +126,8 @@ def tool(
     deadline: timedelta | None = None,
     approval_deadline: timedelta | None = None,
     approver: Approver = "staff",
+    shown: bool = False,
+    is_result: IsResult | None = None,
 ) -> Any:
     """Declare a tool. Its schema comes from the annotations, and its description from the docstring.
 
@@ -122,6 +135,8 @@ def tool(
     needs_approval: the call waits for a person before the handler starts.
     approver: with "owner", the session's owner may decide that approval, as staff may.
     deferred: the handler only starts a job, and the result is posted to `ToolContext.callback_url`.
+    is_result: gets each body that is posted to `/result`, and says whether it ends the wait. Others are progress.
+    shown: the session's owner sees its arguments and its result, and not only its name.
     deadline: how long the call may take. Also how long its approval may, unless `approval_deadline` is set.
     """
 
@@ -142,6 +157,8 @@ def tool(
             deadline=deadline,
             approval_deadline=approval_deadline,
             approver=approver,
+            shown=shown,
+            is_result=is_result,
         )
 
     return declare if function is None else declare(function)

@@ -121,7 +121,7 @@ def _seconds(length: timedelta | None) -> float | None:
     return None if length is None else length.total_seconds()
 
 
-@tool(idempotent=True)
+@tool(idempotent=True, shown=True)
 def ask_user(
     question: Annotated[str, Field(min_length=1)],
     choices: Annotated[list[str] | None, Field(description="The only answers allowed. Leave it out for any.")] = None,
@@ -130,7 +130,7 @@ def ask_user(
     return Ask(question, choices or ())
 
 
-@tool(idempotent=True)
+@tool(idempotent=True, shown=True)
 def sleep(
     seconds: Annotated[int | None, Field(ge=1, le=int(LONGEST.total_seconds()))] = None,
     until: Annotated[

@@ -11,6 +11,7 @@ from sdk_bridge import http, jsontext
 from sdk_bridge.remote import (
     AnswerRefused,
     AnswerUnconfirmed,
+    MayHaveStarted,
     Outcome,
     Receipt,
     RemoteClient,
@@ -33,15 +34,16 @@ START_SECONDS, ANSWER_SECONDS = 300.0, 30.0
 RECENT_MESSAGES, WHOLE_HISTORY = 10, 100_000
 RECENT_TASKS = 100
 ERRORS = {code: kind for kind, code in errors.JSON_RPC_ERROR_CODE_MAP.items()}
+CANNOT_FIND = "The answer to the request was lost, and its tasks cannot be listed."
 ANSWER_IN_JSON = "\n\nAnswer with JSON that matches this JSON Schema: "
 
 
 class Refused(RemoteError):
     """A JSON-RPC error. `kind` is its class in the SDK."""
 
-    def __init__(self, error: dict[str, Any], *, transient: bool) -> None:
+    def __init__(self, error: dict[str, Any], *, transient: bool, was_sent: bool = True) -> None:
         code, words = jsontext.as_text(error.get("code"))[:20], jsontext.as_text(error.get("message"))[:500]
-        super().__init__(f"It answered with the error {code}: {words}", transient=transient)
+        super().__init__(f"It answered with the error {code}: {words}", transient=transient, was_sent=was_sent)
         self.kind = ERRORS.get(error["code"]) if type(error.get("code")) is int else None
 
 
@@ -83,16 +85,13 @@ class A2AClient(RemoteClient):
         """Among its latest tasks, since few agents tell a repeated message by its id."""
         kept_cards.forget(self._card_key)
         agreed = self._agreed
+        if not wire.LIST.name_in(agreed.version):
+            raise MayHaveStarted(CANNOT_FIND, transient=True)
         try:
             request = pb.ListTasksRequest(page_size=RECENT_TASKS, history_length=WHOLE_HISTORY)
-            listed = self._call(wire.LIST, request) if wire.LIST.name_in(agreed.version) else {}
-            tasks = wire.read(pb.ListTasksResponse, listed).tasks
-        except (Refused, http.TooLong, wire.Malformed):
-            return None
-        except RemoteError as error:
-            if error.transient:  # the outage that lost the answer may still last
-                raise
-            return None
+            tasks = wire.read(pb.ListTasksResponse, self._call(wire.LIST, request)).tasks
+        except (RemoteError, wire.Malformed) as error:  # a push may yet name the task, or an outage end
+            raise MayHaveStarted(f"{CANNOT_FIND} {error}", transient=True) from None
         for task in tasks:
             if is_session_id(task.id) and any(each.message_id == operation_id for each in task.history):
                 return Receipt(task.id, agreed.version, bool(reply_to and agreed.pushes), agreed.capabilities)
@@ -167,7 +166,7 @@ class A2AClient(RemoteClient):
         try:
             return wire.read_event(self._call(wire.SEND, request, metadata), self._agreed.version)
         except (wire.Malformed, http.TooLong) as error:  # it has the message, so another try could double the work
-            raise RemoteError(f"Its answer cannot be read. {error}") from None
+            raise MayHaveStarted(f"Its answer cannot be read. {error}") from None
 
     def _task(self, task_id: str) -> pb.Task:
         try:
@@ -199,7 +198,7 @@ class A2AClient(RemoteClient):
         if "result" not in reply.fields and not reply.refusal().transient:  # its route or its version may have changed
             kept_cards.forget(self._card_key)
         if isinstance(error := reply.fields.get("error"), dict):
-            refusal = Refused(error, transient=reply.refusal().transient)
+            refusal = Refused(error, transient=reply.refusal().transient, was_sent=reply.refusal().was_sent)
             if refusal.kind is errors.VersionNotSupportedError:
                 raise RemoteMismatch(f"Its card offers {agreed.version.text}, and Layover speaks {SPOKEN}. {refusal}")
             raise refusal

@@ -57,6 +57,15 @@ def parse_message(body: Any, policy: AddressPolicy) -> CallerMessage:
     return CallerMessage(text, key, schema or None, reply_to)
 
 
+def parse_cancel(body: Any) -> str | None:
+    """Return the id of the one turn that a cancel request names, or None if it is for all."""
+    if not isinstance(body, dict):
+        raise InvalidRequest("Expected a JSON object.")
+    if not isinstance(turn_id := body.get("turnId"), str | None):
+        raise InvalidRequest("Expected 'turnId' to be a string.")
+    return turn_id
+
+
 def parse_callback_metadata(value: Any, policy: AddressPolicy) -> ReplyTo:
     """By eve's rules, except that unknown keys are ignored: some releases send one."""
     if not isinstance(value, dict):

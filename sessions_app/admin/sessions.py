@@ -3,6 +3,7 @@ from importlib.resources import files
 from typing import Any
 
 from django.contrib import admin
+from django.core.exceptions import PermissionDenied
 from django.core.paginator import Paginator
 from django.db import transaction
 from django.db.models import Count, Exists, OuterRef, Prefetch, Q, QuerySet
@@ -19,7 +20,7 @@ from sessions_app.engine.stream.telling import MIDWAY
 from sessions_app.event_streams import TooManyStreams, place_for_stream
 from sessions_app.formatting import plain
 from sessions_app.models import Call, Session, Turn
-from sessions_app.scope import scope_of
+from sessions_app.scope import forget_scope, scope_of
 
 from . import action_views, cells, links, search, values
 from .admin_site import console_page
@@ -101,7 +102,13 @@ class SessionAdmin(ConsoleAdmin):
         """For the text that the model is writing. The page works without it, so it leaves a place for other streams."""
         if not (turn := self.row(request, id).turns.filter(number=number).first()):
             raise Http404
-        with suppress(TooManyStreams), place_for_stream(request, spare=1) as respond:
+
+        def authorize() -> None:
+            forget_scope(request)
+            if not (self.admin_site.has_permission(request) and self.row(request, id)):
+                raise PermissionDenied
+
+        with suppress(TooManyStreams), place_for_stream(request, authorize, spare=1) as respond:
             return respond(Follower(Run.of_turn(turn), MIDWAY))
         return HttpResponse(status=204)  # a browser then does not try again
 

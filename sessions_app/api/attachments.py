@@ -4,6 +4,7 @@ from django.http import HttpResponse
 from rest_framework.request import Request
 
 from sessions_app.downloads import download
+from sessions_app.engine.db.fetch import not_found
 from sessions_app.models import StoredAttachment
 
 from .user_view import UserView
@@ -14,4 +15,7 @@ class AttachmentView(UserView):
     serves_owners = True
 
     def get(self, request: Request, id: UUID) -> HttpResponse:
-        return download(self.row(StoredAttachment, id))
+        file = self.row(StoredAttachment, id)
+        if self.as_owner and file.call and not file.call.shows_result:
+            raise not_found(StoredAttachment, id)
+        return download(file)

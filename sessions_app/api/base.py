@@ -1,7 +1,7 @@
 """What Layover's views share. None of it depends on the host project's DRF settings."""
 
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 from django.contrib.auth.decorators import login_not_required
@@ -100,12 +100,17 @@ class NowhereView(JSONView):
 
 
 def validated(serializer: serializers.Serializer[Any], other_fields: Iterable[str] = ()) -> dict[str, Any]:
-    """An unknown field is refused: with a mistyped `failed` ignored, a failure would settle as a success."""
+    """Return the serializer's data, or raise a `ValidationError` that names a wrong or an unknown field."""
+    refuse_unknown(serializer.initial_data, [*serializer.fields, *other_fields])
     serializer.is_valid(raise_exception=True)
-    if unknown := serializer.initial_data.keys() - serializer.fields.keys():
-        known = ", ".join([*serializer.fields, *other_fields])
-        raise exceptions.ValidationError(f"Unknown field {min(unknown)[:64]!r}. The fields are: {known}.")
     return dict(serializer.validated_data)
+
+
+def refuse_unknown(given: Any, known: Collection[str]) -> None:
+    """Refuse a field that is not known. If `"approved": false` were ignored, it would approve."""
+    if isinstance(given, dict) and (unknown := given.keys() - set(known)):
+        fields = f"The fields are: {', '.join(known)}." if known else "This route takes none."
+        raise exceptions.ValidationError(f"Unknown field {min(unknown)[:64]!r}. {fields}")
 
 
 def sentences(detail: Any, field: str = "") -> list[str]:

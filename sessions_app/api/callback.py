@@ -1,7 +1,9 @@
 """The routes under a callback URL. Its token is the only credential."""
 
+from functools import cache, partial
 from typing import Any, TypeVar
 
+from django.http import HttpResponseBase
 from rest_framework.request import Request
 from rest_framework.response import Response
 
@@ -16,21 +18,33 @@ from sdk_bridge.eve.callback import (
 )
 from sdk_bridge.eve.facts import within
 from sdk_bridge.remote import Outcome
-from sessions_app.engine.callbacks import deliveries
+from sessions_app.engine.callbacks import deliveries, webhooks
 from sessions_app.engine.callbacks.deliveries import Received, ReceivedResult
 from sessions_app.engine.callbacks.progress import record_progress
-from sessions_app.models import Call
+from sessions_app.engine.errors import Conflict
+from sessions_app.models import Call, Delivery
 
 from . import bodies
 from .base import JSONView
+from .handshakes import handshake_in
 from .webhooks import webhook_value
 
 C = TypeVar("C", bound=Callback)
+HANDSHAKE = "handshake"
+NOT_UNDERSTOOD = "The tool's `is_result` failed on this body, so it ends nothing. It is listed under Rejected events."
 
 
 class NoSuchPath(bodies.BadBody):
     status_code = 404
     default_detail = "A callback URL has no such route."
+
+
+class WrongMethod(bodies.BadBody):
+    status_code = 405
+
+
+class NoRoom(bodies.BadBody):
+    status_code = 503
 
 
 class Rejected(bodies.BadBody):
@@ -43,9 +57,10 @@ class Rejected(bodies.BadBody):
 
 class CallbackView(JSONView):
     body_limit = bodies.MAX_BODY_BYTES
+    http_method_names = ["post"]
     route = ""  # unless the URL pattern names it, it is what follows the token
 
-    def post(self, request: Request, token: str) -> Response:
+    def post(self, request: Request, token: str) -> HttpResponseBase:
         token, _, rest = token.partition("/")
         if not (token or rest):
             return self.refusal(400, "", "Missing callback token.")
@@ -54,35 +69,51 @@ class CallbackView(JSONView):
         body = b""
         try:
             body = bodies.read_body(request, self.body_limit)
-            # Even a second event gets a 2xx: after any other answer, an eve callee reports a false failure.
-            return Response({"ok": True, **self.take(self.route or rest.strip("/"), call, request, body)}, 202)
+            return self.take((self.route or rest.strip("/")).lower(), call, request, body)
         except bodies.BadBody as error:
             received = error.received if isinstance(error, Rejected) else Received(_as_text(request, body))
             deliveries.reject(call, received, str(error.detail), error.hint)
             raise
 
-    def take(self, route: str, call: Call, request: Request, body: bytes) -> dict[str, str]:
+    def http_method_not_allowed(self, request: Request, token: str) -> HttpResponseBase:  # type: ignore[override]
+        """Another method may be a handshake. If it is not, its refusal is recorded too."""
+        return self.post(request, token)
+
+    def take(self, route: str, call: Call, request: Request, body: bytes) -> HttpResponseBase:
         try:
             return _take(route, call, request, body)
         except InvalidCallback as error:
             received = Received(_as_text(request, body), error.dialect, error.status)
             raise Rejected(str(error), received, hint=error.hint) from None
+        except Conflict as error:
+            raise NoRoom(str(error)) from None
 
     def refusal(self, status: int, code: str, message: str) -> Response:
         """In the shape that eve's own route gives."""
         return Response({"ok": False, "error": message}, status)
 
 
-def _take(route: str, call: Call, request: Request, body: bytes) -> dict[str, str]:
-    match route.lower():
+def taken(**fields: str) -> Response:
+    """Make the 202. Even a second event gets it: after any other answer, an eve callee reports a false failure."""
+    return Response({"ok": True, **fields}, 202)
+
+
+def require_post(request: Request) -> None:
+    if request.method != "POST":
+        raise WrongMethod(f'Method "{request.method}" not allowed.', hint="Use POST.")
+
+
+def _take(route: str, call: Call, request: Request, body: bytes) -> HttpResponseBase:
+    if route in ("result", "failure"):
+        return _take_plain(call, request, body, ok=route == "result")
+    require_post(request)
+    match route:
         case "":
-            return {"verdict": _take_envelope(call, bodies.decode(request, body))}
-        case "result" | "failure" as ending:
-            return {"verdict": _take_plain(call, request, body, ok=ending == "result")}
+            return taken(verdict=_take_envelope(call, bodies.decode(request, body)))
         case "events":
             notice = _addressed_to(call, parse_notice(_json(bodies.decode(request, body), NO_PROGRESS)))
             record_progress(call, notice.status, notice.type, notice.data)
-            return {}
+            return taken()
     raise NoSuchPath(hint=f"In place of {'/' + route[:80]!r}, post to the URL itself, /result, /failure or /events.")
 
 
@@ -90,21 +121,30 @@ def _take_envelope(call: Call, text: str) -> str:
     """A result, or a request for approval."""
     event = _addressed_to(call, parse_callback(_json(text, NO_ENVELOPE)))
     if isinstance(event, Interaction):
-        return deliveries.note(call, Received(text, event.dialect), event.changes)
+        return deliveries.note(call, Received(text, event.dialect), changes=event.changes)
     received = Received(text, event.dialect, ok=event.outcome.ok)
     return deliveries.deliver(call, ReceivedResult(received, event.outcome, event.suspect, event.session_id))
 
 
-def _take_plain(call: Call, request: Request, body: bytes, *, ok: bool) -> str:
-    """For a job that knows nothing of eve: the whole body is the output or, unless `ok`, the error."""
+def _take_plain(call: Call, request: Request, body: bytes, *, ok: bool) -> HttpResponseBase:
+    """Take a webhook that knows nothing of eve. Its whole body is the output or, unless `ok`, the error."""
     if not call.behaviour.takes_plain_result:
         raise InvalidCallback("Only a deferred call takes a plain result.", "Post eve's envelope to the URL itself.")
-    outcome = Outcome(ok, webhook_value(request, body))
-    if ok and _is_envelope_of_no_success(outcome.output):
-        raise InvalidCallback(
-            "/result would take this envelope for a success.", "Post it to the URL itself, or to /events."
-        )
-    return deliveries.deliver(call, ReceivedResult(Received(_as_text(request, body), "plain", ok=ok), outcome))
+    text = _as_text(request, body) or request.META.get("QUERY_STRING", "")
+    value = cache(partial(webhook_value, request, body))
+    if handshake := handshake_in(request, value):
+        deliveries.note(call, Received(text, webhooks.DIALECT, HANDSHAKE), reason=f"{handshake.name}.")
+        return handshake.response()
+    require_post(request)
+    if _is_envelope_of_another_kind(value(), "session.completed" if ok else "session.failed"):
+        route, ending = ("/result", "success") if ok else ("/failure", "failure")
+        hint = "Post it to the URL itself, or to /events."
+        raise InvalidCallback(f"{route} would take this envelope for a {ending}.", hint)
+    result = ReceivedResult(Received(text, webhooks.DIALECT, ok=ok), Outcome(ok, value()))
+    verdict = webhooks.deliver_if_result(call, result) if ok else deliveries.deliver(call, result)
+    if verdict == Delivery.Verdict.REJECTED:
+        return Response({"ok": False, "error": NOT_UNDERSTOOD}, 400)
+    return taken(verdict=verdict)
 
 
 def _json(text: str, expected: str) -> Any:
@@ -115,9 +155,9 @@ def _json(text: str, expected: str) -> Any:
         raise
 
 
-def _is_envelope_of_no_success(value: Any) -> bool:
+def _is_envelope_of_another_kind(value: Any, kind: str) -> bool:
     event = within(value, "event")
-    return bool(event) and {"callId", "subagentName"} <= value.keys() and event.get("kind") != "session.completed"
+    return bool(event) and {"callId", "subagentName"} <= value.keys() and event.get("kind") != kind
 
 
 def _addressed_to(call: Call, event: C) -> C:

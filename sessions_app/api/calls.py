@@ -1,7 +1,5 @@
-import re
 from datetime import timedelta
 from functools import partial
-from typing import Any
 from uuid import UUID
 
 from rest_framework.exceptions import PermissionDenied
@@ -12,26 +10,8 @@ from sessions_app import engine
 from sessions_app.engine.db.fetch import fetch
 from sessions_app.models import Call
 
-from . import bodies, inputs, pagination, queries, serializers
-from .base import validated
+from . import inputs, pagination, queries, serializers
 from .user_view import UserView
-
-SPELLINGS = {"arguments", "argument", "args"}
-# As a field of a form, or as a key in broken JSON.
-NAMES_ARGUMENTS = re.compile(rb"""(^|[&{,"'])\s*arg(s|uments?)\s*(["'=:[]|%5B)""", re.IGNORECASE)
-
-
-def _change(request: Request) -> dict[str, Any]:
-    """An approval may come with any body. But one that tries to change the arguments must not approve the model's."""
-    body = bodies.read_body(request)
-    try:
-        fields = bodies.parse(bodies.decode(request, body))
-    except bodies.BadBody:
-        if NAMES_ARGUMENTS.search(body):
-            raise
-        return {}
-    named = fields.items() if isinstance(fields, dict) else ()
-    return validated(inputs.Approval(data={key: value for key, value in named if key.lower() in SPELLINGS}))
 
 
 class CallsView(UserView):
@@ -71,7 +51,7 @@ class ApproveView(OneCallView):
     serves_owners = True
 
     def post(self, request: Request, id: UUID) -> Response:
-        call, change = self.to_decide(id), _change(request)
+        call, change = self.to_decide(id), self.fields(inputs.Approval)
         if self.as_owner and change:
             raise PermissionDenied("Only staff may change a call's arguments.")
         engine.approve(call, **change, actor=self.actor)
@@ -108,7 +88,7 @@ class RetryView(OneCallView):
     needs = {"POST": "retry_call"}
 
     def post(self, request: Request, id: UUID) -> Response:
-        engine.retry_call(call := self.row(Call, id))
+        engine.retry_call(call := self.row(Call, id), **self.fields(inputs.NoFields))
         return self.as_it_is_now(call)
 
 

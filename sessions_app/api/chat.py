@@ -27,7 +27,7 @@ class ChatView(UserView):
             raise engine.NotFound(f"No agent named {name[:80]!r} is served for chat.")
         given = run_input(self.json())
         metadata = partial(self.metadata_granted, name, agent.serve_owners or True)
-        with place_for_stream(request._request) as respond:  # first, so that a 503 starts nothing
+        with place_for_stream(request._request, self.check_again) as respond:  # first, so that a 503 starts nothing
             if not (turns := take_run(agent, request.user, chat_request(given, agent), metadata)):
                 return _empty_run(given)
             run = Run(

@@ -62,7 +62,11 @@ class FollowUpView(EveView):
 class CancelView(EveView):
     def post(self, request: Request, name: str, id: str) -> Response:
         caller = self.caller(name, id)
-        engine.cancel(caller.session_id, actor=self.actor)
+        try:
+            turn_id = requests.parse_cancel(self.json())
+        except requests.InvalidRequest as error:
+            raise engine.InvalidInput(str(error)) from None
+        callee.cancel_turns(caller, turn_id, actor=self.actor)
         return receipt(caller.session_id, "cancel")
 
 

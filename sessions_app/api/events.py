@@ -22,6 +22,7 @@ class KeyedEventsView(UserView):
         text = ""
         try:
             text = bodies.read_text(request)
+            self.refuse_query()
             fields = validated(inputs.NewEvent(data=bodies.parse(text.strip() or "{}")))
             return Response({"ok": True, "verdict": engine.deliver(**fields, actor=self.actor)}, 202)
         except exceptions.APIException as error:

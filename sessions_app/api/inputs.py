@@ -7,6 +7,7 @@ from rest_framework import ISO_8601, serializers
 from sessions_app.attachments import MAX_FILES, Attachment
 from sessions_app.models import Call, Turn
 
+from .base import refuse_unknown
 from .bodies import from_base64
 from .pagination import CursorField
 from .serializers import AnyJSON, Moment
@@ -22,10 +23,18 @@ class Base64(serializers.Field[bytes, Any, str, Any]):
             raise serializers.ValidationError("This must be base64, with no `data:` before it.") from None
 
 
+class NoFields(serializers.Serializer[Any]):
+    pass
+
+
 class NewAttachment(serializers.Serializer[Any]):
     name = serializers.CharField()
     media_type = serializers.CharField(required=False, allow_blank=True, help_text="By default, guessed from the name.")
     data = Base64()  # type: ignore[assignment]
+
+    def to_internal_value(self, data: Any) -> Any:
+        refuse_unknown(data, self.fields)
+        return super().to_internal_value(data)
 
     def validate(self, attrs: dict[str, Any]) -> Attachment:
         try:
@@ -112,5 +121,10 @@ class CallQuery(PageQuery):
 
 
 class EventQuery(serializers.Serializer[Any]):
-    cursor = serializers.IntegerField(min_value=0, max_value=2**63 - 1, default=0, help_text="The last `next_cursor`.")
+    cursor = serializers.IntegerField(
+        min_value=0,
+        max_value=2**63 - 1,
+        default=0,
+        help_text="The `next_cursor` of the page before, or an event's `id`.",
+    )
     limit = serializers.IntegerField(min_value=1, max_value=200, default=50)

@@ -47,6 +47,7 @@ def whole_session(key: UUID) -> Session:
     else:
         usage = {row["turn"]: Usage.of(row) for row in OWN_USAGE(key).read()}
     for turn in turns:
+        turn.session = session
         shown = {"shown_calls": calls_of[turn.pk], "shown_attachments": attachments_of[turn.pk]}
         vars(turn).update(shown, shown_usage=usage.get(turn.pk, Usage()))
     vars(session).update(shown_turns=turns)

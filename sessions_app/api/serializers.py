@@ -9,6 +9,7 @@ from django.urls import reverse
 from rest_framework import ISO_8601, serializers
 
 from sessions_app.models import Call, Event, Session, StoredAttachment, TerminalEvent, Turn
+from sessions_app.models.messages import shows_text
 
 
 class AnyJSON(serializers.JSONField):
@@ -64,15 +65,12 @@ class AttachmentSerializer(RowSerializer):
         return reverse("layover:attachment", args=[file.id])
 
 
-class ToolUseSerializer(OwnerAwareSerializer):
+class ToolUseSerializer(serializers.Serializer[Any]):
     name = serializers.CharField()
     arguments = AnyJSON(allow_null=True)
     call = serializers.UUIDField(source="call_id", allow_null=True)
     ok = serializers.BooleanField(allow_null=True, help_text="Null while it is open.")
     output = AnyJSON(allow_null=True)
-
-    def for_owner(self, instance: Any) -> dict[str, Any]:
-        return {} if instance.ok else {"output": None}
 
 
 class MessageSerializer(serializers.Serializer[Any]):
@@ -95,8 +93,7 @@ class ResultSerializer(RowSerializer):
         fields = ["outcome", "ok", "output", "source", "actor", "usage", "created_at"]
 
     def for_owner(self, instance: TerminalEvent) -> dict[str, Any]:
-        """An error may hold a traceback."""
-        return {"actor": "", "usage": None, **({} if instance.ok else {"output": None})}
+        return {"actor": "", "usage": None, **({} if instance.call.shows_result else {"output": None})}
 
 
 class CallSerializer(RowSerializer):
@@ -143,7 +140,7 @@ class CallSerializer(RowSerializer):
         return call.approver if call.behaviour.is_approval else None
 
     def for_owner(self, instance: Call) -> dict[str, Any]:
-        return {"key": None}
+        return {"key": None, **({} if instance.tool_shown else {"arguments": None})}
 
 
 class TurnSerializer(RowSerializer):
@@ -179,7 +176,8 @@ class TurnSerializer(RowSerializer):
         return shown(UsageSerializer, turn.shown_usage)
 
     def for_owner(self, instance: Turn) -> dict[str, Any]:
-        return {"usage": {}, "error": instance.error_for_owner or None}
+        texts = {} if shows_text(instance.session) else {"prompt": "", "output": None}
+        return {"usage": {}, "error": instance.error_for_owner or None, **texts}
 
 
 class OutageSerializer(RowSerializer):

@@ -28,8 +28,6 @@ def filtered(view: UserView, rows: SessionQuerySet, query: dict[str, Any]) -> Se
     metadata = {name: text for name, text in given.dict().items() if name.startswith(METADATA)}
     if metadata and view.as_owner:
         raise PermissionDenied("Only staff may filter by metadata.")
-    if any(len(given.getlist(name)) > 1 for name in metadata):
-        raise engine.InvalidInput("A metadata key can be given only once. Ask for each value by itself.")
     if len(metadata) > MAX_METADATA_FILTERS:
         raise engine.InvalidInput(f"A list can be filtered by at most {MAX_METADATA_FILTERS} metadata keys.")
     for name, text in metadata.items():
@@ -117,7 +115,7 @@ class MessagesView(UserView):
         """A page has whole turns."""
         turns, query = self.row(Session, id).turns, self.query(inputs.MessageQuery)
         last = query["cursor"] + query["limit"]
-        messages = messages_of(turns.filter(number__gt=query["cursor"], number__lte=last))
+        messages = messages_of(turns.filter(number__gt=query["cursor"], number__lte=last), as_owner=self.as_owner)
         following = last if turns.filter(number__gt=last).exists() else None
         return Response({"results": self.shown(serializers.MessageSerializer, messages), "next_cursor": following})
 
@@ -131,9 +129,10 @@ class EventsView(UserView):
         """One advance commits at a time, so no event can appear behind a cursor."""
         query = self.query(inputs.EventQuery)
         events = Event.objects.committed().filter(session=self.row(Session, id), id__gt=query["cursor"])
-        page = list(events[: query["limit"]])
-        results = self.shown(serializers.EventSerializer, page)
-        return Response({"results": results, "next_cursor": page[-1].id if page else query["cursor"]})
+        found = list(events[: query["limit"] + 1])
+        page = found[: query["limit"]]
+        following = page[-1].id if len(found) > len(page) else None
+        return Response({"results": self.shown(serializers.EventSerializer, page), "next_cursor": following})
 
 
 class TurnsView(UserView):
@@ -151,7 +150,7 @@ class CancelView(UserView):
     serves_owners = True
 
     def post(self, request: Request, id: UUID) -> Response:
-        turns = engine.cancel(self.row(Session, id), actor=self.actor)
+        turns = engine.cancel(self.row(Session, id), **self.fields(inputs.NoFields), actor=self.actor)
         return Response({"cancelled": [str(turn.id) for turn in turns]})
 
 
@@ -159,4 +158,4 @@ class RetryTurnView(UserView):
     needs = {"POST": "retry_turn"}
 
     def post(self, request: Request, id: UUID) -> Response:
-        return _turn_response(self, engine.retry_turn(self.row(Turn, id)))
+        return _turn_response(self, engine.retry_turn(self.row(Turn, id), **self.fields(inputs.NoFields)))

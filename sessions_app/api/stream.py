@@ -1,3 +1,4 @@
+from functools import partial
 from uuid import UUID
 
 from django.http import HttpResponse, HttpResponseBase
@@ -21,5 +22,5 @@ class StreamView(UserView):
         turn, last_id = self.row(Turn, id), request.headers.get("Last-Event-ID", "")
         if last_id == END and turn.ended_at:
             return HttpResponse(status=204)  # which stops a browser from connecting again
-        with place_for_stream(request._request) as respond:
+        with place_for_stream(request._request, partial(self.check_again, turn)) as respond:
             return respond(Follower(Run.of_turn(turn, as_owner=self.as_owner), last_id))

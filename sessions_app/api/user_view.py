@@ -1,5 +1,6 @@
 """The view of every route that needs a user: one with a permission, or the owner of a session."""
 
+import re
 from functools import partial
 from typing import Any, ClassVar, TypeVar
 from uuid import UUID
@@ -14,7 +15,7 @@ from sessions_app.agents import Refuse
 from sessions_app.conf import options
 from sessions_app.engine.db.fetch import not_found
 from sessions_app.models import Session
-from sessions_app.scope import Rows, Scope, scope_of
+from sessions_app.scope import Rows, Scope, forget_scope, scope_of
 
 from . import bodies
 from .authentication import authenticators
@@ -22,6 +23,7 @@ from .base import JSONView, validated
 from .serializers import shown
 
 M = TypeVar("M", bound=Model)
+NO_PARTS = re.compile(r"--.{1,70}--")  # only the closing boundary
 
 
 class UserView(JSONView):
@@ -46,6 +48,21 @@ class UserView(JSONView):
             raise exceptions.PermissionDenied(f"This needs the permission sessions_app.{needed}.")
         if self.is_site_wide and scope_of(request).is_narrowed:
             raise exceptions.PermissionDenied("This is about every session, and you may see only some.")
+
+    def check_again(self, row: Model | None = None) -> None:
+        """For an open stream: raise unless its credentials still hold, and still show it as much of this row."""
+        request, was_owner = self.request, self.as_owner
+        authenticator = request.successful_authenticator
+        found: Any = authenticator and authenticator.authenticate(request)
+        if not found:
+            raise exceptions.NotAuthenticated
+        request.user = found[0]
+        forget_scope(request)
+        self.check_permissions(request)
+        if row:
+            self.row(type(row), row.pk)
+        if self.as_owner and not was_owner:
+            raise exceptions.PermissionDenied
 
     def has_permission(self, codename: str) -> bool:
         return self.request.user.has_perm(f"sessions_app.{codename}")
@@ -85,16 +102,27 @@ class UserView(JSONView):
         return self.request.user.get_username()
 
     def json(self) -> Any:
-        """An empty body is an empty object."""
-        if self.request.content_type.startswith("multipart/") and self.body_limit > bodies.MAX_BODY_BYTES:
+        """Parse the body. An empty one is an empty object, and so is the empty form that Django's test client sends."""
+        is_multipart = self.request.content_type.startswith("multipart/")
+        if is_multipart and self.body_limit > bodies.MAX_BODY_BYTES:
             raise bodies.BadBody(hint='Send JSON, with each file as {"name", "data"} in `attachments`, in base64.')
-        return bodies.parse(bodies.read_text(self.request, self.body_limit).strip() or "{}")
+        text = bodies.read_text(self.request, self.body_limit).strip()
+        return {} if not text or (is_multipart and NO_PARTS.fullmatch(text)) else bodies.parse(text)
 
     def fields(self, serializer_class: type[serializers.Serializer[Any]]) -> dict[str, Any]:
+        self.refuse_query()
         return validated(serializer_class(data=self.json()))
+
+    def refuse_query(self) -> None:
+        """Refuse parameters in the URL of a POST, whose sender may believe that they count."""
+        if name := next(iter(self.request.query_params), None):
+            raise exceptions.ValidationError(f"The URL has the parameter {name[:64]!r}. Send fields as a JSON body.")
 
     def query(self, serializer_class: type[serializers.Serializer[Any]], prefix: str = "") -> dict[str, Any]:
         """Parameters that start with `prefix` are left to the caller."""
+        for name, values in self.request.query_params.lists():
+            if len(values) > 1:
+                raise exceptions.ValidationError(f"{name[:64]!r} can be given only once. Ask for each value by itself.")
         given = self.request.query_params.dict()
         given = {name: value for name, value in given.items() if not (prefix and name.startswith(prefix))}
         return validated(serializer_class(data=given), [f"{prefix}<key>"] if prefix else [])

@@ -24,6 +24,7 @@ MULTIPART = "multipart/form-data"
 MAX_FIELDS = 1000
 STARTS_AS_JSON = re.compile(r'\s*([{"]|\[\s*([\[{"\]]|-?[\d.]+\s*,|$))')  # unlike "[INFO]" or "[12:00]"
 ENCODED_FIELD = re.compile(r'[\w.\[\]%+*~-]+=[^\s={}"]*')
+NO_FORM = re.compile(r"[^&=]*=|[^&=+]*\+[^&=]*=[^&]*")  # a lone field with no value, as base64 is, or a sum: a+b=c
 
 
 class TooManyFields(BadBody):
@@ -34,13 +35,14 @@ class TooManyFields(BadBody):
 
 
 def webhook_value(request: Request, body: bytes) -> Any:
+    """Read the body by its content type. If there is none, the sender has said what it has to say in the query."""
     media_type = request.content_type.partition(";")[0].strip().lower()
     if media_type == MULTIPART and "boundary=" in request.content_type.lower() and body:
         return _form_value(_parts(request.content_type, body))
     is_json = media_type.endswith(("/json", "+json"))
     text = bodies.decode(request, body, "JSON" if is_json else "text")
     if not text.strip():
-        return None
+        return _unlabelled(query, "utf-8") if (query := request.META.get("QUERY_STRING")) else None
     if is_json:
         return _json(text)
     if media_type in (FORM, ""):
@@ -58,7 +60,8 @@ def _unlabelled(text: str, charset: str) -> Any:
     with suppress(BadBody):
         if isinstance(value := bodies.parse(text), list) or jsontext.dumps(value) == text.strip():
             return value
-    if not all(ENCODED_FIELD.fullmatch(field) for field in text.rstrip("&\r\n").split("&")):
+    encoded = text.rstrip("&\r\n")
+    if NO_FORM.fullmatch(encoded) or not all(ENCODED_FIELD.fullmatch(field) for field in encoded.split("&")):
         return _text(text)
     try:
         fields = parse_qsl(text.rstrip("\r\n"), True, encoding=charset, errors="strict", max_num_fields=MAX_FIELDS)

@@ -16,6 +16,8 @@ from .declarations import Need
 from .errors import Conflict
 from .wake import RUN_HOOK, wake
 
+IS_RESULT = "is_result"
+
 
 def add_on_finished(turn: Turn) -> None:
     """The caller holds the session's lock."""
@@ -29,6 +31,11 @@ def add_on_waiting(call: Call) -> None:
     """The caller holds the session's lock. A call that ended as it opened has not waited."""
     if _has_hook(call.turn, "on_waiting") and Call.objects.filter(pk=call.pk).open().exists():
         _add(call.turn, "on_waiting", call=call)
+
+
+def add_is_result(call: Call) -> None:
+    """Have a worker judge the bodies that are held for a call. The caller holds the session's lock."""
+    _add(call.turn, IS_RESULT, call=call)
 
 
 def run_again(hook: Hook | Id) -> None:

@@ -108,6 +108,8 @@ class Call(Work, Stateful):
     tool_kind = models.CharField(max_length=16, blank=True)
     tool_idempotent = models.BooleanField(default=False)
     tool_time_limit = models.DurationField(null=True)
+    tool_shown = models.BooleanField(default=False)
+    tool_has_is_result = models.BooleanField(default=False)
     approver = models.CharField(max_length=16, default="staff")  # with "owner", they may decide too
     request_id = models.TextField()  # the runtime's; an approval and the call that it lets through share it
     tool_call_id = ExactJSONField()  # the model's, which may repeat
@@ -153,6 +155,8 @@ class Call(Work, Stateful):
             # For the Overview's results that a watched server did not take.
             models.Index(fields=["started_at"], condition=Q(sending="lost"), name="layover_call_lost"),
             models.Index(fields=["key"], condition=Q(key__gt="") & ~Q(state="settled"), name="layover_call_key"),
+            # For a key's recent waits, in which an operator may have stood in for an event.
+            models.Index(fields=["key", "deadline"], condition=Q(key__gt=""), name="layover_call_key_recent"),
         ]
         constraints = [
             models.UniqueConstraint(fields=["turn", "number"], name="layover_call_number"),
@@ -176,6 +180,11 @@ class Call(Work, Stateful):
     @property
     def is_open(self) -> bool:
         return self.state != self.State.SETTLED
+
+    @property
+    def shows_result(self) -> bool:
+        """Whether its session's owner may read what it ended with. An error is never shown: it may hold a traceback."""
+        return bool(self.result and self.result.ok) and (self.tool_shown or self.kind == self.Kind.QUESTION)
 
     @property
     def ends_on_server(self) -> bool:

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 from uuid import UUID
@@ -26,6 +26,10 @@ class ToolUse:
     output: Any
 
 
+class HiddenToolUse(ToolUse):
+    """A tool's use whose output is left out, for an owner."""
+
+
 @dataclass(frozen=True)
 class Message:
     id: str
@@ -37,15 +41,43 @@ class Message:
     tool: ToolUse | None = None
 
 
-def messages_of(turns: Any) -> list[Message]:
-    """Of a queryset of one session's turns, in a fixed number of queries."""
+def messages_of(turns: Any, *, as_owner: bool = False) -> list[Message]:
+    """Read the messages of a queryset of one session's turns, in a fixed number of queries.
+
+    With `as_owner`, they have only what the session's owner may see.
+    """
     event, call = (apps.get_model("sessions_app", name) for name in ("Event", "Call"))
     events = event.objects.committed().filter(type__in=[REPLY, TOOL_END, PROMPT])
     calls = call.objects.filter(parent=None).select_related("terminal_event").prefetch_related("attachments")
     turns = turns.select_related("session").prefetch_related(
         "attachments", Prefetch("events", events, "told"), Prefetch("calls", calls, "made")
     )
-    return [message for turn in turns for message in _of_turn(turn)]
+    return [message for turn in turns for message in (_for_owner(turn) if as_owner else _of_turn(turn))]
+
+
+def shows_text(session: Any) -> bool:
+    """Whether a session's owner may read its prompts and replies. A child's are its call's arguments and result."""
+    return not session.parent_call_id or session.parent_call.tool_shown
+
+
+def _for_owner(turn: Any) -> Iterator[Message]:
+    """Leave out the arguments, results and files of tools that are not shown, and the text of such a sub-agent."""
+    calls = {call.id: call for call in turn.made}
+    for message in _of_turn(turn):
+        if tool := message.tool:
+            call = calls.get(tool.call_id)
+            if call and call.name != tool.name:  # the model gave several calls one id
+                call = None
+            if not (call and call.tool_shown):
+                tool = replace(tool, arguments=None)
+            if not (call and call.shows_result):
+                tool, message = (
+                    HiddenToolUse(tool.name, tool.arguments, tool.call_id, tool.ok, None),
+                    replace(message, attachments=()),
+                )
+            yield replace(message, tool=tool)
+        elif shows_text(turn.session):
+            yield message
 
 
 @dataclass

@@ -6,7 +6,7 @@ from typing import Any
 from django.db.models import F, Min, QuerySet
 from django.utils import timezone
 
-from sessions_app.models import Call, Delegation, Hook, KeyedEvent, OutboundCallback, Session
+from sessions_app.models import Call, Delegation, Delivery, Hook, KeyedEvent, OutboundCallback, Session, TerminalEvent
 
 
 def _schedules() -> list[tuple[QuerySet[Any], str]]:
@@ -28,6 +28,10 @@ def move_on(length: timedelta) -> None:
     """Row by row: one update of many rows could deadlock with a handler or a hook that is still running."""
     moments = _schedules()
     moments += [(Session.objects.all(), "outage_since"), (OutboundCallback.objects.all(), "give_up_at")]
+    moments += [  # the ages of early events, and of the answers that stood in for events
+        (Delivery.objects.filter(verdict=Delivery.Verdict.EARLY, call=None), "received_at"),
+        (TerminalEvent.objects.filter(call__kind=Call.Kind.EVENT, source=TerminalEvent.Source.OPERATOR), "created_at"),
+    ]
     for rows, column in moments:
         for key in rows.exclude(**{column: None}).values_list("pk", flat=True):
             rows.filter(pk=key).update(**{column: F(column) - length})

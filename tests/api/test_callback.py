@@ -313,7 +313,7 @@ def test_another_method_is_told_to_post(client, job):
 @pytest.mark.parametrize(("route", "ok"), [("/", True), ("/result/", True), ("//result", True), ("/Failure/", False)])
 @pytest.mark.no_runtime
 def test_a_slash_too_many_is_taken(client, job, route, ok):
-    response = client.post(job.callback_url + route, envelope(job.id), "application/json")
+    response = client.post(job.callback_url + route, envelope(job.id) if ok else "1", "application/json")
 
     assert (response.json()["verdict"], TerminalEvent.objects.get().ok) == ("accepted", ok)
 

@@ -104,8 +104,8 @@ def test_a_question_that_opens_while_the_thread_is_being_read_comes_with_its_too
     def which(is_sure: bool) -> str | Ask:
         return "Sure." if is_sure else Ask("Which?")
 
-    def read_then_work(turns):
-        messages = read(turns)
+    def read_then_work(turns, **options):
+        messages = read(turns, **options)
         chat.layover.work()
         return messages
 
@@ -173,7 +173,8 @@ def test_questions_and_the_owners_approvals_are_interrupts(layover, chat, shop):
 
     engine.approve(waiting[0]["id"])
     results = [text for role, text in chat.run().said if role == "tool"]
-    assert results == ["Closed 1.", "The call did not succeed.", "<refunded 5>", "Red"]
+    assert results == ["Closed 1.", "The call did not succeed.", "The tool ran.", "The tool ran."]
+    assert layover.model.requests[-1].results[2:] == ["<refunded 5>", "Red"]
     assert Call.objects.get(pk=one["id"]).terminal_event.actor == chat.person.username
 
 

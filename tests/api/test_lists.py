@@ -45,14 +45,27 @@ def test_lists_filter_and_refuse_what_they_cannot_read(api, layover, shop):
 def test_events_after_a_cursor_are_only_those_of_the_stored_conversation(api, layover, shop):
     session = layover.run(shop.agent, "One.").session
     url = f"/api/v1/sessions/{session.id}/events"
-    cursor = api.get(url).json()["next_cursor"]
+    cursor = api.get(url).json()["results"][-1]["id"]
     layover.run(session, Fail(400))
-    assert api.get(url, {"cursor": cursor}).json() == {"results": [], "next_cursor": cursor}
+    assert api.get(url, {"cursor": cursor}).json() == {"results": [], "next_cursor": None}
 
     layover.run(session, "Two.")
 
     events = api.get(url, {"cursor": cursor}).json()["results"]
     assert [event["data"]["content"] for event in events if event["type"] == "assistant.message"] == ["Two."]
+
+
+def test_a_sessions_events_end_when_followed_page_by_page(api, layover, shop):
+    url = f"/api/v1/sessions/{layover.run(shop.agent, 'One.').session_id}/events"
+    everything = api.get(url, {"limit": 200}).json()["results"]
+
+    for limit in (1, 2, len(everything)):
+        pages = [api.get(url, {"limit": limit}).json()]
+        while (cursor := pages[-1]["next_cursor"]) and len(pages) <= len(everything):
+            pages.append(api.get(url, {"limit": limit, "cursor": cursor}).json())
+
+        assert [event for page in pages for event in page["results"]] == everything
+        assert (pages[-1]["next_cursor"], pages[-1]["results"] != []) == (None, True)
 
 
 @pytest.mark.parametrize(("lane", "ok"), [("result", True), ("failure", False)])

@@ -107,18 +107,18 @@ def test_an_owner_decides_only_what_is_marked_for_them(layover, shop, api_as, ap
     ]
     turn, hers = layover.run(agent_with(close, scout, *shop.agent.tools), steps, owner=ana), api_as(ana)
     calls = {
-        str(each["arguments"].popitem()[1]) + each["name"]: each
+        str((each["arguments"] or {"": ""}).popitem()[1]) + each["name"]: each
         for each in hers.get("/api/v1/calls?state=pending").json()["results"]
     }
 
     def post(key, verb, body=None, client=hers):
         return client.post(f"/api/v1/calls/{calls[key]['id']}/{verb}", body or {})
 
-    assert [calls[key]["approver"] for key in ("1close", "1refund", "Which?ask_user")] == ["owner", "staff", None]
-    assert [post("1refund", verb).status_code for verb in ("approve", "deny")] == [403, 403]
+    assert [calls[key]["approver"] for key in ("1close", "refund", "Which?ask_user")] == ["owner", "staff", None]
+    assert [post("refund", verb).status_code for verb in ("approve", "deny")] == [403, 403]
     assert post("1close", "approve", {"arguments": {"ticket": 9}}).status_code == 403
     assert [post("1close", "approve").status_code, post("2close", "deny").status_code] == [200, 200]
-    assert post("3close", "approve", client=api).status_code == post("1refund", "deny", client=api).status_code == 200
+    assert post("3close", "approve", client=api).status_code == post("refund", "deny", client=api).status_code == 200
     assert ((late := post("3close", "deny")).status_code, "admin" in late.text) == (409, False)
     assert post("Which?ask_user", "answer", {"answer": "That."}).status_code == 200
 

@@ -23,6 +23,7 @@ MULTIPART = "multipart/form-data; boundary=b"
 NOT_TEXT = "[4 bytes that are not text are left out here.]"
 LOOKALIKES = ["1.10", "1234e56", "[INFO] Build ok", "[2026-01-02] ok", "passed=412 failed=0", "C=93% on C++ & Go"]
 LOOKALIKES += ["https://ci.example/b?id=4&x=1", "dGVzdA==", "A=1\nB=2+3\n", 'payload={"v":"1+2"}']
+LOOKALIKES += ["ab+cd+e=", "YWJjZGU=", "a+b=c"]
 
 
 def send(client, job, body, content_type, encoding="", route="/result"):
@@ -145,6 +146,19 @@ def test_a_broken_body_settles_nothing_and_is_explained(client, job, body, conte
 
     assert (response.status_code, job.deliveries.get().verdict) == (status, "rejected")
     assert words in " ".join(map(str, response.json().values()))
+
+
+def test_without_a_body_the_query_is_the_result(client, job):
+    send(client, job, "", "", route="/result?status=failed&note=no+disk")
+
+    assert TerminalEvent.objects.get().output == {"status": "failed", "note": "no disk"}
+
+
+@pytest.mark.parametrize("event", [{}, {"status": "working", "kind": None}])
+def test_an_envelope_of_no_failure_is_not_taken_for_one(client, job, event):
+    response = send(client, job, json.dumps(envelope(job.id, **event)), JSON, route="/failure")
+
+    assert (response.status_code, "for a failure" in response.text, TerminalEvent.objects.count()) == (400, True, 0)
 
 
 def test_no_body_of_any_type_gives_a_500(client, layover):

@@ -13,7 +13,7 @@ from django.utils import timezone
 
 from sessions_app import engine, registry
 from sessions_app.agents import RemoteAgent, tool
-from sessions_app.models import Call, Delegation, Hook, MetadataValue, SearchEntry, Session, Worker
+from sessions_app.models import Call, Delegation, Hook, MetadataValue, OutboundCallback, SearchEntry, Session, Worker
 from tests.support import database
 from tests.support.rows import remote_call
 from tests.support.shop import agent_with, past
@@ -53,6 +53,38 @@ def call_in(old, kind="permission", name="ship", **fields):
     turn, deadline = turn_in(old), timezone.now() + MONTH
     fields = {"request_id": "r", "tool_call_id": "c", "deadline": deadline, "arguments": {}, **fields}
     return old("Call").create(session=turn.session, turn=turn, number=1, kind=kind, name=name, **fields).pk
+
+
+def test_stored_calls_are_shown_to_their_owner_only_if_they_would_be_now(old):
+    turn = turn_in(old, owner_id=1)
+    made = [
+        ("look", "tool", "a", "staff"),
+        ("score", "tool", "b", "staff"),
+        ("close", "permission", "c", "owner"),
+        ("close", "tool", "c", "staff"),
+        ("locate", "client", "d", "staff"),
+    ]
+    for number, (name, kind, request, approver) in enumerate(made):
+        fields = {"name": name, "kind": kind, "request_id": request, "approver": approver, "state": "settled"}
+        old("Call").create(session=turn.session, turn=turn, number=number, tool_call_id="c", deadline=past(), **fields)
+
+    with registry.registered(agent_with(tool(name="look", shown=True)(lambda: 1), tool(name="score")(lambda: 1))):
+        migrate()
+
+    assert [call.name for call in Call.objects.filter(tool_shown=False)] == ["score"]
+
+
+@pytest.mark.parametrize(("is_refused", "words"), [(False, "The turn failed."), (True, "The cause.")])
+def test_a_stored_failure_reaches_its_remote_caller_in_an_owners_words(old, is_refused, words):
+    turn = turn_in(old)
+    old("Turn").update(state="failed", error="The cause.", is_refused=is_refused, ended_at=past())
+    outcome = {"ok": False, "output": {"code": "SESSION_FAILED", "message": "The cause."}, "usage": None}
+    old("OutboundCallback").create(turn=turn, state="given_up", dialects=["turn"], outcome=outcome)
+
+    migrate()
+
+    callback = OutboundCallback.objects.get()
+    assert (callback.outcome["output"], callback.turn.error) == (outcome["output"] | {"message": words}, "The cause.")
 
 
 def test_open_calls_get_the_policy_and_the_aliases_of_their_tools(old):

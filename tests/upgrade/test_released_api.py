@@ -12,6 +12,7 @@ from .release_2 import COMMIT
 pytestmark = [pytest.mark.full, pytest.mark.ci]  # it needs git's history
 
 DOCUMENT = "sessions_app/api/openapi.json"
+CHANGED = {"EventPage.next_cursor: integer, required"}  # each has its step in the changelog
 
 
 def promises_in(document):
@@ -43,4 +44,4 @@ def test_nothing_of_the_released_document_is_gone_or_changed():
     released = set(promises_in(json.loads(subprocess.check_output(["git", "show", f"{COMMIT}:{DOCUMENT}"], cwd=ROOT))))
 
     assert len(released) > 100
-    assert released - set(promises_in(json.loads((ROOT / DOCUMENT).read_text()))) == set()
+    assert released - set(promises_in(json.loads((ROOT / DOCUMENT).read_text()))) == CHANGED

@@ -4,12 +4,13 @@ from dataclasses import replace
 
 from django.utils.crypto import constant_time_compare
 from rest_framework.request import Request
+from rest_framework.response import Response
 
 from sdk_bridge.a2a import results, wire
 from sdk_bridge.a2a.protocol import TOKEN_HEADER
 from sessions_app import engine
 from sessions_app.api import bodies
-from sessions_app.api.callback import CallbackView, Rejected
+from sessions_app.api.callback import CallbackView, Rejected, require_post, taken
 from sessions_app.engine.callbacks.deliveries import Received
 from sessions_app.engine.remote.updates import take_update
 from sessions_app.models import Call
@@ -20,7 +21,8 @@ EXPECTED = "Post a StreamResponse of A2A 1.0, or a task of 0.3, about the task t
 class PushView(CallbackView):
     body_limit = bodies.MAX_PROMPT_BODY_BYTES
 
-    def take(self, route: str, call: Call, request: Request, body: bytes) -> dict[str, str]:
+    def take(self, route: str, call: Call, request: Request, body: bytes) -> Response:
+        require_post(request)
         received = Received(bodies.decode(request, body))
         value = bodies.parse(received.body)
         received = replace(received, dialect=wire.version_of_event(value).dialect)
@@ -30,6 +32,6 @@ class PushView(CallbackView):
             update = results.update_of(value)
             status = update.progress.status if update.progress else "artifact"
             received = replace(received, status=status, ok=update.outcome.ok if update.outcome else None)
-            return {"verdict": take_update(call, received, update)}
+            return taken(verdict=take_update(call, received, update))
         except (wire.Malformed, engine.InvalidInput) as error:
             raise Rejected(str(error), received, hint=EXPECTED) from None

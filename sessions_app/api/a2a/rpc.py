@@ -30,6 +30,7 @@ from sessions_app.engine.sessions import cancel_turn
 from sessions_app.engine.stream.statuses import StatusFollower
 from sessions_app.event_streams import KEEP_ALIVE, has_streams, place_for_stream
 from sessions_app.models import Turn
+from sessions_app.stream_access import LOST
 
 from .listing import list_tasks
 
@@ -74,9 +75,10 @@ class RPCView(CalleeView):
         history_length = requests.history_length(self.params.configuration)
         if self.params.configuration.return_immediately:
             return tasks.whole_event(report_of(self._take_message(), history_length), self.spoken)
-        with place_for_stream(self.request._request) as respond:  # first, so that a 503 starts nothing
+        # The place comes first, so that a 503 starts nothing.
+        with place_for_stream(self.request._request, self.check_again) as respond:
             follower = StatusFollower(self._take_message(), history_length, until_asked=True)
-            return respond(follower, partial(self._as_one_answer, follower), "application/json")
+            return respond(follower, partial(self._as_one_answer, follower), "application/json", self._lost_access())
 
     def stream(self) -> Any:
         history_length = requests.history_length(self.params.configuration)
@@ -148,9 +150,11 @@ class RPCView(CalleeView):
     def _events(self, follow: Callable[[], StatusFollower]) -> Any:
         if not has_streams(self.request._request):
             raise errors.UnsupportedOperationError("This server has no streams. Poll, or ask for push notifications.")
-        with place_for_stream(self.request._request) as respond:
+        with place_for_stream(self.request._request, self.check_again) as respond:
             follower = follow()
-            return respond(follower, partial(self._as_events, follower))
+            return respond(
+                follower, partial(self._as_events, follower), last_words=b"data: %s\n\n" % self._lost_access()
+            )
 
     def _as_events(self, follower: StatusFollower, batch: list[Report]) -> bytes:
         events = []
@@ -167,6 +171,9 @@ class RPCView(CalleeView):
         if not (batch and follower.ends_with(batch[-1])):
             return b"\n"
         return jsontext.dumps(self._answer_with(tasks.whole_event(batch[-1], self.spoken))).encode()
+
+    def _lost_access(self) -> bytes:
+        return jsontext.dumps_as_ascii(self.refusal(401, "not_authenticated", LOST).data).encode()
 
     def _answer_with(self, result: Any) -> dict[str, Any]:
         return requests.result_body(self.request_id, result)

@@ -21,7 +21,9 @@ class ClientTool(ToolSource):
 
     def describe(self) -> Iterator[ToolDescription]:
         arguments = SchemaArguments(self.parameters)
-        yield ToolDescription(name=self.name, description=self.description, arguments=arguments, kind=Call.Kind.CLIENT)
+        yield ToolDescription(
+            name=self.name, description=self.description, arguments=arguments, kind=Call.Kind.CLIENT, shown=True
+        )
 
 
 def with_client_tools(agent: Agent, turn: Turn) -> Agent:

@@ -19,7 +19,9 @@ ROWS_PER_VERDICT = 25
 ROWS_WITH_NEW_CAUSES = 100
 BODY_CHARACTERS = 8000
 STATUS_CHARACTERS = 64
-CALL_BY_TOKEN = "SELECT id, session_id, turn_id, parent_id, kind, variant FROM sessions_app_call WHERE token = %s"
+CALL_BY_TOKEN = """
+    SELECT id, session_id, turn_id, parent_id, kind, variant, tool_has_is_result FROM sessions_app_call WHERE token = %s
+"""
 
 Verdict = Delivery.Verdict
 
@@ -68,23 +70,27 @@ def deliver(call: Call, result: ReceivedResult) -> Verdict:
         return record(call, result.request, verdict_on_loser(outcome, TerminalEvent.objects.get(call=call)))
 
 
-def note(call: Call, received: Received, changes: Interactions) -> Verdict:
+def note(call: Call, received: Received, *, changes: Interactions | None = None, reason: str = "") -> Verdict:
+    """Record a request that ends nothing."""
     with limited_transaction():
-        call.behaviour.on_interactions(call, changes)
-        return record(call, received, Verdict.NOTED)
+        if changes:
+            call.behaviour.on_interactions(call, changes)
+        return record(call, received, Verdict.NOTED, reason)
 
 
-def reject(call: Call, received: Received, reason: str, hint: str = "") -> None:
+def reject(call: Call, received: Received, reason: str, hint: str = "", *, whole: bool = False) -> None:
     with limited_transaction():
-        record(call, received, Verdict.REJECTED, reason, hint)
+        record(call, received, Verdict.REJECTED, reason, hint, whole=whole)
 
 
-def record(call: Call, received: Received, verdict: Verdict, reason: str = "", hint: str = "") -> Verdict:
-    """Call inside a transaction."""
+def record(
+    call: Call, received: Received, verdict: Verdict, reason: str = "", hint: str = "", *, whole: bool = False
+) -> Verdict:
+    """Record a request, with its `whole` body or only the start. Call inside a transaction."""
     lock_session(call.session_id)  # guard: a record locks the session
     earlier = list(Delivery.objects.filter(call=call, verdict=verdict).only("reason", "status"))
     first_to_lose = not earlier and verdict in (Verdict.CONFLICT, Verdict.LATE)  # its result is kept nowhere else
-    save_or_count(new_delivery(call.id, received, verdict, reason, hint, whole=first_to_lose), earlier)
+    save_or_count(new_delivery(call.id, received, verdict, reason, hint, whole=whole or first_to_lose), earlier)
     return verdict
 
 

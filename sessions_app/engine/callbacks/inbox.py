@@ -2,12 +2,14 @@
 
 An event and a wait each take the key's lock before they look for the other, so neither is missed. Under that lock, an
 event is promised to its waits by a delivery for each. Those whose sessions are locked are settled by a later sweep.
-If each of them has ended in another way by then, the event is offered afresh.
+If each of them has been cancelled or has timed out by then, the event is offered afresh.
+An operator who resolves a wait by hand stands in for its event. That event is late if it still comes.
 """
 
+from collections.abc import Collection
 from copy import copy
 from dataclasses import replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 from uuid import UUID
 
@@ -35,6 +37,7 @@ MAX_EARLY_FOR_A_KEY = 100
 MAX_EARLY = 100_000
 MAX_EARLY_CHARACTERS = 2**30
 REJECTIONS_CAPPED_FOR = timedelta(days=1)
+HAS_EVENT = Exists(Delivery.objects.filter(call=OuterRef("pk")))  # of a wait
 
 
 def deliver(
@@ -42,7 +45,8 @@ def deliver(
 ) -> str:
     """Settle every wait that is open on this key with `output`: any JSON value, which is an error if `failed`.
 
-    Returns "accepted", "early" if it is kept for the next wait, or "duplicate" if the key has had this `event_id`.
+    Returns "accepted", "early" if it is kept for the next wait, "duplicate" if the key has had this `event_id`,
+    or "late" if nothing waits because an operator has stood in for it.
     """
     key, event_id = limits.event_key(key), limits.event_id(event_id)
     output = storable(limits.json_value("output", output))
@@ -53,10 +57,8 @@ def deliver(
         repeated = KeyedEvent.objects.filter(key=key, event_id=event_id, event_id__gt="").values_list("pk", flat=True)
         if first := repeated.first():
             return _record_duplicate(replace(_received(event), event=first)).value
-        if not (waits := _unserved_waits(key)):
-            _check_room(event)
         event.expires_at = in_seconds(options().EVENT_SECONDS)
-        return _promise(event, waits).value
+        return _offer(event).value
 
 
 def reject(received: Received, reason: str, hint: str = "") -> None:
@@ -101,26 +103,54 @@ def forget_expired_events() -> None:
             KeyedEvent.objects.filter(pk__in=skipping_locked(expired)[: 10 * BATCH]).delete()
 
 
-def _unserved_waits(key: str) -> list[UUID]:
-    is_promised = Exists(Delivery.objects.filter(call=OuterRef("pk")))
+def _stood_in_for(key: str, first_wait: datetime | None) -> list[UUID]:
+    """Return the waits that were resolved by hand, and that this event would otherwise have settled.
+
+    Those were open together with the `first_wait` that is open now. With none open, they are the earliest such group.
+    """
+    since = timezone.now() - timedelta(seconds=options().EVENT_SECONDS)
+    resolved = Call.objects.with_key(key).filter(
+        ~HAS_EVENT,
+        deadline__gt=since,
+        terminal_event__source=TerminalEvent.Source.OPERATOR,
+        terminal_event__created_at__gt=first_wait or since,
+    )
+    waits = list(resolved.order_by().values_list("terminal_event__created_at", "created_at", "pk"))
+    first_resolved = min((resolved_at for resolved_at, _, _ in waits), default=since)
+    return [wait for _, opened_at, wait in waits if first_wait or opened_at <= first_resolved]
+
+
+def _offer(event: KeyedEvent) -> Verdict:
+    """Promise an event to the waits that are open, or else keep it for the next. The caller holds the key's lock."""
     # guard: a wait is promised one event
-    return list(Call.objects.open().with_key(key).filter(~is_promised).values_list("pk", flat=True))
-
-
-def _promise(event: KeyedEvent, waits: list[UUID]) -> Verdict:
-    """To these waits, or else to the next. The caller holds the key's lock."""
-    event.is_claimed = event.is_owed = bool(waits)
+    waits = dict(Call.objects.open().with_key(event.key).filter(~HAS_EVENT).values_list("pk", "created_at"))
+    too_late_for = [wait for wait in _stood_in_for(event.key, min(waits.values(), default=None)) if wait not in waits]
+    event.is_claimed, event.is_owed = bool(waits or too_late_for), bool(waits)
+    if not (event.is_claimed or event.pk):
+        _check_room(event)
     event.save()
+    if waits:
+        _record(event, Verdict.ACCEPTED, waits)
+        _record(event, Verdict.LATE, too_late_for)
+        _settle_unlocked_waits(event)
+        return Verdict.ACCEPTED
+    if too_late_for:
+        _record(event, Verdict.LATE, too_late_for[:1], whole=True)  # its output is kept nowhere else
+        _record(event, Verdict.LATE, too_late_for[1:])
+        KeyedEvent.objects.filter(pk=event.pk).update(output=None)
+        return Verdict.LATE
+    _record(event, Verdict.EARLY, [None])
+    return Verdict.EARLY
+
+
+def _record(event: KeyedEvent, verdict: Verdict, waits: Collection[UUID | None], *, whole: bool = False) -> None:
     if not waits:
-        new_delivery(None, _received(event), Verdict.EARLY).save()
-        return Verdict.EARLY
-    accepted = new_delivery(None, _received(event), Verdict.ACCEPTED)
-    deliveries = [copy(accepted) for _ in waits]
+        return
+    pattern = new_delivery(None, _received(event), verdict, whole=whole)
+    deliveries = [copy(pattern) for _ in waits]
     for delivery, wait in zip(deliveries, waits, strict=True):
         delivery.call_id = wait
     Delivery.objects.bulk_create(deliveries, BATCH)
-    _settle_unlocked_waits(event)
-    return Verdict.ACCEPTED
 
 
 def _settle_unlocked_waits(event: KeyedEvent) -> bool:
@@ -140,11 +170,18 @@ def _settle_unlocked_waits(event: KeyedEvent) -> bool:
 
 
 def _offer_afresh(event: KeyedEvent, owed: QuerySet[Call]) -> None:
-    """Its waits were being cancelled, or timed out, just as it came. Another sweeper may have seen that first."""
+    """Pass on an event whose waits all ended otherwise just as it came. Another sweeper may have seen that first."""
     lock_key(event.key)  # guard: an unused event is offered afresh under its key's lock
     if (unused := KeyedEvent.objects.filter(pk=event.pk, is_owed=True).first()) and not owed.exists():
-        Delivery.objects.filter(event=event, verdict=Verdict.ACCEPTED).update(verdict=Verdict.LATE)
-        _promise(unused, _unserved_waits(event.key))
+        promised = Delivery.objects.filter(event=event, verdict=Verdict.ACCEPTED)
+        by_hand = promised.filter(call__terminal_event__source=TerminalEvent.Source.OPERATOR).first()
+        promised.update(verdict=Verdict.LATE)
+        if by_hand:
+            whole = new_delivery(by_hand.call_id, _received(unused), Verdict.LATE, whole=True)
+            Delivery.objects.filter(pk=by_hand.pk).update(body=whole.body)
+            KeyedEvent.objects.filter(pk=event.pk).update(is_owed=False, output=None)
+        else:
+            _offer(unused)
 
 
 def _received(event: KeyedEvent) -> Received:

@@ -19,15 +19,20 @@ class Policy:
     tool_kind: str  # for a permission, the kind of call that its approval lets through
     tool_idempotent: bool
     tool_time_limit: timedelta | None = None
+    tool_shown: bool = False  # also if its session's owner is asked to approve it
+    tool_has_is_result: bool = False
 
     @classmethod
     def of_tool(cls, tool: ToolDescription | None) -> Self:
         """Read a tool's policy. A tool that is not declared counts as a plain one that is not safe to repeat."""
-        return cls(tool.kind, tool.idempotent, tool.time_limit) if tool else cls(Call.Kind.TOOL, False)
+        if not tool:
+            return cls(Call.Kind.TOOL, False)
+        is_shown = bool(tool.shown or (tool.needs_approval and tool.approver == "owner"))
+        return cls(tool.kind, tool.idempotent, tool.time_limit, is_shown, tool.is_result is not None)
 
     @classmethod
     def of_call(cls, call: Call) -> Self:
-        return cls(call.tool_kind, call.tool_idempotent, call.tool_time_limit)
+        return cls(call.tool_kind, call.tool_idempotent, call.tool_time_limit, call.tool_shown, call.tool_has_is_result)
 
 
 NO_TOOL = Policy("", False)  # for the approval of a built-in tool, or of a remote agent's

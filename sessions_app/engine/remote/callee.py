@@ -1,5 +1,7 @@
 """Layover as the callee: sessions that a remote agent starts, continues and ends."""
 
+from contextlib import suppress
+
 from django.utils import timezone
 
 from sdk_bridge.remote import CallerMessage, Terms
@@ -9,7 +11,7 @@ from sessions_app.engine.db.fetch import fetch
 from sessions_app.engine.db.locks import lock_session
 from sessions_app.engine.db.transactions import limited_transaction
 from sessions_app.engine.errors import Conflict
-from sessions_app.engine.sessions import cancel, send_prompt, start_session
+from sessions_app.engine.sessions import cancel, cancel_turn, send_prompt, start_session
 from sessions_app.models import Caller, OutboundCallback, Turn
 
 
@@ -40,6 +42,16 @@ def follow_up(caller: Caller, message: CallerMessage) -> Turn:
         turn = send_prompt(caller.session_id, message.text, idempotency_key=key)
         _prepare_reply(caller, turn, message)
     return turn
+
+
+def cancel_turns(caller: Caller, turn_id: str | None, *, actor: str) -> None:
+    """Cancel the turn with this id, if it is still open. With no id, cancel all that are open."""
+    if turn_id is None:
+        cancel(caller.session_id, actor=actor)
+    for turn in Turn.objects.filter(session=caller.session_id).open():
+        if str(turn.id) == turn_id:
+            with suppress(Conflict):  # it has just ended
+                cancel_turn(turn, actor=actor)
 
 
 def end(caller: Caller) -> None:

@@ -15,6 +15,7 @@ from django.utils import timezone
 from sdk_bridge.remote import (
     AnswerRefused,
     AnswerUnconfirmed,
+    MayHaveStarted,
     Outcome,
     Receipt,
     RemoteClient,
@@ -49,8 +50,7 @@ POLLS_WHILE_HELD = 4
 # Seconds before the first poll, and the most between two, by whether the callee also calls back.
 POLL_SECONDS = {True: (5, 300), False: (0.5, 30)}
 SENT_AGAIN = (
-    "The request was sent again, under the same id. "
-    "If an earlier try had arrived, and the remote agent ignores that id, it does the work twice."
+    "The request got no answer, and is not among the remote agent's tasks. It was sent again, under the same id."
 )
 
 
@@ -128,7 +128,10 @@ class DelegationStep:
             return back_off(attempts, POLL_SECONDS[self.delegation.calls_back][1])
         if not hopeless:
             return back_off(attempts)
-        failure = error_text(f"Remote agent {self.call.name} was not started. {error}")
+        is_unanswered = isinstance(error, RemoteError) and error.transient and error.was_sent
+        may_have_started = self.call.started_at or is_unanswered or isinstance(error, MayHaveStarted)
+        what = "may have started, and its result cannot be had" if may_have_started else "was not started"
+        failure = error_text(f"Remote agent {self.call.name} {what}. {error}")
         return self._settle(Source.HANDLER, Outcome(False, failure))
 
     @cached_property

@@ -26,7 +26,7 @@ def outcome_of(turn: Turn) -> Outcome | None:
             return Outcome(False, CANCELLED, usage, cancelled=True)
         case Turn.State.FAILED:
             code = SCHEMA_NOT_FULFILLED if turn.error.startswith(SCHEMA_NOT_FULFILLED) else "SESSION_FAILED"
-            return Outcome(False, {"code": code, "message": turn.error}, usage)
+            return Outcome(False, {"code": code, "message": turn.error_for_owner}, usage)
     return None
 
 
@@ -107,7 +107,7 @@ def _ending(turn: Turn) -> Status | None:
     if not turn.ended_at:
         return None
     outcome = Outcome(turn.state == Turn.State.COMPLETED, turn.output)
-    return Status(Phase(turn.state), turn.ended_at, turn.error, outcome=outcome)
+    return Status(Phase(turn.state), turn.ended_at, turn.error_for_owner, outcome=outcome)
 
 
 def _history(turn: Turn) -> Iterator[Said]:

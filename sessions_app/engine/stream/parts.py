@@ -11,9 +11,10 @@ from ag_ui import core as ag
 from sdk_bridge import jsontext
 from sdk_bridge.providers.window import cut
 from sessions_app.conf import options
-from sessions_app.models.messages import Message
+from sessions_app.models.messages import HiddenToolUse, Message
 
 FAILED = "The call did not succeed."
+RAN = "The tool ran."
 
 
 @dataclass(frozen=True)
@@ -67,8 +68,7 @@ def more_text(message_id: str, text: str) -> list[ag.BaseEvent]:
     return [ag.TextMessageContentEvent(message_id=message_id, delta=text)] if text else []
 
 
-def parts_of(messages: Iterable[Message], errors: dict[UUID, str], *, as_owner: bool) -> Iterator[Part]:
-    """An owner is not told why a call failed."""
+def parts_of(messages: Iterable[Message], errors: dict[UUID, str]) -> Iterator[Part]:
     for message in messages:
         files = {"attachments": [_file(each) for each in message.attachments]} if message.attachments else {}
         if not (tool := message.tool):
@@ -76,9 +76,14 @@ def parts_of(messages: Iterable[Message], errors: dict[UUID, str], *, as_owner: 
             yield Text(message.id, message.role, jsontext.well_formed(message.text), {**files, **error} or None)
             continue
         reply = message.id.rpartition(":")[0]
-        yield ToolCall(message.id, reply, jsontext.well_formed(tool.name), jsontext.dumps_well_formed(tool.arguments))
+        arguments = jsontext.dumps_well_formed({} if tool.arguments is None else tool.arguments)
+        yield ToolCall(message.id, reply, jsontext.well_formed(tool.name), arguments)
         if tool.ok is not None:
-            text = jsontext.well_formed(jsontext.as_text(tool.output)) if tool.ok or not as_owner else ""
+            text = (
+                RAN
+                if tool.ok and isinstance(tool, HiddenToolUse)
+                else jsontext.well_formed(jsontext.as_text(tool.output))
+            )
             content = cut(text, options().MAX_RESULT_BYTES) if text or tool.ok else FAILED
             yield Result(f"{message.id}:result", message.id, content, {"ok": tool.ok, **files})
 

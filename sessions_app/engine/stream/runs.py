@@ -11,7 +11,7 @@ from django.db.models import QuerySet
 
 from sessions_app.engine.news.mailboxes import channel_of
 from sessions_app.models import Call, Turn
-from sessions_app.models.messages import Message, messages_of
+from sessions_app.models.messages import Message, messages_of, shows_text
 
 from .parts import Part, parts_of, plain_json
 from .telling import Stored, Writer
@@ -44,10 +44,10 @@ class Run:
         if not (turns := list(rows.select_related("session"))):
             return Stored([], ending=ag.RunErrorEvent(message="The session has been deleted.", code="not_found"))
         current = next((turn for turn in turns if not turn.ended_at), None)
-        messages, calls = _messages_and_open_calls(rows, current)
+        messages, calls = _messages_and_open_calls(rows, current, as_owner=self.as_owner)
         return Stored(
             parts=self._parts(messages, turns[:-1]),
-            writer=_writer(current) if current else None,
+            writer=_writer(current) if current and self._shows_text(current) else None,
             waiting=plain_json([*(_wait(*each) for each in calls), *_outage(current)]),
             ending=self._pause(calls) if current else self._end(turns[-1]),
             earlier=partial(self._before, turns[0].number) if self.is_chat else list,
@@ -55,12 +55,15 @@ class Run:
 
     def _before(self, number: int) -> list[Part]:
         turns = Turn.objects.filter(session=self.session_id, number__lt=number)
-        return self._parts(messages_of(turns), turns.filter(state=Turn.State.FAILED))
+        return self._parts(messages_of(turns, as_owner=self.as_owner), turns.filter(state=Turn.State.FAILED))
 
     def _parts(self, messages: list[Message], earlier: Iterable[Turn]) -> list[Part]:
         """A run ends as its last turn does. So the error of an earlier one goes with its prompt."""
         errors = {turn.id: self._error(turn) for turn in earlier if turn.state == Turn.State.FAILED}
-        return list(parts_of(messages, errors, as_owner=self.as_owner))
+        return list(parts_of(messages, errors))
+
+    def _shows_text(self, turn: Turn) -> bool:
+        return not self.as_owner or shows_text(turn.session)
 
     def _error(self, turn: Turn) -> str:
         return turn.error_for_owner if self.as_owner else turn.error
@@ -70,7 +73,8 @@ class Run:
             return ag.RunErrorEvent(message=self._error(turn), code="refused" if turn.is_refused else "failed")
         if turn.state == Turn.State.CANCELLED:
             return self._finished(ag.RunFinishedCancelledOutcome())
-        return self._finished(ag.RunFinishedSuccessOutcome(), result=plain_json(turn.output))
+        result = plain_json(turn.output) if self._shows_text(turn) else None
+        return self._finished(ag.RunFinishedSuccessOutcome(), result=result)
 
     def _pause(self, calls: list[tuple[Call, str | None]]) -> ag.BaseEvent | None:
         """A chat's run ends when its client has something to answer."""
@@ -92,7 +96,7 @@ def _writer(turn: Turn) -> Writer | None:
 
 
 def _messages_and_open_calls(
-    turns: QuerySet[Turn], current: Turn | None
+    turns: QuerySet[Turn], current: Turn | None, *, as_owner: bool
 ) -> tuple[list[Message], list[tuple[Call, str | None]]]:
     """Read the messages, and the open calls that go with them, each with the id of its tool call if it has one.
 
@@ -100,7 +104,7 @@ def _messages_and_open_calls(
     """
     calls = _open_calls(current)
     while True:
-        earlier, messages, calls = calls, messages_of(turns), _open_calls(current)
+        earlier, messages, calls = calls, messages_of(turns, as_owner=as_owner), _open_calls(current)
         if set(calls) == set(earlier):
             uses = {message.tool.call_id: message.id for message in messages if message.tool}
             return messages, [(call, uses.get(call.id)) for call in calls]

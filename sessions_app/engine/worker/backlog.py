@@ -66,7 +66,7 @@ class Backlog:
     def need(self, agent: str, tool: str, kind: str) -> Need | None:
         if self.task == SEND_CALLBACK or (self.task == RUN_TOOL and not Call(kind=kind).behaviour.runs_handler):
             return None  # its row holds all that is needed
-        return Need(self.task, agent, hook=tool) if self.task == RUN_HOOK else Need(self.task, agent, tool, kind)
+        return Need.of_hook(self.task, agent, tool) if self.task == RUN_HOOK else Need(self.task, agent, tool, kind)
 
     def needs(self) -> Iterator[tuple[Need, int, datetime]]:
         """Each with the number of due rows that have it, and since when the oldest has waited."""

@@ -2,12 +2,14 @@
 
 import logging
 import threading
+from collections.abc import Callable
 from datetime import datetime
 from functools import partial
 
 from sessions_app import registry
 from sessions_app.conf import options
 from sessions_app.engine import hook_queue
+from sessions_app.engine.callbacks.webhooks import judge_held
 from sessions_app.engine.calls.event_loop import Cancelled
 from sessions_app.engine.calls.side_thread import SideThread
 from sessions_app.engine.calls.user_code import UserCodeFailed, run_user_code
@@ -40,7 +42,7 @@ class RunningHooks:
         return list(self._slow.values()).count(need) >= MOST_HUNG
 
     def run(self, lease: Lease[Hook]) -> None:
-        need = Need(RUN_HOOK, lease.row.session.agent, hook=lease.row.name)
+        need = Need.of_hook(RUN_HOOK, lease.row.session.agent, lease.row.name)
         thread = SideThread(partial(_run, lease, need))
         if thread.wait(options().RULE_SECONDS) or not thread.give_up(CLEAN_UP_SECONDS):
             return thread.result()
@@ -71,7 +73,10 @@ def _failure_of_run(hook: Hook, need: Need) -> str:
     """Empty if it succeeds."""
     if hook.attempts > hook.failures + 1:  # the attempt before recorded nothing. It may be what kills workers.
         return "Its worker died or froze."
-    if not (function := getattr(registry.find_declaration(need.agent), hook.name, None)):
+    function: Callable[..., object] | None = getattr(registry.find_declaration(need.agent), hook.name, None)
+    if hook.name == hook_queue.IS_RESULT:
+        function = partial(judge_held, tries=hook.failures + 1)
+    if not function:
         return given_up(need)
     try:
         run_user_code(partial(function, _subject(hook)))

@@ -86,12 +86,12 @@ class TestQuestions:
             [],
         )
 
-    def test_a_failure_has_its_cause(self, layover, a2a):
+    def test_a_failure_has_only_the_words_that_an_owner_gets(self, layover, a2a):
         task_id = a2a.start(Fail(400, "No such model"))
         layover.work()
 
-        state, words = a2a.status(task_id)
-        assert (state, "No such model" in words) == ("FAILED", True)
+        assert a2a.status(task_id) == ("FAILED", "The turn failed.")
+        assert "No such model" not in a2a.post("ListTasks", {"historyLength": 9}).text
 
 
 class TestStreams:

@@ -1,9 +1,10 @@
 import pytest
 
-from sessions_app.engine.callbacks import deliveries
-from sessions_app.engine.callbacks.deliveries import Received
+from sdk_bridge.remote import Outcome
+from sessions_app.engine.callbacks import deliveries, webhooks
+from sessions_app.engine.callbacks.deliveries import Received, ReceivedResult
 from sessions_app.engine.callbacks.progress import record_progress
-from sessions_app.models import Delivery, UnknownTokenCount
+from sessions_app.models import Delivery, Hook, UnknownTokenCount
 from tests.support.races import race
 from tests.support.rows import parked_call
 from tests.support.shop import deliver
@@ -36,3 +37,13 @@ def test_progress_for_a_call_that_is_ending_is_dropped():
     race(lambda: deliver(job, "built"), lambda: record_progress(job, "working", "", "Step 3"))
 
     assert job.notifications.count() == 0
+
+
+def test_two_bodies_that_are_held_at_once_each_get_a_hook():
+    def post():
+        return webhooks.deliver_if_result(job, ReceivedResult(Received("{}"), Outcome(True, {})))
+
+    job = parked_call(tool_has_is_result=True)
+
+    assert list(race(post, post)) == ["held", "held"]
+    assert Hook.objects.count() == 2

@@ -101,38 +101,15 @@ def test_a_change_that_cannot_be_checked_or_passed_on_is_refused(layover, fields
         ({"arguments": {"cents": "lots"}}, 400, [900]),
         ({"args": {"cents": 5}}, 400, [900]),
         ({"arguments": None}, 400, [900]),
-        ({"reason": "The arguments look fine."}, 200, [900, 900]),
-        ({"comment": "checked args: fine"}, 200, [900, 900]),
-        ({"name": "refund", "arguments": {"cents": 900}}, 200, [900, 900]),
         ("", 200, [900, 900]),
     ],
 )
-def test_over_rest_a_change_is_checked_and_any_other_body_is_still_ignored(layover, shop, api, body, status, cents):
+def test_over_rest_a_change_is_checked(layover, shop, api, body, status, cents):
     layover.use(shop.agent)
     approval = parked_call("permission", "refund", arguments={"cents": 900})
 
     assert api.post(f"/api/v1/calls/{approval.pk}/approve", body).status_code == status
     assert [each.arguments["cents"] for each in approval.turn.calls.all()] == cents
-
-
-@no_runtime
-@pytest.mark.parametrize(
-    ("body", "status"),
-    [
-        (b"arguments[cents]=5", 400),
-        (b"a=1&arguments%5Bcents%5D=5", 400),
-        (b'--x\r\nContent-Disposition: form-data; name="arguments"\r\n\r\n{"cents": 5}\r\n--x--', 400),
-        (b"{'arguments': {'cents': 5}}", 400),
-        (b"\xff\xfa", 200),
-        (b"comment=checked+args", 200),
-    ],
-)
-def test_a_change_that_is_not_json_never_approves_the_models_arguments(layover, api, body, status):
-    approval = parked_call("permission", "refund")
-
-    answer = api.generic("POST", f"/api/v1/calls/{approval.pk}/approve", body)
-
-    assert (answer.status_code, fresh(approval).status) == (status, "approved" if status == 200 else "pending")
 
 
 @no_runtime

@@ -10,7 +10,7 @@ from rest_framework.authtoken.models import Token
 from sdk_bridge.eve.stream import read_stream
 from sdk_bridge.testing import Fail, call
 from sessions_app import engine
-from sessions_app.agents import RemoteAgent
+from sessions_app.agents import Refuse, RemoteAgent
 from sessions_app.engine.advance import output_schema
 from sessions_app.engine.remote import outbox
 from sessions_app.models import Call, Delivery, OutboundCallback, Session, Turn
@@ -64,6 +64,33 @@ def test_a_caller_that_does_not_know_the_envelope_gets_its_own_dialect(create, p
         "SESSION_FAILED",
         "delivered",
     )
+
+
+def refuse(agent, session):
+    raise Refuse("Your plan has run out.")
+
+
+@pytest.mark.parametrize(("configure_agent", "words"), [(None, "The turn failed."), (refuse, "Your plan has run out.")])
+def test_a_caller_gets_the_words_of_a_failure_that_an_owner_gets(
+    layover, shop, create, caller, peer, configure_agent, words
+):
+    layover.use(replace(shop.agent, serve_remote=True, configure=configure_agent))
+
+    receipt = create(Fail(400, "Cannot take: Secret orders.")).json()
+
+    stream = caller.get(f"{ROUTE}/{receipt['sessionId']}/stream").text
+    assert peer.requests[-1].body["event"]["error"] == {"code": "SESSION_FAILED", "message": words}
+    assert (words in stream, "Secret orders" in stream) == (True, False)
+
+
+def test_a_cancel_that_names_a_turn_ends_only_that_one(layover, create, caller):
+    session = f"{ROUTE}/{create(call('refund', cents=1)).json()['sessionId']}"
+    second = caller.post(session, {"message": "And another."}).json()["deliveryId"]
+
+    bodies = [{"turnId": 7}, "turnId=1", {"turnId": "none of its turns"}, {"turnId": second}]
+
+    assert [caller.post(f"{session}/cancel", body).status_code for body in bodies] == [400, 400, 202, 202]
+    assert [turn.state for turn in Turn.objects.all()] == ["parked", "cancelled"]
 
 
 @pytest.mark.parametrize("theirs", [4, 0, "3"])

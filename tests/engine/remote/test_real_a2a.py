@@ -10,7 +10,7 @@ from sdk_bridge.remote import RemoteError
 from sdk_bridge.testing import call
 from sessions_app import engine
 from sessions_app.agents import RemoteAgent
-from sessions_app.engine.remote.caller import POLL_SECONDS, SENT_AGAIN
+from sessions_app.engine.remote.caller import POLL_SECONDS
 from sessions_app.models import Call, Delegation, Delivery, Notification, Peer, ResultPiece
 from tests.support.a2a_peer import COMPLETES, ECHOES, NEW, OLD, VERSIONS, WORKS, A2APeer, asks, script
 from tests.support.deployment import TOKEN
@@ -187,13 +187,16 @@ def test_when_the_answer_to_the_send_is_lost(layover, billing, ended, until, ser
     if way == "push":
         eventually(Delivery.objects.exists)
     skip_back_off(layover)
-    until(lambda: Delegation.objects.get().state == "started")
+    if (server.version, way) == (OLD, "poll"):
+        layover.pass_time(timedelta(hours=1))
+        expected = "may have started"
+    else:
+        until(lambda: Delegation.objects.get().state == "started")
+        expected = "7"
     go()
 
-    is_doubled = (server.version, way) == (OLD, "poll")
-    assert (ended(turn).state, read_by(layover), len(server.notes("starts"))) == ("completed", ["7"], 1 + is_doubled)
-    assert {each["message"]["messageId"] for each in server.sent(*SENDS)} == {f"layover:{turn.calls.get().id}"}
-    assert [each.data["message"] for each in Notification.objects.all()] == [SENT_AGAIN] * is_doubled
+    assert (ended(turn).state, len(server.notes("starts")), len(server.sent(*SENDS))) == ("completed", 1, 1)
+    assert expected in read_by(layover)[0]
 
 
 def test_a_wrong_token_is_a_refusal_that_the_model_and_the_console_see(layover, billing):

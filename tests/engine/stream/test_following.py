@@ -257,6 +257,6 @@ def test_a_response_that_a_middleware_drops_frees_its_place(layover, rf, configu
     follower = Follower(Run.of_turn(parked_call().turn))
 
     for _ in range(2):
-        with place_for_stream(rf.get("/")) as respond:
+        with place_for_stream(rf.get("/"), lambda: None) as respond:
             assert respond(follower).status_code == 200
         del respond

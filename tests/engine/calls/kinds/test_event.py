@@ -64,6 +64,73 @@ def test_an_event_after_a_time_out_is_kept_for_the_next_wait(layover):
     assert layover.model.requests[-1].results == ["The wait timed out: the event did not come.", "<other>", "<late>"]
 
 
+@pytest.mark.parametrize(("event", "rest"), [({"output": "Fine."}, "Fine."), ({}, "The event has come.")])
+def test_the_model_is_told_when_an_old_event_came(layover, event, rest):
+    layover.deliver("review:7", **event)
+    layover.pass_time(timedelta(days=6, minutes=1))
+
+    layover.run(agent_with(await_event), call("await_event", key="review:7"))
+
+    came = timezone.localtime(Delivery.objects.get().received_at)
+    assert timezone.now() - came > timedelta(days=6)
+    note = f"[This event came 6 d before the wait began, on {came:%A}, {came.isoformat(timespec='seconds')}.]"
+    assert layover.model.requests[-1].results == [f"{note}\n\n{rest}"]
+
+
+@pytest.mark.no_runtime
+@pytest.mark.usefixtures("layover")
+class TestAnOperatorWhoStandsIn:
+    def test_the_real_event_is_late_and_no_later_wait_takes_it(self):
+        engine.resolve(first := wait_on("review:7"), "By hand.")
+
+        verdicts = [engine.deliver("review:7", "." * 9000, event_id="real") for _ in range(2)]
+
+        assert (verdicts, output_of(later := wait_on("review:7"))) == (["late", "duplicate"], "still open")
+        assert "." * 9000 in first.deliveries.get(verdict="late").body
+        assert (engine.deliver("review:7", "New."), output_of(later)) == ("accepted", "New.")
+        assert engine.deliver("review:7", "Next.") == "early"
+
+    def test_waits_that_were_open_together_stand_for_one_event(self):
+        for wait in [wait_on("k"), wait_on("k")]:
+            engine.resolve(wait)
+        engine.resolve(wait_on("k"))
+
+        assert [engine.deliver("k") for _ in range(3)] == ["late", "late", "early"]
+
+    def test_a_wait_that_was_open_beside_it_still_gets_the_event(self):
+        resolved, other = wait_on("k"), wait_on("k")
+        engine.resolve(resolved)
+
+        assert [engine.deliver("k", number) for number in (1, 2)] == ["accepted", "early"]
+        assert (output_of(other), resolved.deliveries.get().verdict) == (1, "late")
+
+    def test_a_wait_that_opened_since_is_never_denied_an_event(self):
+        engine.resolve(wait_on("k"))
+        later = wait_on("k")
+
+        assert [engine.deliver("k", number) for number in (1, 2, 3)] == ["accepted", "late", "early"]
+        assert output_of(later) == 1
+
+    def test_an_event_that_came_while_the_wait_was_being_resolved_is_late(self, layover, monkeypatch):
+        wait = wait_on("k")
+        with monkeypatch.context() as locked:
+            locked.setattr(inbox, "BATCH", 1)
+            locked.setattr(inbox, "skipping_locked", lambda rows: rows.none())
+            engine.deliver("k", "." * 9000)
+        engine.resolve(wait)
+
+        layover.sweep()
+
+        assert output_of(wait_on("k")) == "still open"
+        assert [(each.verdict, "." * 9000 in each.body) for each in Delivery.objects.all()] == [("late", True)]
+
+    def test_they_stand_in_only_for_as_long_as_an_event_is_kept(self, layover):
+        engine.resolve(wait_on("k"))
+        layover.pass_time(WEEK + timedelta(minutes=1))
+
+        assert engine.deliver("k") == "early"
+
+
 @pytest.mark.no_runtime
 def test_more_waits_than_one_batch_are_settled_by_the_next_sweep(layover, monkeypatch):
     monkeypatch.setattr(inbox, "BATCH", 2)

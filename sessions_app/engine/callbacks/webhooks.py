@@ -1,0 +1,128 @@
+"""Webhooks to a tool with `is_result`, which says whether a body ends the wait or is only progress.
+
+The web process asks it. If that process cannot, as while it has older code than the workers, the body is held, and a
+worker asks it in a hook. Many senders never post a second time.
+"""
+
+import logging
+from copy import deepcopy
+from dataclasses import replace
+from functools import partial
+
+from sdk_bridge import jsontext
+from sdk_bridge.remote import Outcome
+from sessions_app import registry
+from sessions_app.agents import Refuse
+from sessions_app.conf import options
+from sessions_app.engine import hook_queue
+from sessions_app.engine.calls.session_agent import SetUpFailed, configured
+from sessions_app.engine.calls.side_thread import SideThread
+from sessions_app.engine.calls.user_code import UserCodeFailed, run_user_code
+from sessions_app.engine.db.locks import locked
+from sessions_app.engine.db.transactions import limited_transaction
+from sessions_app.engine.errors import Conflict, error_text
+from sessions_app.models import Call
+from sessions_app.redaction import piece_of_work, safe_traceback, storable
+
+from . import deliveries
+from .deliveries import Received, ReceivedResult, Verdict
+from .progress import record_progress
+
+logger = logging.getLogger("layover")
+
+DIALECT = "plain"
+WEB_SECONDS = 2.0  # for which a request's thread waits for users' code
+MOST_HELD = 100
+
+Ruling = bool | UserCodeFailed
+
+
+class CannotAsk(Exception):
+    """This process cannot run the tool's `is_result` just now."""
+
+
+def deliver_if_result(call: Call, result: ReceivedResult) -> Verdict:
+    """Settle a call with a body that was posted to `/result`, unless its tool says that this is no result."""
+    if not call.tool_has_is_result:
+        return deliveries.deliver(call, result)
+    call = Call.objects.select_related("session").get(pk=call.pk)
+    try:
+        if call.deliveries.filter(verdict=Verdict.HELD).exists():
+            raise CannotAsk("An earlier body is still held.")
+        with piece_of_work():
+            return _act_on(call, result, _ask_briefly(call, result.outcome.output))
+    except CannotAsk as cause:
+        return _hold(call, result, error_text(cause))
+
+
+def judge_held(call: Call, *, tries: int) -> None:
+    """Act on a call's held bodies, oldest first. Raises `CannotAsk`, if another try may go better."""
+    while held := call.deliveries.filter(verdict=Verdict.HELD).first():
+        if not Call.objects.filter(pk=call.pk).open().exists():
+            call.deliveries.filter(verdict=Verdict.HELD).update(verdict=Verdict.LATE, reason="")
+            return
+        result = ReceivedResult(Received(held.body, DIALECT, ok=True), Outcome(True, jsontext.loads(held.body)))
+        with piece_of_work():
+            ruling = _ask(call, result.outcome.output, may_be_gone=tries >= options().MAX_ATTEMPTS)
+            with limited_transaction():
+                _act_on(call, result, ruling)
+                held.delete()
+
+
+def _ask_briefly(call: Call, body: object) -> Ruling:
+    thread = SideThread(partial(_ask, call, body))
+    if not thread.wait(WEB_SECONDS):  # guard: a webhook waits only briefly for is_result
+        if thread.give_up(0):
+            thread.close_idle_connections()
+        raise CannotAsk(f"The tool's `is_result` gave no answer in {WEB_SECONDS:g} s.")
+    return thread.result()
+
+
+def _ask(call: Call, body: object, *, may_be_gone: bool = False) -> Ruling:
+    """Run the tool's `is_result` on a copy of the body. If that raises, return the error.
+
+    With `may_be_gone`, a tool that lacks the option has lost it for good, and is not just this process's older version.
+    """
+    agent = declared = registry.find_declaration(call.session.agent)
+    try:
+        agent = declared and configured(declared, call.session)
+    except Refuse:  # which stops new work, and not the result of a job that has started
+        pass
+    except SetUpFailed as error:
+        raise CannotAsk(error) from None
+    tool = agent.described_tool(call.name) if agent else None
+    if not (tool and tool.is_result):
+        if tool and may_be_gone:
+            return True
+        raise CannotAsk(f"This process does not declare {call.name} with `is_result`.")
+    try:
+        return bool(run_user_code(partial(tool.is_result, deepcopy(body)), then=bool))
+    except UserCodeFailed as failure:
+        where = call.session_id, call.id, call.name
+        logger.error("session=%s call=%s `is_result` of %s raised:\n%s", *where, safe_traceback(failure.error))
+        return failure
+
+
+def _act_on(call: Call, result: ReceivedResult, ruling: Ruling) -> Verdict:
+    if ruling is True:
+        return deliveries.deliver(call, result)
+    received = replace(result.request, ok=None)
+    if ruling is False:
+        record_progress(call, "working", "", result.outcome.output)
+        return deliveries.note(call, replace(received, status="working"))
+    deliveries.reject(call, received, error_text(f"`is_result` of {call.name} raised {ruling}"), whole=True)
+    return Verdict.REJECTED
+
+
+def _hold(call: Call, result: ReceivedResult, cause: str) -> Verdict:
+    """Keep the body whole, as JSON, and leave it to a worker."""
+    received = Received(jsontext.dumps_as_ascii(storable(result.outcome.output)), DIALECT)
+    with limited_transaction():
+        call = locked(call)  # guard: a body is held under the session's lock
+        if not call.is_open:
+            return deliveries.record(call, replace(result.request, ok=None), Verdict.LATE)
+        if call.deliveries.filter(verdict=Verdict.HELD).count() >= MOST_HELD:
+            raise Conflict(f"{MOST_HELD} bodies for this call are waiting for a worker. Send it again later.")
+        deliveries.new_delivery(call.id, received, Verdict.HELD, f"{cause} A worker will judge it.", whole=True).save()
+        hook_queue.add_is_result(call)
+    return Verdict.HELD
