@@ -35,6 +35,8 @@ class OneCallView(UserView):
             raise PermissionDenied("Only staff may decide this approval.")
         if self.as_owner and call.result:
             raise engine.Conflict(f"Nothing was changed: this call has already ended ({call.result.outcome}).")
+        if self.as_owner:
+            self.check_still_served(call.session)
         return call
 
 

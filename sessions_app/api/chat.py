@@ -28,7 +28,9 @@ class ChatView(UserView):
         given = run_input(self.json())
         metadata = partial(self.metadata_granted, name, agent.serve_owners or True)
         with place_for_stream(request._request, self.check_again) as respond:  # first, so that a 503 starts nothing
-            if not (turns := take_run(agent, request.user, chat_request(given, agent), metadata)):
+            if not (
+                turns := take_run(agent, request.user, chat_request(given, agent), metadata, self.check_still_served)
+            ):
                 return _empty_run(given)
             run = Run(
                 session_id=turns[0].session_id,

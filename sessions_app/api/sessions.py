@@ -86,7 +86,7 @@ class SessionsView(UserView):
             raise PermissionDenied("Only staff may give a session's `metadata` or `owner`.")
         offer = agent.serve_owners if (agent := registry.find(fields["agent"])) else False
         fields |= {"metadata": self.metadata_granted(fields["agent"], offer), "owner": self.request.user.pk}
-        return start_or_find_session(**fields)
+        return start_or_find_session(**fields, is_self_served=True)
 
     def _start_as_staff(self, fields: dict[str, Any]) -> tuple[Session, bool]:
         if not (scope := scope_of(self.request)).is_narrowed:
@@ -141,7 +141,10 @@ class TurnsView(UserView):
     body_limit = bodies.MAX_PROMPT_BODY_BYTES
 
     def post(self, request: Request, id: UUID) -> Response:
-        turn, is_new = add_or_find_turn(self.row(Session, id), **_keyed(self, inputs.NewTurn))
+        session = self.row(Session, id)
+        if self.as_owner:
+            self.check_still_served(session)
+        turn, is_new = add_or_find_turn(session, **_keyed(self, inputs.NewTurn))
         return _marked(_turn_response(self, turn, 201), is_new)
 
 

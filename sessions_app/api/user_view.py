@@ -10,9 +10,11 @@ from rest_framework import exceptions, serializers
 from rest_framework.authentication import BaseAuthentication
 from rest_framework.request import Request
 
+from sdk_bridge import jsontext
 from sessions_app import registry
 from sessions_app.agents import Refuse
 from sessions_app.conf import options
+from sessions_app.engine import limits
 from sessions_app.engine.db.fetch import not_found
 from sessions_app.models import Session
 from sessions_app.scope import Rows, Scope, forget_scope, scope_of
@@ -91,6 +93,18 @@ class UserView(JSONView):
         if granted is None or granted is False:
             raise exceptions.PermissionDenied(f"No agent named {agent_name[:80]!r} is open to you.")
         return {} if granted is True else granted
+
+    def check_still_served(self, session: Session) -> None:
+        """Refuse an owner to whom `serve_owners` no longer grants the metadata of a session that they started.
+
+        Tools trust that metadata, so a user who has left a tenant could otherwise go on in its name.
+        """
+        first = session.root or session
+        if not (first.is_self_served and (agent := registry.find(first.agent))):
+            return
+        granted = limits.metadata(self.metadata_granted(agent.name, agent.serve_owners or agent.serve_chat))
+        if not first.metadata.items() <= jsontext.loads_as_floats(jsontext.dumps(granted)).items():
+            raise exceptions.PermissionDenied("Your access has changed since this session began. Start a new one.")
 
     def shown(self, serializer: type[serializers.Serializer[Any]], rows: Any) -> Any:
         """Of one row, or of a list."""

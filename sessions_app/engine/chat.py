@@ -46,8 +46,17 @@ class ChatRequest:
     resume: list[Resume]
 
 
-def take_run(agent: Agent, user: Any, request: ChatRequest, metadata: Callable[[], dict[str, Any]]) -> list[Turn]:
-    """Returns the turns to follow, or none if the thread has no session. All is checked before anything changes."""
+def take_run(
+    agent: Agent,
+    user: Any,
+    request: ChatRequest,
+    metadata: Callable[[], dict[str, Any]],
+    check_owner: Callable[[Session], None],
+) -> list[Turn]:
+    """Return the turns to follow, or none if the thread has no session. All is checked before anything changes.
+
+    `metadata` gives that of a new session. `check_owner` raises if the user may no longer add to an earlier one.
+    """
     key = limits.senders_key("chat", request.thread_id)
     threads = Session.objects.exclude(idempotency_key="").filter(agent=agent.name, owner=user.pk)
     session = threads.filter(idempotency_key=limits.owners_key(limits.owner_id(user.pk), key)).first()
@@ -57,7 +66,10 @@ def take_run(agent: Agent, user: Any, request: ChatRequest, metadata: Callable[[
         with naming(message.field):
             limits.check_prompt(message.text, limits.attachments(message.attachments))
     decisions = [_decision(session, number, each) for number, each in enumerate(request.resume)]
-    for call, ok, output in [*decisions, *_client_results(turns, request, is_last_chance=bool(message))]:
+    decisions += _client_results(turns, request, is_last_chance=bool(message))
+    if session and (message or decisions):
+        check_owner(session)
+    for call, ok, output in decisions:
         with suppress(Conflict):  # it has ended, as it has when a run is repeated
             decide_in_time(call, user.get_username(), ok=ok, output=output)
     if message:
@@ -86,7 +98,7 @@ def _add_turn(session: Session, message: UserMessage) -> tuple[Turn, bool]:
 
 def _start(agent: Agent, user: Any, key: str, message: UserMessage, metadata: dict[str, Any]) -> tuple[Turn, bool]:
     fields: dict[str, Any] = {"metadata": metadata, "owner": user.pk, "attachments": message.attachments}
-    session, is_new = start_or_find_session(agent, message.text, idempotency_key=key, **fields)
+    session, is_new = start_or_find_session(agent, message.text, idempotency_key=key, is_self_served=True, **fields)
     if not is_new:  # another run of this thread came first
         return _add_turn(session, message)
     session.turns.update(idempotency_key=_key_of(message))

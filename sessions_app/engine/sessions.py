@@ -48,6 +48,7 @@ def start_or_find_session(
     idempotency_key: str = "",
     owner: Any = None,
     attachments: Sequence[Attachment] = (),
+    is_self_served: bool = False,
 ) -> tuple[Session, bool]:
     """Also returns whether it is new."""
     name = agent if isinstance(agent, str) else agent.name
@@ -62,7 +63,11 @@ def start_or_find_session(
     if owner_id is not None:  # or one user's key would return another's session
         idempotency_key = limits.owners_key(owner_id, idempotency_key)
     session = Session(
-        agent=name, owner_id=owner_id, metadata=limits.metadata(metadata), idempotency_key=idempotency_key
+        agent=name,
+        owner_id=owner_id,
+        metadata=limits.metadata(metadata),
+        idempotency_key=idempotency_key,
+        is_self_served=is_self_served,
     )
     try:
         with limited_transaction():

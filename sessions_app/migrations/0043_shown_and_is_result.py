@@ -17,6 +17,11 @@ class Migration(migrations.Migration):
             name="tool_shown",
             field=models.BooleanField(default=False),
         ),
+        migrations.AddField(
+            model_name="session",
+            name="is_self_served",
+            field=models.BooleanField(default=False),
+        ),
         migrations.AddIndex(
             model_name="call",
             index=models.Index(

@@ -73,6 +73,7 @@ class Session(Work):
         settings.AUTH_USER_MODEL, models.SET_NULL, null=True, related_name="+", db_constraint=False, db_index=False
     )
     metadata = ExactJSONField(default=dict, as_floats=True)  # the host's own
+    is_self_served = models.BooleanField(default=False)  # its owner started it, on the terms of `serve_owners`
     idempotency_key = models.CharField(max_length=255, blank=True)
     runtime = models.ForeignKey(Runtime, models.PROTECT, null=True, related_name="sessions")
     # The last runtime that was refused, or did not start, when this session needed it.

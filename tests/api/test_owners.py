@@ -1,5 +1,7 @@
 """Owners on the REST API, with the walk of every route as each of two."""
 
+from decimal import Decimal
+
 import pytest
 from django.contrib.auth.models import AnonymousUser, Group, User
 from django.test import Client
@@ -10,8 +12,9 @@ from sessions_app import engine
 from sessions_app.agents import Refuse, ask_user, tool
 from sessions_app.checks import check_configuration
 from sessions_app.models import Session
+from tests.support.ag_ui import user as said
 from tests.support.route_walk import ANYONE, api_rules, console_address, console_rules, new_scene, tried
-from tests.support.rows import fresh, user_with
+from tests.support.rows import child_turn, fresh, parked_call, user_with
 from tests.support.shop import agent_with, await_event, sub_agent
 
 OPEN_TO_OWNERS = {
@@ -202,6 +205,41 @@ def test_an_owner_starts_only_what_is_open_to_them(layover, api_as, ana, offer, 
     assert [(each.owner, each.metadata) for each in Session.objects.all()] == (
         [(ana, metadata)] if status == 201 else []
     )
+
+
+@pytest.mark.no_runtime
+@pytest.mark.parametrize(
+    ("now", "status"),
+    [
+        ({"tenant": "acme", "limit": Decimal("1.50"), "added": 1}, 200),
+        ({"tenant": "globex", "limit": Decimal("1.50")}, 403),
+        ({"tenant": "acme"}, 403),
+        (False, 403),
+    ],
+)
+def test_an_owner_who_has_left_a_tenant_can_only_read_and_cancel(layover, api_as, ana, now, status):
+    layover.use(agent_with(serve_owners=lambda user: {"tenant": "acme", "limit": Decimal("1.50")}, serve_chat=True))
+    hers, run = api_as(ana), {"threadId": "t", "runId": "r"}
+    session = Session.objects.get(pk=hers.post(SESSIONS, {"agent": "shop", "prompt": "Hi."}).json()["id"])
+    hers.post("/agents/shop/ag-ui", run | {"messages": [said("Hi.")]}).close()
+    by_our_code = engine.start_session("shop", "Hi.", owner=ana, metadata={"tenant": "initech"})
+    child = child_turn(session.turns.get())
+    Session.objects.filter(pk=child.session_id).update(owner=ana)
+    question = parked_call("question", turn=child, question="Sure?")
+    approval = parked_call("permission", turn=session.turns.get(), approver="owner")
+
+    def post(route, body=None):
+        (response := hers.post(route, body or {})).close()
+        return 200 if response.status_code < 300 else response.status_code
+
+    layover.use(agent_with(serve_owners=lambda user: now, serve_chat=True))
+
+    assert post(f"{SESSIONS}/{session.pk}/turns", {"prompt": "More."}) == status
+    assert post(f"/api/v1/calls/{question.pk}/answer", {"answer": "Yes"}) == status
+    assert post(f"/api/v1/calls/{approval.pk}/approve") == status
+    assert post("/agents/shop/ag-ui", run | {"messages": [said("More.")]}) == status
+    assert post("/agents/shop/ag-ui", run | {"messages": []}) == post(f"{SESSIONS}/{session.pk}/cancel") == 200
+    assert post(f"{SESSIONS}/{by_our_code.pk}/turns", {"prompt": "More."}) == 200
 
 
 @pytest.mark.no_runtime
