@@ -1,9 +1,12 @@
 """The example project, started as its README says, and its story in a browser."""
 
 import os
+import signal
+import sqlite3
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from pathlib import Path
 
 from playwright.sync_api import expect
 
@@ -16,16 +19,40 @@ FOLDER = ROOT / "examples/helpdesk"
 PATIENCE = {"timeout": 30_000}
 
 
+class Helpdesk:
+    """Its process, which a test may stop and start again on the same port and data."""
+
+    def __init__(self, home, **environment):
+        self.home, self.port = Path(home), free_port()
+        self.url = f"http://127.0.0.1:{self.port}/"
+        self.environment = {**os.environ, "LAYOVER_HOME": str(home), **environment}
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *exception):
+        self.stop()
+
+    def start(self):
+        command = [sys.executable, "manage.py", "start", "--port", str(self.port)]
+        self.process = subprocess.Popen(command, cwd=FOLDER, env=self.environment)
+        eventually(lambda: is_listening(self.port) or self.process.poll() is not None, seconds=180)
+
+    def stop(self, how=signal.SIGTERM):
+        self.process.send_signal(how)
+        self.process.wait()
+
+    def sql(self, statement, *values):
+        with closing(sqlite3.connect(self.home / "layover.sqlite3", timeout=30)) as database, database:
+            return database.execute(statement, values).fetchall()
+
+
 @contextmanager
 def helpdesk(home):
     """Gives its URL."""
-    command = [sys.executable, "manage.py", "start", "--port", str(port := free_port())]
-    with subprocess.Popen(command, cwd=FOLDER, env={**os.environ, "LAYOVER_HOME": str(home)}) as process:
-        try:
-            eventually(lambda: is_listening(port) or process.poll() is not None)
-            yield f"http://127.0.0.1:{port}/"
-        finally:
-            process.terminate()
+    with Helpdesk(home) as site:
+        yield site.url
 
 
 def story(browser, url):

@@ -1,5 +1,6 @@
 from django.contrib.auth.decorators import login_required
 from django.core import signing
+from django.db import transaction
 from django.http import HttpRequest, HttpResponse, HttpResponseForbidden
 from django.shortcuts import get_object_or_404, render
 from django.views.decorators.csrf import csrf_exempt
@@ -7,7 +8,7 @@ from django.views.decorators.http import require_POST
 
 from sessions_app import engine
 
-from .models import Shop
+from .models import Order, Shop
 
 
 @login_required
@@ -22,5 +23,7 @@ def payment_webhook(request: HttpRequest) -> HttpResponse:
         event = signing.loads(request.POST.get("event", ""), salt="payments")
     except signing.BadSignature:
         return HttpResponseForbidden("The event's signature is wrong.")
-    engine.deliver(f"refunded:{event['order']}", "The money has been sent.", event_id=event["id"])
+    with transaction.atomic():  # the bank repeats an event until it gets a 2xx, and a repeat changes nothing
+        Order.objects.filter(pk=event["order"]).update(is_refunded=True)
+        engine.deliver(f"refunded:{event['order']}", "The money has been sent.", event_id=event["id"])
     return HttpResponse(status=204)

@@ -1,11 +1,13 @@
 import os
+import threading
 from typing import Any
 
 from django.contrib.auth.models import Group, User
 from django.core.management import BaseCommand, CommandParser, call_command
+from django.db import transaction
 
 from helpdesk.models import Order, Shop
-from helpdesk.stand_ins import scripted_model
+from helpdesk.stand_ins import run_bank, scripted_model
 
 PASSWORD = "helpdesk"
 
@@ -20,9 +22,11 @@ class Command(BaseCommand):
     def handle(self, *args: Any, port: int, **options: Any) -> None:
         call_command("migrate", verbosity=0)
         if not Shop.objects.exists():
-            call_command("create_groups")
-            add_shop("acme", "Acme Kitchens", customer="ana", item="kettle", cents=3900)
-            add_shop("globex", "Globex Cycles", customer="ben", item="lamp", cents=2450)
+            with transaction.atomic():
+                call_command("create_groups")
+                add_shop("acme", "Acme Kitchens", customer="ana", item="kettle", cents=3900)
+                add_shop("globex", "Globex Cycles", customer="ben", item="lamp", cents=2450)
+        threading.Thread(target=run_bank, daemon=True).start()
         if "MODEL_URL" not in os.environ:
             os.environ["MODEL_URL"] = scripted_model().url
         self.stdout.write(f"Chat at http://127.0.0.1:{port}/ as ana or ben. The staff are acme-staff and globex-staff.")
