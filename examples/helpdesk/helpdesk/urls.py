@@ -4,6 +4,8 @@ from django.urls import include, path
 
 from . import views
 
+admin.site.site_header = "Helpdesk"
+
 urlpatterns = [
     path("", views.chat, name="chat"),
     path("login/", LoginView.as_view(template_name="helpdesk/login.html"), name="login"),
