@@ -40,6 +40,7 @@ class ChatView(UserView):
                 run_id=given.run_id,
                 as_owner=True,
                 is_chat=True,
+                username=self.actor,
             )
             return respond(Follower(run, MIDWAY))  # whatever the client has, a snapshot replaces it
 

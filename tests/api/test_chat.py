@@ -178,6 +178,19 @@ def test_questions_and_the_owners_approvals_are_interrupts(layover, chat, shop):
     assert Call.objects.get(pk=one["id"]).terminal_event.actor == chat.person.username
 
 
+def test_an_answer_that_the_user_did_not_give_is_marked(chat):
+    steps = [call("ask_user", question="Which?"), call("ask_user", question="When?")]
+    first, second = sorted(chat.say(steps).outcome["interrupts"], key=lambda each: each["message"], reverse=True)
+
+    engine.answer(second["id"], "Today", actor="staff")
+    chat.run(resume=[answer(first, "Red")])
+    chat.say("Again.")
+
+    [snapshot] = [event for event in chat.run().events if event["type"] == "MESSAGES_SNAPSHOT"]
+    results = {each["content"]: each["metadata"] for each in snapshot["messages"] if each["role"] == "tool"}
+    assert results == {"Red": {"ok": True}, "Today": {"ok": True, "byOther": True}}
+
+
 def test_a_resume_with_any_fault_changes_nothing(join):
     ana, ben = join(), join()
     steps = [call("close", ticket=1), call("ask_user", question="Which?", choices=["Red"])]

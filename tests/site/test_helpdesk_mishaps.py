@@ -321,6 +321,17 @@ def test_a_logout_in_another_tab_leads_to_the_login_and_keeps_what_was_typed(cha
     expect(chat.box).to_have_value("yes pl")
 
 
+def test_a_stream_that_is_open_at_a_logout_ends_and_leads_to_the_login(chat):
+    chat.get_to_the_approval()
+
+    other = chat.page.context.new_page()
+    other.goto("./")
+    other.get_by_role("button", name="Log out").click()
+    other.close()
+
+    expect(chat.page.get_by_label("Username")).to_be_visible(timeout=60_000)
+
+
 def test_looking_for_news_keeps_the_readers_place_and_focus(chat):
     chat.page.set_viewport_size({"width": 390, "height": 280})
     chat.get_to_the_question()

@@ -23,7 +23,8 @@ def list_orders(ctx: ToolContext) -> list[Any]:
 
 
 # `ask_user` takes only one of its choices as the answer, and a customer may rather type "yes please".
-@tool(idempotent=True)
+# The page draws the question from this tool's arguments, so the tool is `shown`. The others are not.
+@tool(idempotent=True, shown=True)
 def ask(question: str, suggestions: list[str]) -> Ask:
     """Ask the customer a question. They press one of the suggested answers, or write their own."""
     return Ask(question)

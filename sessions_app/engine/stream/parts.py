@@ -1,7 +1,7 @@
 """A transcript as the parts that a client is told one by one, and their forms in AG-UI. No I/O."""
 
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 from uuid import UUID
@@ -68,7 +68,7 @@ def more_text(message_id: str, text: str) -> list[ag.BaseEvent]:
     return [ag.TextMessageContentEvent(message_id=message_id, delta=text)] if text else []
 
 
-def parts_of(messages: Iterable[Message], errors: dict[UUID, str]) -> Iterator[Part]:
+def parts_of(messages: Iterable[Message], errors: dict[UUID, str], by_others: Container[UUID]) -> Iterator[Part]:
     for message in messages:
         files = {"attachments": [_file(each) for each in message.attachments]} if message.attachments else {}
         if not (tool := message.tool):
@@ -85,7 +85,8 @@ def parts_of(messages: Iterable[Message], errors: dict[UUID, str]) -> Iterator[P
                 else jsontext.well_formed(jsontext.as_text(tool.output))
             )
             content = cut(text, options().MAX_RESULT_BYTES) if text or tool.ok else FAILED
-            yield Result(f"{message.id}:result", message.id, content, {"ok": tool.ok, **files})
+            by_other = {"byOther": True} if tool.call_id in by_others else {}
+            yield Result(f"{message.id}:result", message.id, content, {"ok": tool.ok, **files, **by_other})
 
 
 def snapshot(parts: Iterable[Part]) -> ag.MessagesSnapshotEvent:

@@ -26,6 +26,7 @@ class Run:
     run_id: str
     as_owner: bool = False
     is_chat: bool = False  # its client has the whole conversation, and answers what it can
+    username: str = ""  # of a chat's user
 
     @classmethod
     def of_turn(cls, turn: Turn, *, as_owner: bool = False) -> Self:
@@ -60,7 +61,13 @@ class Run:
     def _parts(self, messages: list[Message], earlier: Iterable[Turn]) -> list[Part]:
         """A run ends as its last turn does. So the error of an earlier one goes with its prompt."""
         errors = {turn.id: self._error(turn) for turn in earlier if turn.state == Turn.State.FAILED}
-        return list(parts_of(messages, errors))
+        return list(parts_of(messages, errors, self._answered_by_others(messages)))
+
+    def _answered_by_others(self, messages: list[Message]) -> set[UUID]:
+        """Return the questions that someone other than a chat's user answered."""
+        calls = [each.tool.call_id for each in messages if self.is_chat and each.tool and each.tool.ok]
+        questions = Call.objects.filter(pk__in=list(filter(None, calls)), kind=Call.Kind.QUESTION)
+        return set(questions.exclude(terminal_event__actor=self.username).values_list("pk", flat=True))
 
     def _shows_text(self, turn: Turn) -> bool:
         return not self.as_owner or shows_text(turn.session)
