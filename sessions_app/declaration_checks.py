@@ -18,6 +18,7 @@ from sdk_bridge import jsontext
 from sdk_bridge.copilot.watch.link import host_and_port
 from sdk_bridge.providers.provider import SHORTEST_KEY
 
+from . import registry
 from .agents import HOOKS, Agent, CopilotServer, Declaration, MCPServer, Provider
 from .conf import options
 from .tool_sources import ToolDescription, ToolSource
@@ -61,9 +62,14 @@ def check_agent(agent: Agent) -> Iterator[checks.CheckMessage]:
         return
     yield from _check_tools(agent, agent.builtin_tools, where)
     yield from _check_functions(agent, where)
-    if not (agent.provider or agent.configure or options().GITHUB_TOKEN):
+    if not (agent.provider or agent.configure or options().GITHUB_TOKEN or may_inherit_provider(agent)):
         hint = "Give it a `provider`, or set COPILOT_GITHUB_TOKEN for the workers."
         yield checks.Warning("It has no way to reach a model.", hint, where, id="layover.W002")
+
+
+def may_inherit_provider(agent: Agent) -> bool:
+    """Whether it is declared below an agent that has a `configure`."""
+    return agent in registry.with_sub_agents(each for each in registry.declared() if each.configure)
 
 
 def _check_functions(agent: Agent, where: str) -> Iterator[checks.CheckMessage]:

@@ -6,6 +6,7 @@ No handler and no built-in tool runs.
 import tempfile
 import time
 import uuid
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -17,15 +18,19 @@ from sdk_bridge.copilot.journal import Journal
 from sdk_bridge.copilot.runtime import Runtime
 from sdk_bridge.providers.errors import Outage, ProviderError
 from sdk_bridge.providers.notes import Notes
-from sessions_app.agents import Agent
+from sessions_app import registry
+from sessions_app.agents import Agent, Refuse
 from sessions_app.conf import options
+from sessions_app.declaration_checks import may_inherit_provider
 from sessions_app.engine.advance.session_config import session_config
 from sessions_app.engine.advance.supervisor import Reach
 from sessions_app.engine.calls import mcp_listings
+from sessions_app.engine.calls.session_agent import SetUpFailed, configured
 from sessions_app.formatting import counted
 from sessions_app.models import Session
 
 PATIENCE_SECONDS = 180  # a small model on a CPU reads its tools slowly
+MOST_LEVELS = 4  # as deep as children run. `configure` can make an agent its own sub-agent.
 CHECK = ToolSpec("layover_check", "Check the connection.", {"type": "object", "properties": {}})
 PROMPT = f"Check the connection with the {CHECK.name} tool. Then say OK."
 RESULT = "The connection works. This was only a check, so call no other tool."
@@ -38,6 +43,8 @@ class DiagnosisFailed(Exception):
 def try_agent(agent: Agent) -> str:
     if agent.configure and not agent.provider:
         return "not tried, since only its `configure` gives it a provider. Add --metadata or --owner"
+    if not (agent.provider or options().GITHUB_TOKEN) and may_inherit_provider(agent):
+        return "not tried alone, since only its parent's `configure` gives it a provider. See --metadata and --owner"
     if not (agent.provider or options().GITHUB_TOKEN):
         raise DiagnosisFailed("it has neither a provider nor a GitHub token")
     config = session_config(mcp_listings.for_model(replace(agent, working_folder=None), None), Session())
@@ -45,6 +52,24 @@ def try_agent(agent: Agent) -> str:
         outcome = _round_trip(runtime, replace(config, tools=(*config.tools, CHECK), working_directory=Path(folder)))
     tools = counted(len(config.tools) + len(agent.builtin_tools), "tool")
     return f"{agent.model} answers, takes {tools}, {outcome}"
+
+
+def children_to_try(agent: Agent, sample: Session) -> Iterator[tuple[str, Agent]]:
+    """Each sub-agent that gets another provider below this agent than alone, with its path, and as it is there."""
+    for child in (source for source in agent.tools if isinstance(source, Agent) and _depth(sample) < MOST_LEVELS):
+        whose = {"agent": child.name, "metadata": sample.metadata, "owner_id": sample.owner_id}
+        declared, session = registry.find(child.name) or child, Session(**whose, parent=sample)
+        try:
+            alone, below = configured(declared, Session(**whose)), configured(declared, session)
+        except (Refuse, SetUpFailed):  # which its own trial reports
+            continue
+        if (alone.provider, alone.model) != (below.provider, below.model):
+            yield f"{child.name} under {agent.name}", replace(below, configure=None)
+        yield from ((f"{path} under {agent.name}", each) for path, each in children_to_try(below, session))
+
+
+def _depth(session: Session) -> int:
+    return 1 + _depth(session.parent) if session.parent else 0
 
 
 def _round_trip(runtime: Runtime, config: SessionConfig) -> str:

@@ -123,7 +123,7 @@ class Harness:
                 return given
             if isinstance(tools := given.tools, list | tuple):
                 tools = [self._stand_ins.get(each, each) if isinstance(each, Agent) else each for each in tools]
-            return self._with_scripted_model(replace(given, tools=tools), keeps_key=True)
+            return self._with_scripted_model(replace(given, tools=tools), keeps_key=given.provider != agent.provider)
 
         return replace(
             self._with_scripted_model(agent), configure=lambda _, session: scripted(configure(agent, session))
@@ -133,7 +133,8 @@ class Harness:
         provider = self.model.provider
         if theirs := agent.provider:
             prices = theirs.prices.get(agent.model) or theirs.prices.get(theirs.base_model or "")
-            key = theirs.api_key if keeps_key and isinstance(theirs.api_key, str) else ""
+            # Without a key to keep, a function that gives none still shows children that `configure` chose a provider.
+            key = ((isinstance(theirs.api_key, str) and theirs.api_key) or _no_key) if keeps_key else ""
             kept: dict[str, Any] = {"api_key": key, "prices": {"scripted": prices} if prices else {}}
             provider = replace(provider, max_prompt_tokens=theirs.max_prompt_tokens, **kept)
         return replace(agent, model="scripted", provider=provider)
@@ -141,6 +142,10 @@ class Harness:
     def _send(self, wake_ups: Iterable[wake.WakeUp]) -> bool:
         self.wake_ups.extend(wake_ups)
         return True
+
+
+def _no_key() -> str:
+    return ""
 
 
 @contextmanager

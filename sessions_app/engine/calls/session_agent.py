@@ -1,4 +1,7 @@
-"""The agent of one session: as it is declared, or as its `configure` gives it. Ask once for each piece of work."""
+"""The agent of one session: as it is declared, or as its `configure` gives it. Ask once for each piece of work.
+
+A child whose own `configure` gives it no provider gets the one that `configure` gives the sessions above it.
+"""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -10,9 +13,11 @@ from typing import Any
 from sessions_app import registry
 from sessions_app.agents import HOOKS, Agent, Declaration, Refuse
 from sessions_app.declaration_checks import NO_PUBLIC_URL, check_agent
+from sessions_app.engine.declarations import ANY_TOOL, live_workers
 from sessions_app.models import Session
 from sessions_app.redaction import hide, safe_traceback
 
+from .inherited_provider import Choice
 from .user_code import UserCodeFailed, run_rule
 
 logger = logging.getLogger("layover")
@@ -31,9 +36,32 @@ class Unusable(SetUpFailed):
 
 def configured(agent: Declaration, session: Session) -> Any:
     """Raises `Refuse` or `SetUpFailed`. Its keys are redacted for the rest of this piece of work."""
-    if not agent.configure:
-        return agent
-    return ask_about(session, "configure", partial(agent.configure, agent), then=partial(_checked, agent))
+    return _configured(agent, session)[0] if isinstance(agent, Agent) else agent
+
+
+def _configured(declared: Agent, session: Session) -> tuple[Agent, Choice | None]:
+    """Also returns the nearest `configure`'s choice of a provider, if any in this session or above has made one."""
+    agent = declared
+    if declared.configure:
+        agent = ask_about(session, "configure", partial(declared.configure, declared), partial(_checked, declared))
+    if agent.provider != declared.provider:
+        return agent, Choice(declared, agent)
+    choice = _choice_above(session)
+    return choice.apply_to(agent) if choice else agent, choice
+
+
+def _choice_above(session: Session) -> Choice | None:
+    if not (parent := session.parent):
+        return None
+    if declared := registry.find(parent.agent):
+        return _configured(declared, parent)[1]
+    elsewhere = [worker.agents[parent.agent] for worker in live_workers() if parent.agent in worker.agents]
+    if not elsewhere or any(ANY_TOOL in entries for entries in elsewhere):
+        raise SetUpFailed(
+            f"The provider of {session.agent} may come from `configure` of the agent {parent.agent} above it, "
+            "which this process does not declare. Declare both in the same workers."
+        )
+    return _choice_above(parent)
 
 
 def ask_about(session: Session, name: str, function: Callable[[Session], Any], then: Callable[[Any], Any]) -> Any:
