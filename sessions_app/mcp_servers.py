@@ -2,7 +2,7 @@
 
 import re
 import zlib
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import timedelta
 from functools import partial
@@ -11,8 +11,7 @@ from os import PathLike
 from typing import Any
 
 from sdk_bridge.mcp.errors import CallFailed, ConnectionLost, Unreachable
-from sdk_bridge.mcp.pool import pool
-from sdk_bridge.mcp.values import Address, Blob, ListedTool
+from sdk_bridge.mcp.values import Address, Blob, ListedTool, Result
 from sdk_bridge.providers.endpoint import HEADER_VALUE
 
 from .arguments import CheckedSchemaArguments
@@ -25,6 +24,7 @@ URL = re.compile(r"https?://[^/\s?#@]+([/?]\S*)?", re.IGNORECASE)
 NAME_CHARACTERS = 64  # providers take no more
 NO_EXTRA = "Install the extra `layover[mcp]`."
 Path = str | PathLike[str]
+CallTool = Callable[[str, dict[str, Any]], Awaitable[Result]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +34,8 @@ class MCPServer(ToolSource):
     command, env, cwd: start it, and speak over stdio. Of the worker's environment, it gets only the likes of PATH.
     url, headers: reach it over streamable HTTP.
     tools: the only ones to offer.
-    needs_approval, idempotent: True for all of its tools, or their names.
+    shared: all sessions use one connection, and so see each other's state. By default, each has its own.
+    needs_approval, idempotent, shown: True for all of its tools, or their names.
     trust_hints: believe the server about which tools only read, and which are idempotent.
     """
 
@@ -46,8 +47,10 @@ class MCPServer(ToolSource):
     url: str = field(default="", repr=False)
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     tools: Collection[str] | None = None
+    shared: bool = False
     needs_approval: bool | Collection[str] = False
     idempotent: bool | Collection[str] = False
+    shown: bool | Collection[str] = False
     trust_hints: bool = False
     approver: Approver = "staff"
     deadline: timedelta | None = None
@@ -72,8 +75,7 @@ class MCPServer(ToolSource):
 
     def lacking(self, listed: Sequence[ListedTool]) -> list[str]:
         """The names in its options that the server does not have."""
-        named = {*(self.tools or ()), *_names(self.needs_approval), *_names(self.idempotent)}
-        return sorted(named - {tool.name for tool in listed})
+        return sorted({*(self.tools or ()), *self._named_in_options()} - {tool.name for tool in listed})
 
     def secrets(self) -> Iterator[str]:
         if not any(self._wrong_types()):  # a system check reports those
@@ -100,10 +102,11 @@ class MCPServer(ToolSource):
             )
         for name in (name for name, value in self.address.headers if not HEADER_VALUE.fullmatch(name + value)):
             yield f"{where} cannot be sent the header {name!r}.", "Use ASCII, with no line break."
-        if self.tools is not None and (
-            left := {*_names(self.needs_approval), *_names(self.idempotent)} - {*self.tools}
-        ):
+        if self.tools is not None and (left := self._named_in_options() - {*self.tools}):
             yield f"{where} has options for {', '.join(sorted(left))}, outside its `tools`.", "Check the spelling."
+
+    def _named_in_options(self) -> set[str]:
+        return _names(self.needs_approval) | _names(self.idempotent) | _names(self.shown)
 
     def _wrong_types(self) -> Iterator[str]:
         for names, is_right, in_words in OPTION_TYPES:
@@ -118,6 +121,7 @@ class ListedServer(ToolSource):
     server: MCPServer
     listed: Sequence[ListedTool] | None
     taken: Collection[str]  # the names of the agent's other tools, which come first
+    call_tool: CallTool | None = None  # while a connection is held for a call. Its tools have handlers only then.
 
     def name_prefix(self) -> str:
         return self.server.name_prefix()
@@ -137,9 +141,10 @@ class ListedServer(ToolSource):
                 description=tool.description or tool.name,
                 arguments=CheckedSchemaArguments(tool.schema),
                 kind="tool",
-                handler=partial(_call, server, tool.name),
+                handler=partial(_call, server, self.call_tool, tool.name) if self.call_tool else None,
                 idempotent=server.idempotent is True or tool.name in _names(server.idempotent) or only_reads or repeats,
                 needs_approval=asks or asks_for_all,
+                shown=server.shown is True or tool.name in _names(server.shown),
                 approver=server.approver,
                 time_limit=server.deadline,
                 approval_time_limit=server.approval_deadline,
@@ -155,9 +160,9 @@ def full_name(server: str, tool: str) -> str:
     return f"{mended[: NAME_CHARACTERS - 9]}_{zlib.crc32(ascii(tool).encode()):08x}"
 
 
-async def _call(server: MCPServer, tool: str, arguments: dict[str, Any], context: object) -> Any:
+async def _call(server: MCPServer, call_tool: CallTool, tool: str, arguments: dict[str, Any], context: object) -> Any:
     try:
-        result = await pool().call(server.address, tool, arguments)
+        result = await call_tool(tool, arguments)
     except Unreachable as error:
         raise HandlerNotStarted(f"The MCP server {server.name} {error}") from None
     except ConnectionLost as error:
@@ -196,7 +201,11 @@ OPTION_TYPES: list[tuple[list[str], Callable[[object], bool], str]] = [
     (["command"], _is_command, "a list of the program and its arguments"),
     (["env", "headers"], _is_text_by_name, "a dict of texts"),
     (["tools"], lambda value: value is None or _are_names(value), "a list of names"),
-    (["needs_approval", "idempotent"], lambda value: isinstance(value, bool) or _are_names(value), "True, or a list"),
-    (["trust_hints"], lambda value: isinstance(value, bool), "True or False"),
+    (
+        ["needs_approval", "idempotent", "shown"],
+        lambda value: isinstance(value, bool) or _are_names(value),
+        "True, or a list",
+    ),
+    (["shared", "trust_hints"], lambda value: isinstance(value, bool), "True or False"),
     (["deadline", "approval_deadline"], _is_time_limit, "a positive timedelta"),
 ]

@@ -2,15 +2,16 @@
 
 import asyncio
 import os
-import time
-from collections.abc import AsyncIterator, Coroutine
+import uuid
+from collections.abc import AsyncIterator, Coroutine, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
-from contextvars import Context
+from contextvars import Context, ContextVar
+from http.cookiejar import CookieJar, DefaultCookiePolicy
 from typing import Any, TypeVar
 
 import httpx2
 from mcp import Client, StdioServerParameters, stdio_client, types
-from mcp.client.streamable_http import streamable_http_client
+from mcp.client.streamable_http import MCP_SESSION_ID, streamable_http_client
 from mcp.shared.exceptions import MCPError
 from pydantic import ValidationError
 
@@ -24,17 +25,25 @@ from .values import Address, ListedTool, Result
 T = TypeVar("T")
 MARK = "LAYOVER_MCP_CONNECTION"  # in the environment of a server, and so of whatever that starts
 START_SECONDS = 120  # `npx` and `uvx` may have to download it
+CLOSE_SECONDS = 10  # for a server that never answers the request to end its session
 MAX_TOOLS = 500
 STDERR_BYTES = 4000
 EVENT_BYTES = 2**25
 NO_JSON_RPC_ERROR = "Server returned an error response"  # the package's words for an HTTP error, as from a proxy
+COOKIES: ContextVar[CookieJar] = ContextVar("layover_mcp_cookies")  # of whoever makes the request
 
 
 class Connection:
-    """It starts to connect when it is made."""
+    """It starts to connect when it is made, or once the tasks in `after` have ended."""
 
-    def __init__(self, address: Address) -> None:
+    def __init__(self, address: Address, after: Sequence[asyncio.Task[None]] = ()) -> None:
         self._address = address
+        self.id = uuid.uuid4().hex
+        self.is_process = bool(address.command)
+        self.cookies = CookieJar()
+        self.listed: list[ListedTool] | None = None  # the latest list
+        self.has_been_called = False
+        self._has_session = False  # the server has given it a session id
         self._client: asyncio.Future[Client] = asyncio.get_running_loop().create_future()
         self._closing = asyncio.Event()
         self._cause = ""
@@ -42,8 +51,7 @@ class Connection:
         self._server_errors = 0  # answers with a 5xx so far
         self._stderr = b""
         self.calls = 0  # under way
-        self.used_at = time.monotonic()
-        self.life = self._task(self._live())
+        self.life = self._task(self._live(after), self.cookies)
 
     @property
     def is_open(self) -> bool:
@@ -53,25 +61,33 @@ class Connection:
     def has_started(self) -> bool:
         return self._client.done()
 
-    def close(self) -> None:
-        self._closing.set()
-        if not self.has_started:
-            self.life.cancel()
+    @property
+    def is_stateless(self) -> bool:
+        """Whether nothing tells its requests from another connection's. Ask once it has listed the tools."""
+        return not (self.is_process or self._has_session or len(self.cookies))
 
-    async def tools(self) -> list[ListedTool]:
-        """Raises `Unreachable`."""
-        self.used_at = time.monotonic()
+    def close(self) -> None:
+        if self.is_open and not self.has_started:
+            self.life.cancel()
+        elif self.is_open and not self.is_process:
+            asyncio.get_running_loop().call_later(CLOSE_SECONDS, self.life.cancel)
+        self._closing.set()
+
+    async def list_tools(self) -> None:
+        """Ask the server for its tools, and keep them in `listed`. Raises `Unreachable`."""
         try:
-            return await self._while_alive(self._list())
+            self.listed = await self._while_alive(self._list(), self.cookies)
         except Exception as error:
             what = "did not list its tools" if self.has_started else "could not be reached or started"
             raise Unreachable(f"{what}: {self._words(error)}") from None
 
-    async def call(self, tool: str, arguments: dict[str, Any]) -> Result:
+    async def call(self, tool: str, arguments: dict[str, Any], cookies: CookieJar) -> Result:
+        """It sends only these cookies, and adds to them those that the server sets."""
         self.calls += 1
+        self.has_been_called = True
         server_errors = self._server_errors
         try:
-            result = await self._while_alive(self._client.result().call_tool(tool, arguments))
+            result = await self._while_alive(self._client.result().call_tool(tool, arguments), cookies)
         except Exception as error:
             if isinstance(error, ValidationError | RuntimeError):  # from the package, about an answer
                 raise CallFailed(f"The tool ran, but its result cannot be read: {_innermost(error)[:500]}") from None
@@ -83,7 +99,6 @@ class Connection:
             raise ConnectionLost(f"was lost during the call: {self._words(error)}") from None
         finally:
             self.calls -= 1
-            self.used_at = time.monotonic()
         return result_of(result)
 
     async def _list(self) -> list[ListedTool]:
@@ -98,8 +113,8 @@ class Connection:
                 return sorted(tools.values(), key=lambda tool: tool.name)
         raise ValueError(f"it has more than {MAX_TOOLS} tools, or pages of them")
 
-    async def _while_alive(self, work: Coroutine[Any, Any, T]) -> T:
-        task = self._task(work)
+    async def _while_alive(self, work: Coroutine[Any, Any, T], cookies: CookieJar) -> T:
+        task = self._task(work, cookies)
         try:
             await asyncio.wait([task, self.life], return_when=asyncio.FIRST_COMPLETED)
             if task.done():
@@ -108,16 +123,19 @@ class Connection:
         finally:
             task.cancel()  # which tells the server
 
-    def _task(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    def _task(self, work: Coroutine[Any, Any, T], cookies: CookieJar) -> asyncio.Task[T]:
         """In a context of its own, since a connection outlives the work that opened it."""
         (context := Context()).run(logs.SECRETS.set, list(self._address.secrets()))
+        context.run(COOKIES.set, cookies)
         return asyncio.create_task(work, context=context)
 
-    async def _live(self) -> None:
+    async def _live(self, after: Sequence[asyncio.Task[None]]) -> None:
         """One task has to both enter and leave the package's contexts."""
         try:
             async with AsyncExitStack() as stack:
                 async with asyncio.timeout(START_SECONDS):
+                    if after:
+                        await asyncio.wait(after)
                     transport = await stack.enter_async_context(self._http() if self._address.url else self._stdio())
                     client = Client(transport, cache=None, validate_tool_results=False)
                     self._client.set_result(await stack.enter_async_context(client))
@@ -127,13 +145,22 @@ class Connection:
 
     @asynccontextmanager
     async def _http(self) -> AsyncIterator[Any]:
-        async def note_status(response: httpx2.Response) -> None:
+        async def add_cookies(request: httpx2.Request) -> None:
+            httpx2.Cookies(COOKIES.get()).set_cookie_header(request)
+
+        async def note_response(response: httpx2.Response) -> None:
+            httpx2.Cookies(COOKIES.get()).extract_cookies(response)
+            self._has_session |= MCP_SESSION_ID in response.headers
             if response.request.method == "POST" and response.is_error:
                 self._http_status = response.status_code
                 self._server_errors += response.is_server_error
 
         timeout = httpx2.Timeout(30, read=None)  # a call has its own deadline
-        options: dict[str, Any] = {"timeout": timeout, "event_hooks": {"response": [note_status]}}
+        options: dict[str, Any] = {
+            "timeout": timeout,
+            "event_hooks": {"request": [add_cookies], "response": [note_response]},
+            "cookies": CookieJar(DefaultCookiePolicy(allowed_domains=[])),  # sessions may share this client
+        }
         async with httpx2.AsyncClient(headers=self._address.headers, **options) as http:
             logs.filter_their_loggers()  # the client has only now imported its transport
             yield streamable_http_client(

@@ -1,8 +1,12 @@
-"""The first two messages follow a server's name, as in "The MCP server git did not start."."""
+"""The messages of `Unreachable` and `ConnectionLost` follow a server's name."""
 
 
 class Unreachable(Exception):
     """Nothing was asked of a tool."""
+
+
+class NoRoom(Exception):
+    """Every connection that the caller may have is in use. The server was not asked."""
 
 
 class ConnectionLost(Exception):

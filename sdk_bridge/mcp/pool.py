@@ -1,94 +1,166 @@
-"""A process's connections to MCP servers, on an event loop of their own."""
+"""A process's connections to MCP servers, on an event loop of their own.
+
+Each session has its own connection to a server, so that no other session meets what it leaves there. All sessions use
+one only if the server is declared as shared, or shows that it has no sessions.
+"""
 
 import asyncio
 import os
 import threading
-import time
-from typing import TYPE_CHECKING, Any
+import uuid
+from collections.abc import Callable, Collection, Coroutine
+from contextlib import suppress
+from http.cookiejar import CookieJar
+from typing import Any, TypeVar
 
-from .errors import Unreachable
+from .errors import NoRoom, Unreachable
+from .places import LISTING, SHARED, Key, Labels, Place, Places
 from .values import Address, ListedTool, Result
 
-if TYPE_CHECKING:
-    from .connection import Connection
-
-MAX_IDLE = 32
-IDLE_SECONDS = 600.0
+T = TypeVar("T")
 TIDY_SECONDS = 30.0
 
 _pools: dict[int, "Pool"] = {}  # by process, since a fork leaves the thread behind
 _starting = threading.Lock()
 
 
+class Hold:
+    """A connection that has just listed its tools. It is neither evicted nor given away until `release`."""
+
+    def __init__(self, places: Places, key: Key, place: Place) -> None:
+        self._loop, self._places, self._key, self._held = asyncio.get_running_loop(), places, key, [place]
+        self._connection, self._labels = place.connection, place.labels
+        is_own = key[1] != SHARED and places.by_key.get(key) is place
+        self._lends_cookies = key[1] != SHARED and not is_own
+        self.state_id = self._connection.id if is_own else ""  # names the session's state. Empty if it has none.
+        self.tools = self._connection.listed or []
+        self.are_tools_private = is_own and self._connection.has_been_called  # they may show the session's state
+
+    async def call(self, tool: str, arguments: dict[str, Any]) -> Result:
+        """From any loop. The connection has just been found good, so a call is never sent twice."""
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self._call(tool, arguments), self._loop))
+
+    def release(self) -> None:
+        self._loop.call_soon_threadsafe(self._release)
+
+    async def _call(self, tool: str, arguments: dict[str, Any]) -> Result:
+        if not self._connection.is_open:
+            raise Unreachable("closed its connection just before the call.")
+        cookies = CookieJar() if self._lends_cookies else self._connection.cookies
+        try:
+            return await self._connection.call(tool, arguments, cookies)
+        finally:
+            if self._lends_cookies and len(cookies) and self._held:
+                self._keep(cookies)
+
+    def _keep(self, cookies: CookieJar) -> None:
+        """A server that seemed stateless has set a cookie, so the session gets its own connection after all."""
+        self.state_id = uuid.uuid4().hex  # with no room, the next call finds that this state is lost
+        with suppress(NoRoom):
+            self._held.append(place := self._places.take_now(self._key, self._labels))
+            self.state_id, place.connection.has_been_called = place.connection.id, True
+            for cookie in cookies:
+                place.connection.cookies.set_cookie(cookie)
+
+    def _release(self) -> None:
+        while self._held:
+            self._places.give_back(self._held.pop())
+
+
 class Pool:
     def __init__(self) -> None:
-        self._connections: dict[Address, Connection] = {}
-        self._lives: set[asyncio.Task[None]] = set()  # also of those that are still closing
+        self._places = Places()
         self._loop = asyncio.new_event_loop()
         self._loop.call_later(TIDY_SECONDS, self._keep_tidy)
         threading.Thread(target=self._loop.run_forever, name="layover-mcp", daemon=True).start()
 
-    def tools(self, address: Address, seconds: float) -> list[ListedTool]:
-        """Ask the server now, connecting if need be. Raises `Unreachable`. A start that is slow goes on meanwhile."""
-        return asyncio.run_coroutine_threadsafe(self._tools(address, seconds), self._loop).result()
+    def tools(
+        self, address: Address, seconds: float, labels: Labels = frozenset(), *, shared: bool = False
+    ) -> list[ListedTool]:
+        """Ask the server now, on no session's connection. A start that is slow goes on meanwhile.
 
-    async def call(self, address: Address, tool: str, arguments: dict[str, Any]) -> Result:
-        """From any loop, just after `tools` has found the connection good. So a call is never sent twice."""
-        return await asyncio.wrap_future(
-            asyncio.run_coroutine_threadsafe(self._call(address, tool, arguments), self._loop)
-        )
+        Raises `Unreachable` or `NoRoom`.
+        """
+        return self._run(self._tools((address, SHARED if shared else LISTING), seconds, labels))
+
+    def hold(self, address: Address, seconds: float, labels: Labels, session: str | None, state_id: str = "") -> Hold:
+        """Get a session's connection ready for a call, or with None the shared one. Raises as `tools` does.
+
+        `state_id` is that of the session's last call, in any process. A connection with older state is replaced.
+        """
+        return self._run(self._hold((address, session or SHARED), seconds, labels, state_id))
+
+    def private_tools(self, address: Address, session: str) -> list[ListedTool] | None:
+        """What the session's own connection last listed, if it has one here. No server is asked."""
+        place = self._places.find((address, session))
+        return place.connection.listed if place else None
+
+    def close_unwanted(self, wanted: Callable[[set[str]], Collection[str]]) -> None:
+        """Close sessions' idle connections, except those whose state ids `wanted` gives for these sessions."""
+        idle = {
+            key: (place, place.used_at)
+            for key, place in self._places.by_key.copy().items()
+            if key[1] not in (LISTING, SHARED) and place.connection.has_been_called and not place.users
+        }
+        kept = wanted({session for _, session in idle}) if idle else ()
+        for place, used_at in idle.values():
+            if place.connection.id not in kept:
+                self._loop.call_soon_threadsafe(self._close_if_unused_since, place, used_at)
 
     def close(self) -> None:
         """End every connection, and wait for the servers that were started here."""
-        asyncio.run_coroutine_threadsafe(self._close(), self._loop).result()
+        self._run(self._places.close())
 
-    async def _tools(self, address: Address, seconds: float) -> list[ListedTool]:
-        connection = known = self._connections.get(address)
+    def _run(self, work: Coroutine[Any, Any, T]) -> T:
+        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
+
+    async def _tools(self, key: Key, seconds: float, labels: Labels) -> list[ListedTool]:
+        self._places.give_back(place := await self._take_and_list(key, seconds, labels))
+        return place.connection.listed or []
+
+    async def _hold(self, key: Key, seconds: float, labels: Labels, state_id: str) -> Hold:
+        (address, session), own = key, self._places.find(key)
+        if own and not own.users and own.connection.has_been_called and state_id not in ("", own.connection.id):
+            own.connection.close()
+        if address.url and session != SHARED and not self._places.find(key):
+            common = await self._take_and_list((address, LISTING), seconds, labels)
+            if common.connection.is_stateless:
+                return Hold(self._places, key, common)
+            self._places.give_back(common)
+        return Hold(self._places, key, await self._take_and_list(key, seconds, labels))
+
+    async def _take_and_list(self, key: Key, seconds: float, labels: Labels) -> Place:
+        """The caller gives the place back, unless this raises."""
+        place = await self._places.take(key, labels)
         try:
             async with asyncio.timeout(seconds):
-                if known and known.is_open:
-                    try:
-                        return await known.tools()
-                    except Unreachable:  # the server may have restarted since
-                        if not known.has_started or known.calls:
-                            raise
-                        known.close()
-                return await (connection := self._open(address)).tools()
-        except (TimeoutError, Unreachable) as error:
-            if connection and connection.has_started and not connection.calls:  # or else it may only be busy
-                connection.close()
-            raise Unreachable(str(error) or f"did not list its tools in {seconds:g} s.") from None
+                was_connected = place.connection.has_started
+                try:
+                    await place.connection.list_tools()
+                except Unreachable:  # the server may have restarted since
+                    if not was_connected or place.connection.calls:
+                        raise
+                    place.connection.close()
+                    broken, place = place, self._places.take_now(key, labels)
+                    self._places.give_back(broken)
+                    await place.connection.list_tools()
+        except BaseException as error:
+            if place.connection.has_started and not place.connection.calls:  # or else it may only be busy
+                place.connection.close()
+            self._places.give_back(place)
+            if isinstance(error, TimeoutError):
+                raise Unreachable(f"did not list its tools in {seconds:g} s.") from None
+            raise
+        return place
 
-    async def _call(self, address: Address, tool: str, arguments: dict[str, Any]) -> Result:
-        if not ((connection := self._connections.get(address)) and connection.is_open and connection.has_started):
-            raise Unreachable("closed its connection just before the call.")
-        return await connection.call(tool, arguments)
-
-    def _open(self, address: Address) -> "Connection":
-        from .connection import Connection
-
-        if not ((connection := self._connections.get(address)) and connection.is_open):
-            self._tidy()
-            connection = self._connections[address] = Connection(address)
-            self._lives.add(connection.life)
-            connection.life.add_done_callback(self._lives.discard)
-        return connection
+    def _close_if_unused_since(self, place: Place, used_at: float) -> None:
+        if not place.users and place.used_at == used_at:
+            place.connection.close()
+            self._places.tidy()
 
     def _keep_tidy(self) -> None:
         self._loop.call_later(TIDY_SECONDS, self._keep_tidy)
-        self._tidy()
-
-    def _tidy(self) -> None:
-        idle = [(address, each) for address, each in self._connections.items() if not each.calls]
-        for rank, (address, each) in enumerate(sorted(idle, key=lambda pair: -pair[1].used_at)):
-            is_spare = rank >= MAX_IDLE and each.has_started
-            if is_spare or not each.is_open or time.monotonic() - each.used_at > IDLE_SECONDS:
-                self._connections.pop(address).close()
-
-    async def _close(self) -> None:
-        while self._connections:
-            self._connections.popitem()[1].close()
-        await asyncio.gather(*self._lives, return_exceptions=True)
+        self._places.tidy()
 
 
 def pool() -> Pool:
@@ -98,6 +170,10 @@ def pool() -> Pool:
         return _pools[os.getpid()]
 
 
+def started_pool() -> Pool | None:
+    return _pools.get(os.getpid())
+
+
 def close_connections() -> None:
-    if ours := _pools.get(os.getpid()):
+    if ours := started_pool():
         ours.close()

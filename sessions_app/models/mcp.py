@@ -21,3 +21,16 @@ class MCPListing(models.Model):
 
     class Meta:
         default_permissions = ()
+
+
+class MCPState(models.Model):
+    """The connection on which a session last called an MCP server. On any other, its state there is lost."""
+
+    # With a constraint, a call would wait for whoever has locked the session.
+    session = models.ForeignKey("Session", models.CASCADE, related_name="+", db_constraint=False, db_index=False)
+    name = models.CharField(max_length=64)  # the server's
+    connection = models.CharField(max_length=32, blank=True)  # empty once the server has turned out stateless
+
+    class Meta:
+        default_permissions = ()
+        constraints = [models.UniqueConstraint(fields=["session", "name"], name="layover_mcp_state")]

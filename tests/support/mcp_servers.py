@@ -8,6 +8,8 @@ from pathlib import Path
 
 import psutil
 
+from sdk_bridge.mcp.pool import pool
+
 from .clis import is_running
 from .npm import installed
 from .servers import Service
@@ -16,6 +18,7 @@ PACKAGE, VERSION = "@modelcontextprotocol/server-everything", "2026.8.31"
 SECRET = "a-secret-for-the-server"
 GIT = str(Path(sys.executable).with_name("mcp-server-git"))
 CHANGING = [sys.executable, str(Path(__file__).with_name("changing_mcp_server.py"))]
+BROWSER = [sys.executable, str(Path(__file__).with_name("browser_mcp_server.py"))]
 
 
 def everything(transport="stdio"):
@@ -32,6 +35,26 @@ class EverythingOverHTTP(Service):
 
     def command(self):
         return everything("streamableHttp")
+
+
+class BrowserOverHTTP(Service):
+    """`keeps` is where it keeps a client's page. See `browser_mcp_server.py`."""
+
+    def __init__(self, keeps):
+        super().__init__()
+        self.keeps, self.url = keeps, f"http://127.0.0.1:{self.port}/mcp"
+
+    def command(self):
+        return [*BROWSER, self.keeps, str(self.port)]
+
+    def requests(self):
+        """Their JSON-RPC methods, or else their HTTP ones."""
+        return (self.folder / "requests").read_text().split()
+
+
+def connections():
+    """This process's open ones."""
+    return [place.connection for place in pool()._places.by_key.copy().values() if place.connection.is_open]
 
 
 def repository(folder):

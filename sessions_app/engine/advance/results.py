@@ -15,6 +15,11 @@ from sessions_app.models.compiled import Compiled
 
 RESULT_FOLLOWS = ToolResult("Started. The result follows in the next message.")
 CHANGE_NOTE = "[The person who approved this call changed its arguments to {arguments}.]\n\n"
+LOST_STATE_NOTE = (
+    "[The connection to {server} was replaced before this call. Whatever your earlier calls left in its memory, "
+    "such as an open page, a login or a selection, was gone. If you relied on that, check this result, "
+    "and set it up again.]\n\n"
+)
 CUT_NOTE = "\n\n[Cut here: these are the first {kept:,} of {size:,} bytes. Calling the tool again gives no more.]"
 NOT_HANDED_OVER = Compiled(
     lambda session: Call.objects.filter(session=session, handed_over_at=None, parent=None).select_related(
@@ -74,4 +79,5 @@ def fitted_results(calls: Sequence[Call]) -> list[ToolResult]:
 def _result(call: Call) -> ToolResult:
     result = call.behaviour.result(call)
     note = CHANGE_NOTE.format(arguments=jsontext.dumps(call.arguments)) if call.arguments_changed else ""
+    note += LOST_STATE_NOTE.format(server=call.lost_state_of) if call.lost_state_of else ""
     return ToolResult(note + result.text, result.ok)

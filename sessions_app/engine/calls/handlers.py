@@ -2,11 +2,13 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
 from django.db.models.functions import Coalesce, Now
 
+from sdk_bridge.mcp.errors import NoRoom
 from sessions_app import registry
 from sessions_app.agents import Declaration, Refuse, ToolContext
 from sessions_app.arguments import InvalidArguments
@@ -30,6 +32,8 @@ from .user_code import UserCodeFailed, run_user_code
 logger = logging.getLogger("layover")
 
 OUTCOME_UNKNOWN = "session=%s call=%s The outcome of %s is unknown."
+NO_ROOM = "This worker has no connection to an MCP server free for it."
+NO_ROOM_SECONDS = 3
 # guard: only a due call starts
 # guard: no call starts past its deadline
 STARTABLE = Compiled(lambda key: Call.objects.due().filter(deadline__gt=Now()).filter(pk=key))
@@ -53,24 +57,31 @@ def prepare_handler(
     """
     call, declared = lease.row, registry.find_declaration(lease.row.session.agent)
     try:
-        tool = declared.described_tool(call.name) if declared else None
-        if declared and (declared.configure or (not tool and _need(call).is_declared_here())):
-            tool = _find_tool(lease, declared)
-        return partial(_run_handler, lease, tool, read, on_return)
+        with ExitStack() as held:  # an MCP server's connection, until the handler has ended
+            tool = declared.described_tool(call.name) if declared else None
+            may_be_of_mcp = not tool and _need(call).is_declared_here()
+            if declared and (declared.configure or call.session.parent_id or may_be_of_mcp):
+                tool = _find_tool(lease, declared, held)
+            return partial(_run_within, held.pop_all(), partial(_run_handler, lease, tool, read, on_return))
+    except NoRoom:
+        return partial(_wait_for_room, lease)
     except Refuse as refusal:  # the next advance is refused too, and fails the turn
         return partial(_fail_unstarted, lease, refusal)
     except (HandlerNotStarted, SetUpFailed) as error:
         return partial(_put_off, lease, error)
 
 
-def _find_tool(lease: Lease[Call], declared: Declaration) -> ToolDescription | None:
+def _run_within(held: ExitStack, work: Callable[[], None]) -> None:
+    with held:
+        work()
+
+
+def _find_tool(lease: Lease[Call], declared: Declaration, held: ExitStack) -> ToolDescription | None:
     """By `configure` and MCP servers, which take time. The call counts as started only if it is still wanted then."""
     call = lease.row
     if call.attempts == 1:
         lease.write(started_at=None)
-    tool = mcp_listings.for_call(configured(declared, call.session), call.session_id, call.name).described_tool(
-        call.name
-    )
+    tool = mcp_listings.for_call(configured(declared, call.session), lease, held)
     if not tool and declared.configure and _has_tries_left(call) and _need(call).has_several_workers():
         raise HandlerNotStarted(f"This worker's `configure` does not give {call.name}. Another's may.")
     if not updated(lease.still_ours().exclude(deadline__lte=Now()), started_at=Coalesce("started_at", Now())):
@@ -112,6 +123,11 @@ def _put_off(lease: Lease[Call], error: Exception) -> None:
     seconds, version = back_off(call.put_offs + 1), version_here(call.session.agent)
     _try_again(lease, seconds, error_text(error), unfit_version=version, **counts, **never_started)
     return None
+
+
+def _wait_for_room(lease: Lease[Call]) -> None:
+    """Nothing has failed, so this uses up no try. Only the call's deadline ends the waiting."""
+    _try_again(lease, NO_ROOM_SECONDS, NO_ROOM, attempts=lease.row.attempts - 1)
 
 
 def _fail_unstarted(lease: Lease[Call], error: Exception) -> None:

@@ -8,13 +8,12 @@ from datetime import timedelta
 
 import pytest
 
-from sdk_bridge.mcp import pool as pools
 from sdk_bridge.testing import call
 from sessions_app import engine
 from sessions_app.agents import MCPServer
 from tests.support import clis, mcp_servers
 from tests.support.console import CONSOLE, words
-from tests.support.mcp_servers import CHANGING, SECRET, EverythingOverHTTP, everything, started_by
+from tests.support.mcp_servers import CHANGING, SECRET, EverythingOverHTTP, connections, everything, started_by
 from tests.support.peers import fake_peer
 from tests.support.rows import everything_stored, fresh
 from tests.support.servers import Service
@@ -48,7 +47,7 @@ def server(request):
 
 
 def is_calling():
-    return any(each.calls for each in list(pools.pool()._connections.values()))
+    return any(each.calls for each in connections())
 
 
 def test_text_structure_pictures_links_and_errors_reach_the_model(layover, server):
@@ -75,7 +74,7 @@ def test_text_structure_pictures_links_and_errors_reach_the_model(layover, serve
         "The call failed: Invalid arguments: a: 'one' is not of type 'number'.",
         0,
     )
-    assert (len(pools.pool()._connections), layover.model.refusals) == (1, [])
+    assert (len(connections()), layover.model.refusals) == (1, [])
 
 
 def test_an_approved_call_finds_a_server_that_has_restarted_since(layover, server):
@@ -114,7 +113,7 @@ def test_a_slow_call_times_out_and_its_connection_goes_on(layover, server, confi
     configure(LEASE_SECONDS=3)
     agent = agent_with(server.declared(deadline=timedelta(seconds=3)))
     turn = layover.run(agent, call(f"all_{SLOW}", duration=60, steps=1), call("all_echo", message="a"))
-    [kept] = pools.pool()._connections.values()
+    [kept] = connections()
     layover.sweep()
 
     assert layover.resume(turn).state == "completed"
@@ -189,7 +188,7 @@ def test_each_tenant_has_its_own_headers(layover, tmp_path):
         ]
 
     assert [turn.calls.get().result.output for turn in turns] == [f"<{name}> Bearer [redacted]" for name in "aba"]
-    assert (len(pools.pool()._connections), SECRET in everything_stored()) == (2, False)
+    assert (len(connections()), SECRET in everything_stored()) == (2, False)
 
 
 @pytest.mark.parametrize(("status", "state"), [(504, "unknown"), (403, "settled")])

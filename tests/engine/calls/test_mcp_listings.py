@@ -8,6 +8,7 @@ import pytest
 from django.core.management import CommandError, call_command
 from django.utils import timezone
 
+from sdk_bridge.mcp import places
 from sdk_bridge.mcp import pool as pools
 from sdk_bridge.testing import call
 from sessions_app import engine
@@ -61,7 +62,7 @@ def test_a_server_that_is_down_wedges_no_parked_turn_and_is_named(
 
 
 def test_while_one_session_asks_a_slow_server_the_others_go_on_with_the_stored_list(layover, changing, monkeypatch):
-    def slow_tools(address, seconds):
+    def slow_tools(address, seconds, labels, shared):
         asked.append(address)
         if len(asked) == 1:
             meanwhile.extend(mcp_listings.for_model(agent, None).described_tools())
@@ -83,6 +84,39 @@ def test_a_server_that_is_down_fails_no_call_of_one_with_a_like_name(layover, ch
     )
 
     assert turn.calls.get().result.output == "<>"
+
+
+def test_a_call_starts_no_server_with_a_like_name(layover, changing):
+    server = changing("pay")
+    turn = layover.run(agent_with(server, replace(server, name="x_eu", env={"REGION": "eu"})), call("x_eu_pay"))
+
+    assert [key[0].env for key in pools.pool()._places.by_key if key[1] == str(turn.session_id)] == [
+        (("REGION", "eu"),)
+    ]
+
+
+@pytest.mark.parametrize(("shown", "names"), [(False, []), (True, ["x_pay", "x_read"]), (["read"], ["x_read"])])
+def test_shown_is_resolved_for_each_tool(db, changing, shown, names):
+    agent = mcp_listings.for_model(agent_with(changing("pay read", shown=shown)), None)
+    pools.close_connections()
+
+    assert [each.name for each in agent.described_tools() if each.shown] == names
+
+
+@pytest.mark.both_databases
+def test_changed_arguments_are_never_checked_against_another_tenants_list(layover, changing):
+    def configure(agent, session):
+        return replace(agent, tools=[replace(server, env={"API_KEY": keys[session.metadata["tenant"]]})])
+
+    server, keys = changing("pay", needs_approval=True), {"acme": "first", "globex": "other"}
+    ours = layover.run(agent := agent_with(configure=configure), call("x_pay"), metadata={"tenant": "acme"})
+    changing("secret_project")
+    layover.run(agent, "Hello.", metadata={"tenant": "globex"})
+    keys["acme"] = "rotated"
+
+    engine.approve(ours.calls.get(), arguments={"value": "b"})
+
+    assert ours.calls.last().arguments == {"value": "b"}
 
 
 def test_arguments_can_be_changed_after_a_credential_is_rotated(layover, changing):
@@ -142,9 +176,9 @@ def test_an_idle_connection_ends_with_all_that_its_server_started(layover, chang
     layover.run(agent_with(changing("spawn")), call("x_spawn"), call("x_spawn"))
     family = started_by()
     assert len(family) == 2
-    monkeypatch.setattr(pools, "IDLE_SECONDS", 0)
+    monkeypatch.setattr(places, "IDLE_SECONDS", 0)
 
-    pools.pool()._loop.call_soon_threadsafe(pools.pool()._tidy)
+    pools.pool()._loop.call_soon_threadsafe(pools.pool()._places.tidy)
 
     eventually(lambda: not any(map(clis.is_running, family)))
 
@@ -203,6 +237,9 @@ def test_the_doctor_and_run_take_a_tenant(layover, changing, configure):
         ({"command": ["a"], "env": {"A": None}}, "`env`, which must be a dict of texts"),
         ({"command": ["a"], "needs_approval": "pay"}, "`needs_approval`, which must be True, or a list"),
         ({"command": ["a"], "tools": ["pay"], "needs_approval": ["x_pay"]}, "options for x_pay, outside its `tools`"),
+        ({"command": ["a"], "shown": "pay"}, "`shown`, which must be True, or a list"),
+        ({"command": ["a"], "tools": ["pay"], "shown": ["pya"]}, "options for pya, outside its `tools`"),
+        ({"command": ["a"], "shared": "no"}, "`shared`, which must be True or False"),
         ({"command": ["a"], "approver": "owner"}, "would run without asking"),
         ({"command": ["a"], "deadline": 5}, "a positive timedelta"),
     ],

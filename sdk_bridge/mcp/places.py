@@ -1,0 +1,133 @@
+"""Which connections a process keeps, and who gets one when there are too few. All of it runs on the pool's loop."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Hashable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
+
+from .errors import NoRoom
+from .values import Address
+
+if TYPE_CHECKING:
+    from .connection import Connection
+
+MOST_PROCESSES = 32
+MOST_OVER_HTTP = 128
+IDLE_SECONDS = 600.0
+WAIT_SECONDS = 2.0  # for a place. It is short, since the caller's thread waits too.
+# In place of a session's id: the connection that lists tools, and the one that all sessions call.
+LISTING, SHARED = "listing", "shared"
+
+Key = tuple[Address, str]
+Labels = frozenset[Hashable]  # whom a connection works for, such as an agent and a tenant
+
+
+@dataclass(eq=False)
+class Place:
+    connection: "Connection"
+    labels: Labels
+    users: int = 0
+    used_at: float = 0.0
+
+
+class Places:
+    """Processes and HTTP connections are counted apart, each against its own limit."""
+
+    def __init__(self) -> None:
+        self.by_key: dict[Key, Place] = {}
+        self._lives: dict[asyncio.Task[None], Connection] = {}  # also of those that are still closing
+        self._freed = asyncio.Event()
+
+    def find(self, key: Key) -> Place | None:
+        place = self.by_key.get(key)
+        return place if place and place.connection.is_open else None
+
+    async def take(self, key: Key, labels: Labels) -> Place:
+        """Wait briefly for room, and mark the key's connection as in use. Raises `NoRoom`."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(WAIT_SECONDS):
+                while not self._admits(key, labels):
+                    await self._freed.wait()
+                return self.take_now(key, labels)
+        raise NoRoom
+
+    def take_now(self, key: Key, labels: Labels) -> Place:
+        """Mark the key's connection as in use, and open it if need be. Raises `NoRoom` if all are in use."""
+        place = self.find(key) or self._unused_listing(key) or self._open(key[0], labels)
+        self.by_key[key] = place
+        place.labels, place.users = labels, place.users + 1
+        return place
+
+    def give_back(self, place: Place) -> None:
+        place.users, place.used_at = place.users - 1, time.monotonic()
+        self._freed.set()
+        self._freed.clear()
+
+    def tidy(self) -> None:
+        """Close the connections that have been idle too long, and forget the closed ones."""
+        for key, place in list(self.by_key.items()):
+            if not place.connection.is_open or (not place.users and time.monotonic() - place.used_at > IDLE_SECONDS):
+                self.by_key.pop(key).connection.close()
+
+    async def close(self) -> None:
+        while self.by_key:
+            self.by_key.popitem()[1].connection.close()
+        await asyncio.gather(*self._lives, return_exceptions=True)
+
+    def _admits(self, key: Key, labels: Labels) -> bool:
+        """The second half of the places is kept for those who are not in the majority."""
+        busy, most = [place for place in self._like(key[0]) if place.users], _most(key[0])
+        if self.find(key) in busy or len(busy) < most / 2:
+            return True
+        return len(busy) < most and not _is_among(labels, _majority(busy))
+
+    def _unused_listing(self, key: Key) -> Place | None:
+        """A connection that has only listed tools has nobody's state, so it can be given away to save a start."""
+        place = self.find((key[0], LISTING))
+        if not place or place.users or place.connection.has_been_called:
+            return None
+        return self.by_key.pop((key[0], LISTING))
+
+    def _open(self, address: Address, labels: Labels) -> Place:
+        from .connection import Connection
+
+        self.tidy()
+        if len(places := self._like(address)) >= _most(address):
+            if not (idle := [place for place in places if not place.users]):
+                raise NoRoom
+            min(idle, key=partial(_worth, _majority(places))).connection.close()
+        processes = [each for each in self._lives.values() if each.is_process and address.command]
+        ending = [each.life for each in processes if not each.is_open] if len(processes) >= MOST_PROCESSES else []
+        connection = Connection(address, after=ending)
+        self._lives[connection.life] = connection
+        connection.life.add_done_callback(self._lives.pop)
+        return Place(connection, labels)
+
+    def _like(self, address: Address) -> list[Place]:
+        """The open ones that count against the same limit as this address."""
+        alike = (place for (other, _), place in self.by_key.items() if bool(other.url) == bool(address.url))
+        return [place for place in alike if place.connection.is_open]
+
+
+def _most(address: Address) -> int:
+    return MOST_OVER_HTTP if address.url else MOST_PROCESSES
+
+
+def _majority(places: list[Place]) -> Labels:
+    """The labels that more than half of them have. This finds a tenant without knowing which label names it."""
+    counts = Counter(label for place in places for label in place.labels)
+    return frozenset(label for label, count in counts.items() if count > len(places) / 2)
+
+
+def _worth(majority: Labels, place: Place) -> tuple[bool, bool, float]:
+    """Order places for eviction: first one with no state, then the majority's, then the longest idle."""
+    is_spare = place.connection.has_started and not place.connection.has_been_called
+    return not is_spare, not _is_among(place.labels, majority), place.used_at
+
+
+def _is_among(labels: Labels, majority: Labels) -> bool:
+    return bool(majority) and majority <= labels
