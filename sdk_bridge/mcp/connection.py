@@ -2,10 +2,12 @@
 
 import asyncio
 import os
+import ssl
 import uuid
 from collections.abc import AsyncIterator, Coroutine, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from contextvars import Context, ContextVar
+from functools import cache
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 from typing import Any, TypeVar
 
@@ -158,6 +160,7 @@ class Connection:
         timeout = httpx2.Timeout(30, read=None)  # a call has its own deadline
         options: dict[str, Any] = {
             "timeout": timeout,
+            "verify": _tls(),
             "event_hooks": {"request": [add_cookies], "response": [note_response]},
             "cookies": CookieJar(DefaultCookiePolicy(allowed_domains=[])),  # sessions may share this client
         }
@@ -196,6 +199,12 @@ class Connection:
         last = [] if _is_answer(error) else self._stderr.decode(errors="replace").split("\n")[-6:]
         wrote = " ".join(" ".join(last).split())
         return f"{words.rstrip('.')}." + (f" It last wrote: {wrote}" if wrote else "")
+
+
+@cache
+def _tls() -> ssl.SSLContext:
+    """One for all connections, since loading the certificates takes longer than a handshake with a near server."""
+    return httpx2.create_ssl_context()
 
 
 def _is_answer(error: BaseException) -> bool:
