@@ -1,5 +1,6 @@
 """Recording how each remote agent last answered, for the console and for the other calls that wait for it."""
 
+import re
 from typing import Any
 
 from django.db.models.functions import Now
@@ -13,6 +14,7 @@ from sessions_app.engine.wake import TEND_REMOTE, wake
 from sessions_app.models import Delegation, Peer
 
 MOST_PAUSES_ENDED = 500
+ITS_OWN_WORDS = re.compile(r"(It answered [^:]*):.*", re.DOTALL)
 NO_FAILURE = {"failure": "", "failing_since": None, "failed_at": None}
 
 
@@ -26,7 +28,8 @@ def record_answer(agent: RemoteAgent, **fields: Any) -> Peer:
 
 
 def record_failure(agent: RemoteAgent, error: RemoteError) -> Peer:
-    peer = _save(agent, failure=error_text(error), failed_at=timezone.now())
+    """Record that it failed, without its own words. They may quote one tenant's task, and all its callers see this."""
+    peer = _save(agent, failure=ITS_OWN_WORDS.sub(r"\1", error_text(error)), failed_at=timezone.now())
     Peer.objects.filter(pk=peer.pk, failing_since=None).update(failing_since=peer.failed_at)
     return peer
 
