@@ -30,7 +30,7 @@ from sessions_app.formatting import counted
 from sessions_app.mcp_servers import ListedServer
 from sessions_app.models import Session, Worker
 
-from .agent_trial import DiagnosisFailed, try_agent
+from .agent_trial import DiagnosisFailed, children_to_try, try_agent
 
 MCP_SECONDS = 60
 Diagnosis = tuple[str, Callable[[], str], str]  # a subject, how to look at it, and the remedy
@@ -53,8 +53,9 @@ def diagnoses(sample: Session | None) -> Iterator[Diagnosis]:
 
 
 def _of_agent(agent: Agent, sample: Session | None) -> Iterator[Diagnosis]:
-    if sample and agent.configure:
+    if sample:
         sample.agent = agent.name
+    if sample and agent.configure:
         try:
             agent = replace(configured(agent, sample), configure=None)
         except (Refuse, SetUpFailed) as error:
@@ -66,6 +67,8 @@ def _of_agent(agent: Agent, sample: Session | None) -> Iterator[Diagnosis]:
         yield f"remote agent {far.name} of {agent.name}", far.client().probe, "Check its `url`, and that it runs."
     remedy = "" if agent.provider else "Check its model, its tools, and COPILOT_GITHUB_TOKEN."  # or the error says
     yield f"agent {agent.name}", partial(try_agent, agent), remedy
+    for path, child in children_to_try(agent, sample) if sample else ():
+        yield f"agent {path}", partial(try_agent, child), "Check that its parent's provider has its model."
 
 
 def _fail(error: Exception) -> str:
@@ -139,7 +142,7 @@ def _server(declaration: CopilotServer) -> str:
 
 
 def _mcp_server(server: MCPServer) -> str:
-    listed = pool().tools(server.address, MCP_SECONDS)
+    listed = pool().tools(server.address, MCP_SECONDS, shared=server.shared)
     if lacking := server.lacking(listed):
         raise DiagnosisFailed(f"it lacks {', '.join(lacking)}. It has {', '.join(tool.name for tool in listed)}")
     names = [

@@ -123,6 +123,7 @@ class Call(Work, Stateful):
     put_offs = models.PositiveIntegerField(default=0)  # times that its handler could not be started
     unfit_version = models.TextField(blank=True)  # of its agent, on the last such worker
     last_error = models.TextField(blank=True)  # why that was, or why it was cut off
+    lost_state_of = models.CharField(max_length=64, blank=True)  # the MCP server that it found without earlier state
     decision = ExactJSONField(null=True)  # an operator's on a steered permission. The server decides whether it counts.
     sending = models.CharField(max_length=16, blank=True)
     deadline = models.DateTimeField()

@@ -128,7 +128,7 @@ class Advance:
             raise TurnFailure(f"Gave up after {options().MAX_ATTEMPTS} attempts: {cause}")
         if not (declared := registry.find(self.session.agent)):
             raise TurnFailure(f"{given_up(Need(ADVANCE, self.session.agent))} Restore it, then retry.")
-        agent = mcp_listings.for_model(configured(declared, self.session), self.session.id)
+        agent = mcp_listings.for_model(configured(declared, self.session), self.session)
         self.recorder.agent = agent = with_client_tools(agent, self.turn)
         config, shape = session_config(agent, self.session), Shape.of(self.turn, declared)
         active = self._runtime_for(agent)

@@ -83,7 +83,7 @@ def _checked_change(call: Call, arguments: Any) -> dict[str, Any] | None:
 def _check_change(call: Call, arguments: Any) -> None:
     declared = registry.find_declaration(call.session.agent)
     try:
-        agent = declared and mcp_listings.as_stored(configured(declared, call.session))
+        agent = declared and mcp_listings.as_stored(configured(declared, call.session), call.session)
     except (Refuse, SetUpFailed) as error:
         raise Conflict(error_text(f"The new arguments cannot be checked. {error}")) from None
     if not (agent and (tool := agent.described_tool(call.name))):

@@ -13,6 +13,7 @@ from sessions_app.engine.advance.cache import SessionCache
 from sessions_app.engine.advance.run import advance
 from sessions_app.engine.advance.supervisor import Supervisor
 from sessions_app.engine.calls import handlers
+from sessions_app.engine.calls.mcp_states import UnwantedConnections
 from sessions_app.engine.calls.side_thread import SideThread
 from sessions_app.engine.db.leases import Lease, LeaseLost, if_ready
 from sessions_app.engine.remote import outbox
@@ -54,6 +55,7 @@ class Worker:
         self.renewer = Renewer(each_round=self._look_after_running_work)
         self.advances = RunningAdvances()
         self.handlers = RunningHandlers(self.name, self.stopping, self.renewer.holding)
+        self.unwanted_mcp = UnwantedConnections()
         self.hooks = RunningHooks(self.renewer.holding)
         self.watchers = Watchers(self.name, self.stopping, self.renewer.holding)
         self.tasks: dict[str, Callable[[str], None]] = {
@@ -123,6 +125,7 @@ class Worker:
     def _look_after_running_work(self) -> None:
         self.handlers.look_for_ended_calls()
         self.advances.look_for_unwanted()
+        self.unwanted_mcp.close()
         self.pool.connections.tidy()
 
     def _talk(self, work: Callable[[Lease[Any]], None], lease: Lease[Any]) -> None:

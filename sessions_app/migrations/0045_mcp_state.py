@@ -4,7 +4,7 @@ from django.db import migrations, models
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("sessions_app", "0042_constraints_and_no_database_defaults"),
+        ("sessions_app", "0044_what_owners_and_callers_see"),
     ]
 
     operations = [
