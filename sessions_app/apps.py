@@ -1,5 +1,6 @@
 import logging
 from importlib import import_module
+from importlib.util import find_spec
 
 from django.apps import AppConfig
 from django.core import checks
@@ -8,12 +9,13 @@ from .checks import check_configuration
 from .host_checks import check_console
 from .redaction import HideTokens
 
-# The loggers through which Django names a request.
+# The loggers through which Django and httpx name a request.
 REQUEST_LOGGERS = (
     "django.request",
     "django.server",
     "django.security.DisallowedHost",
     "django.security.csrf",
+    "httpx",
 )
 
 
@@ -28,3 +30,5 @@ class LayoverConfig(AppConfig):
         for name in REQUEST_LOGGERS:
             logging.getLogger(name).addFilter(HideTokens())
         import_module("sessions_app.tasks")  # a host's Celery app need not discover them
+        if find_spec("sentry_sdk"):
+            import_module("sessions_app.sentry").install()

@@ -1,4 +1,8 @@
-"""Callback tokens, and keeping them and provider keys out of whatever is logged, stored or shown."""
+"""Keeping credentials and callback tokens out of whatever is logged, stored or shown.
+
+A credential is known from a declaration, from the piece of work under way, or from its session's fingerprints.
+One that is an ordinary word is taken only out of the errors of its own agent's work.
+"""
 
 import logging
 import re
@@ -7,34 +11,117 @@ import traceback
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from functools import lru_cache
+from itertools import chain
+from typing import TYPE_CHECKING, Any
 
 from sdk_bridge import jsontext
-from sdk_bridge.providers.provider import REDACTED, SHORTEST_KEY
+from sdk_bridge.credentials import credentials_among, likely_keys_in
+from sdk_bridge.redaction import (
+    LOOK_BEHIND,
+    REDACTED,
+    SecretIndex,
+    Span,
+    merged,
+    redacted,
+    spans_in_error,
+    spellings,
+)
 
 from . import registry
 from .conf import options
+from .fingerprints import Fingerprints
+
+if TYPE_CHECKING:
+    from .models import Session
 
 # The prefix lets a token be recognised in any text, with no lookup.
 TOKEN = re.compile(r"lcb_[A-Za-z0-9_-]{43}")
 TOKEN_START = re.compile(r"l|lc|lcb|lcb_[A-Za-z0-9_-]{0,42}")
-# Keys that no declaration holds, such as a tenant's. A process does not keep them, since there may be very many.
-_of_this_work: ContextVar[list[str]] = ContextVar("layover_secrets")
+TOKEN_CHARACTERS = 47
+OLD_FINGERPRINTS = 32  # a session keeps so many of keys that are no longer in use
+
+
+class WorkSecrets:
+    """The secrets of one piece of work. A process does not keep them, since there may be very many tenants."""
+
+    def __init__(self) -> None:
+        self.credentials: frozenset[str] = frozenset()  # in every spelling
+        self.guessed: frozenset[str] = frozenset()  # these are taken only out of errors
+        self.index = SecretIndex(())
+        self.fingerprints: Fingerprints | None = None
+
+    def add(self, keys: Iterable[str]) -> None:
+        if new := spellings(keys) - self.credentials:
+            self.credentials |= new
+            self.index = SecretIndex(self.credentials)
+            if self.fingerprints:
+                self.fingerprints.drop(new)
+
+    def spans(self, text: str, but_for: frozenset[str] = frozenset()) -> Iterable[Span]:
+        """Where the text has its secrets. It is not searched if all of them are in `but_for`."""
+        if self.fingerprints:
+            self.add(self.fingerprints.secrets_in(text))
+        return () if self.index.secrets <= but_for else self.index.spans(text)
+
+
+NO_WORK = WorkSecrets()  # it stays empty
+_work: ContextVar[WorkSecrets] = ContextVar("layover_secrets")
+on_start_of_work: list[Callable[[], None]] = []
 
 
 @contextmanager
 def piece_of_work() -> Iterator[None]:
     """What is given to `hide` inside it is redacted until its end, also on the threads that it starts."""
-    token = _of_this_work.set([])
+    for prepare in on_start_of_work:
+        prepare()
+    token = _work.set(WorkSecrets())
     try:
         yield
     finally:
-        _of_this_work.reset(token)
+        _work.reset(token)
 
 
 def hide(keys: Iterable[str]) -> None:
-    hidden = _of_this_work.get([])
-    hidden += [key for key in keys if key not in hidden]
+    """Redact these credentials for the rest of this piece of work."""
+    if work := _work.get(None):
+        work.add(keys)
+
+
+def hide_secrets_of(session: "Session") -> None:
+    """Redact its declared agent's credentials, and those that its model steps used, for the rest of this work."""
+    hide_fingerprinted(session.id, session.key_fingerprints)
+    if declared := registry.find_declaration(session.agent):
+        hide(declared.secrets_in_use())
+
+
+def hide_fingerprinted(session_id: object, stored: str) -> None:
+    """Redact the keys that a session has these fingerprints of, for the rest of this piece of work."""
+    if stored and (work := _work.get(None)):
+        work.fingerprints = Fingerprints(session_id, stored)
+
+
+def hide_likely_keys_in(error: BaseException) -> None:
+    """Take whatever looks like a key in this error out of this work's errors. It is for code that fetches keys."""
+    if work := _work.get(None):
+        messages = _messages(traceback.TracebackException.from_exception(error, lookup_lines=False))
+        work.guessed |= spellings(key for message in messages for key in likely_keys_in(message))
+
+
+def _messages(error: traceback.TracebackException) -> Iterator[str]:
+    yield str(error)
+    for other in filter(None, (error.__cause__, error.__context__, *(error.exceptions or ()))):
+        yield from _messages(other)
+
+
+def fingerprints_to_store(session: "Session") -> str:
+    """Its fingerprints, with those of this work's credentials that no declaration holds, such as a tenant's."""
+    work, stored = _work.get(None), session.key_fingerprints.split()
+    undeclared = work.credentials - _declared_credentials(*_declarations_version()) if work else ()
+    current = set(map(Fingerprints(session.id, "").of, undeclared)) if undeclared else set()
+    if current <= set(stored):
+        return session.key_fingerprints
+    return " ".join([*sorted(current), *[each for each in stored if each not in current][:OLD_FINGERPRINTS]])
 
 
 def new_token() -> str:
@@ -46,49 +133,30 @@ def without_tokens(text: str) -> str:
 
 
 def without_secrets(text: str) -> str:
-    """For text from a runtime or a handler: providers quote a wrong key in their errors."""
-    return without_tokens(_without_keys(_spellings(), text))
+    """Redact a result, an answer or any other text. For an error, use `error_without_secrets`."""
+    return redacted(text, _spans(text))
 
 
-class StreamRedactor:
-    """For text that comes in pieces. It holds back an end that may be the start of a secret."""
-
-    def __init__(self) -> None:
-        self._keys, self._held = _spellings(), ""
-
-    def feed(self, piece: str) -> str:
-        text = _without_keys(self._keys, self._held + piece)
-        text, of_key = _split(text, lambda at: any(key.startswith(text[at : at + len(key)]) for key in self._keys))
-        text, of_token = _split(clean := without_tokens(text), lambda at: TOKEN_START.fullmatch(clean, at))
-        self._held = of_token + of_key
-        return text
-
-    def rest(self) -> str:
-        held, self._held = self._held, ""
-        return without_tokens(held)
+def error_without_secrets(text: str) -> str:
+    """Redact an error. That also takes out a password that is an ordinary word, and a key that was cut short."""
+    spans, work = list(_spans(text)), _work.get(NO_WORK)
+    return redacted(text, chain(spans, spans_in_error(text, work.credentials | work.guessed)))
 
 
-def _split(text: str, is_start: Callable[[int], object]) -> tuple[str, str]:
-    at = next(filter(is_start, range(len(text))), len(text))
-    return text[:at], text[at:]
+def without_work_secrets(text: str) -> str:
+    """Redact what another library reports. It imports no declarations, so it is safe while Django starts."""
+    work = _work.get(NO_WORK)
+    return without_tokens(redacted(text, chain(work.spans(text), spans_in_error(text, work.guessed))))
 
 
-def _spellings() -> list[str]:
-    """Each key as it is, and as it is in JSON, where a quote or a backslash is escaped."""
-    keys = (key for key in map(str.strip, filter(None, _keys())) if len(key) >= SHORTEST_KEY)
-    return list(dict.fromkeys(each for key in keys for each in (jsontext.dumps(key)[1:-1], key)))
-
-
-def _without_keys(keys: list[str], text: str) -> str:
-    for key in keys:
-        text = text.replace(key, REDACTED)
-    return text
+def safe_traceback(error: BaseException) -> str:
+    """Log this and not `exc_info`, which hands every frame's locals to error reporters."""
+    return error_without_secrets("".join(traceback.format_exception(error)))
 
 
 def storable(value: Any) -> Any:
     """A JSON value without secrets. Jobs echo their callback URL, and a result goes on to the model and the API."""
-    text = jsontext.dumps(value)
-    return value if without_secrets(text) == text else _redacted(value)
+    return _redacted(value) if any(_spans(jsontext.dumps(value))) else value
 
 
 def _redacted(value: Any) -> Any:
@@ -104,24 +172,65 @@ def _redacted(value: Any) -> Any:
     return value if (safe := without_secrets(text)) == text else safe
 
 
-def _keys() -> Iterator[str]:
-    yield options().GITHUB_TOKEN
-    for declaration in registry.declarations():
-        yield from declaration.secrets_in_use()
-    yield from _of_this_work.get(())
+class StreamRedactor:
+    """Redacts text that comes in pieces. It holds back an end that may be the start of a secret."""
+
+    def __init__(self) -> None:
+        self._told = self._held = ""  # of what was told, only enough to see where a word starts
+
+    def feed(self, piece: str) -> str:
+        text, indexes = self._told + self._held + piece, (_declared(), _work.get(NO_WORK).index)
+
+        def may_start_secret(at: int) -> bool:
+            rest = text[at:]
+            return bool(TOKEN_START.fullmatch(rest)) or any(each.has_one_that_starts_with(rest) for each in indexes)
+
+        first = max(len(self._told), len(text) - max(TOKEN_CHARACTERS, *(each.longest for each in indexes)))
+        return self._tell(text, next(filter(may_start_secret, range(first, len(text))), len(text)))
+
+    def rest(self) -> str:
+        return self._tell(text := self._told + self._held, len(text))
+
+    def _tell(self, text: str, end: int) -> str:
+        start = len(self._told)
+        spans = merged(span for span in _spans(text) if span[0] >= start)
+        end = next((first for first, last in spans if first < end < last), end)
+        self._told, self._held = text[:end][-LOOK_BEHIND:], text[end:]
+        return redacted(text[:end], (span for span in spans if span[1] <= end))[start:]
 
 
-def safe_traceback(error: BaseException) -> str:
-    """Log this and not `exc_info`, which hands every frame's locals to error reporters."""
-    return without_secrets("".join(traceback.format_exception(error)))
+def _spans(text: str) -> Iterator[Span]:
+    yield from (token.span() for token in TOKEN.finditer(text))
+    yield from (declared := _declared()).spans(text)
+    yield from _work.get(NO_WORK).spans(text, but_for=declared.secrets)
+
+
+def _declared() -> SecretIndex:
+    return _declared_index(*_declarations_version())
+
+
+def _declarations_version() -> tuple[object, ...]:
+    """All that the declared credentials depend on. It takes the same time however many agents there are."""
+    return registry.version(), options().GITHUB_TOKEN, options().STREAM_REDIS_URL
+
+
+@lru_cache(maxsize=1)
+def _declared_credentials(version: object, github_token: str, redis_url: str) -> set[str]:
+    declared = (secret for declaration in registry.declarations() for secret in declaration.secrets_in_use())
+    return spellings([github_token, *credentials_among([("", redis_url)]), *declared])
+
+
+@lru_cache(maxsize=1)
+def _declared_index(*version: object) -> SecretIndex:
+    return SecretIndex(_declared_credentials(*version))
 
 
 class HideTokens(logging.Filter):
-    """Django logs the path of every 4xx and 5xx, and its error mail prints the request."""
+    """Django logs the path of every 4xx and 5xx, and its error mail prints the request. httpx logs every URL."""
 
     def filter(self, record: logging.LogRecord) -> bool:
-        if TOKEN.search(message := record.getMessage()):
-            record.msg, record.args = without_tokens(message), ()
+        if (safe := without_work_secrets(message := record.getMessage())) != message:
+            record.msg, record.args = safe, ()
         if TOKEN.search(getattr(getattr(record, "request", None), "path", "")):
             if record.exc_info and record.exc_info[1]:
                 record.exc_text = without_tokens("".join(traceback.format_exception(record.exc_info[1])))

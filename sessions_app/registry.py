@@ -12,6 +12,12 @@ from .agents import Agent, CopilotServer, Declaration
 from .conf import options
 
 _registered: list[Declaration] = []
+_last_change = object()
+
+
+def version() -> object:
+    """A value that changes whenever the declarations do, for use as a cache's key."""
+    return _last_change, options().AGENTS
 
 
 def declarations() -> list[Declaration]:
@@ -46,12 +52,15 @@ def find_declaration(name: str) -> Declaration | None:
 @contextmanager
 def registered(*agents: Declaration) -> Iterator[None]:
     """Add agents to this process for a while. They come before discovered ones of the same name."""
+    global _last_change
     _registered[:0] = added = with_sub_agents(agents)
+    _last_change = object()
     try:
         yield
     finally:
         for agent in added:
             _registered.remove(agent)
+        _last_change = object()
 
 
 def with_sub_agents(declarations: Iterable[Declaration]) -> list[Declaration]:

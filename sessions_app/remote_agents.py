@@ -10,6 +10,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from sdk_bridge import jsontext
+from sdk_bridge.credentials import basic_credentials
 from sdk_bridge.remote import RemoteClient
 from sdk_bridge.remote_protocols import PROTOCOLS
 
@@ -78,7 +79,10 @@ class RemoteAgent(ToolSource):
         )
 
     def secrets(self) -> Iterator[str]:
-        yield self.basic_auth[1] if self.basic_auth else self.token
+        yield self.token
+        match self.basic_auth:  # a system check reports any other shape
+            case (str(user), str(password)):
+                yield from basic_credentials(user, password)
 
     def faults(self) -> Iterator[tuple[str, str]]:
         yield from common_faults(self, "callbacks", "needs_approval", "shown")

@@ -3,7 +3,7 @@
 import logging
 from contextvars import ContextVar
 
-from sdk_bridge.providers.provider import REDACTED, SHORTEST_KEY
+from sdk_bridge.redaction import error_without
 
 PACKAGES = ("mcp", "client", "httpx2", "httpcore2")  # the package names one of its loggers "client"
 SECRETS: ContextVar[list[str]] = ContextVar("layover_mcp_secrets")  # set in the tasks of a connection
@@ -19,9 +19,7 @@ def filter_their_loggers() -> None:
 def _without_secrets(record: logging.LogRecord) -> bool:
     """An error is only named. Its text quotes what the server wrote, and may cut a key in two."""
     if (secrets := SECRETS.get(None)) is not None:
-        message = record.getMessage()
-        for secret in (each for each in secrets if len(each) >= SHORTEST_KEY):
-            message = message.replace(secret, REDACTED)
+        message = error_without(secrets, record.getMessage())
         error = f" ({record.exc_info[0].__name__})" if record.exc_info and record.exc_info[0] else ""
         record.msg, record.args, record.exc_info = message + error, (), None
     return True

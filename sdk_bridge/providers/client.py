@@ -4,11 +4,11 @@ import time
 from collections.abc import Callable, Generator, Iterator
 
 from sdk_bridge import jsontext
+from sdk_bridge.redaction import error_without
 
 from .endpoint import Endpoint
 from .errors import NoSuchAddress, Outage, ProviderError, Silence, Unauthorised, http_error
 from .history import Request, Response, Usage
-from .provider import REDACTED, SHORTEST_KEY
 from .sse import EventStream
 from .transport import Post
 from .wires.base import Reader
@@ -37,11 +37,10 @@ def ask(
                 raise
         return (yield from _ask_with(keys[1], endpoint, request, silence_seconds, on_usage))
     except ProviderError as error:
-        error.host = endpoint.host
+        secrets = [*keys, *endpoint.provider.possible_secrets()]  # providers quote a wrong key
+        error.host, error.what = endpoint.host, error_without(secrets, error.what)
         if isinstance(error, NoSuchAddress):
-            error.remedy = f"The request went to {endpoint.url.path}. {error.remedy}"
-        for key in keys:  # providers quote a wrong key, and only this function knows one that was fetched
-            error.what = error.what.replace(key, REDACTED) if len(key) >= SHORTEST_KEY else error.what
+            error.remedy = f"The request went to {error_without(secrets, endpoint.url.path)}. {error.remedy}"
         raise
 
 

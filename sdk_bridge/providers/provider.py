@@ -1,16 +1,14 @@
 """A provider as users declare it."""
 
-import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, Literal
 
+from sdk_bridge.credentials import credentials_among, possible_credentials_among
+
 from .errors import Outage, ProviderError
 
-REDACTED = "[redacted]"
-SHORTEST_KEY = 12  # a shorter one is a placeholder such as "not-needed", and would match ordinary words
-SECRET_NAME = re.compile("auth|cookie|credential|key|passw|secret|token", re.IGNORECASE)
 PriceName = Literal["input", "output", "cache_read", "cache_write"]
 
 
@@ -46,13 +44,12 @@ class Provider:
         return key.strip()
 
     def secrets(self) -> Iterator[str]:
-        """The key, unless a function gives it, and the credentials among the headers."""
+        """The key, unless a function gives it, and the credentials in the address, the headers and the body."""
         if isinstance(self.api_key, str):
             yield self.api_key
-        yield from secrets_among(self.headers.items())
+        yield from credentials_among([("", [self.base_url, self.headers, self.body])])
 
-
-def secrets_among(named_values: Iterable[tuple[str, str]]) -> Iterator[str]:
-    for name, value in named_values:
-        if SECRET_NAME.search(name):
-            yield value.strip().rpartition(" ")[2]  # without a scheme such as "Bearer"
+    def possible_secrets(self) -> Iterator[str]:
+        """All that is taken out of the provider's own errors, but for a key that a function gives."""
+        yield from self.secrets()
+        yield from possible_credentials_among([("", [self.base_url, self.headers])])

@@ -11,7 +11,7 @@ from sdk_bridge.copilot.errors import ProtocolMismatch, RequestTimeout, RpcError
 from sdk_bridge.copilot.framing import Message
 from sdk_bridge.copilot.protocol import negotiate
 from sdk_bridge.copilot.rpc import METHOD_NOT_FOUND, Connection
-from sdk_bridge.providers.provider import REDACTED
+from sdk_bridge.redaction import REDACTED
 
 from .errors import NoJournal, NotLoaded, RefusedProtocol, ServerError, Trouble
 

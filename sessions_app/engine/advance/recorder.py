@@ -3,15 +3,18 @@
 import math
 import time
 from decimal import Decimal
+from functools import partial
+
+from django.db import transaction
 
 from sdk_bridge.copilot import events
 from sdk_bridge.providers import prices
 from sdk_bridge.providers.history import Usage
 from sessions_app.agents import Agent
-from sessions_app.models import Event, Turn
+from sessions_app.models import Event, Session, Turn
 from sessions_app.models.history import token_count
 from sessions_app.models.usage import USAGE
-from sessions_app.redaction import storable
+from sessions_app.redaction import fingerprints_to_store, storable
 
 # Other ephemeral events are deltas and snapshots of the whole conversation.
 KEPT_EPHEMERAL = {USAGE, "session.truncation", *events.BROADCASTS}
@@ -43,16 +46,27 @@ class Recorder:
 
     def flush(self) -> None:
         """Call inside a fenced transaction."""
-        Event.objects.bulk_create(self._rows, ignore_conflicts=True)
-        self._rows, self._due_at = [], math.inf
+        self._store_fingerprints()
+        self._store_events()
 
     def flush_usage(self) -> None:
         """After the lease is lost. These requests were paid for, and their events can do no harm."""
         self._rows = [row for row in self._rows if row.type == USAGE]
-        self.flush()
+        self._store_events()
 
     def put_off(self) -> None:
         self._due_at = time.monotonic() + FLUSH_SECONDS
+
+    def _store_events(self) -> None:
+        Event.objects.bulk_create(self._rows, ignore_conflicts=True)
+        self._rows, self._due_at = [], math.inf
+
+    def _store_fingerprints(self) -> None:
+        """Let the session's handlers, hooks and callbacks recognise the keys that this advance was given."""
+        session = self._turn.session
+        if (fingerprints := fingerprints_to_store(session)) != session.key_fingerprints:
+            Session.objects.filter(pk=session.pk).update(key_fingerprints=fingerprints)
+            transaction.on_commit(partial(setattr, session, "key_fingerprints", fingerprints))
 
     def _row(self, event: events.Event) -> Event:
         where = {"session_id": self._turn.session_id, "turn": self._turn, "fence": self._fence}

@@ -12,7 +12,7 @@ from sessions_app.engine.calls.session_agent import SetUpFailed, ask_about
 from sessions_app.engine.calls.user_code import UserCodeFailed, run_rule
 from sessions_app.engine.errors import TurnFailure
 from sessions_app.models import Session
-from sessions_app.redaction import hide
+from sessions_app.redaction import hide, hide_likely_keys_in
 
 # The tools with which the model looks after a command that was approved and is still running.
 SHELL_COMPANIONS = ("read_bash", "stop_bash")
@@ -66,6 +66,7 @@ class KeyFunction:
         try:
             key = run_rule(self.function)
         except UserCodeFailed as failure:
+            hide_likely_keys_in(failure.error)
             raise failure.error if isinstance(failure.error, Exception) else failure from None
         hide([key] if isinstance(key, str) else [])
         return key

@@ -13,7 +13,7 @@ from django.db.models.functions import Now
 
 from sdk_bridge.address_policy import AddressPolicy, literal
 from sdk_bridge.http import post_guarded
-from sdk_bridge.providers.provider import REDACTED
+from sdk_bridge.redaction import REDACTED
 from sdk_bridge.remote import AfterSending, OutboundPost, Outcome, RemoteError, ReplyTo, Usage
 from sdk_bridge.remote_protocols import PROTOCOLS
 from sessions_app.conf import options

@@ -9,7 +9,7 @@ from sessions_app.formatting import counted, plain
 from sessions_app.management import session_options, watch_option
 from sessions_app.management.diagnosis import diagnoses
 from sessions_app.models import Session
-from sessions_app.redaction import piece_of_work, without_secrets
+from sessions_app.redaction import error_without_secrets, piece_of_work
 
 SLOW_SECONDS = 5
 
@@ -36,7 +36,7 @@ class Command(BaseCommand):
                 self.stdout.write(f"ok    {subject}: {plain(self.with_word_if_slow(subject, diagnose))}")
             except Exception as error:
                 faults += 1
-                cause = str(error) if subject == "settings" else without_secrets(str(error))
+                cause = str(error) if subject == "settings" else error_without_secrets(str(error))
                 self.stdout.write(f"FAIL  {subject}: {plain(cause).strip()}\n      {remedy}".rstrip(), self.style.ERROR)
                 if subject == "settings":
                     break  # everything else reads them

@@ -10,6 +10,7 @@ from django.db import transaction
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sdk_bridge.redaction import REDACTED
 from sdk_bridge.testing import Fail, Typing, call
 from sessions_app import engine
 from sessions_app.agents import Refuse, ask_user, tool
@@ -18,7 +19,7 @@ from sessions_app.engine.stream.follower import Follower
 from sessions_app.engine.stream.runs import Run
 from sessions_app.event_streams import KEEP_ALIVE, encoded, place_for_stream
 from sessions_app.models import Event
-from sessions_app.redaction import REDACTED, StreamRedactor, new_token, without_secrets
+from sessions_app.redaction import StreamRedactor, hide, new_token, piece_of_work, without_secrets
 from tests.support.ag_ui import Reader, events_in, plain
 from tests.support.models import chunk, raw_provider, streamed
 from tests.support.rows import everything_stored, fresh, parked_call, user_with
@@ -99,12 +100,13 @@ def test_a_secret_that_is_split_between_pieces_is_redacted(shop, declare, work_a
 
 
 @given(
-    st.lists(st.sampled_from([KEY, KEY[:9], "lcb_" + "a" * 43, "lcb_", "l", " ", "s"])), st.sets(st.integers(0, 200))
+    st.lists(st.sampled_from([KEY, KEY[:9], "lcb_" + "a" * 43, "lcb_", "l", " ", "s", "sk-1234", "-abc", "%20"])),
+    st.sets(st.integers(0, 200)),
 )
 def test_pieces_are_redacted_as_the_whole_is(words, cuts):
     text, cuts = "".join(words), sorted({0, 10_000, *cuts})
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("sessions_app.redaction._keys", lambda: [KEY])
+    with piece_of_work():
+        hide([KEY, "sk-1234", "1234-abc"])
         redactor = StreamRedactor()
         told = "".join(redactor.feed(text[start:end]) for start, end in pairwise(cuts))
 
