@@ -16,7 +16,6 @@ from pydantic import TypeAdapter, ValidationError
 
 from sdk_bridge import jsontext
 from sdk_bridge.copilot.watch.link import host_and_port
-from sdk_bridge.providers.provider import SHORTEST_KEY
 
 from . import registry
 from .agents import HOOKS, Agent, CopilotServer, Declaration, MCPServer, Provider
@@ -24,6 +23,7 @@ from .conf import options
 from .tool_sources import ToolDescription, ToolSource
 
 NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+SHORTEST_TOKEN = 12
 HTTP_URL = re.compile("https?://", re.IGNORECASE)
 # The runtime's other tools either run without asking, or wait in ways that it cannot restore.
 BUILTIN_TOOLS = ("bash", "create", "edit", "glob", "grep", "view", "web_fetch")
@@ -91,9 +91,9 @@ def check_server(server: CopilotServer) -> Iterator[checks.CheckMessage]:
         yield from (checks.Error(fault, "Mend its declaration.", where, id="layover.E013") for fault in faults)
         return
     yield from _check_tools(server, (), where)
-    if 0 < len(server.token.strip()) < SHORTEST_KEY:
-        fault = "Its token is short enough to guess, and too short to be kept out of transcripts."
-        yield checks.Warning(fault, f"Use {SHORTEST_KEY} characters or more.", where, id="layover.W007")
+    if 0 < len(server.token.strip()) < SHORTEST_TOKEN:
+        fault = "Its token is short enough to guess."
+        yield checks.Warning(fault, f"Use {SHORTEST_TOKEN} characters or more.", where, id="layover.W007")
 
 
 def _wrong_server_fields(server: CopilotServer) -> Iterator[str]:

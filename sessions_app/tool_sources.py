@@ -54,7 +54,7 @@ class ToolSource(ABC):
         return ""
 
     def secrets(self) -> Iterable[str]:
-        """Its credentials. Those of 12 characters or more are kept out of whatever is logged, stored or shown."""
+        """Its credentials. They are kept out of whatever is logged, stored or shown."""
         return ()
 
     def faults(self) -> Iterable[tuple[str, str]]:

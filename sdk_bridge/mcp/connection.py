@@ -18,6 +18,7 @@ from mcp.shared.exceptions import MCPError
 from pydantic import ValidationError
 
 from sdk_bridge.reaper import Reaper
+from sdk_bridge.redaction import error_without
 
 from . import logs
 from .errors import CallFailed, ConnectionLost, Unreachable
@@ -46,6 +47,7 @@ class Connection:
         self.listed: list[ListedTool] | None = None  # the latest list
         self.has_been_called = False
         self._has_session = False  # the server has given it a session id
+        self._secrets = list(address.possible_secrets())
         self._client: asyncio.Future[Client] = asyncio.get_running_loop().create_future()
         self._closing = asyncio.Event()
         self._cause = ""
@@ -92,7 +94,8 @@ class Connection:
             result = await self._while_alive(self._client.result().call_tool(tool, arguments), cookies)
         except Exception as error:
             if isinstance(error, ValidationError | RuntimeError):  # from the package, about an answer
-                raise CallFailed(f"The tool ran, but its result cannot be read: {_innermost(error)[:500]}") from None
+                cause = error_without(self._secrets, _innermost(error))[:500]
+                raise CallFailed(f"The tool ran, but its result cannot be read: {cause}") from None
             may_be_5xx = str(error) == NO_JSON_RPC_ERROR and self._server_errors > server_errors
             if _is_answer(error) and not may_be_5xx:
                 raise CallFailed(self._words(error)) from None
@@ -101,7 +104,10 @@ class Connection:
             raise ConnectionLost(f"was lost during the call: {self._words(error)}") from None
         finally:
             self.calls -= 1
-        return result_of(result)
+        try:
+            return result_of(result)
+        except CallFailed as error:
+            raise CallFailed(error_without(self._secrets, str(error))) from None
 
     async def _list(self) -> list[ListedTool]:
         client, cursor = await asyncio.shield(self._client), None
@@ -127,7 +133,7 @@ class Connection:
 
     def _task(self, work: Coroutine[Any, Any, T], cookies: CookieJar) -> asyncio.Task[T]:
         """In a context of its own, since a connection outlives the work that opened it."""
-        (context := Context()).run(logs.SECRETS.set, list(self._address.secrets()))
+        (context := Context()).run(logs.SECRETS.set, self._secrets)
         context.run(COOKIES.set, cookies)
         return asyncio.create_task(work, context=context)
 
@@ -198,7 +204,7 @@ class Connection:
         )
         last = [] if _is_answer(error) else self._stderr.decode(errors="replace").split("\n")[-6:]
         wrote = " ".join(" ".join(last).split())
-        return f"{words.rstrip('.')}." + (f" It last wrote: {wrote}" if wrote else "")
+        return error_without(self._secrets, f"{words.rstrip('.')}." + (f" It last wrote: {wrote}" if wrote else ""))
 
 
 @cache

@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
-from urllib.parse import parse_qsl, urlsplit
 
-from sdk_bridge.providers.provider import secrets_among
+from sdk_bridge.credentials import credentials_among, named_arguments, possible_credentials_among
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,10 +18,14 @@ class Address:
     headers: tuple[tuple[str, str], ...] = field(repr=False)
 
     def secrets(self) -> Iterator[str]:
-        """The credentials, known by their names. Those in the URL both as they are written there, and decoded."""
-        query = urlsplit(self.url).query
-        as_written = [(name, value) for name, _, value in (pair.partition("=") for pair in query.split("&"))]
-        return secrets_among([*self.headers, *self.env, *parse_qsl(query), *as_written])
+        return credentials_among(self._named_values())
+
+    def possible_secrets(self) -> Iterator[str]:
+        """All that is taken out of the server's own errors."""
+        return possible_credentials_among(self._named_values())
+
+    def _named_values(self) -> list[tuple[str, str]]:
+        return [*self.headers, *self.env, ("", self.url), *named_arguments(self.command)]
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ from sessions_app.engine.callbacks.deliveries import Received, ReceivedResult
 from sessions_app.engine.callbacks.progress import record_progress
 from sessions_app.engine.errors import Conflict
 from sessions_app.models import Call, Delivery
+from sessions_app.redaction import piece_of_work
 
 from . import bodies
 from .base import JSONView
@@ -60,6 +61,7 @@ class CallbackView(JSONView):
     http_method_names = ["post"]
     route = ""  # unless the URL pattern names it, it is what follows the token
 
+    @piece_of_work()
     def post(self, request: Request, token: str) -> HttpResponseBase:
         token, _, rest = token.partition("/")
         if not (token or rest):

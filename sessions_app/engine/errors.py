@@ -1,7 +1,7 @@
 """The errors that verbs raise, and the form in which a turn's error is stored."""
 
 from sessions_app.models.fields import printable
-from sessions_app.redaction import without_secrets
+from sessions_app.redaction import error_without_secrets
 
 ERROR_CHARACTERS = 4000
 SCHEMA_NOT_FULFILLED = "OUTPUT_SCHEMA_NOT_FULFILLED"  # starts the error of a turn whose answers missed its schema
@@ -28,4 +28,4 @@ class TurnFailure(Exception):
 
 
 def error_text(error: object) -> str:
-    return printable(without_secrets(str(error))[:ERROR_CHARACTERS])
+    return printable(error_without_secrets(str(error))[:ERROR_CHARACTERS])

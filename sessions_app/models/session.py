@@ -84,6 +84,7 @@ class Session(Work):
     unfit_version = models.TextField(blank=True)  # of its agent, that lacked a called tool
     outage_since = models.DateTimeField(null=True)  # set while the session waits for its provider to come back
     outage_provider = models.TextField(blank=True)  # that provider's host
+    key_fingerprints = models.TextField(blank=True)  # of the keys that `configure` or an `api_key` function gave
     created_at = models.DateTimeField(default=timezone.now)
 
     objects = SessionQuerySet.as_manager()

@@ -12,6 +12,7 @@ from sessions_app.conf import options
 from sessions_app.engine import files
 from sessions_app.models import Call, Turn
 from sessions_app.models.compiled import Compiled
+from sessions_app.redaction import without_secrets
 
 RESULT_FOLLOWS = ToolResult("Started. The result follows in the next message.")
 CHANGE_NOTE = "[The person who approved this call changed its arguments to {arguments}.]\n\n"
@@ -80,4 +81,5 @@ def _result(call: Call) -> ToolResult:
     result = call.behaviour.result(call)
     note = CHANGE_NOTE.format(arguments=jsontext.dumps(call.arguments)) if call.arguments_changed else ""
     note += LOST_STATE_NOTE.format(server=call.lost_state_of) if call.lost_state_of else ""
-    return ToolResult(note + result.text, result.ok)
+    # A keyed event was stored before it had a session, so nobody could know that session's keys.
+    return ToolResult(note + without_secrets(result.text), result.ok)

@@ -13,14 +13,16 @@ from sessions_app.engine.db.locks import lock_session
 from sessions_app.engine.db.transactions import limited_transaction
 from sessions_app.models import Call, Delivery, TerminalEvent, UnknownTokenCount
 from sessions_app.models.fields import printable
-from sessions_app.redaction import TOKEN, storable, without_secrets
+from sessions_app.redaction import TOKEN, hide_fingerprinted, storable, without_secrets
 
 ROWS_PER_VERDICT = 25
 ROWS_WITH_NEW_CAUSES = 100
 BODY_CHARACTERS = 8000
 STATUS_CHARACTERS = 64
 CALL_BY_TOKEN = """
-    SELECT id, session_id, turn_id, parent_id, kind, variant, tool_has_is_result FROM sessions_app_call WHERE token = %s
+    SELECT id, session_id, turn_id, parent_id, kind, variant, tool_has_is_result,
+        (SELECT key_fingerprints FROM sessions_app_session s WHERE s.id = session_id) AS key_fingerprints
+    FROM sessions_app_call WHERE token = %s
 """
 
 Verdict = Delivery.Verdict
@@ -49,6 +51,7 @@ class ReceivedResult:
 def call_for(token: str) -> Call | None:
     """The call that a token belongs to. A request with an unknown token is only counted."""
     if TOKEN.fullmatch(token) and (found := list(Call.objects.raw(CALL_BY_TOKEN, [token]))):
+        hide_fingerprinted(found[0].session_id, vars(found[0])["key_fingerprints"])
         return found[0]
     today = UnknownTokenCount.objects.filter(day=(day := timezone.now().date()))
     if not today.update(count=F("count") + 1):

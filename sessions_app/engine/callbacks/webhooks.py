@@ -22,7 +22,7 @@ from sessions_app.engine.db.locks import locked
 from sessions_app.engine.db.transactions import limited_transaction
 from sessions_app.engine.errors import Conflict, error_text
 from sessions_app.models import Call
-from sessions_app.redaction import piece_of_work, safe_traceback, storable
+from sessions_app.redaction import safe_traceback, storable
 
 from . import deliveries
 from .deliveries import Received, ReceivedResult, Verdict
@@ -49,8 +49,7 @@ def deliver_if_result(call: Call, result: ReceivedResult) -> Verdict:
     try:
         if call.deliveries.filter(verdict=Verdict.HELD).exists():
             raise CannotAsk("An earlier body is still held.")
-        with piece_of_work():
-            return _act_on(call, result, _ask_briefly(call, result.outcome.output))
+        return _act_on(call, result, _ask_briefly(call, result.outcome.output))
     except CannotAsk as cause:
         return _hold(call, result, error_text(cause))
 
@@ -62,11 +61,10 @@ def judge_held(call: Call, *, tries: int) -> None:
             call.deliveries.filter(verdict=Verdict.HELD).update(verdict=Verdict.LATE, reason="")
             return
         result = ReceivedResult(Received(held.body, DIALECT, ok=True), Outcome(True, jsontext.loads(held.body)))
-        with piece_of_work():
-            ruling = _ask(call, result.outcome.output, may_be_gone=tries >= options().MAX_ATTEMPTS)
-            with limited_transaction():
-                _act_on(call, result, ruling)
-                held.delete()
+        ruling = _ask(call, result.outcome.output, may_be_gone=tries >= options().MAX_ATTEMPTS)
+        with limited_transaction():
+            _act_on(call, result, ruling)
+            held.delete()
 
 
 def _ask_briefly(call: Call, body: object) -> Ruling:

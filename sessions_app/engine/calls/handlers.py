@@ -21,7 +21,7 @@ from sessions_app.engine.wake import RUN_TOOL
 from sessions_app.models import Call, Session
 from sessions_app.models.compiled import Compiled
 from sessions_app.models.work import in_seconds
-from sessions_app.redaction import safe_traceback, without_secrets
+from sessions_app.redaction import error_without_secrets, hide_secrets_of, safe_traceback
 from sessions_app.tool_sources import HandlerCutOff, HandlerFailed, HandlerNotStarted, ToolDescription
 
 from . import mcp_listings
@@ -56,6 +56,7 @@ def prepare_handler(
     Otherwise `read` converts what the handler returned, and `on_return` gets that.
     """
     call, declared = lease.row, registry.find_declaration(lease.row.session.agent)
+    hide_secrets_of(call.session)
     try:
         with ExitStack() as held:  # an MCP server's connection, until the handler has ended
             tool = declared.described_tool(call.name) if declared else None
@@ -169,7 +170,7 @@ def _invoke(call: Call, tool: ToolDescription | None, read: Callable[[Any], Any]
         where = call.session_id, call.turn_id, call.id
         logger.error("session=%s turn=%s call=%s %s raised:\n%s", *where, call.name, safe_traceback(failure.error))
         cause = failure.error if isinstance(failure.error, HandlerFailed) else failure
-        raise HandlerFailed(without_secrets(str(cause))) from None
+        raise HandlerFailed(error_without_secrets(str(cause))) from None
 
 
 def _why_missing(call: Call, tool: ToolDescription | None) -> str:

@@ -15,7 +15,7 @@ from sessions_app.agents import HOOKS, Agent, Declaration, Refuse
 from sessions_app.declaration_checks import NO_PUBLIC_URL, check_agent
 from sessions_app.engine.declarations import ANY_TOOL, live_workers
 from sessions_app.models import Session
-from sessions_app.redaction import hide, safe_traceback
+from sessions_app.redaction import hide, hide_likely_keys_in, safe_traceback
 
 from .inherited_provider import Choice
 from .user_code import UserCodeFailed, run_rule
@@ -36,6 +36,7 @@ class Unusable(SetUpFailed):
 
 def configured(agent: Declaration, session: Session) -> Any:
     """Raises `Refuse` or `SetUpFailed`. Its keys are redacted for the rest of this piece of work."""
+    hide(agent.secrets_in_use())
     return _configured(agent, session)[0] if isinstance(agent, Agent) else agent
 
 
@@ -71,6 +72,8 @@ def ask_about(session: Session, name: str, function: Callable[[Session], Any], t
     except UserCodeFailed as failure:
         if isinstance(failure.error, Refuse):
             raise Refuse(failure.error.words) from None
+        if name == "configure" and not isinstance(failure.error, SetUpFailed):  # it has declared none of its keys yet
+            hide_likely_keys_in(failure.error)
         logger.error("session=%s `%s` failed:\n%s", session.id, name, safe_traceback(failure.error))
         cause = failure.error if isinstance(failure.error, SetUpFailed) else failure
         kind = Unusable if isinstance(cause, Unusable) else SetUpFailed

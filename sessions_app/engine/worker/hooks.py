@@ -21,7 +21,7 @@ from sessions_app.engine.wake import RUN_HOOK
 from sessions_app.formatting import duration
 from sessions_app.models import Call, Hook, Turn
 from sessions_app.models.work import in_seconds
-from sessions_app.redaction import safe_traceback
+from sessions_app.redaction import hide_secrets_of, safe_traceback
 
 from .renewal import Holding
 from .running_handlers import CLEAN_UP_SECONDS, MOST_HUNG
@@ -59,6 +59,7 @@ class RunningHooks:
 
 def _run(lease: Lease[Hook], need: Need) -> None:
     hook = lease.row
+    hide_secrets_of(hook.session)
     if not hook.has_run and (failure := _failure_of_run(hook, need)):  # guard: a hook that has run is not run again
         failures = hook.failures + 1
         pause = in_seconds(back_off(failures, LONGEST_PAUSE_SECONDS))
