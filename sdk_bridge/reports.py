@@ -45,6 +45,7 @@ class Report:
     session_name: str  # as its caller knows it
     status: Status
     history: tuple[Said, ...] = ()
+    left_out: tuple[tuple[str, str], ...] = ()  # each file's name, with what the model does not get of it
 
 
 @dataclass(frozen=True)

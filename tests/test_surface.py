@@ -67,7 +67,9 @@ def row_lines():
     for value in (Usage, Message, ToolUse):
         yield from (f"row {value.__name__}.{field.name}" for field in dataclasses.fields(value))
     yield from (
-        f"row file.{name}" for name in ("id", "name", "media_type", "size", "data") if hasattr(StoredAttachment, name)
+        f"row file.{name}"
+        for name in ("id", "name", "media_type", "size", "data", "left_out", "guessed_encoding")
+        if hasattr(StoredAttachment, name)
     )
     yield from callable_lines("row Session.objects.with_metadata", type(Session.objects.all()).with_metadata)
     for model, field in ((Turn, "state"), (Call, "kind"), (Call, "state"), (Delivery, "verdict")):

@@ -27,12 +27,14 @@ def task_of(report: Report) -> pb.Task:
     history = [
         _message(report, said.id, [wire.text_part(said.text)], is_callers=said.is_callers) for said in report.history
     ]
+    files = [{"name": name, "leftOut": what} for name, what in report.left_out]
     return pb.Task(
         id=report.turn_id,
         context_id=report.session_name,
         status=_status(report),
         artifacts=_artifacts(report.status),
         history=history,
+        metadata={"attachments": files} if files else None,
     )
 
 

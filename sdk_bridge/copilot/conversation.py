@@ -10,7 +10,7 @@ from typing import Any
 
 from sdk_bridge.providers.endpoint import Endpoint
 from sdk_bridge.providers.errors import ProviderError
-from sdk_bridge.providers.files import LoadFiles, files_in, no_files
+from sdk_bridge.providers.files import LoadFiles, OnRefused, files_in, no_files
 from sdk_bridge.providers.notes import Notes
 
 from . import shells
@@ -49,6 +49,7 @@ class Conversation:
         journal: Journal,
         notes: Notes | None = None,
         load_files: LoadFiles = no_files,
+        on_refused: OnRefused = no_files,
     ) -> None:
         self.runtime, self.session_id, self.config, self.journal = runtime, session_id, config, journal
         self.notes = notes or Notes()
@@ -61,7 +62,7 @@ class Conversation:
         self._gateway: Gateway | None = None
         if runtime.has_gateway and config.provider:
             self._gateway = Gateway(
-                runtime.connection, Endpoint(config.provider, config.model), journal, self.notes, load_files
+                runtime.connection, Endpoint(config.provider, config.model), journal, self.notes, load_files, on_refused
             )
         # The gateway adds files to each request. Without it they go to the runtime, if that is recent enough.
         self._files_for_runtime = load_files if runtime.protocol.restores_calls and not self._gateway else no_files

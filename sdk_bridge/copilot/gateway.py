@@ -10,8 +10,8 @@ from dataclasses import replace
 from itertools import takewhile
 
 from sdk_bridge.providers.endpoint import Endpoint
-from sdk_bridge.providers.files import LoadFiles, with_files
-from sdk_bridge.providers.history import Reply, Results, Usage
+from sdk_bridge.providers.files import LoadFiles, OnRefused, all_files, with_files
+from sdk_bridge.providers.history import Reply, Request, Results, Usage
 from sdk_bridge.providers.notes import Notes
 from sdk_bridge.providers.step import Compaction, ModelStep
 
@@ -25,9 +25,16 @@ from .rpc import Connection
 
 class Gateway:
     def __init__(
-        self, connection: Connection, endpoint: Endpoint, journal: Journal, notes: Notes, load_files: LoadFiles
+        self,
+        connection: Connection,
+        endpoint: Endpoint,
+        journal: Journal,
+        notes: Notes,
+        load_files: LoadFiles,
+        on_refused: OnRefused,
     ) -> None:
         self._connection, self._endpoint, self._notes, self._load_files = connection, endpoint, notes, load_files
+        self._on_refused = on_refused
         self.replay = Replay(endpoint, journal, notes)
         self.pending: PendingRequest | None = None
         self._events: list[Event] = []
@@ -60,7 +67,7 @@ class Gateway:
         if not self._step:
             step = ModelStep(self._endpoint, self._notes, silence_seconds, self._note_usage)
             request = self.replay.request(self.pending.request)
-            self._step = step.run(replace(request, history=with_files(request.history, self._load_files)))
+            self._step = self._run(step, replace(request, history=with_files(request.history, self._load_files)))
         try:
             self.pending.write(next(self._step))
         except StopIteration as end:
@@ -75,6 +82,15 @@ class Gateway:
         if self._step:
             self._step.close()
         self.pending = self._step = None
+
+    def _run(self, step: ModelStep, request: Request) -> Generator[str, None, Reply | Compaction]:
+        """Run the step, and then report the files that its provider did not take."""
+        ending = yield from step.run(request)
+        sent = {file.id for file in step.files_sent}
+        refused = [file.id for file in all_files(request.history) if file.id not in sent]
+        if refused and isinstance(ending, Reply):
+            self._on_refused(refused)
+        return ending
 
     def _note_usage(self, usage: Usage, ending: str) -> None:
         data = {

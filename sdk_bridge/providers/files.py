@@ -12,6 +12,8 @@ TOO_OLD = "\n\n[The file {} is no longer sent, since newer files take up the roo
 
 # Gets ids, newest first. Gives the session's files among them, with None for each that there is no room for.
 LoadFiles = Callable[[list[str]], Mapping[str, File | None]]
+# Gets the ids of the files that a request went without, since its provider had refused them.
+OnRefused = Callable[[list[str]], object]
 Said = TypeVar("Said", Prompt, Result)
 
 

@@ -20,6 +20,7 @@ class File:
     media_type: str
     base64: str = field(repr=False)
     name: str = ""
+    id: str = ""  # as its mark has it
 
     @property
     def is_picture(self) -> bool:

@@ -82,10 +82,28 @@ def cut(text: str, limit: int) -> str:
     whole, limit = text.encode(), max(limit, SMALLEST_CUT)
     if len(whole) <= limit:
         return text
-    kept = limit - len(CUT_NOTE.format(gone=len(whole), size=len(whole)))
-    head, tail = whole[: kept - kept // 4], whole[-(kept // 4) :]
-    note = CUT_NOTE.format(gone=len(whole) - kept, size=len(whole))
-    return head.decode(errors="ignore") + note + tail.decode(errors="ignore")
+    head, tail = ends_of(whole, limit - len(CUT_NOTE.format(gone=len(whole), size=len(whole))))
+    return head + CUT_NOTE.format(gone=len(whole) - len(f"{head}{tail}".encode()), size=len(whole)) + tail
+
+
+def ends_of(whole: bytes, room: int) -> tuple[str, str]:
+    """The first and the last lines of a UTF-8 text that is longer than `room`. The first get three quarters of it."""
+    start, line_end = len(whole) - room // 4, _line_end(whole)
+    if (found := whole.find(line_end, start - 1, start + room // 8)) >= 0:
+        start = found + len(line_end)
+    return first_lines(whole, room - room // 4), whole[start:].decode(errors="ignore")
+
+
+def first_lines(whole: bytes, room: int) -> str:
+    """The start of a UTF-8 text, in whole lines. A line is split only if half of the room would be lost otherwise."""
+    if len(whole) > room and (found := whole.rfind(line_end := _line_end(whole), room // 2, room)) >= 0:
+        room = found + len(line_end)
+    return whole[:room].decode(errors="ignore")
+
+
+def _line_end(whole: bytes) -> bytes:
+    """JSON is written as one line, and the lines of a text in it end with an escape."""
+    return b"\n" if b"\n" in whole else rb"\n"
 
 
 def fair_share(sizes: list[int], budget: int) -> int:

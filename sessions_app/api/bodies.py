@@ -6,6 +6,7 @@ import gzip
 import io
 import json
 import zlib
+from collections.abc import Iterator
 from typing import Any
 
 from rest_framework.exceptions import APIException
@@ -14,6 +15,9 @@ from rest_framework.renderers import BaseRenderer
 from rest_framework.request import Request
 
 from sdk_bridge import jsontext
+from sessions_app.attachments import MAX_FILES
+from sessions_app.file_text import WORKBOOK_SIGNATURES, text_of
+from sessions_app.spreadsheets import Unreadable
 
 MAX_BODY_BYTES = 4 * 2**20
 MAX_PROMPT_BODY_BYTES = 15 * 2**20  # a prompt's attachments, in base64
@@ -107,6 +111,18 @@ def decode(request: Request, body: bytes, expected: str = "JSON") -> str:
 
 def read_text(request: Request, limit: int = MAX_BODY_BYTES) -> str:
     return decode(request, read_body(request, limit))
+
+
+def file_as_text(content: bytes, workbooks: Iterator[int]) -> str:
+    """Return the text of a file in a form, or a note of why it has none. `workbooks` counts those of the form."""
+    try:
+        if not content.startswith(WORKBOOK_SIGNATURES):
+            return text_of(content).sections[""]
+        if next(workbooks) >= MAX_FILES:
+            raise Unreadable(f"only the first {MAX_FILES} spreadsheets and archives of a form are opened")
+        return text_of(content).within(MAX_BODY_BYTES // MAX_FILES)[0]
+    except Unreadable as why:
+        return f"[A file of {len(content):,} bytes is left out here, since {why}.]"
 
 
 def from_base64(text: str) -> bytes:

@@ -3,20 +3,23 @@
 import base64
 import re
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from typing import Any
 from uuid import UUID
 
 from sdk_bridge import jsontext
 from sdk_bridge.providers.files import mark
 from sdk_bridge.providers.history import PDF, File
-from sdk_bridge.providers.window import cut, fair_share
+from sdk_bridge.providers.window import fair_share
 from sessions_app.attachments import Attachment
 from sessions_app.conf import options
+from sessions_app.file_text import FileText, text_of
 from sessions_app.models import Call, StoredAttachment, Turn
 from sessions_app.models.compiled import Compiled
 from sessions_app.models.fields import printable
 from sessions_app.redaction import without_secrets
+from sessions_app.spreadsheets import Unreadable
+
+from . import limits
 
 TEXT = "text"
 # Providers refuse a file whose bytes are not of its stated type, so the bytes decide.
@@ -29,22 +32,56 @@ SIGNATURES = {
 }
 MOST_SENT, MOST_BYTES_SENT = 20, 15 * 2**20  # in one request to a model
 IN_RESULT = re.compile(r'"attachment": ?"([0-9a-f-]{36})"')
-OF_PROMPT = Compiled(lambda turn: StoredAttachment.objects.filter(turn=turn))
+OF_PROMPT = Compiled(lambda turn: StoredAttachment.objects.filter(turn=turn).defer(None).defer("content"))
+WITHHELD = "The model gets only its name, since {}."
+IN_PART = "The model gets only a part: {}."
+READ_FIELDS = ("form", "text", "left_out", "guessed_encoding")
 
 
-def new_row(attachment: Attachment, number: int, **place: Any) -> StoredAttachment:
-    """It is not saved."""
-    content, form = attachment.data, form_of(attachment.data)
-    if form == TEXT:
-        content = without_secrets(content.decode()).encode()
-    name = printable(without_secrets(attachment.name))
-    fields = {"name": name, "media_type": attachment.media_type, "form": form, "size": len(content)}
-    return StoredAttachment(number=number, content=content, **fields, **place)
+class ReadAttachment(Attachment):
+    """An attachment that has been read, so that a verb can store it under a lock with no slow work."""
+
+    def __init__(self, file: StoredAttachment, name: str = "") -> None:
+        super().__init__(name or file.name, file.data, file.media_type)
+        self.fields: dict[str, str] = {field: getattr(file, field) for field in READ_FIELDS}
 
 
-def add_to_prompt(turn: Turn, attachments: Sequence[Attachment]) -> None:
+def read(attachments: Any) -> list[ReadAttachment]:
+    """Check a prompt's files against the limits, and read them. That can take seconds, so hold no lock."""
+    given = limits.attachments(attachments)
+    if len(already := [each for each in given if isinstance(each, ReadAttachment)]) == len(given):
+        return already
+    read_rows(rows := [new_row(each, number) for number, each in enumerate(given)])
+    return [ReadAttachment(row, each.name) for row, each in zip(rows, given, strict=True)]
+
+
+def new_row(attachment: Attachment, number: int, **fields: Any) -> StoredAttachment:
+    """Make a file's row, which is neither read nor saved yet."""
+    fields |= {"name": printable(without_secrets(attachment.name)), "media_type": attachment.media_type}
+    return StoredAttachment(number=number, content=attachment.data, size=len(attachment.data), **fields)
+
+
+def read_rows(files: Sequence[StoredAttachment]) -> None:
+    """Fill in what a model gets of one prompt's or one result's files, whose texts share `MAX_RESULT_BYTES`."""
+    texts: list[tuple[StoredAttachment, FileText]] = []
+    for file in files:
+        file.form = next((name for name, signature in SIGNATURES.items() if signature.match(file.data)), "")
+        try:
+            if not file.form:  # redacted first, so that no cut splits a secret
+                texts.append((file, text_of(file.data).changed(without_secrets)))
+        except Unreadable as why:
+            file.left_out = WITHHELD.format(why)
+    limit = fair_share([text.size for _, text in texts], options().MAX_RESULT_BYTES)
+    for file, text in texts:
+        kept, gaps = text.within(limit)
+        file.form, file.text, file.guessed_encoding = TEXT, printable(kept), text.guessed_encoding
+        file.left_out = printable(without_secrets(IN_PART.format("; ".join(gaps)))) if gaps else ""
+
+
+def add_to_prompt(turn: Turn, attachments: Sequence[ReadAttachment]) -> None:
     place = {"session_id": turn.session_id, "turn": turn}
-    StoredAttachment.objects.bulk_create(new_row(each, number, **place) for number, each in enumerate(attachments))
+    rows = (new_row(each, number, **each.fields, **place) for number, each in enumerate(attachments))
+    StoredAttachment.objects.bulk_create(rows)
 
 
 def in_result(file: StoredAttachment) -> dict[str, Any]:
@@ -60,9 +97,7 @@ def of_result(call: Call, text: str) -> list[StoredAttachment]:
 
 def words_for(files: Iterable[StoredAttachment]) -> str:
     """To follow a prompt or a result. Texts are given in full or cut, and pictures and PDFs by a mark."""
-    files = list(files)
-    limit = fair_share([file.size for file in files if file.form == TEXT], options().MAX_RESULT_BYTES)
-    return "".join(f"\n\n{_words(file, limit)}" for file in files)
+    return "".join(f"\n\n{_words(file)}" for file in files)
 
 
 def load_for_model(session_id: UUID, ids: list[str]) -> dict[str, File | None]:
@@ -74,27 +109,24 @@ def load_for_model(session_id: UUID, ids: list[str]) -> dict[str, File | None]:
     sent = [file.pk for file in found[:MOST_SENT] if (room := room - file.size) >= 0]
     contents = dict(StoredAttachment.objects.filter(pk__in=sent).values_list("pk", "content"))
     return {
-        file.id.hex: File(file.form, base64.b64encode(contents[file.pk]).decode(), file.name)
+        file.id.hex: File(file.form, base64.b64encode(contents[file.pk]).decode(), file.name, file.id.hex)
         if file.pk in sent
         else None
         for file in found
     }
 
 
-def form_of(content: bytes) -> str:
-    """Empty if no model can take it."""
-    if media_type := next((name for name, signature in SIGNATURES.items() if signature.match(content)), ""):
-        return media_type
-    with suppress(UnicodeDecodeError):
-        return "" if "\0" in content.decode() else TEXT
-    return ""
+def note_refusal(ids: list[str]) -> None:
+    """Record for their senders that the model's provider does not take these pictures or PDFs."""
+    StoredAttachment.objects.filter(pk__in=ids, left_out="").update(left_out=WITHHELD.format("its provider refused it"))
 
 
-def _words(file: StoredAttachment, limit: int) -> str:
+def _words(file: StoredAttachment) -> str:
     description = f"{jsontext.dumps(file.name)}, {file.media_type}, {file.size:,} bytes"
     if file.form == TEXT:
-        text = file.data.decode("utf-8-sig")
-        return f"[The file {description}, follows.]\n{cut(text, limit)}\n[End of the file.]"
+        guess = f" Its encoding was guessed to be {file.guessed_encoding}." if file.guessed_encoding else ""
+        text = without_secrets(file.text).removesuffix("\n")  # again, since only the worker knows a tenant's keys
+        return f"[The file {description}, follows.{guess}]\n{text}\n[End of the file.]"
     if file.form:
         return mark(file.id.hex, description)
-    return f"[The file {description}, cannot be given to you: it is no picture, PDF or UTF-8 text. Say so.]"
+    return f"[The file {description}, cannot be given to you. Say so. Its sender is told: {file.left_out}]"

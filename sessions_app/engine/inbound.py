@@ -10,7 +10,7 @@ from django.db.models import QuerySet
 
 from sdk_bridge.remote import Terms
 from sdk_bridge.reports import Subscriber
-from sessions_app.agents import Agent, Attachment
+from sessions_app.agents import Agent
 from sessions_app.models import Caller, InboundMessage, Session, Turn
 from sessions_app.redaction import storable
 
@@ -19,6 +19,7 @@ from .calls.decisions import decide_in_time
 from .db.locks import locked
 from .db.transactions import limited_transaction
 from .errors import Conflict, InvalidInput, NotFound
+from .files import ReadAttachment
 from .remote.reports import open_question
 from .remote.subscribers import subscribe
 from .sessions import send_prompt, start_or_find_session
@@ -28,7 +29,7 @@ from .sessions import send_prompt, start_or_find_session
 class Inbound:
     id: str
     text: str
-    attachments: list[Attachment]
+    attachments: list[ReadAttachment]
     session_name: str  # a session's id, or a name of the sender's own. Without one, it starts a session.
     turn_id: str  # if it is an answer
     question_id: str  # if it may answer only that one

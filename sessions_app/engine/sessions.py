@@ -59,7 +59,7 @@ def start_or_find_session(
         raise InvalidInput(f"There is no agent named {name[:80]!r}. The declared agents are: {known}.")
     limits.check_prompt(prompt, attachments)
     limits.check_key(idempotency_key)
-    attachments, owner_id = limits.attachments(attachments), None if owner is None else limits.existing_owner_id(owner)
+    owner_id = None if owner is None else limits.existing_owner_id(owner)
     if owner_id is not None:  # or one user's key would return another's session
         idempotency_key = limits.owners_key(owner_id, idempotency_key)
     session = Session(
@@ -69,6 +69,7 @@ def start_or_find_session(
         idempotency_key=idempotency_key,
         is_self_served=is_self_served,
     )
+    attachments = files.read(attachments)
     try:
         with limited_transaction():
             insert_session(session, prompt, attachments)
@@ -79,7 +80,7 @@ def start_or_find_session(
     return session, True
 
 
-def insert_session(session: Session, prompt: str, attachments: Sequence[Attachment] = ()) -> None:
+def insert_session(session: Session, prompt: str, attachments: Sequence[files.ReadAttachment] = ()) -> None:
     """With its first turn. Call inside a transaction."""
     session.due_at = Now()
     session.save(force_insert=True)
@@ -107,6 +108,7 @@ def add_or_find_turn(
         raise Conflict(f"{session} is a watched session, whose prompts take no attachments from here.")
     if session.parent_id:
         raise Conflict(f"{session} is a child session, which has only the task that its parent gave it.")
+    attachments = files.read(attachments)
     with limited_transaction():
         _prepare_for_prompt(session)
         if idempotency_key and (turn := session.turns.filter(idempotency_key=idempotency_key).first()):

@@ -10,8 +10,8 @@ from .session import Turn
 
 class AttachmentManager(models.Manager["StoredAttachment"]):
     def get_queryset(self) -> Any:
-        """The bytes are read only when they are asked for."""
-        return super().get_queryset().defer("content")
+        """The bytes and the text are read only when they are asked for."""
+        return super().get_queryset().defer("content", "text")
 
 
 class StoredAttachment(models.Model):
@@ -27,7 +27,10 @@ class StoredAttachment(models.Model):
     media_type = models.TextField()  # as its sender gave it
     form = models.CharField(max_length=32, blank=True)  # in which a model can take it, going by its bytes
     size = models.PositiveIntegerField()
-    content = models.BinaryField()
+    content = models.BinaryField()  # exactly as it was given
+    text = models.TextField(blank=True)  # what a model reads of a text file or a spreadsheet
+    left_out = models.TextField(blank=True)  # tells its sender what the model does not get, and why
+    guessed_encoding = models.CharField(max_length=32, blank=True)  # of a text that is not Unicode
 
     objects = AttachmentManager()
 

@@ -20,7 +20,7 @@ pytestmark = pytest.mark.no_runtime
 MIB = 2**20
 JSON, TEXT, FORM = "application/json", "text/plain", "application/x-www-form-urlencoded"
 MULTIPART = "multipart/form-data; boundary=b"
-NOT_TEXT = "[4 bytes that are not text are left out here.]"
+NOT_TEXT = "[A file of 6 bytes is left out here, since it is no spreadsheet or text.]"
 LOOKALIKES = ["1.10", "1234e56", "[INFO] Build ok", "[2026-01-02] ok", "passed=412 failed=0", "C=93% on C++ & Go"]
 LOOKALIKES += ["https://ci.example/b?id=4&x=1", "dGVzdA==", "A=1\nB=2+3\n", 'payload={"v":"1+2"}']
 LOOKALIKES += ["ab+cd+e=", "YWJjZGU=", "a+b=c"]
@@ -59,7 +59,7 @@ def parts(**fields):
         ("412", FORM, 412),
         ("[1]", FORM, [1]),
         *((text, FORM, text) for text in LOOKALIKES),
-        (parts(logo=b"\x89PNG", log="é".encode("utf-16")), MULTIPART, {"logo": NOT_TEXT, "log": "é"}),
+        (parts(logo=b"\x89PNG\0\0", log="é".encode("utf-16")), MULTIPART, {"logo": NOT_TEXT, "log": "é"}),
         (parts(a=b"\xe9").replace(b'"a"', b'"a"\r\nContent-Type: text/plain; charset=latin-1'), MULTIPART, {"a": "é"}),
         ("All done + more", FORM, "All done + more"),
         ("state=gr%C3%BCn&tag=a+b&tag=c&note=\n", FORM, {"state": "grün", "tag": ["a b", "c"], "note": ""}),
@@ -85,7 +85,7 @@ def test_a_body_is_read_by_its_content_type(rf, body, content_type, output):
         ("[NaN, 1]", JSON, ["NaN", 1]),
         ("grün".encode("latin-1"), "text/plain; charset=iso-8859-1", "grün"),
         ("a=1&b=2", FORM, {"a": "1", "b": "2"}),
-        (parts(logo=b"\x89PNG", a=b"1"), MULTIPART, {"logo": NOT_TEXT, "a": "1"}),
+        (parts(logo=b"\x89PNG\0\0", a=b"1"), MULTIPART, {"logo": NOT_TEXT, "a": "1"}),
     ],
 )
 @pytest.mark.parametrize(("route", "ok"), [("/result", True), ("/failure", False)])

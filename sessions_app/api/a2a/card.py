@@ -15,7 +15,12 @@ from sessions_app.conf import options
 from sessions_app.engine.files import SIGNATURES
 from sessions_app.event_streams import has_streams
 
-TAKES = ["text/plain", "application/json", *SIGNATURES]
+SPREADSHEETS = [
+    "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
+    "application/vnd.ms-excel",
+    "application/vnd.oasis.opendocument.spreadsheet",
+]
+TAKES = ["text/plain", "application/json", "text/csv", *SPREADSHEETS, *SIGNATURES]
 
 
 class CardView(JSONView):

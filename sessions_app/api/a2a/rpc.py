@@ -135,7 +135,7 @@ class RPCView(CalleeView):
         inbound = Inbound(
             id=message.message_id,
             text=text,
-            attachments=[_attachment(each) for each in given],
+            attachments=_readable(given),
             session_name=message.context_id,
             turn_id=message.task_id,
             question_id=jsontext.as_text(self.metadata.get("questionId")),
@@ -197,10 +197,15 @@ METHODS: dict[wire.Method, Callable[[RPCView], Any]] = {
 }
 
 
-def _attachment(file: RemoteFile) -> Attachment:
-    if not files.form_of(file.data):
-        raise errors.ContentTypeNotSupportedError(f"The file {file.name[:80]!r} is no picture, PDF or UTF-8 text.")
+def _readable(given: list[RemoteFile]) -> list[files.ReadAttachment]:
+    """Read a message's files, and refuse it if the model would get nothing of one, as the protocol asks."""
     try:
-        return Attachment(file.name, file.data, file.media_type)
+        attachments = [Attachment(file.name, file.data, file.media_type) for file in given]
     except ValueError as error:
         raise errors.InvalidParamsError(str(error)) from None
+    for file in (read := files.read(attachments)):
+        if not file.fields["form"]:
+            raise errors.ContentTypeNotSupportedError(
+                f"The file {file.name[:80]!r} is refused. {file.fields['left_out']}"
+            )
+    return read

@@ -70,5 +70,7 @@ class Handover:
         if not self._slot.conversation:
             journal, notes = self._stored.journal, self._stored.notes()
             session_id, load_files = str(self._session.id), partial(files.load_for_model, self._session.id)
-            self._slot.conversation = Conversation(self._runtime, session_id, self._config, journal, notes, load_files)
+            self._slot.conversation = Conversation(
+                self._runtime, session_id, self._config, journal, notes, load_files, files.note_refusal
+            )
         return self._slot.conversation

@@ -56,6 +56,7 @@ def as_result(call: Call, value: Any) -> Returned:
         check_limits(attachments)
     except ValueError as error:
         raise HandlerFailed(f"The tool ran, but its result cannot be kept. {error}") from None
+    files.read_rows(rows)
     return Returned(output, rows)
 
 

@@ -20,6 +20,7 @@ def settle_with(call: Call, source: TerminalEvent.Source, outcome: Outcome) -> N
     """If a push had said that it succeeded, that push is now accepted."""
     kept = _Files(call)
     output, usage = kept.taken_from(outcome.output), outcome.usage.wire() if outcome.usage else None
+    files.read_rows(kept.rows)
     with limited_transaction():
         lock_session(call.session_id)  # guard: a poll sees the push that is being held
         was_pushed = outcome.ok and Delegation.objects.get(pk=call.pk).has_succeeded

@@ -1,12 +1,14 @@
 import time
 from collections.abc import Iterable, Iterator
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from django.core.management import BaseCommand, CommandError, CommandParser
 from django.db import DatabaseError
 
 from sessions_app import engine
+from sessions_app.attachments import MAX_BYTES, Attachment
 from sessions_app.checks import reasons_not_to_work
 from sessions_app.engine.declarations import live_workers
 from sessions_app.engine.wake import WakeUp
@@ -27,9 +29,11 @@ class Command(BaseCommand):
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("agent")
         parser.add_argument("prompt")
+        parser.add_argument("--attach", action="append", default=[], metavar="FILE", help="Repeat it for each file.")
         session_options.add_to(parser)
 
     def handle(self, *args: Any, agent: str, prompt: str, metadata: Any, owner: str | None, **options: Any) -> None:
+        attachments = [_attachment(Path(each)) for each in options["attach"]]
         try:
             alone = not live_workers()
         except DatabaseError as error:
@@ -37,11 +41,14 @@ class Command(BaseCommand):
         if alone and (reasons := reasons_not_to_work()):
             raise CommandError("\n".join(["No worker is running, and this process cannot stand in:", *reasons]))
         try:
-            turn = engine.start_session(agent, prompt, metadata=metadata, owner=owner).turns.get()
+            session = engine.start_session(agent, prompt, metadata=metadata, owner=owner, attachments=attachments)
         except engine.LayoverError as error:
             raise CommandError(str(error)) from None
+        turn = session.turns.get()
         self.printer = DraftPrinter(turn, self.write_now)
         self.tell(f"Session {turn.session_id}" + (". No worker is running, so this process does the work." * alone))
+        for file in turn.attachments.exclude(left_out=""):
+            self.tell(f"  {file.name}: {file.left_out}")
         stand_in = Worker()
         try:
             turn = self.follow(turn, stand_in if alone else None)
@@ -75,6 +82,17 @@ class Command(BaseCommand):
     def write_now(self, text: str) -> None:
         self.stderr.write(text, style_func=str, ending="")
         self.stderr.flush()
+
+
+def _attachment(path: Path) -> Attachment:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise CommandError(f"Cannot read {path}: {error.strerror}.") from None
+    if len(data) > MAX_BYTES:
+        raise CommandError(f"{path} is over the limit of {MAX_BYTES:,} bytes.")
+    return Attachment(path.name, data)
 
 
 def _progress_lines(turn: Turn) -> Iterator[tuple[object, str]]:

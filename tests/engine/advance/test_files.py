@@ -13,6 +13,8 @@ from tests.support import clis
 from tests.support.files import PDF, png
 from tests.support.shop import agent_with, past, unload
 
+REFUSED = "The model gets only its name, since its provider refused it."
+
 
 @tool(needs_approval=True)
 def draw(red: int) -> dict:
@@ -72,7 +74,7 @@ def test_text_is_read_or_cut_and_any_other_file_is_named(layover, configure):
     assert "follows.]\nCafé [redacted]\n[End of the file.]" in text and '"a\\"\\n.csv"' in text
     assert ("start" in text, "Cut here" in text, "end\n" in text, len(text) < 2600) == (True,) * 4
     assert '"c.zip", application/zip, 5 bytes, cannot be given to you' in text
-    assert [each.data for each in turn.attachments.all()][1:] == [long, b"PK\x03\x04\xff"]
+    assert [each.data for each in turn.attachments.all()] == [short, long, b"PK\x03\x04\xff"]
 
 
 @pytest.mark.parametrize("refusal", [Fail(400, "Invalid content type."), Fail(500, "image input is not supported")])
@@ -83,6 +85,7 @@ def test_a_model_whose_provider_refuses_files_is_told(layover, refusal):
 
     assert "A PDF is left out here" in turn.output and "A picture is left out here" in turn.output
     assert [each.files for each in layover.model.requests] == [[png(1), PDF], [png(1)], []]
+    assert {each.left_out for each in turn.attachments.all()} == {REFUSED}
 
 
 @pytest.mark.parametrize("refusal", [Fail(400, "prompt is too long"), Fail(413)])
@@ -97,6 +100,11 @@ def test_a_file_that_is_too_large_for_the_model_is_left_out_alone_and_told(layov
 
     assert "A file is left out here, since it made the request too large" in turn.output
     assert [each.files for each in layover.model.requests] == [[png(1), large], [png(1)], [png(1), PDF]]
+    assert dict(StoredAttachment.objects.values_list("name", "left_out")) == {
+        "a.png": "",
+        "b.pdf": REFUSED,
+        "c.pdf": "",
+    }
 
 
 def test_a_rate_limit_that_speaks_of_pictures_is_only_an_outage(layover):
