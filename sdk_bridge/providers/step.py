@@ -47,6 +47,7 @@ class ModelStep:
         self._limit_name = f"bytes in {self._token_limit} tokens"
         self._pieces: list[Entry] = []  # replies that were cut off, each with the prompt that asked for more
         self._refused: tuple[int, TooLong] | None = None
+        self.files_sent: list[File] = []  # in the last request that was answered
 
     def run(self, request: Request) -> Generator[str, None, Reply | Compaction]:
         """Yields the answer's text as it comes, and "" at every tick."""
@@ -85,7 +86,7 @@ class ModelStep:
                 self._refused = size, error
                 self._notes.keep_fact(self._origin, self._limit_name, min(size, self._byte_limit) * 2 // 3)
             raise
-        self._refused = None
+        self._refused, self.files_sent = None, all_files(request.history)
         # A PDF's tokens say nothing of how many bytes of text fit.
         if self._tokens_read > self._token_limit // 2 and all(file.is_picture for file in all_files(request.history)):
             fits = request_size(request) * self._token_limit // self._tokens_read

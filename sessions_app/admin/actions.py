@@ -9,8 +9,8 @@ from django.forms import Form
 from django.http import HttpRequest
 
 from sessions_app import engine
-from sessions_app.attachments import Attachment
 from sessions_app.engine import hook_queue
+from sessions_app.engine.files import ReadAttachment
 from sessions_app.engine.remote import outbox
 from sessions_app.engine.sessions import add_or_find_turn, cancel_turn
 from sessions_app.engine.steering import needs_abort
@@ -77,14 +77,14 @@ def _run_of(call: Call) -> str:
     return f"{call.state}-{call.fence}"
 
 
-def _send_prompt(session: Session, prompt: str, idempotency_key: str, attachments: list[Attachment]) -> None:
+def _send_prompt(session: Session, prompt: str, idempotency_key: str, attachments: list[ReadAttachment]) -> None:
     turn, is_new = add_or_find_turn(session, prompt, idempotency_key=idempotency_key, attachments=attachments)
     if not is_new:
         raise engine.Conflict(f"This prompt has already been sent, as {turn}.")
 
 
 def _prompt_again(turn: Turn) -> None:
-    attachments = [Attachment(file.name, file.data, file.media_type) for file in turn.attachments.all()]
+    attachments = [ReadAttachment(file) for file in turn.attachments.defer(None)]
     _send_prompt(turn.session, turn.prompt, f"again:{turn.pk}", attachments)
 
 

@@ -11,6 +11,7 @@ from sdk_bridge import jsontext
 from sessions_app import registry
 from sessions_app.attachments import MAX_BYTES, MAX_FILES, Attachment
 from sessions_app.engine import limits
+from sessions_app.engine.files import ReadAttachment, read
 from sessions_app.formatting import plain
 from sessions_app.models import Call
 
@@ -43,12 +44,12 @@ class SeveralFilesInput(forms.FileInput):
 class Attachments(forms.Field):
     widget = SeveralFilesInput
 
-    def clean(self, value: Any) -> list[Attachment]:
+    def clean(self, value: Any) -> list[ReadAttachment]:
         """Their sizes are checked before they are read."""
         if len(files := value or []) > MAX_FILES or sum(file.size for file in files) > MAX_BYTES:
             raise forms.ValidationError(f"That is too much. {FILE_LIMITS}")
         try:
-            return [Attachment(file.name, file.read(), file.content_type) for file in files]
+            return read([Attachment(file.name, file.read(), file.content_type) for file in files])
         except ValueError as error:
             raise forms.ValidationError(str(error)) from None
 

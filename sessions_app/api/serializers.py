@@ -59,7 +59,11 @@ class AttachmentSerializer(RowSerializer):
 
     class Meta:
         model = StoredAttachment
-        fields = ["id", "name", "media_type", "size", "url"]
+        fields = ["id", "name", "media_type", "size", "left_out", "guessed_encoding", "url"]
+        extra_kwargs = {
+            "left_out": {"help_text": "What the model does not get of the file, and why. Empty if it gets all."},
+            "guessed_encoding": {"help_text": "The encoding that a text was read in, if it is not Unicode."},
+        }
 
     def get_url(self, file: StoredAttachment) -> str:
         return reverse("layover:attachment", args=[file.id])

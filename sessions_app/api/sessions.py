@@ -8,6 +8,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from sessions_app import engine, registry
+from sessions_app.engine import files
 from sessions_app.engine.db.transactions import limited_transaction
 from sessions_app.engine.limits import MAX_METADATA_FILTERS, check_key, owner_id, senders_key
 from sessions_app.engine.sessions import add_or_find_turn, start_or_find_session
@@ -93,6 +94,7 @@ class SessionsView(UserView):
             return start_or_find_session(**fields)
         if "owner" in fields:  # who might be another tenant's customer
             raise PermissionDenied("Only those who may see every session may give an `owner`.")
+        fields["attachments"] = files.read(fields.get("attachments", ()))  # before any lock is held
         with limited_transaction():
             if not scope.has((started := start_or_find_session(**fields))[0]):
                 raise PermissionDenied(OUTSIDE)

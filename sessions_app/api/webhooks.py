@@ -3,11 +3,11 @@
 import email.errors
 import email.parser
 import email.policy
-import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import count
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -104,12 +104,13 @@ def _parts(content_type: str, body: bytes) -> list[tuple[str, str]]:
         message = email.parser.BytesParser(policy=email.policy.compat32.clone(raise_on_defect=True)).parsebytes(
             head + body
         )
-        return [_field(part) for part in message.get_payload()]
+        workbooks = count()
+        return [_field(part, workbooks) for part in message.get_payload()]
     except (email.errors.MessageDefect, RecursionError) as defect:
         raise BadBody("The multipart body is malformed.", hint=str(type(defect).__doc__)) from None
 
 
-def _field(part: Any) -> tuple[str, str]:
+def _field(part: Any, workbooks: Iterator[int]) -> tuple[str, str]:
     """Names are read from the raw header: browsers send them as UTF-8, which the email parser replaces."""
     disposition = next((value for name, value in part.raw_items() if name.lower() == "content-disposition"), "")
     try:
@@ -118,6 +119,6 @@ def _field(part: Any) -> tuple[str, str]:
         raise BadBody("The multipart body is malformed.", hint="Each part needs a `name`, in UTF-8.") from None
     content = part.get_payload(decode=True) or b""
     with suppress(ValueError, LookupError):
-        if bodies.is_charset(charset := part.get_content_charset() or json.detect_encoding(content)):
+        if (charset := part.get_content_charset()) and bodies.is_charset(charset):
             return name, content.decode(charset)
-    return name, f"[{len(content):,} bytes that are not text are left out here.]"
+    return name, bodies.file_as_text(content, workbooks)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from django.core.exceptions import ValidationError
@@ -12,7 +12,7 @@ from sessions_app.agents import Agent, Attachment
 from sessions_app.models import Call, Session, Turn
 from sessions_app.models.messages import messages_of
 
-from . import limits
+from . import files, limits
 from .calls.decisions import decide_in_time
 from .db.transactions import limited_transaction
 from .errors import Conflict, InvalidInput
@@ -26,7 +26,7 @@ NOT_RUN = "The front end sent a new message, and no result for this call."
 class UserMessage:
     id: str
     text: str
-    attachments: list[Attachment]
+    attachments: Sequence[Attachment]
     field: str  # where the request has them, for an error
 
 
@@ -65,6 +65,7 @@ def take_run(
     if message:
         with naming(message.field):
             limits.check_prompt(message.text, limits.attachments(message.attachments))
+        message = replace(message, attachments=files.read(message.attachments))
     decisions = [_decision(session, number, each) for number, each in enumerate(request.resume)]
     decisions += _client_results(turns, request, is_last_chance=bool(message))
     if session and (message or decisions):

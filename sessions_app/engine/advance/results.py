@@ -7,7 +7,7 @@ from typing import Self
 
 from sdk_bridge import jsontext
 from sdk_bridge.copilot.events import ToolResult
-from sdk_bridge.providers.window import fair_share
+from sdk_bridge.providers.window import fair_share, first_lines
 from sessions_app.conf import options
 from sessions_app.engine import files
 from sessions_app.models import Call, Turn
@@ -71,9 +71,10 @@ def fitted_results(calls: Sequence[Call]) -> list[ToolResult]:
     limit = fair_share([len(text) for text in texts], options().MAX_RESULT_BYTES)
     fitted = []
     for call, result, text in zip(calls, whole, texts, strict=True):
-        note = CUT_NOTE.format(kept=limit, size=len(text)) if len(text) > limit else ""
+        kept = first_lines(text, limit)
+        note = CUT_NOTE.format(kept=len(kept.encode()), size=len(text)) if len(text) > limit else ""
         attached = files.words_for(files.of_result(call, result.text))
-        fitted.append(ToolResult(text[:limit].decode(errors="ignore") + note + attached, result.ok))
+        fitted.append(ToolResult(kept + note + attached, result.ok))
     return fitted
 
 

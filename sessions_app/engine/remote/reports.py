@@ -37,6 +37,7 @@ def report_of(turn: Turn, history_length: int | None = 0) -> Report:
 
 def reports_of(turns: list[Any], history_length: int | None) -> list[Report]:
     """Of turns from `by_latest_status`. Only one that waits for a person takes a query of its own."""
+    prefetch_related_objects(turns, "attachments")
     if history_length != 0:
         prefetch_related_objects(turns, "inbound_messages")
 
@@ -83,7 +84,8 @@ def in_phase(turns: QuerySet[Turn], phase: Phase) -> QuerySet[Turn]:
 
 def report_with(turn: Turn, status: Status, history_length: int | None) -> Report:
     history = () if history_length == 0 else tuple(_history(turn))[-(history_length or 0) :]
-    return Report(str(turn.id), turn.session.caller.session_name or str(turn.session_id), status, history)
+    left_out = tuple((file.name, file.left_out) for file in turn.attachments.all() if file.left_out)
+    return Report(str(turn.id), turn.session.caller.session_name or str(turn.session_id), status, history, left_out)
 
 
 def _asked_in(turn: Any, session: Any, started_at: Any) -> CallQuerySet:

@@ -113,4 +113,5 @@ def plain_json(value: Any) -> Any:
 
 
 def _file(file: Any) -> dict[str, Any]:
-    return {"id": str(file.id), "name": file.name, "mediaType": file.media_type, "size": file.size}
+    reading = {"leftOut": file.left_out, "guessedEncoding": file.guessed_encoding}
+    return {"id": str(file.id), "name": file.name, "mediaType": file.media_type, "size": file.size, **reading}

@@ -28,7 +28,7 @@ def fill(apps: Any, schema_editor: Any) -> None:
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("sessions_app", "0042_constraints_and_no_database_defaults"),
+        ("sessions_app", "0046_key_fingerprints"),
     ]
 
     operations = [
