@@ -1,7 +1,11 @@
 """What can go wrong between a client and a runtime."""
 
+from sdk_bridge.error_codes import CodedError
 
-class BridgeError(Exception):
+PROTOCOL_REFUSED = "runtime:protocol"
+
+
+class BridgeError(CodedError):
     """The base of every error here."""
 
 
@@ -32,7 +36,8 @@ class ProtocolMismatch(BridgeError):
         said = "no protocol version" if reported is None else f"protocol {reported!r}"
         super().__init__(
             f"The Copilot runtime reported {said}, but Layover supports protocols {minimum} to {maximum}. "
-            "Point COPILOT_CLI_PATH at a supported CLI, or unset it to use the pinned one."
+            "Point COPILOT_CLI_PATH at a supported CLI, or unset it to use the pinned one.",
+            code=PROTOCOL_REFUSED,
         )
         self.minimum, self.maximum, self.reported, self.cli_version = minimum, maximum, reported, cli_version
 
@@ -40,8 +45,8 @@ class ProtocolMismatch(BridgeError):
 class TurnError(BridgeError):
     """The runtime lives, but the turn stopped short. If `transient`, another try may succeed."""
 
-    def __init__(self, message: str, *, transient: bool) -> None:
-        super().__init__(message)
+    def __init__(self, message: str, *, transient: bool, code: str = "") -> None:
+        super().__init__(message, code=code)
         self.transient = transient
 
 

@@ -3,6 +3,8 @@
 import time
 from dataclasses import dataclass
 
+from sdk_bridge.error_codes import fingerprint, join_code
+
 from .errors import TurnError
 from .events import Event
 
@@ -61,7 +63,8 @@ class Progress:
         if not isinstance(status, int):
             raise TurnError(f"The model gave no answer: {message}", transient=self.awaits_model)
         transient = status in (408, 429) or status >= 500
-        raise TurnError(f"The model answered HTTP {status}: {message}", transient=transient)
+        code = join_code("model", status, "outage" if transient else fingerprint(str(message)))
+        raise TurnError(f"The model answered HTTP {status}: {message}", transient=transient, code=code)
 
     def silence(self, seconds: float, *, in_builtin: bool) -> TurnError:
         who = "model" if self.awaits_model else "built-in tool" if in_builtin else "Copilot runtime"

@@ -9,6 +9,7 @@ from email.utils import parsedate_to_datetime
 from typing import Any
 
 from sdk_bridge import jsontext
+from sdk_bridge.error_codes import CodedError, fingerprint, join_code, name_in
 
 SHOWN_CHARACTERS = 1000
 TOO_LONG = re.compile(
@@ -23,16 +24,21 @@ FILTERED = re.compile("content_filter|content_policy")
 LASTING = re.compile("invalid|authentication|permission|not_found|policy|content_filter")
 
 
-class ProviderError(Exception):
+class ProviderError(CodedError):
     """The same request would fail again. `what` says what the provider did, as in "answered HTTP 400: ..."."""
 
-    def __init__(self, what: str, remedy: str = "") -> None:
-        self.what, self.remedy = what, remedy
+    def __init__(self, what: str, remedy: str = "", *, code: str = "") -> None:
+        self.what, self.remedy, self.code = what, remedy, code
+        self.status = 0
         self.host = ""
         self.text = ""  # what the model had written by then
 
     def __str__(self) -> str:
         return f"The provider {self.host} {self.what.rstrip('. ')}. {self.remedy}".strip()
+
+    @property
+    def error_code(self) -> str:
+        return join_code("provider", self.host, self.status, self.code or fingerprint(self.what))
 
 
 class BadRequest(ProviderError):
@@ -67,14 +73,34 @@ class Outage(ProviderError):
 
 
 def http_error(status: int, headers: Mapping[str, str], body: str) -> ProviderError:
+    error = _classified(status, headers, body)
+    if not error.code:
+        error.status = status
+        error.code = _providers_code(error, body)
+    return error
+
+
+def _providers_code(error: ProviderError, body: str) -> str:
+    """Return the provider's own name for its error, or "" if only its message tells it from other causes.
+
+    Anthropic's `type` is the same for everything that can be wrong with a request, and so is Gemini's `status`.
+    """
+    fields = found if isinstance(found := _unwrapped(body, "error"), dict) else {}
+    kind, code = name_in(fields.get("type")) or name_in(fields.get("status")), name_in(fields.get("code"))
+    if code not in ("", kind, str(error.status)):
+        return code
+    return (kind or "outage") if isinstance(error, Outage) else ""
+
+
+def _classified(status: int, headers: Mapping[str, str], body: str) -> ProviderError:
     what = f"answered HTTP {status}: {_message(body)}".removesuffix(": ")
     if status == 402 or NO_QUOTA.search(body):
-        return ProviderError(what, "Add credit or quota to the account of its Provider's `api_key`.")
+        return ProviderError(what, "Add credit or quota to the account of its Provider's `api_key`.", code="no_quota")
     # "Request too large" with a 429 means that this one request is over the limit for a whole minute.
     if status == 413 or (status == 429 and "request too large" in body.lower()):
-        return TooLong(what)
+        return TooLong(what, code="too_long")
     if status != 429 and TOO_LONG.search(body):
-        return TooLong(what)
+        return TooLong(what, code="too_long")
     if status in (404, 500, 501) and NO_PICTURES.search(body):
         return BadRequest(what)
     if status in (408, 429) or status >= 500:
@@ -106,15 +132,20 @@ def stream_error(error: Any) -> ProviderError:
 
 def _message(body: str) -> str:
     """The provider's own words: the `message` in its JSON, however that is wrapped, or else the whole body."""
+    return " ".join(jsontext.as_text(_unwrapped(body, "error", "message")).split())[:SHOWN_CHARACTERS]
+
+
+def _unwrapped(body: str, *names: str) -> Any:
+    """Return the value under each of these keys in turn, as far as the body is JSON and has them."""
     found: Any = body
     with suppress(ValueError):
         found = jsontext.loads_bounded(body)
     if isinstance(found, list) and found:
         found = found[0]
-    for name in ("error", "message"):
+    for name in names:
         if isinstance(found, dict):
             found = found.get(name) or found
-    return " ".join(jsontext.as_text(found).split())[:SHOWN_CHARACTERS]
+    return found
 
 
 def _retry_after(headers: Mapping[str, str]) -> float:

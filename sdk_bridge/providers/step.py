@@ -75,6 +75,7 @@ class ModelStep:
             raise self._failure(
                 self._refused[1].what,
                 "Nothing more can be left out. Shorten the prompt, the instructions or the tools.",
+                code=self._refused[1].code,
             )
         try:
             response = yield from ask(self._endpoint, request, self._silence_seconds, self._note_usage)
@@ -120,9 +121,10 @@ class ModelStep:
         """The pieces as one reply, or None if the model has to be asked for more."""
         reply = response.reply
         if response.ending is Ending.FILTERED:
-            raise self._failure("stopped the reply with its content filter", last=reply)
+            raise self._failure("stopped the reply with its content filter", last=reply, code="filtered")
         if response.ending is Ending.REFUSED:
-            raise self._failure(f"says that the model refused: {response.refusal}".removesuffix(": "), last=reply)
+            what = f"says that the model refused: {response.refusal}".removesuffix(": ")
+            raise self._failure(what, last=reply, code="model_refused")
         whole_calls = all(call.name and json_object(call.arguments) is not None for call in reply.calls)
         if response.ending is Ending.FINISHED and whole_calls:
             return Reply(self._text(reply), reply.calls, self._endpoint.wire.items([*self._pieces, reply]))
@@ -131,8 +133,9 @@ class ModelStep:
             return None
         if response.ending is Ending.CUT:
             what = f"cut the reply off at the output limit {MAX_PIECES} times, so it is incomplete"
-            raise self._failure(what, "Ask for less, or raise the limit in its Provider's `body`.", reply)
-        raise self._failure(f"sent tool calls that are not valid JSON {MAX_PIECES} times, so none ran", last=reply)
+            raise self._failure(what, "Ask for less, or raise the limit in its Provider's `body`.", reply, "cut_off")
+        what = f"sent tool calls that are not valid JSON {MAX_PIECES} times, so none ran"
+        raise self._failure(what, last=reply, code="invalid_calls")
 
     def _compact(self, window: Window, split: Split) -> Generator[str, None, Compaction]:
         transcript, order = window.transcript(split.older), SUMMARISE.format(words=min(window.summary_room // 10, 2000))
@@ -147,8 +150,8 @@ class ModelStep:
     def _text(self, last: Reply | None) -> str:
         return "".join(piece.text for piece in [*self._pieces, last] if isinstance(piece, Reply))
 
-    def _failure(self, what: str, remedy: str = "", last: Reply | None = None) -> ProviderError:
-        error = ProviderError(what, remedy)
+    def _failure(self, what: str, remedy: str = "", last: Reply | None = None, code: str = "") -> ProviderError:
+        error = ProviderError(what, remedy, code=code)
         error.host, error.text = self._endpoint.host, self._text(last)
         return error
 

@@ -36,7 +36,7 @@ class DeliveryAdmin(ConsoleAdmin):
         RECENT,
     ]
     ordering = ["-received_at", "-id"]
-    search_help_text = f"{search.HELP} Or a status, or an event's key."
+    search_help_text = f"{search.HELP} Or a status, an event's key, or words of the reason for a rejection."
     page_template = "delivery.html"
     empty_text = (
         "Nothing has been posted to a callback URL, and no event has been sent. Each shows here with its verdict."
@@ -56,9 +56,11 @@ class DeliveryAdmin(ConsoleAdmin):
             found = search.calls(request, rows, term, "call__")
         else:  # a search by words would give away the arguments
             found = rows.filter(call__name__iexact=term)
+        others = [rows.filter(search.having_words("reason", term), verdict=Delivery.Verdict.REJECTED)]
         if number := re.fullmatch(r"(?:delivery )?(\d+)", term, re.IGNORECASE):
-            numbered = Delivery.objects.filter(pk=row_number(number[1])).order_by().values("pk")
-            return rows.filter(pk__in=numbered.union(found.order_by().values("pk")))  # an OR would read every row
+            others.append(rows.filter(pk=row_number(number[1])))
+        if ids := [each.order_by().values("pk") for each in others if each.exists()]:
+            return rows.filter(pk__in=found.order_by().values("pk").union(*ids))  # an OR would read every row
         return found
 
     def details(self, request: HttpRequest, row: Delivery) -> dict[str, Any]:

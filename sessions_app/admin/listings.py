@@ -99,5 +99,9 @@ class Listing:
             self._count = capped_count(self.rows())
         return self._count
 
+    @property
+    def figure(self) -> str:
+        return f"{COUNT_CAP:,}+" if self.count > COUNT_CAP else f"{self.count:,}"
+
     def counted(self, noun: str) -> str:
         return f"More than {counted(COUNT_CAP, noun)}" if self.count > COUNT_CAP else counted(self.count, noun)

@@ -43,7 +43,7 @@ class Chart:
 
 def overview(scope: Scope) -> dict[str, Any]:
     yesterday, hours = timezone.now() - timedelta(days=1), list(last_day(scope).values())
-    workers = list(Worker.objects.filter(alive_at__gt=yesterday)[:WORKERS_SHOWN])
+    workers = list(Worker.objects.filter(alive_at__gt=yesterday))
     rejected = Listing(scope, RejectedEvent, within=24)
     unrecorded = rejected.rows().aggregate(count=Sum("unrecorded"))["count"]
     unknown_tokens = UnknownTokenCount.objects.filter(day__gte=yesterday.date()).aggregate(count=Sum("count"))["count"]
@@ -67,7 +67,8 @@ def overview(scope: Scope) -> dict[str, Any]:
             _resumes(hours),
             _tokens(hours),
         ],
-        "workers": workers,
+        "workers": workers[:WORKERS_SHOWN],
+        "more_workers": len(workers[WORKERS_SHOWN:]),
         "unknown_tokens": 0 if scope.is_narrowed else unknown_tokens,
         "unclaimed": Listing(scope, Delivery, events="unclaimed", within=24),
     }
@@ -84,7 +85,7 @@ def _delivered(scope: Scope, verdict: str) -> Listing:
 def _tile(label: str, listing: Listing, tone: str = "failed", note: str = "") -> Tile:
     count = listing.count
     label = label.removesuffix("s") if count == 1 else label
-    return Tile(label, f"{COUNT_CAP:,}+" if count > COUNT_CAP else f"{count:,}", listing, tone if count else "", note)
+    return Tile(label, listing.figure, listing, tone if count else "", note)
 
 
 def _stacked(title: str, hours: list[Hour], states: list[str], rows_of: Callable[[str], Listing]) -> Chart:

@@ -1,33 +1,53 @@
 """What Layover has negotiated with: Copilot runtimes, watched servers, and remote agents."""
 
+from operator import methodcaller
 from typing import Any
 
 from django.contrib import admin
 from django.db.models import F, Q
+from django.db.models.functions import Now
 from django.http import HttpRequest
 from django.utils.html import format_html
 
 from sdk_bridge import jsontext
+from sdk_bridge.copilot.errors import PROTOCOL_REFUSED
 from sdk_bridge.copilot.protocol import Protocol
+from sdk_bridge.copilot.watch.errors import Trouble
 from sdk_bridge.remote_protocols import PROTOCOLS
 from sessions_app.formatting import plain, since
 from sessions_app.models import Peer, Runtime, Session, WatchedServer
 from sessions_app.scope import scope_of
 
-from . import cells, links, watching
+from . import cells, links, search, watching
 from .base import ConsoleAdmin, for_the_reader
 from .listings import Listing, named
 
-OUTCOMES = {
-    "negotiated": ("Negotiated", lambda rows: rows.filter(refusal="")),
-    "refused": ("Refused", lambda rows: rows.exclude(refusal="")),
+REFUSALS = [Trouble.TOKEN, Trouble.PROTOCOL]
+IS_FOLLOWED = Q(server__heard_at__isnull=False, server__lease_until__gt=Now(), server__trouble="")
+DID_NOT_START = Q(server=None, negotiated_protocol=None) & ~Q(refusal_code=PROTOCOL_REFUSED)
+# Each row has one outcome, which is the one that its badge shows.
+RUNTIME_OUTCOMES = {
+    "negotiated": ("Negotiated", Q(server=None, refusal="") | IS_FOLLOWED),
+    "refused": ("Refused", Q(refusal_code=PROTOCOL_REFUSED) | Q(server__trouble__in=REFUSALS)),
+    "failed": ("Did not start", DID_NOT_START),
+    "unreachable": ("Unreachable", Q(server__trouble__gt="") & ~Q(server__trouble__in=REFUSALS)),
+    "silent": ("Not watched", Q(server__trouble="") & ~IS_FOLLOWED),
 }
+PEER_OUTCOMES = {
+    "negotiated": ("Negotiated", Q(failing_since=None, refusal="", protocol__isnull=False)),
+    "refused": ("Refused", Q(failing_since=None, refusal__gt="")),
+    "unreachable": ("Unreachable", Q(failing_since__isnull=False)),
+}
+
+
+def _by_outcome(outcomes: dict[str, tuple[str, Q]]) -> Any:
+    choices: Any = {value: (label, methodcaller("filter", query)) for value, (label, query) in outcomes.items()}
+    return named("outcome", "outcome", choices)
 
 
 class NegotiatedAdmin(ConsoleAdmin):
     """A row's page shows its columns."""
 
-    list_filter = [named("outcome", "outcome", OUTCOMES)]
     page_template = "facts.html"
     searched: tuple[str, ...]
     session_filter: str
@@ -45,14 +65,15 @@ class NegotiatedAdmin(ConsoleAdmin):
         url = Listing(scope_of(request), Session, **{self.session_filter: row.pk}).url(request)
         return url and links.link_to(url, "Its sessions")
 
-    def refused(self, row: Any) -> str:
-        return format_html("{} {}", cells.badge("refused"), plain(row.refusal))
+    def refused(self, row: Any, state: str = "refused") -> str:
+        return format_html("{} {}", cells.badge(state), plain(row.refusal))
 
 
 @admin.register(Runtime)
 class RuntimeAdmin(NegotiatedAdmin):
     opened_by = ("view_runtime",)
     list_display = ["cli", "reported", "negotiated", "abilities", "where", "session_list"]
+    list_filter = [_by_outcome(RUNTIME_OUTCOMES)]
     ordering = [F("server__name").asc(nulls_last=True), "-id"]
     searched = ("cli_version", "worker", "server__name", "server__address")
     search_help_text = "A CLI version, a worker's host, or a watched server."
@@ -61,6 +82,10 @@ class RuntimeAdmin(NegotiatedAdmin):
 
     def listed(self) -> Any:
         return Runtime.objects.select_related("server")
+
+    def search(self, request: HttpRequest, rows: Any, term: str) -> Any:
+        name = search.server_in(term)
+        return rows.filter(server__name=name) if name else super().search(request, rows, term)
 
     @admin.display(description="CLI version")
     def cli(self, runtime: Runtime) -> str:
@@ -79,7 +104,7 @@ class RuntimeAdmin(NegotiatedAdmin):
         if hasattr(runtime, "server"):
             return self._of_server(runtime.server)
         if runtime.negotiated_protocol is None:
-            return self.refused(runtime)
+            return self.refused(runtime, "refused" if runtime.refusal_code == PROTOCOL_REFUSED else "failed")
         if Protocol(runtime.negotiated_protocol, runtime.cli_version).restores_calls:
             return "Restores a pending call on any worker."
         return "Cannot restore a pending call: once a session is unloaded, results follow as a message."
@@ -95,9 +120,7 @@ class RuntimeAdmin(NegotiatedAdmin):
 
     def _of_server(self, server: WatchedServer) -> str:
         if not server.is_followed:
-            state = (
-                "refused" if server.trouble in ("token", "protocol") else "unreachable" if server.trouble else "silent"
-            )
+            state = "refused" if server.trouble in REFUSALS else "unreachable" if server.trouble else "silent"
             return format_html("{} {}", cells.badge(state), watching.why_unheard(server))
         return format_html("{} {}", cells.badge("alive"), watching.abilities(server))
 
@@ -106,6 +129,7 @@ class RuntimeAdmin(NegotiatedAdmin):
 class PeerAdmin(NegotiatedAdmin):
     opened_by = ("view_peer",)
     list_display = ["agent", "address", "negotiated", "abilities", "heard", "session_list"]
+    list_filter = [_by_outcome(PEER_OUTCOMES)]
     ordering = ["name", "id"]
     searched = ("name", "url")
     search_help_text = "A name, or part of a URL."
@@ -132,7 +156,9 @@ class PeerAdmin(NegotiatedAdmin):
             )
         if peer.refusal:
             return self.refused(peer)
-        forwards = peer.protocol and PROTOCOLS[peer.protocol_name].forwards_approvals(peer.protocol)
+        if peer.protocol is None:
+            return "It has not taken a task yet."
+        forwards = PROTOCOLS[peer.protocol_name].forwards_approvals(peer.protocol)
         asks = " Its approvals are decided here." if forwards else ""
         offers = f" It offers {plain(peer.capabilities)}." if peer.capabilities else ""
         return ("Calls back with its result." if peer.calls_back else "Is polled for its result.") + asks + offers

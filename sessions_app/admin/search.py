@@ -5,15 +5,17 @@ from dataclasses import dataclass, field
 from typing import Any
 from uuid import UUID
 
+from django.contrib.admin.views.main import ChangeList
 from django.db import connection
 from django.db.models import Count, Exists, OuterRef, Q
+from django.db.models.functions import Coalesce
 from django.http import HttpRequest
 
 from sessions_app.engine.db.transactions import limited_transaction
-from sessions_app.models import Call, Delegation, OutboundCallback, Peer, SearchEntry, Session, Turn
-from sessions_app.models.search import HasWord
+from sessions_app.models import Call, Delegation, OutboundCallback, Peer, SearchEntry, Session, Turn, WatchedServer
+from sessions_app.models.search import HasWord, is_prefix
 from sessions_app.scope import scope_of
-from sessions_app.words import words_in
+from sessions_app.words import WORD, WORD_CHARACTERS, words_in
 
 from . import access
 
@@ -21,7 +23,11 @@ MOST_IDS = 50
 MOST_WORDS = 12  # of a longer text, the longest words
 RARE = 500  # a word in no more entries than this narrows the search to their sessions
 SAMPLE, COMMON = 500, 20  # a word is common if, in that many of the newest entries, this many sessions have it
-HELP = "Any id, or words of a prompt, an answer, a tool's name, its arguments or the metadata."
+MOST_QUOTED = 10  # ids in one line of a log
+QUOTED_ID = re.compile(
+    r"\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\b(?:session|turn|call)=([0-9a-f]{8,32})(?![\w-])", re.IGNORECASE
+)
+HELP = "Any id, a line of the log, or words of a prompt, an answer, a file's name, a call or the metadata."
 
 
 @dataclass(frozen=True)
@@ -38,6 +44,30 @@ class Named:
 
 
 def named_by(request: HttpRequest, term: str) -> Named:
+    """Find the rows that an id names, or that the ids in a text do, such as a line of the log or an address.
+
+    A line names a call with its turn and its session. Of those, only the narrowest counts.
+    """
+    if (found := _with_id(request, term)).session_ids:
+        return found
+    quoted = dict.fromkeys(each[1] or each[0] for each in QUOTED_ID.finditer(term))
+    sessions, turns, calls = {}, {}, {}
+    for each in (_with_id(request, key) for key in list(quoted)[:MOST_QUOTED] if key != term):
+        sessions.update(each.sessions)
+        turns.update(each.turns)
+        calls.update(each.calls)
+    turns = {turn: session for turn, session in turns.items() if session not in calls.values()}
+    narrower = {*turns.values(), *calls.values()}
+    return Named({key: key for key in sessions if key not in narrower}, turns, calls)
+
+
+def server_in(term: str) -> str:
+    """Return the name of the watched server that a line of the log is about, or ""."""
+    names = re.findall(r"(?<!\S)server=(\S+)", term)[:1]
+    return names[0] if names and WatchedServer.objects.filter(name=names[0]).exists() else ""
+
+
+def _with_id(request: HttpRequest, term: str) -> Named:
     """By a session's, turn's or call's id or its first 8 digits, or a request's, a remote session's or a caller's."""
 
     def ids_of(rows: Any, session: str) -> dict[UUID, UUID]:
@@ -59,13 +89,25 @@ def named_by(request: HttpRequest, term: str) -> Named:
     return found
 
 
-def sessions(request: HttpRequest, rows: Any, term: str, path: str = "") -> Any:
-    """`path` leads from a row to its session, such as "turn__session__"."""
+def sessions(request: HttpRequest, rows: Any, term: str, path: str = "", entries: Q | None = None) -> Any:
+    """`path` leads from a row to its session, such as "turn__session__". Words count only in these `entries`."""
     if ids := named_by(request, term).session_ids:
         return rows.filter(**{f"{path}pk__in": ids})
     if peers := _peers_at(request, term):
         return rows.filter(Exists(Delegation.objects.filter(peer__in=peers, call__session=OuterRef(f"{path}pk"))))
-    return _with_words(rows, term, f"{path}pk", Q())
+    if server := server_in(term):
+        return rows.filter(**{f"{path}agent": server})
+    return _with_words(rows, term, f"{path}pk", entries or Q())
+
+
+def turns(request: HttpRequest, rows: Any, term: str) -> Any:
+    """A turn has its own words, those of its calls, and its session's agent and metadata."""
+    found = named_by(request, term)
+    if found.turns or found.calls:
+        of_calls = Call.objects.filter(pk__in=found.calls).values_list("turn", flat=True)
+        return rows.filter(pk__in=[*found.turns, *of_calls])
+    own = Q(turn=OuterRef("pk")) | Q(call__turn=OuterRef("pk")) | Q(turn=None, call=None)
+    return sessions(request, rows, term, "session__", own)
 
 
 def calls(request: HttpRequest, rows: Any, term: str, path: str = "") -> Any:
@@ -80,6 +122,42 @@ def calls(request: HttpRequest, rows: Any, term: str, path: str = "") -> Any:
     return _with_words(rows, term, f"{path}session", own | Q(call=None) if access.has(request, "view_session") else own)
 
 
+def having_words(column: str, term: str) -> Q:
+    """Match a short text that has no search entry, by the same rules for words. Accents count here."""
+    words = sorted(dict.fromkeys(word[:WORD_CHARACTERS] for word in WORD.findall(term)), key=len, reverse=True)
+    patterns = [rf"(^|\W|_){word}" + ("" if is_prefix(word) else r"($|\W|_)") for word in words[:MOST_WORDS]]
+    return Q(*((f"{column}__iregex", pattern) for pattern in patterns)) if words else Q(pk__in=[])
+
+
+class SessionList(ChangeList):
+    """The list of sessions. After a search by words, a row opens the latest turn that has the most of them."""
+
+    def get_results(self, request: HttpRequest) -> None:
+        super().get_results(request)
+        self.matched_turns = _matched_turns([row.pk for row in self.result_list], _words(self.query))
+
+    def url_for_result(self, result: Any) -> str:
+        number = self.matched_turns.get(result.pk)
+        return super().url_for_result(result) + (f"?turn={number}" if number else "")
+
+
+def _matched_turns(session_ids: list[UUID], words: list[str]) -> dict[UUID, int]:
+    if not words:
+        return {}
+    has_words = [HasWord(word, by_index=False) for word in words]
+    entries = SearchEntry.objects.filter(Q(*has_words, _connector=Q.OR), session__in=session_ids)
+    entries = entries.annotate(number=Coalesce("call__turn__number", "turn__number")).exclude(number=None)
+    counts = {f"word_{index}": Count("pk", filter=each) for index, each in enumerate(has_words)}
+    found = entries.values_list("session", "number").annotate(**counts)
+    ranked = sorted((sum(map(bool, hits)), number, session) for session, number, *hits in found)
+    return {session: number for _, number, session in ranked}
+
+
+def _words(term: str) -> list[str]:
+    values = re.sub(r"(?<!\S)[\w.-]+=(?=\S)", "", term)  # keys are not stored, so `tenant=acme` looks for acme
+    return sorted(words_in(values), key=len, reverse=True)[:MOST_WORDS]
+
+
 def _peers_at(request: HttpRequest, term: str) -> list[int]:
     """The remote agents whose address has this host."""
     if not re.fullmatch(r"[\w-]+([.:][\w-]+)+", term):
@@ -89,8 +167,7 @@ def _peers_at(request: HttpRequest, term: str) -> list[int]:
 
 def _with_words(rows: Any, term: str, session: str, entries: Q) -> Any:
     """The rows that have every word, in any of those `entries` of their session."""
-    values = re.sub(r"(?<!\S)[\w.-]+=(?=\S)", "", term)  # keys are not stored, so `tenant=acme` looks for acme
-    if not (words := sorted(words_in(values), key=len, reverse=True)[:MOST_WORDS]):
+    if not (words := _words(term)):
         return rows.none()
     common = _common(words)
     found = (_sessions_with(word) for word in words if word not in common)

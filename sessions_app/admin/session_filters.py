@@ -7,7 +7,6 @@ from urllib.parse import urlencode
 
 from django.contrib import admin
 from django.db.models import Exists, OuterRef, Q
-from django.db.models.functions import Left
 from django.http import HttpRequest
 from django.utils import timezone
 
@@ -23,16 +22,11 @@ from sessions_app.scope import Scope
 from .listings import named, offer, row_number
 from .why import LATE_AFTER
 
-CAUSE_CHARACTERS = 80  # errors that start alike have one cause
 LOOKED_AT_FOR_LOCKS = 100
 
 
 def agents(scope: Scope) -> list[tuple[str, str]]:
     return sorted({(agent.name, agent.name) for agent in registry.declarations()})
-
-
-def with_cause(rows: Any, column: str) -> Any:
-    return rows.annotate(cause=Left(column, CAUSE_CHARACTERS))
 
 
 def _having_turn(state: str) -> Any:
@@ -67,7 +61,8 @@ def _of_runtime(rows: Any, key: str) -> Any:
     """For a refused runtime, the sessions that any runtime was refused to for the same cause, within a day of it."""
     if refused := Runtime.objects.filter(pk=row_number(key)).filter(server=None).exclude(refusal="").first():
         around = (refused.started_at - timedelta(days=1), refused.started_at + timedelta(days=1))
-        return rows.filter(refused_runtime__refusal=refused.refusal, refused_runtime__started_at__range=around)
+        alike = Runtime.objects.filter(refusal_code=refused.refusal_code, started_at__range=around)
+        return rows.filter(refused_runtime__in=alike)
     return rows.filter(runtime=row_number(key))
 
 
@@ -157,5 +152,5 @@ FILTERS = [
     offer("runtime", "runtime", _of_runtime),
     offer("waits_for", "the task that it waits for", _waiting_for),
     offer("hung", "hung handler", _with_hung),
-    offer("cause", "cause", lambda rows, cause: with_cause(rows, "last_error").filter(cause=cause)),
+    offer("cause", "cause", lambda rows, code: rows.filter(last_error_code=code)),
 ]

@@ -14,7 +14,7 @@ from sessions_app.signals import turn_finished
 
 from . import hook_queue, search_index
 from .calls.settle import settle
-from .errors import error_text
+from .errors import code_of_message, error_text
 from .news.sending import announce_change
 from .remote.outbox import post_result
 from .remote.reports import outcome_of
@@ -27,19 +27,36 @@ OPEN_CALLS = Compiled(lambda turn: Call.objects.filter(turn=turn).open())
 
 
 def end_turn(
-    turn: Turn, state: Turn.State, *, output: Any = None, error: str = "", actor: str = "", is_refused: bool = False
+    turn: Turn,
+    state: Turn.State,
+    *,
+    output: Any = None,
+    error: str = "",
+    code: str = "",
+    actor: str = "",
+    is_refused: bool = False,
 ) -> None:
-    record_end(turn, state, timezone.now(), output=output, error=error, actor=actor, is_refused=is_refused)
+    """End a turn now. `code` names the cause of its `error`, which needs none if it is a fixed sentence."""
+    record_end(turn, state, timezone.now(), output=output, error=error, code=code, actor=actor, is_refused=is_refused)
     announce_end(turn)
     if not turn.session.remote_id and FIRST_OPEN_TURN(turn.session_id).read():
         mark_due(turn.session_id)
 
 
 def record_end(
-    turn: Turn, state: Turn.State, at: datetime, *, output: Any, error: str, actor: str, is_refused: bool = False
+    turn: Turn,
+    state: Turn.State,
+    at: datetime,
+    *,
+    output: Any,
+    error: str,
+    code: str,
+    actor: str,
+    is_refused: bool = False,
 ) -> None:
-    turn.move(state, output=storable(output), error=error_text(error), is_refused=is_refused, ended_at=at)
-    search_index.add_words(turn.session_id, turn.output, turn.error)
+    failure = {"error": error_text(error), "error_code": error_text(code) or (error and code_of_message(error))}
+    turn.move(state, output=storable(output), **failure, is_refused=is_refused, ended_at=at)
+    search_index.add_words(turn.session_id, turn.output, turn.error, turn_id=turn.id)
     for call in OPEN_CALLS(turn).read():
         call.behaviour.on_cancel(call, actor)
 

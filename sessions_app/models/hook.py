@@ -32,6 +32,7 @@ class Hook(Work):
     is_slow = models.BooleanField(default=False)  # it still runs, past its time
     failures = models.PositiveIntegerField(default=0)
     last_error = models.TextField(blank=True)
+    last_error_code = models.TextField(blank=True)
     created_at = models.DateTimeField(default=timezone.now)
 
     objects = HookQuerySet.as_manager()

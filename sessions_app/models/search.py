@@ -5,20 +5,27 @@ from typing import Any
 from django.db import models
 
 from .call import Call
-from .session import Session
+from .session import Session, Turn
 
 SHORTEST_PREFIX = 3
 
 
 class SearchEntry(models.Model):
-    """The words of a prompt, an answer or a call. On PostgreSQL, a migration gives them a GIN index."""
+    """Some words of a session, of one of its turns, or of a call. On PostgreSQL, a migration gives them a GIN index."""
 
     session = models.ForeignKey(Session, models.CASCADE, related_name="+")
+    # A turn is deleted only with its session, and an entry is never looked up by it. A call has its own `turn`.
+    turn = models.ForeignKey(Turn, models.DO_NOTHING, null=True, related_name="+", db_constraint=False, db_index=False)
     call = models.ForeignKey(Call, models.CASCADE, null=True, related_name="+")
     words = models.TextField()
 
     class Meta:
         default_permissions = ()
+
+
+def is_prefix(word: str) -> bool:
+    """Whether a search for this word also finds those that start with it."""
+    return len(word) >= SHORTEST_PREFIX and not word.isdigit()
 
 
 class HasWord(models.Lookup):
@@ -30,7 +37,7 @@ class HasWord(models.Lookup):
     def __init__(self, word: str, *, by_index: bool = True) -> None:
         """Without the index, it is cheaper for the entries of a few known sessions."""
         super().__init__(models.F("words"), word)
-        self.by_index, self.is_prefix = by_index, len(word) >= SHORTEST_PREFIX and not word.isdigit()
+        self.by_index, self.is_prefix = by_index, is_prefix(word)
 
     def as_sql(self, compiler: Any, connection: Any) -> tuple[str, Any]:
         column, _ = self.process_lhs(compiler, connection)

@@ -24,6 +24,7 @@ from .work import Work, WorkQuerySet
 NO_FAILURES: dict[str, Any] = {
     "attempts": 0,
     "last_error": "",
+    "last_error_code": "",
     "outage_since": None,
     "runtime_deaths": 0,
     "unfit_version": "",
@@ -80,6 +81,7 @@ class Session(Work):
     refused_runtime = models.ForeignKey(Runtime, models.PROTECT, null=True, related_name="+", db_index=False)
     journal_size = models.PositiveBigIntegerField(default=0)
     last_error = models.TextField(blank=True)  # of the attempt that is being repeated
+    last_error_code = models.TextField(blank=True)
     runtime_deaths = models.PositiveIntegerField(default=0)  # since its checkpoint, that cost no attempt
     unfit_version = models.TextField(blank=True)  # of its agent, that lacked a called tool
     outage_since = models.DateTimeField(null=True)  # set while the session waits for its provider to come back
@@ -180,6 +182,7 @@ class Turn(Stateful):
     corrections = models.PositiveSmallIntegerField(default=0)  # answers that did not match it
     output = ExactJSONField(null=True)
     error = models.TextField(blank=True)
+    error_code = models.TextField(blank=True)  # equal for failures with one cause
     is_refused = models.BooleanField(default=False)  # its error is the words of a `Refuse`
     # Its latest checkpoint was made just before a model request, so it goes on with no prompt and no result.
     before_model = models.BooleanField(default=False)

@@ -5,6 +5,7 @@ from html import unescape
 import pytest
 from django.utils import timezone
 
+from sdk_bridge.copilot.errors import PROTOCOL_REFUSED
 from sdk_bridge.testing import Fail, call
 from sessions_app import engine
 from sessions_app.agents import RemoteAgent
@@ -68,7 +69,7 @@ def test_each_count_opens_exactly_the_rows_that_it_counted(counts, configure):
     for number, state in [(2, "failed"), (3, "completed")]:
         Turn.objects.create(session=twice.session, number=number, state=state, prompt="Go.", ended_at=ago(hours=2))
     for error in ("No key.", "No key.", "Too long."):
-        Turn.objects.filter(pk=ended_turn("failed").pk).update(error=error)
+        Turn.objects.filter(pk=ended_turn("failed").pk).update(error=error, error_code=error)
     parked_call("tool", due_at=ago(seconds=9))
     for _ in range(7):
         job = parked_call("tool", state="unknown")
@@ -77,8 +78,9 @@ def test_each_count_opens_exactly_the_rows_that_it_counted(counts, configure):
         Delivery.objects.bulk_create(Delivery(call=job, verdict=verdict) for verdict in Delivery.Verdict.values)
     Delivery.objects.create(call=job, verdict="rejected", received_at=ago(hours=25))
     HungHandler.objects.create(call=job, worker="ours", lease_until=ago(minutes=-1))
-    session_with("queued", refused_runtime=Runtime.objects.create(worker="ours", reported_protocol=9, refusal="Nine."))
-    long_ago = Runtime.objects.create(worker="ours", reported_protocol=9, refusal="Nine.", started_at=ago(days=30))
+    refused = {"worker": "ours", "reported_protocol": 9, "refusal": "Nine.", "refusal_code": PROTOCOL_REFUSED}
+    session_with("queued", refused_runtime=Runtime.objects.create(**refused))
+    long_ago = Runtime.objects.create(**refused, started_at=ago(days=30))
     Session.objects.filter(pk=twice.session_id).update(refused_runtime=long_ago)
     remote_call(peer=Peer.objects.create(name="down", failure="503", failing_since=ago(minutes=3), failed_at=ago()))
     remote_call(peer=Peer.objects.create(name="picky", refusal="401"))
@@ -135,7 +137,7 @@ def test_concerns_come_worst_first(read):
 
 def test_more_causes_than_fit_are_said_to_be_more(counts):
     for number in range(12):
-        Turn.objects.filter(pk=ended_turn("failed").pk).update(error=f"Cause {number}.")
+        Turn.objects.filter(pk=ended_turn("failed").pk).update(error="It failed.", error_code=f"cause:{number}")
 
     assert [each for each in counts() if each[0][0].isupper()] == [*[("Turns failed", 1)] * 10, ("And more causes", 12)]
 

@@ -1,3 +1,6 @@
+import logging
+import re
+import uuid
 from importlib import import_module
 
 import pytest
@@ -7,6 +10,7 @@ from django.db import connection
 from sdk_bridge.testing import call
 from sessions_app import engine
 from sessions_app.admin import search
+from sessions_app.agents import Attachment, tool
 from sessions_app.engine.calls.create import create_call
 from sessions_app.engine.calls.plan import CallPlan
 from sessions_app.engine.turns import end_turn
@@ -16,13 +20,16 @@ from sessions_app.models import (
     MetadataValue,
     OutboundCallback,
     Peer,
+    Runtime,
     SearchEntry,
     Session,
     Turn,
+    WatchedServer,
 )
-from tests.support.console import listed
-from tests.support.rows import parked_call, remote_call
+from tests.support.console import CONSOLE, listed
+from tests.support.rows import parked_call, remote_call, user_with
 from tests.support.scenes import one_of_everything
+from tests.support.shop import agent_with, post
 
 pytestmark = [pytest.mark.usefixtures("db"), pytest.mark.both_databases]
 no_runtime = pytest.mark.no_runtime
@@ -56,7 +63,7 @@ def test_words_find_their_session_on_every_list_in_any_letter_case(story, get, m
 
     for term in [*terms, '"thoughts"', "eclair", "tenant=acme", "acme refund lost"]:
         assert found(get, "session", term) == [story.pk], term
-        assert [len(found(get, name, term)) for name in ("turn", "pendingcall", "delivery")] == [2, 2, 2], term
+        assert [len(found(get, name, term)) for name in ("pendingcall", "delivery")] == [2, 2], term
     for term in ["acme globex", "700", "tenant", "cme", "%", "_", "z'z", "z:*", "\\", "!&|", "x" * 5000]:
         assert found(get, "session", term) == [], term
 
@@ -90,6 +97,104 @@ def test_any_id_leads_to_its_row_in_its_session(get):
             assert get("session/", q=f" {term} ").url.endswith(f"{remote.session_id}/change/{place}"), term
     assert len(found(get, "pendingcall", remote.turn_id)) == remote.turn.calls.count() == 6
     assert found(get, "outboundcallback", remote.session) == [OutboundCallback.objects.get().pk]
+
+
+def opened(get, term):
+    """The number of the turn that each found session's link opens, or "" for none."""
+    return re.findall(
+        r'<th class="field-session"><a href="[^"]*?(?:[?&;]turn=(\d+)[^"]*)?"', get("session/", q=term).text
+    )
+
+
+@no_runtime
+def test_words_lead_to_the_turn_that_has_them(story, get):
+    engine.send_prompt(story, "Another order.")
+    turns = {"parcel": [1], "oslo": [2], "acme thoughts": [2], "order 4": [1], "order": [3, 1], "acme": [3, 2, 1]}
+
+    for term, numbers in turns.items():
+        assert [turn.number for turn in listed(get("turn/", q=term)) if turn.session == story] == numbers, term
+    assert [opened(get, f"acme {term}")[0] for term in turns] == ["1", "2", "2", "1", "3", ""]
+    assert (opened(get, "lost parcel oslo"), found(get, "turn", "lost parcel oslo")) == (["1"], [])
+
+
+def test_each_line_of_the_log_leads_to_the_narrowest_row_that_it_names(layover, shop, get, caplog):
+    with caplog.at_level(logging.INFO, "layover"):
+        turn = layover.run(shop.agent, call("look", value="a"), "Done.")
+    look, other = turn.calls.get(), parked_call(turn=engine.send_prompt(turn.session, "More."))
+    settled, ended = (
+        next(line for line in caplog.text.splitlines() if word in line) for word in ("Settled", "turn is")
+    )
+    places = {
+        "": [
+            f"session={turn.session_id}",
+            f"session={str(turn.session_id)[:8]} It",
+            f"session={turn.session_id} call=None",
+        ],
+        "?turn=1": [f"turn={turn.pk}", ended],
+        f"?call={look.pk}": [f"call={look.pk}", settled, f"https://ops.example/api/v1/calls/{look.pk}/approve"],
+    }
+
+    for place, terms in places.items():
+        for term in terms:
+            assert get("session/", q=term).url.endswith(f"{turn.session_id}/change/{place}"), term
+    assert found(get, "turn", settled) == found(get, "turn", ended) == [turn.pk]
+    assert (found(get, "pendingcall", f"session={turn.session_id}"), found(get, "pendingcall", settled)) == (
+        [other.pk],
+        [],
+    )
+    assert found(get, "session", f"session={uuid.uuid4()} The turn is completed.") == []
+
+
+def test_a_line_about_a_watched_server_finds_it_and_its_sessions(get):
+    runtime = Runtime.objects.create(worker="", refusal="Down.")
+    WatchedServer.objects.create(name="prod", runtime=runtime)
+    watched, _ = parked_call().session, parked_call()
+    Session.objects.filter(pk=watched.pk).update(agent="prod", remote_id=(remote_id := str(uuid.uuid4())))
+    line = "WARNING layover server=prod It cannot be watched: Connection refused."
+
+    assert (found(get, "runtime", line), found(get, "session", line)) == ([runtime.pk], [watched.pk])
+    assert str(watched.pk) in get("session/", q=f"server=prod The session {remote_id!r} could not be read").url
+
+
+def test_a_files_name_leads_to_its_turn(layover, get, client):
+    @tool
+    def export() -> Attachment:
+        return Attachment("ledger_Q3.csv", b"a,b", "text/csv")
+
+    def file(name):
+        return [Attachment(name, b"text", "text/plain")]
+
+    session = engine.start_session(layover.use(agent_with(export)), "", attachments=file("Rechnung-März.txt"))
+    engine.send_prompt(session, layover.model.script(call("export"), "Done."))
+    engine.send_prompt(session, "And this?", attachments=file("notes.txt"))
+    layover.work()
+
+    assert [opened(get, name) for name in ("rechnung-märz.txt", "ledger_Q3.csv", "notes.txt")] == [["1"], ["2"], ["3"]]
+    Delivery.objects.create(call=session.calls.get(), verdict="late")
+    client.force_login(user_with("view_delivery", "view_pendingcall"))
+    assert [len(listed(client.get(f"{CONSOLE}delivery/", {"q": term}))) for term in ("export", "ledger")] == [1, 0]
+
+
+@no_runtime
+def test_words_of_its_reason_find_a_rejected_event(layover, get, client):
+    job = parked_call()
+    post(client, job, status="working")
+    Delivery.objects.create(verdict="rejected", reason="event_id: Ensure this field has no more than 255 characters.")
+    reserved, keyed = Delivery.objects.all()
+    expected = {
+        reserved.reason: [reserved.pk],
+        "ENSURE char": [keyed.pk],
+        "id 255": [keyed.pk],
+        keyed.reason: [keyed.pk],
+    }
+
+    expected |= {term: [] for term in ["nsure", "ensure 25", ".*", "(", "\\", "ensure zebra"]}
+
+    for name in ("rejectedevent", "delivery"):
+        for term, rows in expected.items():
+            assert found(get, name, term) == rows, term
+    client.force_login(user_with("view_rejectedevent"))
+    assert listed(client.get(f"{CONSOLE}rejectedevent/", {"q": "ensure"})) == [keyed]
 
 
 def test_a_remote_agents_host_finds_its_calls(get):

@@ -62,6 +62,9 @@ SEARCHES = {
     "calls by their tool": f"{CONSOLE}pendingcall/?q=build",
     "deliveries by a word that one has": f"{CONSOLE}delivery/?q=77",
     "deliveries by a word that all have": f"{CONSOLE}delivery/?q=build",
+    "turns by a rare word": f"{CONSOLE}turn/?q=77",
+    "turns by a word that all have": f"{CONSOLE}turn/?q=build",
+    "rejected events by their reason": f"{CONSOLE}rejectedevent/?q=reserved",
     "metadata that one has": f"{CONSOLE}session/?metadata.order=77",
     "metadata that all have": f"{CONSOLE}session/?metadata.tenant=acme",
     "metadata that none has": f"{CONSOLE}session/?metadata.tenant=nobody",
@@ -130,7 +133,7 @@ PARKED = [
     ),
     ("metadatavalue", {**OF_SESSION, "digest": DIGEST.format("""'["tenant", "acme"]'""")}, ""),
     ("metadatavalue", {**OF_SESSION, "digest": DIGEST.format("""'["order", ' || n || ']'""")}, ""),
-    ("searchentry", {**entry(0), "words": PROMPT_WORDS}, ""),
+    ("searchentry", {**entry(0), "turn_id": "md5('parked' || n)::uuid", "words": PROMPT_WORDS}, ""),
     ("searchentry", {**entry(1), "call_id": "md5('pending' || n)::uuid", "words": "' build ' || n || ' '"}, ""),
 ]
 FINISHED = [
@@ -167,6 +170,7 @@ FINISHED = [
         {
             "call_id": "md5('settled' || n)::uuid",
             "verdict": "CASE WHEN mod(n, 10) = 0 THEN 'rejected' ELSE 'accepted' END",
+            "reason": "CASE WHEN mod(n, 10) = 0 THEN 'The status working is reserved.' ELSE '' END",
             "dialect": "'envelope'",
             "body": "repeat('body ', 40)",
             "size": "200",
@@ -175,7 +179,7 @@ FINISHED = [
         "",
     ),
     ("searchentry", {**entry(2), "words": f"' bench acme' || {PROMPT_WORDS}"}, ""),
-    ("searchentry", {**entry(3), "words": "' it passed '"}, ""),
+    ("searchentry", {**entry(3), **OF_ENDED_TURN, "words": "' it passed '"}, ""),
     ("searchentry", {**entry(4), "call_id": "md5('settled' || n)::uuid", "words": "' build ' || n || ' '"}, ""),
     ("checkpoint", {**OF_SESSION, "fence": "1", "piece": "''", "resume_seconds": "0.05", "created_at": "at"}, ""),
     (

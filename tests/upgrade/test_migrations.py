@@ -11,10 +11,13 @@ from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 from django.utils import timezone
 
+from sdk_bridge.copilot.errors import ProtocolMismatch
+from sdk_bridge.providers.errors import http_error
 from sessions_app import engine, registry
 from sessions_app.agents import RemoteAgent, tool
-from sessions_app.models import Call, Delegation, Hook, MetadataValue, OutboundCallback, SearchEntry, Session, Worker
+from sessions_app.models import Call, Delegation, Hook, MetadataValue, OutboundCallback, Runtime, SearchEntry, Session, Turn, Worker
 from tests.support import database
+from tests.support.console import CONSOLE, listed
 from tests.support.rows import remote_call
 from tests.support.shop import agent_with, past
 
@@ -134,13 +137,74 @@ def test_what_older_processes_left_on_newer_tables_is_mended(old):
 
     migrate()
 
-    assert list(SearchEntry.objects.order_by("pk").values_list("session", "words")) == [
-        (indexed.session_id, " shop pear "),
-        (missed.session_id, " shop acme quince "),
+    assert list(SearchEntry.objects.order_by("words").values_list("session", "turn", "words")) == [
+        (indexed.session_id, indexed.pk, " pear "),
+        (missed.session_id, missed.pk, " quince "),
+        (indexed.session_id, None, " shop "),
+        (missed.session_id, None, " shop acme "),
     ]
     assert Session.objects.with_metadata(tenant="acme").get().pk == MetadataValue.objects.get().session_id
     assert Hook.objects.get().turn_id == indexed.pk
     assert Worker.objects.values_list("tasks", "agents", "threads", "busy").get() == ([], {}, 0, 0)
+
+
+def test_stored_failures_get_codes_that_tell_their_causes_apart(old):
+    def failed(error):
+        turn = turn_in(old)
+        old("Turn").filter(pk=turn.pk).update(state="failed", error=error, ended_at=timezone.now())
+        return turn
+
+    def answer(status, message):
+        error = http_error(status, {}, message)
+        error.host = "api.anthropic.com"
+        return error
+
+    unpaid, mismatch = answer(400, "Your credit balance is too low."), ProtocolMismatch(2, 3, 9, "9.0")
+    causes = [
+        [f"Agent shop: {unpaid}", f"Agent shop: {answer(402, 'Pay up.')}"],
+        [str(mismatch)],
+        [f"Agent shop: {answer(401, f'No. Request {uuid.uuid4()}')}" for _ in range(3)],
+        [f"Agent shop: {answer(403, f'No. Request {uuid.uuid4()}')}"],
+        [f"Gave up after {count} attempts: KeyError: 'tenant'" for count in (3, 5)],
+        ["The model answered HTTP 401: No."],
+        ["The model answered HTTP 404: No."],
+    ]
+    turns = [[failed(error).pk for error in errors] for errors in causes]
+    retrying = turn_in(old, last_error="KeyError: 'tenant'")
+    old("Hook").create(session=retrying.session, turn=retrying, number=1, last_error="Its worker died or froze.")
+    old("Runtime").create(worker="old", refusal=str(mismatch))
+
+    migrate()
+
+    codes = [
+        Turn.objects.filter(pk__in=ids).values_list("error_code", flat=True).order_by().distinct().get()
+        for ids in turns
+    ]
+    assert (len(set(codes)), codes[:2]) == (len(causes), [unpaid.error_code, mismatch.error_code])
+    assert Session.objects.get(pk=retrying.session_id).last_error_code == codes[4]
+    assert (Hook.objects.get().last_error_code, Runtime.objects.get().refusal_code) == ("worker_died", codes[1])
+    assert Turn.objects.get(pk=retrying.pk).error_code == ""
+
+
+def test_stored_words_and_the_names_of_stored_files_lead_to_their_turns(old, admin_client):
+    first, other = turn_in(old, "Quince?", metadata={"tenant": "acme"}), turn_in(old, "Pear.")
+    second = old("Turn").create(session=first.session, number=2, prompt="Plum, for Acme.")
+    fields = {"session": first.session, "number": 1}
+    job = old("Call").create(
+        **fields, turn=second, kind="tool", state="settled", arguments={}, deadline=timezone.now(), tool_call_id="c"
+    )
+    old("StoredAttachment").create(**fields, turn=first, name="invoice-12.pdf", size=0, content=b"")
+    old("StoredAttachment").create(**fields, call=job, name="ledger.csv", size=0, content=b"")
+    old("SearchEntry").create(session=first.session, words=" shop acme quince plum interjection ")
+    old("SearchEntry").create(session=first.session, call=job, words=" export ")
+
+    migrate()
+
+    def turns(term):
+        return {turn.pk for turn in listed(admin_client.get(f"{CONSOLE}turn/", {"q": term}))}
+
+    assert (turns("quince invoice-12.pdf"), turns("plum ledger.csv export")) == ({first.pk}, {second.pk})
+    assert (turns("acme interjection"), turns("pear")) == ({first.pk, second.pk}, {other.pk})
 
 
 @pytest.mark.full

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
+from sdk_bridge.error_codes import fingerprint, join_code, name_in
+
 from .events import WatchedEvent
 
 
@@ -25,6 +27,7 @@ class Ending:
     stage: str = Stage.PROMPTED
     text: str | None = None  # the answer, or the error
     sub_agents: Sequence[str] = ()  # those at work. One in the background outlasts the answer, and counts as idle.
+    error_code: str = ""
 
     @property
     def is_final(self) -> bool:
@@ -50,7 +53,8 @@ class Ending:
             case "assistant.turn_end" if self.stage == Stage.CALLING:  # a denial or a tool may end the turn
                 return self._at(Stage.COMPLETED)
             case "session.error":
-                return self._at(Stage.FAILED, event.text("message") or "The runtime named no cause.")
+                message = event.text("message") or "The runtime named no cause."
+                return replace(self._at(Stage.FAILED, message), error_code=_error_code(event))
             case "abort" if self.text is None or self.sub_agents:
                 return Ending(Stage.CANCELLED)
         return self
@@ -64,6 +68,12 @@ class Ending:
             return [*others, event.agent_id]
         has_answered = event.type == "assistant.message" and not event.data.get("toolRequests")
         return others if has_answered or event.type in ("subagent.completed", "subagent.failed") else self.sub_agents
+
+
+def _error_code(event: WatchedEvent) -> str:
+    """The runtime has few types of error, so its message counts too."""
+    status = name_in(str(event.data.get("statusCode") or ""))
+    return join_code("watched", name_in(event.data.get("errorType")), status, fingerprint(event.text("message")))
 
 
 def keeps_pending_work(event: WatchedEvent) -> bool | None:

@@ -3,6 +3,8 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
+from django.db.models import Max
+
 from sessions_app.admin.listings import Listing
 from sessions_app.admin.paging import COUNT_CAP
 
@@ -29,6 +31,18 @@ def for_each_row(title: str, listing: Listing, words: Callable[[Any], str], acti
     if len(rows) == ROWS_SHOWN and (more := listing.count - ROWS_SHOWN) > 0:
         rest = "And many more" if listing.count > COUNT_CAP else f"And {more:,} more"
         yield Concern(rest, f"{listing.counted('row')} in all: {title.lower()}.", listing)
+
+
+def by_cause(listing: Listing, latest: str, **columns: str) -> Iterator[tuple[Listing, Any]]:
+    """Split a listing by some of its filters, each given with its column. Yield each part with its latest row.
+
+    A row's count, words and link then all come from one listing. `latest` is a column of times, and orders the parts.
+    """
+    groups = listing.rows().values_list(*columns.values()).annotate(last=Max(latest))
+    for *values, _ in groups.order_by("-last", *columns.values()):
+        part = Listing(listing.scope, listing.model, **listing.chosen, **dict(zip(columns, values, strict=True)))
+        if row := part.rows().order_by(f"-{latest}").first():  # it may have moved on meanwhile
+            yield part, row
 
 
 def for_each_cause(causes: Iterable[Concern], everything: Listing) -> Iterator[Concern]:

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any
 
-from django.db.models import Exists, Max, OuterRef
+from django.db.models import Exists, OuterRef
 from django.utils import timezone
 from django.utils.text import Truncator
 
+from sdk_bridge.copilot.errors import PROTOCOL_REFUSED
 from sessions_app.admin.listings import Listing
-from sessions_app.admin.session_filters import with_cause
 from sessions_app.admin.why import time_left
 from sessions_app.conf import options
 from sessions_app.engine.declarations import live_workers
@@ -27,7 +27,7 @@ from sessions_app.models import (
 )
 from sessions_app.scope import Scope
 
-from .concern import CAUSES_SHOWN, Concern, for_each_cause, for_each_row
+from .concern import CAUSES_SHOWN, Concern, by_cause, for_each_cause, for_each_row
 
 DAY = timedelta(days=1)
 ERROR_CHARACTERS = 300
@@ -44,11 +44,12 @@ def unknown_outcomes(scope: Scope) -> Iterator[Concern]:
 
 def concerns(scope: Scope) -> Iterator[Concern]:
     runtimes, failed = _refused_runtimes(), Listing(scope, Turn, failure="open", ended=24)
-    named = [runtime.refusal for runtime in runtimes]
-    yield from for_each_cause(_refused(scope, runtimes), Listing(scope, Runtime, outcome="refused"))
+    retried, hooks = Listing(scope, Session, state="retrying"), Listing(scope, Hook, trouble="failing")
+    named = {runtime.refusal_code for runtime in runtimes} - {""}
+    yield from for_each_cause(_refused(scope, runtimes), Listing(scope, Runtime))
     yield from for_each_cause(_remote_agents(scope), Listing(scope, Peer))
-    yield from for_each_cause(_retried(scope, named), Listing(scope, Session, state="retrying"))
-    yield from for_each_cause(_failed_turns(scope, failed, named), failed)
+    yield from for_each_cause(_retried(retried, named), retried)
+    yield from for_each_cause(_failed_turns(failed, named), failed)
     yield from for_each_row(
         "Near its deadline",
         Listing(scope, PendingCall, state="near_deadline"),
@@ -56,7 +57,7 @@ def concerns(scope: Scope) -> Iterator[Concern]:
         "extend",
     )
     yield from _lost_callbacks(scope)
-    yield from for_each_cause(_hooks(scope), Listing(scope, Hook, trouble="failing"))
+    yield from for_each_cause(_hooks(hooks), hooks)
     yield from for_each_row(
         "Outbound callback failing", Listing(scope, OutboundCallback, trouble="failing"), _undelivered, "resend"
     )
@@ -74,7 +75,7 @@ def _refused_runtimes() -> list[Runtime]:
     refused = recent.exclude(refusal="").filter(~Exists(later.filter(worker=OuterRef("worker"))))
     found = list(refused.annotate(has_later=Exists(later)).order_by("id"))
     alive = {worker.name for worker in live_workers()} if found else set()
-    return list({each.refusal: each for each in found if each.worker in alive or not each.has_later}.values())
+    return list({each.refusal_code: each for each in found if each.worker in alive or not each.has_later}.values())
 
 
 def _refused(scope: Scope, runtimes: list[Runtime]) -> Iterator[Concern]:
@@ -82,8 +83,9 @@ def _refused(scope: Scope, runtimes: list[Runtime]) -> Iterator[Concern]:
         sessions = Listing(scope, Session, runtime=runtime.pk)
         if sessions.count or not scope.is_narrowed:
             where = f"on {runtime.worker}, {since(runtime.started_at)} ago"
-            text = f"{sessions.counted('session')} got no runtime {where}: {_cut(runtime.refusal)}"
-            yield Concern("Runtime refused" if runtime.reported_protocol else "Runtime does not start", text, sessions)
+            text = f"{sessions.counted('session')} got no runtime, the last {where}: {_cut(runtime.refusal)}"
+            title = "Runtime refused" if runtime.refusal_code == PROTOCOL_REFUSED else "Runtime does not start"
+            yield Concern(title, text, sessions)
 
 
 def _remote_agents(scope: Scope) -> Iterator[Concern]:
@@ -103,31 +105,25 @@ def _remote_agents(scope: Scope) -> Iterator[Concern]:
             )
 
 
-def _retried(scope: Scope, named: list[str]) -> Iterator[Concern]:
-    groups = with_cause(Listing(scope, Session, state="retrying").rows(), "last_error").values_list("agent", "cause")
-    for agent, cause, error in groups.annotate(Max("last_error")).order_by("agent", "cause"):
-        if not any(each in error for each in named):
-            sessions = Listing(scope, Session, state="retrying", agent=agent, cause=cause)
-            text = f"{sessions.counted('session')} of {agent} had an attempt fail, and will try again: {_cut(error)}"
-            yield Concern("Attempts fail", text, sessions)
+def _retried(retried: Listing, named: set[str]) -> Iterator[Concern]:
+    """Without the causes whose codes are `named` already."""
+    for sessions, last in by_cause(retried, "created_at", agent="agent", cause="last_error_code"):
+        if last.last_error_code not in named:
+            start = f"{sessions.counted('session')} of {last.agent} had an attempt fail, and will try again"
+            yield Concern("Attempts fail", f"{start}: {_cut(last.last_error)}", sessions)
 
 
-def _failed_turns(scope: Scope, failed: Listing, named: list[str]) -> Iterator[Concern]:
-    groups = with_cause(failed.rows(), "error").values_list("session__agent", "cause")
-    for agent, cause, error, last in groups.annotate(Max("error"), last=Max("ended_at")).order_by("-last"):
-        if not any(each in error for each in named):
-            turns = Listing(scope, Turn, **failed.chosen, agent=agent, cause=cause)
-            text = f"{turns.counted('turn')} of {agent} failed, the last {since(last)} ago: {_cut(error)}"
-            yield Concern("Turns failed", text, turns)
+def _failed_turns(failed: Listing, named: set[str]) -> Iterator[Concern]:
+    for turns, last in by_cause(failed, "ended_at", agent="session__agent", cause="error_code"):
+        if last.error_code not in named:
+            start = f"{turns.counted('turn')} of {turns.chosen['agent']} failed, the last {since(last.ended_at)} ago"
+            yield Concern("Turns failed", f"{start}: {_cut(last.error)}", turns)
 
 
-def _hooks(scope: Scope) -> Iterator[Concern]:
-    groups = (
-        scope.narrow(Hook.objects.failing()).order_by("session__agent", "name").values_list("session__agent", "name")
-    )
-    for agent, name, error in groups.annotate(Max("last_error")):
-        hooks = Listing(scope, Hook, trouble="failing", agent=agent, hook=name)
-        text = f"{hooks.counted('run')} of {name} of {agent} failed again and again, or hung: {_cut(error)}"
+def _hooks(failing: Listing) -> Iterator[Concern]:
+    for hooks, last in by_cause(failing, "created_at", agent="session__agent", hook="name", cause="last_error_code"):
+        what = "hung" if last.is_slow else "failed again and again"
+        text = f"{hooks.counted('run')} of {last.name} of {hooks.chosen['agent']} {what}: {_cut(last.last_error)}"
         yield Concern("Hook keeps failing", text, hooks)
 
 

@@ -89,14 +89,14 @@ def _untaken(scope: Scope, workers: list[Worker], due: Listing) -> Iterator[Conc
 
 
 def _outages(scope: Scope) -> Iterator[Concern]:
-    """One for each provider and agent, however many sessions wait. Two agents may differ in key or model."""
+    """One for each provider, agent and cause, however many sessions wait. Two agents may differ in key or model."""
     groups = (
         scope.narrow(Session.objects.in_outage())
-        .values_list("outage_provider", "agent")
+        .values_list("outage_provider", "agent", "last_error_code")
         .annotate(start=Min("outage_since"))
     )
-    for provider, agent, start in groups.order_by("start"):
-        waiting = Listing(scope, Session, provider=provider, agent=agent)
+    for provider, agent, cause, start in groups.order_by("start"):
+        waiting = Listing(scope, Session, provider=provider, agent=agent, cause=cause)
         if soonest := waiting.rows().order_by(F("due_at").asc(nulls_first=True)).first():
             text = f"{waiting.counted('session')} of {agent} held up, for up to {since(start)}. {why_outage(soonest)}"
             yield Concern("Waiting for a provider", text, waiting)

@@ -14,7 +14,7 @@ from sessions_app.engine.calls.session_agent import SetUpFailed, Unusable
 from sessions_app.engine.db.leases import Lease, back_off
 from sessions_app.engine.db.locks import lock_parent
 from sessions_app.engine.db.transactions import limited_transaction
-from sessions_app.engine.errors import TurnFailure, error_text
+from sessions_app.engine.errors import TurnFailure, code_of, code_of_message, error_text
 from sessions_app.engine.turns import end_turn
 from sessions_app.models import Session, Turn
 from sessions_app.models.work import in_seconds
@@ -52,6 +52,8 @@ class FailedAdvance:
             )
             logger.warning("session=%s turn=%s %s: %s", session.id, self.turn.id, what, detail)
         final_error = None if isinstance(error, HandBack) or self._is_blameless() else self._final_error(cause)
+        code = self._code()
+        failure = {"last_error": cause, "last_error_code": code}
         with limited_transaction():
             if final_error:
                 lock_parent(session)  # guard: a child's failure locks its parent first
@@ -63,17 +65,17 @@ class FailedAdvance:
             elif self._is_blameless():
                 deaths = session.runtime_deaths + 1
                 counts = {"runtime_deaths": deaths, "attempts": session.attempts - 1}
-                lease.write(lease_until=None, due_at=in_seconds(back_off(deaths)), last_error=cause, **counts)
+                lease.write(lease_until=None, due_at=in_seconds(back_off(deaths)), **failure, **counts)
             elif final_error:
                 said = (isinstance(error, ProviderError) and error.text) or self.progress.text
-                refused = isinstance(error, Refuse)
-                end_turn(self.turn, Turn.State.FAILED, output=said or None, error=final_error, is_refused=refused)
+                state, refused = Turn.State.FAILED, isinstance(error, Refuse)
+                end_turn(self.turn, state, output=said or None, error=final_error, code=code, is_refused=refused)
                 release(lease)
             elif isinstance(error, Outage):
-                lease.write(lease_until=None, last_error=cause, **outage.waiting_fields(session, error))
+                lease.write(lease_until=None, **failure, **outage.waiting_fields(session, error))
             else:
                 due_at = in_seconds(back_off(session.attempts))
-                lease.write(lease_until=None, due_at=due_at, last_error=cause, outage_since=None)
+                lease.write(lease_until=None, due_at=due_at, **failure, outage_since=None)
 
     def _is_blameless(self) -> bool:
         """A runtime is shared, so its death costs no attempt, unless it keeps dying under this session.
@@ -91,6 +93,14 @@ class FailedAdvance:
         if isinstance(error, ProviderError) and not isinstance(error, Outage | Silence):
             return error_text(f"Agent {self.lease.row.agent}: {error}")
         return error_text(error if isinstance(error, EXPECTED) else f"{type(error).__name__}: {error}")
+
+    def _code(self) -> str:
+        match self.error:
+            case RuntimeGone() if self.has_runtime:  # its message ends with whatever the runtime last printed
+                return "runtime:died"
+            case Refuse():  # its words are all that it says
+                return code_of_message(self.error.words)
+        return code_of(self.error)
 
     def _final_error(self, cause: str) -> str | None:
         """The turn's error, or None if it is to be tried again."""

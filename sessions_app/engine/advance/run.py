@@ -30,7 +30,7 @@ from sessions_app.engine.db.locks import lock_parent
 from sessions_app.engine.db.statements import insert
 from sessions_app.engine.db.transactions import LOCK_SECONDS, SHORT_LOCK_SECONDS, is_lock_timeout, limited_transaction
 from sessions_app.engine.declarations import Need, given_up, version_here
-from sessions_app.engine.errors import SCHEMA_NOT_FULFILLED, TurnFailure
+from sessions_app.engine.errors import SCHEMA_NOT_FULFILLED, WORKER_DIED, TurnFailure
 from sessions_app.engine.news.sending import Drafter, announce_change
 from sessions_app.engine.remote.outbox import announce_progress
 from sessions_app.engine.stop_signal import StopSignal
@@ -125,9 +125,12 @@ class Advance:
             return release(self.lease)
         if self.session.attempts > options().MAX_ATTEMPTS:
             cause = self.session.last_error or "its worker died or froze each time."
-            raise TurnFailure(f"Gave up after {options().MAX_ATTEMPTS} attempts: {cause}")
+            code = self.session.last_error_code or WORKER_DIED
+            raise TurnFailure(f"Gave up after {options().MAX_ATTEMPTS} attempts: {cause}", code=code)
         if not (declared := registry.find(self.session.agent)):
-            raise TurnFailure(f"{given_up(Need(ADVANCE, self.session.agent))} Restore it, then retry.")
+            raise TurnFailure(
+                f"{given_up(Need(ADVANCE, self.session.agent))} Restore it, then retry.", code="undeclared"
+            )
         agent = mcp_listings.for_model(configured(declared, self.session), self.session)
         self.recorder.agent = agent = with_client_tools(agent, self.turn)
         config, shape = session_config(agent, self.session), Shape.of(self.turn, declared)
@@ -194,7 +197,8 @@ class Advance:
             drafter.hear(events)
             self.recorder.add(events, in_command=conversation.is_running_command)
             if self.turn.steps + conversation.progress.steps > options().MAX_STEPS:
-                raise TurnFailure(f"The turn reached the limit of {options().MAX_STEPS} model steps (MAX_STEPS).")
+                limit = f"the limit of {options().MAX_STEPS} model steps (MAX_STEPS)"
+                raise TurnFailure(f"The turn reached {limit}.", code="max_steps")
             self._leave_unknown_tools(conversation, events)  # guard: a step with another worker's tool is left
             if self.recorder.is_due or self.recheck.is_set():
                 self._store_events()
@@ -287,7 +291,7 @@ class Advance:
             announce_progress(self.turn)
         elif answer.problem:
             error = f"{SCHEMA_NOT_FULFILLED}: after {MAX_TRIES} tries, {answer.problem}"
-            end_turn(self.turn, Turn.State.FAILED, output=answer.output, error=error)
+            end_turn(self.turn, Turn.State.FAILED, output=answer.output, error=error, code="output_schema")
         else:
             end_turn(self.turn, Turn.State.COMPLETED, output=answer.output)
 

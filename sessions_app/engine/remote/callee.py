@@ -72,4 +72,4 @@ def _prepare_reply(caller: Caller, turn: Turn, message: CallerMessage) -> None:
             protocol_name=caller.protocol_name,
             dialects=caller.dialects,
         )
-        search_index.add_words(turn.session_id, callback.host, callback.subagent_name)
+        search_index.add_words(turn.session_id, callback.host, callback.subagent_name, turn_id=turn.id)

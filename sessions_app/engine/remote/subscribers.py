@@ -40,7 +40,8 @@ def subscribe(turn: Turn, subscriber: Subscriber) -> None:
         callback, _ = OutboundCallback.objects.get_or_create(turn=turn, defaults=fields)
         outbox.start_sending(turn.pk, outcome=outcome and outbox.stored_form(outcome))
         callback.subscriptions.filter(name=subscriber.name).delete()
-        search_index.add_words(turn.session_id, callback.subscriptions.create(**vars(subscriber)).host)
+        subscription = callback.subscriptions.create(**vars(subscriber))
+        search_index.add_words(turn.session_id, subscription.host, turn_id=turn.id)
 
 
 def unsubscribe(turn: Turn, name: str) -> None:

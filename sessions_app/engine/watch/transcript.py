@@ -82,7 +82,7 @@ class Transcript:
             self.calls.note_ended(at)
         self._move(turn, State.RUNNING)
         state = State(ending.stage) if ending.is_final else state
-        record_end(turn, state, at, output=output, error=error or "", actor=self._aborter)
+        record_end(turn, state, at, output=output, error=error or "", code=ending.error_code, actor=self._aborter)
         if at >= self.watch.server.created_at:  # an application is not told of history
             announce_end(turn)
         self.ending = Ending()
@@ -117,11 +117,11 @@ class Transcript:
     def _apply(self, event: WatchedEvent) -> None:
         meaning = meaning_of(event)
         if isinstance(meaning, Prompted):
-            joins = self.turn and (meaning.joins_turn or self.ending.stage == Stage.PROMPTED)
-            if not joins or self._sent_turn(meaning):
+            joins = meaning.joins_turn or self.ending.stage == Stage.PROMPTED
+            if not (self.turn and joins) or self._sent_turn(meaning):
                 self._begin(meaning, event.at)
-            elif self.session:
-                search_index.add_words(self.session.id, meaning.text)
+            else:
+                search_index.add_words(self.turn.session_id, meaning.text, turn_id=self.turn.id)
         elif not self.turn and event.type in (SUB_AGENTS_WORK if event.agent_id else WORK):
             self._begin(NO_PROMPT, event.at)
             self.ending = Ending(Stage.COMPLETED, None, [event.agent_id]) if event.agent_id else self.ending
@@ -162,7 +162,7 @@ class Transcript:
         if not (turn := self._sent_turn(prompt)):
             number = _make_room(session)
             turn = Turn.objects.create(session=session, number=number, prompt=prompt.text, created_at=at, started_at=at)
-            search_index.add_words(session.id, prompt.text)
+            search_index.add_words(session.id, prompt.text, turn_id=turn.id)
         sub_agents = self.ending.sub_agents if self.turn and self.ending.is_final else ()
         if sub_agents:
             self.calls.move_to(turn)

@@ -7,6 +7,7 @@ from sessions_app.engine.calls.handlers import OUTCOME_UNKNOWN
 from sessions_app.engine.calls.settle import settle
 from sessions_app.engine.db.leases import back_off
 from sessions_app.engine.db.locks import held_by_others
+from sessions_app.engine.errors import WORKER_DIED
 from sessions_app.engine.turns import end_turn
 from sessions_app.models import Call, Session, TerminalEvent, Turn
 from sessions_app.models.work import in_seconds
@@ -27,7 +28,7 @@ def reclaim(call: Call) -> None:
             settle(call, TerminalEvent.Source.HANDLER, ok=False, output=error)
         elif not _parent_is_locked(call.session):  # guard: the sweeper does not wait for a child's parent
             # While the parent is locked, this is left to a later sweep.
-            end_turn(call.turn, Turn.State.FAILED, error=error)
+            end_turn(call.turn, Turn.State.FAILED, error=error, code=f"{WORKER_DIED}:{call.name}")
 
 
 def _parent_is_locked(session: Session) -> bool:

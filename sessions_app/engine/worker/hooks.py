@@ -16,7 +16,7 @@ from sessions_app.engine.calls.user_code import UserCodeFailed, run_user_code
 from sessions_app.engine.db.leases import Lease, back_off
 from sessions_app.engine.db.transactions import SHORT_LOCK_SECONDS
 from sessions_app.engine.declarations import Need, given_up
-from sessions_app.engine.errors import error_text
+from sessions_app.engine.errors import WORKER_DIED, code_of, error_text
 from sessions_app.engine.wake import RUN_HOOK
 from sessions_app.formatting import duration
 from sessions_app.models import Call, Hook, Turn
@@ -29,6 +29,7 @@ from .running_handlers import CLEAN_UP_SECONDS, MOST_HUNG
 logger = logging.getLogger("layover")
 
 LONGEST_PAUSE_SECONDS = 3600
+TOO_SLOW = "too_slow"  # an error code
 
 
 class RunningHooks:
@@ -48,7 +49,7 @@ class RunningHooks:
             return thread.result()
         self._slow[thread] = need
         threading.Thread(target=self._hold, args=(lease, thread), name="layover-slow-hook", daemon=True).start()
-        lease.still_ours().update(is_slow=True, last_error=f"{_too_slow()} It still runs.")
+        lease.still_ours().update(is_slow=True, last_error=f"{_too_slow()} It still runs.", last_error_code=TOO_SLOW)
         return None
 
     def _hold(self, lease: Lease[Hook], thread: SideThread[None]) -> None:
@@ -63,31 +64,32 @@ def _run(lease: Lease[Hook], need: Need) -> None:
     if not hook.has_run and (failure := _failure_of_run(hook, need)):  # guard: a hook that has run is not run again
         failures = hook.failures + 1
         pause = in_seconds(back_off(failures, LONGEST_PAUSE_SECONDS))
-        counts = {"failures": failures, "attempts": failures}
-        lease.write(lease_until=None, due_at=pause, is_slow=False, last_error=error_text(failure), **counts)
+        code, words = failure
+        fields = {"failures": failures, "attempts": failures, "last_error": error_text(words), "last_error_code": code}
+        lease.write(lease_until=None, due_at=pause, is_slow=False, **fields)
         return
     lease.write(has_run=True)  # so that it is not repeated for as long as a host's transaction holds its session
     hook_queue.remove(hook, SHORT_LOCK_SECONDS)
 
 
-def _failure_of_run(hook: Hook, need: Need) -> str:
-    """Empty if it succeeds."""
+def _failure_of_run(hook: Hook, need: Need) -> tuple[str, str] | None:
+    """Run the hook. Return the code and the words of its failure, or None if it succeeds."""
     if hook.attempts > hook.failures + 1:  # the attempt before recorded nothing. It may be what kills workers.
-        return "Its worker died or froze."
+        return WORKER_DIED, "Its worker died or froze."
     function: Callable[..., object] | None = getattr(registry.find_declaration(need.agent), hook.name, None)
     if hook.name == hook_queue.IS_RESULT:
         function = partial(judge_held, tries=hook.failures + 1)
     if not function:
-        return given_up(need)
+        return "undeclared", given_up(need)
     try:
         run_user_code(partial(function, _subject(hook)))
     except Cancelled:
-        return _too_slow()
+        return TOO_SLOW, _too_slow()
     except UserCodeFailed as failure:
         where = hook.session_id, hook.turn_id
         logger.error("session=%s turn=%s %s raised:\n%s", *where, hook.name, safe_traceback(failure.error))
-        return str(failure)
-    return ""
+        return code_of(failure.error), str(failure)
+    return None
 
 
 def _subject(hook: Hook) -> Call | Turn:
