@@ -7,12 +7,15 @@ import pytest
 from django.apps import apps
 from django.db import connection
 
+from sdk_bridge.remote import Outcome, RemoteFile
 from sdk_bridge.testing import call
 from sessions_app import engine
 from sessions_app.admin import search
 from sessions_app.agents import Attachment, tool
 from sessions_app.engine.calls.create import create_call
+from sessions_app.engine.calls.handler_results import as_result, store_returned
 from sessions_app.engine.calls.plan import CallPlan
+from sessions_app.engine.remote.results import settle_with
 from sessions_app.engine.turns import end_turn
 from sessions_app.models import (
     Delegation,
@@ -173,6 +176,17 @@ def test_a_files_name_leads_to_its_turn(layover, get, client):
     Delivery.objects.create(call=session.calls.get(), verdict="late")
     client.force_login(user_with("view_delivery", "view_pendingcall"))
     assert [len(listed(client.get(f"{CONSOLE}delivery/", {"q": term}))) for term in ("export", "ledger")] == [1, 0]
+
+
+@no_runtime
+def test_a_results_file_is_found_only_if_that_result_counted(layover, get):
+    remote, late = remote_call(), parked_call("tool")
+    engine.cancel(late.session)
+
+    settle_with(remote, "poll", Outcome(True, [RemoteFile("survey.txt", "text/plain", b"Yes.")]))
+    store_returned(late, as_result(late, Attachment("belated.txt", b"No.", "text/plain")))
+
+    assert (found(get, "turn", "survey.txt"), found(get, "turn", "belated.txt")) == ([remote.turn_id], [])
 
 
 @no_runtime

@@ -1,9 +1,12 @@
 import json
 import uuid
+from datetime import UTC, datetime
 
 import pytest
 
 from sdk_bridge.copilot.errors import RpcError
+from sdk_bridge.copilot.watch.ending import Ending
+from sdk_bridge.copilot.watch.events import WatchedEvent
 from sdk_bridge.error_codes import fingerprint
 from sdk_bridge.providers.errors import http_error, stream_error
 
@@ -59,6 +62,19 @@ def test_different_causes_have_different_codes():
 @pytest.mark.parametrize("odd", [{"a": 1}, ["x"], "two words", "x" * 65, "\0", None, 7])
 def test_a_code_that_is_no_name_is_not_used(odd):
     assert code(400, "No.", code=odd, type=odd) == code(400, "No.")
+
+
+def test_a_watched_sessions_error_has_a_code_until_the_turn_goes_on():
+    def after(ending, kind, **data):
+        return ending.after(WatchedEvent("id", kind, data, datetime.now(UTC), "", "", is_durable=True))
+
+    first, second, other = (
+        after(Ending(), "session.error", errorType="query", statusCode=status, message=f"No ({uuid.uuid4()}).")
+        for status in (400, 400, 404)
+    )
+
+    assert first.error_code == second.error_code != other.error_code
+    assert after(first, "assistant.turn_start").error_code == ""
 
 
 def test_a_fingerprint_leaves_out_ids_numbers_and_paths():
