@@ -57,6 +57,6 @@ def moment(at: datetime | None) -> SafeString | str:
     """In Django's current zone, until the browser puts it in the user's."""
     if not at:
         return "never"
-    return format_html(
-        '<time datetime="{}">{}</time>', at.isoformat(), formats.date_format(timezone.localtime(at), "M j, H:i:s T")
-    )
+    local = timezone.localtime(at)
+    text = formats.date_format(local, "M j, H:i:s T" if local.year == timezone.localtime().year else "M j, Y, H:i:s T")
+    return format_html('<time datetime="{}">{}</time>', at.isoformat(), text)

@@ -24,6 +24,7 @@ class HookAdmin(ConsoleAdmin):
         named("trouble", "trouble", {"failing": ("Keeps failing", lambda rows: rows.failing())}),
         offer("agent", "agent", lambda rows, name: rows.filter(session__agent=name), agents),
         offer("hook", "hook", lambda rows, name: rows.filter(name=name)),
+        offer("cause", "cause", lambda rows, code: rows.filter(last_error_code=code)),
     ]
     ordering = ["created_at", "id"]
     search_help_text = f"{search.HELP} It finds the hooks of those sessions."

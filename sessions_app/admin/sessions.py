@@ -58,6 +58,9 @@ class SessionAdmin(ConsoleAdmin):
     def search(self, request: HttpRequest, rows: Any, term: str) -> Any:
         return search.sessions(request, rows, term)
 
+    def get_changelist(self, request: HttpRequest, **kwargs: Any) -> Any:
+        return search.SessionList
+
     def get_urls(self) -> list[URLPattern]:
         view = self.admin_site.admin_view
         # A transaction for each row. One for the request would hold several sessions' locks, in no order.

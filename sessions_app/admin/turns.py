@@ -12,7 +12,7 @@ from . import cells, links, search
 from .actions import turns_to_act_on
 from .base import ConsoleAdmin
 from .listings import named, offer, one_of, within
-from .session_filters import agents, with_cause
+from .session_filters import agents
 
 
 @admin.register(Turn)
@@ -26,10 +26,10 @@ class TurnAdmin(ConsoleAdmin):
         within("ended", "time of its end", "ended_at"),
         offer("agent", "agent", lambda rows, name: rows.filter(session__agent=name), agents),
         named("failure", "failure", {"open": ("Not followed up", lambda rows: rows.not_followed_up())}),
-        offer("cause", "cause", lambda rows, cause: with_cause(rows, "error").filter(cause=cause)),
+        offer("cause", "cause", lambda rows, code: rows.filter(error_code=code)),
     ]
     ordering = ["-created_at", "-id"]
-    search_help_text = f"{search.HELP} It finds the turns of those sessions."
+    search_help_text = search.HELP
     row_actions = "retry-turn prompt-again"
     bulk_actions = "retry-turn cancel"
     empty_text = "No prompt has been sent. Each is a turn, and shows here."
@@ -39,8 +39,7 @@ class TurnAdmin(ConsoleAdmin):
         return turns
 
     def search(self, request: HttpRequest, rows: Any, term: str) -> Any:
-        named_turns = search.named_by(request, term).turns
-        return rows.filter(pk__in=named_turns) if named_turns else search.sessions(request, rows, term, "session__")
+        return search.turns(request, rows, term)
 
     def change_view(self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any) -> HttpResponse:
         return redirect(links.page_url(request, self.row(request, object_id)))

@@ -143,5 +143,6 @@ def _rejections(calls: list[Call]) -> str:
     rejected = [each for call in calls for each in call.deliveries.all() if each.verdict == Delivery.Verdict.REJECTED]
     if not (count := sum(1 + each.unrecorded for each in rejected)):
         return ""
-    cause = f"status “{rejected[-1].status}”" if rejected[-1].status else rejected[-1].reason.rstrip(".")
+    causes = [f"status “{each.status}”" if each.status else each.reason.rstrip(".") for each in rejected]
+    cause = causes[-1] if len(set(causes)) == 1 else f"for several reasons, such as {causes[-1]}"
     return f"{counted(count, 'callback')} {'was' if count == 1 else 'were'} rejected ({cause})."

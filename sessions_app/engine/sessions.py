@@ -85,8 +85,8 @@ def insert_session(session: Session, prompt: str, attachments: Sequence[files.Re
     session.due_at = Now()
     session.save(force_insert=True)
     session.due_at = session.created_at  # in place of the expression
-    files.add_to_prompt(Turn.objects.create(session=session, number=1, prompt=prompt), attachments)
-    search_index.add_session(session, prompt)
+    files.add_to_prompt(turn := Turn.objects.create(session=session, number=1, prompt=prompt), attachments)
+    search_index.add_session(session, prompt, [each.name for each in attachments], turn_id=turn.id)
     wake(ADVANCE, session.id)
 
 
@@ -118,7 +118,7 @@ def add_or_find_turn(
             raise NotFound(f"The session {session.id} has just been pruned.")
         turn = Turn.objects.create(session=session, number=last + 1, prompt=prompt, idempotency_key=idempotency_key)
         files.add_to_prompt(turn, attachments)
-        search_index.add_words(session.id, prompt)
+        search_index.add_words(session.id, prompt, [each.name for each in attachments], turn_id=turn.id)
     return turn, True
 
 
@@ -171,7 +171,8 @@ def retry_turn(turn: Turn | Id) -> Turn:
             raise Conflict("The session has moved on to a later turn. Send the prompt again instead.")
         if turn.session.parent_id or Caller.objects.filter(session=turn.session_id).exists():
             raise Conflict("The agent that delegated this turn has been told that it failed, and that cannot change.")
-        turn.move(Turn.State.QUEUED, output=None, error="", is_refused=False, steps=0, corrections=0, ended_at=None)
+        no_error = {"error": "", "error_code": "", "is_refused": False}
+        turn.move(Turn.State.QUEUED, output=None, **no_error, steps=0, corrections=0, ended_at=None)
         _forget_failures(turn.session_id)
         mark_due(turn.session_id)
     return turn

@@ -4,6 +4,7 @@ from datetime import timedelta
 
 from django.utils import timezone
 
+from sdk_bridge.copilot.errors import PROTOCOL_REFUSED
 from sessions_app import engine
 from sessions_app.models import (
     Caller,
@@ -27,7 +28,8 @@ def one_of_everything(text="text"):
     """Returns the address of every page, relative to the console's."""
     now = timezone.now()
     runtime = Runtime.objects.create(worker=text, cli_version="1.0.102", reported_protocol=3, negotiated_protocol=3)
-    refused = Runtime.objects.create(worker=text, cli_version=text, reported_protocol=text, refusal=f"No: {text}")
+    refusal = {"refusal": f"No: {text}", "refusal_code": PROTOCOL_REFUSED}
+    refused = Runtime.objects.create(worker=text, cli_version=text, reported_protocol=text, **refusal)
     peer, _ = Peer.objects.get_or_create(
         name=text[:64], url=f"https://far.example/{text}", protocol_name="eve", refusal=text
     )

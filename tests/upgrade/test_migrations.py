@@ -15,7 +15,18 @@ from sdk_bridge.copilot.errors import ProtocolMismatch
 from sdk_bridge.providers.errors import http_error
 from sessions_app import engine, registry
 from sessions_app.agents import RemoteAgent, tool
-from sessions_app.models import Call, Delegation, Hook, MetadataValue, OutboundCallback, Runtime, SearchEntry, Session, Turn, Worker
+from sessions_app.models import (
+    Call,
+    Delegation,
+    Hook,
+    MetadataValue,
+    OutboundCallback,
+    Runtime,
+    SearchEntry,
+    Session,
+    Turn,
+    Worker,
+)
 from tests.support import database
 from tests.support.console import CONSOLE, listed
 from tests.support.rows import remote_call

@@ -10,12 +10,12 @@ from enum import Enum, auto
 from pathlib import Path
 
 from sdk_bridge.copilot.download import pinned_runtime
-from sdk_bridge.copilot.errors import ProtocolMismatch
+from sdk_bridge.copilot.errors import PROTOCOL_REFUSED, ProtocolMismatch
 from sdk_bridge.copilot.runtime import Runtime
 from sessions_app import models
 from sessions_app.agents import Agent
 from sessions_app.conf import options
-from sessions_app.engine.errors import TurnFailure, error_text
+from sessions_app.engine.errors import TurnFailure, code_of, error_text
 from sessions_app.models.fields import printable
 
 logger = logging.getLogger("layover")
@@ -110,7 +110,7 @@ class Supervisor:
 
     def _choose(self, reach: Reach, session_id: str) -> ActiveRuntime:
         if self._refusal:
-            raise TurnFailure(self._refusal)
+            raise TurnFailure(self._refusal, code=PROTOCOL_REFUSED)
         self._stop([each for each in self.running if each.reach is reach and not each.runtime.alive])
         sessions = {each: each.sessions for each in self.running if each.reach is reach}
         fitting = [each for each in sessions if session_id in sessions[each]]
@@ -128,13 +128,14 @@ class Supervisor:
         try:
             runtime = reach.start()
         except ProtocolMismatch as mismatch:
-            self.refused = self._record(mismatch.cli_version, mismatch.reported, refusal=str(mismatch))
+            self.refused = self._record(mismatch.cli_version, mismatch.reported, error=mismatch)
             self._refusal = str(mismatch)
-            raise TurnFailure(self._refusal) from mismatch
+            raise TurnFailure(self._refusal, code=PROTOCOL_REFUSED) from mismatch
         except Exception as error:
-            cause = error_text(error) or type(error).__name__
-            if not (self.refused and self.refused.refusal == cause):  # one record, however often it is tried
-                self.refused = self._record("", None, refusal=cause)
+            if not (
+                self.refused and self.refused.refusal_code == code_of(error)
+            ):  # one record, however often it is tried
+                self.refused = self._record("", None, error=error)
             raise
         self.refused = None
         try:
@@ -146,12 +147,13 @@ class Supervisor:
             raise
 
     def _record(
-        self, cli_version: str, reported: object, negotiated: int | None = None, refusal: str = ""
+        self, cli_version: str, reported: object, negotiated: int | None = None, error: Exception | None = None
     ) -> models.Runtime:
         return models.Runtime.objects.create(
             worker=self._worker_name(),
             cli_version=printable(cli_version),
             reported_protocol=reported,
             negotiated_protocol=negotiated,
-            refusal=refusal,
+            refusal=(error_text(error) or type(error).__name__) if error else "",
+            refusal_code=code_of(error) if error else "",
         )

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,9 +11,9 @@ from django.db.models.functions import Now
 
 from sdk_bridge import jsontext
 from sessions_app.attachments import Attachment, check_limits
-from sessions_app.engine import files, limits
+from sessions_app.engine import files, limits, search_index
 from sessions_app.engine.db.statements import updated
-from sessions_app.engine.db.transactions import LOCK_SECONDS, SHORT_LOCK_SECONDS, is_lock_timeout
+from sessions_app.engine.db.transactions import LOCK_SECONDS, SHORT_LOCK_SECONDS, is_lock_timeout, limited_transaction
 from sessions_app.json_values import to_json_value
 from sessions_app.models import Call, StoredAttachment, TerminalEvent
 from sessions_app.redaction import storable
@@ -96,7 +97,11 @@ def store_result(call: Call, *, ok: bool, output: Any) -> None:
 def _settle_with(call: Call, result: dict[str, Any], lock_seconds: float = LOCK_SECONDS) -> bool:
     if wait := result.get("wait"):
         return settle_and_wait(call, result["output"], wait, lock_seconds)
-    return settle(call, TerminalEvent.Source.HANDLER, **result, lock_seconds=lock_seconds)
+    returned = files.of_result(call, jsontext.dumps(result["output"]))
+    with limited_transaction(lock_seconds) if returned else nullcontext():
+        if has_won := settle(call, TerminalEvent.Source.HANDLER, **result, lock_seconds=lock_seconds):
+            search_index.add_file_names(call, returned)
+    return has_won
 
 
 def _keep_for_sweeper(call: Call, result: dict[str, Any]) -> bool:

@@ -10,10 +10,12 @@ from copy import deepcopy
 from functools import partial
 from typing import Any
 
+from sdk_bridge.error_codes import CodedError
 from sessions_app import registry
 from sessions_app.agents import HOOKS, Agent, Declaration, Refuse
 from sessions_app.declaration_checks import NO_PUBLIC_URL, check_agent
 from sessions_app.engine.declarations import ANY_TOOL, live_workers
+from sessions_app.engine.errors import code_of
 from sessions_app.models import Session
 from sessions_app.redaction import hide, hide_likely_keys_in, safe_traceback
 
@@ -26,7 +28,7 @@ logger = logging.getLogger("layover")
 FIXED = ("name", "output_type", "serve_owners", "serve_remote", "serve_chat", "chat_tools", *HOOKS)
 
 
-class SetUpFailed(Exception):
+class SetUpFailed(CodedError):
     """One of the agent's functions raised, hung, or gave what cannot be used. Another try may go better."""
 
 
@@ -77,7 +79,7 @@ def ask_about(session: Session, name: str, function: Callable[[Session], Any], t
         logger.error("session=%s `%s` failed:\n%s", session.id, name, safe_traceback(failure.error))
         cause = failure.error if isinstance(failure.error, SetUpFailed) else failure
         kind = Unusable if isinstance(cause, Unusable) else SetUpFailed
-        raise kind(f"`{name}` of the agent {session.agent} failed: {cause}") from None
+        raise kind(f"`{name}` of the agent {session.agent} failed: {cause}", code=code_of(failure.error)) from None
 
 
 def _checked(declared: Declaration, agent: object) -> Agent:

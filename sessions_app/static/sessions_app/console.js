@@ -2,14 +2,14 @@
 (() => {
   const DOUBLE_CLICK_MS = 800;
   const SAME_SPOT_PX = 6;
-  const local = new Intl.DateTimeFormat(undefined, {
-    month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23",
-  });
+  const [local, localWithYear] = [undefined, "numeric"].map((year) => new Intl.DateTimeFormat(undefined, {
+    year, month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23",
+  }));
 
   function dress() {
     for (const time of document.querySelectorAll("time[datetime]")) {
       const moment = new Date(time.dateTime);
-      time.textContent = local.format(moment);
+      time.textContent = (moment.getFullYear() === new Date().getFullYear() ? local : localWithYear).format(moment);
       time.title = moment.toString();
     }
     document.getElementById("searchbar")?.setAttribute("aria-label", "Search");

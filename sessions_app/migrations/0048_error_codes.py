@@ -57,7 +57,7 @@ def fill_codes(apps: Any, schema_editor: Any) -> None:
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("sessions_app", "0042_constraints_and_no_database_defaults"),
+        ("sessions_app", "0047_attachment_text"),
     ]
 
     operations = [

@@ -51,7 +51,7 @@ def _texts(rows: Any, ids: list[Any]) -> Iterator[tuple[Any, ...]]:
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("sessions_app", "0043_error_codes"),
+        ("sessions_app", "0048_error_codes"),
     ]
 
     operations = [
