@@ -1,6 +1,7 @@
 """The views that confirm and perform actions."""
 
 import time
+from collections import defaultdict
 from contextlib import suppress
 from typing import Any
 from uuid import UUID
@@ -18,14 +19,16 @@ from sessions_app.engine.calls.decisions import CONFIRM_SECONDS
 from sessions_app.engine.db.transactions import limited_transaction
 from sessions_app.engine.sessions import start_or_find_session
 from sessions_app.formatting import counted
-from sessions_app.models import Call, Turn
+from sessions_app.models import Call, Hook, Turn
 from sessions_app.scope import OUTSIDE, scope_of
 
 from . import access, links
 from .actions import ACTIONS, Action
 from .admin_site import console_page, console_url
+from .buttons import extend_above
+from .cells import NO_LIMIT
 from .forms import StartForm
-from .performing import as_it_is, confirm, name_of, perform, record
+from .performing import HOOK_IS_GONE, as_it_is, confirm, name_of, perform, record
 
 MOST_ROWS = 200  # each takes two of the 1,000 fields that Django allows in a form
 MOST_IN_ADDRESS = 20  # with its rows in the address, a page comes back after the Back button or a new login
@@ -43,12 +46,11 @@ def act(request: HttpRequest, name: str) -> HttpResponse:
     refusals = {row: perform(request, action, row, seen.get(str(row.pk), ""), form.cleaned_data) for row in rows}
     give_up_at = time.monotonic() + CONFIRM_SECONDS
     refusals = {row: refusal or confirm(request, row, give_up_at) for row, refusal in refusals.items()}
-    if done := [name_of(request, row) for row, refusal in refusals.items() if not refusal]:
-        messages.success(request, f"{action.done} {', '.join(done)}.")
+    _report_done(request, action, [row for row, refusal in refusals.items() if not refusal])
     for refusal in filter(None, refusals.values()):
         messages.warning(request, refusal.text)
     again = [str(row.pk) for row, refusal in refusals.items() if refusal and refusal.may_try_again]
-    if again and _has_typed_text(form):
+    if again and (_has_typed_text(form) or request.FILES):
         return _ask(request, action, _rows(request, action, again), form, back)
     return redirect(back)
 
@@ -92,6 +94,14 @@ def start(request: HttpRequest) -> HttpResponse:
     return console_page(request, "confirm.html", context)
 
 
+def _report_done(request: HttpRequest, action: Action, rows: list[Any]) -> None:
+    names = defaultdict(list)
+    for row in rows:
+        names[action.done_to(row)].append(name_of(request, row))
+    for done, each in names.items():
+        messages.success(request, f"{done} {', '.join(each)}.")
+
+
 def _posted(request: HttpRequest) -> tuple[Any, Any]:
     return (request.POST, request.FILES) if request.method == "POST" else (None, None)
 
@@ -111,7 +121,8 @@ def _rows(request: HttpRequest, action: Action, ids: list[str]) -> list[Any]:
     if not ids:
         messages.warning(request, "Nothing was changed, since no row was selected.")
     if gone := len(set(ids[:MOST_ROWS])) - len(found):
-        messages.warning(request, f"{counted(gone, 'row')} of those selected no longer exist{'s' * (gone == 1)}.")
+        text = f"{counted(gone, 'row')} of those selected no longer exist{'s' * (gone == 1)}."
+        messages.warning(request, f"{text} {HOOK_IS_GONE}" if action.model is Hook else text)
     if len(ids) > MOST_ROWS:
         rest = "For the rest, narrow the list or go page by page."
         messages.warning(request, f"This takes only the first {MOST_ROWS} of those selected. {rest}")
@@ -142,6 +153,8 @@ def _ask(request: HttpRequest, action: Action, rows: list[Any], form: Form, back
             "is_shown": access.may_see(request, row),
             "kind": "call" if isinstance(row, Call) else row._meta.model_name,
             "left_alone": "" if action.applies(row) else as_it_is(row),
+            "side_effect": action.side_effect(row) if action.applies(row) else "",
+            "other_button": extend_above(request, row, back) if action.name == "extend" else "",
         }
         for row in rows
     ]
@@ -149,6 +162,7 @@ def _ask(request: HttpRequest, action: Action, rows: list[Any], form: Form, back
         "sessions_app_act", action.name, id=[str(row.pk) for row in rows if len(rows) <= MOST_IN_ADDRESS], next=back
     )
     context = {"title": action.label, "action": action, "cards": cards, "form": form, "back": back, "target": target}
+    context["argument_limit"] = NO_LIMIT if action.needs_whole_arguments else None
     return console_page(request, "confirm.html", {**context, "count": sum(not card["left_alone"] for card in cards)})
 
 

@@ -14,10 +14,12 @@ from sessions_app.engine.files import ReadAttachment
 from sessions_app.engine.remote import outbox
 from sessions_app.engine.sessions import add_or_find_turn, cancel_turn
 from sessions_app.engine.steering import needs_abort
-from sessions_app.models import Call, Caller, Hook, OutboundCallback, Session, Turn
+from sessions_app.formatting import until
+from sessions_app.models import Call, Caller, Hook, OutboundCallback, Session, TerminalEvent, Turn
 
 from . import access, forms
 from .admin_site import console_url
+from .deadlines import calls_above, name_from_below, with_calls_above
 from .paging import has_any
 
 
@@ -37,6 +39,9 @@ class Action:
     names_actor: bool = False
     runs_user_code: bool = False  # so no transaction may be open around its verb
     warning: str = ""
+    side_effect: Callable[[Any], str] = lambda row: ""  # a warning for one row, on the page that asks
+    needs_whole_arguments: bool = False  # so it takes one click only where a call's arguments are shown uncut
+    done_instead: Callable[[Any], str] = lambda row: ""  # after the verb, if `done` would not be true
 
     @property
     def is_immediate(self) -> bool:
@@ -50,7 +55,7 @@ class Action:
         if self.model is Turn:
             return turns_to_act_on()
         if self.model is Call:
-            return Call.objects.select_related("session", "turn", "terminal_event", "delegation", "child")
+            return with_calls_above(Call.objects.select_related("turn", "terminal_event", "delegation", "child"))
         return self.model._default_manager.all()
 
     def new_form(self, rows: Sequence[Any], data: Any, files: Any, *, is_shown: bool) -> Form:
@@ -59,6 +64,9 @@ class Action:
         if isinstance(form, forms.RowForm) and is_shown:
             form.fit(rows[0])
         return form
+
+    def done_to(self, row: Any) -> str:
+        return self.done_instead(row) or self.done
 
     def seen(self, row: Any) -> str:
         return str(self.rests_on(row))
@@ -75,6 +83,27 @@ def _is_open_to(decision: str) -> Callable[[Call], bool]:
 def _run_of(call: Call) -> str:
     """Changes when its handler is started, and when its outcome becomes unknown."""
     return f"{call.state}-{call.fence}"
+
+
+def _approved_if_unchanged(call: Call) -> str:
+    return "" if TerminalEvent.objects.get(call=call.pk).output else "Approved"
+
+
+def _what_resolving_stops(call: Call) -> str:
+    if call.behaviour.has_child:
+        return "This also cancels its child session, with all that it waits for and every session below it."
+    if hasattr(call, "delegation"):
+        return "This also tells the remote agent to stop, and cancels its open approvals and questions."
+    return ""
+
+
+def _limit_on_extending(call: Call) -> str:
+    """Name the first deadline above a call, if an extension on offer could pass it."""
+    above = min(calls_above(call), key=lambda each: each.deadline, default=None)
+    if not above or above.deadline >= call.deadline + forms.LONGEST_EXTENSION:
+        return ""
+    whose = name_from_below(call, above)
+    return f"However far you extend it, it is cancelled in {until(above.deadline)}, when {whose} times out."
 
 
 def _send_prompt(session: Session, prompt: str, idempotency_key: str, attachments: list[ReadAttachment]) -> None:
@@ -107,7 +136,8 @@ def _can_be_retried(turn: Any) -> bool:
 
 
 def _can_be_sent_again(turn: Any) -> bool:
-    return _is_ours_to_follow_up(turn) and not _can_be_retried(turn) and turn.prompt and takes_prompts(turn.session)
+    has_prompt = turn.prompt or not turn.session.remote_id  # a turn of our own with no text has files
+    return _is_ours_to_follow_up(turn) and not _can_be_retried(turn) and has_prompt and takes_prompts(turn.session)
 
 
 def _can_be_cancelled(turn: Turn) -> bool:
@@ -136,12 +166,14 @@ ACTIONS = {
             model=Call,
             verb=engine.approve,
             applies=_is_open_to("approve"),
+            needs_whole_arguments=True,
             names_actor=True,
         ),
         Action(
             "change",
             label="Change and approve",
             done="Changed and approved",
+            done_instead=_approved_if_unchanged,
             permission="approve_call",
             model=Call,
             verb=engine.approve,
@@ -195,6 +227,7 @@ ACTIONS = {
             form=forms.ResolveForm,
             names_actor=True,
             warning="The turn goes on with what you enter. A real result that comes later changes nothing.",
+            side_effect=_what_resolving_stops,
         ),
         Action(
             "retry-call",
@@ -205,6 +238,7 @@ ACTIONS = {
             verb=engine.retry_call,
             applies=lambda call: call.state == Call.State.UNKNOWN,
             rests_on=_run_of,
+            names_actor=True,
             warning="The last run may have taken effect. If it did, running it again does it twice.",
         ),
         Action(
@@ -217,6 +251,7 @@ ACTIONS = {
             applies=lambda call: call.is_open and call.is_extendable,
             rests_on=lambda call: call.deadline.timestamp(),
             form=forms.ExtendForm,
+            side_effect=_limit_on_extending,
         ),
         Action(
             "retry-turn",

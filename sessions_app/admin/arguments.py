@@ -21,16 +21,16 @@ def arguments_of(call: Call, limit: int = cells.SHOWN_CHARACTERS) -> SafeString 
     """A built-in tool's edit is shown as a diff, and its command as a command."""
     if not call.arguments:
         return ""
-    rest = dict(call.arguments) if call.builtin and isinstance(call.arguments, dict) else {}
-    if not (lines := _take_lines(rest)):
+    if not (lines := _lines_of(call)):
         return cells.value(call.arguments, "arguments", call.pk, limit)
-    # The rest comes last, so that a long description cannot push the command out of sight.
-    path = [_remark("path", rest.pop("path"))] if "path" in rest else []
-    lines = [*path, *lines, *(_remark(name, value) for name, value in rest.items())]
     shown = format_html_join("", '<span data-sign="{}">{}</span>', _within(lines, limit))
     block = format_html('<div class="lay-json lay-diff">{}</div>', shown)
-    length = sum(len(text) + 1 for _, text in lines)
-    return cells.cut(block, "arguments", call.pk, length) if length > limit else block
+    return cells.cut(block, "arguments", call.pk, _length(lines)) if _length(lines) > limit else block
+
+
+def is_cut(call: Call, limit: int) -> bool:
+    """Whether `arguments_of` leaves some of the arguments behind "Show all"."""
+    return (_length(_lines_of(call)) or len(plain(call.arguments))) > limit
 
 
 def subject_of(call: Call, limit: int = cells.NO_LIMIT) -> SafeString | str:
@@ -41,6 +41,20 @@ def subject_of(call: Call, limit: int = cells.NO_LIMIT) -> SafeString | str:
         if facts
         else ""
     )
+
+
+def _lines_of(call: Call) -> Lines:
+    """Return a built-in tool's command or edit with its other arguments. Other calls have no lines."""
+    rest = dict(call.arguments) if call.builtin and isinstance(call.arguments, dict) else {}
+    if not (lines := _take_lines(rest)):
+        return []
+    # The rest comes last, so that a long description cannot push the command out of sight.
+    path = [_remark("path", rest.pop("path"))] if "path" in rest else []
+    return [*path, *lines, *(_remark(name, value) for name, value in rest.items())]
+
+
+def _length(lines: Lines) -> int:
+    return sum(len(text) + 1 for _, text in lines)
 
 
 def _remark(name: str, value: Any) -> tuple[str, str]:

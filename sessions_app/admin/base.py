@@ -28,6 +28,7 @@ else:
 
 # The search, the page, Django's mark for a page that does not exist, and those of a host's `raw_id_fields`.
 OF_EVERY_LIST = {"q", "p", "e", "_popup", "_to_field"}
+ARGUMENT_CHARACTERS = 600  # of a call's, in a list
 
 
 def for_the_reader(column: Callable[..., Any]) -> Any:
@@ -125,7 +126,7 @@ class ConsoleAdmin(ModelAdmin):
     def get_list_display(self, request: HttpRequest) -> list[Any]:
         @admin.display(description="Actions")
         def actions(row: Any) -> str:
-            return buttons(request, row, self.row_actions, request.get_full_path())
+            return buttons(request, row, self.row_actions, request.get_full_path(), ARGUMENT_CHARACTERS)
 
         columns = self.columns(request)
         if self.offered_in_bulk(request):
@@ -159,6 +160,12 @@ class ConsoleAdmin(ModelAdmin):
 
     def row(self, request: HttpRequest, key: object) -> Any:
         """It need not be in the list, so that a link to a call outlives the call's wait."""
+        if not self.has_view_permission(request, row := self.row_in_scope(request, key)):
+            raise PermissionDenied
+        return row
+
+    def row_in_scope(self, request: HttpRequest, key: object) -> Any:
+        """Return a row to a user who may open its list, though they may not be allowed to see this one."""
         if not self.has_view_permission(request):
             raise PermissionDenied
         try:
@@ -167,8 +174,6 @@ class ConsoleAdmin(ModelAdmin):
             row = None
         if row is None:
             raise Http404
-        if not self.has_view_permission(request, row):
-            raise PermissionDenied
         return row
 
 

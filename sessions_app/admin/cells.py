@@ -14,10 +14,11 @@ from .markdown import rendered
 
 SHOWN_CHARACTERS = 2000
 NO_LIMIT = 2**31
+# The whole value takes the place of its start, and outlasts the page's updates unless its length changes.
 OPENS_IN_PLACE = (
-    '<div class="lay-cut">{start}<details id="whole-{kind}-{key}" hx-preserve hx-get="{url}" hx-trigger="toggle"'
-    ' hx-target="find div"><summary>Show all {length} characters</summary>'
-    '<div><a href="{url}">Open it as text</a></div></details></div>'
+    '<div class="lay-cut">{start}<div id="whole-{kind}-{key}-{length}" hx-preserve><div class="lay-whole"></div>'
+    '<a class="lay-more" href="{url}" hx-get="{url}" hx-target="previous .lay-whole">Show all {count} characters</a>'
+    "</div></div>"
 )
 
 
@@ -46,7 +47,7 @@ def cut(start: SafeString, kind: str, key: object, length: int) -> SafeString:
     if not key:
         return start
     url = console_url("sessions_app_value", kind, key)
-    return format_html(OPENS_IN_PLACE, start=start, kind=kind, key=key, url=url, length=f"{length:,}")
+    return format_html(OPENS_IN_PLACE, start=start, kind=kind, key=key, url=url, length=length, count=f"{length:,}")
 
 
 def badge(state: str) -> SafeString:

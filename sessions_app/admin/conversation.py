@@ -1,7 +1,6 @@
 """What a session's page shows, in a fixed number of queries."""
 
 import hashlib
-import math
 import time
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +9,6 @@ from uuid import UUID
 
 from django.contrib.admin.models import LogEntry
 from django.contrib.auth import get_user_model
-from django.core.paginator import Paginator
 from django.db.models import Exists, Max, OuterRef, Prefetch, Q, QuerySet
 from django.http import QueryDict
 
@@ -32,12 +30,13 @@ from sessions_app.scope import Scope
 
 from . import watching
 from .actions import takes_prompts, turns_to_act_on
+from .deadlines import with_calls_above
 from .listings import row_number
 from .tree import facts_of_tree, tree_of
+from .turn_range import turn_range
 from .waterfall import Row, waterfall
 from .why import why_failed, why_session
 
-TURNS_PER_PAGE = 10
 FAILURES_SHOWN = 3
 MOST_TO_CANCEL = 50  # their ids go into an address
 RECORD_ENTRIES = 20
@@ -59,9 +58,8 @@ class TurnView:
 
 def calls_in_full() -> QuerySet[Call]:
     deliveries = Prefetch("deliveries", Delivery.objects.defer("body"))
-    return Call.objects.select_related("terminal_event", "delegation", "child").prefetch_related(
-        deliveries, "notifications"
-    )
+    calls: QuerySet[Call] = with_calls_above(Call.objects.select_related("terminal_event", "delegation", "child"))
+    return calls.prefetch_related(deliveries, "notifications")
 
 
 def events_of(session: Session) -> QuerySet[Any]:
@@ -94,14 +92,15 @@ def _watched_facts(session: Session) -> list[Any]:
 
 
 def conversation(scope: Scope, session: Session, query: QueryDict) -> dict[str, Any]:
-    """The page is the one with the `call` or the `turn` that `query` names, or its `page`, or else the last."""
+    """Build the page with the `call` or the `turn` that `query` names, or its `page`, or else with the current turn."""
     stamp = version(session)  # first, so that a change made meanwhile is fetched next time
     all_turns = turns_to_act_on().filter(session=session)
     latest, open_turns = all_turns.latest("number"), list(all_turns.open().defer("prompt"))
     current = open_turns[0] if open_turns else latest
-    place = {name: str(query[name]) for name in ("call", "turn", "page") if name in query}
-    page = _page(session, place, latest.number)
-    on_page = Turn.objects.filter(session=session, number__range=(page.start_index(), page.end_index()))
+    place = {name: str(query[name]) for name in ("call", "turn") if name in query}
+    numbers = {"named": _named_turn(session, place), "current": current.number, "count": latest.number}
+    page = turn_range(query.get("page", ""), query.get("grows", ""), **numbers)
+    on_page = Turn.objects.filter(session=session, number__range=(page.first, page.last))
     turns = list(on_page.prefetch_related("outbound", "attachments"))
     usage = usage_of_turns(turns)
     calls = list(calls_in_full().filter(turn__in=turns).prefetch_related("attachments"))
@@ -114,15 +113,16 @@ def conversation(scope: Scope, session: Session, query: QueryDict) -> dict[str, 
     passed_over = all_turns.not_followed_up().exclude(pk=current.pk).order_by("-number")[:FAILURES_SHOWN]
     return {
         "version": stamp,
-        "place": urlencode(place),
+        "place": urlencode(place | page.query),
         "marked": place.get("call", "").lower() or place.get("turn"),
         "why": why_session(session, current, open_calls),
         "current": current,
         "takes_prompts": takes_prompts(session),
-        "missing": watching.what_is_missing(session.watch) if session.remote_id and not page.has_next() else "",
+        "missing": watching.what_is_missing(session.watch) if session.remote_id and not page.later_page else "",
         "to_cancel": open_turns[::-1][:MOST_TO_CANCEL],  # newest first, so that cancelling one does not start the next
         "failures": [(turn, why_failed(turn)) for turn in passed_over],
         "why_before": current.number if current in turns else turns[0].number,
+        "is_current_elsewhere": current not in turns,
         "page": page,
         "turns": [_view(turn, usage[turn.id], calls_of[turn.id], events_by_turn[turn.id]) for turn in turns],
         "record": _record([session, *turns, *calls]),
@@ -132,11 +132,11 @@ def conversation(scope: Scope, session: Session, query: QueryDict) -> dict[str, 
     }
 
 
-def _page(session: Session, place: dict[str, Any], turn_count: int) -> Any:
-    pages, number = Paginator(range(1, turn_count + 1), TURNS_PER_PAGE), row_number(place.get("turn", ""))
+def _named_turn(session: Session, place: dict[str, str]) -> int:
+    """Return the number of the turn that a link names, or whose call it names. It is 0 if there is none."""
     if _is_uuid(call_id := place.get("call", "").lower()):
-        number = session.calls.filter(pk=call_id).values_list("turn__number", flat=True).first() or 0
-    return pages.get_page(math.ceil(number / TURNS_PER_PAGE) or place.get("page") or pages.num_pages)
+        return session.calls.filter(pk=call_id).values_list("turn__number", flat=True).first() or 0
+    return row_number(place.get("turn", ""))
 
 
 def _record(rows: list[Any]) -> QuerySet[LogEntry]:

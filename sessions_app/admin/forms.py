@@ -16,6 +16,7 @@ from sessions_app.formatting import plain
 from sessions_app.models import Call
 
 FILE_LIMITS = f"At most {MAX_FILES} files, of {MAX_BYTES // 2**20} MiB together."
+LONGEST_EXTENSION = timedelta(days=30)
 
 
 class Lines(forms.CharField):
@@ -55,19 +56,33 @@ class Attachments(forms.Field):
 
 
 class RowForm(forms.Form):
+    starts_filled = False  # with values of its row, which a saved draft must not replace unasked
+
     def fit(self, call: Call) -> None:
         """Take what depends on the row."""
 
 
 class PromptForm(forms.Form):
-    prompt = Lines(max_length=limits.MAX_PROMPT_CHARACTERS)
+    prompt = Lines(required=False, max_length=limits.MAX_PROMPT_CHARACTERS)
     attachments = Attachments(required=False, help_text=FILE_LIMITS)
     # So that a double click sends it once.
     idempotency_key = forms.CharField(widget=forms.HiddenInput, required=False, initial=lambda: uuid.uuid4().hex)
 
+    @property
+    def lost_files(self) -> str:
+        """Name the files that were posted. A page cannot put them back into the form, so it asks for them again."""
+        return ", ".join(plain(file.name) for file in self["attachments"].data or ())
+
+    def full_clean(self) -> None:
+        if self.lost_files:
+            self.fields["attachments"].widget.attrs["required"] = True  # only the browser insists
+        super().full_clean()
+
     def clean(self) -> None:
-        """The browser's Back button brings the same key again, but another prompt is no repeat."""
         fields = self.cleaned_data
+        if fields.get("attachments") == [] and "prompt" in fields and not fields["prompt"].strip():
+            self.add_error("prompt", "Write a prompt, or choose a file.")
+        # The browser's Back button brings the same key again, but another prompt is no repeat.
         files = [(each.name, zlib.crc32(each.data)) for each in fields.get("attachments", ())]
         said = ascii([fields.get("prompt"), fields.get("metadata"), files])
         fields["idempotency_key"] = limits.senders_key(said, fields.get("idempotency_key", ""))
@@ -117,6 +132,8 @@ class ResolveForm(forms.Form):
 
 
 class ArgumentsForm(RowForm):
+    starts_filled = True
+
     arguments = Lines(
         widget=forms.Textarea(attrs={"rows": 12, "class": "lay-code", "spellcheck": "false"}),
         help_text="A JSON object. The tool runs with these, and the model is told.",
@@ -134,7 +151,7 @@ class ArgumentsForm(RowForm):
 class ExtendForm(forms.Form):
     by = forms.TypedChoiceField(
         label="Extend by",
-        choices=[(1, "1 hour"), (24, "1 day"), (168, "1 week"), (720, "30 days")],
+        choices=[(1, "1 hour"), (24, "1 day"), (168, "1 week"), (LONGEST_EXTENSION.days * 24, "30 days")],
         coerce=lambda hours: timedelta(hours=int(hours)),
         initial=24,
     )

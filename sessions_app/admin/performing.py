@@ -17,7 +17,9 @@ from sessions_app.models import Call, Hook, OutboundCallback, PendingCall, Sessi
 
 from . import access
 from .actions import Action, is_only_watched
-from .why import time_left
+from .why import time_left, why_cancelled, why_hook
+
+HOOK_IS_GONE = "A hook is removed once it has succeeded or been skipped."
 
 
 @dataclass(frozen=True)
@@ -32,13 +34,13 @@ def perform(request: HttpRequest, action: Action, row: Any, seen: str, fields: d
     try:
         with nullcontext() if action.runs_user_code else _session_locked(row):
             if not (row := action.rows().filter(pk=row.pk).first()):
-                return Refusal(f"{left} It has been deleted.")
+                return Refusal(f"{left} {HOOK_IS_GONE if action.model is Hook else 'It has been deleted.'}")
             if not action.applies(row):
                 return Refusal(f"{left} {as_it_is(row)}")
             if seen and seen != action.seen(row):
                 return Refusal(f"{left} It has changed since it was shown. {as_it_is(row)}{_last_action(row)}", True)
             action.verb(row, **fields, **actor)
-            record(request, row, f"{action.done} {name_of(request, row)}.")
+            record(request, row, f"{action.done_to(row)} {name_of(request, row)}.")
     except engine.LayoverError as error:
         return _refusal(left, error)
     except OperationalError as error:
@@ -74,7 +76,7 @@ def name_of(request: HttpRequest, row: Any) -> str:
 def as_it_is(row: Call | Turn | OutboundCallback | Hook) -> str:
     """For a row that an action leaves alone."""
     if isinstance(row, Hook):
-        return "It is not waiting for another try."
+        return why_hook(row, with_cause=False)  # which the user may not be allowed to read
     if isinstance(row, OutboundCallback):
         return f"It is {row.status}, after {counted(row.tries.count(), 'attempt')}."
     if isinstance(row, Turn):
@@ -88,7 +90,8 @@ def as_it_is(row: Call | Turn | OutboundCallback | Hook) -> str:
         return f"This {row.kind} call's state is “{row.status}”. {time_left(row)}"
     by = f" by {plain(row.terminal_event.decider)}" if row.terminal_event.decider else ""
     is_changed = row.behaviour.takes_changes(row) and row.terminal_event.ok and row.terminal_event.output
-    return f"It has already ended ({row.status}{by}{', with changed arguments' if is_changed else ''})."
+    ended = f"It has already ended ({row.status}{by}{', with changed arguments' if is_changed else ''})."
+    return f"{ended} {why_cancelled(row.session)}".strip() if row.status == "cancelled" else ended
 
 
 def _refusal(left: str, error: engine.LayoverError) -> Refusal:

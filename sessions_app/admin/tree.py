@@ -38,7 +38,8 @@ class Node:
 def facts_of_tree(session: Session) -> list[Any]:
     """They change when what the page shows of the other sessions does."""
     at_work = _turns(session).open()
-    return list(at_work.values_list("pk", "state", "session__fence", "session__due_at", "session__calls__state"))
+    of_calls = "session__calls__state", "session__calls__deadline", "session__parent_call__deadline"
+    return list(at_work.values_list("pk", "state", "session__fence", "session__due_at", *of_calls))
 
 
 def tree_of(scope: Scope, session: Session, open_calls: Any) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """What a page has no room for: attachments, and whole values, as a piece of the page for htmx or else as text."""
 
-from operator import attrgetter
 from typing import Any
 from uuid import UUID
 
@@ -17,18 +16,25 @@ from sessions_app.scope import scope_of
 from . import access, cells
 from .arguments import arguments_of
 
-# Each with its model, the column that its key is in, and its attribute.
+# Each with its model, the column that its key is in, and its attribute, with any keys inside that after dots.
 VALUES: dict[str, tuple[Any, str, str]] = {
     "prompt": (Turn, "pk", "prompt"),
     "output": (Turn, "pk", "output"),
+    "error": (Turn, "pk", "error"),
     "event": (Event, "pk", "data"),
+    "remark": (Event, "pk", "data.content"),
+    "added-prompt": (Event, "pk", "data.content"),
+    "tool-output": (Event, "pk", "data.result.content"),
+    "tool-error": (Event, "pk", "data.error"),
     "arguments": (Call, "pk", "arguments"),
     "result": (TerminalEvent, "call", "output"),
     "late": (Call, "pk", "late_result"),
     "body": (Delivery, "pk", "body"),
     "outcome": (OutboundCallback, "pk", "outcome"),
 }
+MARKDOWN = {"output", "remark"}
 FORMATTED_CHARACTERS = 200_000  # a longer answer is shown as it was written
+IN_PAGE = '<div id="lay-whole-{}-{}" tabindex="-1">{}</div><button type="button" class="lay-less">Show less</button>'
 
 
 def whole(request: HttpRequest, kind: str, key: str) -> HttpResponse:
@@ -43,9 +49,9 @@ def whole(request: HttpRequest, kind: str, key: str) -> HttpResponse:
         raise Http404 from None
     if not access.may_see(request, row):
         raise PermissionDenied
-    content = attrgetter(attribute)(row)
+    content = _content(row, attribute)
     if "HX-Request" in request.headers:
-        return HttpResponse(format_html('<div id="lay-whole-{}-{}">{}</div>', kind, key, _in_page(kind, row, content)))
+        return HttpResponse(format_html(IN_PAGE, kind, key, _in_page(kind, row, content)))
     headers = {"X-Content-Type-Options": "nosniff"}
     return HttpResponse(jsontext.as_text(content), "text/plain; charset=utf-8", headers=headers)
 
@@ -56,9 +62,19 @@ def attachment(request: HttpRequest, id: UUID) -> HttpResponse:
     return download(get_object_or_404(scope_of(request).narrow(StoredAttachment.objects.all()), pk=id))
 
 
+def _content(row: Any, path: str) -> Any:
+    attribute, *keys = path.split(".")
+    content = getattr(row, attribute)
+    for key in keys:
+        if not (isinstance(content, dict) and key in content):
+            raise Http404
+        content = content[key]
+    return content
+
+
 def _in_page(kind: str, row: Any, content: Any) -> str:
     if kind == "arguments":
         return arguments_of(row, limit=cells.NO_LIMIT)
-    if kind == "output" and len(jsontext.as_text(content)) <= FORMATTED_CHARACTERS:
+    if kind in MARKDOWN and len(jsontext.as_text(content)) <= FORMATTED_CHARACTERS:
         return cells.answer(content, limit=cells.NO_LIMIT)
     return cells.value(content, kind, limit=cells.NO_LIMIT)

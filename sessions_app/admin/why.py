@@ -10,10 +10,11 @@ from sessions_app.engine.db.locks import held_by_others
 from sessions_app.engine.declarations import Need, live_workers
 from sessions_app.engine.wake import ADVANCE, RUN_TOOL, TEND_REMOTE
 from sessions_app.engine.worker.backlog import BACKLOGS
-from sessions_app.formatting import counted, duration, since, until
-from sessions_app.models import Call, Delivery, Hook, Session, Turn
+from sessions_app.formatting import counted, duration, plain, since, until
+from sessions_app.models import Call, Delivery, Hook, Session, TerminalEvent, Turn
 from sessions_app.models.watch import RUNTIME_LIMIT
 
+from .deadlines import first_to_end, name_from_below
 from .watching import runtime_limit, why_watched
 
 NAMES_SHOWN = 3
@@ -27,7 +28,9 @@ def why_session(session: Session, turn: Turn, calls: list[Call]) -> str:
         ended = (
             f"{turn} {'was cancelled' if turn.state == Turn.State.CANCELLED else turn.state} {since(turn.ended_at)} ago"
         )
-        return f"{ended}: {Truncator(turn.error).chars(600)}" if turn.error else f"{ended}. Nothing is waiting."
+        cause = why_cancelled(session) if turn.state == Turn.State.CANCELLED else ""
+        cause = cause or Truncator(turn.error).chars(600)
+        return f"{ended}: {cause}" if cause else f"{ended}. Nothing is waiting."
     if session.remote_id and (reason := why_watched(session.watch, turn)):
         return reason
     if _is_late(session, calls) and held_by_others([session.pk]):
@@ -54,6 +57,20 @@ def why_session(session: Session, turn: Turn, calls: list[Call]) -> str:
     return f"Running for {since(turn.started_at or turn.created_at)}. The model or a {at_work} is at work."
 
 
+def why_cancelled(session: Session) -> str:
+    """Say how the end of a call above a child session cancelled it. Empty if no such call did."""
+    call = session.parent_call
+    if not (call and (event := call.result)) or event.source == TerminalEvent.Source.AGENT:
+        return ""
+    by = f" by {plain(event.actor)}" if event.actor else ""
+    if event.source == TerminalEvent.Source.DEADLINE:
+        return "A parent session's call timed out."
+    if event.source == TerminalEvent.Source.CANCEL:
+        ended = f"was cancelled{by}" if call.turn.state == Turn.State.CANCELLED else "ended"
+        return why_cancelled(call.session) or f"A parent session's turn {ended}."
+    return f"A parent session's call was resolved{by}."
+
+
 def why_outage(session: Session) -> str:
     following = "is under way" if session.lease_until or not session.due_at else f"starts {_when(session.due_at)}"
     return f"{Truncator(session.last_error).chars(400)} The next try {following}."
@@ -77,6 +94,8 @@ def why_call(call: Call) -> str:
 def time_left(call: Call) -> str:
     if call.ends_on_server:
         return runtime_limit(call) or "It has no deadline."
+    if (first := first_to_end(call)) is not call:
+        return f"It is cancelled {_when(first.deadline)}, when {name_from_below(call, first)} times out."
     if (
         call.asked_at
         and call.wakes_at != call.deadline
@@ -90,11 +109,12 @@ def time_left(call: Call) -> str:
     return f"It times out in {until(call.deadline)}."
 
 
-def why_hook(hook: Hook) -> str:
-    cause = Truncator(hook.last_error).chars(400)
-    failures = f"It has failed {counted(hook.failures, 'time')}: {cause.rstrip('.')}. " if hook.failures else ""
+def why_hook(hook: Hook, *, with_cause: bool = True) -> str:
+    cause = Truncator(hook.last_error).chars(400) if with_cause else ""
+    failures = f"It has failed {counted(hook.failures, 'time')}{cause and ': '}{cause.rstrip('.')}. "
+    failures = failures if hook.failures else ""
     if hook.lease_until:
-        return f"{cause} Restarting its worker stops it." if hook.is_slow else f"{failures}It is running."
+        return f"{cause} Restarting its worker stops it." if hook.is_slow and cause else f"{failures}It is running."
     return f"{failures}It runs {_when(hook.due_at)}." if hook.due_at else "It waits for an earlier hook of its session."
 
 

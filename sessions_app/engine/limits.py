@@ -26,6 +26,7 @@ MAX_REASON_CHARACTERS = 4000
 MAX_KEY_CHARACTERS = 255
 MAX_SCHEMA_CHARACTERS = 64_000
 MAX_EVENT_CHARACTERS = 4 * 2**20
+MAX_DEPTH = 4  # of child sessions, in levels below the session at the top
 
 
 def check_prompt(prompt: str, attachments: object = ()) -> None:

@@ -179,6 +179,7 @@ def test_a_long_session_is_paged_and_a_large_value_is_cut_with_a_way_to_the_whol
     session = Session.objects.create(agent="shop")
     for number in range(1, 13):
         turn = Turn.objects.create(session=session, number=number, prompt=f"Prompt{number}.{'<x>' * 5000}")
+    Turn.objects.update(state="completed", ended_at=timezone.now())
 
     last, first = (read(f"session/{session.pk}/change/{query}") for query in ("", "?page=1"))
     whole = admin_client.get(f"{CONSOLE}session/value/prompt/{turn.pk}/")

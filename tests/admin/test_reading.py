@@ -1,12 +1,16 @@
-"""Answers as Markdown, and approvals as what they would do."""
+"""Answers as Markdown, approvals as what they would do, and the turns that a session's page shows."""
+
+import re
+from html import unescape
 
 import pytest
+from django.utils import timezone
 
 from sdk_bridge.testing import call
 from sessions_app.admin.arguments import arguments_of
 from sessions_app.admin.markdown import rendered
-from sessions_app.models import Turn
-from tests.support.console import CONSOLE
+from sessions_app.models import Checkpoint, TerminalEvent, Turn
+from tests.support.console import CONSOLE, tags, words
 from tests.support.rows import ended_turn, parked_call
 from tests.support.shop import agent_with
 
@@ -56,6 +60,72 @@ def test_a_long_value_comes_whole_as_a_piece_of_the_page(admin_client):
     piece = admin_client.get(f"{CONSOLE}session/value/output/{turn.pk}/", headers={"HX-Request": "true"}).text
 
     assert ("<strong>&lt;end&gt;</strong>" in piece, "Show all" in piece) == (True, False)
+
+
+def test_show_all_gives_the_value_that_was_cut_and_not_its_whole_event(admin_client, get):
+    approval = parked_call("permission", "bash", builtin=True, state="settled")
+    TerminalEvent.objects.create(call=approval, source="operator", ok=True)
+    Checkpoint.objects.create(session=approval.session, fence=1, piece=b"")
+    long, ended = "x" * 5000, {"toolCallId": approval.tool_call_id}
+    Turn.objects.update(error=f"Error {long}")
+    for kind, data in [
+        ("assistant.message", {"content": f"Remark {long}", "toolRequests": [{}]}),
+        ("tool.execution_complete", {**ended, "success": True, "result": {"content": f"Output {long}"}}),
+        ("tool.execution_complete", {**ended, "success": False, "error": f"Failure {long}"}),
+    ]:
+        approval.turn.events.create(
+            session=approval.session, fence=1, event_id=str(data)[-20:] + kind, type=kind, data=data
+        )
+
+    page = get(f"session/{approval.session_id}/change/")
+
+    wholes = [admin_client.get(each["href"]).text for _, each in tags(page) if each.get("class") == "lay-more"]
+    assert wholes == [f"{name} {long}" for name in ("Remark", "Output", "Failure", "Error")]
+    assert get(f"session/value/tool-output/{approval.turn.events.first().pk}/").status_code == 404
+
+
+def with_turns(session, count, **fields):
+    fields = fields or {"state": "completed", "ended_at": timezone.now()}
+    numbers = range(session.turns.count() + 1, count + 1)
+    Turn.objects.bulk_create(Turn(session=session, number=number, prompt="Go.", **fields) for number in numbers)
+    return session
+
+
+def shown_turns(page):
+    numbers = [int(number) for number in re.findall(r"<h2>Turn (\d+)</h2>", page.text)]
+    return numbers[0], numbers[-1]
+
+
+@pytest.mark.parametrize(
+    ("query", "at_first", "later"),
+    [
+        ({}, (11, 20), (11, 35)),
+        ({"turn": 14}, (11, 20), (11, 35)),
+        ({"turn": 99}, (11, 20), (11, 35)),
+        ({"turn": 4}, (1, 10), (1, 10)),
+        ({"page": 1}, (1, 10), (1, 10)),
+    ],
+)
+def test_an_update_keeps_the_turns_that_the_page_opened_with(admin_client, query, at_first, later):
+    session = with_turns(ended_turn().session, 20)
+    page = admin_client.get(f"{CONSOLE}session/{session.pk}/change/", query)
+    assert shown_turns(page) == at_first
+
+    for count in (21, 35):
+        with_turns(session, count)
+        page = admin_client.get(unescape(re.search(r'hx-get="([^"]+/live/[^"]+)"', page.text)[1]))
+
+    assert shown_turns(page) == later
+
+
+def test_a_page_starts_at_the_turn_that_waits_and_grows_only_so_far(get):
+    session = with_turns(with_turns(ended_turn().session, 13), 70, state="queued")
+
+    page = get(f"session/{session.pk}/change/")
+
+    assert (shown_turns(page), "Earlier turns 11 to 60 of 70 Later turns" in words(page)) == ((11, 60), True)
+    assert '?page=7">Later turns' in page.text
+    assert "Show turn 14" in words(get(f"session/{session.pk}/change/?page=7"))
 
 
 def lines(**arguments):

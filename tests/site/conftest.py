@@ -3,8 +3,11 @@ from contextlib import ExitStack
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browser import logged_in
+from sdk_bridge.testing import ScriptedModel
+from tests.support import clis
+from tests.support.browser import chromium, logged_in
 from tests.support.deployment import Deployment
+from tests.support.shared_site import SharedSite
 
 expect.set_options(timeout=30_000)
 
@@ -33,3 +36,23 @@ def page(site):
         page.on("pageerror", errors.append)
         yield page
         assert errors == []
+
+
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory):
+    """One site and one browser for all of a module's tests, which must not count on having the only rows."""
+    clis.cli()
+    with (
+        ScriptedModel(strict=True) as model,
+        SharedSite(tmp_path_factory.mktemp("site"), model, LAYOVER_SWEEP_SECONDS=0.3) as site,
+        chromium() as browser,
+    ):
+        site.open(browser)
+        yield site
+
+
+@pytest.fixture
+def tab(shared):
+    """A window of its own on the shared site, logged in as a superuser."""
+    with shared.window() as page:
+        yield page

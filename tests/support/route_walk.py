@@ -20,7 +20,8 @@ from tests.test_surface import permission_lines
 PERMISSIONS = [line.split()[1] for line in permission_lines()]
 ANYONE = {None, *PERMISSIONS}
 APPROVERS = {"approve_call", "deny_call"}
-CALL_LISTS = {"view_pendingcall", "answer_call", *APPROVERS}
+OPERATORS = {"resolve_call", "extend_call", "retry_call"}
+CALL_LISTS = {"view_pendingcall", "answer_call", *APPROVERS, *OPERATORS}
 LISTS = CALL_LISTS | {
     f"view_{name}" for name in ["session", "delivery", "rejectedevent", "outboundcallback", "runtime", "peer"]
 }
@@ -160,7 +161,9 @@ def console_rules(it):
         "hook_changelist": [rule("view_session")],
         "hook_change": [rule("view_session", it.hook.pk)],
         "pendingcall_changelist": [rule(CALL_LISTS)],
-        "pendingcall_change": [rule({"view_pendingcall", *deciders.get(call, ())}, call.pk) for call in it.calls],
+        "pendingcall_change": [
+            rule({"view_pendingcall", *OPERATORS, *deciders.get(call, ())}, call.pk) for call in it.calls
+        ],
         "delivery_changelist": [rule("view_delivery")],
         "delivery_change": [rule("view_delivery", each.pk) for each in (it.accepted, it.conflict, it.rejected)],
         "rejectedevent_changelist": [rule("view_rejectedevent")],

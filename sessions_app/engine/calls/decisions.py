@@ -51,14 +51,14 @@ def resolve(call: Call | Id, output: Any = None, *, failed: bool = False, actor:
     _decide(_open_to("resolve", call), actor, ok=not failed, output=limits.json_value("output", output))
 
 
-def retry_call(call: Call | Id) -> None:
+def retry_call(call: Call | Id, *, actor: str = "") -> None:
     """Run the handler or the command again, although its last run may have taken effect."""
     call = fetch(Call, call)
     with limited_transaction():
         call = locked(call)  # guard: a call's retry locks the session
         if call.state != Call.State.UNKNOWN:
             raise Conflict(f"Only a call whose outcome is unknown can be retried, and this one is {call.state}.")
-        call.behaviour.run_again(call)
+        call.behaviour.run_again(call, actor)
 
 
 def _open_to(decision: str, call: Call | Id) -> Call:

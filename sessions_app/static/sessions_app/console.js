@@ -1,4 +1,4 @@
-// What every page of the console does: local times, the phone layout's labels, ticks, drafts and double clicks.
+// What every page of the console does: local times, the phone layout's labels, ticks, long values and double clicks.
 (() => {
   const DOUBLE_CLICK_MS = 800;
   const SAME_SPOT_PX = 6;
@@ -21,10 +21,12 @@
   dress();
   document.addEventListener("htmx:afterSwap", dress);
 
-  // A session opens at the row that the link named, or else at the turn that is under way.
-  const start = document.querySelector(".lay-marked") ?? document.getElementById("lay-now");
+  // A session opens at the row that the link named, or else at the turn that is under way, with what it waits for in view.
+  const marked = document.querySelector(".lay-marked");
+  const start = marked ?? document.getElementById("lay-now");
   const isFreshVisit = performance.getEntriesByType("navigation")[0]?.type === "navigate";
   if (start && isFreshVisit && start.getBoundingClientRect().top > innerHeight / 2) start.scrollIntoView();
+  if (!marked && isFreshVisit) document.querySelector(".lay-turn .lay-call:has(.lay-actions)")?.scrollIntoView({ block: "nearest" });
 
   document.addEventListener("change", ({ target }) => {
     const [page, across] = ["lay-tick-all", "lay-across"].map((id) => document.getElementById(id));
@@ -36,20 +38,22 @@
     }
   });
 
-  // What is typed is kept in this tab until it has been sent, so that it outlives a login that expires.
-  const draftKey = ({ form }) => {
-    const address = new URL(form.getAttribute("action"), location);
-    return `lay-draft ${address.pathname} ${address.searchParams.getAll("id")}`;
-  };
-  if (sessionStorage.laySent && document.querySelector("#lay-messages .success")) {
-    sessionStorage.removeItem(sessionStorage.laySent);
-  }
-  sessionStorage.removeItem("laySent");
-  for (const box of document.querySelectorAll(".lay-form textarea")) {
-    box.value = sessionStorage.getItem(draftKey(box)) ?? box.value;
-    box.addEventListener("input", () => sessionStorage.setItem(draftKey(box), box.value));
-    box.form.addEventListener("submit", () => (sessionStorage.laySent = draftKey(box)));
-  }
+  // "Show all" and "Show less" leave the text that is being read where it is.
+  let scrolled;
+  const isWhole = (element) => element.matches(".lay-whole");
+  document.addEventListener("htmx:beforeSwap", ({ target }) => isWhole(target) && (scrolled = scrollY));
+  document.addEventListener("htmx:afterSwap", ({ target }) => {
+    if (!isWhole(target)) return;
+    target.firstElementChild.focus({ preventScroll: true });
+    scrollTo(scrollX, scrolled);
+  });
+  document.addEventListener("click", ({ target }) => {
+    if (!target.matches(".lay-less")) return;
+    const [whole, { top }] = [target.parentElement, target.getBoundingClientRect()];
+    whole.replaceChildren();
+    whole.nextElementSibling.focus({ preventScroll: true });
+    scrollBy(0, whole.nextElementSibling.getBoundingClientRect().top - top);
+  });
 
   // The second click of a double click may land on a button that was not there for the first, even on another page.
   const noteClick = ({ x, y }) => (sessionStorage.layClick = JSON.stringify({ x, y, at: Date.now() }));

@@ -1,11 +1,15 @@
-// Keeps #lay-live up to date without disturbing the reader: what is ticked, selected, focused or pointed at stays.
+// Keeps #lay-live up to date without disturbing the reader: what is ticked, selected, focused, scrolled or pointed at stays.
 (() => {
   const live = document.getElementById("lay-live");
   const ROWS = "#result_list tbody, #lay-concerns";
   const show = (id, isShown) => (document.getElementById(id).hidden = !isShown);
   const keyOf = (row) => row.dataset.key ?? row.querySelector("th a").pathname;
   const buttonAt = (spot) => spot && document.elementFromPoint(spot.x, spot.y)?.closest(".lay-button")?.id;
-  let pointer, isPressed, before;
+  const isLoginPage = (xhr) => xhr.status === 200 && !xhr.responseText.includes('id="lay-');
+  const [actions, messages] = ["lay-act", "lay-messages"].map((id) => document.getElementById(id));
+  const underWay = new Set(); // the addresses of actions that have no answer yet
+  let lastAction = Promise.resolve();
+  let pointer, isPressed, before, oldMessages;
   let updatedAt = 0;
 
   document.addEventListener("pointermove", ({ x, y }) => (pointer = { x, y }));
@@ -18,12 +22,45 @@
   });
 
   // A page that has stopped updating must say so.
-  document.addEventListener("htmx:afterRequest", ({ detail }) => show("lay-offline", detail.successful !== true));
+  document.addEventListener("htmx:afterRequest", ({ detail }) => {
+    if (detail.elt === actions) return;
+    const isRefused = [403, 404].includes(detail.xhr.status);
+    show("lay-refused", isRefused);
+    show("lay-offline", detail.successful !== true && !isRefused);
+  });
+
+  // Actions go out from a form that no update replaces, and one at a time, so that each one's message arrives.
+  actions.addEventListener("submit", (event) => {
+    if (!live) return;
+    event.preventDefault();
+    const { formAction, textContent } = event.submitter;
+    if (underWay.has(formAction)) return;
+    if (!underWay.size) oldMessages = [...messages.children];
+    underWay.add(formAction);
+    lastAction = lastAction.then(() => act(formAction, textContent));
+  });
+
+  async function act(address, label) {
+    let isAnswered = false;
+    const note = ({ detail }) => (isAnswered = detail.successful === true && !isLoginPage(detail.xhr));
+    actions.addEventListener("htmx:afterRequest", note, { once: true });
+    await htmx.ajax("post", address, { source: actions, target: live }).catch(() => {});
+    underWay.delete(address);
+    if (isAnswered) return;
+    makeRoomForMessage();
+    const failure = document.getElementById("lay-failed").content.cloneNode(true);
+    failure.querySelector("span").textContent = label;
+    messages.append(failure);
+  }
+
+  function makeRoomForMessage() {
+    for (const message of oldMessages) message.remove();
+    document.getElementById("lay-notices").classList.add("lay-floating");
+  }
 
   document.addEventListener("htmx:beforeSwap", ({ detail }) => {
-    const isLoginPage = detail.xhr.status === 200 && !detail.serverResponse.includes('id="lay-');
-    show("lay-expired", isLoginPage);
-    if (isLoginPage) detail.shouldSwap = false;
+    show("lay-expired", isLoginPage(detail.xhr));
+    if (isLoginPage(detail.xhr)) detail.shouldSwap = false;
     if (detail.target !== live) return;
     const isPoll = detail.requestConfig.verb === "get";
     const selection = getSelection();
@@ -31,7 +68,7 @@
     show("lay-paused", isPoll && isSelecting);
     if (isPoll && (isSelecting || isPressed || detail.xhr.sentAt < updatedAt)) detail.shouldSwap = false;
     if (!detail.shouldSwap) return;
-    if (!isPoll) document.getElementById("lay-notices").classList.add("lay-floating");
+    if (!isPoll) makeRoomForMessage();
     updatedAt = performance.now();
     before = remember();
   });
@@ -51,6 +88,7 @@
       anchor: anchor && { id: anchor.id, top: anchor.getBoundingClientRect().top },
       button: buttonAt(pointer),
       ticked: [...live.querySelectorAll("input:checked")].map((box) => box.id),
+      scrolled: [...live.querySelectorAll("*")].filter((each) => each.scrollLeft || each.scrollTop).map(scrollOf),
       held: isInUse && hold(list),
       focus: focused && { id: focused.id, href: focused.getAttribute("href"), row: focused.closest("tr, li, .lay-call") },
     };
@@ -59,8 +97,11 @@
     return state;
   }
 
-  function restore({ scrollY, anchor, button, ticked, held, focus }) {
+  function restore({ scrollY, anchor, button, ticked, scrolled, held, focus }) {
     if (held) putBack(held);
+    for (const { holder, selector, index, left, top } of scrolled) {
+      document.getElementById(holder)?.querySelectorAll(selector)[index]?.scrollTo(left, top);
+    }
     for (const id of ticked) Object.assign(document.getElementById(id) ?? {}, { checked: true });
     const anchored = anchor && document.getElementById(anchor.id);
     scrollTo(scrollX, scrollY);
@@ -68,6 +109,14 @@
     if (focus) refocus(focus);
     if (buttonAt(pointer) !== button) document.dispatchEvent(new CustomEvent("lay:buttonMoved", { detail: pointer }));
     for (const fold of live.querySelectorAll(".lay-turn > details[open]")) htmx.trigger(fold, "toggle");
+  }
+
+  // A scrolled block is found again by its place among its like, inside the nearest element that has an id.
+  function scrollOf(block) {
+    const holder = block.parentElement.closest("[id]");
+    const selector = [block.localName, ...block.classList].join(".");
+    const index = [...holder.querySelectorAll(selector)].indexOf(block);
+    return { holder: holder.id, selector, index, left: block.scrollLeft, top: block.scrollTop };
   }
 
   function hold(list) {

@@ -36,9 +36,9 @@ class CommandKind(CallKind):
     def on_open(self, call: Call) -> None:
         logger.warning(OUTCOME_UNKNOWN, call.session_id, call.id, call.name)
 
-    def run_again(self, call: Call) -> None:
+    def run_again(self, call: Call, actor: str) -> None:
         """The approval is unused again. This call gives up the request's id, since the next run may need it."""
-        settle(call, TerminalEvent.Source.OPERATOR, ok=False, output=RUN_AGAIN)
+        settle(call, TerminalEvent.Source.OPERATOR, ok=False, output=RUN_AGAIN, actor=actor)
         Call.objects.filter(pk=call.pk).update(request_id=str(call.pk), handed_over_at=timezone.now())
         Call.objects.filter(turn=call.turn_id, request_id=call.request_id).update(started_at=None)
 

@@ -1,0 +1,112 @@
+"""In Chromium, the console opens on what waits, and then keeps the reader's place."""
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support.shared_site import refresh
+
+pytestmark = [pytest.mark.programs, pytest.mark.full]
+
+TEN_TURNS = """
+    session = ended_turn().session
+    ended = dict(state='completed', prompt='Go. ' * 200, output='Done.', ended_at=timezone.now())
+    turns = [session.turns.create(number=number, **ended) for number in range(2, 11)]
+    session.pk
+"""
+LONG_TEXT = "\n\n".join(f"Paragraph {number} has **some** words." for number in range(400))
+
+
+def top_of(locator):
+    return locator.bounding_box()["y"]
+
+
+@pytest.mark.parametrize("block", ["pre", "table"])
+def test_a_block_that_is_scrolled_sideways_stays_so(shared, tab, block):
+    wide = f"```\n{'code ' * 200}\n```\n\n|{'column|' * 80}\n|{'-|' * 80}\n\n"
+    session = shared.python(f"""
+        Turn.objects.filter(pk=(turn := ended_turn()).pk).update(output={wide * 2!r})
+        turn.session_id
+    """)
+    tab.goto(f"session/{session}/change/")
+    blocks = tab.locator(f".lay-markdown {block}")
+    blocks.last.evaluate("block => block.scrollTo(300, 0)")
+
+    refresh(tab)
+
+    assert blocks.evaluate_all("blocks => blocks.map((block) => block.scrollLeft)") == [0, 300]
+
+
+def test_a_wide_list_and_a_long_tree_stay_where_they_were_scrolled(shared, tab):
+    session = shared.python("""
+        top = parked_call().turn
+        children = [child_turn(top) for _ in range(20)]
+        top.session_id
+    """)
+    tab.set_viewport_size({"width": 780, "height": 600})
+
+    for address, block in [("pendingcall/", ".results"), (f"session/{session}/change/", ".lay-tree")]:
+        tab.goto(address)
+        place = "block => block.scrollLeft + block.scrollTop"
+        tab.locator(block).evaluate("block => block.scrollTo(20, 20)")
+        assert tab.locator(block).evaluate(place) == 20
+        refresh(tab)
+        assert tab.locator(block).evaluate(place) == 20
+
+
+def test_the_reader_of_turn_4_stays_there_when_an_11th_starts(shared, tab):
+    tab.goto(f"session/{shared.python(TEN_TURNS)}/change/")
+    fourth = tab.get_by_role("heading", name="Turn 4")
+    fourth.evaluate("heading => heading.scrollIntoView()")
+    place = top_of(fourth)
+
+    shared.python("session.turns.create(number=11, prompt='More.').number")
+
+    expect(tab.get_by_role("heading", name="Turn 11")).to_be_attached()
+    expect(fourth).to_be_in_viewport()
+    assert top_of(fourth) == pytest.approx(place, abs=1)
+
+
+def test_a_session_opens_on_what_waits_though_a_later_turn_is_queued(shared, tab):
+    session = shared.python(TEN_TURNS)
+    shared.python("""
+        Turn.objects.filter(pk=turns[-1].pk).update(state='parked', ended_at=None, output=None, prompt='Go.\\n' * 60)
+        parked_call('permission', 'refund', turns[-1])
+        session.turns.create(number=11, prompt='More.').number
+    """)
+
+    tab.goto(f"session/{session}/change/")
+    expect(tab.get_by_role("button", name="Approve")).to_be_in_viewport(ratio=1)
+    expect(tab.get_by_role("heading", name="Turn 11")).to_be_attached()
+
+    tab.goto(f"session/{session}/change/?turn=11")
+    tab.get_by_role("link", name="Show turn 10").click()
+    expect(tab.get_by_role("heading", name="Turn 10")).to_be_in_viewport()
+
+
+@pytest.mark.parametrize("kind", ["remark", "answer"])
+@pytest.mark.parametrize("block", ["start", "center", "end"])
+def test_show_all_gives_the_rest_formatted_and_in_place(shared, tab, kind, block):
+    session = shared.python(f"""
+        turn, text = ended_turn(), {LONG_TEXT!r}
+        Checkpoint.objects.create(session=turn.session, fence=1, piece=b'')
+        data = dict(content=text if {kind == "remark"} else 'Short.', toolRequests=[dict(name='look')])
+        turn.events.create(session=turn.session, fence=1, type='assistant.message', data=data)
+        Turn.objects.filter(pk=turn.pk).update(output=text if {kind == "answer"} else 'Short.')
+        turn.session.turns.create(number=2, prompt='More.\\n' * 80)
+        turn.session_id
+    """)
+    tab.goto(f"session/{session}/change/")
+    more = tab.get_by_text("Show all")
+    more.evaluate("(link, block) => link.scrollIntoView({ block })", block)
+    read = tab.get_by_text("Paragraph 50 has").filter(visible=True)
+    place = top_of(read)
+
+    more.press("Enter")
+
+    expect(tab.locator("p", has_text="Paragraph 399").locator("strong")).to_be_visible()
+    assert (top_of(read), tab.get_by_text("toolRequests").count()) == (pytest.approx(place, abs=2), 0)
+    refresh(tab)
+    assert top_of(read) == pytest.approx(place, abs=2)
+    tab.get_by_role("button", name="Show less").click()
+    expect(more).to_be_in_viewport()
+    expect(tab.get_by_text("Paragraph 399")).to_have_count(0)
