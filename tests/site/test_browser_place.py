@@ -84,24 +84,28 @@ def test_a_session_opens_on_what_waits_though_a_later_turn_is_queued(shared, tab
 
 
 @pytest.mark.parametrize("kind", ["remark", "answer"])
-@pytest.mark.parametrize("block", ["start", "center", "end"])
-def test_show_all_gives_the_rest_formatted_and_in_place(shared, tab, kind, block):
+@pytest.mark.parametrize(("block", "lines_below"), [("start", 80), ("center", 80), ("center", 1)])
+def test_show_all_gives_the_rest_formatted_and_in_place(shared, tab, kind, block, lines_below):
     session = shared.python(f"""
         turn, text = ended_turn(), {LONG_TEXT!r}
         Checkpoint.objects.create(session=turn.session, fence=1, piece=b'')
         data = dict(content=text if {kind == "remark"} else 'Short.', toolRequests=[dict(name='look')])
         turn.events.create(session=turn.session, fence=1, type='assistant.message', data=data)
         Turn.objects.filter(pk=turn.pk).update(output=text if {kind == "answer"} else 'Short.')
-        turn.session.turns.create(number=2, prompt='More.\\n' * 80)
+        turn.session.turns.create(number=2, prompt='More.\\n' * {lines_below})
         turn.session_id
     """)
     tab.goto(f"session/{session}/change/")
     more = tab.get_by_text("Show all")
     more.evaluate("(link, block) => link.scrollIntoView({ block })", block)
     read = tab.get_by_text("Paragraph 50 has").filter(visible=True)
-    place = top_of(read)
+    place, held = top_of(read), []
+    tab.route("**/value/**", lambda route: held.append(route))
 
-    more.press("Enter")
+    with tab.expect_request("**/value/**"):
+        more.click()
+    refresh(tab)  # while the rest is on its way
+    held[0].continue_()
 
     expect(tab.locator("p", has_text="Paragraph 399").locator("strong")).to_be_visible()
     assert (top_of(read), tab.get_by_text("toolRequests").count()) == (pytest.approx(place, abs=2), 0)
