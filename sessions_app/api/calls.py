@@ -90,7 +90,7 @@ class RetryView(OneCallView):
     needs = {"POST": "retry_call"}
 
     def post(self, request: Request, id: UUID) -> Response:
-        engine.retry_call(call := self.row(Call, id), **self.fields(inputs.NoFields))
+        engine.retry_call(call := self.row(Call, id), **self.fields(inputs.NoFields), actor=self.actor)
         return self.as_it_is_now(call)
 
 

@@ -62,8 +62,8 @@ def test_the_real_client_chats_across_kills(deploy, model):
     assert list(by_id(third.messages).values()) == [
         ("user", prompt),
         ("assistant", "Let me look."),
-        ("look", '{"value": "a"}'),
-        ("tool", "<a>"),
+        ("look", "{}"),
+        ("tool", "The tool ran."),
         ("question", '{"value": "Which?"}'),
         ("tool", "Red"),
         ("locate", "{}"),

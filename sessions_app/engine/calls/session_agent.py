@@ -56,6 +56,8 @@ def _configured(declared: Agent, session: Session) -> tuple[Agent, Choice | None
 def _choice_above(session: Session) -> Choice | None:
     if not (parent := session.parent):
         return None
+    if parent.remote_id:  # a watched session, whose server has no `configure`
+        return None
     if declared := registry.find(parent.agent):
         return _configured(declared, parent)[1]
     elsewhere = [worker.agents[parent.agent] for worker in live_workers() if parent.agent in worker.agents]

@@ -14,7 +14,6 @@ from sessions_app.waits import LONGEST
 
 from .base import CallKind
 
-MAX_DEPTH = 4  # levels below the session at the top
 MAX_CHILDREN = 20  # of one session, at work at once
 MAX_DESCENDANTS = 200  # of one tree, at work at once. Parents that start children at the same moment can overshoot it.
 
@@ -54,8 +53,8 @@ class AgentKind(CallKind):
 
 
 def _check_room(parent: Session) -> None:
-    if _depth(parent) >= MAX_DEPTH:
-        raise InvalidInput(f"Agents can be nested only {MAX_DEPTH} deep. Do the task yourself.")
+    if _depth(parent) >= limits.MAX_DEPTH:
+        raise InvalidInput(f"Agents can be nested only {limits.MAX_DEPTH} deep. Do the task yourself.")
     at_work = Session.objects.filter(turns__state__in=Turn.OPEN_STATES)
     if at_work.filter(parent=parent).count() >= MAX_CHILDREN:
         raise InvalidInput(f"Only {MAX_CHILDREN} agents can work for you at once. Call it again in a later step.")

@@ -70,7 +70,7 @@ class CallKind(ABC):
         """Whether `when_due` may run again after its worker died. If not, the outcome is unknown."""
         return True
 
-    def run_again(self, call: Call) -> None:
+    def run_again(self, call: Call, actor: str) -> None:
         """Its outcome is unknown, and an operator wants another run."""
         deadline = Greatest("deadline", deadline_from_now(call, call.tool_time_limit))
         call.move(
