@@ -7,7 +7,7 @@ from multiprocessing import get_context
 from tests.support import clis
 from tests.support.network import keep_to_loopback, use_port_range
 
-from . import held, history, intake, large, outage, resume, scale, start, streams, timers, turns, watch
+from . import held, history, intake, large, locked, outage, resume, scale, start, streams, timers, turns, watch
 from .measure import FULL, TINY
 from .table import HEADER
 
@@ -19,6 +19,7 @@ BENCHMARKS = {
     "held": held.memory_and_connections,
     "workers": turns.with_more_workers,
     "outage": outage.healthy_beside_limited,
+    "locked": locked.others_beside_a_locked_session,
     "scale": scale.large_beside_small,
     "timers": timers.asleep_and_waking,
     "history": history.long_beside_short,

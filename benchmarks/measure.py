@@ -25,6 +25,7 @@ class Sizes:
     slow_seconds: float  # that a slow model takes
     slow_at_once: int
     held: int  # model requests under way
+    beside_a_lock: int  # requests that are timed in each round
 
     @property
     def long_rounds(self):
@@ -48,6 +49,7 @@ FULL = Sizes(
     slow_seconds=2,
     slow_at_once=100,
     held=300,
+    beside_a_lock=50,
 )
 TINY = Sizes(
     1,
@@ -65,6 +67,7 @@ TINY = Sizes(
     slow_seconds=0.2,
     slow_at_once=10,
     held=10,
+    beside_a_lock=5,
 )
 
 

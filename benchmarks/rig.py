@@ -42,6 +42,12 @@ class Sender:
         assert response.status == status, answer
         return json.loads(answer)
 
+    def get(self, path):
+        self._connection.request("GET", path)
+        response = self._connection.getresponse()
+        answer = response.read()
+        assert response.status == 200, answer
+
     def prompt(self, prompt, session=None, agent="bench"):
         """Returns the session's id."""
         path = f"/api/v1/sessions/{session}/turns" if session else "/api/v1/sessions"

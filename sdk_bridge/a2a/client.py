@@ -1,6 +1,5 @@
 """Calling an A2A agent."""
 
-from functools import cached_property
 from typing import Any
 
 import httpx
@@ -61,6 +60,7 @@ class A2AClient(RemoteClient):
         self._headers = http.headers_with(token)
         self._auth = basic_auth
         self._card_key = self._card_url, hash((token, basic_auth))  # a card may differ by who asks
+        self._agreement: card.Agreement | None = None
 
     def probe(self) -> str:
         kept_cards.forget(self._card_key)
@@ -135,9 +135,11 @@ class A2AClient(RemoteClient):
     def end(self, session_id: str) -> None:
         """A task needs no ending."""
 
-    @cached_property
+    @property
     def _agreed(self) -> card.Agreement:
-        return kept_cards.recall(self._card_key) or self._read_card()
+        """Read the card once. On Python 3.11, a `cached_property` would hold one lock for all clients meanwhile."""
+        self._agreement = self._agreement or kept_cards.recall(self._card_key) or self._read_card()
+        return self._agreement
 
     def _read_card(self) -> card.Agreement:
         try:

@@ -1,11 +1,11 @@
 """Counting and looking without reading a whole table."""
 
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from django.core.paginator import Paginator
 from django.db.models import QuerySet, Subquery
 from django.db.models.lookups import IsNull
+from django.utils.functional import cached_property
 
 if TYPE_CHECKING:
     AnyPaginator = Paginator[Any]

@@ -16,6 +16,8 @@ from rest_framework.views import APIView
 from sessions_app import engine
 from sessions_app.engine.db.transactions import is_lock_timeout
 from sessions_app.event_streams import TooManyStreams
+from sessions_app.lock_waits import will_retry
+from sessions_app.locked_requests import retried_while_locked
 from sessions_app.redaction import safe_traceback
 
 from . import bodies
@@ -49,7 +51,7 @@ class JSONView(APIView):
     @classmethod
     def as_view(cls, **initkwargs: Any) -> Any:
         """Outside ATOMIC_REQUESTS: a 2xx must follow the commit, and a refusal's record must survive."""
-        return login_not_required(transaction.non_atomic_requests(super().as_view(**initkwargs)))
+        return login_not_required(transaction.non_atomic_requests(retried_while_locked(super().as_view(**initkwargs))))
 
     def perform_content_negotiation(self, request: Request, force: bool = False) -> tuple[Any, str]:
         return bodies.ExactJSONRenderer(), bodies.ExactJSONRenderer.media_type
@@ -67,6 +69,8 @@ class JSONView(APIView):
         return error.hint if isinstance(error, bodies.BadBody) else ""
 
     def _answer(self, error: Exception) -> Response:
+        if is_lock_timeout(error) and will_retry():
+            raise error
         if type(error) in REFUSALS:
             return self.refusal(*REFUSALS[type(error)], str(error))
         if isinstance(error, exceptions.ValidationError):

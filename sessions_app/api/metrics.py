@@ -8,7 +8,6 @@ from typing import Any
 from django.db.models import Count, Min, Q, QuerySet, Sum
 from django.db.models.functions import Coalesce
 from django.http import HttpResponse
-from django.utils import timezone
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
@@ -27,6 +26,7 @@ from sessions_app.models import (
     WatchedServer,
 )
 from sessions_app.models.usage import USAGE, Usage, sums
+from sessions_app.models.work import database_now
 from sessions_app.scope import Scope
 from sessions_app.stats import oldest_due
 
@@ -46,7 +46,7 @@ class MetricsView(UserView):
 
 class Figures(Collector):
     def collect(self) -> Iterator[Metric]:
-        now, turns = timezone.now(), Turn.objects.all()
+        now, turns = database_now(), Turn.objects.all()
         ended, deliveries = (
             turns.filter(ended_at__gt=now - WINDOW),
             Delivery.objects.filter(received_at__gt=now - WINDOW),
@@ -102,8 +102,9 @@ def _hung_handlers() -> Metric:
 def _silences() -> Metric:
     help_text = "How long ago each watched server was last heard."
     family = GaugeMetricFamily("layover_server_silence_seconds", help_text, labels=["server"])
+    now = database_now()
     for name, heard_at in WatchedServer.objects.values_list("name", Coalesce("heard_at", "created_at")):
-        family.add_metric([name], max((timezone.now() - heard_at).total_seconds(), 0))
+        family.add_metric([name], max((now - heard_at).total_seconds(), 0))
     return family
 
 

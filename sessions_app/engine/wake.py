@@ -4,6 +4,7 @@ import logging
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
@@ -15,6 +16,7 @@ from django.db.models.functions import Coalesce, Now
 from kombu import Connection
 
 from sessions_app.conf import options
+from sessions_app.lock_waits import note_lock
 from sessions_app.models import Session
 
 from .background import BackgroundSender
@@ -29,6 +31,7 @@ SEND_CALLBACK = "layover.send_callback"
 RUN_HOOK = "layover.run_hook"
 RELAY = "layover.relay"
 BROKER_SECONDS = 2
+FAILING_BROKER_SECONDS = 0.05
 BACKLOG = 10_000
 # guard: a back-off stands
 DUE = {"due_at": Coalesce("due_at", Now())}  # a back-off that is under way is not cut short
@@ -46,6 +49,7 @@ def wake(task: str, row_id: object) -> None:
 
 def mark_due(session_id: UUID) -> None:
     """Have a worker advance the session. This also locks its row."""
+    note_lock(session_id)
     Session.objects.filter(pk=session_id).update(**DUE)
     wake(ADVANCE, session_id)
 
@@ -107,6 +111,22 @@ class Publisher:
     def __init__(self) -> None:
         self._connection: Connection | None = None
         self._failing = False
+        self._sending: Future[bool] | None = None
+
+    def send_or_give_up(self, wake_ups: Iterable[WakeUp]) -> bool:
+        """Send from another thread, for a caller with other duties. False if they are not known to be sent in time.
+
+        Not every wait of every broker's client has a time limit. While a send hangs, no other is begun.
+        """
+        if self._sending and not self._sending.done():
+            return False
+        seconds, batch = FAILING_BROKER_SECONDS if self._failing else BROKER_SECONDS, list(wake_ups)
+        sending = self._sending = Future[bool]()
+        threading.Thread(target=lambda: sending.set_result(self.send(batch)), name="layover-send", daemon=True).start()
+        try:
+            return sending.result(seconds)
+        except TimeoutError:
+            return False
 
     def send(self, wake_ups: Iterable[WakeUp]) -> bool:
         try:
@@ -132,8 +152,10 @@ class Publisher:
     def connect(self) -> Connection:
         if not self._connection:
             limits = {
-                "socket_timeout": BROKER_SECONDS,
+                "socket_timeout": BROKER_SECONDS,  # these two are Redis's
                 "socket_connect_timeout": BROKER_SECONDS,
+                "read_timeout": BROKER_SECONDS,  # and these RabbitMQ's
+                "write_timeout": BROKER_SECONDS,
                 "max_retries": 0,
             }
             self._connection = current_app.connection_for_write(

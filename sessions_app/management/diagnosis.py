@@ -11,7 +11,6 @@ import httpx
 from celery import current_app
 from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
-from django.utils import timezone
 
 from sdk_bridge.copilot.runtime import Runtime
 from sdk_bridge.mcp.pool import pool
@@ -29,6 +28,7 @@ from sessions_app.engine.watch.watcher import connect
 from sessions_app.formatting import counted
 from sessions_app.mcp_servers import ListedServer
 from sessions_app.models import Session, Worker
+from sessions_app.models.work import database_now
 
 from .agent_trial import DiagnosisFailed, children_to_try, try_agent
 
@@ -110,7 +110,7 @@ def _worker() -> str:
     if not (alive := [worker.name for worker in live_workers()]):
         raise DiagnosisFailed("none is alive")
     for task in () if _in_process() else (ADVANCE, RUN_TOOL):
-        sent, give_up = timezone.now(), time.monotonic() + 3 * options().SWEEP_SECONDS + 2
+        sent, give_up = database_now(), time.monotonic() + 3 * options().SWEEP_SECONDS + 2
         with closing(Publisher()) as publisher:
             publisher.send([(task, str(uuid.uuid4()))])
         while not Worker.objects.filter(took_work_at__gte=sent).exists():

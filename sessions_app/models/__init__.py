@@ -7,6 +7,7 @@ from .history import Checkpoint, Event
 from .hook import Hook
 from .mcp import MCPListing
 from .outbox import Caller, InboundMessage, OutboundAttempt, OutboundCallback, Subscription
+from .queued_result import QueuedResult
 from .remote import Delegation, Notification, Peer, ResultPiece
 from .runtime import Runtime
 from .search import MetadataValue, SearchEntry
@@ -32,6 +33,7 @@ __all__ = [
     "OutboundCallback",
     "Peer",
     "PendingCall",
+    "QueuedResult",
     "RejectedEvent",
     "ResultPiece",
     "Runtime",

@@ -7,7 +7,7 @@ from django.utils import timezone
 from .fields import ExactJSONField
 from .runtime import Runtime
 from .session import Session
-from .work import Work, WorkQuerySet
+from .work import Work, WorkQuerySet, database_now
 
 RUNTIME_LIMIT = timedelta(minutes=30)  # after which a runtime fails a tool call that no client has answered
 UNLOADED_WAIT = timedelta(minutes=30)  # for an owner to load a session again, whose turn has open requests
@@ -45,7 +45,7 @@ class WatchedServer(Work):
     @property
     def is_lost(self) -> bool:
         """It has not been heard for so long that an operator may end its turns here."""
-        return timezone.now() - (self.heard_at or self.created_at) > LOST_AFTER
+        return database_now() - (self.heard_at or self.created_at) > LOST_AFTER
 
 
 class WatchedSession(models.Model):

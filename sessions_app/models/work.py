@@ -1,10 +1,10 @@
 """Rows that workers act on."""
 
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from functools import lru_cache
-from typing import Self, TypeVar
+from typing import Self, TypeVar, cast
 
-from django.db import models
+from django.db import connection, models
 from django.db.models import Q
 from django.db.models.expressions import Combinable
 from django.db.models.functions import Now
@@ -16,6 +16,16 @@ W = TypeVar("W", bound="Work")
 def in_seconds(seconds: float) -> Combinable:
     """Schedules follow the database's clock, so the workers' clocks need not agree."""
     return Now() + timedelta(seconds=seconds)
+
+
+def database_now() -> datetime:
+    """Read the database's clock, for a decision that is made in Python. In a query, use `Now()`."""
+    with connection.cursor() as cursor:
+        if connection.vendor == "postgresql":
+            cursor.execute("SELECT statement_timestamp()")
+            return cast(datetime, cursor.fetchone()[0]).astimezone(UTC)
+        cursor.execute("SELECT strftime('%Y-%m-%d %H:%M:%fZ', 'now')")
+        return datetime.fromisoformat(cursor.fetchone()[0])
 
 
 class WorkQuerySet(models.QuerySet[W]):

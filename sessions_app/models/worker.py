@@ -1,15 +1,22 @@
+from datetime import datetime
 from typing import Self
 
 from django.db import models
 from django.db.models.functions import Now
 from django.utils import timezone
+from django.utils.functional import cached_property
 
 from sessions_app.conf import options
 
 from .call import Call
-from .work import Work, WorkQuerySet
+from .work import Work, WorkQuerySet, database_now
 
 BEAT_SECONDS = 10
+
+
+class WorkerManager(models.Manager["Worker"]):
+    def get_queryset(self) -> models.QuerySet["Worker"]:
+        return super().get_queryset().annotate(read_at=Now())  # type: ignore[no-redef]
 
 
 class Worker(models.Model):
@@ -26,13 +33,20 @@ class Worker(models.Model):
     busy = models.PositiveIntegerField(default=0)
     is_full = models.BooleanField(default=False)  # further work has to wait for a thread
 
+    objects = WorkerManager()
+
     class Meta:
         ordering = ["stopped", "-alive_at"]
         default_permissions = ()
 
+    @cached_property
+    def read_at(self) -> datetime:
+        """When the row was read, on the database's clock. A query gives this as an annotation."""
+        return database_now()
+
     @property
     def is_alive(self) -> bool:
-        silence = (timezone.now() - self.alive_at).total_seconds()
+        silence = (self.read_at - self.alive_at).total_seconds()
         return not self.stopped and silence < 3 * max(BEAT_SECONDS, options().SWEEP_SECONDS)
 
 

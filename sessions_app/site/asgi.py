@@ -9,15 +9,19 @@ import json
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from tempfile import SpooledTemporaryFile
 from typing import IO, Any
 from urllib.parse import unquote_to_bytes
 
 from sessions_app.conf import TAKES_ASYNC
+from sessions_app.lock_waits import ATTEMPT, Attempt
 
+from .waiting_room import WaitingRoom
 from .wsgi import application as django
 
 from sessions_app.api.bodies import MAX_BODY_BYTES, TooLarge  # isort: skip (Django has to be set up first)
+from sessions_app.engine.db.transactions import LOCK_SECONDS  # isort: skip
 
 THREADS = 8
 MOST_BYTES = 4 * MAX_BODY_BYTES  # below this, the views refuse and record
@@ -29,6 +33,7 @@ Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
 
 _threads = ThreadPoolExecutor(THREADS, "layover-web")
+_waiting_room = WaitingRoom(LOCK_SECONDS)
 
 
 async def application(scope: Message, receive: Receive, send: Send) -> None:
@@ -43,7 +48,10 @@ async def application(scope: Message, receive: Receive, send: Send) -> None:
             if not scope["path"].rstrip("/").endswith("/a2a"):
                 return await _refuse(send, error.status_code, str(error))
             body.seek(MOST_BYTES)  # the view goes by this length, and refuses in JSON-RPC's form
-        start, content = await asyncio.get_running_loop().run_in_executor(_threads, _respond, scope, body)
+        loop, respond = asyncio.get_running_loop(), partial(_respond, scope, body, body.tell())
+        start, content = await _waiting_room.answer(
+            scope["path"], lambda attempt: loop.run_in_executor(_threads, respond, attempt)
+        )
     await send(start)
     if isinstance(content, bytes):
         return await send({"type": "http.response.body", "body": content})
@@ -65,27 +73,29 @@ async def _read_body(scope: Message, receive: Receive, body: IO[bytes]) -> None:
             raise TooLarge
 
 
-def _respond(scope: Message, body: IO[bytes]) -> tuple[Message, bytes | AsyncIterator[bytes]]:
+def _respond(
+    scope: Message, body: IO[bytes], length: int, attempt: Attempt
+) -> tuple[Message, bytes | AsyncIterator[bytes]]:
     start: Message = {"type": "http.response.start"}
 
     def start_response(status: str, headers: list[tuple[str, str]], error: object = None) -> Any:
         start["status"] = int(status[:3])
         start["headers"] = [(name.encode("latin-1"), value.strip().encode("latin-1")) for name, value in headers]
 
-    response: Any = django(_environment(scope, body), start_response)
+    response: Any = django(_environment(scope, body, length) | {ATTEMPT: attempt}, start_response)
     try:
         return start, response.streaming_content if getattr(response, "is_async", False) else b"".join(response)
     finally:
         response.close()  # which ends the request on this thread, also for a stream
 
 
-def _environment(scope: Message, body: IO[bytes]) -> dict[str, Any]:
+def _environment(scope: Message, body: IO[bytes], length: int) -> dict[str, Any]:
     headers: dict[str, str] = {}
     for name, value in ((name.decode("latin-1"), value.decode("latin-1")) for name, value in scope["headers"]):
         if "_" not in name:  # or it could pose as a header that a proxy sets
             key = f"HTTP_{name.upper().replace('-', '_')}"
             headers[key] = f"{headers[key]}{'; ' if name == 'cookie' else ','}{value}" if key in headers else value
-    length, root, (host, port) = body.tell(), scope.get("root_path", ""), scope.get("server") or ("localhost", 0)
+    root, (host, port) = scope.get("root_path", ""), scope.get("server") or ("localhost", 0)
     body.seek(0)
     return {
         "REQUEST_METHOD": scope["method"],

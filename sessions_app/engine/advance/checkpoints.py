@@ -1,8 +1,9 @@
 """The stored form of a conversation: each checkpoint holds the next piece of the journal, and of the notes."""
 
 import zlib
-from functools import cached_property
 from typing import Any
+
+from django.utils.functional import cached_property
 
 from sdk_bridge.copilot.conversation import Conversation
 from sdk_bridge.copilot.journal import Journal

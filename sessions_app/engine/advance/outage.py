@@ -3,14 +3,14 @@
 import random
 from typing import Any
 
-from django.utils import timezone
+from django.db.models.functions import Now
 
 from sdk_bridge.providers.errors import Outage
 from sessions_app.conf import options
 from sessions_app.formatting import duration
 from sessions_app.models import Session
 from sessions_app.models.fields import printable
-from sessions_app.models.work import in_seconds
+from sessions_app.models.work import database_now, in_seconds
 
 SHORTEST_WAIT_SECONDS = 1
 LONGEST_WAIT_SECONDS = 60  # unless the provider asks for more
@@ -32,10 +32,10 @@ def waiting_fields(session: Session, outage: Outage) -> dict[str, Any]:
     return {
         "due_at": in_seconds(min(wait * random.uniform(1, JITTER), options().OUTAGE_SECONDS - so_far)),
         "attempts": session.attempts - 1,  # an outage uses up no attempts
-        "outage_since": session.outage_since or timezone.now(),
+        "outage_since": session.outage_since or Now(),
         "outage_provider": printable(outage.host),
     }
 
 
 def _seconds_so_far(session: Session) -> float:
-    return (timezone.now() - session.outage_since).total_seconds() if session.outage_since else 0
+    return (database_now() - session.outage_since).total_seconds() if session.outage_since else 0

@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
@@ -71,17 +71,22 @@ class Supervisor:
 
     def __init__(self, worker_name: Callable[[], str]) -> None:
         self._worker_name = worker_name
-        self._lock = threading.Lock()
+        self._lock = threading.Lock()  # for `running`. Its holder waits for nothing.
+        self._starting = {reach: threading.Lock() for reach in Reach}
         self.running: list[ActiveRuntime] = []
         self._refusal = ""
         self.refused: models.Runtime | None = None  # the record of the last start, if that failed
 
     @contextmanager
     def place_for(self, agent: Agent, session_id: str) -> Iterator[ActiveRuntime]:
-        """In the runtime that has the session loaded, or else in the oldest that has room."""
-        with self._lock:  # guard: one thread starts a runtime
-            active = self._choose(Reach.of(agent), session_id)
-            active.advancing.append(session_id)
+        """In the runtime that has the session loaded, or else in the oldest that has room.
+
+        Only the sessions that fit no running runtime wait for one to start.
+        """
+        reach = Reach.of(agent)
+        if not (active := self._enter(reach, session_id)):
+            with self._starting[reach]:  # guard: one thread starts a runtime
+                active = self._enter(reach, session_id) or self._enter_new(reach, session_id)
         try:
             yield active
         finally:
@@ -94,34 +99,48 @@ class Supervisor:
             return active
 
     def stop_spare(self) -> None:
-        """Only that gives their memory back. It does not wait for a start that is under way."""
-        if self._lock.acquire(blocking=False):
-            try:
-                first = {each.reach: each for each in reversed(self.running)}.values()
-                idle = [each for each in self.running if time.monotonic() - each.used_at > SPARE_SECONDS]
-                self._stop([each for each in idle if each not in first and not each.sessions])
-            finally:
-                self._lock.release()
+        """Stop the further runtimes that are empty and idle, since only that gives their memory back."""
+
+        def is_spare(active: ActiveRuntime) -> bool:
+            first = next(each for each in self.running if each.reach is active.reach)
+            return active is not first and not active.sessions and time.monotonic() - active.used_at > SPARE_SECONDS
+
+        self._stop(is_spare)
 
     def stop(self) -> None:
-        with self._lock:
-            self._stop(list(self.running))
+        """Stop every runtime, also one that is just starting."""
+        with ExitStack() as stack:
+            for starting in self._starting.values():
+                stack.enter_context(starting)
+            self._stop(lambda active: True)
             self._refusal = ""
 
-    def _choose(self, reach: Reach, session_id: str) -> ActiveRuntime:
+    def _enter(self, reach: Reach, session_id: str) -> ActiveRuntime | None:
+        """Take a place in a running runtime. None if there is none."""
         if self._refusal:
             raise TurnFailure(self._refusal, code=PROTOCOL_REFUSED)
-        self._stop([each for each in self.running if each.reach is reach and not each.runtime.alive])
-        sessions = {each: each.sessions for each in self.running if each.reach is reach}
-        fitting = [each for each in sessions if session_id in sessions[each]]
-        fitting += [each for each in sessions if len(sessions[each]) < MOST_SESSIONS]
-        if not fitting:
-            self.running.append(self._start(reach))
-        return fitting[0] if fitting else self.running[-1]
+        self._stop(lambda active: active.reach is reach and not active.runtime.alive)
+        with self._lock:
+            sessions = {each: each.sessions for each in self.running if each.reach is reach}
+            fitting = [each for each in sessions if session_id in sessions[each]]
+            fitting += [each for each in sessions if len(sessions[each]) < MOST_SESSIONS]
+            if not fitting:
+                return None
+            fitting[0].advancing.append(session_id)
+            return fitting[0]
 
-    def _stop(self, runtimes: list[ActiveRuntime]) -> None:
-        for active in runtimes:
-            self.running.remove(active)
+    def _enter_new(self, reach: Reach, session_id: str) -> ActiveRuntime:
+        active = self._start(reach)
+        active.advancing.append(session_id)
+        with self._lock:
+            self.running.append(active)
+        return active
+
+    def _stop(self, is_unwanted: Callable[[ActiveRuntime], bool]) -> None:
+        with self._lock:
+            unwanted = list(filter(is_unwanted, self.running))
+            self.running = [each for each in self.running if each not in unwanted]
+        for active in unwanted:
             active.runtime.close()
 
     def _start(self, reach: Reach) -> ActiveRuntime:

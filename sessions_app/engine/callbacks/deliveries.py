@@ -3,15 +3,17 @@
 from dataclasses import dataclass
 from uuid import UUID
 
+from django.db import OperationalError
 from django.db.models import F
 from django.utils import timezone
 
 from sdk_bridge import jsontext
-from sdk_bridge.remote import Interactions, Outcome
+from sdk_bridge.remote import Interactions, Outcome, Usage
 from sessions_app.engine.calls.settle import settle
 from sessions_app.engine.db.locks import lock_session
-from sessions_app.engine.db.transactions import limited_transaction
-from sessions_app.models import Call, Delivery, TerminalEvent, UnknownTokenCount
+from sessions_app.engine.db.transactions import is_lock_timeout, limited_transaction
+from sessions_app.lock_waits import will_retry
+from sessions_app.models import Call, Delivery, QueuedResult, TerminalEvent, UnknownTokenCount
 from sessions_app.models.fields import printable
 from sessions_app.redaction import TOKEN, hide_fingerprinted, storable, without_secrets
 
@@ -19,9 +21,11 @@ ROWS_PER_VERDICT = 25
 ROWS_WITH_NEW_CAUSES = 100
 BODY_CHARACTERS = 8000
 STATUS_CHARACTERS = 64
+MOST_QUEUED = 100  # for one call
 CALL_BY_TOKEN = """
     SELECT id, session_id, turn_id, parent_id, kind, variant, tool_has_is_result,
-        (SELECT key_fingerprints FROM sessions_app_session s WHERE s.id = session_id) AS key_fingerprints
+        (SELECT key_fingerprints FROM sessions_app_session s WHERE s.id = session_id) AS key_fingerprints,
+        EXISTS (SELECT 1 FROM sessions_app_queuedresult WHERE call_id = sessions_app_call.id) AS has_queued_results
     FROM sessions_app_call WHERE token = %s
 """
 
@@ -61,7 +65,39 @@ def call_for(token: str) -> Call | None:
 
 
 def deliver(call: Call, result: ReceivedResult) -> Verdict:
-    """The event and its record are committed when this returns."""
+    """The event and its record are committed when this returns.
+
+    If the session stays locked, the result is queued instead, and the verdict is "held": its sender may never retry.
+    """
+    try:
+        if getattr(call, "has_queued_results", False):  # guard: queued results come first
+            with limited_transaction():
+                lock_session(call.session_id)  # guard: queued results are delivered once
+                deliver_queued(call)
+        return _deliver_now(call, result)
+    except OperationalError as error:
+        if not is_lock_timeout(error) or will_retry() or QueuedResult.objects.filter(call=call).count() >= MOST_QUEUED:
+            raise
+    request = vars(result.request) | {"body": without_secrets(result.request.body)}
+    usage = result.outcome.usage and vars(result.outcome.usage)
+    outcome = vars(result.outcome) | {"output": storable(result.outcome.output), "usage": usage}
+    QueuedResult.objects.create(call=call, result=vars(result) | {"request": request, "outcome": outcome})
+    return Verdict.HELD
+
+
+def deliver_queued(call: Call) -> bool:
+    """Deliver the call's queued results in their order. False if it has none. The caller holds the session's lock."""
+    keys = list(QueuedResult.objects.filter(call=call).values_list("pk", flat=True))
+    for key in keys:  # one at a time, since each may have megabytes
+        stored = (queued := QueuedResult.objects.get(pk=key)).result
+        usage = stored["outcome"]["usage"]
+        outcome = Outcome(**stored["outcome"] | {"usage": usage and Usage(**usage)})
+        _deliver_now(call, ReceivedResult(**stored | {"request": Received(**stored["request"]), "outcome": outcome}))
+        queued.delete()
+    return bool(keys)
+
+
+def _deliver_now(call: Call, result: ReceivedResult) -> Verdict:
     if verdict := call.behaviour.on_callback(call, result):
         return verdict
     outcome, accepted = result.outcome, new_delivery(call.id, result.request, Verdict.ACCEPTED)

@@ -13,6 +13,7 @@ from sessions_app.engine.db.statements import Change, insertion, together, updat
 from sessions_app.engine.db.transactions import LOCK_SECONDS, limited_transaction
 from sessions_app.engine.steering import mark_to_send
 from sessions_app.engine.wake import ADVANCE, DUE, wake
+from sessions_app.lock_waits import note_lock
 from sessions_app.models import Call, Delivery, Session, TerminalEvent
 from sessions_app.redaction import storable
 
@@ -42,6 +43,7 @@ def settle(
     rows = [event, delivery] if delivery else [event]
     behaviour, is_served = call.behaviour, call.variant == Call.Variant.SERVED
     first = (LOCK if call.variant else MARK_DUE).to(call.session_id)  # a watched session is never advanced
+    note_lock(call.session_id)
     try:
         # guard: what follows a settling is in its transaction
         with limited_transaction(lock_seconds) if behaviour.acts_once_settled or is_served else nullcontext():

@@ -11,6 +11,7 @@ from uuid import UUID
 from django.db import connection
 from django.db.models import F, Model, QuerySet
 
+from sessions_app.lock_waits import note_lock
 from sessions_app.models import Call, Session, Turn
 
 from .fetch import fetch
@@ -24,6 +25,7 @@ KEY_LOCKS = 0x4C61796F  # "Layo", to keep them apart from a host's advisory lock
 
 def lock_session(session_id: UUID) -> None:
     """Hold the session's row until the transaction ends. A write, since SQLite has no FOR UPDATE."""
+    note_lock(session_id)
     Session.objects.filter(pk=session_id).update(fence=F("fence"))  # guard: the session's lock
 
 
@@ -36,6 +38,7 @@ def lock_parent(session: Session) -> None:
 def lock_key(key: str) -> None:
     """Hold an event's key until the transaction ends. Its holder waits for no session. SQLite has one writer anyway."""
     if connection.vendor == "postgresql":
+        note_lock(key, must_wait=bool(key))
         with connection.cursor() as cursor:
             cursor.execute("SELECT pg_advisory_xact_lock(%s, %s)", [KEY_LOCKS, zlib.crc32(key.encode()) - 2**31])
 

@@ -8,7 +8,7 @@ from django.db.models import Model, QuerySet
 
 from sessions_app.models.compiled import Compiled, Rows, Statement, rows_returned_by
 
-from .transactions import LOCK_LIMIT, LOCK_SECONDS, can_set_limits, limited_transaction
+from .transactions import LOCK_LIMIT, LOCK_SECONDS, can_set_limits, limited_transaction, lock_limit
 
 M = TypeVar("M", bound=Model)
 
@@ -16,7 +16,8 @@ M = TypeVar("M", bound=Model)
 def together(*statements: Statement, lock_seconds: float = LOCK_SECONDS) -> None:
     """Run all of them or none. PostgreSQL takes them as one message, which it treats as a transaction."""
     if can_set_limits() and not getattr(connection.features, "uses_server_side_binding", False):
-        statements = ((f"SELECT {LOCK_LIMIT}", [f"{lock_seconds}s"]), *statements)  # guard: settling has a time limit
+        # guard: settling has a time limit
+        statements = ((f"SELECT {LOCK_LIMIT}", [lock_limit(lock_seconds)]), *statements)
         with connection.cursor() as cursor:
             cursor.execute("; ".join(sql for sql, _ in statements), [each for _, row in statements for each in row])
     else:
@@ -57,5 +58,5 @@ def updated(rows: QuerySet[M] | Rows[M], lock_seconds: float = LOCK_SECONDS, /, 
         return []
     # guard: taking a lease has a time limit
     if can_set_limits():  # the condition is always true, and is worked out before any row is locked
-        sql, values = f"{sql} AND (SELECT {LOCK_LIMIT}) IS NOT NULL", [*values, f"{lock_seconds}s"]
+        sql, values = f"{sql} AND (SELECT {LOCK_LIMIT}) IS NOT NULL", [*values, lock_limit(lock_seconds)]
     return rows_returned_by(model, (sql, values))

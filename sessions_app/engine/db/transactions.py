@@ -5,6 +5,8 @@ from contextlib import contextmanager
 
 from django.db import OperationalError, connection, transaction
 
+from sessions_app import lock_waits
+
 LOCK_SECONDS = 10.0  # waiting for a row that another transaction holds
 SHORT_LOCK_SECONDS = 1.0  # for work that the sweeper will find again
 SWEEP_LOCK_SECONDS = 0.01  # for a lock that a sweep cannot skip, such as a child session's or a key's
@@ -18,12 +20,23 @@ LOCK_NOT_AVAILABLE = "55P03"
 @contextmanager
 def limited_transaction(lock_seconds: float = LOCK_SECONDS) -> Iterator[None]:
     """In place of `transaction.atomic`. Inside a host's transaction, the host's limits stand."""
-    sets_limits = can_set_limits()
-    with transaction.atomic():
-        if sets_limits:  # guard: a transaction has time limits
-            with connection.cursor() as cursor:
-                cursor.execute(f"SELECT {LOCK_LIMIT}, {IDLE_LIMIT}", [f"{lock_seconds}s", f"{IDLE_SECONDS}s"])
-        yield
+    sets_limits, attempt = can_set_limits(), lock_waits.current.get()
+    try:
+        with transaction.atomic():
+            if sets_limits:  # guard: a transaction has time limits
+                with connection.cursor() as cursor:
+                    cursor.execute(f"SELECT {LOCK_LIMIT}, {IDLE_LIMIT}", [lock_limit(lock_seconds), f"{IDLE_SECONDS}s"])
+            if sets_limits and attempt:  # nobody repeats a signal's receiver, so its verbs wait as long as usual
+                transaction.on_commit(lambda: lock_waits.current.set(None))
+            yield
+    finally:
+        if attempt:
+            lock_waits.current.set(attempt)
+
+
+def lock_limit(lock_seconds: float) -> str:
+    """The value for `LOCK_LIMIT`."""
+    return f"{lock_waits.limited(lock_seconds)}s"
 
 
 @contextmanager

@@ -5,12 +5,12 @@ One task does whatever a delegation needs next, and may always be repeated.
 
 import logging
 from contextlib import suppress
-from functools import cached_property
 from typing import Any
 from uuid import UUID
 
 from django.db.models.functions import Coalesce, Now
 from django.utils import timezone
+from django.utils.functional import cached_property
 
 from sdk_bridge.remote import (
     AnswerRefused,

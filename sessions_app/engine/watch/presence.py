@@ -10,6 +10,7 @@ from sdk_bridge.copilot.watch.server import Presence
 from sessions_app.engine.turns import end_turn
 from sessions_app.models import Call, Turn
 from sessions_app.models.watch import UNLOADED_WAIT
+from sessions_app.models.work import database_now
 from sessions_app.signals import approval_requested
 
 from .transcript import Transcript
@@ -28,7 +29,7 @@ def note_presence(transcript: Transcript, presence: Presence) -> None:
     if presence.is_loaded:
         watch.unloaded_at = None
     elif watch.is_loaded:
-        watch.unloaded_at = timezone.now()
+        watch.unloaded_at = database_now()
     else:  # it was found so, and may have been for years
         watch.unloaded_at = max(filter(None, [watch.unloaded_at, watch.last_event_at]), default=None)
     watch.presence = presence
@@ -76,7 +77,7 @@ def _end_if_over(transcript: Transcript, presence: Presence, *, is_quiet: bool) 
         case Presence.UNLOADED:
             # An owner that comes back can go on with open requests, and a served tool's result must then be there.
             can_go_on = transcript.watch.server.reads_unloaded and transcript.calls.holds_up_turn()
-            if is_final or not can_go_on or not unloaded_at or timezone.now() - unloaded_at >= UNLOADED_WAIT:
+            if is_final or not can_go_on or not unloaded_at or database_now() - unloaded_at >= UNLOADED_WAIT:
                 transcript.end(UNLOADED, unloaded_at)
 
 
@@ -84,5 +85,5 @@ def _why_unsent(transcript: Transcript, turn: Turn) -> str:
     watch = transcript.watch
     if not turn.started_at:
         return NOT_STEERED if not watch.server.steer else "" if watch.is_loaded else NOT_LOADED
-    has_waited = watch.presence != Presence.BUSY and timezone.now() - turn.started_at >= PROMPT_WAIT
+    has_waited = watch.presence != Presence.BUSY and database_now() - turn.started_at >= PROMPT_WAIT
     return NOT_SEEN if has_waited or not watch.is_loaded else ""

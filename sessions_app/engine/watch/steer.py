@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import replace
 
-from django.utils import timezone
+from django.db.models.functions import Now
 
 from sdk_bridge.copilot.errors import RpcError
 from sdk_bridge.copilot.events import Decision, ToolRequest, ToolResult
@@ -51,7 +51,7 @@ class Steering:
         with self._open_transcript() as transcript:
             if not (turn := transcript.next_prompt()):
                 return
-            Turn.objects.filter(pk=turn.pk).update(started_at=timezone.now())
+            Turn.objects.filter(pk=turn.pk).update(started_at=Now())
             transcript.watch.sent_message_id = ""
         try:
             message_id = self._controls.send_prompt(self._remote_id, turn.prompt)

@@ -16,6 +16,7 @@ from sessions_app.engine.calls import handlers
 from sessions_app.engine.calls.mcp_states import UnwantedConnections
 from sessions_app.engine.calls.side_thread import SideThread
 from sessions_app.engine.db.leases import Lease, LeaseLost, if_ready
+from sessions_app.engine.db.stages import run_all
 from sessions_app.engine.remote import outbox
 from sessions_app.engine.remote.caller import take_delegation_step
 from sessions_app.engine.remote.subscribers import send_reports
@@ -123,10 +124,7 @@ class Worker:
             return advance(lease, self.supervisor, self.cache, self.stopping, recheck)
 
     def _look_after_running_work(self) -> None:
-        self.handlers.look_for_ended_calls()
-        self.advances.look_for_unwanted()
-        self.unwanted_mcp.close()
-        self.pool.connections.tidy()
+        run_all(self.handlers.look_for_ended_calls, self.advances.look_for_unwanted, self.unwanted_mcp.close, self.pool.connections.tidy)
 
     def _talk(self, work: Callable[[Lease[Any]], None], lease: Lease[Any]) -> None:
         """To a peer, whose silence must not hold up a stop. Work that is left is done again once its lease expires."""
@@ -137,7 +135,9 @@ class Worker:
         thread.result()
 
     def _after_sweep(self) -> None:
-        self.supervisor.stop_spare()
+        run_all(self.supervisor.stop_spare, self._start_watchers)
+
+    def _start_watchers(self) -> None:
         if wake.ADVANCE in self.heartbeat.tasks:  # a worker for handlers alone, or for a host's own tasks, does not
             self.watchers.start_due()
 
@@ -152,7 +152,7 @@ class Worker:
             return False
         if waiting.need and self.hooks.too_many_hang(waiting.need):
             return False
-        return not leave_if_undeclared(waiting, self.heartbeat.started_at)  # guard: undeclared work is left
+        return not leave_if_undeclared(waiting, self.heartbeat)  # guard: undeclared work is left
 
     def _under_lease(self, lease: Lease[Any] | None, work: Callable[[Lease[Any]], Lease[Any] | None]) -> None:
         """`work` may return a further lease to go on under."""

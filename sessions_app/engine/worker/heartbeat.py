@@ -1,13 +1,15 @@
 """A worker's signs of life and what it declares, written to its row for the console and for other workers."""
 
+import time
 from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from django.utils import timezone
+from django.utils.functional import cached_property
 
 from sessions_app import models
 from sessions_app.engine.declarations import declared_here
+from sessions_app.models.work import database_now
 from sessions_app.models.worker import BEAT_SECONDS
 
 FORGOTTEN_AFTER = timedelta(days=1)
@@ -20,29 +22,42 @@ class Load(NamedTuple):
 
 
 class Heartbeat:
+    """Keeps its moments on the monotonic clock, and writes them as the database's clock would have had them."""
+
     def __init__(self, worker_name: Callable[[], str], load: Callable[[], Load] = Load) -> None:
         self._worker_name, self._load = worker_name, load
-        self.started_at = timezone.now()
         self.tasks: list[str] = []  # those whose queues the worker reads
-        self._took_work_at: datetime | None = None
+        self._began = time.monotonic()
+        self._took_work: float | None = None
         self._written: models.Worker | None = None
+        self._wrote = 0.0
+
+    @cached_property
+    def started_at(self) -> datetime:
+        return database_now() - _since(self._began)
 
     def took_work(self) -> None:
-        self._took_work_at = timezone.now()
+        self._took_work = time.monotonic()
 
     def beat(self, *, stopped: bool = False) -> None:
         """Writes when something has changed, and otherwise every few seconds."""
-        now, last, load = timezone.now(), self._written, self._load()
+        last, load, began = self._written, self._load(), time.monotonic()
+        if last and not stopped and self._is_unchanged(last, load) and began - self._wrote < BEAT_SECONDS:
+            return
+        took_work_ago, now = self._took_work and _since(self._took_work), database_now()
         if not last:
             models.Worker.objects.filter(alive_at__lt=now - FORGOTTEN_AFTER).delete()
             models.HungHandler.objects.abandoned().delete()
-        elif not stopped and self._is_unchanged(last, load) and (now - last.alive_at).seconds < BEAT_SECONDS:
-            return
         agents = last.agents if last else declared_here()
-        row = models.Worker(self._worker_name(), self.started_at, now, self._took_work_at, stopped, self.tasks, agents)
+        took_work_at = now - took_work_ago if took_work_ago else None
+        row = models.Worker(self._worker_name(), self.started_at, now, took_work_at, stopped, self.tasks, agents)
         row.threads, row.busy, row.is_full = load
         row.save()
-        self._written = row
+        self._written, self._wrote = row, began
 
     def _is_unchanged(self, last: models.Worker, load: Load) -> bool:
-        return (last.took_work_at, last.busy, last.is_full) == (self._took_work_at, load.busy, load.is_full)
+        return (self._took_work or 0) <= self._wrote and (last.busy, last.is_full) == (load.busy, load.is_full)
+
+
+def _since(moment: float) -> timedelta:
+    return timedelta(seconds=time.monotonic() - moment)

@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from typing import Any
 
 from django.db.models import Q
@@ -13,6 +14,7 @@ from sessions_app.conf import options
 from sessions_app.engine.db.leases import Lease
 from sessions_app.engine.db.locks import update_unlocked
 from sessions_app.engine.db.own_connection import own_connection
+from sessions_app.engine.db.stages import run_all
 from sessions_app.engine.db.transactions import limited_transaction
 from sessions_app.models.work import in_seconds
 
@@ -32,6 +34,7 @@ class Renewer:
         self._lock = threading.Lock()
         self._held: dict[object, tuple[Lease[Any], float]] = {}
         self._thread: threading.Thread | None = None
+        self._renewed_at = 0.0
 
     @contextmanager
     def holding(self, lease: Lease[Any]) -> Iterator[None]:
@@ -47,15 +50,16 @@ class Renewer:
                 del self._held[key]
 
     def _run(self) -> None:
-        renewed_at = 0.0
         while self._is_needed():
             pause = options().LEASE_SECONDS / RENEWALS_PER_LEASE
             with own_connection("Renewing leases", keep=self.stays_connected):
-                if time.monotonic() - renewed_at >= pause / 2:
-                    renew(self._held_for(pause))
-                    renewed_at = time.monotonic()
-                self._each_round()
+                run_all(partial(self._renew_if_due, pause), self._each_round)
             time.sleep(min(pause / 2, LONGEST_ROUND_SECONDS))
+
+    def _renew_if_due(self, pause: float) -> None:
+        if time.monotonic() - self._renewed_at >= pause / 2:
+            renew(self._held_for(pause))
+            self._renewed_at = time.monotonic()
 
     def _held_for(self, seconds: float) -> list[Lease[Any]]:
         with self._lock:
@@ -70,13 +74,16 @@ class Renewer:
 
 def renew(leases: list[Lease[Any]]) -> None:
     """Those that were not renewed lately. A row that is locked is left for the next round, and holds up no other."""
-    seconds = options().LEASE_SECONDS
     by_model = defaultdict(list)
     for lease in leases:
         by_model[type(lease.row)].append(Q(pk=lease.row.pk, fence=lease.row.fence))
-    for model, rows in by_model.items():
-        ageing = model.objects.filter(lease_until__lt=in_seconds(seconds - seconds / RENEWALS_PER_LEASE))
-        for start in range(0, len(rows), BATCH):
-            ours = ageing.filter(Q(*rows[start : start + BATCH], _connector=Q.OR))
-            with limited_transaction():
-                update_unlocked(ours, lease_until=in_seconds(seconds))  # guard: a renewal waits for no row
+    run_all(*(partial(_renew_rows, model, rows) for model, rows in by_model.items()))
+
+
+def _renew_rows(model: Any, rows: list[Q]) -> None:
+    seconds = options().LEASE_SECONDS
+    ageing = model.objects.filter(lease_until__lt=in_seconds(seconds - seconds / RENEWALS_PER_LEASE))
+    for start in range(0, len(rows), BATCH):
+        ours = ageing.filter(Q(*rows[start : start + BATCH], _connector=Q.OR))
+        with limited_transaction():
+            update_unlocked(ours, lease_until=in_seconds(seconds))  # guard: a renewal waits for no row

@@ -7,22 +7,25 @@ import logging
 import math
 import time
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
-from django.db import InterfaceError, OperationalError, connection
-from django.db.models import F, Q, QuerySet
+from django.db import connection
+from django.db.models import Exists, F, OuterRef, Q, QuerySet
 from django.db.models.functions import Now
 
 from sessions_app.conf import options
 from sessions_app.engine.callbacks import inbox
+from sessions_app.engine.callbacks.deliveries import deliver_queued
 from sessions_app.engine.calls.handler_results import settle_with_kept_result
 from sessions_app.engine.calls.settle import settle_together
 from sessions_app.engine.db.locks import skipping_locked, update_unlocked
 from sessions_app.engine.db.own_connection import own_connection
+from sessions_app.engine.db.stages import has_lost_database, run_all
 from sessions_app.engine.db.transactions import SWEEP_LOCK_SECONDS, limited_transaction, passing_over_locks
 from sessions_app.engine.stop_signal import StopSignal
 from sessions_app.engine.wake import RUN_TOOL, Publisher, WakeUp
-from sessions_app.models import Call, Session, TerminalEvent
+from sessions_app.models import Call, QueuedResult, Session, TerminalEvent
 from sessions_app.models.work import WorkQuerySet
 from sessions_app.redaction import safe_traceback
 
@@ -43,28 +46,58 @@ def sweep_until(stopping: StopSignal, heartbeat: Heartbeat, each_round: Callable
     publisher = Publisher()
     while not stopping.is_set():
         with own_connection("Sweeping"):
-            heartbeat.beat()
-            sweep(publisher.send, options().SWEEP_SECONDS / 2)
-            each_round()
+            run_all(heartbeat.beat, partial(sweep, publisher.send_or_give_up, options().SWEEP_SECONDS / 2), each_round)
         stopping.wait(options().SWEEP_SECONDS)
     connection.close()
 
 
 def sweep(send: Send, send_seconds: float = math.inf) -> None:
     """A busy worker publishes slowly. Past `send_seconds`, most wake-ups are left, so that deadlines need not wait."""
-    _end_timers()
-    inbox.settle_owed_waits()
-    inbox.forget_expired_events()
-    _for_each(Call.objects.overdue().exclude(ENDS_AS_TIMER), lambda call: call.behaviour.at_deadline(call))
-    _for_each(Call.objects.abandoned(), reclaim)
-    until = time.monotonic() + send_seconds
-    for task, backlog in BACKLOGS.items():
-        _wake(backlog.rows.due(), task, send, until)
-        if task != RUN_TOOL:  # all other work is safe to do again when its lease has expired
-            _wake(backlog.rows.abandoned(), task, send, until)
+    run_all(
+        _deliver_queued_results,
+        _end_timers,
+        inbox.settle_owed_waits,
+        inbox.forget_expired_events,
+        partial(_for_each, Call.objects.overdue().exclude(ENDS_AS_TIMER), _end_at_deadline),
+        partial(_for_each, Call.objects.abandoned(), _reclaim),
+        partial(_wake_all, send, send_seconds),
+    )
+
+
+def _deliver_queued_results() -> None:
+    if QueuedResult.objects.exists():
+        _for_each(Call.objects.filter(pk__in=QueuedResult.objects.values("call")), deliver_queued)
+        QueuedResult.objects.filter(~Exists(Call.objects.filter(pk=OuterRef("call")))).delete()
+
+
+def _end_at_deadline(call: Call) -> None:
+    if not _take_stored_result(call):
+        call.behaviour.at_deadline(call)
+
+
+def _reclaim(call: Call) -> None:
+    if not _take_stored_result(call):
+        reclaim(call)
+
+
+def _take_stored_result(call: Call) -> bool:
+    """Act on a handler's or a callback's result that came while the session was locked. False if none did."""
+    if settle_with_kept_result(call):  # guard: a result is kept while its session is locked
+        return True
+    return deliver_queued(call)
 
 
 def _end_timers() -> None:
+    """If a batch fails, its timers end one by one, so that only the bad one is left."""
+    try:
+        _end_timers_together()
+    except Exception as error:
+        if not has_lost_database(error):
+            _for_each(Call.objects.overdue().filter(ENDS_AS_TIMER), _end_at_deadline)
+        raise
+
+
+def _end_timers_together() -> None:
     """In batches, since thousands may be set for the same moment."""
     timers = Call.objects.overdue().filter(ENDS_AS_TIMER).select_related("session")
     while timers.exists():
@@ -74,6 +107,15 @@ def _end_timers() -> None:
             settle_together(batch, TerminalEvent.Source.TIMER)
         if len(batch) < BATCH:
             return
+
+
+def _wake_all(send: Send, send_seconds: float) -> None:
+    until, stages = time.monotonic() + send_seconds, []
+    for task, backlog in BACKLOGS.items():
+        stages.append(partial(_wake, backlog.rows.due(), task, send, until))
+        if task != RUN_TOOL:  # all other work is safe to do again when its lease has expired
+            stages.append(partial(_wake, backlog.rows.abandoned(), task, send, until))
+    run_all(*stages)
 
 
 def _wake(rows: WorkQuerySet[Any], task: str, send: Send, until: float) -> None:
@@ -90,7 +132,7 @@ def _wake(rows: WorkQuerySet[Any], task: str, send: Send, until: float) -> None:
             return
 
 
-def _for_each(calls: QuerySet[Call], act: Callable[[Call], None]) -> None:
+def _for_each(calls: QuerySet[Call], act: Callable[[Call], object]) -> None:
     """Each in a transaction of its own, so that a row that fails holds up no other."""
     # With a column of the session, a call is also passed over if its session is locked.
     for call_id, session_id, _ in _first_unlocked(
@@ -105,11 +147,11 @@ def _for_each(calls: QuerySet[Call], act: Callable[[Call], None]) -> None:
                 # guard: the sweeper locks the call
                 # guard: the sweeper looks again
                 call = skipping_locked(calls).filter(pk=call_id).first()
-                if call and not settle_with_kept_result(call):  # guard: a result is kept while its session is locked
+                if call:
                     act(call)
-        except (OperationalError, InterfaceError):
-            raise
         except Exception as error:
+            if has_lost_database(error):
+                raise
             logger.error("session=%s call=%s The sweeper failed:\n%s", session_id, call_id, safe_traceback(error))
 
 

@@ -1,19 +1,18 @@
 """Leaving work whose agent or tool this worker lacks, for a worker that has it. The row stays due."""
 
-from datetime import datetime, timedelta
-
-from django.utils import timezone
+from datetime import timedelta
 
 from sessions_app.conf import options
 from sessions_app.engine.wake import wake
 from sessions_app.models import Worker
 
 from .backlog import BACKLOGS, DueWork
+from .heartbeat import Heartbeat
 
 PASS_ON_SECONDS = 1.0  # for so long, its wake-up goes round the workers. After that, each sweep sends one.
 
 
-def leave_if_undeclared(waiting: DueWork, worker_started_at: datetime) -> bool:
+def leave_if_undeclared(waiting: DueWork, heartbeat: Heartbeat) -> bool:
     """False if the work is to be taken: this worker has what it needs, or is to fail it, since nobody has for long."""
     if not waiting.need:
         return False
@@ -28,8 +27,8 @@ def leave_if_undeclared(waiting: DueWork, worker_started_at: datetime) -> bool:
         _pass_on(waiting)
         return True
     # After a time with no workers at all, the one that starts first must not fail the work of the others.
-    lacking_since = max(waiting.since, worker_started_at, *(worker.alive_at for worker in able))
-    return timezone.now() - lacking_since < timedelta(seconds=options().UNDECLARED_SECONDS)
+    lacking_since = max(waiting.since, heartbeat.started_at, *(worker.alive_at for worker in able))
+    return waiting.now - lacking_since < timedelta(seconds=options().UNDECLARED_SECONDS)
 
 
 def _pass_on(waiting: DueWork) -> None:

@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 
 from django.db import connection
 
@@ -11,6 +12,7 @@ from sessions_app import registry
 from sessions_app.agents import CopilotServer
 from sessions_app.engine.db.leases import Lease, LeaseLost
 from sessions_app.engine.db.own_connection import own_connection
+from sessions_app.engine.db.stages import run_all
 from sessions_app.engine.stop_signal import StopSignal
 from sessions_app.engine.watch.watcher import follow, take_lease
 from sessions_app.models import WatchedServer
@@ -34,14 +36,14 @@ class Watchers:
 
     def start_due(self) -> None:
         """Take each declared server that no worker follows."""
-        for declaration in registry.servers():
-            is_ours = (thread := self._threads.get(declaration.name)) and thread.is_alive()
-            if not is_ours and not self._stopping.is_set() and (lease := take_lease(declaration)):
-                thread = threading.Thread(
-                    target=self._run, args=(declaration, lease), name="layover-watch", daemon=True
-                )
-                thread.start()
-                self._threads[declaration.name] = thread
+        run_all(*(partial(self._start_if_due, declaration) for declaration in registry.servers()))
+
+    def _start_if_due(self, declaration: CopilotServer) -> None:
+        is_ours = (thread := self._threads.get(declaration.name)) and thread.is_alive()
+        if not is_ours and not self._stopping.is_set() and (lease := take_lease(declaration)):
+            thread = threading.Thread(target=self._run, args=(declaration, lease), name="layover-watch", daemon=True)
+            thread.start()
+            self._threads[declaration.name] = thread
 
     def wait_for_hand_back(self) -> None:
         """After the stop signal, so that the next worker need not wait for the leases to expire."""

@@ -2,10 +2,10 @@ from datetime import timedelta
 from typing import Any
 
 from django.core.management import BaseCommand, CommandError, CommandParser
-from django.utils import timezone
 
 from sessions_app.engine.prune import count_prunable, prune
 from sessions_app.formatting import counted
+from sessions_app.models.work import database_now
 
 
 class Command(BaseCommand):
@@ -19,7 +19,7 @@ class Command(BaseCommand):
     def handle(self, *args: Any, days: float, batch_size: int, dry_run: bool, **options: Any) -> None:
         if not 0 <= days <= 36500 or batch_size < 1:
             raise CommandError("--days must be from 0 to 36500, and --batch-size at least 1.")
-        before = timezone.now() - timedelta(days=days)
+        before = database_now() - timedelta(days=days)
         count = count_prunable(before) if dry_run else sum(prune(before, batch_size))
         verb = "Would delete" if dry_run else "Deleted"
         self.stdout.write(f"{verb} {counted(count, 'session')} that ended before {before:%Y-%m-%d %H:%M %Z}.")

@@ -1,7 +1,5 @@
 """Another transaction holds a row for a long time. Only that row's work waits."""
 
-import threading
-from contextlib import contextmanager
 from datetime import timedelta
 
 import pytest
@@ -10,38 +8,19 @@ from django.db import InternalError, OperationalError, connection, transaction
 from django.db.models.signals import pre_save
 
 from sessions_app import engine
+from sessions_app.engine.callbacks import deliveries
 from sessions_app.engine.calls import handlers
-from sessions_app.engine.calls.settle import settle
 from sessions_app.engine.db import transactions
 from sessions_app.engine.db.locks import lock_session
 from sessions_app.engine.worker import sweeper
 from sessions_app.engine.worker.renewal import renew
 from sessions_app.models import Call, Session
+from tests.support.long_transactions import held_open
 from tests.support.races import in_thread
 from tests.support.rows import fresh, parked_call
 from tests.support.shop import past, post
 
 pytestmark = [pytest.mark.postgres, pytest.mark.no_runtime, pytest.mark.usefixtures("layover"), pytest.mark.timeout(40)]
-
-
-@contextmanager
-def held_open(work, atomic=transaction.atomic):
-    """Another connection has done `work`, and commits only after the block."""
-    done, release = threading.Event(), threading.Event()
-
-    def hold():
-        with atomic():
-            work()
-            done.set()
-            release.wait(30)
-
-    holder = in_thread(hold)
-    assert done.wait(30), holder.result()
-    try:
-        yield holder
-    finally:
-        release.set()
-        holder.exception()
 
 
 def test_a_sweep_passes_over_locked_sessions_however_many_they_are(layover, monkeypatch):
@@ -97,7 +76,7 @@ def test_a_handlers_result_waits_for_a_locked_session_without_its_worker(layover
 
 
 def test_a_callback_for_a_locked_session_gets_a_503_in_the_end(client, monkeypatch):
-    monkeypatch.setitem(settle.__kwdefaults__, "lock_seconds", 0.1)
+    monkeypatch.setattr(deliveries, "MOST_QUEUED", 0)
     job = parked_call()
 
     with held_open(lambda: lock_session(job.session_id)):
@@ -107,8 +86,7 @@ def test_a_callback_for_a_locked_session_gets_a_503_in_the_end(client, monkeypat
     assert post(client, job, output="built").json()["verdict"] == "accepted"
 
 
-def test_an_action_on_a_locked_session_says_so_and_does_the_others(admin_client, monkeypatch):
-    monkeypatch.setattr(transactions.limited_transaction.__wrapped__, "__defaults__", (0.1,))
+def test_an_action_on_a_locked_session_says_so_and_does_the_others(admin_client):
     locked, free = parked_call("permission"), parked_call("permission")
 
     with held_open(lambda: lock_session(locked.session_id)):

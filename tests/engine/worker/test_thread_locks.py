@@ -2,6 +2,8 @@
 
 import uuid
 from contextlib import ExitStack
+from functools import partial
+from types import SimpleNamespace
 
 from sessions_app.engine.advance.cache import SessionCache
 from sessions_app.engine.advance.supervisor import Reach
@@ -43,9 +45,14 @@ def test_a_slot_that_a_thread_is_entering_is_not_thrown_away():
 
 
 def test_two_threads_that_need_a_runtime_start_one(layover, shop, monkeypatch):
+    def enter(reach, locks):
+        supervisor._starting[reach] = locks.lock  # which `let_in` now watches
+        return supervisor.current(agent)
+
     def start_with_a_rival(reach):
         monkeypatch.setattr(Reach, "start", start)
-        others.append(let_in(lambda: supervisor.current(agent), supervisor, "_lock"))
+        locks = SimpleNamespace(lock=supervisor._starting[reach])
+        others.append(let_in(partial(enter, reach, locks), locks, "lock"))
         return start(reach)
 
     supervisor, agent, start, others = Worker().supervisor, layover.use(shop.agent), Reach.start, []

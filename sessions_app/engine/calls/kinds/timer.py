@@ -9,6 +9,7 @@ from sdk_bridge import jsontext
 from sdk_bridge.copilot.events import ToolResult
 from sessions_app.engine.calls.settle import settle
 from sessions_app.models import Call, TerminalEvent
+from sessions_app.models.work import database_now
 
 from .base import CallKind
 
@@ -38,7 +39,7 @@ class TimerKind(CallKind):
         """With the time at which the model reads it, which another call of its step may have put off."""
         if not (event := call.terminal_event).ok:
             return super().result(call)
-        now = timezone.localtime(timezone=timezone.get_default_timezone())
+        now = timezone.localtime(database_now(), timezone.get_default_timezone())
         how = (
             "The sleep is over." if event.source == TerminalEvent.Source.TIMER else "An operator ended the sleep early."
         )

@@ -1,0 +1,16 @@
+from django.db import models
+
+from .call import Call
+from .fields import ExactJSONField
+
+
+class QueuedResult(models.Model):
+    """A result that reached its callback URL while the session was locked. It is delivered once that is free."""
+
+    # A constraint would make the insert wait for a transaction that has locked the call.
+    call = models.ForeignKey(Call, models.DO_NOTHING, related_name="+", db_constraint=False)
+    result = ExactJSONField()
+
+    class Meta:
+        ordering = ["id"]
+        default_permissions = ()
