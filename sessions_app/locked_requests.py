@@ -43,6 +43,19 @@ def retried_while_locked(view: View) -> View:
     return retrying
 
 
+def form_retried_while_locked(view: View) -> View:
+    """Decorate a form's view as `retried_while_locked` does. Each attempt reads the uploaded files from their start."""
+
+    @wraps(view)
+    def rewinding(request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponseBase:
+        for name in request.FILES:
+            for file in request.FILES.getlist(name):
+                file.seek(0)
+        return view(request, *args, **kwargs)
+
+    return retried_while_locked(rewinding)
+
+
 def _wait_in_thread(request: HttpRequest, run: Run) -> HttpResponseBase:
     """Any request outwaits an ordinary lock. Only one that gets a place waits for a long transaction."""
     give_up_at = time.monotonic() + transactions.LOCK_SECONDS

@@ -99,7 +99,7 @@ class Need:
 
 
 def live_workers() -> list[Worker]:
-    return [worker for worker in Worker.objects.filter(stopped=False) if worker.is_alive]
+    return [worker for worker in Worker.objects.with_read_at().filter(stopped=False) if worker.is_alive]
 
 
 def declared_here() -> Declared:

@@ -14,9 +14,10 @@ from .work import Work, WorkQuerySet, database_now
 BEAT_SECONDS = 10
 
 
-class WorkerManager(models.Manager["Worker"]):
-    def get_queryset(self) -> models.QuerySet["Worker"]:
-        return super().get_queryset().annotate(read_at=Now())  # type: ignore[no-redef]
+class WorkerQuerySet(models.QuerySet["Worker"]):
+    def with_read_at(self) -> Self:
+        """Saves `is_alive` a query for each row."""
+        return self.annotate(read_at=Now())
 
 
 class Worker(models.Model):
@@ -33,7 +34,7 @@ class Worker(models.Model):
     busy = models.PositiveIntegerField(default=0)
     is_full = models.BooleanField(default=False)  # further work has to wait for a thread
 
-    objects = WorkerManager()
+    objects = WorkerQuerySet.as_manager()
 
     class Meta:
         ordering = ["stopped", "-alive_at"]
@@ -41,7 +42,7 @@ class Worker(models.Model):
 
     @cached_property
     def read_at(self) -> datetime:
-        """When the row was read, on the database's clock. A query gives this as an annotation."""
+        """When the row was read, on the database's clock."""
         return database_now()
 
     @property

@@ -10,6 +10,7 @@ from io import BytesIO
 import httpx
 import pytest
 import waitress
+from django.core.files.uploadedfile import SimpleUploadedFile
 from django.db import connection
 from django.test import Client
 from rest_framework.authtoken.models import Token
@@ -19,7 +20,7 @@ from sessions_app.engine.callbacks.deliveries import call_for
 from sessions_app.engine.calls.settle import settle
 from sessions_app.engine.db import transactions
 from sessions_app.engine.db.locks import lock_session
-from sessions_app.models import Call, Delegation, Delivery, QueuedResult, Session, TerminalEvent, Turn
+from sessions_app.models import Call, Delegation, Delivery, QueuedResult, Session, StoredAttachment, TerminalEvent, Turn
 from sessions_app.signals import turn_finished
 from sessions_app.site import asgi, waiting_room
 from sessions_app.site.web import WebServer
@@ -336,6 +337,17 @@ def test_a_bulk_action_that_has_changed_a_row_is_not_run_again(admin_client):
 
     assert (f"Denied {free}." in page, f"Nothing was changed for {free}" in page) == (True, False)
     assert f"Nothing was changed for {held}. Another transaction holds its session." in page
+
+
+def test_a_prompt_from_the_console_that_waited_keeps_its_file(admin_client, monkeypatch):
+    monkeypatch.setattr(locked_requests, "ORDINARY_SECONDS", PATIENCE_SECONDS)
+    session_id, form = parked_call().session_id, {"prompt": "Read.", "attachments": SimpleUploadedFile("a.txt", b"abc")}
+
+    with locked(session_id):
+        sent = in_thread(lambda: admin_client.post(f"/admin/sessions_app/session/act/prompt/?id={session_id}", form))
+        eventually(lambda: sent.done() or waited_for_over(0.1))
+
+    assert (sent.result().status_code, StoredAttachment.objects.get().size) == (302, 3)
 
 
 def test_a_signals_receiver_waits_for_a_lock_as_long_as_usual(api):

@@ -22,7 +22,7 @@ def leave_if_undeclared(waiting: DueWork, heartbeat: Heartbeat) -> bool:
         return True
     if waiting.need.is_met_here():
         return False
-    able = [worker for worker in Worker.objects.all() if waiting.need.is_met_by(worker)]
+    able = [worker for worker in Worker.objects.with_read_at() if waiting.need.is_met_by(worker)]
     if any(worker.is_alive for worker in able):
         _pass_on(waiting)
         return True
