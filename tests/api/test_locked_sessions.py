@@ -239,7 +239,8 @@ def test_past_a_bound_a_result_is_queued_and_any_other_request_gets_a_503(standa
     path, body, session_id = standalone.result()
 
     with locked(session_id):
-        result, cancel = (standalone.http.post(to, json=body) for to in (path, f"/api/v1/sessions/{session_id}/cancel"))
+        paths = path, f"/api/v1/sessions/{session_id}/cancel"
+        result, cancel = (standalone.http.post(each, json=body, timeout=PATIENCE_SECONDS / 5) for each in paths)
     layover.sweep()
 
     assert (cancel.status_code, cancel.headers["Retry-After"]) == (503, "1")
