@@ -87,7 +87,7 @@ class Gateway:
         """Run the step, and then report the files that its provider did not take."""
         ending = yield from step.run(request)
         sent = {file.id for file in step.files_sent}
-        refused = [file.id for file in all_files(request.history) if file.id not in sent]
+        refused = [file.id for file in all_files(request.history) if file.id and file.id not in sent]
         if refused and isinstance(ending, Reply):
             self._on_refused(refused)
         return ending

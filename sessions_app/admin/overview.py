@@ -43,7 +43,7 @@ class Chart:
 
 def overview(scope: Scope) -> dict[str, Any]:
     yesterday, hours = timezone.now() - timedelta(days=1), list(last_day(scope).values())
-    workers = list(Worker.objects.filter(alive_at__gt=yesterday))
+    workers = list(Worker.objects.with_read_at().filter(alive_at__gt=yesterday))
     rejected = Listing(scope, RejectedEvent, within=24)
     unrecorded = rejected.rows().aggregate(count=Sum("unrecorded"))["count"]
     unknown_tokens = UnknownTokenCount.objects.filter(day__gte=yesterday.date()).aggregate(count=Sum("count"))["count"]

@@ -13,6 +13,7 @@ from sessions_app import engine
 from sessions_app.engine.db.locks import lock_parent, lock_session
 from sessions_app.engine.db.transactions import is_lock_timeout, limited_transaction
 from sessions_app.formatting import counted, plain, since
+from sessions_app.lock_waits import stop_retrying, will_retry
 from sessions_app.models import Call, Hook, OutboundCallback, PendingCall, Session, Turn
 
 from . import access
@@ -44,9 +45,10 @@ def perform(request: HttpRequest, action: Action, row: Any, seen: str, fields: d
     except engine.LayoverError as error:
         return _refusal(left, error)
     except OperationalError as error:
-        if not is_lock_timeout(error):
+        if not is_lock_timeout(error) or will_retry():
             raise
         return Refusal(f"{left} Another transaction holds its session. Try again later.", True)
+    stop_retrying()
     return None
 
 

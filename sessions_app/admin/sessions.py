@@ -19,6 +19,7 @@ from sessions_app.engine.stream.runs import Run
 from sessions_app.engine.stream.telling import MIDWAY
 from sessions_app.event_streams import TooManyStreams, place_for_stream
 from sessions_app.formatting import plain
+from sessions_app.locked_requests import form_retried_while_locked
 from sessions_app.models import Call, Session, Turn
 from sessions_app.scope import forget_scope, scope_of
 
@@ -67,7 +68,7 @@ class SessionAdmin(ConsoleAdmin):
         act = transaction.non_atomic_requests(action_views.act)  # guard: an action leaves the request's transaction
         return [
             path("add/", view(action_views.start), name="sessions_app_session_add"),
-            path("act/<slug:name>/", view(act), name="sessions_app_act"),
+            path("act/<slug:name>/", view(form_retried_while_locked(act)), name="sessions_app_act"),
             path("value/<slug:kind>/<slug:key>/", view(values.whole), name="sessions_app_value"),
             path("attachment/<uuid:id>/", view(values.attachment), name="sessions_app_attachment"),
             path("htmx.js", view(self.htmx, cacheable=True), name="sessions_app_htmx"),

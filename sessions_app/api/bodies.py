@@ -79,10 +79,15 @@ def _sent_bytes(request: Request, limit: int) -> bytes:
     if length.isdecimal() and int(length) > limit:
         raise TooLarge(limit)
     chunked = not length and request.META.get("wsgi.input_terminated")
-    try:
-        body: bytes = (request.META["wsgi.input"] if chunked else request._request).read(limit + 1)
-    except OSError:
-        raise BadBody("The body was cut short.") from None
+    kept = vars(request._request)  # a view that meets a locked row is run again
+    if "layover_body" not in kept:
+        try:
+            kept["layover_body"] = (request.META["wsgi.input"] if chunked else request._request).read(limit + 1)
+        except OSError:
+            kept["layover_body"] = None
+    body: bytes | None = kept["layover_body"]
+    if body is None:
+        raise BadBody("The body was cut short.")
     if len(body) > limit:
         raise TooLarge(limit)
     return body

@@ -13,6 +13,7 @@ from sdk_bridge import jsontext
 from sdk_bridge.address_policy import AddressPolicy
 from sdk_bridge.http import MAX_REPLY_BYTES, get_guarded, host_of
 from sdk_bridge.remote import RemoteError
+from sessions_app.lock_waits import stop_retrying
 
 from .bodies import BadBody
 
@@ -126,6 +127,7 @@ def _confirm_subscription(url: str) -> Handshake:
     """Confirm an Amazon SNS subscription, which takes a request to the URL that it names."""
     if not (SNS_HOST.fullmatch(host_of(url)) and urlsplit(url).scheme == "https"):
         raise BadBody("The SubscribeURL is not an https address of Amazon SNS, so it was not opened.")
+    stop_retrying()  # or a locked session would have it confirmed again and again
     try:
         get_guarded(url, MAX_REPLY_BYTES, AddressPolicy(), SNS_SECONDS)
     except RemoteError as error:

@@ -1,11 +1,11 @@
 import uuid
-from functools import cached_property
 from typing import TYPE_CHECKING, Self, cast
 
 from django.db import models
 from django.db.models import Q
 from django.db.models.functions import Now
 from django.utils import timezone
+from django.utils.functional import cached_property
 from django.utils.module_loading import import_string
 
 from sessions_app.conf import options

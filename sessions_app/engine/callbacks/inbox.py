@@ -10,6 +10,7 @@ from collections.abc import Collection
 from copy import copy
 from dataclasses import replace
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Any
 from uuid import UUID
 
@@ -22,6 +23,7 @@ from sessions_app.conf import options
 from sessions_app.engine import limits
 from sessions_app.engine.calls.settle import settle
 from sessions_app.engine.db.locks import lock_key, skipping_locked
+from sessions_app.engine.db.stages import run_all
 from sessions_app.engine.db.transactions import SWEEP_LOCK_SECONDS, limited_transaction, passing_over_locks
 from sessions_app.engine.errors import Conflict
 from sessions_app.models import Call, Delivery, KeyedEvent, TerminalEvent
@@ -87,12 +89,15 @@ def settle_if_owed(call: Call) -> bool:
 
 
 def settle_owed_waits() -> None:
-    for event in KeyedEvent.objects.filter(is_owed=True).defer("output"):
-        is_moving = True
-        while is_moving:
-            is_moving = False
-            with passing_over_locks(), limited_transaction(SWEEP_LOCK_SECONDS):
-                is_moving = _settle_unlocked_waits(event)
+    run_all(*(partial(_settle_owed, event) for event in KeyedEvent.objects.filter(is_owed=True).defer("output")))
+
+
+def _settle_owed(event: KeyedEvent) -> None:
+    is_moving = True
+    while is_moving:
+        is_moving = False
+        with passing_over_locks(), limited_transaction(SWEEP_LOCK_SECONDS):
+            is_moving = _settle_unlocked_waits(event)
 
 
 def forget_expired_events() -> None:

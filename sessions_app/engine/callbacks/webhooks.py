@@ -21,6 +21,7 @@ from sessions_app.engine.calls.user_code import UserCodeFailed, run_user_code
 from sessions_app.engine.db.locks import locked
 from sessions_app.engine.db.transactions import limited_transaction
 from sessions_app.engine.errors import Conflict, error_text
+from sessions_app.lock_waits import note_lock
 from sessions_app.models import Call
 from sessions_app.redaction import safe_traceback, storable
 
@@ -45,7 +46,6 @@ def deliver_if_result(call: Call, result: ReceivedResult) -> Verdict:
     """Settle a call with a body that was posted to `/result`, unless its tool says that this is no result."""
     if not call.tool_has_is_result:
         return deliveries.deliver(call, result)
-    call = Call.objects.select_related("session").get(pk=call.pk)
     try:
         if call.deliveries.filter(verdict=Verdict.HELD).exists():
             raise CannotAsk("An earlier body is still held.")
@@ -115,6 +115,7 @@ def _act_on(call: Call, result: ReceivedResult, ruling: Ruling) -> Verdict:
 def _hold(call: Call, result: ReceivedResult, cause: str) -> Verdict:
     """Keep the body whole, as JSON, and leave it to a worker."""
     received = Received(jsontext.dumps_as_ascii(storable(result.outcome.output)), DIALECT)
+    note_lock(call.session_id, must_wait=True)
     with limited_transaction():
         call = locked(call)  # guard: a body is held under the session's lock
         if not call.is_open:

@@ -6,6 +6,7 @@ from django.db.models.expressions import Combinable
 from django.db.models.functions import Greatest, Now
 
 from sessions_app.engine.db.fetch import Id, fetch
+from sessions_app.engine.db.transactions import limited_transaction
 from sessions_app.engine.errors import Conflict, InvalidInput
 from sessions_app.models import Call, TerminalEvent
 
@@ -27,9 +28,10 @@ def extend(call: Call | Id, by: timedelta) -> None:
         raise Conflict(f"This {call.kind} call of {call.name} ends at its own time. Resolve it to end it sooner.")
     if not call.is_extendable:
         raise Conflict(f"This call of {call.name} is on a watched server, whose own limits Layover cannot move.")
-    # guard: only an open call is extended
-    if not Call.objects.filter(pk=call.pk).open().update(deadline=Greatest("deadline", Now()) + by):
-        raise Conflict(f"Nothing was changed: this call of {call.name} has already ended.")
+    with limited_transaction():
+        # guard: only an open call is extended
+        if not Call.objects.filter(pk=call.pk).open().update(deadline=Greatest("deadline", Now()) + by):
+            raise Conflict(f"Nothing was changed: this call of {call.name} has already ended.")
 
 
 def time_out(call: Call) -> None:

@@ -8,7 +8,6 @@ from datetime import timedelta
 from functools import partial
 from typing import Any
 
-from django.utils import timezone
 from django.utils.crypto import salted_hmac
 
 from sdk_bridge.mcp.errors import NoRoom, Unreachable
@@ -22,6 +21,7 @@ from sessions_app.engine.db.transactions import limited_transaction
 from sessions_app.engine.errors import error_text
 from sessions_app.mcp_servers import ListedServer, full_name
 from sessions_app.models import Call, MCPListing, Session
+from sessions_app.models.work import database_now
 from sessions_app.redaction import storable
 from sessions_app.tool_sources import HandlerNotStarted, ToolDescription
 
@@ -136,11 +136,11 @@ def _recent(agent: Agent, session: Session | None, server: MCPServer) -> MCPList
         return _ask(server, listing, session)
     unclaimed = MCPListing.objects.filter(pk=listing.pk, asked_at=listing.asked_at)
     # guard: one session asks an MCP server
-    return _ask(server, listing, session) if _is_old(listing) and unclaimed.update(asked_at=timezone.now()) else listing
+    return _ask(server, listing, session) if _is_old(listing) and unclaimed.update(asked_at=database_now()) else listing
 
 
 def _is_old(listing: MCPListing) -> bool:
-    return not listing.asked_at or listing.asked_at < timezone.now() - FRESH_FOR
+    return not listing.asked_at or listing.asked_at < database_now() - FRESH_FOR
 
 
 def _ask(server: MCPServer, listing: MCPListing, session: Session | None) -> MCPListing:
@@ -160,7 +160,7 @@ def _record(
     server: MCPServer, listing: MCPListing, session: Session | None, answer: list[ListedTool] | Unreachable | None
 ) -> None:
     """Store how the server answered. None stands for a list that is one session's own, which others must not get."""
-    before, now, session_id = dict(vars(listing)), timezone.now(), session.pk if session else None
+    before, now, session_id = dict(vars(listing)), database_now(), session.pk if session else None
     if isinstance(answer, Unreachable):
         listing.failure, listing.failing_since = error_text(answer), listing.failing_since or now
         logger.warning("session=%s The MCP server %s %s", session_id, server.name, listing.failure)

@@ -124,7 +124,12 @@ class Worker:
             return advance(lease, self.supervisor, self.cache, self.stopping, recheck)
 
     def _look_after_running_work(self) -> None:
-        run_all(self.handlers.look_for_ended_calls, self.advances.look_for_unwanted, self.unwanted_mcp.close, self.pool.connections.tidy)
+        run_all(
+            self.handlers.look_for_ended_calls,
+            self.advances.look_for_unwanted,
+            self.unwanted_mcp.close,
+            self.pool.connections.tidy,
+        )
 
     def _talk(self, work: Callable[[Lease[Any]], None], lease: Lease[Any]) -> None:
         """To a peer, whose silence must not hold up a stop. Work that is left is done again once its lease expires."""

@@ -6,7 +6,7 @@ import sessions_app.models.fields
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("sessions_app", "0042_constraints_and_no_database_defaults"),
+        ("sessions_app", "0049_search_by_turn"),
     ]
 
     operations = [
