@@ -64,7 +64,7 @@ def test_the_real_client_chats_across_kills(deploy, model):
         ("assistant", "Let me look."),
         ("look", "{}"),
         ("tool", "The tool ran."),
-        ("question", '{"value": "Which?"}'),
+        ("question", "{}"),
         ("tool", "Red"),
         ("locate", "{}"),
         ("tool", "Oslo"),
