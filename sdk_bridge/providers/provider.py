@@ -12,6 +12,13 @@ from .errors import Outage, ProviderError
 PriceName = Literal["input", "output", "cache_read", "cache_write"]
 
 
+class _Omitted(str):
+    """An empty key that nobody gave, which can be told from one that was looked up and found empty."""
+
+
+NO_KEY = _Omitted()
+
+
 @dataclass(frozen=True, kw_only=True)
 class Provider:
     """A model provider that the agent brings: OpenAI or a compatible server, Azure or Anthropic.
@@ -25,7 +32,7 @@ class Provider:
 
     base_url: str
     type: Literal["openai", "azure", "anthropic"] = "openai"
-    api_key: str | Callable[[], str] = field(default="", repr=False)
+    api_key: str | Callable[[], str] = field(default=NO_KEY, repr=False)
     wire_api: Literal["completions", "responses"] | None = None
     azure_api_version: str | None = None
     max_prompt_tokens: int | None = None
@@ -33,6 +40,15 @@ class Provider:
     body: Mapping[str, Any] = field(default_factory=dict, hash=False)
     base_model: str | None = None
     prices: Mapping[str, Mapping[PriceName, float | Decimal]] = field(default_factory=dict, hash=False)
+
+    @property
+    def uses_machines_identity(self) -> bool:
+        """Given no credentials for Azure, the runtime signs in with the machine's managed identity."""
+        return self.type == "azure" and not (self.api_key or self.headers or self.body)
+
+    @property
+    def is_key_omitted(self) -> bool:
+        return isinstance(self.api_key, _Omitted)
 
     def current_key(self) -> str:
         try:

@@ -16,6 +16,7 @@ from django.test import Client
 from rest_framework.authtoken.models import Token
 
 from sessions_app import engine, lock_waits, locked_requests
+from sessions_app.agents import tool
 from sessions_app.engine.callbacks.deliveries import call_for
 from sessions_app.engine.calls.settle import settle
 from sessions_app.engine.db import transactions
@@ -239,8 +240,8 @@ def test_past_a_bound_a_result_is_queued_and_any_other_request_gets_a_503(standa
     path, body, session_id = standalone.result()
 
     with locked(session_id):
-        paths = path, f"/api/v1/sessions/{session_id}/cancel"
-        result, cancel = (standalone.http.post(each, json=body, timeout=PATIENCE_SECONDS / 5) for each in paths)
+        result = standalone.http.post(path, json=body, timeout=PATIENCE_SECONDS / 5)
+        cancel = standalone.http.post(f"/api/v1/sessions/{session_id}/cancel", timeout=PATIENCE_SECONDS / 5)
     layover.sweep()
 
     assert (cancel.status_code, cancel.headers["Retry-After"]) == (503, "1")
@@ -400,6 +401,20 @@ def test_a_queued_result_comes_before_one_that_finds_the_session_free(client):
 
     assert post(client, job, output="second").json()["verdict"] == "conflict"
     assert fresh(job).terminal_event.output == "first"
+
+
+def test_only_what_is_result_takes_is_queued(client, layover):
+    def send(**body):
+        return client.post(f"{job.callback_url}/result", body, "application/json")
+
+    layover.use(agent_with(tool(name="build", deferred=True, is_result=lambda body: body["done"])(lambda: None)))
+    job = parked_call()
+
+    with locked(job.session_id):
+        assert (send(done=False).status_code, send(done=True, number=1).json()["verdict"]) == (503, "held")
+
+    assert send(done=True, number=2).json()["verdict"] == "conflict"
+    assert fresh(job).terminal_event.output == {"done": True, "number": 1}
 
 
 def test_two_requests_that_find_a_queued_result_deliver_it_once(client):

@@ -51,7 +51,7 @@ class Reach(Enum):
     def of(cls, agent: Agent) -> "Reach":
         if not (provider := agent.provider):
             return cls.GITHUB
-        if provider.type == "azure" and not (provider.api_key or provider.headers or provider.body):
+        if provider.uses_machines_identity:
             return cls.AZURE_IDENTITY
         return cls.WEB if "web_fetch" in agent.builtin_tools else cls.OFFLINE
 

@@ -100,6 +100,9 @@ def _faults(declared: Declaration, agent: Agent) -> Iterator[str]:
         yield f"It cannot change `{name}`. Return `dataclasses.replace(agent, ...)`, and leave that as it is."
     messages = [message for message in check_agent(agent) if message.is_serious() or message.id == NO_PUBLIC_URL]
     yield from (f"{message.msg} {message.hint}" for message in messages)
+    provider = None if messages or agent.provider == getattr(declared, "provider", None) else agent.provider
+    if provider and provider.uses_machines_identity and not provider.is_key_omitted:
+        yield "Its Azure provider has an empty `api_key`. To use this machine's identity, leave that field out."
     for sub_agent in () if messages else (source for source in agent.tools if isinstance(source, Agent)):
         if not registry.is_declared(sub_agent):  # a child session is given only its agent's name
             yield f"The sub-agent {sub_agent.name} must be a declared agent, unchanged. Give it its own `configure`."

@@ -173,3 +173,18 @@ def test_a_child_with_no_provider_is_no_fault_and_the_doctor_tries_it_with_the_t
     assert "ok    agent scout under shop: scripted answers" in report
     assert "ok    agent clerk under scout under shop: scripted answers" in report
     assert keys_sent(layover.model) == [KEY] * 3
+
+
+@pytest.mark.no_runtime
+def test_a_tenant_whose_azure_key_is_empty_does_not_get_the_machines_identity(layover):
+    def provider_given(**key):
+        azure = Provider(type="azure", base_url="https://acme.openai.azure.com", **key)
+        return configured(agent_with(provider=SITE, configure=giving(provider=azure)), Session(agent="shop")).provider
+
+    with pytest.raises(SetUpFailed, match="has an empty `api_key`"):
+        provider_given(api_key="")
+
+    assert [provider_given().uses_machines_identity, provider_given(api_key=KEY).uses_machines_identity] == [
+        True,
+        False,
+    ]

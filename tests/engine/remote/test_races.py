@@ -64,7 +64,7 @@ def test_a_callback_does_not_replace_the_session_id_that_the_dispatch_got():
 def test_a_call_that_is_ending_opens_no_approval():
     remote = remote_call()
 
-    race(lambda: deliver(remote, "done"), lambda: deliveries.note(remote, Received("{}"), ASKS))
+    race(lambda: deliver(remote, "done"), lambda: deliveries.note(remote, Received("{}"), changes=ASKS))
 
     assert remote.approvals.count() == 0
 
