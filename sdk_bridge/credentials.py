@@ -18,6 +18,7 @@ CREDENTIAL_NAME = re.compile(
     r"(password|passwd|passphrase|secret|token|(api|access|secret|private|subscription)_?key|_(pass|pwd|pat))$"
 )
 KEY_NAME = re.compile(r"(^|_)(key|auth|credentials?|sig|signature)$")  # as in STRIPE_KEY, but also in SORT_KEY
+SETTING_NAME = re.compile(r"(^|_)(tz|timezone|lang|language|locale|region|name)$|^lc_")
 GENERATED = re.compile(r"(?=[A-Za-z]*\d)[A-Za-z\d]{16}|[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}")
 # What is plainly no credential: a word, two that an underscore joins, a number or a date, a path.
 SETTING = re.compile(r".{0,5}|([A-Z]?[a-z]{1,15}|[A-Z]{1,15})(_[A-Za-z]{1,15})?|[\d.:-]{1,11}|[~.]?/[A-Z]?[a-z]+(/.*)?")
@@ -88,11 +89,11 @@ def _parts(name: str, value: Any) -> Iterator[Part]:
 def _parts_of_text(name: str, text: str) -> Iterator[Part]:
     if name.endswith("authorization") or ((login := SCHEME.fullmatch(text)) and not is_ordinary(login[2])):
         yield from (Part(each, True) for each in _of_authorization(text))
-    elif CREDENTIAL_NAME.search(f"_{name}") and name != "pwd":
+    elif CREDENTIAL_NAME.search(f"_{name}") and not (name == "pwd" and text.startswith("/")):  # a shell's folder
         yield Part(text, True)
     elif URL.fullmatch(text):
         yield from _parts_of_url(text)
-    else:
+    elif not SETTING_NAME.search(name):
         yield Part(text, bool(KEY_NAME.search(name) and GENERATED.search(text)))
     for inner_name, inner in PAIR.findall(text):  # of a query, a connection string or a cookie
         inner = inner.strip("\"'")

@@ -1,6 +1,7 @@
 """JSON that survives a round trip whole: any character, and numbers of any size."""
 
 import re
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -25,9 +26,15 @@ class Literal(simplejson.RawJSON):
         return str(self.encoded_json)
 
 
-def loads(text: str, *, nan_as_text: bool = False) -> Any:
-    """Python's encoder writes NaN and Infinity, which are no JSON. They are refused, or with `nan_as_text` quoted."""
-    return simplejson.loads(text, parse_int=_integer, parse_float=_real, parse_constant=str if nan_as_text else None)
+def loads(text: str, *, nan_as_text: bool = False, unique_keys: bool = False) -> Any:
+    """Parse JSON. NaN and Infinity, which Python's encoder writes, are refused, or with `nan_as_text` quoted.
+
+    Of a key that an object has twice, the last value counts. With `unique_keys`, it is refused.
+    """
+    constants, objects = str if nan_as_text else None, _unique if unique_keys else None
+    return simplejson.loads(
+        text, parse_int=_integer, parse_float=_real, parse_constant=constants, object_pairs_hook=objects
+    )
 
 
 def loads_as_floats(text: str) -> Any:
@@ -40,10 +47,10 @@ def loads_as_written(text: str) -> Any:
     return simplejson.loads(text, parse_int=_integer, parse_float=Literal)
 
 
-def loads_bounded(text: str, *, nan_as_text: bool = False) -> Any:
+def loads_bounded(text: str, *, nan_as_text: bool = False, unique_keys: bool = False) -> Any:
     """Parse an outsider's JSON. Raises `TooDeep`, or another `ValueError` if it is not JSON."""
     try:
-        value = loads(text, nan_as_text=nan_as_text)
+        value = loads(text, nan_as_text=nan_as_text, unique_keys=unique_keys)
     except RecursionError:
         raise TooDeep from None
     level = [value]
@@ -85,6 +92,13 @@ def as_text(value: Any, *, indent: int | None = None) -> str:
 
 def well_formed(text: str) -> str:
     return SURROGATE.sub("\ufffd", text)
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(value := dict(pairs)) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"The field {key[:64]!r} is given twice")
+    return value
 
 
 def _integer(digits: str) -> int | Literal:

@@ -9,12 +9,15 @@ from .checks import check_configuration
 from .host_checks import check_console
 from .redaction import HideTokens
 
-# The loggers through which Django and httpx name a request.
+# The loggers through which Django, its servers and httpx name a request.
 REQUEST_LOGGERS = (
     "django.request",
     "django.server",
     "django.security.DisallowedHost",
     "django.security.csrf",
+    "django.channels.server",
+    "gunicorn.access",
+    "uvicorn.access",
     "httpx",
 )
 

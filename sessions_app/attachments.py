@@ -4,6 +4,8 @@ import mimetypes
 import re
 from collections.abc import Sequence
 
+from django.utils.http import parse_header_parameters
+
 MAX_FILES = 10
 MAX_BYTES = 10 * 2**20  # of one prompt's files together, or of one result's
 MAX_NAME_CHARACTERS = 255
@@ -22,10 +24,11 @@ class Attachment:
             raise ValueError(f"An attachment's name must be text of 1 to {MAX_NAME_CHARACTERS} characters.")
         if not isinstance(data, bytes | bytearray | memoryview):
             raise TypeError(f"An attachment's data must be bytes, not {type(data).__name__}.")
-        media_type = (media_type or mimetypes.guess_type(name)[0] or ANY_BYTES).partition(";")[0].strip().lower()
+        media_type, parameters = parse_header_parameters(media_type or mimetypes.guess_type(name)[0] or ANY_BYTES)
         if not MEDIA_TYPE.fullmatch(media_type):
             raise ValueError(f"An attachment's media_type must look like image/png, not {media_type[:80]!r}.")
         self.name, self.data, self.media_type = name, bytes(data), media_type
+        self.charset = parameters.get("charset", "")
 
     def __repr__(self) -> str:
         return f"<Attachment {self.name!r}, {self.media_type}, {len(self.data):,} bytes>"

@@ -15,6 +15,7 @@ from .spreadsheets import Unreadable, sheets_of
 
 # Of a zip archive, as xlsx, xlsb and ods are, and of a compound file, as xls is.
 WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+CLAIMED_BY_HABIT = ("utf-8", "utf8", "ascii", "us-ascii")
 PIECE_BYTES = 2**16
 EVIDENCE_PIECES = 4  # from the first that is not ASCII. The detector takes 50 ms for each MiB from there on.
 NOT_IN_TEXT = re.compile(r"[\x01-\x08\x0e-\x19]")  # control characters, but for white space, separators and escape
@@ -54,16 +55,20 @@ class FileText:
         return "".join([*texts, *(f"[{note.capitalize()}.]\n" for note in notes)]), [*gaps, *notes]
 
 
-def text_of(data: bytes) -> FileText:
-    """Read a spreadsheet, or text in any usual encoding. Raises `Unreadable` for any other file."""
+def text_of(data: bytes, charset: str = "") -> FileText:
+    """Read a spreadsheet, or text in any usual encoding. Raises `Unreadable` for any other file.
+
+    A `charset` replaces the guess, unless it is UTF-8, which senders claim by habit and the guess finds anyway.
+    """
     if data.startswith(WORKBOOK_SIGNATURES):
         sheets, hidden = sheets_of(data)
         return FileText(sheets, hidden_sheets=hidden)
-    text, encoding = webencodings.decode(data, _likeliest_encoding(data))  # a byte-order mark outranks it
+    named = None if charset.lower() in CLAIMED_BY_HABIT else webencodings.lookup(charset)
+    text, encoding = webencodings.decode(data, named or _likeliest_encoding(data))  # a byte-order mark outranks both
     if "\0" in text and (NOT_IN_TEXT.search(text) or text.count("\0") > len(text) / 4):
         raise Unreadable("it is no spreadsheet or text")
     text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\0", " ")  # fixed-width exports pad with NUL
-    return FileText({"": text}, "" if encoding.name.startswith("utf-") else encoding.name)
+    return FileText({"": text}, "" if named or encoding.name.startswith("utf-") else encoding.name)
 
 
 def _likeliest_encoding(data: bytes) -> str:

@@ -229,6 +229,8 @@ class HideTokens(logging.Filter):
     """Django logs the path of every 4xx and 5xx, and its error mail prints the request. httpx logs every URL."""
 
     def filter(self, record: logging.LogRecord) -> bool:
+        if isinstance(record.args, tuple):  # uvicorn's formatter needs them as they are, one by one
+            record.args = tuple(without_tokens(each) if isinstance(each, str) else each for each in record.args)
         if (safe := without_work_secrets(message := record.getMessage())) != message:
             record.msg, record.args = safe, ()
         if TOKEN.search(getattr(getattr(record, "request", None), "path", "")):

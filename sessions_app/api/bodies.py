@@ -135,9 +135,9 @@ def from_base64(text: str) -> bytes:
     return base64.b64decode("".join(text.split()), validate=True)
 
 
-def parse(text: str, *, nan_as_text: bool = False) -> Any:
+def parse(text: str, *, nan_as_text: bool = False, unique_keys: bool = False) -> Any:
     try:
-        return jsontext.loads_bounded(text, nan_as_text=nan_as_text)
+        return jsontext.loads_bounded(text, nan_as_text=nan_as_text, unique_keys=unique_keys)
     except jsontext.TooDeep as error:
         raise BadBody(str(error), "too_deep") from None
     except ValueError as error:

@@ -23,7 +23,7 @@ class KeyedEventsView(UserView):
         try:
             text = bodies.read_text(request)
             self.refuse_query()
-            fields = validated(inputs.NewEvent(data=bodies.parse(text.strip() or "{}")))
+            fields = validated(inputs.NewEvent(data=bodies.parse(text.strip() or "{}", unique_keys=True)))
             return Response({"ok": True, "verdict": engine.deliver(**fields, actor=self.actor)}, 202)
         except exceptions.APIException as error:
             inbox.reject(Received(text, inbox.DIALECT), " ".join(sentences(error.detail)), self.hint_for(error))

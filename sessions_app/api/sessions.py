@@ -155,7 +155,9 @@ class CancelView(UserView):
     serves_owners = True
 
     def post(self, request: Request, id: UUID) -> Response:
-        turns = engine.cancel(self.row(Session, id), **self.fields(inputs.NoFields), actor=self.actor)
+        if (session := self.row(Session, id)).parent_id and self.as_owner:  # its parent would go on without its check
+            raise PermissionDenied("Only staff may cancel a child session alone. Cancel the session that you started.")
+        turns = engine.cancel(session, **self.fields(inputs.NoFields), actor=self.actor)
         return Response({"cancelled": [str(turn.id) for turn in turns]})
 
 

@@ -121,7 +121,7 @@ class UserView(JSONView):
         if is_multipart and self.body_limit > bodies.MAX_BODY_BYTES:
             raise bodies.BadBody(hint='Send JSON, with each file as {"name", "data"} in `attachments`, in base64.')
         text = bodies.read_text(self.request, self.body_limit).strip()
-        return {} if not text or (is_multipart and NO_PARTS.fullmatch(text)) else bodies.parse(text)
+        return {} if not text or (is_multipart and NO_PARTS.fullmatch(text)) else bodies.parse(text, unique_keys=True)
 
     def fields(self, serializer_class: type[serializers.Serializer[Any]]) -> dict[str, Any]:
         self.refuse_query()

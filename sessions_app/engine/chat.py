@@ -67,6 +67,8 @@ def take_run(
             limits.check_prompt(message.text, limits.attachments(message.attachments))
         message = replace(message, attachments=files.read(message.attachments))
     decisions = [_decision(session, number, each) for number, each in enumerate(request.resume)]
+    if len({call.pk for call, _, _ in decisions}) < len(decisions):
+        raise InvalidInput("resume: It answers one interrupt twice.")
     decisions += _client_results(turns, request, is_last_chance=bool(message))
     if session and (message or decisions):
         check_owner(session)

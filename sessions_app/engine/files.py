@@ -58,7 +58,9 @@ def read(attachments: Any) -> list[ReadAttachment]:
 def new_row(attachment: Attachment, number: int, **fields: Any) -> StoredAttachment:
     """Make a file's row, which is neither read nor saved yet."""
     fields |= {"name": printable(without_secrets(attachment.name)), "media_type": attachment.media_type}
-    return StoredAttachment(number=number, content=attachment.data, size=len(attachment.data), **fields)
+    row = StoredAttachment(number=number, content=attachment.data, size=len(attachment.data), **fields)
+    row.charset = attachment.charset
+    return row
 
 
 def read_rows(files: Sequence[StoredAttachment]) -> None:
@@ -68,7 +70,7 @@ def read_rows(files: Sequence[StoredAttachment]) -> None:
         file.form = next((name for name, signature in SIGNATURES.items() if signature.match(file.data)), "")
         try:
             if not file.form:  # redacted first, so that no cut splits a secret
-                texts.append((file, text_of(file.data).changed(without_secrets)))
+                texts.append((file, text_of(file.data, file.charset).changed(without_secrets)))
         except Unreadable as why:
             file.left_out = WITHHELD.format(why)
     limit = fair_share([text.size for _, text in texts], options().MAX_RESULT_BYTES)

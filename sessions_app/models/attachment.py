@@ -33,6 +33,7 @@ class StoredAttachment(models.Model):
     guessed_encoding = models.CharField(max_length=32, blank=True)  # of a text that is not Unicode
 
     objects = AttachmentManager()
+    charset = ""  # as its sender named it. It is needed only until the file has been read, and is not stored.
 
     class Meta:
         ordering = ["number"]

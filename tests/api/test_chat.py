@@ -203,6 +203,7 @@ def test_a_resume_with_any_fault_changes_nothing(join):
         (ana, [yes, answer({"id": "nonsense"}, "Red")], "resume.1.interruptId"),
         (ana, [yes, answer(question, "Green")], "resume.1.payload"),
         (ana, [yes, answer(question, {"answer": "Red"})], "resume.1.payload"),
+        (ana, [yes, answer(approval, {"approved": False})], "resume"),
         (ana, [answer(approval, "yes")], "resume.0.payload"),
         (ana, [answer(approval, {"approved": True, "editedArgs": {}})], "resume.0.payload"),
     ]:

@@ -109,7 +109,7 @@ def send(request, routes):
 def readings(monkeypatch):
     """For each time that a file is read, whether a transaction was open."""
     seen = []
-    monkeypatch.setattr(files, "text_of", lambda data: seen.append(connection.in_atomic_block) or text_of(data))
+    monkeypatch.setattr(files, "text_of", lambda *file: seen.append(connection.in_atomic_block) or text_of(*file))
     return seen
 
 
@@ -250,3 +250,23 @@ def test_the_command_names_a_file_that_it_cannot_open(routes):
     with pytest.raises(CommandError, match=r"Cannot read /nowhere\.csv: No such file"):
         call_command("run", "shop", "Read.", "--attach=/nowhere.csv")
     assert not Session.objects.exists()
+
+
+@pytest.mark.no_runtime
+@pytest.mark.parametrize(
+    ("text", "encoding", "charset", "guess"),
+    [
+        ("Dose,50 µg,£3", "cp1252", "Windows-1252", ""),
+        ("Köln", "utf-16-le", "UTF-16LE", ""),
+        (CSV_ROWS, "cp1252", "utf-8", "windows-1252"),
+        (CSV_ROWS, "cp1252", "nonsense", "windows-1252"),
+    ],
+)
+def test_a_charset_that_the_sender_names_replaces_the_guess(layover, api, text, encoding, charset, guess):
+    layover.use(agent_with())
+    file = {"name": "a.csv", "media_type": f"text/csv; charset={charset}", "data": encoded(text.encode(encoding))}
+
+    api.post("/api/v1/sessions", {"agent": "shop", "prompt": "Read.", "attachments": [file]})
+
+    stored = StoredAttachment.objects.get()
+    assert (stored.text, stored.guessed_encoding, stored.media_type) == (text, guess, "text/csv")

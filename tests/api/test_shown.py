@@ -107,6 +107,15 @@ def test_she_sees_what_she_decides_or_answers_and_not_what_staff_decide(layover,
     assert [word for word in words if word in everything_for(hers)] == words[:5]
 
 
+@pytest.mark.no_runtime
+def test_an_owner_cannot_skip_a_sub_agent_by_cancelling_it(api, api_as, ana):
+    child = child_turn().session
+    Session.objects.update(owner=ana)
+
+    assert api_as(ana).post(f"/api/v1/sessions/{child.pk}/cancel").status_code == 403
+    assert len(api.post(f"/api/v1/sessions/{child.pk}/cancel").json()["cancelled"]) == 1
+
+
 def test_a_built_in_tool_is_never_shown(layover, api_as, ana):
     agent = agent_with(builtin_tools=["bash"], approval_rule=lambda request: True)
     layover.run(agent, call("bash", command="echo the-$((6*7))", description="Echo."), "Done.", owner=ana)

@@ -51,6 +51,7 @@ def test_the_walk_has_every_post_and_each_takes_its_body(api, posts):
         (lambda address, body: (address, json.dumps(body | {"approved": False})), "'approved'"),
         (lambda address, body: (address, json.dumps(body | {"cents": 500})), "'cents'"),
         (lambda address, body: (f"{address}?approved=false", json.dumps(body)), "'approved'"),
+        (lambda address, body: (address, '{"reason": "a", "reason": "b"}'), "'reason' is given twice"),
         (lambda address, body: (address, "approved=false"), "Invalid JSON"),
         (lambda address, body: (address, b"\xff\xfa"), "Invalid JSON"),
         (lambda address, body: (address, "false"), "Expected a dictionary"),
@@ -65,7 +66,7 @@ def test_what_is_not_understood_is_named_and_changes_nothing(api, posts, spoil, 
 
     for address, body in posts.items():
         response = api.generic("POST", *spoil(address, body))
-        assert (response.status_code, words in response.json()["error"]) == (400, True), (address, response.text)
+        assert (response.status_code, words in response.text) == (400, True), (address, response.text)
 
     assert stored() == before
 

@@ -29,6 +29,7 @@ def without(secrets, text):
         ("GITHUB_PERSONAL_ACCESS_TOKEN", VALUE, VALUE),
         ("PGPASSWORD", "two words", "two words"),
         ("MYSQL_PWD", VALUE, VALUE),
+        ("ODBC", f"Server=db;Uid=app;Pwd={VALUE};", VALUE),
         ("AWS_SECRET_ACCESS_KEY", VALUE, VALUE),
         ("X-Api-Key", VALUE, VALUE),
         ("clientSecret", VALUE, VALUE),
@@ -101,6 +102,7 @@ def test_any_value_may_be_a_credential_in_its_own_servers_error(given_to):
 
 def test_plain_settings_stay_in_their_own_servers_error():
     settings = {"A": "https://shop.example", "B": "customer_orders", "C": "production", "D": "/srv/data", "E": "5432"}
+    settings |= {"TZ": "Europe/Berlin", "AWS_REGION": "eu-central-1", "LANG": "de_DE.UTF-8", "SHOP_NAME": "North Side"}
     error = f"@shop/mcp-server2 failed: {' '.join(settings.values())}"
 
     assert error_without(address("-y", "@shop/mcp-server2", **settings).possible_secrets(), error) == error

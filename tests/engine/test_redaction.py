@@ -1,9 +1,11 @@
 """Redaction takes out secrets, all of them, and nothing else."""
 
+import logging
 import sys
 from dataclasses import replace
 
 import pytest
+from uvicorn.logging import AccessFormatter
 
 from sdk_bridge.testing import Fail, call
 from sessions_app import engine, registry
@@ -230,6 +232,24 @@ def test_a_tenants_key_is_taken_out_of_callbacks_though_configure_does_not_run(l
 
     assert (len(asked), layover.resume(turn).state) == (before, "completed")
     assert ("Bad key [redacted]" in layover.model.requests[-1].results[0], KEY in seen()) == (True, False)
+
+
+def test_a_tenants_key_is_taken_out_of_what_an_operator_pastes(layover, shop):
+    job = layover.run(for_tenant(*shop.agent.tools), call("build")).calls.get()
+
+    engine.resolve(job.pk, f"Bad key {KEY}", failed=True)
+
+    assert job.turn.calls.get().result.output == "Bad key [redacted]"
+
+
+@pytest.mark.no_runtime
+def test_uvicorns_access_log_has_no_callback_token(caplog):
+    path = f"/eve/v1/callback/lcb_{'a' * 43}/result"
+
+    logging.getLogger("uvicorn.access").warning('%s - "%s %s HTTP/%s" %d', "127.0.0.1:1", "POST", path, "1.1", 202)
+
+    line = AccessFormatter("%(request_line)s", use_colors=False).format(caplog.records[-1])
+    assert line == "POST /eve/v1/callback/[redacted]/result HTTP/1.1"
 
 
 def test_a_key_that_was_rotated_during_a_wait_is_still_known(layover, shop, client, seen):

@@ -96,6 +96,8 @@ def _ask(call: Call, body: object, *, may_be_gone: bool = False) -> Ruling:
     try:
         return bool(run_user_code(partial(tool.is_result, deepcopy(body)), then=bool))
     except UserCodeFailed as failure:
+        if not body:  # as when a sender checks the URL
+            return False
         where = call.session_id, call.id, call.name
         logger.error("session=%s call=%s `is_result` of %s raised:\n%s", *where, safe_traceback(failure.error))
         return failure

@@ -18,7 +18,7 @@ from sessions_app.engine.db.locks import locked
 from sessions_app.engine.db.transactions import limited_transaction
 from sessions_app.engine.errors import Conflict, InvalidInput, error_text
 from sessions_app.models import Call, TerminalEvent
-from sessions_app.redaction import piece_of_work
+from sessions_app.redaction import hide_secrets_of, piece_of_work
 
 from . import mcp_listings
 from .plan import ruling_on, validated
@@ -48,7 +48,10 @@ def answer(call: Call | Id, answer: str, *, actor: str = "") -> None:
 
 def resolve(call: Call | Id, output: Any = None, *, failed: bool = False, actor: str = "") -> None:
     """Settle a call by hand with any JSON value: its result or, if `failed`, its error."""
-    _decide(_open_to("resolve", call), actor, ok=not failed, output=limits.json_value("output", output))
+    call = _open_to("resolve", call)
+    with piece_of_work():
+        hide_secrets_of(call.session)
+        _decide(call, actor, ok=not failed, output=limits.json_value("output", output))
 
 
 def retry_call(call: Call | Id, *, actor: str = "") -> None:

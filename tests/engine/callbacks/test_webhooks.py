@@ -80,6 +80,12 @@ def test_a_form_is_judged_as_the_object_that_the_model_would_read(client, job):
 
 
 @no_runtime
+@pytest.mark.parametrize("body", ["", "{}"])
+def test_an_empty_body_that_it_cannot_read_is_only_noted(client, job, body):
+    assert client.post(f"{job.callback_url}/result", body, "application/json").json()["verdict"] == "noted"
+
+
+@no_runtime
 def test_the_route_for_failures_asks_nobody(job, post):
     assert (post(job, "No such number.", "/failure"), fresh(job).result.ok) == ("accepted", False)
 
