@@ -50,8 +50,10 @@ def act(request: HttpRequest, name: str) -> HttpResponse:
     for refusal in filter(None, refusals.values()):
         messages.warning(request, refusal.text)
     again = [str(row.pk) for row, refusal in refusals.items() if refusal and refusal.may_try_again]
-    if again and (_has_typed_text(form) or request.FILES):
+    if again and (_typed_text(form) or request.FILES):
         return _ask(request, action, _rows(request, action, again), form, back)
+    if all(refusals.values()) and _typed_text(form):  # as when a colleague answered first
+        return _ask(request, action, list(action.rows().filter(pk__in=[row.pk for row in rows])), form, back)
     return redirect(back)
 
 
@@ -162,12 +164,13 @@ def _ask(request: HttpRequest, action: Action, rows: list[Any], form: Form, back
         "sessions_app_act", action.name, id=[str(row.pk) for row in rows if len(rows) <= MOST_IN_ADDRESS], next=back
     )
     context = {"title": action.label, "action": action, "cards": cards, "form": form, "back": back, "target": target}
+    context["typed"] = _typed_text(form) if form.is_bound else []
     context["argument_limit"] = NO_LIMIT if action.needs_whole_arguments else None
     return console_page(request, "confirm.html", {**context, "count": sum(not card["left_alone"] for card in cards)})
 
 
-def _has_typed_text(form: Form) -> bool:
-    return any(isinstance(field.field.widget, Textarea) and field.data for field in form)
+def _typed_text(form: Form) -> list[str]:
+    return [field.data for field in form if isinstance(field.field.widget, Textarea) and field.data]
 
 
 def _back(request: HttpRequest) -> str:

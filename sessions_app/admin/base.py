@@ -177,7 +177,15 @@ class ConsoleAdmin(ModelAdmin):
         return row
 
 
-@admin.display(description=format_html('<input type="checkbox" id="lay-tick-all" aria-label="{}">', "Select this page"))
+@admin.display(
+    description=format_html(
+        '<input type="checkbox" id="lay-tick-all" autocomplete="off" aria-label="{}">', "Select this page"
+    )
+)
 def tick(row: Any) -> str:
-    box = '<input type="checkbox" id="lay-tick-{0}" name="_selected_action" value="{0}" aria-label="Select {1}">'
+    """Make a row's checkbox. With autocomplete, the Back button would tick whichever row now has its place."""
+    box = (
+        '<input type="checkbox" id="lay-tick-{0}" name="_selected_action" value="{0}" autocomplete="off"'
+        ' aria-label="Select {1}">'
+    )
     return format_html(box, row.pk, plain(str(row)))

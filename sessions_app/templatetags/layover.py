@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from django import template
+from django.conf import settings
 from django.http import HttpRequest
 from django.template import RequestContext
 
@@ -108,3 +109,8 @@ def _strings(data: Any) -> Iterator[str]:
         yield data
     for child in data.values() if isinstance(data, dict) else data if isinstance(data, list) else ():
         yield from _strings(child)
+
+
+@register.simple_tag
+def csrf_cookie_name() -> str:
+    return str(settings.CSRF_COOKIE_NAME)

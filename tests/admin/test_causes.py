@@ -7,7 +7,6 @@ from html import unescape
 
 import httpx
 import pytest
-from django.utils import timezone
 
 from sdk_bridge.testing import Fail, call
 from sessions_app import engine
@@ -17,7 +16,7 @@ from sessions_app.engine.turns import end_turn
 from sessions_app.models import Delivery, Hook, Runtime, Session, Turn, Worker
 from tests.support.console import listed
 from tests.support.rows import fresh, parked_call
-from tests.support.shop import agent_with, skip_back_off
+from tests.support.shop import agent_with, past, skip_back_off
 
 pytestmark = [pytest.mark.usefixtures("db"), pytest.mark.both_databases]
 
@@ -96,7 +95,7 @@ def test_attempts_and_the_turns_that_give_up_go_by_where_users_code_raised(layov
         return sorted((len(rows), "vault" in text) for text, rows in rows_titled(title))
 
     assert causes("Attempts fail") == [(1, True), (2, False)]
-    Session.objects.update(due_at=timezone.now())
+    Session.objects.update(due_at=past())
     layover.work()
     assert causes("Turns failed") == [(1, True), (2, False)]
     assert set(Session.objects.values_list("last_error_code", flat=True)) == {""}

@@ -252,3 +252,35 @@ def test_arguments_that_are_cut_are_shown_whole_before_they_are_approved(shared,
     assert shared.python("fresh(approval).status") == "pending"
     press(tab, "Approve")
     expect(messages(tab)).to_contain_text("Approved refund")
+
+
+@pytest.mark.parametrize("action", ["Approve", "Deny"])
+def test_an_open_page_still_acts_after_a_login_in_another_tab(shared, tab, action):
+    approval = shared.python("str(parked_call('permission', 'refund').pk)")
+    tab.goto(f"pendingcall/{approval}/change/")
+    if action == "Deny":
+        tab.get_by_role("link", name="Deny").click()
+        tab.get_by_label("Reason").fill("Too much.")
+    tab.context.clear_cookies(name="sessionid")
+    (other := tab.context.new_page()).goto("./")
+    other.get_by_label("Username").fill("ops")
+    other.get_by_label("Password").fill("ops")
+    press(other, "Log in")
+    expect(other.get_by_role("button", name="Log out")).to_be_visible()
+    other.close()
+
+    press(tab, action)
+
+    expect(messages(tab)).to_contain_text({"Approve": "Approved", "Deny": "Denied"}[action])
+
+
+def test_an_answer_that_a_colleague_was_ahead_of_is_shown(shared, tab):
+    question = shared.python("str(parked_call('question', question='Which?').pk)")
+    tab.goto(f"session/act/answer/?id={question}")
+    tab.locator(".lay-form textarea").fill("The <long> way round.")
+    shared.api.post(f"calls/{question}/answer", json={"answer": "Quickly."}).raise_for_status()
+
+    press(tab, "Answer")
+
+    expect(messages(tab)).to_contain_text("Nothing was changed")
+    expect(tab.locator(".lay-unused")).to_have_text("The <long> way round.")

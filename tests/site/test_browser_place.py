@@ -114,3 +114,51 @@ def test_show_all_gives_the_rest_formatted_and_in_place(shared, tab, kind, block
     tab.get_by_role("button", name="Show less").click()
     expect(more).to_be_in_viewport()
     expect(tab.get_by_text("Paragraph 399")).to_have_count(0)
+
+
+SEVEN_APPROVALS = "[str(parked_call('permission', '{0}').pk) for _ in range(7)]"
+
+
+@pytest.mark.parametrize("has_touch", [False, True])
+def test_no_approval_takes_the_place_of_the_one_that_is_being_read(shared, tab, has_touch):
+    calls = shared.python(SEVEN_APPROVALS.format(name := f"read_{has_touch}"))
+    options = {"viewport": {"width": 390, "height": 800}, "has_touch": has_touch, "is_mobile": has_touch}
+    with tab.context.browser.new_context(storage_state=tab.context.storage_state(), **options) as context:
+        (phone := context.new_page()).goto(f"{shared.url}/admin/sessions_app/pendingcall/?tool={name}")
+        row = phone.locator("tr", has_text=calls[1 if has_touch else 3][:8])
+        if not has_touch:
+            row.evaluate("row => row.scrollIntoView()")
+        place = top_of(row)
+
+        shared.api.post(f"calls/{calls[0]}/deny").raise_for_status()
+
+        expect(phone.locator(".lay-gone")).to_have_count(1)
+        assert top_of(row) == pytest.approx(place, abs=1)
+
+
+def test_going_back_never_ticks_another_row(shared, tab):
+    calls = shared.python(SEVEN_APPROVALS.format("ticked"))
+    tab.goto("pendingcall/?tool=ticked")
+    tab.locator(f"#lay-tick-{calls[1]}").check()
+    tab.locator("#bulk-approve").click()
+    expect(tab.get_by_role("link", name="Go back")).to_be_visible()
+    shared.api.post(f"calls/{calls[0]}/deny").raise_for_status()
+
+    tab.go_back()
+    refresh(tab)
+
+    assert tab.locator("[name=_selected_action]:checked").evaluate_all("all => all.map((box) => box.value)") in (
+        [],
+        [calls[1]],
+    )
+
+
+def test_go_back_returns_to_the_place_in_the_list(shared, tab):
+    calls = shared.python(SEVEN_APPROVALS.format("left"))
+    tab.set_viewport_size({"width": 390, "height": 600})
+    tab.goto("pendingcall/?tool=left")
+    (row := tab.locator("tr", has_text=calls[5][:8])).get_by_role("link", name="Deny").click()
+
+    tab.get_by_role("link", name="Go back").press("Enter")
+
+    expect(row).to_be_in_viewport()

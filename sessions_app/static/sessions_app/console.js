@@ -71,6 +71,20 @@
   // The same goes for a button that an update has just put under the pointer.
   document.addEventListener("lay:buttonMoved", ({ detail }) => noteClick(detail));
 
+  // A login in another tab replaces the CSRF token that this page was given.
+  document.addEventListener("submit", ({ target }) => {
+    const prefix = `${document.getElementById("lay-act").dataset.csrfCookie}=`;
+    const token = document.cookie.split("; ").find((each) => each.startsWith(prefix))?.slice(prefix.length);
+    if (token && target.elements.csrfmiddlewaretoken) target.elements.csrfmiddlewaretoken.value = token;
+  }, true);
+
+  // By way of the history, the page that one came from is still scrolled to where it was.
+  document.getElementById("lay-back")?.addEventListener("click", (event) => {
+    if (document.referrer !== event.target.href.split("#")[0] || history.length < 2) return;
+    event.preventDefault();
+    history.back();
+  });
+
   document.getElementById("lay-messages").addEventListener("click", ({ currentTarget }) => {
     if (getSelection().isCollapsed) currentTarget.replaceChildren();
   });

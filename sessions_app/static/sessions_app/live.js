@@ -81,8 +81,10 @@
   function remember() {
     const list = live.querySelector(ROWS);
     const focused = live.contains(document.activeElement) ? document.activeElement : null;
-    const isInUse = list?.matches(":hover, :has(:focus-visible), :has(:checked)");
-    const anchor = live.querySelector(".lay-call:hover") ?? [...live.querySelectorAll(".lay-turn")].find(isOnScreen);
+    // Where there is no pointer, nothing tells which row a finger is about to touch.
+    const isInUse = list && (scrollY > 0 || matchMedia("(hover: none)").matches || list.matches(":hover, :has(:focus-visible), :has(:checked)"));
+    const firstOnScreen = (selector) => [...live.querySelectorAll(selector)].find(isOnScreen);
+    const anchor = live.querySelector(".lay-call:hover") ?? firstOnScreen(".lay-call:has(.lay-actions)") ?? firstOnScreen(".lay-turn");
     const state = {
       scrollY,
       anchor: anchor && { id: anchor.id, top: anchor.getBoundingClientRect().top },
@@ -133,7 +135,7 @@
       const shown = fresh.get(keyOf(row)) ?? row;
       fresh.delete(keyOf(row));
       shown.classList.toggle("lay-gone", shown === row);
-      shown.style.height = shown.style.minHeight = `${height}px`;
+      Object.assign(shown.style, { boxSizing: "border-box", height: `${height}px`, minHeight: `${height}px` });
       return shown;
     });
     live.querySelector(ROWS).replaceChildren(...kept, ...fresh.values());
@@ -156,6 +158,7 @@
   }
 
   function isOnScreen(element) {
-    return element.getBoundingClientRect().bottom > 0;
+    const { top, bottom } = element.getBoundingClientRect();
+    return bottom > 0 && top < innerHeight;
   }
 })();
