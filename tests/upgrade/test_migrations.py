@@ -34,7 +34,7 @@ from tests.support.shop import agent_with, past
 
 from .release_2 import LAST_MIGRATION
 
-pytestmark = [pytest.mark.usefixtures("transactional_db"), pytest.mark.both_databases]
+pytestmark = [pytest.mark.usefixtures("transactional_db"), pytest.mark.both_databases, pytest.mark.full]
 
 MONTH = timedelta(days=30)
 

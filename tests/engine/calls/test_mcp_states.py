@@ -76,6 +76,7 @@ def test_a_session_finds_its_own_page_and_no_other_and_is_told_once_when_it_is_l
 
 
 @pytest.mark.parametrize("transport", ["stdio", "http"])
+@pytest.mark.full
 def test_each_session_has_its_own_switch_in_the_reference_server(layover, transport):
     with ExitStack() as stack:
         where = {"url": stack.enter_context(EverythingOverHTTP()).url} if transport == "http" else {}
@@ -127,6 +128,7 @@ def test_tools_that_a_sessions_calls_bring_about_are_offered_only_to_it(layover)
 
 
 @pytest.mark.parametrize("cause", ["death", "idleness", "eviction", "a new credential"])
+@pytest.mark.full
 def test_the_model_is_told_however_the_state_was_lost(layover, monkeypatch, cause):
     session = layover.run(agent_with(STDIO), OPEN).session
     if cause == "death":
@@ -145,6 +147,7 @@ def test_the_model_is_told_however_the_state_was_lost(layover, monkeypatch, caus
     assert is_lost(read(layover, session, CURRENT))
 
 
+@pytest.mark.full
 def test_the_model_is_told_when_a_server_over_http_has_restarted(layover, browser):
     session = layover.run(agent_with(browser("session")), OPEN).session
     browser.http.stop()
@@ -253,6 +256,7 @@ def test_a_tenant_with_many_sessions_evicts_its_own(layover, four_places):
 
 
 @pytest.mark.parametrize("keeps", ["process", "session", "late-cookie"])
+@pytest.mark.full
 def test_sessions_that_all_come_at_once_stay_apart_and_within_the_bound(db, browser, monkeypatch, keeps):
     def visit(page):
         session = Session(agent=f"agent-{page}")
