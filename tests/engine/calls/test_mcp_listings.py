@@ -96,6 +96,7 @@ def test_a_call_starts_no_server_with_a_like_name(layover, changing):
 
 
 @pytest.mark.parametrize(("shown", "names"), [(False, []), (True, ["x_pay", "x_read"]), (["read"], ["x_read"])])
+@pytest.mark.programs
 def test_shown_is_resolved_for_each_tool(db, changing, shown, names):
     agent = mcp_listings.for_model(agent_with(changing("pay read", shown=shown)), None)
     pools.close_connections()

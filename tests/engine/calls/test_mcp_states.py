@@ -257,6 +257,7 @@ def test_a_tenant_with_many_sessions_evicts_its_own(layover, four_places):
 
 @pytest.mark.parametrize("keeps", ["process", "session", "late-cookie"])
 @pytest.mark.full
+@pytest.mark.programs
 def test_sessions_that_all_come_at_once_stay_apart_and_within_the_bound(db, browser, monkeypatch, keeps):
     def visit(page):
         session = Session(agent=f"agent-{page}")

@@ -209,7 +209,8 @@ def test_a_parents_cancel_and_its_childs_end_do_not_deadlock(layover, caplog, en
 
 @no_runtime
 @pytest.mark.parametrize("way", ["session", "turn", "console"])
-def test_a_parent_and_its_child_are_cancelled_at_once(admin_user, way):
+def test_a_parent_and_its_child_are_cancelled_at_once(admin_user, monkeypatch, way):
+    monkeypatch.setattr("sessions_app.lock_waits.BRIEF_SECONDS", 10)  # or a request would give way, and try again
     child, client = child_turn(), Client()
     client.force_login(admin_user)
     cancel_child = {
