@@ -8,6 +8,7 @@ import time
 from contextvars import ContextVar
 from dataclasses import dataclass
 
+LOCK_SECONDS = 10.0  # the longest wait for a row that another transaction holds
 BRIEF_SECONDS = 0.01
 ORDINARY_SECONDS = 0.5  # a lock that is held for longer belongs to a long transaction
 ATTEMPT = "layover.attempt"  # in a WSGI environment whose server repeats a blocked request by itself

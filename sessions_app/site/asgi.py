@@ -15,13 +15,12 @@ from typing import IO, Any
 from urllib.parse import unquote_to_bytes
 
 from sessions_app.conf import TAKES_ASYNC
-from sessions_app.lock_waits import ATTEMPT, Attempt
+from sessions_app.lock_waits import ATTEMPT, LOCK_SECONDS, Attempt
 
 from .waiting_room import WaitingRoom
 from .wsgi import application as django
 
 from sessions_app.api.bodies import MAX_BODY_BYTES, TooLarge  # isort: skip (Django has to be set up first)
-from sessions_app.engine.db.transactions import LOCK_SECONDS  # isort: skip
 
 THREADS = 8
 MOST_BYTES = 4 * MAX_BODY_BYTES  # below this, the views refuse and record

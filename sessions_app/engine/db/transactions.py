@@ -7,7 +7,7 @@ from django.db import OperationalError, connection, transaction
 
 from sessions_app import lock_waits
 
-LOCK_SECONDS = 10.0  # waiting for a row that another transaction holds
+LOCK_SECONDS = lock_waits.LOCK_SECONDS
 SHORT_LOCK_SECONDS = 1.0  # for work that the sweeper will find again
 SWEEP_LOCK_SECONDS = 0.01  # for a lock that a sweep cannot skip, such as a child session's or a key's
 IDLE_SECONDS = 10.0  # between two statements, after which the server rolls back and hangs up
