@@ -28,7 +28,7 @@ Span = tuple[int, int]
 
 
 class Sampling(NamedTuple):
-    """It finds secrets of `size + step - 1` characters or more."""
+    """The size and spacing of sampled n-grams, which find any secret of `size + step - 1` characters or more."""
 
     size: int
     step: int

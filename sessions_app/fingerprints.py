@@ -27,7 +27,7 @@ class Fingerprints:
         self._stored = [each for each in self._stored if each not in known]
 
     def secrets_in(self, text: str) -> set[str]:
-        """Those that stand in the text as whole words."""
+        """Return the fingerprinted secrets that stand in the text as whole words."""
         by_length = defaultdict(set)
         for fingerprint in self._stored:
             by_length[fingerprint.partition(":")[0]].add(fingerprint)

@@ -115,7 +115,7 @@ def _messages(error: traceback.TracebackException) -> Iterator[str]:
 
 
 def fingerprints_to_store(session: "Session") -> str:
-    """Its fingerprints, with those of this work's credentials that no declaration holds, such as a tenant's."""
+    """Return a session's fingerprints, with those of this work's undeclared credentials, such as a tenant's."""
     work, stored = _work.get(None), session.key_fingerprints.split()
     undeclared = work.credentials - _declared_credentials(*_declarations_version()) if work else ()
     current = set(map(Fingerprints(session.id, "").of, undeclared)) if undeclared else set()

@@ -54,7 +54,7 @@ class ToolSource(ABC):
         return ""
 
     def secrets(self) -> Iterable[str]:
-        """Its credentials. They are kept out of whatever is logged, stored or shown."""
+        """Return the source's credentials, which are kept out of whatever is logged, stored or shown."""
         return ()
 
     def faults(self) -> Iterable[tuple[str, str]]:

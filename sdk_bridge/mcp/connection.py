@@ -37,7 +37,7 @@ COOKIES: ContextVar[CookieJar] = ContextVar("layover_mcp_cookies")  # of whoever
 
 
 class Connection:
-    """It starts to connect when it is made, or once the tasks in `after` have ended."""
+    """One connection to an MCP server. It starts when it is made, or once the tasks in `after` have ended."""
 
     def __init__(self, address: Address, after: Sequence[asyncio.Task[None]] = ()) -> None:
         self._address = address
@@ -86,7 +86,7 @@ class Connection:
             raise Unreachable(f"{what}: {self._words(error)}") from None
 
     async def call(self, tool: str, arguments: dict[str, Any], cookies: CookieJar) -> Result:
-        """It sends only these cookies, and adds to them those that the server sets."""
+        """Call a tool with only these cookies, and add to them those that the server sets."""
         self.calls += 1
         self.has_been_called = True
         server_errors = self._server_errors

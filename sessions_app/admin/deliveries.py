@@ -8,7 +8,7 @@ from django.http import HttpRequest
 from django.utils.html import format_html
 
 from sdk_bridge.remote_protocols import PROTOCOLS
-from sessions_app.engine.callbacks import inbox
+from sessions_app.engine.callbacks import inbox, webhooks
 from sessions_app.formatting import plain
 from sessions_app.models import Delivery, KeyedEvent, RejectedEvent
 
@@ -17,7 +17,11 @@ from .base import ConsoleAdmin, for_the_reader
 from .listings import named, offer, one_of, row_number, within
 
 PREVIEW_CHARACTERS = 140
-DIALECTS = [*(dialect for protocol in PROTOCOLS.values() for dialect in protocol.dialects), "plain", inbox.DIALECT]
+DIALECTS = [
+    *(dialect for protocol in PROTOCOLS.values() for dialect in protocol.dialects),
+    webhooks.DIALECT,
+    inbox.DIALECT,
+]
 RESERVED_STATUSES = [status for protocol in PROTOCOLS.values() for status in protocol.reserved_statuses]
 RECENT = within("within", "time", "received_at")
 

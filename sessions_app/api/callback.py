@@ -44,7 +44,7 @@ class WrongMethod(bodies.BadBody):
     status_code = 405
 
 
-class NoRoom(bodies.BadBody):
+class TooManyHeld(bodies.BadBody):
     status_code = 503
 
 
@@ -88,7 +88,7 @@ class CallbackView(JSONView):
             received = Received(_as_text(request, body), error.dialect, error.status)
             raise Rejected(str(error), received, hint=error.hint) from None
         except Conflict as error:
-            raise NoRoom(str(error)) from None
+            raise TooManyHeld(str(error)) from None
 
     def refusal(self, status: int, code: str, message: str) -> Response:
         """In the shape that eve's own route gives."""

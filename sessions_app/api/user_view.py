@@ -52,7 +52,7 @@ class UserView(JSONView):
             raise exceptions.PermissionDenied("This is about every session, and you may see only some.")
 
     def check_again(self, row: Model | None = None) -> None:
-        """For an open stream: raise unless its credentials still hold, and still show it as much of this row."""
+        """Raise unless an open stream's credentials still hold, and still show its user as much of this row."""
         request, was_owner = self.request, self.as_owner
         authenticator = request.successful_authenticator
         found: Any = authenticator and authenticator.authenticate(request)

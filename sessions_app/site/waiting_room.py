@@ -25,7 +25,7 @@ class Queue:
 
 
 class WaitingRoom:
-    """For one event loop. A request waits for up to `seconds`."""
+    """Queues the requests that met a locked row, on one event loop, each for up to `seconds`."""
 
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds

@@ -106,7 +106,7 @@ def _remote_agents(scope: Scope) -> Iterator[Concern]:
 
 
 def _retried(retried: Listing, named: set[str]) -> Iterator[Concern]:
-    """Without the causes whose codes are `named` already."""
+    """Yield a concern for each cause of failed attempts, but for the codes that are `named` already."""
     for sessions, last in by_cause(retried, "created_at", agent="agent", cause="last_error_code"):
         if last.last_error_code not in named:
             start = f"{sessions.counted('session')} of {last.agent} had an attempt fail, and will try again"

@@ -79,7 +79,7 @@ class Supervisor:
 
     @contextmanager
     def place_for(self, agent: Agent, session_id: str) -> Iterator[ActiveRuntime]:
-        """In the runtime that has the session loaded, or else in the oldest that has room.
+        """Hold a place in the runtime that has the session loaded, or else in the oldest that has room.
 
         Only the sessions that fit no running runtime wait for one to start.
         """

@@ -35,11 +35,11 @@ DIALECT = "plain"
 WEB_SECONDS = 2.0  # for which a request's thread waits for users' code
 MOST_HELD = 100
 
-Ruling = bool | UserCodeFailed
+Judgement = bool | UserCodeFailed
 
 
 class CannotAsk(Exception):
-    """This process cannot run the tool's `is_result` just now."""
+    """Raised when a process cannot run a tool's `is_result`, so that the body has to be held."""
 
 
 def deliver_if_result(call: Call, result: ReceivedResult) -> Verdict:
@@ -61,22 +61,21 @@ def judge_held(call: Call, *, tries: int) -> None:
             call.deliveries.filter(verdict=Verdict.HELD).update(verdict=Verdict.LATE, reason="")
             return
         result = ReceivedResult(Received(held.body, DIALECT, ok=True), Outcome(True, jsontext.loads(held.body)))
-        ruling = _ask(call, result.outcome.output, may_be_gone=tries >= options().MAX_ATTEMPTS)
+        judgement = _ask(call, result.outcome.output, may_be_gone=tries >= options().MAX_ATTEMPTS)
         with limited_transaction():
-            _act_on(call, result, ruling)
+            _act_on(call, result, judgement)
             held.delete()
 
 
-def _ask_briefly(call: Call, body: object) -> Ruling:
+def _ask_briefly(call: Call, body: object) -> Judgement:
     thread = SideThread(partial(_ask, call, body))
     if not thread.wait(WEB_SECONDS):  # guard: a webhook waits only briefly for is_result
-        if thread.give_up(0):
-            thread.close_idle_connections()
+        thread.abandon()
         raise CannotAsk(f"The tool's `is_result` gave no answer in {WEB_SECONDS:g} s.")
     return thread.result()
 
 
-def _ask(call: Call, body: object, *, may_be_gone: bool = False) -> Ruling:
+def _ask(call: Call, body: object, *, may_be_gone: bool = False) -> Judgement:
     """Run the tool's `is_result` on a copy of the body. If that raises, return the error.
 
     With `may_be_gone`, a tool that lacks the option has lost it for good, and is not just this process's older version.
@@ -103,14 +102,14 @@ def _ask(call: Call, body: object, *, may_be_gone: bool = False) -> Ruling:
         return failure
 
 
-def _act_on(call: Call, result: ReceivedResult, ruling: Ruling) -> Verdict:
-    if ruling is True:
+def _act_on(call: Call, result: ReceivedResult, judgement: Judgement) -> Verdict:
+    if judgement is True:
         return deliveries.deliver(call, result)
     received = replace(result.request, ok=None)
-    if ruling is False:
+    if judgement is False:
         record_progress(call, "working", "", result.outcome.output)
         return deliveries.note(call, replace(received, status="working"))
-    deliveries.reject(call, received, error_text(f"`is_result` of {call.name} raised {ruling}"), whole=True)
+    deliveries.reject(call, received, error_text(f"`is_result` of {call.name} raised {judgement}"), whole=True)
     return Verdict.REJECTED
 
 

@@ -43,7 +43,7 @@ def configured(agent: Declaration, session: Session) -> Any:
 
 
 def _configured(declared: Agent, session: Session) -> tuple[Agent, Choice | None]:
-    """Also returns the nearest `configure`'s choice of a provider, if any in this session or above has made one."""
+    """Return a session's agent, and the provider that the nearest `configure` in it or above it chose, if any."""
     agent = declared
     if declared.configure:
         agent = ask_about(session, "configure", partial(declared.configure, declared), partial(_checked, declared))

@@ -51,6 +51,11 @@ class SideThread(Generic[T]):
             start_borrowing()
         return self._is_left_behind
 
+    def abandon(self) -> None:
+        """Give up at once on work whose result nobody wants, and close the idle connections that it keeps."""
+        if self.give_up(0):
+            self.close_idle_connections()
+
     def close_idle_connections(self) -> None:
         """Of a thread whose result nobody wants, since this may break it. Hung threads would use up the server's."""
         for each in self._connections:

@@ -54,8 +54,7 @@ def run_rule(function: Callable[[], Any], then: Callable[[Any], Any] = lambda va
     """The same, from any thread and under a time limit, for code that a turn cannot go on without."""
     thread = SideThread(partial(_run_as_rule, function, then))
     if not thread.wait(options().RULE_SECONDS):  # guard: a rule has a time limit
-        if thread.give_up(0):
-            thread.close_idle_connections()
+        thread.abandon()
         raise UserCodeFailed(TimeoutError(f"It gave no answer in {duration(options().RULE_SECONDS)} (RULE_SECONDS)."))
     return thread.result()
 

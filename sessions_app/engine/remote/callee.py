@@ -48,6 +48,7 @@ def cancel_turns(caller: Caller, turn_id: str | None, *, actor: str) -> None:
     """Cancel the turn with this id, if it is still open. With no id, cancel all that are open."""
     if turn_id is None:
         cancel(caller.session_id, actor=actor)
+        return
     for turn in Turn.objects.filter(session=caller.session_id).open():
         if str(turn.id) == turn_id:
             with suppress(Conflict):  # it has just ended
