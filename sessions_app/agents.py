@@ -15,6 +15,7 @@ from .arguments import Arguments
 from .attachments import Attachment
 from .mcp_servers import MCPServer
 from .remote_agents import RemoteAgent, Task
+from .sandbox import Sandbox
 from .sdk_tools import is_sdk_tool
 from .tool_sources import ToolDescription, ToolSource
 from .tools import Tool, ToolContext, common_faults, tool
@@ -31,6 +32,7 @@ __all__ = [
     "Provider",
     "Refuse",
     "RemoteAgent",
+    "Sandbox",
     "Sleep",
     "Tool",
     "ToolContext",
@@ -121,6 +123,9 @@ class Agent(Declaration, ToolSource):
     serve_chat: signed-in users may chat with it over AG-UI.
     chat_tools: the names of the tools that their front end may declare, or True for any.
     working_folder: gets the session, and returns the folder in which its built-in tools work.
+    sandbox: what its built-in tools may reach beyond that folder. With False, commands are not confined.
+    skills: folders that hold skills, each in a subfolder with a `SKILL.md`.
+    repo_instructions: the model also gets the folder's `AGENTS.md`, and Copilot's instruction files.
     shown: as a tool, the session's owner sees its task and its answer.
     """
 
@@ -143,6 +148,9 @@ class Agent(Declaration, ToolSource):
     serve_chat: bool = False
     chat_tools: bool | Sequence[str] = False
     working_folder: Callable[[Any], str | PathLike[str] | Awaitable[str | PathLike[str]]] | None = None
+    sandbox: Sandbox | bool = True
+    skills: Sequence[str | PathLike[str]] = ()
+    repo_instructions: bool = False
     shown: bool = False
 
     @cached_property

@@ -55,6 +55,7 @@ class Options(BaseModel):
     MAX_ATTEMPTS: PositiveInt = 10
     MAX_STEPS: PositiveInt = 100
     MAX_RESULT_BYTES: PositiveInt = 128_000
+    MAX_FOLDER_BYTES: PositiveInt = 1_000_000_000
 
 
 @cache

@@ -3,6 +3,7 @@
 from .attachment import StoredAttachment
 from .call import Call, PendingCall, TerminalEvent
 from .delivery import Delivery, KeyedEvent, RejectedEvent, UnknownTokenCount
+from .folder import FileContent, FolderNotice, FolderSnapshot
 from .history import Checkpoint, Event
 from .hook import Hook
 from .mcp import MCPListing
@@ -22,6 +23,9 @@ __all__ = [
     "Delegation",
     "Delivery",
     "Event",
+    "FileContent",
+    "FolderNotice",
+    "FolderSnapshot",
     "Hook",
     "HungHandler",
     "InboundMessage",
