@@ -9,6 +9,7 @@ INSTALL := pip install --quiet --disable-pip-version-check --no-compile
 PYTEST_MODULE := pytest -n 4 --dist worksteal
 PYTEST := python -m $(PYTEST_MODULE)
 NEEDS := @sh tests/install-programs.sh
+PROGRAMS := postgresql redis bubblewrap slirp4netns iptables git gcc
 ON_POSTGRES := (postgres or both_databases)
 
 LEAN_ON_LIBRARIES := tests/engine/calls/test_user_code.py tests/engine/calls/test_callables.py tests/engine/advance/test_streaming.py \
@@ -29,19 +30,19 @@ quick: check  ## The checks, and the tests that need no runtime, browser or serv
 	$(BIN)/$(PYTEST) --quick $(FLAGS)
 
 test: $(VENV)/.dev  ## The first tier: every test without the mark `full`.
-	$(NEEDS) postgresql redis
+	$(NEEDS) $(PROGRAMS)
 	$(BIN)/$(PYTEST) -m "not full" $(FLAGS)
 	$(BIN)/$(PYTEST) --postgres -m "not full and $(ON_POSTGRES)" $(FLAGS)
 
 test-ci: $(VENV)/.dev  ## What CI takes from the second tier: the upgrades, a browser test and an install.
-	$(NEEDS) postgresql redis chromium
+	$(NEEDS) $(PROGRAMS) chromium
 	$(BIN)/$(PYTEST) -m ci $(FLAGS)
 
 test-full: test test-rest test-oldest test-newest guards  ## Both tiers.
 	$(MAKE) bench FLAGS=--tiny
 
 test-rest: $(VENV)/.dev  ## The tests with the mark `full`, and on PostgreSQL those that `test` ran only on SQLite.
-	$(NEEDS) postgresql redis chromium pgbouncer systemd
+	$(NEEDS) $(PROGRAMS) chromium pgbouncer systemd
 	$(BIN)/$(PYTEST) -m full $(FLAGS)
 	$(BIN)/$(PYTEST) --postgres -m "full or not $(ON_POSTGRES)" $(FLAGS) tests/engine tests/api tests/admin tests/scale \
 		tests/upgrade/test_migrations.py --ignore-glob "*/test_real_*.py" -k "not test_the_machine_notices"
@@ -57,7 +58,7 @@ test-newest:  ## The tests that depend on the version, on a newer Python with Dj
 	.venv-newer/bin/python -c 'import django; assert django.VERSION >= (6,), django.VERSION'
 
 test-versions: $(VENV)/.dev  ## The tests whose result depends on the version of Python or Django.
-	$(NEEDS) postgresql redis chromium
+	$(NEEDS) $(PROGRAMS) chromium
 	$(BIN)/$(PYTEST) --quick $(FLAGS)
 	$(BIN)/$(PYTEST) --postgres $(FLAGS) $(LEAN_ON_LIBRARIES) tests/engine/calls/test_sdk_tools.py tests/bridge/test_runtime.py \
 		tests/engine/stream/test_following.py tests/engine/db tests/engine/test_costs.py \
@@ -67,7 +68,7 @@ test-versions: $(VENV)/.dev  ## The tests whose result depends on the version of
 		tests/site/test_browser.py::test_find_deny_prompt_and_cancel
 
 test-oldest: $(OLDEST)/.dev  ## The tests that lean on the dependencies, with the oldest that pyproject.toml allows.
-	$(NEEDS) postgresql redis chromium
+	$(NEEDS) $(PROGRAMS) chromium
 	$(OLDEST)/bin/$(PYTEST) --quick $(FLAGS)
 	$(OLDEST)/bin/$(PYTEST) --postgres $(FLAGS) $(LEAN_ON_LIBRARIES) tests/engine/worker/test_locked_rows.py
 
@@ -79,15 +80,15 @@ check: $(VENV)/.dev  ## Style, types, import rules and migrations.
 	DJANGO_SETTINGS_MODULE=tests.settings $(BIN)/layover makemigrations --check --dry-run
 
 guards: $(VENV)/.dev  ## Each lock taken out in turn, to see its test fail. FLAGS=fence picks by a phrase of the name.
-	$(NEEDS) postgresql redis
+	$(NEEDS) $(PROGRAMS)
 	$(BIN)/python -m tests.guards $(FLAGS)
 
 chaos: $(VENV)/.dev  ## 1,000 turns under 100 faults. FLAGS="--turns 100 --faults 10" is shorter.
-	$(NEEDS) postgresql redis pgbouncer
+	$(NEEDS) $(PROGRAMS) pgbouncer
 	$(BIN)/python -m tests.chaos $(FLAGS)
 
 bench: $(VENV)/.bench  ## Layover beside its peers, in about 45 minutes. FLAGS="--only intake" runs one part.
-	$(NEEDS) postgresql redis
+	$(NEEDS) $(PROGRAMS)
 	$(BIN)/python -m benchmarks $(FLAGS)
 
 live: $(VENV)/.live  ## The README's refund on a real model. FLAGS=--help shows how to name your own.

@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from datetime import timedelta
 from functools import cached_property
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -13,6 +14,7 @@ from sdk_bridge.copilot.config import Provider
 
 from .arguments import Arguments
 from .attachments import Attachment
+from .conf import project_folder
 from .mcp_servers import MCPServer
 from .remote_agents import RemoteAgent, Task
 from .sandbox import Sandbox
@@ -161,6 +163,19 @@ class Agent(Declaration, ToolSource):
     def output_adapter(self) -> TypeAdapter[Any] | None:
         """None if it answers in prose."""
         return None if self.output_type in (None, str) else TypeAdapter(self.output_type)
+
+    @property
+    def confines_commands(self) -> bool:
+        return "bash" in self.builtin_tools and self.sandbox is not False
+
+    @property
+    def opened(self) -> Sandbox:
+        """What its built-in tools may reach beyond their folder."""
+        return self.sandbox if isinstance(self.sandbox, Sandbox) else Sandbox()
+
+    def skill_folders(self) -> list[Path]:
+        """Return its `skills` as absolute paths. A relative one starts at `BASE_DIR`, or else the current folder."""
+        return [(project_folder() / folder).resolve() for folder in self.skills]
 
     def secrets_in_use(self) -> Iterator[str]:
         yield from self.provider.secrets() if isinstance(self.provider, Provider) else ()

@@ -9,6 +9,7 @@ from django.utils.module_loading import import_string
 
 from . import registry
 from .agents import Agent
+from .builtin_checks import check_machine_for
 from .conf import options
 from .declaration_checks import NO_PUBLIC_URL, check_agent, check_names, check_output_type, check_server, check_source
 from .host_checks import check_host
@@ -27,7 +28,10 @@ def check_configuration(**kwargs: Any) -> list[checks.CheckMessage]:
         return [checks.Error(f"Cannot import the agents: {error}.", hint, id="layover.E002")]
     messages = list(check_names("agent", [each.name for each in registry.declarations()], None))
     for agent in agents:
-        messages += [*check_agent(agent), *check_output_type(agent)]
+        messages += (faults := list(check_agent(agent)))
+        messages += check_output_type(agent)
+        if not any(fault.id == "layover.E013" for fault in faults):
+            messages += check_machine_for(agent)
     for server in registry.servers():
         messages += check_server(server)
     return [*messages, *_check_named_code(), *check_host(agents)]

@@ -58,6 +58,15 @@ class Options(BaseModel):
     MAX_FOLDER_BYTES: PositiveInt = 1_000_000_000
 
 
+def home_path() -> Path:
+    """Return the folder in which the standalone site keeps its database and its secret key."""
+    return Path(os.environ.get("LAYOVER_HOME") or ".layover").expanduser().absolute()
+
+
+def project_folder() -> Path:
+    return Path(getattr(settings, "BASE_DIR", "")).absolute()
+
+
 @cache
 def options() -> Options:
     try:

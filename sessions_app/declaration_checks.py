@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import timedelta
+from os import PathLike
 from types import NoneType
 from typing import Any
 
@@ -18,7 +19,7 @@ from sdk_bridge import jsontext
 from sdk_bridge.copilot.watch.link import host_and_port
 
 from . import registry
-from .agents import HOOKS, Agent, CopilotServer, Declaration, MCPServer, Provider
+from .agents import HOOKS, Agent, CopilotServer, Declaration, MCPServer, Provider, Sandbox
 from .conf import options
 from .tool_sources import ToolDescription, ToolSource
 
@@ -35,6 +36,9 @@ AGENT_FIELDS: dict[str, tuple[Any, str]] = {
     "tools": (list | tuple, "a list"),
     "builtin_tools": (list | tuple, "a list"),
     **dict.fromkeys(["approval_rule", "configure", "working_folder", *HOOKS], ((Callable, NoneType), "a function")),
+    "sandbox": (Sandbox | bool, "a Sandbox, or False"),
+    "skills": (list | tuple, "a list"),
+    "repo_instructions": (bool, "True or False"),
     "serve_chat": (bool, "True or False"),
     "chat_tools": (bool | list | tuple, "True, False or a list of names"),
     "serve_owners": ((Callable, bool), "True, False or a function"),
@@ -137,6 +141,10 @@ def _wrong_fields(agent: Agent) -> Iterator[str]:
     yield from _wrong_types(agent, AGENT_FIELDS)
     if isinstance(agent.provider, Provider):
         yield from _wrong_provider_fields(agent.provider)
+    if isinstance(agent.sandbox, Sandbox):
+        yield from agent.sandbox.faults()
+    if isinstance(agent.skills, list | tuple) and not all(isinstance(each, str | PathLike) for each in agent.skills):
+        yield "Its `skills` must be paths of folders."
     if inspect.iscoroutinefunction(agent.serve_owners):
         yield "`serve_owners` must be a plain function, not an `async def`."
 

@@ -10,6 +10,11 @@ for name in "$@"; do
     case $name in
     postgresql) has initdb || ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1 || missing="$missing postgresql" ;;
     pgbouncer) has pgbouncer || [ -x /usr/sbin/pgbouncer ] || missing="$missing pgbouncer" ;;
+    bubblewrap) has bwrap || missing="$missing bubblewrap" ;;
+    slirp4netns) has slirp4netns || missing="$missing slirp4netns" ;;
+    iptables) has iptables || [ -x /usr/sbin/iptables ] || missing="$missing iptables" ;;
+    git) has git || missing="$missing git" ;;
+    gcc) has gcc || missing="$missing gcc libc6-dev" ;;
     redis) has redis-server || missing="$missing redis-server" ;;
     systemd) has systemd-analyze || missing="$missing systemd" ;;
     chromium) has chromium || has chromium-browser || has google-chrome || missing="$missing chromium fonts-liberation" ;;

@@ -6,8 +6,10 @@ from pathlib import Path
 from sdk_bridge.providers.history import ToolSpec
 from sdk_bridge.providers.provider import Provider
 
+from .confinement.access import Access
 from .errors import TurnError
 from .framing import Message
+from .journal_file import Redact
 
 __all__ = ["Provider", "SessionConfig", "ToolSpec"]
 
@@ -43,7 +45,9 @@ class SessionConfig:
     provider: Provider | None = None
     tools: tuple[ToolSpec, ...] = ()
     builtin_tools: tuple[str, ...] = ()
-    working_directory: Path | None = None
+    access: Access | None = None  # of its built-in tools
+    skills: tuple[Path, ...] = ()
+    redact: Redact | None = None  # for what tools put out, before it reaches the journal or the gateway's provider
 
     def declares(self, tool_name: str) -> bool:
         return any(tool.name == tool_name for tool in self.tools)
@@ -56,7 +60,7 @@ class SessionConfig:
         tools = [{**vars(tool), "skipPermission": True, "overridesBuiltInTool": True} for tool in self.tools]
         return {
             **(BEHIND_GATEWAY if gateway else self._model()),
-            **({"workingDirectory": str(self.working_directory)} if self.working_directory else {}),
+            **({"workingDirectory": str(self.access.folder)} if self.access else {}),
             "systemMessage": {"mode": "replace", "content": self.instructions},
             "tools": tools,
             # Left out, this would bring back the shell and the file tools.
@@ -68,7 +72,12 @@ class SessionConfig:
             # Deltas tell a slow model from a silent one.
             "streaming": True,
             **ISOLATION,
+            **self._skills(),
         }
+
+    def _skills(self) -> Message:
+        folders = [str(folder) for folder in self.skills]
+        return {"enableSkills": True, "skillDirectories": folders, "includedBuiltinSkills": []} if folders else {}
 
     def _model(self) -> Message:
         """For a runtime that makes the model's requests itself."""

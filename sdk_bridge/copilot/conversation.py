@@ -1,6 +1,5 @@
 """One session while it is loaded in a runtime."""
 
-import shutil
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -14,13 +13,15 @@ from sdk_bridge.providers.files import LoadFiles, OnRefused, files_in, no_files
 from sdk_bridge.providers.notes import Notes
 
 from . import shells
+from .builtin_tools import Builtins
 from .config import SessionConfig
 from .errors import BridgeError, JournalLost
-from .events import BROADCASTS, DELTA, Answer, Decision, Event, Request, ToolResult
+from .events import BROADCASTS, DELTA, Answer, Decision, Event, PermissionRequest, Request, ToolResult
 from .framing import Message
 from .gateway import Gateway
 from .inference import MODEL_REQUEST
 from .journal import Journal
+from .journal_file import JournalFile
 from .progress import Progress
 from .requests import OpenRequests
 from .runtime import Runtime
@@ -57,6 +58,7 @@ class Conversation:
         self.before_model = self.compacted = False
         self._ran_builtin = False  # one has been approved since the last stop
         self._lost_shells = journal.background  # they were started in another copy of the session
+        self._shells_before = journal.shells_started
         self.left_background = False  # it stopped with a command in the background, so it must not stay loaded
         self._approved: set[str] = set()  # ids of built-in tools' calls, since the last model request
         self._gateway: Gateway | None = None
@@ -66,9 +68,10 @@ class Conversation:
             )
         # The gateway adds files to each request. Without it they go to the runtime, if that is recent enough.
         self._files_for_runtime = load_files if runtime.protocol.restores_calls and not self._gateway else no_files
-        self._file = runtime.sessions_folder / session_id / "events.jsonl"
+        self._file = JournalFile(runtime.sessions_folder / session_id / "events.jsonl", journal, config.redact)
         self._requests = OpenRequests(runtime.protocol, runtime.connection, self._call, config, journal)
-        self._inbox = runtime.subscribe(session_id)
+        self.builtins = Builtins(runtime, session_id, config, journal, self._requests.answer)
+        self._inbox = runtime.subscribe(session_id, self.builtins.before_use)
         self._prompts = journal.prompts
         self._seen: set[str] = set()
         try:
@@ -80,12 +83,23 @@ class Conversation:
 
     @property
     def waiting(self) -> dict[str, Request]:
-        return self._requests.waiting()
+        queued = self.builtins.queued
+        return {key: request for key, request in self._requests.waiting().items() if key not in queued}
 
     @property
     def is_running_command(self) -> bool:
-        """Or has run one whose result is in no journal that is safe to keep."""
-        return self._ran_builtin or bool(self.journal.background - self._lost_shells)
+        """True from when a built-in tool starts until its result is in a journal that is safe to keep."""
+        return self._ran_builtin or self.has_background
+
+    @property
+    def has_background(self) -> bool:
+        """Whether a command that this copy of the session started is still in the background."""
+        return bool(self.journal.background - self._lost_shells)
+
+    @property
+    def has_had_background(self) -> bool:
+        """Whether this copy of the session has ever had a command in the background."""
+        return self.journal.shells_started > self._shells_before
 
     @property
     def word_of_lost_commands(self) -> str | None:
@@ -105,13 +119,15 @@ class Conversation:
     def answer(self, request_id: str, answer: Answer) -> None:
         request = self.waiting[request_id]
         if isinstance(answer, Decision) and answer.approved:
+            assert isinstance(request, PermissionRequest)
             self._ran_builtin = True
             self._approved.add(request.tool_call_id)
+            return self.builtins.approve(request)
         if isinstance(answer, ToolResult):
             answer = replace(answer, files=tuple(files_in(answer.text, self._files_for_runtime)))
             if self._gateway:
                 self._gateway.replay.note_given(request.tool_call_id, answer.text)
-        self._requests.answer(request, answer)
+        return self._requests.answer(request, answer)
 
     def go_on(self) -> None:
         """From a journal that was kept just before a model request."""
@@ -144,10 +160,13 @@ class Conversation:
                 continue
             self.left_background = progress.has_awaited_background(silence_seconds)
             worth_a_look = worth_a_look or self.left_background
-            if worth_a_look and self._read_journal(silent_for) and self._has_stopped(wait_for_compaction=patient):
-                self._ran_builtin = False
-                yield self._receive(0)  # the journal may be ahead of the events read so far
-                return
+            if worth_a_look and self._read_journal(silent_for):
+                self.builtins.go_on(self.waiting.values())
+                if self._has_stopped(wait_for_compaction=patient):
+                    self._ran_builtin = False
+                    self.builtins.rest()
+                    yield self._receive(0)  # the journal may be ahead of the events read so far
+                    return
             if silent_for >= silence_seconds and (self.left_background or not progress.answered_at):
                 raise progress.silence(silence_seconds, in_builtin=self._ran_builtin)
 
@@ -166,15 +185,15 @@ class Conversation:
         with suppress(BridgeError):
             self._call(self.runtime.protocol.unload_method)
         self.runtime.unsubscribe(self.session_id)
-        shutil.rmtree(self._file.parent, ignore_errors=True)
+        if self._ran_builtin or self.has_had_background:
+            self.builtins.stop_commands()
+        self.builtins.close()
+        self._file.remove()
 
     def _load(self) -> None:
-        config = self.config.wire(gateway=self._gateway is not None)
-        if self.config.working_directory:
-            self.config.working_directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+        config = self.config.wire(gateway=self._gateway is not None) | self.builtins.prepare()
         if self.journal.content:
-            self._file.parent.mkdir(parents=True, exist_ok=True)
-            self._file.write_bytes(self.journal.content)
+            self._file.write()
             self._call("session.resume", continuePendingWork=True, **config)
         else:
             self._call("session.create", **config)
@@ -182,11 +201,13 @@ class Conversation:
     def _answer_model_request(self, gateway: Gateway, silence_seconds: float) -> Iterator[list[Event]]:
         """Stops short if there is something that a repeat must not do again: a built-in tool's run, or a summary."""
         self.before_model, self._ran_builtin = self._ran_builtin, False
+        self.builtins.rest()
         if self.before_model or gateway.follows_results:
             self._catch_up()
-        if self._approved:
-            gateway.keep_errors(self._approved)
-            self._approved.clear()
+            assert gateway.pending
+            if self._approved or self.config.redact:
+                gateway.replay.keep_results(gateway.pending.request, self._approved, self.config.redact)
+        self._approved.clear()
         while gateway.pending and not self.before_model:
             request, written = gateway.pending, gateway.pending.written
             try:
@@ -215,7 +236,7 @@ class Conversation:
         """While the runtime waits for the model, its journal holds every event as soon as it is saved."""
         self._call("sessions.save")
         try:
-            self.journal.catch_up(self._file.read_bytes())
+            self._file.catch_up()
         except FileNotFoundError:
             raise JournalLost from None
 
@@ -241,7 +262,7 @@ class Conversation:
                 self._requests.receive_rpc(message)
             elif message["method"] == MODEL_REQUEST and self._gateway:
                 self._gateway.accept(message["params"])
-            elif self._is_new(event := Event.parse(message["params"]["event"])):
+            elif self._is_wanted(event := Event.parse(message["params"]["event"])):
                 self._seen.add(event.id)
                 self._requests.receive_event(event)
                 self.progress.receive(event)
@@ -250,16 +271,17 @@ class Conversation:
                 events.append(event)
         return events
 
-    def _is_new(self, event: Event) -> bool:
-        """Behind the gateway, the runtime's count of tokens is not the provider's."""
-        return event.id not in self._seen and not (self._gateway and event.type == "assistant.usage")
+    def _is_wanted(self, event: Event) -> bool:
+        """Whether an event is new, and is neither about our own hooks nor a count of tokens that the gateway has."""
+        is_ours = event.type.startswith("hook.") or (self._gateway and event.type == "assistant.usage")
+        return event.id not in self._seen and not is_ours
 
     def _read_journal(self, silent_for: float) -> bool:
         """Whether the journal has caught up with the events. Only one that stays behind is taken for lost."""
         if self.runtime.protocol.restores_calls:
             self._call("sessions.save")
         with suppress(FileNotFoundError):
-            self.journal.catch_up(self._file.read_bytes())
+            self._file.catch_up()
         move = self.progress.last_move
         if move is None or move.id in self.journal.event_ids:
             return self.journal.prompts >= self._prompts

@@ -5,7 +5,7 @@ agent the same built-in tools, and never retries, truncates or compacts. All of 
 """
 
 import uuid
-from collections.abc import Collection, Generator
+from collections.abc import Generator
 from dataclasses import replace
 from itertools import takewhile
 
@@ -55,11 +55,6 @@ class Gateway:
     def accept(self, params: Message) -> None:
         self.drop()
         self.pending = PendingRequest(self._connection, params["requestId"], parse_request(params["body"]))
-
-    def keep_errors(self, approved: Collection[str]) -> None:
-        """Of these calls, which the pending request is the first to tell of."""
-        assert self.pending
-        self.replay.keep_errors(self.pending.request, approved)
 
     def work(self, silence_seconds: float) -> Compaction | None:
         """Work on the pending request until more of the reply has come, or for one tick."""

@@ -49,19 +49,17 @@ class Journal:
         self.unfinished: list[ToolUse] = []  # the last model step's calls that have no result yet
         self.requests: dict[str, Request] = {}  # open ones; only recent runtimes write them down
         self.background: frozenset[str] = frozenset()  # ids of the shells since the last prompt that have not ended
+        self.shells_started = 0  # in the background, in all
         self.summary = ""  # of the latest compaction
         self.tool_steps: list[ToolStep] = []
         self._last_id: str | None = None
-        self.catch_up(content)
+        self.extend(content)
 
-    def catch_up(self, content: bytes) -> None:
-        """Read on in a longer copy of the file, up to its last whole line."""
-        if not content.startswith(self.content):
-            raise JournalLost
-        end = content.rfind(b"\n") + 1
-        for line in content[len(self.content) : end].split(b"\n")[:-1]:
+    def extend(self, lines: bytes) -> None:
+        """Add these events, each of which is a whole line."""
+        for line in lines.split(b"\n")[:-1]:
             self._apply(Event.parse(json.loads(line)))
-        self.content = content[:end]
+        self.content += lines
 
     def uses(self, tool_call_id: str) -> list[ToolUse]:
         return [use for use in self.unfinished if use.tool_call_id == tool_call_id]
@@ -125,7 +123,7 @@ class Journal:
             "timestamp": now,
             "parentId": self._last_id,
         }
-        self.catch_up(self.content + well_formed(json.dumps(event, ensure_ascii=False)).encode() + b"\n")
+        self.extend(well_formed(json.dumps(event, ensure_ascii=False)).encode() + b"\n")
         return Event.parse(event)
 
     def _apply(self, event: Event) -> None:
@@ -155,7 +153,8 @@ class Journal:
                     self.unfinished.remove(uses[0])
                     self.tool_steps[-1].errors[call_id] = (event.data.get("error") or {}).get("message", "")
                     if uses[0].name in shells.TOOLS:
-                        self.background = shells.after_result(self.background, event)
+                        before, self.background = self.background, shells.after_result(self.background, event)
+                        self.shells_started += len(self.background - before)
             case "external_tool.completed" | "permission.completed":
                 self.requests.pop(event.data["requestId"], None)
             case _:

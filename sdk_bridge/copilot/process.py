@@ -9,11 +9,12 @@ from typing import IO, cast
 
 from sdk_bridge.reaper import Reaper
 
+from .confinement.machine import search_path
 from .download import cache_folder
 from .errors import RuntimeGone
 
 FLAGS = ["--headless", "--no-auto-update", "--no-auto-login", "--log-level", "error"]
-INHERITED = {"PATH", "LANG", "TZ", "HTTP_PROXY", "HTTPS_PROXY", "NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE"}
+INHERITED = {"LANG", "TZ", "HTTP_PROXY", "HTTPS_PROXY", "NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE"}
 TOKEN_VARIABLE = "COPILOT_SDK_AUTH_TOKEN"
 # Offline mode insists on a default provider. Every session brings its own, so this one leads nowhere.
 OFFLINE = {
@@ -26,11 +27,11 @@ OFFLINE = {
 class Process:
     def __init__(self, executable: Path, github_token: str, online: bool, *, port: int = 0, token: str = "") -> None:
         """With a `port` it is a server on loopback, which takes that `token`. Otherwise it listens on its pipes."""
-        self._folder = Path(tempfile.mkdtemp(prefix="layover-runtime-"))
-        self._log = self._folder / "stderr"
-        state = self._folder / ".copilot"
+        self.folder = Path(tempfile.mkdtemp(prefix="layover-runtime-")).resolve()
+        self._log = self.folder / "stderr"
+        state = self.folder / ".copilot"
         self.sessions_folder = state / "session-state"
-        self._reaper = Reaper("COPILOT_HOME", str(state), str(self._folder))
+        self._reaper = Reaper("COPILOT_HOME", str(state), str(self.folder))
         try:
             with self._log.open("wb") as log:
                 self._cli = subprocess.Popen(
@@ -40,7 +41,7 @@ class Process:
                         *(["--port", str(port)] if port else ["--stdio"]),
                         *(["--auth-token-env", TOKEN_VARIABLE] if github_token else []),
                     ],
-                    cwd=tempfile.mkdtemp(dir=self._folder),
+                    cwd=tempfile.mkdtemp(dir=self.folder),
                     env=_environment(state, github_token, online)
                     | ({"COPILOT_CONNECTION_TOKEN": token} if port else {}),
                     stdin=subprocess.PIPE,
@@ -70,6 +71,12 @@ class Process:
         self._reaper.reap()
 
 
+def unpacked_folders() -> list[Path]:
+    """Return where the CLIs have unpacked the programs that they bring, such as the ripgrep behind `grep`."""
+    patterns = ("home/.cache/copilot/pkg", "*/unpacked/.cache/copilot/pkg")
+    return [folder.resolve() for pattern in patterns for folder in cache_folder().glob(pattern)]
+
+
 def _environment(state: Path, github_token: str, online: bool) -> dict[str, str]:
     home = cache_folder() / "home"  # the CLI unpacks itself here, once
     home.mkdir(parents=True, exist_ok=True)
@@ -78,6 +85,7 @@ def _environment(state: Path, github_token: str, online: bool) -> dict[str, str]
         **{name: value for name, value in os.environ.items() if name.upper() in INHERITED},
         **({TOKEN_VARIABLE: github_token} if github_token else {} if online else OFFLINE),
         "NO_PROXY": ",".join(filter(None, [no_proxy, "localhost", "127.0.0.1"])),
+        "PATH": search_path(),
         "HOME": str(home),
         "TMPDIR": tempfile.mkdtemp(dir=state.parent),  # a command may empty it
         "COPILOT_HOME": str(state),

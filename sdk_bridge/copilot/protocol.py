@@ -34,6 +34,11 @@ class Protocol:
         return self._since(1, 0, 55)
 
     @property
+    def has_sandbox(self) -> bool:
+        """The runtime obeys a policy for commands, and takes skills only from where it is told to."""
+        return self._since(1, 0, 102)
+
+    @property
     def unload_method(self) -> str:
         return "session.detach" if self._since(1, 0, 83) else "session.destroy"
 

@@ -16,6 +16,7 @@ from sdk_bridge.providers.wires.anthropic import Anthropic
 
 from .events import Event
 from .journal import Journal, ToolStep, ToolUse
+from .journal_file import Redact
 
 MASK = "******"
 
@@ -37,12 +38,17 @@ class Replay:
             history[0] = Prompt(self._journal.summary)  # the runtime adds every prompt that the session ever had
         return replace(request, history=history)
 
-    def keep_errors(self, request: Request, approved: Collection[str]) -> None:
-        """The journal has an approved built-in tool's error in full only if the tool ran straight after a restore."""
+    def keep_results(self, request: Request, approved: Collection[str], redact: Redact | None) -> None:
+        """Note the newest results of built-in tools wherever the model must not get the runtime's, or the journal's.
+
+        A loaded runtime has a result with its secrets. The journal has an approved built-in tool's error in full only
+        if the tool ran straight after a restore.
+        """
         for _, step, reply, texts in islice(self._tool_steps(request), 1):
             for call, text in zip(reply.calls, texts, strict=True):
-                if call.id in approved and step.errors.get(call.id) not in (None, "", text):
-                    self._notes.keep_fact(step.id, call.id, text)
+                safe = redact(text) if redact else text
+                if safe != text or (call.id in approved and step.errors.get(call.id) not in (None, "", text)):
+                    self._notes.keep_fact(step.id, call.id, safe)
 
     def note_given(self, call_id: str, text: str) -> None:
         self._given[call_id] = self._journal.tool_steps[-1].id, text

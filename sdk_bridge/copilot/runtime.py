@@ -1,6 +1,7 @@
 """A running Copilot CLI, shared by the sessions that are loaded in it."""
 
 import threading
+from collections.abc import Callable
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
@@ -15,6 +16,8 @@ from .rpc import METHOD_NOT_FOUND, Connection
 
 LOADS_AT_ONCE = 8  # more would only slow each other, until one passed a request's time limit
 
+BeforeUse = Callable[[Message], Message | None]  # answers the `preToolUse` hook
+
 
 class Runtime:
     """Starts the CLI and shakes hands. Without a `github_token` it runs offline, unless it is told to be `online`.
@@ -27,6 +30,7 @@ class Runtime:
     ) -> None:
         self._model_requests = IncomingRequests()
         self._inboxes: dict[str, SimpleQueue[Message]] = {}
+        self._before_use: dict[str, BeforeUse] = {}
         self.loading = threading.Semaphore(LOADS_AT_ONCE)
         self.process = Process(executable, github_token, online)
         self.sessions_folder = self.process.sessions_folder
@@ -62,12 +66,14 @@ class Runtime:
             self.close()  # nobody can tell what it has done, or will still do
             raise
 
-    def subscribe(self, session_id: str) -> SimpleQueue[Message]:
+    def subscribe(self, session_id: str, before_use: BeforeUse = lambda hook: None) -> SimpleQueue[Message]:
+        self._before_use[session_id] = before_use
         self._inboxes[session_id] = SimpleQueue()
         return self._inboxes[session_id]
 
     def unsubscribe(self, session_id: str) -> None:
         self._inboxes.pop(session_id, None)
+        self._before_use.pop(session_id, None)
 
     def close(self) -> None:
         self.connection.close()
@@ -88,5 +94,18 @@ class Runtime:
             self._model_requests.receive(message, inbox, self.connection)
         elif inbox and (message["method"] == "session.event" or message["method"] in RPC_REQUESTS):
             inbox.put(message)
+        elif message["method"] == "hooks.invoke":
+            if message["params"].get("hookType") == "preToolUse":  # which may wait, as this thread must not
+                threading.Thread(target=self._answer_before_use, args=(message,), daemon=True).start()
+            else:
+                self.connection.respond(message["id"], {})
         elif "id" in message:
             self.connection.refuse(message)
+
+    def _answer_before_use(self, hook: Message) -> None:
+        output: Message | None = {"permissionDecision": "deny", "permissionDecisionReason": "It could not be checked."}
+        try:
+            if before_use := self._before_use.get(hook["params"]["sessionId"]):
+                output = before_use(hook["params"]["input"])
+        finally:
+            self.connection.respond(hook["id"], {"output": output})

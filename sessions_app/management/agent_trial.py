@@ -12,6 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from sdk_bridge.copilot.config import SessionConfig, ToolSpec
+from sdk_bridge.copilot.confinement.access import Access
 from sdk_bridge.copilot.conversation import Conversation
 from sdk_bridge.copilot.events import Decision, ToolRequest, ToolResult
 from sdk_bridge.copilot.journal import Journal
@@ -47,9 +48,10 @@ def try_agent(agent: Agent) -> str:
         return "not tried alone, since only its parent's `configure` gives it a provider. See --metadata and --owner"
     if not (agent.provider or options().GITHUB_TOKEN):
         raise DiagnosisFailed("it has neither a provider nor a GitHub token")
-    config = session_config(mcp_listings.for_model(replace(agent, working_folder=None), None), Session())
+    listed = mcp_listings.for_model(agent, None)
     with closing(Reach.of(agent).start()) as runtime, tempfile.TemporaryDirectory() as folder:
-        outcome = _round_trip(runtime, replace(config, tools=(*config.tools, CHECK), working_directory=Path(folder)))
+        config = session_config(listed, runtime.protocol, Access(folder=Path(folder).resolve()))
+        outcome = _round_trip(runtime, replace(config, tools=(*config.tools, CHECK)))
     tools = counted(len(config.tools) + len(agent.builtin_tools), "tool")
     return f"{agent.model} answers, takes {tools}, {outcome}"
 

@@ -20,6 +20,7 @@ from sessions_app.agents import Agent, CopilotServer, MCPServer, Refuse, RemoteA
 from sessions_app.checks import check_configuration
 from sessions_app.conf import options
 from sessions_app.declaration_checks import NO_PUBLIC_URL
+from sessions_app.engine.advance.folder import why_no_commands
 from sessions_app.engine.advance.supervisor import executable
 from sessions_app.engine.calls.session_agent import SetUpFailed, configured
 from sessions_app.engine.declarations import live_workers
@@ -65,6 +66,8 @@ def _of_agent(agent: Agent, sample: Session | None) -> Iterator[Diagnosis]:
         yield f"MCP server {source.name} of {agent.name}", partial(_mcp_server, source), "Check its declaration."
     for far in (far for far in agent.tools if isinstance(far, RemoteAgent) and PROTOCOLS[far.protocol].can_probe):
         yield f"remote agent {far.name} of {agent.name}", far.client().probe, "Check its `url`, and that it runs."
+    if agent.confines_commands:
+        yield f"sandbox of {agent.name}", partial(_sandbox, agent), ""
     remedy = "" if agent.provider else "Check its model, its tools, and COPILOT_GITHUB_TOKEN."  # or the error says
     yield f"agent {agent.name}", partial(try_agent, agent), remedy
     for path, child in children_to_try(agent, sample) if sample else ():
@@ -133,6 +136,13 @@ def _runtime() -> str:
         protocol = runtime.protocol
     limit = "" if protocol.restores_calls else " (it cannot restore a pending call)"
     return f"Copilot CLI {protocol.cli_version}, protocol {protocol.version}{limit}"
+
+
+def _sandbox(agent: Agent) -> str:
+    with closing(Runtime(executable())) as runtime:
+        if fault := why_no_commands(agent, runtime.protocol):
+            raise DiagnosisFailed(fault)
+    return f"confines commands, which can reach {', '.join(agent.opened.hosts) or 'no network'}"
 
 
 def _server(declaration: CopilotServer) -> str:

@@ -71,7 +71,7 @@ class FolderHistory:
         return self.last.number if self.last else 0
 
     def add(self, snapshot: FolderSnapshot) -> None:
-        for path, (before, after) in _unpack(snapshot.changes).items():
+        for path, (before, after) in _unpack(bytes(snapshot.changes)).items():
             self.states[path] = states = self.states.pop(path, [before])  # which moves it to the end
             states.append(after)
             self.changed_in[path] = snapshot.number

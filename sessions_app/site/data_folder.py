@@ -1,14 +1,15 @@
 """The folder that holds the standalone site's database and secret key."""
 
-import os
 import secrets
 from pathlib import Path
 
 from filelock import FileLock
 
+from sessions_app.conf import home_path
+
 
 def home_folder() -> Path:
-    home = Path(os.environ.get("LAYOVER_HOME") or ".layover").expanduser().absolute()
+    home = home_path()
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
     return home
 

@@ -38,7 +38,8 @@ class Shop:
         def build(ctx: ToolContext) -> None:
             ran.append(ctx)
 
-        self.agent = agent_with(look, charge, refund, build, builtin_tools=["bash", "view"])
+        # Its commands are not confined, so that they run on old CLIs too, and can leave a record outside their folder.
+        self.agent = agent_with(look, charge, refund, build, builtin_tools=["bash", "view"], sandbox=False)
 
 
 @tool

@@ -24,6 +24,7 @@ class Slot:
     conversation: Conversation | None = None
     lock: threading.Lock = field(default_factory=threading.Lock)
     users: int = 0
+    given: dict[str, str] = field(default_factory=dict, repr=False)  # values that its commands got, with their names
     _since: float = 0
     _awaits_handler: bool = False
     _waiting: frozenset[str] = frozenset()

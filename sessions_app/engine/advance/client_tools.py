@@ -10,7 +10,7 @@ from sessions_app.declaration_checks import BUILTIN_TOOLS
 from sessions_app.models import Call, Turn
 from sessions_app.tool_sources import ToolDescription, ToolSource
 
-from .session_config import SHELL_COMPANIONS
+from .session_config import SHELL_COMPANIONS, SKILL_TOOL
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,12 @@ class ClientTool(ToolSource):
 def with_client_tools(agent: Agent, turn: Turn) -> Agent:
     if not turn.client_tools:
         return agent
-    taken = {*BUILTIN_TOOLS, *SHELL_COMPANIONS, *(tool.name for tool in agent.described_tools())}
+    taken = {
+        *BUILTIN_TOOLS,
+        *SHELL_COMPANIONS,
+        *[SKILL_TOOL] * bool(agent.skills),
+        *(tool.name for tool in agent.described_tools()),
+    }
     prefixes = tuple(filter(None, (source.name_prefix() for source in agent.tools)))  # also of a server that is down
     free = [each for each in turn.client_tools if each["name"] not in taken and not each["name"].startswith(prefixes)]
     return replace(agent, tools=[*agent.tools, *(ClientTool(**each) for each in free)])

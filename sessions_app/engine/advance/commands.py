@@ -10,13 +10,16 @@ from django.utils import timezone
 
 from sessions_app.engine.calls.create import create_call
 from sessions_app.engine.calls.plan import CallPlan, KnownOutcome
+from sessions_app.engine.workspaces.notices import undone
+from sessions_app.engine.workspaces.workspace import store_notice
 from sessions_app.models import Call, TerminalEvent, Turn
 
 ONLY_READ = {"glob", "grep", "rg", "view", "web_fetch"}
 
 
-def approvals_of_commands(settled: Iterable[Call]) -> list[Call]:
-    return [call for call in settled if call.builtin and call.name not in ONLY_READ and call.terminal_event.ok]
+def among(approvals: Iterable[Call]) -> list[Call]:
+    """Return the approvals of built-in tools that are for commands."""
+    return [call for call in approvals if call.name not in ONLY_READ]
 
 
 def mark_used(approvals: list[Call]) -> None:
@@ -31,6 +34,8 @@ def stand_in_for(approval: Call, turn: Turn) -> None:
     """With a call that has the command's result, or else waits for an operator."""
     request = approval.request_id, approval.tool_call_id, approval.name, approval.arguments
     outcome = _recorded_outcome(approval, turn)  # guard: a command's recorded end is its result
+    if not outcome:
+        store_notice(turn, undone(approval.name, approval.arguments))
     create_call(turn, CallPlan(Call.Kind.COMMAND, *request, state=Call.State.UNKNOWN, outcome=outcome))
 
 

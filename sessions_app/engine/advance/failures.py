@@ -33,6 +33,10 @@ class HandBack(Exception):
     """The turn was cancelled, or this worker is shutting down."""
 
 
+class Cancelled(HandBack):
+    pass
+
+
 @dataclass(frozen=True)
 class FailedAdvance:
     lease: Lease[Session]

@@ -5,6 +5,7 @@ from functools import partial
 
 from sdk_bridge.copilot.config import SessionConfig
 from sdk_bridge.copilot.conversation import Conversation
+from sdk_bridge.copilot.events import Decision
 from sdk_bridge.copilot.runtime import Runtime
 from sessions_app.engine import files
 from sessions_app.models import Call, Session, Turn
@@ -14,13 +15,29 @@ from .checkpoints import StoredConversation
 from .output_schema import Shape
 from .results import RESULT_FOLLOWS, UndeliveredResults, fitted_results, follow_up
 
+# Called when the session is loaded, and nothing is left to do but to answer it. Returns approvals to refuse, and why.
+BeforeAnswers = Callable[[Conversation], dict[Call, str]]
+
+
+def loaded_at_checkpoint(slot: Slot, runtime: Runtime, session: Session) -> Conversation | None:
+    """Return the slot's conversation if it is at the session's last checkpoint, and otherwise unload it.
+
+    The journal only grows, and only a committed copy stays loaded, so its size names a checkpoint.
+    """
+    loaded = slot.conversation
+    if loaded and (
+        loaded.compacted or (loaded.runtime, len(loaded.journal.content)) != (runtime, session.journal_size)
+    ):
+        slot.unload()  # a resume would keep the stale copy and ignore our journal
+    return slot.conversation
+
 
 class Handover:
     def __init__(self, runtime: Runtime, slot: Slot, session: Session, config: SessionConfig) -> None:
         self._runtime, self._slot, self._session, self._config = runtime, slot, session, config
         self._stored = StoredConversation(session)
-        if (loaded := slot.conversation) and not self._is_current(loaded):
-            slot.unload()  # a resume would keep the stale copy and ignore our journal
+        if (loaded := loaded_at_checkpoint(slot, runtime, session)) and loaded.config != config:
+            slot.unload()
 
     def can_answer(self, calls: Iterable[Call]) -> bool:
         """The runtime has these calls' requests open, or can restore them."""
@@ -30,9 +47,8 @@ class Handover:
         return all(call.request_id in restorable for call in calls)
 
     def give(
-        self, turn: Turn, shape: Shape, results: UndeliveredResults, before_answers: Callable[[], None]
+        self, turn: Turn, shape: Shape, results: UndeliveredResults, before_answers: BeforeAnswers
     ) -> Conversation:
-        """`before_answers` is called when the session is loaded, and nothing is left to do but to answer it."""
         if turn.before_model:
             self._load().go_on()
         elif not results.calls:
@@ -48,23 +64,19 @@ class Handover:
             self._load().send(follow_up(results.calls))
         return self._load()
 
-    def _answer(self, calls: list[Call], before_answers: Callable[[], None]) -> None:
+    def _answer(self, calls: list[Call], before_answers: BeforeAnswers) -> None:
         results = list(zip(calls, fitted_results(calls), strict=True))
         answers = [(call, result) for call, result in results if call.behaviour.answers_its_request]
         if written := {call.tool_call_id: result for call, result in results if not call.behaviour.answers_its_request}:
             self._slot.unload()
             self._stored.journal.close_only(written)
         conversation = self._load()
-        before_answers()
+        refusals = before_answers(conversation)
         for call, result in answers:
-            conversation.answer(call.request_id, call.behaviour.answer(call, result))
+            refusal = Decision(False, refusals[call]) if call in refusals else None
+            conversation.answer(call.request_id, refusal or call.behaviour.answer(call, result))
         if not answers:
             conversation.go_on()
-
-    def _is_current(self, loaded: Conversation) -> bool:
-        """The journal only grows, and only a committed copy stays loaded, so its size names a checkpoint."""
-        here = (self._runtime, self._config, self._session.journal_size)
-        return (loaded.runtime, loaded.config, len(loaded.journal.content)) == here and not loaded.compacted
 
     def _load(self) -> Conversation:
         if not self._slot.conversation:

@@ -11,6 +11,7 @@ from sdk_bridge.copilot import events
 from sdk_bridge.providers import prices
 from sdk_bridge.providers.history import Usage
 from sessions_app.agents import Agent
+from sessions_app.engine.workspaces.workspace import Workspace
 from sessions_app.models import Event, Session, Turn
 from sessions_app.models.history import token_count
 from sessions_app.models.usage import USAGE
@@ -30,6 +31,7 @@ class Recorder:
     def __init__(self, turn: Turn, fence: int) -> None:
         self._turn, self._fence = turn, fence
         self.agent: Agent | None = None  # once it is known. Its provider has the prices.
+        self.workspace: Workspace | None = None  # a command's changes are stored with the event that ends it
         self._rows: list[Event] = []
         self._due_at = math.inf
 
@@ -47,6 +49,8 @@ class Recorder:
     def flush(self) -> None:
         """Call inside a fenced transaction."""
         self._store_fingerprints()
+        if self.workspace:
+            self.workspace.flush()  # guard: a command's files are stored with its result
         self._store_events()
 
     def flush_usage(self) -> None:

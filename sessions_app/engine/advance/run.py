@@ -14,6 +14,7 @@ from django.db import Error, OperationalError, close_old_connections, connection
 from django.db.models.functions import Now
 from django.utils import timezone
 
+from sdk_bridge.copilot.config import SessionConfig
 from sdk_bridge.copilot.conversation import Conversation
 from sdk_bridge.copilot.errors import TurnError
 from sdk_bridge.copilot.events import Event
@@ -44,12 +45,13 @@ from . import commands
 from .cache import SessionCache, Slot
 from .checkpoints import next_checkpoint
 from .client_tools import with_client_tools
-from .failures import FailedAdvance, HandBack
-from .handover import Handover
+from .failures import Cancelled, FailedAdvance, HandBack
+from .folder import SessionFolder
+from .handover import Handover, loaded_at_checkpoint
 from .output_schema import MAX_TRIES, Answer, Shape
 from .recorder import Recorder
 from .results import UndeliveredResults
-from .session_config import session_config
+from .session_config import require_model, session_config
 from .session_lease import release, take_next_lease
 from .supervisor import ActiveRuntime, Supervisor
 
@@ -91,7 +93,8 @@ class Advance:
         self.recorder = Recorder(turn, self.session.fence)
         self.resume_seconds: float | None = None
         self.has_runtime = False
-        self._place = ExitStack()  # in a runtime
+        self.folder: SessionFolder | None = None
+        self._place = ExitStack()  # in a runtime, and in a folder
         self.next_lease: Lease[Session] | None = None
 
     def run(self) -> Lease[Session] | None:
@@ -115,6 +118,8 @@ class Advance:
                 raise
             if not connection.in_atomic_block:
                 close_old_connections()  # the error may have been the database's
+            if self.folder and isinstance(error, Cancelled):
+                self.folder.keep_after_cancel()
             FailedAdvance(self.lease, self.turn, error, progress, self.has_runtime).recover(self.recorder)
 
     def _reach_checkpoint(self) -> None:
@@ -133,10 +138,10 @@ class Advance:
             )
         agent = mcp_listings.for_model(configured(declared, self.session), self.session)
         self.recorder.agent = agent = with_client_tools(agent, self.turn)
-        config, shape = session_config(agent, self.session), Shape.of(self.turn, declared)
-        active = self._runtime_for(agent)
+        require_model(agent)
+        shape, active = Shape.of(self.turn, declared), self._runtime_for(agent)
         self.has_runtime = True
-        handover = Handover(active.runtime, self.slot, self.session, config)
+        handover = Handover(active.runtime, self.slot, self.session, self._config_for(agent, active))
         if not results.complete and not handover.can_answer(results.calls):
             return release(self.lease)  # a follow-up message has to carry all the results at once
         self._begin(active.record)
@@ -164,6 +169,17 @@ class Advance:
             self.lease.renew(refused_runtime=self.supervisor.refused)
             raise
 
+    def _config_for(self, agent: Agent, active: ActiveRuntime) -> SessionConfig:
+        """Restore the session's folder, if its agent has one, and return what the runtime is to be told."""
+        protocol = active.runtime.protocol
+        if not (agent.builtin_tools or agent.repo_instructions):
+            return session_config(agent, protocol, None)
+        folder = SessionFolder(agent, self.session, self.turn, protocol, self.slot.given, self._still_wanted)
+        self._place.callback(folder.workspace.close)
+        folder.open(loaded_at_checkpoint(self.slot, active.runtime, self.session))
+        self.folder, self.recorder.workspace = folder, folder.workspace
+        return session_config(agent, protocol, folder.access, folder.instructions())
+
     def _begin(self, runtime: Runtime) -> None:
         with limited_transaction():
             self.lease.renew(runtime=runtime)  # guard: an advance begins under its fence
@@ -176,12 +192,20 @@ class Advance:
         except IllegalTransition:
             raise HandBack from None  # guard: a cancelled turn does not begin
 
-    def _use_approvals(self, ready: list[Call]) -> None:
-        if approvals := commands.approvals_of_commands(ready):
+    def _use_approvals(self, ready: list[Call], conversation: Conversation) -> dict[Call, str]:
+        """Get ready to run the approved commands. Returns the approvals that must not be used, each with the reason."""
+        approved = [call for call in ready if call.builtin and call.terminal_event.ok]
+        if not self.folder:
+            return dict.fromkeys(approved, "The agent no longer has this tool.")
+        refusals = {call: refusal for call in approved if (refusal := self.folder.refusal(call))}
+        if approvals := commands.among(call for call in approved if call not in refusals):
             if self.stopping.is_set():
                 raise HandBack
+            self.folder.prepare_for(approvals, conversation)
             with self._still_wanted():  # guard: the mark is made under the fence
                 commands.mark_used(approvals)  # guard: an approval is marked as used
+                self.recorder.flush()
+        return refusals
 
     def _park_on_commands(self, approvals: list[Call]) -> None:
         with limited_transaction():
@@ -195,6 +219,8 @@ class Advance:
         drafter, began = Drafter(self.session), time.monotonic()
         for events in conversation.run(options().INACTIVITY_SECONDS):
             drafter.hear(events)
+            if self.folder:
+                self.folder.hear(events)
             self.recorder.add(events, in_command=conversation.is_running_command)
             if self.turn.steps + conversation.progress.steps > options().MAX_STEPS:
                 limit = f"the limit of {options().MAX_STEPS} model steps (MAX_STEPS)"
@@ -240,6 +266,8 @@ class Advance:
     def _commit(
         self, conversation: Conversation, agent: Agent, results: UndeliveredResults, answer: Answer | None
     ) -> None:
+        if self.folder:
+            self.folder.capture_rest(conversation)
         plans = self._plan_new_calls(conversation, agent, results)
         handed = [call.request_id for call in results.ready + results.left_over]
         checkpoint = next_checkpoint(self.session, conversation, self.resume_seconds)
@@ -258,6 +286,8 @@ class Advance:
             self._raise_if_cancelled()  # guard: a cancel is noticed at the commit
             self.recorder.flush()
             insert(checkpoint)
+            if self.folder:
+                self.folder.end_commands(conversation)
             if handed:
                 Call.objects.filter(session=self.session, request_id__in=handed).update(handed_over_at=timezone.now())
             if conversation.before_model or self.turn.before_model:
@@ -276,6 +306,8 @@ class Advance:
             raise TurnError(f"The Copilot runtime gave up waiting for {', '.join(dropped)}.", transient=True)
         known = {call.request_id for call in withheld}
         new = [request for request in waiting.values() if request.id not in known]
+        if self.folder:
+            self.folder.raise_unless_it_may_run(use.name for use in conversation.journal.unfinished)
         plans: list[CallPlan] = []
         for request in new:
             if plans and agent.approval_rule and self.stopping.is_set():  # each ruling may take its whole time limit
@@ -301,4 +333,4 @@ class Advance:
     def _raise_if_cancelled(self) -> None:
         """Call after a write through the lease: that locks the session, so no cancel can follow before the commit."""
         if not IN_STATE(self.turn.pk, self.turn.state).read():
-            raise HandBack
+            raise Cancelled

@@ -1,4 +1,4 @@
-"""What the runtime is told about a session: its model, instructions, tools and working folder."""
+"""What the runtime is told about a session: its model, instructions, tools, skills and folder."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -6,46 +6,47 @@ from pathlib import Path
 from typing import Any
 
 from sdk_bridge.copilot.config import Provider, SessionConfig, ToolSpec
+from sdk_bridge.copilot.confinement.access import Access
+from sdk_bridge.copilot.protocol import Protocol
 from sessions_app.agents import Agent
+from sessions_app.builtin_checks import skill_faults
 from sessions_app.conf import options
-from sessions_app.engine.calls.session_agent import SetUpFailed, ask_about
 from sessions_app.engine.calls.user_code import UserCodeFailed, run_rule
 from sessions_app.engine.errors import TurnFailure
-from sessions_app.models import Session
-from sessions_app.redaction import hide, hide_likely_keys_in
+from sessions_app.redaction import hide, hide_likely_keys_in, storable
 
 # The tools with which the model looks after a command that was approved and is still running.
 SHELL_COMPANIONS = ("read_bash", "stop_bash")
-FOLDER = "\n\nYour working folder is {}. Commands start there, and the file tools take absolute paths."
+SKILL_TOOL = "skill"
+OLD_CLI = "The Copilot CLI {} cannot be given `skills`. Unset COPILOT_CLI_PATH to use the pinned one."
 
 
-def session_config(agent: Agent, session: Session) -> SessionConfig:
+def require_model(agent: Agent) -> None:
     if not agent.provider and not options().GITHUB_TOKEN:
         raise TurnFailure(f"Agent {agent.name} has no provider, and this worker has no COPILOT_GITHUB_TOKEN.")
-    builtin = (*agent.builtin_tools, *(SHELL_COMPANIONS if "bash" in agent.builtin_tools else ()))
-    folder = _working_folder(agent, session) if builtin else None  # only built-in tools touch files
+
+
+def session_config(agent: Agent, protocol: Protocol, access: Access | None, about_folder: str = "") -> SessionConfig:
+    companions = [*SHELL_COMPANIONS * ("bash" in agent.builtin_tools), *[SKILL_TOOL] * bool(agent.skills)]
     return SessionConfig(
         model=agent.model,
-        instructions=agent.instructions + (FOLDER.format(folder) if folder else ""),
+        instructions=agent.instructions + about_folder,
         provider=_with_time_limit(agent.provider),
         tools=tuple(ToolSpec(tool.name, tool.description, tool.arguments.schema) for tool in agent.described_tools()),
-        builtin_tools=builtin,
-        working_directory=folder,
+        builtin_tools=(*agent.builtin_tools, *companions),
+        access=access,
+        skills=_skills(agent, protocol),
+        redact=storable if agent.opened.env else None,
     )
 
 
-def _working_folder(agent: Agent, session: Session) -> Path:
-    if not agent.working_folder:
-        return options().WORKSPACES.absolute() / str(session.id)
-    folder: Path = ask_about(session, "working_folder", agent.working_folder, then=_existing_folder)
-    return folder
-
-
-def _existing_folder(value: Any) -> Path:
-    """An empty one in place of a checkout would only mislead the model."""
-    if not ((folder := Path(value)).is_absolute() and folder.is_dir()):
-        raise SetUpFailed(f"It must give the absolute path of a folder that exists. {str(folder)!r} is none here.")
-    return folder
+def _skills(agent: Agent, protocol: Protocol) -> tuple[Path, ...]:
+    """Return the folders of the agent's skills. The runtime would go on without one that is missing."""
+    if agent.skills and not protocol.has_sandbox:
+        raise TurnFailure(OLD_CLI.format(protocol.cli_version), code="skills")
+    if fault := next(skill_faults(agent), None):
+        raise TurnFailure(f"Agent {agent.name}: {fault}", code="skills")
+    return tuple(agent.skill_folders())
 
 
 def _with_time_limit(provider: Provider | None) -> Provider | None:

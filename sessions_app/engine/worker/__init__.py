@@ -21,6 +21,7 @@ from sessions_app.engine.remote import outbox
 from sessions_app.engine.remote.caller import take_delegation_step
 from sessions_app.engine.remote.subscribers import send_reports
 from sessions_app.engine.stop_signal import StopSignal
+from sessions_app.engine.workspaces.clearing import Clearer
 from sessions_app.models import Delegation, Hook, OutboundCallback, Session
 from sessions_app.redaction import piece_of_work
 
@@ -56,6 +57,7 @@ class Worker:
         self.renewer = Renewer(each_round=self._look_after_running_work)
         self.advances = RunningAdvances()
         self.handlers = RunningHandlers(self.name, self.stopping, self.renewer.holding)
+        self.clearer = Clearer()
         self.unwanted_mcp = UnwantedConnections()
         self.hooks = RunningHooks(self.renewer.holding)
         self.watchers = Watchers(self.name, self.stopping, self.renewer.holding)
@@ -140,7 +142,7 @@ class Worker:
         thread.result()
 
     def _after_sweep(self) -> None:
-        run_all(self.supervisor.stop_spare, self._start_watchers)
+        run_all(self.supervisor.stop_spare, self.clearer.start_if_due, self._start_watchers)
 
     def _start_watchers(self) -> None:
         if wake.ADVANCE in self.heartbeat.tasks:  # a worker for handlers alone, or for a host's own tasks, does not

@@ -43,7 +43,10 @@ class CommandKind(CallKind):
         Call.objects.filter(turn=call.turn_id, request_id=call.request_id).update(started_at=None)
 
     def why(self, call: Call) -> str:
-        return "It was cut short, so it may have taken effect. Find out, then resolve it or run it again."
+        return (
+            "It was cut short, so it may have taken effect. Find out, then resolve it or run it again. "
+            "What it changed in the session's folder is undone either way."
+        )
 
 
 kind = CommandKind()

@@ -1,0 +1,90 @@
+"""What one worker's disk holds for a session, besides its folder. All of it may be lost at any time.
+
+WORKSPACES/<session>/                      the session's own folder, unless its agent has a `working_folder`
+WORKSPACES/.layover/sessions/<session>/    `state.json`, the record of running commands, `home` and `tmp`
+WORKSPACES/.layover/folders/<hash>/        the index and the originals of one working folder
+"""
+
+import hashlib
+import json
+import os
+import uuid
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from django.db import connection
+
+from sessions_app.conf import options
+
+from .disk import remove_tree
+
+GIT_CONFIG = "[user]\n\tname = {name}\n\temail = {name}@layover.invalid\n[gc]\n\tauto = 0\n"
+
+
+def workspaces() -> Path:
+    return options().WORKSPACES.resolve()
+
+
+def records_folder() -> Path:
+    return workspaces() / ".layover"
+
+
+def this_site() -> str:
+    """Return what tells this database from others whose workers have the same WORKSPACES."""
+    database = connection.settings_dict
+    return hashlib.sha256(repr([str(database[key]) for key in ("HOST", "PORT", "NAME")]).encode()).hexdigest()
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    """Write a file so that a reader, or a crash, finds either the old content or the new."""
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    draft = path.with_name(f"{path.name}.{uuid.uuid4().hex}")
+    draft.write_bytes(content)
+    draft.replace(path)
+
+
+@dataclass
+class State:
+    site: str = field(default_factory=this_site)
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)  # of this copy of the folder
+    folder: str = ""
+    snapshot: int = 0  # the number of the last one that this copy was brought up to
+    commit: str = ""  # that was checked out then
+    is_stored: bool = False  # the database has all that the session's own folder holds
+    # By path: its stored entry and what is here instead, as JSON. It is right here, but was stored without its
+    # secrets or not at all. Or it is wrong here, and the model has been told.
+    stand_ins: dict[str, Any] = field(default_factory=dict)
+    told: dict[str, Any] = field(default_factory=dict)
+
+
+class LocalCopy:
+    def __init__(self, session_id: object, working_folder: Path | None = None) -> None:
+        self.is_own = working_folder is None
+        self.folder = working_folder or workspaces() / str(session_id)
+        self.records = records_folder() / "sessions" / str(session_id)
+        self.home, self.temp, self.state_file = (self.records / name for name in ("home", "tmp", "state.json"))
+        name = hashlib.sha256(os.fsencode(self.folder)).hexdigest()[:32]
+        self.cache_folder = self.records if self.is_own else records_folder() / "folders" / name
+
+    def read_state(self) -> State | None:
+        with suppress(OSError, ValueError, TypeError):
+            return State(**json.loads(self.state_file.read_bytes()))
+        return None
+
+    def save_state(self, state: State) -> None:
+        replace_file(self.state_file, json.dumps(vars(state)).encode())
+
+    def make_folders(self, agent_name: str) -> None:
+        """Make the folders that are missing, and mark the working folder's cache as in use."""
+        for folder in (records_folder(), self.temp, self.cache_folder, *[self.folder] * self.is_own):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        os.utime(self.cache_folder)
+        with suppress(FileExistsError):
+            self.home.mkdir(mode=0o700)
+            (self.home / ".gitconfig").write_text(GIT_CONFIG.format(name=agent_name))
+
+    def remove_scratch(self) -> None:
+        remove_tree(self.home)
+        remove_tree(self.temp)
