@@ -80,6 +80,8 @@ SESSIONS = page("SessionPage", serializers.SessionSummarySerializer, fields.Char
 CALLS = page("CallPage", CALL, fields.CharField(allow_null=True))
 MESSAGES = page("MessagePage", serializers.MessageSerializer, fields.IntegerField(allow_null=True))
 EVENTS = page("EventPage", serializers.EventSerializer, fields.IntegerField(allow_null=True))
+FILES = page("ChangedFilePage", serializers.ChangedFileSerializer, fields.CharField(allow_null=True))
+NOTICES = page("FolderNoticePage", serializers.FolderNoticeSerializer, fields.IntegerField(allow_null=True))
 
 # By route name and method: a summary, the input, and the answer with its status.
 OPERATIONS = {
@@ -88,6 +90,10 @@ OPERATIONS = {
     ("session", "get"): ("Read a session, oldest turn first", None, 200, SESSION),
     ("events", "get"): ("Read a session's events after a cursor", inputs.EventQuery, 200, EVENTS),
     ("messages", "get"): ("Read a session's transcript, oldest first", inputs.MessageQuery, 200, MESSAGES),
+    ("files", "get"): ("List a session's changed files, by path", inputs.FileQuery, 200, FILES),
+    ("file-content", "get"): ("Download a changed file", None, (200, "application/octet-stream"), OpenApiTypes.BINARY),
+    ("file-diff", "get"): ("Download a changed file's diff", None, (200, "text/plain"), OpenApiTypes.STR),
+    ("folder-notices", "get"): ("Read a session's folder notices, oldest first", inputs.NoticeQuery, 200, NOTICES),
     ("turns", "post"): ("Send a prompt", inputs.NewTurn, 201, TURN),
     ("cancel", "post"): ("Cancel a session's open turns", None, 200, CANCELLED),
     ("retry-turn", "post"): ("Retry a turn that failed, or waits out an outage", None, 200, TURN),

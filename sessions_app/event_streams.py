@@ -43,7 +43,7 @@ def encoded(batch: list[Told]) -> bytes:
 
 def has_streams(request: HttpRequest) -> bool:
     """Whether this process serves any."""
-    return _takes_async(request) or _wsgi_limit(request) > 0
+    return takes_async(request) or _wsgi_limit(request) > 0
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ def place_for_stream(
 
     `authorize` is called again and again while the stream is open, which ends once that raises.
     """
-    place = None if _takes_async(request) else _Place(_wsgi_limit(request) - spare)
+    place = None if takes_async(request) else _Place(_wsgi_limit(request) - spare)
 
     def respond(
         follower: FollowingLoop[Any], encode: Encode = encoded, kind: str = EVENTS, last_words: bytes = b""
@@ -100,7 +100,8 @@ def _run_error() -> bytes:
     return encoded([(ag.RunErrorEvent(message=LOST, code="not_authenticated"), "")])
 
 
-def _takes_async(request: HttpRequest) -> bool:
+def takes_async(request: HttpRequest) -> bool:
+    """Whether the server sends a response's body from an event loop."""
     return hasattr(request, "scope") or bool(request.META.get(TAKES_ASYNC))
 
 

@@ -20,6 +20,14 @@ def plain(value: Any, indent: int | None = None) -> str:
     return INVISIBLE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
+def plain_path(path: str) -> str:
+    """Show a file's path on one line, with an escape for each invisible character and each byte that is not UTF-8."""
+    if path.isprintable():
+        return path
+    text = path.encode(errors="surrogateescape").decode(errors="backslashreplace")
+    return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in text)
+
+
 def duration(span: timedelta | float) -> str:
     """Such as "40 ms", "2.5 s", "14 min" or "1 d 23 h"."""
     seconds = max(span.total_seconds() if isinstance(span, timedelta) else span, 0)

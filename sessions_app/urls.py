@@ -2,7 +2,7 @@
 
 from django.urls import path, re_path
 
-from .api import attachments, callback, calls, chat, eve, events, reference, sessions, stream, usage
+from .api import attachments, callback, calls, chat, eve, events, folder, reference, sessions, stream, usage
 from .api.a2a import A2ARoute
 from .api.base import NowhereView
 from .api.health import HealthView
@@ -12,6 +12,7 @@ from .models.call import CALLBACK_PATH
 app_name = "layover"
 
 EVE_SESSION = "agents/<str:name>/eve/v1/session"
+CHANGED_FILE = "api/v1/sessions/<uuid:id>/files/<slug:file_id>"
 
 urlpatterns = [
     path(f"{CALLBACK_PATH}<str:token>/events", callback.CallbackView.as_view(route="events"), name="callback-events"),
@@ -35,6 +36,10 @@ urlpatterns = [
     path("api/v1/sessions/<uuid:id>", sessions.SessionView.as_view(), name="session"),
     path("api/v1/sessions/<uuid:id>/events", sessions.EventsView.as_view(), name="events"),
     path("api/v1/sessions/<uuid:id>/messages", sessions.MessagesView.as_view(), name="messages"),
+    path("api/v1/sessions/<uuid:id>/files", folder.FilesView.as_view(), name="files"),
+    path(f"{CHANGED_FILE}/content", folder.FileContentView.as_view(), name="file-content"),
+    path(f"{CHANGED_FILE}/diff", folder.FileDiffView.as_view(), name="file-diff"),
+    path("api/v1/sessions/<uuid:id>/folder-notices", folder.FolderNoticesView.as_view(), name="folder-notices"),
     path("api/v1/sessions/<uuid:id>/turns", sessions.TurnsView.as_view(), name="turns"),
     path("api/v1/sessions/<uuid:id>/cancel", sessions.CancelView.as_view(), name="cancel"),
     path("api/v1/turns/<uuid:id>/retry", sessions.RetryTurnView.as_view(), name="retry-turn"),

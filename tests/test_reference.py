@@ -29,6 +29,7 @@ PLACES = {
     "row ToolUse.": ["answers"],
     "row file.": ["files"],
     "value Delivery.": ["outside-jobs", "waits", "a2a"],
+    "value FolderNotice.": "Routes",
     "row ": "Python API",
     "value ": "Python API",
 }

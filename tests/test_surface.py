@@ -15,7 +15,8 @@ from sdk_bridge.testing import ScriptedModel
 from sessions_app import admin, agents, engine, signals, testing, urls
 from sessions_app.api.metrics import Figures
 from sessions_app.conf import Options
-from sessions_app.models import Call, Delivery, Session, StoredAttachment, Turn
+from sessions_app.models import Call, Delivery, FolderNotice, Session, StoredAttachment, Turn
+from sessions_app.models.changed_file import ChangedFile
 from sessions_app.models.messages import Message, ToolUse
 from sessions_app.models.usage import Usage
 from sessions_app.testing.harness import Harness
@@ -61,7 +62,7 @@ def fixture_lines():
 def row_lines():
     """The attributes that the reference's table names, if the rows have them."""
     reference = (DOCS / "reference.md").read_text()
-    for model in (Session, Turn, Call):
+    for model in (Session, Turn, Call, ChangedFile):
         cell = re.search(rf"^\| {model.__name__} \|(.*)", reference, re.MULTILINE)[1]
         yield from (f"row {model.__name__}.{name}" for name in re.findall(r"`(\w+)`", cell) if hasattr(model, name))
     for value in (Usage, Message, ToolUse):
@@ -72,7 +73,13 @@ def row_lines():
         if hasattr(StoredAttachment, name)
     )
     yield from callable_lines("row Session.objects.with_metadata", type(Session.objects.all()).with_metadata)
-    for model, field in ((Turn, "state"), (Call, "kind"), (Call, "state"), (Delivery, "verdict")):
+    for model, field in (
+        (Turn, "state"),
+        (Call, "kind"),
+        (Call, "state"),
+        (Delivery, "verdict"),
+        (FolderNotice, "code"),
+    ):
         yield from (f"value {model.__name__}.{field} {value}" for value, _ in model._meta.get_field(field).choices)
 
 

@@ -31,6 +31,7 @@ from sessions_app.scope import Scope
 from . import watching
 from .actions import takes_prompts, turns_to_act_on
 from .deadlines import with_calls_above
+from .folder import facts_of_folder, folder_of
 from .listings import row_number
 from .tree import facts_of_tree, tree_of
 from .turn_range import turn_range
@@ -80,6 +81,7 @@ def version(session: Session) -> str:
         [rows.filter(call__session=session).aggregate(Max("id")) for rows in (Delivery.objects, Notification.objects)],
         list(session.hooks.values_list("pk", "fence", "due_at", "is_slow")),
         facts_of_tree(session),
+        facts_of_folder(session),
         _watched_facts(session) if session.remote_id else None,
     ]
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
@@ -127,6 +129,7 @@ def conversation(scope: Scope, session: Session, query: QueryDict) -> dict[str, 
         "turns": [_view(turn, usage[turn.id], calls_of[turn.id], events_by_turn[turn.id]) for turn in turns],
         "record": _record([session, *turns, *calls]),
         "hook": session.hooks.exclude(last_error="").first(),
+        "folder": folder_of(session),
         **_family(scope, session, calls),
         **tree_of(scope, session, calls_in_full().exclude(state=Call.State.SETTLED)),
     }

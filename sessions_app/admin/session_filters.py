@@ -6,7 +6,7 @@ from typing import Any
 from urllib.parse import urlencode
 
 from django.contrib import admin
-from django.db.models import Exists, OuterRef, Q
+from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.http import HttpRequest
 from django.utils import timezone
 
@@ -16,9 +16,10 @@ from sessions_app.engine.errors import InvalidInput
 from sessions_app.engine.limits import MAX_METADATA_FILTERS, owner_id
 from sessions_app.engine.worker.backlog import BACKLOGS
 from sessions_app.formatting import plain
-from sessions_app.models import Call, Delegation, HungHandler, Peer, Runtime, Session, Turn
+from sessions_app.models import Call, Delegation, FolderNotice, HungHandler, Peer, Runtime, Session, Turn
 from sessions_app.scope import Scope
 
+from .folder import current_problems
 from .listings import named, offer, row_number
 from .why import LATE_AFTER
 
@@ -75,6 +76,14 @@ def _of_owner(rows: Any, key: str) -> Any:
         return rows.filter(owner=owner_id(key))
     except InvalidInput:
         return rows.none()
+
+
+def recent_folder_problems(code: str) -> QuerySet[FolderNotice]:
+    return current_problems().filter(code=code, created_at__gt=timezone.now() - timedelta(days=1))
+
+
+def _with_folder_problem(rows: Any, code: str) -> Any:
+    return rows.filter(pk__in=recent_folder_problems(code).values("session"))
 
 
 def _providers_down(scope: Scope) -> list[tuple[str, str]]:
@@ -152,5 +161,6 @@ FILTERS = [
     offer("runtime", "runtime", _of_runtime),
     offer("waits_for", "the task that it waits for", _waiting_for),
     offer("hung", "hung handler", _with_hung),
+    offer("folder", "folder problem", _with_folder_problem),
     offer("cause", "cause", lambda rows, code: rows.filter(last_error_code=code)),
 ]

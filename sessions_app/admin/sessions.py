@@ -23,7 +23,7 @@ from sessions_app.locked_requests import form_retried_while_locked
 from sessions_app.models import Call, Session, Turn
 from sessions_app.scope import forget_scope, scope_of
 
-from . import action_views, cells, links, search, values
+from . import action_views, cells, folder_views, links, search, values
 from .admin_site import console_page
 from .base import ConsoleAdmin, for_the_reader
 from .conversation import conversation, events_of, version
@@ -31,6 +31,7 @@ from .forms import PromptForm
 from .session_filters import FILTERS, MetadataFilter
 
 EVENTS_PER_PAGE = 100
+CHANGED_FILE = "<uuid:id>/files/<slug:file_id>/"
 
 
 @admin.register(Session)
@@ -75,6 +76,10 @@ class SessionAdmin(ConsoleAdmin):
             path("<uuid:id>/live/", view(self.live), name="sessions_app_live"),
             path("<uuid:id>/stream/<int:number>/", view(require_GET(self.stream)), name="sessions_app_stream"),
             path("<uuid:id>/events/<int:number>/", view(self.events), name="sessions_app_events"),
+            path("<uuid:id>/files/", view(folder_views.files), name="sessions_app_files"),
+            path(CHANGED_FILE, view(folder_views.file), name="sessions_app_file"),
+            path(f"{CHANGED_FILE}content/", view(folder_views.content), name="sessions_app_file_content"),
+            path(f"{CHANGED_FILE}diff/", view(folder_views.diff), name="sessions_app_file_diff"),
             *super().get_urls(),
         ]
 

@@ -128,3 +128,17 @@ class EventQuery(serializers.Serializer[Any]):
         help_text="The `next_cursor` of the page before, or an event's `id`.",
     )
     limit = serializers.IntegerField(min_value=1, max_value=200, default=50)
+
+
+class NoticeQuery(EventQuery):
+    cursor = serializers.IntegerField(
+        min_value=0,
+        max_value=2**63 - 1,
+        default=0,
+        help_text="The `next_cursor` of the page before, or a notice's `id`.",
+    )
+
+
+class FileQuery(serializers.Serializer[Any]):
+    cursor = serializers.CharField(required=False, help_text="The `next_cursor` of the page before.")
+    limit = serializers.IntegerField(min_value=1, max_value=200, default=50)

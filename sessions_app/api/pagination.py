@@ -11,6 +11,7 @@ from rest_framework import serializers
 Cursor = tuple[datetime, UUID]
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MICROSECOND = timedelta(microseconds=1)
+NO_CURSOR = "This is not the next_cursor of a page."
 
 
 def write_cursor(moment: datetime, key: UUID) -> str:
@@ -28,7 +29,13 @@ class CursorField(serializers.CharField):
         try:
             return read_cursor(super().run_validation(data))
         except (ValueError, OverflowError):
-            raise serializers.ValidationError("This is not the next_cursor of a page.") from None
+            raise serializers.ValidationError(NO_CURSOR) from None
+
+
+def by_id(rows: QuerySet[Any], show: Callable[[list[Any]], Any], limit: int, cursor: int) -> dict[str, Any]:
+    """Return a page of the rows whose id is above the cursor, oldest first."""
+    found = list(rows.filter(id__gt=cursor).order_by("id")[: limit + 1])
+    return {"results": show(found[:limit]), "next_cursor": found[limit - 1].id if len(found) > limit else None}
 
 
 def newest_first(

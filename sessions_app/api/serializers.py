@@ -8,7 +8,8 @@ from django.db.models import DateTimeField
 from django.urls import reverse
 from rest_framework import ISO_8601, serializers
 
-from sessions_app.models import Call, Event, Session, StoredAttachment, TerminalEvent, Turn
+from sessions_app.models import Call, Event, FolderNotice, Session, StoredAttachment, TerminalEvent, Turn
+from sessions_app.models.changed_file import ChangedFile
 from sessions_app.models.messages import shows_text
 
 
@@ -245,6 +246,35 @@ class EventSerializer(RowSerializer):
     class Meta:
         model = Event
         fields = ["id", "turn", "type", "data", "created_at"]
+
+
+class ChangedFileSerializer(serializers.Serializer[Any]):
+    path = serializers.CharField(help_text="In the session's folder. A byte that is not UTF-8 is a lone surrogate.")
+    status = serializers.ChoiceField(["added", "modified", "deleted"])
+    mode = serializers.SerializerMethodField(help_text="Its permissions in octal, such as `644`.")
+    size = serializers.IntegerField(help_text="In the folder. The content's differs if a secret was replaced.")
+    is_link = serializers.BooleanField(help_text="A link's content is its target.")
+    is_stored = serializers.BooleanField(help_text="False if it was deleted, or was past `MAX_FOLDER_BYTES`.")
+    content_url = serializers.SerializerMethodField(help_text="A path on this site. Null unless it is stored.")
+    diff_url = serializers.SerializerMethodField(help_text="A path on this site.")
+
+    def get_mode(self, file: ChangedFile) -> str:
+        return f"{file.mode:03o}"
+
+    def get_content_url(self, file: ChangedFile) -> str | None:
+        return reverse("layover:file-content", args=[file.session_id, file.id]) if file.is_stored else None
+
+    def get_diff_url(self, file: ChangedFile) -> str:
+        return reverse("layover:file-diff", args=[file.session_id, file.id])
+
+
+class FolderNoticeSerializer(RowSerializer):
+    turn = serializers.UUIDField(source="turn_id")
+    is_problem = serializers.BooleanField()
+
+    class Meta:
+        model = FolderNotice
+        fields = ["id", "turn", "code", "is_problem", "text", "created_at"]
 
 
 def shown(serializer: type[serializers.Serializer[Any]], row: Any, *, as_owner: bool = False) -> dict[str, Any]:

@@ -130,11 +130,8 @@ class EventsView(UserView):
     def get(self, request: Request, id: UUID) -> Response:
         """One advance commits at a time, so no event can appear behind a cursor."""
         query = self.query(inputs.EventQuery)
-        events = Event.objects.committed().filter(session=self.row(Session, id), id__gt=query["cursor"])
-        found = list(events[: query["limit"] + 1])
-        page = found[: query["limit"]]
-        following = page[-1].id if len(found) > len(page) else None
-        return Response({"results": self.shown(serializers.EventSerializer, page), "next_cursor": following})
+        events = Event.objects.committed().filter(session=self.row(Session, id))
+        return Response(pagination.by_id(events, partial(self.shown, serializers.EventSerializer), **query))
 
 
 class TurnsView(UserView):

@@ -14,7 +14,9 @@ from sessions_app import registry
 from sessions_app.json_values import to_json_value
 from sessions_app.words import metadata_digest
 
+from .changed_file import ChangedFile
 from .fields import ExactJSONField
+from .folder_changes import folder_changes
 from .messages import Message, messages_of
 from .runtime import Runtime
 from .states import Stateful
@@ -137,6 +139,10 @@ class Session(Work):
     def messages(self) -> list[Message]:
         """The conversation, oldest first."""
         return messages_of(self.turns.all())
+
+    def changed_files(self) -> list[ChangedFile]:
+        """The files that its built-in tools added, modified or deleted, sorted by path."""
+        return list(folder_changes(self.pk).files)
 
 
 class TurnQuerySet(models.QuerySet["Turn"]):

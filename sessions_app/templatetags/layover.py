@@ -9,7 +9,7 @@ from django.http import HttpRequest
 from django.template import RequestContext
 
 from sessions_app import formatting, registry
-from sessions_app.admin import access, arguments, buttons, cells, links, overview, watching, why
+from sessions_app.admin import access, arguments, buttons, cells, diffs, links, overview, watching, why
 from sessions_app.admin.actions import ACTIONS
 from sessions_app.admin.listings import Listing
 from sessions_app.models import Delivery
@@ -26,7 +26,10 @@ for function in (
     arguments.subject_of,
     cells.badge,
     cells.moment,
+    diffs.diff_version,
+    formatting.counted,
     formatting.plain,
+    formatting.plain_path,
     formatting.since,
     formatting.tokens_and_cost,
     formatting.until,

@@ -34,6 +34,8 @@ OPEN_TO_OWNERS = {
 NEVER_FOR_OWNERS = [
     "the-metadata",
     "the-event",
+    "the-changed-",
+    "the-folders-notice",
     "the-late-result",
     "the-hooks-error",
     "the-outcome",

@@ -7,7 +7,7 @@ from django.db import transaction
 from django.urls import reverse
 
 from sessions_app.models import Call, KeyedEvent, Session, Turn
-from tests.support.route_walk import BODIES, new_scene
+from tests.support.route_walk import BODIES, CHANGED, new_scene
 from tests.support.rows import fresh, parked_call
 
 pytestmark = pytest.mark.no_runtime
@@ -78,6 +78,23 @@ def test_an_attachments_unknown_field_is_named(api, layover, shop):
     response = api.post("/api/v1/sessions", {"agent": "shop", "prompt": "Go.", "attachments": files})
 
     assert (response.status_code, "'mediaType'" in response.text) == (400, True)
+
+
+@pytest.mark.parametrize(
+    ("route", "words"),
+    [
+        ("files?status=added", "'status'"),
+        ("files?cursor=guess", "not the next_cursor"),
+        ("files?limit=201", "limit"),
+        (f"files/{CHANGED}/content?version=1", "'version'"),
+        (f"files/{CHANGED}/diff?context=9", "'context'"),
+        ("folder-notices?code=undone", "'code'"),
+    ],
+)
+def test_the_routes_of_a_folder_name_a_parameter_that_they_do_not_take(api, route, words):
+    response = api.get(f"/api/v1/sessions/{new_scene().session.pk}/{route}")
+
+    assert (response.status_code, words in response.text) == (400, True)
 
 
 def test_a_filter_that_is_given_twice_is_refused(api):

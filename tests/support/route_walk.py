@@ -13,8 +13,10 @@ from sessions_app.admin.actions import ACTIONS
 from sessions_app.agents import Attachment
 from sessions_app.engine import files, search_index
 from sessions_app.models import Checkpoint, Delegation, Delivery, Event, Peer, Runtime, Session, TerminalEvent, Turn
+from sessions_app.models.changed_file import id_of
 from tests.support.console import tags
 from tests.support.rows import child_turn, ended_turn, failing_hook, outbound, parked_call
+from tests.support.snapshots import notice, snapshot
 from tests.test_surface import permission_lines
 
 PERMISSIONS = [line.split()[1] for line in permission_lines()]
@@ -31,12 +33,16 @@ BODIES = {
     "turns": {"prompt": "Go."},
     "answer": {"answer": "the-choice"},
 }
+CHANGED = id_of("the-changed-path")
 LONG = "." * 7000  # so that pages cut the value, and link to the whole
 
 # Each word is in one place in the scene, and may be read with these permissions alone.
 SECRETS = {
     "the-prompt": {"view_session"},
     "the-file": {"view_session"},
+    "the-changed-path": {"view_session"},
+    "the-changed-text": {"view_session"},
+    "the-folders-notice": {"view_session"},
     "the-answer": {"view_session"},
     "the-metadata": {"view_session"},
     "the-event": {"view_session"},
@@ -93,6 +99,8 @@ def new_scene(tenant="acme", owner=None):
     Delegation.objects.create(call=parked_call("remote", "scout", turn), peer=peer)
     file = files.new_row(Attachment("the-files-name", b"the-file"), 0, session=session, turn=ended)
     file.save()
+    snapshot(session, {"the-changed-path": (None, b"the-changed-text")})
+    notice(session, "not_stored", "the-folders-notice")
     engine.deliver("key", "unclaimed-body")
     bodies = {"accepted": "accepted-body", "conflict": "accepted-body", "rejected": "rejected-body"}
     deliveries = {
@@ -136,6 +144,8 @@ def console_rules(it):
         "events": [rule("view_session", it.session.pk, 1)],
         "stream": [rule("view_session", it.session.pk, 1)],
         "attachment": [rule("view_session", it.file.pk)],
+        "files": [rule("view_session", it.session.pk)],
+        **{name: [rule("view_session", it.session.pk, CHANGED)] for name in ("file", "file_content", "file_diff")},
         "htmx": [rule(ANYONE)],
         "act": [
             rule(each.permission, name, id=row.pk)
@@ -190,6 +200,8 @@ def api_rules(it):
         "events": [("get", session, {"view_session"})],
         "messages": [("get", session, {"view_session"})],
         "attachment": [("get", [it.file.pk], {"view_session"})],
+        **{name: [("get", session, {"view_session"})] for name in ("files", "folder-notices")},
+        **{name: [("get", [*session, CHANGED], {"view_session"})] for name in ("file-content", "file-diff")},
         "usage": [("get", [], {"view_session"})],
         "turns": [("post", session, {"add_turn"})],
         "cancel": [("post", session, {"cancel_session"})],

@@ -20,8 +20,10 @@ from sessions_app.models import (
     TerminalEvent,
     Turn,
 )
+from sessions_app.models.changed_file import id_of
 
 from .rows import child_turn, failing_hook, parked_call, timer, worker
+from .snapshots import UNSTORED, notice, snapshot
 
 
 def one_of_everything(text="text"):
@@ -67,6 +69,9 @@ def one_of_everything(text="text"):
     sleeping, hook = timer(now + timedelta(days=3), turn), failing_hook(done, text)
     parked_call("event", turn=child_turn(turn, prompt=text), key=(key := "".join(filter(str.isprintable, text))[:200]))
     engine.deliver(f"{key}!", text)
+    changes = {text: (b"same\nold\n", f"same\n{text}".encode()), "gone": (b"", None), "huge": (None, UNSTORED)}
+    snapshot(session, changes, base_commit="a" * 40, commit="b" * 40)
+    notice(session, "not_stored", text)
 
     lists = ["session", "pendingcall", "delivery", "rejectedevent", "runtime", "peer", "outboundcallback"]
     rows = [session, approval, conflict, rejected, refused, peer, outbound]
@@ -75,6 +80,8 @@ def one_of_everything(text="text"):
         *(f"{name}/" for name in lists),
         *(f"{name}/{row.pk}/change/" for name, row in zip(lists, rows, strict=True)),
         f"session/{session.pk}/events/2/",
+        f"session/{session.pk}/files/",
+        f"session/{session.pk}/files/{id_of(text)}/",
         "session/add/",
         f"session/act/deny/?id={approval.pk}",
         f"session/act/resolve/?id={unknown.pk}",

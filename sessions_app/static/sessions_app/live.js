@@ -1,4 +1,4 @@
-// Keeps #lay-live up to date without disturbing the reader: what is ticked, selected, focused, scrolled or pointed at stays.
+// Keeps #lay-live up to date without disturbing the reader: what is ticked, opened, selected, focused, scrolled or pointed at stays.
 (() => {
   const live = document.getElementById("lay-live");
   const ROWS = "#result_list tbody, #lay-concerns";
@@ -84,12 +84,14 @@
     // Where there is no pointer, nothing tells which row a finger is about to touch.
     const isInUse = list && (scrollY > 0 || matchMedia("(hover: none)").matches || list.matches(":hover, :has(:focus-visible), :has(:checked)"));
     const firstOnScreen = (selector) => [...live.querySelectorAll(selector)].find(isOnScreen);
-    const anchor = live.querySelector(".lay-call:hover") ?? firstOnScreen(".lay-call:has(.lay-actions)") ?? firstOnScreen(".lay-turn");
+    const anchor = live.querySelector(".lay-call:hover, .lay-change:hover") ?? firstOnScreen(".lay-change:has([open])")
+      ?? firstOnScreen(".lay-call:has(.lay-actions)") ?? firstOnScreen(".lay-turn, .lay-folder");
     const state = {
       scrollY,
       anchor: anchor && { id: anchor.id, top: anchor.getBoundingClientRect().top },
       button: buttonAt(pointer),
       ticked: [...live.querySelectorAll("input:checked")].map((box) => box.id),
+      opened: [...live.querySelectorAll(".lay-change > [open]")].map((fold) => fold.id),
       scrolled: [...live.querySelectorAll("*")].filter((each) => each.scrollLeft || each.scrollTop).map(scrollOf),
       held: isInUse && hold(list),
       focus: focused && { id: focused.id, href: focused.getAttribute("href"), row: focused.closest("tr, li, .lay-call") },
@@ -99,7 +101,8 @@
     return state;
   }
 
-  function restore({ scrollY, anchor, button, ticked, scrolled, held, focus }) {
+  function restore({ scrollY, anchor, button, ticked, opened, scrolled, held, focus }) {
+    for (const id of opened) Object.assign(document.getElementById(id) ?? {}, { open: true });
     if (held) putBack(held);
     for (const { holder, selector, index, left, top } of scrolled) {
       document.getElementById(holder)?.querySelectorAll(selector)[index]?.scrollTo(left, top);
