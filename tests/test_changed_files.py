@@ -186,7 +186,7 @@ def test_scattered_edits_of_a_long_repetitive_file_give_only_their_lines():
 
 
 @pytest.mark.parametrize("different_lines", [2, 1000])
-def test_input_that_would_take_difflib_minutes_is_compared_in_seconds(different_lines):
+def test_long_texts_with_no_unique_line_are_compared_in_bounded_time(different_lines):
     lines, choices = [b"%d\n" % number for number in range(different_lines)], random.Random(1).choices
     old, new = (Version(REGULAR, b"".join(choices(lines, k=MOST_DIFF_LINES))) for _ in range(2))
     start = time.process_time()
