@@ -7,11 +7,14 @@ import sys
 import pytest
 
 from sdk_bridge.testing import Fail, call
+from sessions_app.models.changed_file import id_of
 from tests.support.deployment import API_KEY, LAYOVER, ROOT, TOKEN
 from tests.support.network import free_port
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.programs
+
+SNAPSHOT_IMPORTS = "from sessions_app.models import Session; from tests.support.snapshots import snapshot"
 
 
 def test_the_doctor_names_each_fault_with_its_remedy_and_then_finds_none(deploy, model, redis):
@@ -80,13 +83,14 @@ def test_schemathesis_finds_no_error_and_no_answer_that_breaks_the_document(depl
     real_ids = {"sessions": [session], "turns": [turn["id"]], "calls": [each["id"] for each in turn["calls"]]}
     with_file = {"prompt": "And this.", "attachments": [{"name": "a.txt", "data": "YQ=="}]}
     [file] = site.api.post(f"sessions/{session}/turns", json=with_file).json()["attachments"]
-    real_ids |= {"callback": [token], "attachments": [file["id"]]}
+    real_ids |= {"callback": [token], "attachments": [file["id"]], "file_id": [id_of("a.txt")]}
+    site.manage("shell", "-c", f"{SNAPSHOT_IMPORTS}; snapshot(Session(pk='{session}'), {{'a.txt': (None, b'a')}})")
     document = site.api.get("openapi.json").json()
     document["components"]["schemas"]["NewSession"]["properties"]["agent"]["enum"] = ["worker"]
     for route, methods in document["paths"].items():
         for parameter in (each for operation in methods.values() for each in operation.get("parameters", [])):
             if parameter["in"] == "path":  # or every answer would be a 404
-                parameter["schema"]["enum"] = real_ids[route.split("/")[3]]
+                parameter["schema"]["enum"] = real_ids.get(parameter["name"]) or real_ids[route.split("/")[3]]
     [ended] = document["paths"]["/api/v1/turns/{id}/stream"]["get"]["parameters"]  # or its stream would never end
     ended["schema"]["enum"] = [site.turn_when(site.start("Done."), "completed")["id"]]
     (site.folder / "openapi.json").write_text(json.dumps(document))
@@ -97,4 +101,4 @@ def test_schemathesis_finds_no_error_and_no_answer_that_breaks_the_document(depl
         sys.executable, "-m", "schemathesis.cli", "run", "openapi.json", "--phases", "coverage,fuzzing", *options
     )
 
-    assert (done.returncode, "Tested: 24" in done.stdout) == (0, True), done.stdout[-6000:] + done.stderr
+    assert (done.returncode, "Tested: 28" in done.stdout) == (0, True), done.stdout[-6000:] + done.stderr
