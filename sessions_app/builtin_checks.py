@@ -14,6 +14,11 @@ def check_machine_for(agent: Agent) -> Iterator[checks.CheckMessage]:
     where = f"agent {agent.name}"
     if agent.confines_commands and (fault := why_unconfined(with_network=bool(agent.opened.hosts))):
         yield checks.Warning("A worker on this machine would run none of its commands.", fault, where, "layover.W008")
+    if agent.confines_commands and "web_fetch" in agent.builtin_tools and not agent.opened.hosts:
+        hint = 'Give it sandbox=Sandbox(hosts=[...]), or hosts=["*"] for every public host.'
+        yield checks.Warning(
+            "Beside `bash`, `web_fetch` reaches only its sandbox's hosts.", hint, where, "layover.W010"
+        )
     for fault in skill_faults(agent):
         yield checks.Warning(fault, "A worker on this machine would fail its turns.", where, "layover.W009")
 

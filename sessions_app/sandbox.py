@@ -16,6 +16,7 @@ class Sandbox:
     """Opens what a job needs. By default, commands have no network and read only their folder and installed programs.
 
     hosts: those that commands may reach over HTTP and HTTPS, each a name, an address or `*.example.com`.
+        `["*"]` stands for every public host.
     read: files and folders that commands and the file tools may read, by their absolute paths.
     env: gets the session, and returns environment variables for its commands. The values are never stored.
     """
@@ -29,7 +30,7 @@ class Sandbox:
             if not isinstance(value := getattr(self, name), list | tuple):
                 yield f"Its sandbox's `{name}` must be a list, not {type(value).__name__}."
                 return
-        for host in self.hosts:
+        for host in self.hosts if list(self.hosts) != ["*"] else ():
             if not (isinstance(host, str) and HOST.fullmatch(host)):
                 yield f"{host!r} among its sandbox's `hosts` must be a name, an address or *.example.com, with no port."
         for path in self.read:

@@ -7,7 +7,7 @@ import pytest
 from celery import current_app
 
 from sessions_app import registry
-from sessions_app.agents import Agent, Provider, RemoteAgent, tool
+from sessions_app.agents import Agent, Provider, RemoteAgent, Sandbox, tool
 from sessions_app.checks import check_configuration
 
 PROVIDER = Provider(base_url="http://127.0.0.1:1/v1")
@@ -57,6 +57,14 @@ def complaints(*agents):
         ([agent(remote(output_schema=Provider))], "model_json_schema()"),
         ([agent(remote(url=None))], "The URL of far cannot be used."),
         ([agent(builtin_tools=["sql"])], "'sql' is no built-in tool that asks first."),
+        ([agent(sandbox=None)], "`sandbox` must be a Sandbox, or False, not NoneType."),
+        ([agent(sandbox=Sandbox(hosts="github.com"))], "`hosts` must be a list, not str."),
+        ([agent(sandbox=Sandbox(hosts=["https://github.com"]))], "must be a name, an address or *.example.com"),
+        ([agent(sandbox=Sandbox(hosts=["*", "10.0.0.1"]))], "'*' among its sandbox's `hosts` must be a name"),
+        ([agent(sandbox=Sandbox(read=["tools"]))], "must be an absolute path."),
+        ([agent(sandbox=Sandbox(read=["/"]))], "/ holds other processes' files."),
+        ([agent(sandbox=Sandbox(env={"A": "b"}))], "`env` must be a function of the session, not dict."),
+        ([agent(skills="skills/")], "`skills` must be a list, not str."),
         ([agent(builtin_tools="bash")], "`builtin_tools` must be a list, not str."),
         ([agent(instructions=("One.", "Two."))], "`instructions` must be text, not tuple."),
         ([agent(approval_rule=True)], "`approval_rule` must be a function"),

@@ -51,7 +51,10 @@ class Builtins:
         if not (access := self._config.access):
             return {}
         has_file_tools = not FILE_TOOLS.isdisjoint(self._config.builtin_tools)
-        wire: Message = {"hooks": True} if has_file_tools or access.earlier_folders else {}
+        # Outside these, the runtime would ask twice: for the path, and then for the use.
+        wire: Message = {"additionalDirectories": [str(path) for path in (*access.readable, *access.writable[1:])]}
+        if has_file_tools or access.earlier_folders:
+            wire["hooks"] = True
         if self._script:
             self._script.write({})
             own = [self._script.folder, *unpacked_folders()]

@@ -8,6 +8,7 @@ from typing import Any
 
 from .errors import JournalLost
 from .journal import Journal
+from .skills import with_undelivered_skills
 
 Redact = Callable[[Any], Any]  # takes secrets out of a JSON value, and returns that very value if it has none
 MESSAGES = {"user.message", "assistant.message"}  # which hold nothing that a tool put out
@@ -16,7 +17,7 @@ MESSAGES = {"user.message", "assistant.message"}  # which hold nothing that a to
 class JournalFile:
     def __init__(self, path: Path, journal: Journal, redact: Redact | None) -> None:
         self._path, self._journal, self._redact = path, journal, redact
-        self._read = journal.content  # as the file has it
+        self._read = with_undelivered_skills(journal.content)  # as the file has it
 
     def write(self) -> None:
         self._path.parent.mkdir(parents=True, exist_ok=True)

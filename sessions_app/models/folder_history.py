@@ -71,6 +71,8 @@ class FolderHistory:
         return self.last.number if self.last else 0
 
     def add(self, snapshot: FolderSnapshot) -> None:
+        if self.last and self.last.base_commit != snapshot.base_commit:
+            self._forget_branches()
         for path, (before, after) in _unpack(bytes(snapshot.changes)).items():
             self.states[path] = states = self.states.pop(path, [before])  # which moves it to the end
             states.append(after)
@@ -81,6 +83,11 @@ class FolderHistory:
             self.commits = {snapshot.base_commit}
         self.commits.add(snapshot.commit)
         self.last = snapshot
+
+    def _forget_branches(self) -> None:
+        """Drop git's refs and index, once the session goes on from another commit. They would now set a copy back."""
+        for path in [path for path in self.states if path.startswith(".git/") and "/objects/" not in path]:
+            del self.states[path]
 
     def latest(self) -> dict[str, Entry | None]:
         return {path: states[-1] for path, states in self.states.items()}

@@ -17,6 +17,7 @@ ETC = (
     *("os-release", "passwd", "perl", "pki/ca-trust", "pki/tls/cert*", "protocols", "python3*", "resolv.conf"),
     *("services", "ssl/cert*", "ssl/openssl.cnf", "terminfo", "timezone"),
 )
+EVERY_PUBLIC_HOST = "*"
 SYSTEM = [Path("/usr", name) for name in ("bin", "include", "lib", "lib32", "lib64", "libexec", "sbin", "share")]
 SYSTEM += [Path("/usr/local", name) for name in ("bin", "include", "lib", "lib64", "libexec", "sbin", "share")]
 
@@ -85,6 +86,8 @@ class Access:
         if not self.hosts:
             return {"allowOutbound": False, "allowLocalNetwork": False}
         network: Message = {"allowOutbound": True, "allowLocalNetwork": True, "allowedHosts": list(self.hosts)}
+        if EVERY_PUBLIC_HOST in self.hosts:  # some rule on hosts is needed, for all traffic to go through the proxy
+            network = {"allowOutbound": True, "allowLocalNetwork": False, "blockedHosts": ["localhost"]}
         if proxy := os.environ.get("HTTPS_PROXY") or os.environ.get("https_proxy"):
             url = httpx.URL(proxy)
             login = {"username": url.username, "password": url.password} if url.username else {}

@@ -54,7 +54,7 @@ class FileGuard:
             if not (path and self._access.allows(path, writing=tool in WRITERS)):
                 use = "write" if tool in WRITERS else "read"
                 return OUTSIDE.format(path=quoted, use=use, folder=self._access.folder)
-            if tool in SEARCHERS and self.needs_lock(tool) and self._access.hidden_in(path):
+            if tool in SEARCHERS and self._access.hidden_in(path):
                 return HOLDS_HIDDEN.format(path=quoted)
         return None
 

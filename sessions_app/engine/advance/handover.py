@@ -72,7 +72,8 @@ class Handover:
             self._stored.journal.close_only(written)
         conversation = self._load()
         refusals = before_answers(conversation)
-        for call, result in answers:
+        order = {use.tool_call_id: number for number, use in enumerate(conversation.journal.unfinished)}
+        for call, result in sorted(answers, key=lambda answer: order.get(answer[0].tool_call_id, 0)):
             refusal = Decision(False, refusals[call]) if call in refusals else None
             conversation.answer(call.request_id, refusal or call.behaviour.answer(call, result))
         if not answers:

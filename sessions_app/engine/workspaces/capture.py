@@ -10,7 +10,7 @@ from sessions_app.models.file_contents import PART_BYTES, FileContents, batches
 from sessions_app.models.folder_history import Change, Changes, Entry
 
 from .checkout import is_gits
-from .disk import Disk
+from .disk import REPLACED, Disk
 from .originals import Originals
 from .variables import Variables
 
@@ -53,7 +53,8 @@ class Capture:
             self._store_original(before)
         if after and not self.contents.has(after.digest):
             similar = self.stored.get(path) or before
-            after = self._store_file(path, after, similar.digest if similar else "")
+            if not (after := self._store_file(path, after, similar.digest if similar else "")):
+                del self.changes[path]  # it is gone again, which the next capture records if need be
         if after:
             self.changes[path] = Change(before, after)
 
@@ -73,7 +74,9 @@ class Capture:
                     while part := file.read(min(PART_BYTES, entry.size - copy.tell())):
                         digest.update(part)
                         copy.write(part)
-            except OSError:
+            except OSError as error:
+                if error.errno not in REPLACED:
+                    raise
                 return None
             entry = Entry(entry.mode, digest.hexdigest(), copy.tell())
             copy.seek(0)

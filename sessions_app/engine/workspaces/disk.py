@@ -3,6 +3,7 @@
 A command may swap any name for a link at any moment, so every step is taken from an open directory.
 """
 
+import errno
 import io
 import os
 import shutil
@@ -18,6 +19,8 @@ from sessions_app.models.folder_history import Entry
 DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 FILE = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK  # or opening a pipe would hang
 MOST_LEVELS = 100
+# The errors for a path that is no longer what it just was, as when a command runs in the background.
+REPLACED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EINVAL, errno.ENXIO)
 
 # Gets a directory's path with its closing "/", and its entries. Returns those that are wanted.
 Choose = Callable[[str, list[os.DirEntry[str]]], Iterable[os.DirEntry[str]]]
@@ -68,10 +71,12 @@ class Disk:
             prefix = f"{path}/" if (path := pending.pop()) else ""
             try:
                 directory = os.dup(self._directory(path))
-            except (FileNotFoundError, NotADirectoryError):  # a command in the background has removed it
-                continue
-            except OSError:
+            except PermissionError:
                 self.unreadable.append(path)
+                continue
+            except OSError as error:
+                if error.errno not in REPLACED:
+                    raise
                 continue
             try:
                 for entry in choose(prefix, list(os.scandir(directory))):
@@ -105,7 +110,7 @@ class Disk:
             os.fchmod(descriptor := os.open(name, FILE, dir_fd=directory), mode)
         if not stat.S_ISREG(os.fstat(descriptor).st_mode):
             os.close(descriptor)
-            raise OSError(f"{path!r} is no regular file.")
+            raise OSError(errno.EINVAL, "It is no regular file", path)
         return os.fdopen(descriptor, "rb")
 
     def read(self, path: str, most_bytes: int) -> bytes:

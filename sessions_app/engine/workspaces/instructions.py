@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from sdk_bridge.copilot.confinement.access import Access
+from sdk_bridge.copilot.confinement.access import EVERY_PUBLIC_HOST, Access
 from sessions_app.engine.errors import TurnFailure
 from sessions_app.file_text import text_of
 from sessions_app.spreadsheets import Unreadable
@@ -29,6 +29,7 @@ MOST_BYTES = 200_000  # of all the folder's instructions
 
 def about_folder(access: Access, *, is_own: bool) -> str:
     hosts = f"only these hosts: {', '.join(access.hosts)}" if access.hosts else "no network"
+    hosts = "public hosts over HTTP and HTTPS" if EVERY_PUBLIC_HOST in access.hosts else hosts
     return FOLDER.format(access.folder) + IGNORED * (not is_own) + CONFINED.format(hosts) * access.confines_commands
 
 

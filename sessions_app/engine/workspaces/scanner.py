@@ -14,7 +14,7 @@ from sessions_app.models.folder_history import Entry
 
 from . import originals
 from .checkout import GIT_INDEX, IgnoreRules, tracked_paths
-from .disk import Disk, mode_of
+from .disk import REPLACED, Disk, mode_of
 from .local_copy import LocalCopy, replace_file
 
 # A file that changed so recently could change again within the same tick of its file system's clock.
@@ -101,7 +101,8 @@ class Scanner:
         if not ((known := self._index().get(path)) and known[0] == _stamp(status)):
             if not (known := self._identify(disk, path, status, time.time_ns())):
                 return None
-            self._index()[path], self._is_saved = known, False
+            if path != GIT_INDEX:  # a scan reads the tracked paths only if that is new to it
+                self._index()[path], self._is_saved = known, False
         return Entry(*known[1])
 
     def _index(self) -> Index:
@@ -139,10 +140,12 @@ class Scanner:
                 digest = hashlib.sha256(start := file.read(min(status.st_size, originals.MOST_BYTES)))
                 for _ in range(len(start), status.st_size, originals.MOST_BYTES):
                     digest.update(file.read(originals.MOST_BYTES))
-        except FileNotFoundError:
-            return None
-        except OSError:
+        except PermissionError:
             return _stamp(status), (mode, "", status.st_size)
+        except OSError as error:
+            if error.errno not in REPLACED:
+                raise
+            return None
         if self.originals and status.st_size <= originals.MOST_BYTES:
             self.originals.add(digest.hexdigest(), start)
         is_settled = now - status.st_ctime_ns > (TICK_NS if status.st_ctime_ns % 10**9 else COARSE_TICK_NS)

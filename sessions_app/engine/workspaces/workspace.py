@@ -118,9 +118,11 @@ class Workspace:
             if not self.copy.is_own and any(map(is_gits, found)):
                 objects = set(objects_written_since(disk, running.began_ns)) - self.history.states.keys()
                 found |= {path: Change(None, self._scanner.look(disk, path)) for path in objects}
-            for path, (_, after) in self._store(disk, found).items():
-                if after and after.digest and path in now and after != entry_in(now, path):
-                    now[path] = None, (after.mode, after.digest, after.size)
+            stored = self._store(disk, found)
+        for path in (path for path in paths if path not in stored or stored[path].after != entry_in(now, path)):
+            now.pop(path, None)  # it was not stored as the scan found it, so the next capture must look at it again
+            if entry := stored[path].after if path in stored else entry_in(running.before, path):
+                now[path] = None, (entry.mode, entry.digest, entry.size)
         running.before = now
 
     def flush(self) -> None:
@@ -184,6 +186,7 @@ class Workspace:
         )
 
     def _store(self, disk: Disk, found: Changes) -> Changes:
+        """Store these changes, and return them as they were stored."""
         if not found:
             return {}
         unstored = self._unstored()
@@ -199,7 +202,7 @@ class Workspace:
             self._notices.append(notices.not_stored(now_unstored))
         elif unstored and not now_unstored:
             self._notices.append(notices.STORED_AGAIN)
-        return changes
+        return capture.changes
 
     def _record(self, disk: Disk, changes: Changes, *, ran_here: bool = False) -> None:
         last, commit = self.history.last, "" if self.copy.is_own else commit_at(disk)
