@@ -1,0 +1,1 @@
+"""A model and a CI service that need no account."""
