@@ -85,7 +85,7 @@ def row_lines():
 
 def setting_lines():
     yield from (f"setting {name}" for name in Options.model_fields)
-    site = "".join(path.read_text() for path in (SOURCE / "site").glob("*.py"))
+    site = "".join(path.read_text() for path in (*SOURCE.glob("site/*.py"), SOURCE / "conf.py"))
     yield from (f"variable {name}" for name in re.findall(r'(?:environ\.get|env\.list)\("([A-Z_]+)"', site))
 
 

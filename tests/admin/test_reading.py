@@ -149,8 +149,9 @@ def test_a_long_description_cannot_push_the_command_out_of_sight():
 
 
 def test_the_real_runtimes_edit_and_command_are_shown_so(layover, get, tmp_path):
-    (file := tmp_path / "a.txt").write_text("old")
-    agent = agent_with(builtin_tools=["bash", "edit"])
+    (folder := tmp_path / "folder").mkdir()
+    (file := folder / "a.txt").write_text("old")
+    agent = agent_with(builtin_tools=["bash", "edit"], working_folder=lambda session: folder)
     layover.run(agent, call("edit", path=str(file), old_str="old", new_str="new"))
     layover.run(agent, call("bash", command="touch b", description="-"))
 

@@ -1,5 +1,7 @@
 """Round trips to the database are most of Layover's own cost, so their number is pinned. BEGIN and COMMIT count."""
 
+from dataclasses import replace
+
 import pytest
 from django.db import connection
 
@@ -9,6 +11,13 @@ from sessions_app.engine.worker.running_advances import RunningAdvances
 from tests.support.shop import post, unload
 
 pytestmark = pytest.mark.both_databases
+
+
+@pytest.fixture
+def shop(shop):
+    """Without its built-in tools, and so with no folder."""
+    shop.agent = replace(shop.agent, builtin_tools=[])
+    return shop
 
 
 @pytest.fixture
@@ -52,6 +61,16 @@ def test_a_turn_with_one_tool_call_takes_as_many_however_slow_the_model_is(layov
         layover.work()
 
     assert session.state == "completed"
+
+
+def test_a_folder_adds_two_reads_to_a_step_that_changes_no_file(layover, shop, client, trips):
+    turn = layover.run(replace(shop.agent, builtin_tools=["edit"]), call("build"))
+    post(client, turn.calls.get(), output="built")
+
+    with trips(postgresql=23, sqlite=21):
+        layover.work()
+
+    assert layover.resume(turn).state == "completed"
 
 
 def test_reading_a_session(layover, shop, api, trips):

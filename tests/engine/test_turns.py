@@ -5,6 +5,7 @@ import pytest
 from sdk_bridge.testing import call
 from sdk_bridge.testing.script import ToolCall
 from sessions_app import engine
+from sessions_app.agents import Sandbox
 from sessions_app.conf import options
 from sessions_app.models import Runtime
 from tests.support import clis
@@ -113,9 +114,10 @@ def test_an_approved_shell_command_does_not_wait_for_a_slower_sibling(layover, s
     assert layover.model.requests[-1].results.count("built") == 1
 
 
-def test_a_built_in_tool_may_ask_more_than_once(layover, shop, tmp_path):
-    (tmp_path / "outside").write_text("far away")
-    turn = layover.run(shop.agent, call("view", path=str(tmp_path / "outside")))
+def test_a_built_in_tool_may_ask_more_than_once(layover, tmp_path):
+    (outside := tmp_path / "outside").write_text("far away")
+    agent = agent_with(builtin_tools=["view"], sandbox=Sandbox(read=[outside]))
+    turn = layover.run(agent, call("view", path=str(outside)))
 
     while turn.state == "parked":
         engine.approve(turn.calls.open().get())

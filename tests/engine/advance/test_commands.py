@@ -170,15 +170,16 @@ def test_trouble_after_a_command_repeats_nothing_and_needs_nobody(
 
 
 @pytest.mark.parametrize(("tool", "kinds"), [("create", ["permission", "command"]), ("view", ["permission"])])
-def test_a_tool_that_writes_is_a_command_and_one_that_reads_is_repeated(layover, monkeypatch, log, tool, kinds):
+def test_a_tool_that_writes_is_a_command_and_one_that_reads_is_repeated(layover, monkeypatch, tmp_path, tool, kinds):
     def answer_and_die(conversation, *arguments):
         monkeypatch.undo()
         conversation.answer(*arguments)
         conversation.runtime.close()
         conversation.runtime.raise_if_gone()
 
-    use = call("create", path=f"{log}.new", file_text="-") if tool == "create" else call("view", path=str(log))
-    turn = layover.run(agent_with(builtin_tools=[tool]), use)
+    (folder := tmp_path / "folder").mkdir()
+    use = call("create", path=f"{folder}/new", file_text="-") if tool == "create" else call("view", path=str(folder))
+    turn = layover.run(agent_with(builtin_tools=[tool], working_folder=lambda session: folder), use)
     engine.approve(turn.calls.get())
     monkeypatch.setattr(Conversation, "answer", answer_and_die)
     layover.work()

@@ -10,6 +10,7 @@ from sdk_bridge.testing import Fail, call, in_order
 from sessions_app import engine
 from sessions_app.agents import tool
 from tests.support.book import TASK, Reader
+from tests.support.coding import own_folder
 from tests.support.shop import agent_with, skip_back_off, unload
 
 
@@ -95,14 +96,15 @@ def test_a_result_that_is_larger_than_the_window_is_cut_with_a_note(layover, dec
     assert re.fullmatch(r"START .*\[Cut here to fit the context.*END", layover.model.requests[-1].results[0], re.DOTALL)
 
 
-def test_a_commands_long_output_is_cut_with_a_note_and_it_runs_once(layover, declare, start, tmp_path):
+def test_a_commands_long_output_is_cut_with_a_note_and_it_runs_once(layover, declare, start):
     layover.model.window = 25_000
-    command = call("bash", command=f"echo ran >> {tmp_path}/log; yes word | head -c 600000", description="-")
+    command = call("bash", command="echo ran >> log; yes word | head -c 600000", description="-")
     turn = start(declare(agent_with(builtin_tools=["bash"]), max_prompt_tokens=20_000), command, "Read.")
 
     engine.approve(turn.calls.get())
 
-    assert (layover.resume(turn).output, turn.calls.count(), (tmp_path / "log").read_text()) == ("Read.", 1, "ran\n")
+    assert (layover.resume(turn).output, turn.calls.count()) == ("Read.", 1)
+    assert (own_folder(turn) / "log").read_text() == "ran\n"
     assert ("[Cut here to fit" in layover.model.requests[-1].results[0], layover.model.refusals) == (True, [])
 
 

@@ -18,7 +18,7 @@ from pydantic import BaseModel
 
 from sdk_bridge.testing import Fail, Think, call, in_order
 from sessions_app import engine, registry
-from sessions_app.agents import Agent, Provider, tool
+from sessions_app.agents import Agent, Provider, Sandbox, tool
 from sessions_app.management.agent_trial import DiagnosisFailed, try_agent
 from tests.support import clis
 from tests.support.models import inspecting_proxy, raw_provider, streamed
@@ -251,7 +251,7 @@ def test_the_key_reaches_neither_the_runtime_nor_a_command(
     spy.chmod(0o755)
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     switch_cli(spy)
-    agent = declare(agent_with(builtin_tools=builtin), api_key=KEY, headers={"X-Auth": KEY})
+    agent = declare(agent_with(builtin_tools=builtin, sandbox=False), api_key=KEY, headers={"X-Auth": KEY})
 
     assert across_a_restore(agent, call("bash", command=f"env > {tmp_path}/env", description="-")).state == "completed"
 
@@ -310,7 +310,8 @@ def view_picture(layover, declare, start, tmp_path):
     def view_picture(restored):
         (tmp_path / "a.png").write_bytes(base64.b64decode(PIXEL))
         view = call("view", path=str(tmp_path / "a.png"))
-        turn = start(declare(agent_with(builtin_tools=["view"])), view, answer, answer)
+        agent = agent_with(builtin_tools=["view"], sandbox=Sandbox(read=[tmp_path / "a.png"]))
+        turn = start(declare(agent), view, answer, answer)
         return approve_all(layover, turn, restored)
 
     def answer(request):

@@ -60,7 +60,8 @@ def test_a_session_that_is_restored_at_every_step_sends_what_a_loaded_one_does(
             "These go wrong.", [call("fail", why="no such order"), call("look"), call("no_such_tool"), call("nothing")]
         ),
         Think("Commands.", [call("bash", command=f"echo {word}", description="-") for word in ("allow", "deny")]),
-        Think("A file that is not there.", call("view", path="/no/such/file")),
+        Think("A file that is not there.", call("view", path="no/such/file")),
+        Think("A file that is outside the folder.", call("view", path="/no/such/file")),
         Think("All done.", "It is refunded."),
     ]
 
@@ -81,7 +82,7 @@ def test_a_session_that_is_restored_at_every_step_sends_what_a_loaded_one_does(
     assert [(each.reasoning, bool(each.signature)) for each in replies] == [(step.reasoning, True) for step in steps]
     assert "__copilot" not in json.dumps([request.body for request in restored_requests])
     read = "\n".join(restored_requests[-1].results)
-    expected = ["LookupError: no such order", "Not this one.", "allow", "provide a valid path"]
+    expected = ["LookupError: no such order", "Not this one.", "allow", "provide a valid path", "is outside"]
     assert [words for words in expected if words in read] == expected
 
 
