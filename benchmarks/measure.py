@@ -26,6 +26,7 @@ class Sizes:
     slow_at_once: int
     held: int  # model requests under way
     beside_a_lock: int  # requests that are timed in each round
+    checkouts: tuple[int, int]  # files in the small one and in the large
 
     @property
     def long_rounds(self):
@@ -50,6 +51,7 @@ FULL = Sizes(
     slow_at_once=100,
     held=300,
     beside_a_lock=50,
+    checkouts=(500, 5000),
 )
 TINY = Sizes(
     1,
@@ -68,6 +70,7 @@ TINY = Sizes(
     slow_at_once=10,
     held=10,
     beside_a_lock=5,
+    checkouts=(10, 50),
 )
 
 

@@ -1,13 +1,39 @@
 """The model that every contestant talks to."""
 
 import threading
+import time
 import uuid
 from collections import defaultdict, deque
 from concurrent.futures import Future
+from dataclasses import dataclass, field
+from itertools import pairwise
 
 from sdk_bridge.testing import Fail, ScriptedModel, Slow, call
 
 PATIENCE_SECONDS = 120
+
+
+@dataclass
+class Plan:
+    """The steps of one turn, and when the model was asked for each."""
+
+    steps: list
+    made_at: float = field(default_factory=time.monotonic)
+    heard_at: list = field(default_factory=list)
+    results: list = field(default_factory=list)
+    is_done: threading.Event = field(default_factory=threading.Event)
+
+    @property
+    def step_seconds(self):
+        return [later - earlier for earlier, later in pairwise(self.heard_at)]
+
+    def step_for(self, request):
+        self.heard_at.append(request.received_at)
+        if len(self.heard_at) <= len(self.steps):
+            return self.steps[len(self.heard_at) - 1]
+        self.results = request.results[-len(self.steps) :]
+        self.is_done.set()
+        return "Done."
 
 
 class Model(ScriptedModel):
@@ -20,8 +46,16 @@ class Model(ScriptedModel):
         self.seconds, self._lock, self._heard = seconds, threading.Lock(), defaultdict(Future)
         self.may_answer, self.held = threading.Event(), []
         self.may_answer.set()
+        self._plan = None
+
+    def plan(self, steps):
+        """Have the next turn take these steps."""
+        self._plan = Plan(steps)
+        return self._plan
 
     def step_for(self, request):
+        if self._plan and not self._plan.is_done.is_set():
+            return self._plan.step_for(request)
         if request.body["model"] in self.rate_limited:
             return Fail(429, "Rate limit reached", retry_after=1)
         if not self.may_answer.is_set():

@@ -48,10 +48,10 @@ class Sender:
         answer = response.read()
         assert response.status == 200, answer
 
-    def prompt(self, prompt, session=None, agent="bench"):
+    def prompt(self, prompt, session=None, agent="bench", **metadata):
         """Returns the session's id."""
         path = f"/api/v1/sessions/{session}/turns" if session else "/api/v1/sessions"
-        body = {"prompt": prompt} if session else {"agent": agent, "prompt": prompt}
+        body = {"prompt": prompt} if session else {"agent": agent, "prompt": prompt, "metadata": metadata}
         made = self.post(path, body, 201, Authorization=f"Bearer {TOKEN}")
         return session or made["id"]
 
@@ -87,6 +87,13 @@ class Rig:
         self.model.heard_at(key)
         time.sleep(self.model.seconds)
         self.check_answer(session, f"found {key}")
+
+    def follow(self, plan, agent="coder", folder="", session=None):
+        """Run a whole turn that takes the model's plan. Returns the session's id."""
+        session = self.sender().prompt("Go on.", session, agent, folder=str(folder))
+        assert plan.is_done.wait(PATIENCE_SECONDS), self.site.log
+        self.check_answer(session, "Done.")
+        return session
 
     def park(self, session=None):
         """Run a turn up to its wait for a build."""

@@ -14,8 +14,10 @@ from sessions_app import engine
 from sessions_app.agents import Agent, Provider, tool
 from sessions_app.testing import call
 from tests.support import mcp_servers
+from tests.support.coding import bash, results
 from tests.support.console import CONSOLE, listed
 from tests.support.files import png
+from tests.support.repositories import write
 from tests.support.rows import user_with
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -82,14 +84,25 @@ def test_owners(page, configure, client, django_user_model):
     assert [each.owner for each in listed(client.get(f"{CONSOLE}session/"))] == [ana]
 
 
-def test_files(page, layover, tmp_path):
-    (tmp_path / "shop").mkdir()
-    (module := page("files.md", PHOTO=png(1), draw_label=png, CHECKOUTS=tmp_path)).run_tests()
+def test_files(page):
+    page("files.md", PHOTO=png(1), draw_label=png).run_tests()
 
-    turn = layover.run(module.coder, call("bash", command="pwd", description="-"), metadata={"repository": "shop"})
-    engine.approve(turn.calls.get())
+
+def test_coding(page, layover, tmp_path, settings):
+    (module := page("coding.md", CHECKOUTS=tmp_path / "checkouts", token_for=lambda session: "-" * 7)).run_tests()
+    skill = re.search(r"```markdown\n(.*?)```", (DOCS / "coding.md").read_text(), re.DOTALL)[1]
+    settings.BASE_DIR = write(tmp_path / "site", {"skills/release-notes/SKILL.md": skill})
+
+    engine.approve(layover.run(module.builder, bash("echo ${#GH_TOKEN}")).calls.get())
     layover.work()
-    assert layover.model.requests[-1].results[-1].startswith(f"{tmp_path}/shop\n")
+    assert results(layover) == ["7"]
+
+    script = layover.model.script(call("skill", skill="release-notes"), bash("pwd"))
+    session = engine.start_session(layover.use(module.mender), script)
+    checkout = write(module.checkout_of(session), {"AGENTS.md": "Use tabs."})
+    engine.approve(layover.resume(turn := session.turns.get()).calls.get())
+    assert layover.resume(turn).state == "completed" and results(layover)[-1] == str(checkout)
+    assert all(words in layover.model.requests[-1].text for words in ("Use tabs.", "that users will notice"))
 
 
 def test_mcp(page, layover, tmp_path, monkeypatch):

@@ -2,12 +2,14 @@
 
 import shutil
 import time
+import uuid
 from contextlib import closing, contextmanager
 
-from benchmarks.agents import bench
+from benchmarks.agents import bench, coder
 from sdk_bridge.copilot.config import SessionConfig, ToolSpec
 from sdk_bridge.copilot.events import ToolResult
 from sdk_bridge.copilot.journal import Journal
+from sdk_bridge.copilot.protocol import ANSWER_PERMISSION
 from sdk_bridge.copilot.runtime import Runtime
 from tests.support import clis
 
@@ -43,6 +45,19 @@ class Bare:
     def resume_loaded(self, parked):
         began = time.monotonic()
         return self._answer(*parked) - began
+
+    def follow(self, plan, agent, folder):
+        """Run a whole turn that takes the model's plan, and approve each built-in tool at once."""
+        inbox = self._runtime.subscribe(session := str(uuid.uuid4()))
+        builtin = {"workingDirectory": str(folder), "availableTools": list(coder.builtin_tools), "tools": []}
+        self._call("session.create", session, **self._config | builtin)
+        self._call("session.send", session, prompt="Go on.")
+        for _ in plan.steps:
+            request_id = _wait_for(inbox, "permission.requested")["requestId"]
+            self._call(ANSWER_PERMISSION, session, requestId=request_id, result={"kind": "approve-once"})
+        _wait_for(inbox, "session.idle")
+        self._call("session.detach", session)
+        self._runtime.unsubscribe(session)
 
     def _answer(self, session, inbox, request_id, key):
         result = ToolResult(f"built {key}").wire()

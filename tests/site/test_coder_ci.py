@@ -7,7 +7,8 @@ from textwrap import indent
 import pytest
 
 from examples.coder.coder.stand_ins import runner
-from tests.support.coding import contents, write
+from tests.support.coding import contents
+from tests.support.repositories import write
 
 pytestmark = pytest.mark.programs
 

@@ -2,18 +2,16 @@
 
 import os
 import stat
-import subprocess
 
 from sdk_bridge.testing import call
 from sessions_app import engine
 from sessions_app.agents import Agent
 from sessions_app.conf import options
 
+from .repositories import git, repository
 from .shop import unload
 
 EVERY_TOOL = ["bash", "create", "edit", "glob", "grep", "view"]
-GIT = {"PATH": os.environ["PATH"], "GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
-GIT |= {f"GIT_{who}_{what}": "a@example.com" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")}
 
 
 def coder(**fields):
@@ -38,24 +36,6 @@ def instructions(layover):
 
 def own_folder(turn):
     return options().WORKSPACES / str(turn.session_id)
-
-
-def git(folder, *arguments):
-    return subprocess.run(["git", *arguments], cwd=folder, env=GIT, check=True, capture_output=True, text=True).stdout
-
-
-def write(folder, files):
-    for name, text in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text)
-    return folder
-
-
-def repository(folder, files):
-    git(write(folder, files), "init", "-q", "-b", "main")
-    git(folder, "add", "-A", "--force")
-    git(folder, "commit", "-qm", "Start")
-    return folder
 
 
 def contents(folder):

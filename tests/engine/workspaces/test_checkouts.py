@@ -8,8 +8,9 @@ import pytest
 from sdk_bridge.testing import call
 from sessions_app import engine
 from sessions_app.models import FileContent
-from tests.support.coding import bash, contents, git, instructions, results, write
+from tests.support.coding import bash, contents, instructions, results
 from tests.support.races import in_thread
+from tests.support.repositories import git, write
 from tests.support.shop import skip_back_off
 from tests.support.waiting import eventually
 

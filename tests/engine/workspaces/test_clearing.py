@@ -10,7 +10,8 @@ from django.utils import timezone
 from sessions_app.conf import options
 from sessions_app.engine.prune import prune
 from sessions_app.engine.workspaces import clearing
-from tests.support.coding import bash, coder, own_folder, results, write
+from tests.support.coding import bash, coder, own_folder, results
+from tests.support.repositories import write
 from tests.support.waiting import eventually
 
 

@@ -9,7 +9,8 @@ from sdk_bridge.testing import call
 from sessions_app import engine, registry
 from sessions_app.agents import Sandbox
 from tests.support import clis
-from tests.support.coding import bash, coder, own_folder, results, write
+from tests.support.coding import bash, coder, own_folder, results
+from tests.support.repositories import write
 from tests.support.shop import unload
 
 SECRET = "a-secret-of-the-site"

@@ -6,7 +6,8 @@ from sdk_bridge.testing import call
 from sessions_app import engine
 from sessions_app.agents import Agent
 from tests.support import clis
-from tests.support.coding import bash, coder, instructions, results, write
+from tests.support.coding import bash, coder, instructions, results
+from tests.support.repositories import write
 from tests.support.shop import unload
 
 SKILL = "---\nname: {0}\ndescription: Helps with {0}.\nallowed-tools: bash\n---\nThe steps of {0}.\n".format

@@ -19,10 +19,13 @@ from sessions_app import engine
 from sessions_app.agents import Sandbox
 from sessions_app.engine.advance.checkpoints import StoredConversation
 from sessions_app.engine.advance.supervisor import Reach
+from sessions_app.management import diagnosis
+from sessions_app.management.agent_trial import DiagnosisFailed
 from sessions_app.models import FileContent, Session
 from sessions_app.models.file_contents import zstd
 from tests.support import clis
-from tests.support.coding import bash, coder, own_folder, results, write
+from tests.support.coding import bash, coder, own_folder, results
+from tests.support.repositories import write
 from tests.support.shop import skip_back_off, unload
 
 SECRET = "a-secret-of-the-site"
@@ -261,6 +264,14 @@ class TestWhereCommandsCannotBeConfined:
         hints = [message.hint for message in checks.run_checks() if message.id == "layover.W008"]
 
         assert ["Install some-package" in hint and "sandbox=False" in hint for hint in hints] == [True] * warns
+
+    def test_doctor_says_what_to_install(self, layover, lacking):
+        (check,) = (check for name, check, _ in diagnosis._of_agent(coder(), None) if name == "sandbox of coder")
+        assert "no network" in check()
+        lacking("PACKAGES")
+
+        with pytest.raises(DiagnosisFailed, match=r"Install some-package.*sandbox=False"):
+            check()
 
     def test_a_bubblewrap_that_may_make_no_namespace_is_quoted(self, tmp_path, monkeypatch):
         write(tmp_path, {"bwrap": "#!/bin/sh\necho 'bwrap: setting up uid map: Permission denied' >&2; exit 1"})
