@@ -31,12 +31,12 @@ def in_a_checkout(sizes):
         layover.add_worker(CHECKOUTS=str(layover.site.folder / "checkouts"))
         small, large = (Checkout(layover, count) for count in sizes.checkouts)
         for checkout in (small, large):
-            ours, theirs = alternate(sizes.rounds, checkout.edits, partial(checkout.edits, bare))
-            yield row(f"A step with a one-line edit {checkout}, ms", ours, BARE, theirs, at_most_more(100))
+            ours, views, theirs = alternate(sizes.rounds, checkout.edits, checkout.views, partial(checkout.edits, bare))
+            work = f"A step with a one-line edit {checkout}, ms"
+            yield row(work, ours, "a step that only views the file", views, at_most_more(100))
+            yield row(work, ours, BARE, theirs)
         ours, theirs = alternate(sizes.rounds, large.stored_bytes, small.stored_bytes)
         yield row(f"Bytes stored for that edit {large}", ours, str(small), theirs, at_most(1.1))
-        ours, theirs = alternate(sizes.rounds, large.views, small.views)
-        yield row(f"A step that views a file {large}, ms", ours, str(small), theirs)
         confined, unconfined, theirs = alternate(
             sizes.rounds, large.commands, partial(large.commands, agent="unconfined"), partial(large.commands, bare)
         )

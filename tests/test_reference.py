@@ -97,5 +97,5 @@ def test_each_signature_has_the_real_parameters():
     stated = {name: re.findall(r"(?:^|,)\s*(\w+)", parameters) for name, parameters in found if name in things}
     verbs = {name for name in engine.__all__ if inspect.isfunction(things[name])}
 
-    assert stated.keys() == verbs | {"Agent", "CopilotServer"}
+    assert stated.keys() == verbs | {"Agent", "CopilotServer", "Sandbox"}
     assert stated == {name: list(inspect.signature(things[name]).parameters) for name in stated}

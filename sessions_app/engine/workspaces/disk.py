@@ -47,7 +47,7 @@ class Disk:
         self.unreadable: list[str] = []  # the directories that a walk had to leave out
         self._root = root
         self._modes: dict[str, int] = {}  # that directories get at `close`
-        self._last: tuple[str, int] | None = None  # the directory that was opened last
+        self._open: list[tuple[str, int]] = []  # the names and descriptors from the root to the directory used last
 
     def __enter__(self) -> Self:
         return self
@@ -62,7 +62,7 @@ class Disk:
                 with suppress(OSError):
                     os.fchmod(self._directory(path), modes[path])
             self._modes = {path: mode for path, mode in self._modes.items() if path not in modes}
-        self._forget_directory()
+        self._close_below(0)
 
     def walk(self, top: str, choose: Choose) -> Iterator[tuple[str, os.stat_result]]:
         """Yield each chosen path below `top`, with a directory before its contents."""
@@ -160,26 +160,27 @@ class Disk:
 
     def _directory(self, path: str, *, writing: bool = False) -> int:
         """Return a directory's descriptor, which is valid until the next call. For `writing`, it is made if need be."""
-        if not (self._last and self._last[0] == path):
-            self._forget_directory()
-            self._last = path, self._open_directory(path, writing)
-        if writing and not (mode := os.fstat(self._last[1]).st_mode) & stat.S_IWUSR:
-            os.fchmod(self._last[1], mode | stat.S_IRWXU)
-            self._modes.setdefault(path, stat.S_IMODE(mode))
-        return self._last[1]
+        names, shared = ["", *path.split("/")] if path else [""], 0
+        while shared < min(len(names), len(self._open)) and self._open[shared][0] == names[shared]:
+            shared += 1
+        self._close_below(shared)
+        if not self._open:
+            self._open.append(("", self._enter(str(self._root), None, "")))
+        for name in names[len(self._open) :]:
+            above = self._open[-1][1]
+            if writing and not _exists(name, above):
+                self._allow_writing()
+                os.mkdir(name, dir_fd=above)
+            self._open.append((name, self._enter(name, above, "/".join(names[1 : len(self._open) + 1]))))
+        if writing:
+            self._allow_writing()
+        return self._open[-1][1]
 
-    def _open_directory(self, path: str, make: bool) -> int:
-        directory, names = self._enter(str(self._root), None, ""), path.split("/") if path else []
-        for level, name in enumerate(names, 1):
-            above = directory
-            try:
-                if make and not _exists(name, above):
-                    os.mkdir(name, dir_fd=self._directory("/".join(names[: level - 1]), writing=True))
-                    self._forget_directory()
-                directory = self._enter(name, above, "/".join(names[:level]))
-            finally:
-                os.close(above)
-        return directory
+    def _allow_writing(self) -> None:
+        """Make the innermost open directory writable until `close`."""
+        if not (mode := os.fstat(directory := self._open[-1][1]).st_mode) & stat.S_IWUSR:
+            os.fchmod(directory, mode | stat.S_IRWXU)
+            self._modes.setdefault("/".join(name for name, _ in self._open[1:]), stat.S_IMODE(mode))
 
     def _enter(self, name: str, above: int | None, path: str) -> int:
         with suppress(PermissionError):
@@ -190,10 +191,9 @@ class Disk:
         self._modes.setdefault(path, _allow(name, above, stat.S_IRWXU))
         return os.open(name, DIRECTORY, dir_fd=above)
 
-    def _forget_directory(self) -> None:
-        if self._last:
-            os.close(self._last[1])
-            self._last = None
+    def _close_below(self, levels: int) -> None:
+        while len(self._open) > levels:
+            os.close(self._open.pop()[1])
 
 
 def _exists(name: str, directory: int) -> bool:
