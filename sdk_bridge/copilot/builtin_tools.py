@@ -18,6 +18,8 @@ from .runtime import Runtime
 
 logger = logging.getLogger("layover")
 
+REFUSED = "Denied by preToolUse hook: "  # how the runtime begins the error of a use that `before_use` refused
+
 
 class Builtins:
     """Approved uses run in the order of their approvals wherever a file tool and a command would overlap."""

@@ -27,7 +27,7 @@ def value(content: Any, kind: str = "", key: object = "", limit: int = SHOWN_CHA
     text = plain(content)
     if not isinstance(content, str) and 60 < len(text) <= limit and len(pretty := plain(content, 2)) <= 2 * limit:
         text, limit = pretty, 2 * limit
-    style = "lay-text" if isinstance(content, str) and kind != "body" else "lay-json"
+    style = "lay-text" if isinstance(content, str) and kind not in ("body", "tool-output") else "lay-json"
     block = format_html('<div class="{}" dir="auto">{}</div>', style, text[:limit] + "…" * (len(text) > limit))
     return cut(block, kind, key, len(text)) if len(text) > limit else block
 

@@ -12,6 +12,7 @@ from django.contrib.auth import get_user_model
 from django.db.models import Exists, Max, OuterRef, Prefetch, Q, QuerySet
 from django.http import QueryDict
 
+from sdk_bridge.copilot.builtin_tools import REFUSED
 from sessions_app.models import (
     Call,
     Caller,
@@ -19,6 +20,7 @@ from sessions_app.models import (
     Delegation,
     Delivery,
     Event,
+    FolderSnapshot,
     Notification,
     OutboundCallback,
     Session,
@@ -106,10 +108,12 @@ def conversation(scope: Scope, session: Session, query: QueryDict) -> dict[str, 
     turns = list(on_page.prefetch_related("outbound", "attachments"))
     usage = usage_of_turns(turns)
     calls = list(calls_in_full().filter(turn__in=turns).prefetch_related("attachments"))
-    kinds = ["assistant.turn_start", "assistant.message", *NOTES, *["user.message"] * bool(session.remote_id)]
+    kinds = ["assistant.turn_start", "assistant.message", "skill.invoked", *NOTES]
+    kinds += ["user.message"] * bool(session.remote_id)
     events = events_of(session).filter(turn__in=turns)
     builtin_turns = {call.turn_id for call in calls if call.builtin and not call.variant}
-    events = events.filter(type__in=kinds) | events.filter(type="tool.execution_complete", turn__in=builtin_turns)
+    has_builtins = Q(turn__in=builtin_turns) | Exists(FolderSnapshot.objects.filter(session=session))
+    events = events.filter(type__in=kinds) | events.filter(has_builtins, type="tool.execution_complete")
     calls_of, events_by_turn = by_turn(calls), by_turn(events)
     open_calls = list(calls_in_full().filter(turn=current).exclude(state=Call.State.SETTLED))
     passed_over = all_turns.not_followed_up().exclude(pk=current.pk).order_by("-number")[:FAILURES_SHOWN]
@@ -157,11 +161,23 @@ def _view(turn: Turn, usage: Usage, calls: list[Call], events: list[Any]) -> Tur
             entries.append(("note", event))
         elif event.type == "tool.execution_complete" and event.data.get("toolCallId") in builtin:
             entries.append(("output", event))
+        elif event.type == "tool.execution_complete" and _refusal_in(event):
+            entries.append(("refusal", event))
+        elif event.type == "skill.invoked":
+            entries.append(("skill", event))
         elif event.type == "assistant.message" and event.data.get("content") and event.data.get("toolRequests"):
             entries.append(("remark", event))
     entries.sort(key=lambda entry: entry[1].created_at)
-    shown = [(kind, NOTES[row.type] if kind == "note" else row) for kind, row in entries]
+    as_text = {"note": lambda event: NOTES[event.type], "refusal": _refusal_in}
+    shown = [(kind, as_text[kind](row) if kind in as_text else row) for kind, row in entries]
     return TurnView(turn, usage, shown, waterfall(turn, calls, [each for each in events if "agentId" not in each.data]))
+
+
+def _refusal_in(event: Event) -> str:
+    """Return why Layover refused a built-in tool before it asked anyone, or "" if this is another result."""
+    error = event.data.get("error")
+    message = str(error.get("message")) if isinstance(error, dict) else ""
+    return message.removeprefix(REFUSED) if message.startswith(REFUSED) else ""
 
 
 def _family(scope: Scope, session: Session, calls: list[Call]) -> dict[str, Any]:

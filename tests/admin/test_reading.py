@@ -11,6 +11,7 @@ from sessions_app.admin.arguments import arguments_of
 from sessions_app.admin.markdown import rendered
 from sessions_app.models import Checkpoint, TerminalEvent, Turn
 from tests.support.console import CONSOLE, tags, words
+from tests.support.repositories import write
 from tests.support.rows import ended_turn, parked_call
 from tests.support.shop import agent_with
 
@@ -146,6 +147,16 @@ def test_an_edit_is_a_diff_and_a_command_is_a_command_with_every_other_argument(
 
 def test_a_long_description_cannot_push_the_command_out_of_sight():
     assert lines(command="rm -rf data", description="harmless " * 50)[0] == "$rm -rf data"
+
+
+def test_a_loaded_skill_and_a_refused_path_are_shown(layover, get, tmp_path):
+    skills = write(tmp_path / "skills", {"pdf/SKILL.md": "---\nname: pdf\ndescription: Helps.\n---\nThe steps."})
+    steps = call("skill", skill="pdf"), call("view", path="/<b>outside")
+    turn = layover.run(agent_with(builtin_tools=["view"], skills=[skills]), *steps, "Done.")
+
+    page = get(f"session/{turn.session_id}/change/")
+
+    assert 'Skill pdf Refused "/<b>outside" is outside what' in unescape(words(page)) and "<b>outside" not in page.text
 
 
 def test_the_real_runtimes_edit_and_command_are_shown_so(layover, get, tmp_path):
