@@ -65,6 +65,7 @@ from sessions_app import engine
 Token.objects.create(user=(ana := Member.objects.create(email="ana@example.com")), key="ana")
 engine.start_session("support", "Hello.", owner=ana)
 """
+TRY_THE_SANDBOX = "from sdk_bridge.copilot.confinement import machine as m; print(m.why_unconfined(with_network=False))"
 WITH_MCP = """
 from sessions_app.agents import MCPServer
 clock = Agent("clock", model="-", provider=support.provider, tools=[MCPServer("time", command=["mcp-server-time"])])
@@ -152,6 +153,7 @@ def test_the_wheel_serves_the_demo_and_the_quickstart(tmp_path, model, redis):
     assert {"sdk_bridge/py.typed", "sessions_app/py.typed"} <= set(names)
     programs = packaging.install(wheel, tmp_path / "venv")
     assert "The demo check passed." in Terminal(programs, tmp_path / "empty").run("layover", "demo", "--check")
+    assert Terminal(programs, tmp_path / "other").run("python", "-c", TRY_THE_SANDBOX) == "None\n"
 
     with Terminal(programs, tmp_path / "project", REDIS_URL=redis.url, OPENAI_BASE_URL=model.url) as host:
         host.run("django-admin", "startproject", "mysite", ".")

@@ -2,6 +2,7 @@
 
 import os
 import stat
+from pathlib import Path
 
 from sdk_bridge.testing import call
 from sessions_app import engine
@@ -50,8 +51,8 @@ def contents(folder):
 
 
 def _read(path):
-    with open(path, "rb") as file:  # noqa: PTH123
-        return file.read()
+    """Only root can read a file that has no permissions."""
+    return Path(path).read_bytes() if os.access(path, os.R_OK) else None
 
 
 class Disks:

@@ -8,6 +8,7 @@ WORKSPACES/.layover/folders/<hash>/        the index and the originals of one wo
 import hashlib
 import json
 import os
+import stat
 import uuid
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -20,6 +21,7 @@ from sessions_app.conf import options
 
 from .disk import remove_tree
 
+USABLE = stat.S_IRUSR | stat.S_IXUSR
 GIT_CONFIG = "[user]\n\tname = {name}\n\temail = {name}@layover.invalid\n[gc]\n\tauto = 0\n"
 
 
@@ -84,6 +86,10 @@ class LocalCopy:
         with suppress(FileExistsError):
             self.home.mkdir(mode=0o700)
             (self.home / ".gitconfig").write_text(GIT_CONFIG.format(name=agent_name))
+        for folder in (self.folder, self.home, self.temp):
+            if (mode := folder.stat().st_mode) & USABLE != USABLE:  # a command's chmod would end the session for good
+                with suppress(PermissionError):  # another user's folder
+                    folder.chmod(mode | stat.S_IRWXU)
 
     def remove_scratch(self) -> None:
         remove_tree(self.home)

@@ -88,6 +88,12 @@ def test_deletions_modes_links_and_awkward_names_follow(layover, disks):
     assert codes(turn) == []
 
 
+def test_a_command_cannot_lock_its_session_out_of_its_folders(layover):
+    layover.run(coder(), bash("touch file; chmod 0 ~ $TMPDIR ."), bash("ls; stat -c %a ~ $TMPDIR ."), "Done.")
+
+    assert results(layover)[-1].split() == ["file", "700", "700", "700"]
+
+
 def test_an_edit_that_waited_for_approval_lands_in_another_workers_folder(layover, disks):
     turn = layover.run(coder(), bash("echo old > file"), "Made.")
     first = own_folder(turn)
