@@ -112,7 +112,6 @@ class Workspace:
         self._raise_if_lost()
         with self._scanner.reading() as disk:
             now = self._scan(disk)
-            self._raise_if_lost()
             paths = [*changed_paths(running.before, now), *self._unstored_here(now)]
             found = {path: Change(entry_in(running.before, path), entry_in(now, path)) for path in paths}
             if not self.copy.is_own and any(map(is_gits, found)):
@@ -165,9 +164,12 @@ class Workspace:
     def _restore(self, disk: Disk) -> None:
         parts = self._scanner, self.history, self._state, self._contents, self.variables
         restore = Restore(disk, *parts, self.copy.is_own)
-        self._notices += restore.run(self._to_undo(disk))
+        told = restore.run(self._to_undo(disk))
+        commit = "" if self.copy.is_own else commit_at(disk)
+        self._raise_if_lost()
+        self._notices += told
         self._store(disk, {path: Change(None, found) for path, found in restore.changed_outside.items()})
-        self._state.commit = "" if self.copy.is_own else commit_at(disk)
+        self._state.commit = commit
 
     def _to_undo(self, disk: Disk) -> Entries:
         if not (running := self._running):
@@ -177,7 +179,9 @@ class Workspace:
         return {path: entry_in(running.before, path) for path in undone}
 
     def _scan(self, disk: Disk) -> Index:
-        return self._scanner.scan(disk, (path for path in self.history.states if not OBJECTS.match(path)))
+        index = self._scanner.scan(disk, (path for path in self.history.states if not OBJECTS.match(path)))
+        self._raise_if_lost()
+        return index
 
     def _adopt(self, disk: Disk, index: Index) -> None:
         """Store the files that something else has put into the session's own folder."""
@@ -191,7 +195,9 @@ class Workspace:
             return {}
         unstored = self._unstored()
         capture = Capture(disk, self._contents, self._scanner.originals, self.variables, self.history.latest())
-        if changes := capture.store(found):
+        changes = capture.store(found)
+        self._raise_if_lost()
+        if changes:
             self._record(disk, changes)
         for path, (_, after) in capture.changes.items():
             self._state.told.pop(path, None)
@@ -206,6 +212,7 @@ class Workspace:
 
     def _record(self, disk: Disk, changes: Changes, *, ran_here: bool = False) -> None:
         last, commit = self.history.last, "" if self.copy.is_own else commit_at(disk)
+        self._raise_if_lost()
         is_same_base = last and self._state.commit in self.history.commits
         snapshot = FolderSnapshot(
             session_id=self._turn.session_id,
@@ -228,7 +235,10 @@ class Workspace:
         return [path for path in self._unstored() if path in index and path in self._state.stand_ins]
 
     def _raise_if_lost(self) -> None:
-        """A folder that was wiped under a command must not be stored as if the command had emptied it."""
+        """Fail the advance if the folder has been removed or replaced since `open`.
+
+        Call it between reading the folder and keeping what was read, since a lost folder reads as an empty one.
+        """
         assert self._root is not None
         if not (self.copy.folder.is_dir() and os.path.samestat(os.fstat(self._root), self.copy.folder.stat())):
-            raise TurnError("The session's folder was removed while a command ran in it.", transient=True)
+            raise TurnError("The session's folder was removed while it was in use.", transient=True)
