@@ -3,8 +3,10 @@
 import asyncio
 import json
 import os
+import subprocess
 import threading
 import time
+import uuid
 from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
@@ -101,6 +103,16 @@ async def hang_in_thread(ctx: ToolContext) -> None:
     await asyncio.to_thread(threading.Event().wait)
 
 
+def checkout_of(session):
+    """Return the session's checkout on this worker's disk, and clone it if it is missing."""
+    folder = Path(os.environ["CHECKOUTS"], str(session.id))
+    if not folder.exists():
+        draft = folder.with_name(f".{uuid.uuid4().hex}")  # so that a crash leaves no half of a clone in its place
+        subprocess.run(["git", "clone", "-q", "--template=", os.environ["ORIGIN"], draft], check=True)
+        draft.rename(folder)
+    return folder
+
+
 # Each deploy adds an agent and a tool: agent_1 and tool_1, and so on.
 deploys = range(1, int(os.environ.get("DEPLOYS", 0)) + 1)
 added_tools = [tool(name=f"tool_{number}", needs_approval=True)(refund.function) for number in deploys]
@@ -115,11 +127,16 @@ hooks = {"on_finished": hook, "on_waiting": hook} if os.environ.get("HOOKS") els
 scout = Agent("scout", description="-", model="scripted", provider=provider, tools=[refund, nap], **hooks)
 tools = [look, charge, refund, build, ask, question, nap, await_event, scout, hang, hang_in_thread]
 tools += [count_users, *by_a2a, *added_tools]
-worker = Agent("worker", model="scripted", provider=provider, tools=tools, builtin_tools=["bash"], **hooks)
+coding = {"model": "scripted", "provider": provider, "builtin_tools": ["bash"], **hooks}
+worker = Agent("worker", tools=tools, sandbox=False, **coding)  # its commands note their starts outside their folder
 globals().update({f"agent_{number}": replace(worker, name=f"agent_{number}") for number in deploys})
 
 if address := os.environ.get("WATCHED_ADDRESS"):
     prod = CopilotServer("prod", address=address, token=os.environ["WATCHED_TOKEN"], steer=True, tools=[charge, refund])
+
+if os.environ.get("ORIGIN"):
+    in_own_folder = Agent("in_own_folder", **coding)
+    in_checkout = Agent("in_checkout", working_folder=checkout_of, **coding)
 
 if os.environ.get("CHAT"):
     chat = replace(worker, name="chat", serve_chat=True, chat_tools=True)

@@ -113,7 +113,8 @@ class Deployment:
         assert process.poll() is None, self.log
         return process
 
-    def worker(self, pool="threads", concurrency=8, *more, **environment):
+    def worker(self, pool="threads", concurrency=8, *more, through=(), **environment):
+        """Start a Celery worker. `through` is a command that is to `exec` it."""
         name = f"worker{len(self.processes)}@localhost"
         flags = [
             "--pool",
@@ -125,9 +126,16 @@ class Deployment:
             "--without-mingle",
             "--without-gossip",
         ]
-        return self.spawn(
-            sys.executable, "-m", "celery", "-A", "sessions_app.site", "worker", *flags, *more, **environment
+        process = self.spawn(
+            *through, sys.executable, "-m", "celery", "-A", "sessions_app.site", "worker", *flags, *more, **environment
         )
+        process.name = name
+        return process
+
+    def disk(self, name):
+        """Return the environment that gives a worker folders of its own."""
+        disk = self.folder / "disks" / str(name)
+        return {"LAYOVER_WORKSPACES": str(disk / "workspaces"), "CHECKOUTS": str(disk / "checkouts")}
 
     def is_up(self):
         with suppress(httpx.TransportError):
@@ -199,6 +207,22 @@ class Deployment:
         """What the session's deferred tool was given."""
         jobs = lambda: (job for job in self.starts("build") if job["session"] == session_id)  # noqa: E731
         return eventually(lambda: next(jobs(), None), what="a deferred call")
+
+    def stored_files(self, session_id):
+        """Return the session's changed files by path: a link's target, a file's mode and text, or None if deleted."""
+
+        def described(file):
+            if file["status"] == "deleted":
+                return None
+            text = self.api.get(f"{self.url}{file['content_url']}").raise_for_status().text
+            return text if file["is_link"] else (file["mode"], text)
+
+        page = self.api.get(f"sessions/{session_id}/files").raise_for_status().json()
+        assert not page["next_cursor"]
+        return {file["path"]: described(file) for file in page["results"]}
+
+    def folder_notices(self, session_id):
+        return self.api.get(f"sessions/{session_id}/folder-notices").raise_for_status().json()["results"]
 
     def finish(self, job, output):
         return self.http.post(job["url"], json=envelope(job["call"], output=output))
