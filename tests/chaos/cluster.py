@@ -5,6 +5,7 @@ import signal
 import subprocess
 import threading
 import time
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime, timedelta
@@ -19,9 +20,11 @@ from sdk_bridge.testing import Fail, ScriptedModel
 from tests.support.deployment import descendants, kill
 from tests.support.waiting import eventually
 
-from .people import Hanger
+from .files import BUSY, SlowCoder
+from .people import PATIENCE_SECONDS, Hanger
 
 POOLS = [("threads", 256), ("threads", 256), ("prefork", 2)]
+WITH_MOUNT = ["unshare", "--map-root-user", "--mount", "sh", "-c", 'mount --bind "$0" "$1" && shift && exec "$@"']
 LEASED = "SELECT count(*) FROM sessions_app_session WHERE lease_until > now()"
 DECLARING = "SELECT count(*) FROM sessions_app_worker WHERE agents ? %s"
 LOCK_A_SESSION = """
@@ -58,10 +61,11 @@ class Cluster:
         self.site, self.postgres, self.redis, self.random = site, postgres, redis, random
         self.lease_seconds = lease_seconds
         self.web = site.serve("--no-worker")
-        self.workers = [site.worker(*pool) for pool in POOLS]
+        self.workers = [self._worker(index) for index in range(len(POOLS))]
         self.frozen, self.dead_leases_end = None, None
         self.newest = SimpleNamespace(agent="worker", tool="refund")  # that people may use
-        self.hangers, self.seconds_to_stop = [], []
+        self.extras = []  # the futures of the people that faults bring in
+        self.seconds_to_stop, self.wipes_under_commands = [], 0
         self._lasting = {}  # faults that go on beside the next ones, by name
         self.faults = [
             self.kill_a_worker,
@@ -72,6 +76,7 @@ class Cluster:
             self.restart_redis,
             self.restart_postgres,
             self.wipe_state_folders,
+            self.wipe_a_workers_folders,
             self.stop_a_worker,
             self.deploy_an_agent_and_a_tool,
             self.take_the_provider_down,
@@ -84,7 +89,7 @@ class Cluster:
 
     def kill_a_worker(self):
         kill(self.workers[index := self._any_worker()])
-        self.workers[index] = self.site.worker(*POOLS[index])
+        self.workers[index] = self._worker(index)
 
     def stop_a_worker(self):
         self._restart(self._any_worker())
@@ -106,7 +111,7 @@ class Cluster:
         for worker in self.workers:
             kill(worker)
         self.dead_leases_end = datetime.now(UTC) + timedelta(seconds=self.lease_seconds)
-        self.workers = [self.site.worker(*pool) for pool in POOLS]
+        self.workers = [self._worker(index) for index in range(len(POOLS))]
 
     def kill_a_runtime(self):
         with suppress(psutil.NoSuchProcess):
@@ -132,9 +137,7 @@ class Cluster:
         self._ail_the_provider(Fail(429, retry_after=2))
 
     def hang_eight_handlers(self):
-        threads = ThreadPoolExecutor(8)
-        self.hangers += [threads.submit(Hanger(self, Random(self.random.random())).play, 1) for _ in range(8)]
-        threads.shutdown(wait=False)
+        self._bring_in(Hanger, 8)
 
     def lock_a_session(self):
         """As a host's long transaction does."""
@@ -173,6 +176,15 @@ class Cluster:
         for folder in (self.site.folder / "tmp").glob(pattern):
             shutil.rmtree(folder, ignore_errors=True)
 
+    def wipe_a_workers_folders(self):
+        """Take away a worker's WORKSPACES and its checkouts at once, while a command is half done in one of them."""
+        machines, pattern = self.site.folder / "machines", f"*/local/*/*/{BUSY}*"
+        earlier = set(machines.glob(pattern))  # of commands that were cut short, among others
+        self._bring_in(SlowCoder, 3)
+        busy = eventually(lambda: set(machines.glob(pattern)) - earlier, PATIENCE_SECONDS, "a command").pop()
+        lost = (disk := busy.parents[2]).rename(self.site.folder / f"lost-{uuid.uuid4().hex}")
+        self.wipes_under_commands += (lost / busy.relative_to(disk)).exists()
+
     def wait_for_lasting_faults(self):
         for name in self._lasting:
             self._wait_for(name)
@@ -198,6 +210,20 @@ class Cluster:
         """Those that no fault killed."""
         return sum(process.poll() is not None for process in (self.web, *self.workers))
 
+    def _worker(self, index):
+        """Start a worker, with the disk of the one that it replaces.
+
+        Each mounts its disk at the same path, as machines with one configuration do. The model reads that path.
+        """
+        for folder in (paths := [self.site.folder / "machines" / str(index), self.site.folder / "disks"]):
+            folder.mkdir(parents=True, exist_ok=True)
+        return self.site.worker(*POOLS[index], through=[*WITH_MOUNT, *paths], **self.site.disk("local"))
+
+    def _bring_in(self, kind, count):
+        threads = ThreadPoolExecutor(count)
+        self.extras += [threads.submit(kind(self, Random(self.random.random())).play, 1) for _ in range(count)]
+        threads.shutdown(wait=False)
+
     def _any_worker(self):
         return self.random.choice([n for n, worker in enumerate(self.workers) if worker is not self.frozen])
 
@@ -209,7 +235,7 @@ class Cluster:
             worker.wait(STOP_SECONDS)
         self.seconds_to_stop.append(time.monotonic() - began)
         kill(worker)
-        self.workers[index] = self.site.worker(*POOLS[index])
+        self.workers[index] = self._worker(index)
 
     def _ail_the_provider(self, trouble):
         with self._for_a_while("provider", self.lease_seconds / 2) as undo:

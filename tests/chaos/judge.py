@@ -1,6 +1,13 @@
 """The verdict, from the senders' record, the handlers' record, and what the model server received."""
 
+import re
 from collections import Counter
+
+# The instructions gain this paragraph when a command is cut short, in a loaded session as in a restored one.
+UNDONE = re.compile(
+    r"\n\nNotices about your working folder, the newest last:"
+    r"(\n- A use of bash was cut short: .* What that run changed in the working folder is undone\.)+"
+)
 
 
 def violations(played, starts):
@@ -22,8 +29,8 @@ def violations(played, starts):
 
 def histories(played):
     """For each step in a turn's last request: whether what stands before it is what that step was asked with."""
-    asked = {reasoning: request.body["messages"] for turn in played for reasoning, request in turn.steps.items()}
-    lasts = [turn.answers[turn.output].body["messages"] for turn in played if turn.output in turn.answers]
+    asked = {reasoning: _history(request) for turn in played for reasoning, request in turn.steps.items()}
+    lasts = [_history(turn.answers[turn.output]) for turn in played if turn.output in turn.answers]
     return [
         messages[:index] == asked.get(message.get("reasoning_content"))
         for messages in lasts
@@ -34,6 +41,14 @@ def histories(played):
 
 def results_checked(played):
     return sum(len(_readings(turn)) for turn in played)
+
+
+def _history(request):
+    """Return a request's messages, with no notices of undone commands in its instructions."""
+    return [
+        message | {"content": UNDONE.sub("", message["content"])} if message["role"] == "system" else message
+        for message in request.body["messages"]
+    ]
 
 
 def _ended_well(turn):

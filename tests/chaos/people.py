@@ -36,6 +36,8 @@ class Played:
 class Person:
     """Sees one session through. A request is repeated until it is answered, and never after a 2xx."""
 
+    cancels = 0.05  # the share of its turns
+
     def __init__(self, cluster, random):
         self.site, self.newest, self.random = cluster.site, cluster.newest, random
         self.why_open, self.sent = cluster.why_open, set()
@@ -48,7 +50,8 @@ class Person:
             self.give_up = time.monotonic() + PATIENCE_SECONDS
             try:
                 self._send(self._script(played), number)
-                self._follow(played, cancel_at=self.random.randint(0, 3) if self.random.random() < 0.05 else None)
+                cancel_at = self.random.randint(0, 3) if self.random.random() < self.cancels else None
+                self._follow(played, cancel_at)
             except TimeoutError:
                 played.error = self.why_open(self.session)
                 break
@@ -99,15 +102,20 @@ class Person:
             played.answers[text := f"Answer {uuid.uuid4().hex}."] = request
             return text
 
-        return self.site.model.script(*(step() for _ in range(self.random.randint(1, 2))), answer)
+        return self.site.model.script(*(step() for _ in range(self._step_count())), answer)
+
+    def _step_count(self):
+        return self.random.randint(1, 2)
+
+    def _agent(self):
+        return self.random.choice(["worker", self.newest.agent])
 
     def _send(self, prompt, number):
         key = {"prompt": prompt, "idempotency_key": prompt}
         if number:
             self._insist("POST", f"sessions/{self.session}/turns", key)
         else:
-            agent = self.random.choice(["worker", self.newest.agent])
-            self.session = self._insist("POST", "sessions", {"agent": agent, **key}).json()["id"]
+            self.session = self._insist("POST", "sessions", {"agent": self._agent(), **key}).json()["id"]
 
     def _follow(self, played, cancel_at):
         polls = 0
@@ -150,11 +158,14 @@ class Person:
         elif job := each["kind"] == "deferred" and self.site.start_of(each["id"]):
             self._call_back(job, played)
         elif each["state"] == "unknown":
-            self.tally[f"unknown outcomes of {'commands' if each['kind'] == 'command' else 'handlers'} resolved"] += 1
-            self._insist("POST", f"calls/{each['id']}/resolve", {"output": f"<{value}>"})
+            self._decide_unknown(each, value)
         else:
             return False
         return True
+
+    def _decide_unknown(self, each, value):
+        self.tally[f"unknown outcomes of {'commands' if each['kind'] == 'command' else 'handlers'} resolved"] += 1
+        self._insist("POST", f"calls/{each['id']}/resolve", {"output": f"<{value}>"})
 
     def _call_back(self, job, played):
         result = f"<{job['value']}>"

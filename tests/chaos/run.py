@@ -14,15 +14,17 @@ from sdk_bridge.testing import ScriptedModel
 from tests.support.deployment import Deployment
 from tests.support.headless import Headless
 from tests.support.network import free_port
+from tests.support.origin import make_origin
 from tests.support.servers import PgBouncer, Postgres, Redis
 from tests.support.waiting import eventually
 
-from . import judge, owners, waits
+from . import files, judge, owners, waits
 from .cluster import STOP_SECONDS, Cluster, UnreliableModel
 from .people import PATIENCE_SECONDS, Person
 
 PEOPLE_AT_ONCE = 60
 OWNERS = 6  # programs with a session on the watched server
+CODERS = 6  # one session in so many changes files
 LEAD = 0.08  # the share of the people who may have started ahead of the faults
 RECOVERY_SECONDS = 30
 
@@ -53,6 +55,8 @@ def run(turns, faults, seed, lease_seconds=20, say=print, log=None, pgbouncer=Fa
         watched, owners_model = stack.enter_context(Headless()), stack.enter_context(ScriptedModel())
         environment |= {"WATCHED_ADDRESS": watched.address, "WATCHED_TOKEN": watched.token, "HOOKS": "on"}
         environment |= {"port": (port := free_port()), "A2A_URL": f"http://127.0.0.1:{port}/agents/helper"}
+        environment["ORIGIN"] = make_origin(folder / "origin")
+        files.make_secret(folder)
         site = stack.enter_context(Deployment(folder, model, LAYOVER_LEASE_SECONDS=lease_seconds, **environment))
         if pgbouncer:
             site.environment["DATABASE_URL"] = stack.enter_context(PgBouncer(postgres)).url()
@@ -65,7 +69,8 @@ def run(turns, faults, seed, lease_seconds=20, say=print, log=None, pgbouncer=Fa
             programs.submit(owners.Program(cluster, Random(random.random())).play, is_over) for _ in range(OWNERS)
         ]
         sessions = _sessions(turns, random)
-        people = [Person(cluster, Random(random.random())) for _ in sessions]
+        kinds = (Person if number % CODERS else files.Coder for number in range(len(sessions)))
+        people = [kind(cluster, Random(random.random())) for kind in kinds]
         with ThreadPoolExecutor(min(PEOPLE_AT_ONCE, max(turns // 5, 1))) as pool:
             plays = []
 
@@ -81,7 +86,7 @@ def run(turns, faults, seed, lease_seconds=20, say=print, log=None, pgbouncer=Fa
             recovery = time.monotonic() - last_fault
             eventually(lambda: cluster.work() == 0, PATIENCE_SECONDS, "the workers to be idle")
             idle = time.monotonic() - last_fault
-        people = [play.result() for play in (*plays, *cluster.hangers)]
+        people = [play.result() for play in (*plays, *cluster.extras)]
         owned = [each for program in owning for each in program.result().owned]
         with suppress(AssertionError):  # Layover reads the last events a moment after the server has written them
             eventually(lambda: not any(owners.verdict(cluster, owned)[1].values()), RECOVERY_SECONDS)
@@ -89,11 +94,14 @@ def run(turns, faults, seed, lease_seconds=20, say=print, log=None, pgbouncer=Fa
         with suppress(AssertionError):
             eventually(lambda: not waits.verdict(cluster)[1]["hooks lost"], RECOVERY_SECONDS)
         wait_figures, waits_broken = waits.verdict(cluster)
+        folders = [person.folder() for person in people if isinstance(person, files.Coder)]
+        file_figures, files_broken, wrong_files = files.verdict([*filter(None, folders)], folder)
         played = [turn for person in people for turn in person.played]
         tally = sum((person.tally for person in people), Counter())
         broken = judge.violations(played, site.starts()) | {
             **waits_broken,
             **watched_broken,
+            **files_broken,
             "answers other than 2xx, 409 and 503": tally.pop("wrong answers", 0),
             "requests that the strict model refused": len(model.refusals),
             f"workers that took {STOP_SECONDS} s to stop": sum(
@@ -115,14 +123,15 @@ def run(turns, faults, seed, lease_seconds=20, say=print, log=None, pgbouncer=Fa
             "histories compared": len(judge.histories(played)),
             **wait_figures,
             **watched_figures,
+            **file_figures,
+            "wipes under a running command": cluster.wipes_under_commands,
             "seconds for the slowest worker to stop": round(max(cluster.seconds_to_stop, default=0), 1),
             "seconds from the last fault to no backlog": round(recovery, 1),
             "seconds from the last fault to idle workers": round(idle, 1),
             "seconds in all": round(time.monotonic() - began),
         }
-    return Report(
-        figures, broken, [*filter(None, [*(turn.error for turn in played), *(each.stuck_on for each in owned)])]
-    )
+    errors = [*(turn.error for turn in played), *(each.stuck_on for each in owned)]
+    return Report(figures, broken, [*filter(None, errors), *wrong_files])
 
 
 def _sessions(turns, random):
