@@ -1,5 +1,6 @@
 """A deployment on PostgreSQL and Redis, and the harm that can be done to it."""
 
+import glob
 import shutil
 import signal
 import subprocess
@@ -9,6 +10,7 @@ import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from random import Random
 from types import SimpleNamespace
 
@@ -178,10 +180,9 @@ class Cluster:
 
     def wipe_a_workers_folders(self):
         """Take away a worker's WORKSPACES and its checkouts at once, while a command is half done in one of them."""
-        machines, pattern = self.site.folder / "machines", f"*/local/*/*/{BUSY}*"
-        earlier = set(machines.glob(pattern))  # of commands that were cut short, among others
+        earlier = self._busy_files()  # of commands that were cut short, among others
         self._bring_in(SlowCoder, 3)
-        busy = eventually(lambda: set(machines.glob(pattern)) - earlier, PATIENCE_SECONDS, "a command").pop()
+        busy = eventually(lambda: self._busy_files() - earlier, PATIENCE_SECONDS, "a command").pop()
         lost = (disk := busy.parents[2]).rename(self.site.folder / f"lost-{uuid.uuid4().hex}")
         self.wipes_under_commands += (lost / busy.relative_to(disk)).exists()
 
@@ -218,6 +219,10 @@ class Cluster:
         for folder in (paths := [self.site.folder / "machines" / str(index), self.site.folder / "disks"]):
             folder.mkdir(parents=True, exist_ok=True)
         return self.site.worker(*POOLS[index], through=[*WITH_MOUNT, *paths], **self.site.disk("local"))
+
+    def _busy_files(self):
+        pattern = f"{self.site.folder}/machines/*/local/*/*/{BUSY}*"
+        return set(map(Path, glob.glob(pattern)))  # noqa: PTH207 (`Path.glob` fails on a folder that goes meanwhile)
 
     def _bring_in(self, kind, count):
         threads = ThreadPoolExecutor(count)
