@@ -22,7 +22,7 @@ REFUSED = "Denied by preToolUse hook: "  # how the runtime begins the error of a
 
 
 class Builtins:
-    """Approved uses run in the order of their approvals wherever a file tool and a command would overlap."""
+    """Checks and starts uses of built-in tools. A file tool and a command run in the order of their approvals."""
 
     def __init__(
         self,

@@ -31,7 +31,7 @@ class Entry(NamedTuple):
 
 
 class Change(NamedTuple):
-    """None stands for a path that does not exist."""
+    """A path's states before and after. None stands for a path that does not exist."""
 
     before: Entry | None
     after: Entry | None

@@ -24,7 +24,7 @@ SYSTEM += [Path("/usr/local", name) for name in ("bin", "include", "lib", "lib64
 
 @dataclass(frozen=True, kw_only=True)
 class Access:
-    """Its paths are absolute, and go through no link. Where one lies inside another, the inner one decides."""
+    """What a session may reach, by absolute paths with no link. Where one lies inside another, the inner decides."""
 
     folder: Path
     earlier_folders: tuple[str, ...] = ()  # the folder's paths on other workers, which the model may still use

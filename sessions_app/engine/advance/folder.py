@@ -37,7 +37,7 @@ def why_no_commands(agent: Agent, protocol: Protocol) -> str | None:
 
 
 class SessionFolder:
-    """`given` has the values of the variables that the loaded session's commands were given, with their names."""
+    """Ties a session's workspace to its conversation. `given` is for `Variables`."""
 
     def __init__(
         self, agent: Agent, session: Session, turn: Turn, protocol: Protocol, given: dict[str, str], fenced: Fenced
@@ -82,12 +82,19 @@ class SessionFolder:
         self._awaited |= {command.tool_call_id for command in commands}
 
     def hear(self, events: list[Event]) -> None:
-        """Capture the changes of a command that has ended. Call it first, so that no result is stored without them."""
+        """Capture the step's changes once its commands have ended. Call it before the recorder gets the events.
+
+        The changes of commands that run side by side cannot be told apart, so a crash undoes them all together.
+        """
         self.workspace.show_life()
         ended = {event.data.get("toolCallId") for event in events if event.type == "tool.execution_complete"}
-        if ended & self._awaited:
-            self._awaited -= ended
+        if not (ended := ended & self._awaited):
+            return
+        self._awaited -= ended
+        if not self._awaited:
             self.workspace.capture()
+        elif self.workspace.uncaptured or self.workspace.has_changes():
+            self.workspace.uncaptured |= ended
 
     def capture_rest(self, conversation: Conversation) -> None:
         """Before a checkpoint, capture what `hear` has not: what commands in the background have written so far."""
@@ -97,7 +104,7 @@ class SessionFolder:
             self.workspace.capture()
 
     def end_commands(self, conversation: Conversation) -> None:
-        """Call it in the checkpoint's transaction. Once that is committed, the commands' changes are not undone."""
+        """Make the commands' changes final, once the checkpoint's transaction is committed. Call it in there."""
         has_background = conversation.has_background and not conversation.left_background
         transaction.on_commit(partial(self.workspace.end_commands, has_background=has_background), robust=True)
 

@@ -20,9 +20,10 @@ from sessions_app.redaction import fingerprints_to_store, storable
 # Other ephemeral events are deltas and snapshots of the whole conversation.
 KEPT_EPHEMERAL = {USAGE, "session.truncation", *events.BROADCASTS}
 FLUSH_SECONDS = 0.5
+END = "tool.execution_complete"
 # What comes before a model's reply. Nobody waits for these, so they are mostly stored with the checkpoint.
 ROUTINE = {"session.start", "session.resume", "system.message", "user.message", "assistant.turn_start"}
-ROUTINE |= {"external_tool.completed", "tool.execution_complete", "assistant.turn_end"}
+ROUTINE |= {"external_tool.completed", END, "assistant.turn_end"}
 ROUTINE_FACTOR = 10  # they may wait so many times as long
 TOKENS = ("inputTokens", "outputTokens", "cacheReadTokens", "cacheWriteTokens")
 
@@ -62,8 +63,12 @@ class Recorder:
         self._due_at = time.monotonic() + FLUSH_SECONDS
 
     def _store_events(self) -> None:
-        Event.objects.bulk_create(self._rows, ignore_conflicts=True)
-        self._rows, self._due_at = [], math.inf
+        """Store the events, but for the end of a command whose changes are not captured. A rollback loses none."""
+        uncaptured = self.workspace.uncaptured if self.workspace else ()
+        held = [row for row in self._rows if row.type == END and row.data.get("toolCallId") in uncaptured]
+        Event.objects.bulk_create([row for row in self._rows if row not in held], ignore_conflicts=True)
+        self._due_at = math.inf
+        transaction.on_commit(partial(setattr, self, "_rows", held))
 
     def _store_fingerprints(self) -> None:
         """Let the session's handlers, hooks and callbacks recognise the keys that this advance was given."""

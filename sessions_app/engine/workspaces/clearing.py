@@ -65,7 +65,7 @@ def clear_folders() -> None:
 
 
 def _is_spare(copy: LocalCopy, state: State, lease_until: object) -> bool:
-    """The record of a command that was cut short in a working folder is kept, since it has yet to be undone."""
+    """Whether a copy is idle and can be rebuilt. One is needed while a command in a working folder awaits its undo."""
     is_needed = state.folder != str(copy.folder) and (copy.folder.exists() or (copy.records / "running").exists())
     return state.is_stored and not (lease_until or is_needed) and _idle_seconds(copy.state_file) > IDLE_SECONDS
 

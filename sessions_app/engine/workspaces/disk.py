@@ -41,7 +41,7 @@ def remove_tree(path: Path) -> None:
 
 
 class Disk:
-    """Paths are relative to the root. A directory that its owner may not use is opened up until `close`."""
+    """The files below a root, by relative paths. A directory that its owner may not use is opened up until `close`."""
 
     def __init__(self, root: Path) -> None:
         self.unreadable: list[str] = []  # the directories that a walk had to leave out

@@ -79,7 +79,7 @@ class LocalCopy:
         replace_file(self.state_file, json.dumps(vars(state)).encode())
 
     def make_folders(self, agent_name: str) -> None:
-        """Make the folders that are missing, and mark the working folder's cache as in use."""
+        """Make the folders that are missing or locked usable, and mark the working folder's cache as in use."""
         for folder in (records_folder(), self.temp, self.cache_folder, *[self.folder] * self.is_own):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         os.utime(self.cache_folder)

@@ -75,6 +75,6 @@ def for_model(notices: list[FolderNotice]) -> str:
 
 
 def _listed(paths: Collection[str]) -> str:
-    """Quote each name, since a command chose it."""
+    """List the first paths, each in quotes, since a command chose its name."""
     named = ", ".join(json.dumps(path[:MOST_CHARACTERS]) for path in sorted(paths)[:MOST_PATHS])
     return named + (f" and {len(paths) - MOST_PATHS:,} more" if len(paths) > MOST_PATHS else "")

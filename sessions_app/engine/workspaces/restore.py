@@ -48,7 +48,7 @@ class Restore:
     _without_secrets: set[str] = field(default_factory=set)
 
     def run(self, to_undo: Entries) -> list[Notice]:
-        """`to_undo` has the earlier states of the paths that a command changed before it was cut short."""
+        """Restore the copy, and return the notices. `to_undo` has the states before a command that was cut short."""
         stored, state = self.history.latest(), self.state
         if state.snapshot != self.history.number:
             state.told = {}
@@ -132,7 +132,7 @@ class Restore:
         return bool(commit) and commit in self.history.commits
 
     def _write(self, wanted: Entries, found: Entries) -> None:
-        """Write newer files later, so that a build tool finds the same files out of date."""
+        """Put these paths in these states. Newer files come later, so a build tool finds the same ones out of date."""
         for path in sorted(wanted, reverse=True):
             entry, old = wanted[path], found[path]
             if old and (not entry or entry.is_directory != old.is_directory):

@@ -46,7 +46,7 @@ def changed_paths(old: Index, new: Index) -> list[str]:
 
 
 class Scanner:
-    """Of a working folder, it leaves out what git ignores, and keeps the contents that it reads as originals."""
+    """Lists a folder's paths and states. In a working folder, it skips what git ignores, and keeps the originals."""
 
     def __init__(self, copy: LocalCopy, hidden: Collection[Path]) -> None:
         self._copy = copy

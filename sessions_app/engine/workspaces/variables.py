@@ -19,7 +19,7 @@ SEARCHED_BYTES = 2 * 2**20
 
 
 class Variables:
-    """`given` has the names of the values that this worker gave out before. It outlives an advance."""
+    """A session's variables in one advance. `given` outlives it, and has the name of each value given out before."""
 
     def __init__(self, session: Session, env: Callable[[Session], Any] | None, given: dict[str, str]) -> None:
         self._session, self._env, self._given = session, env, given
@@ -32,7 +32,7 @@ class Variables:
 
     @cached_property
     def values(self) -> dict[str, str]:
-        """Asked for at most once in an advance, and only when a command or a file needs them."""
+        """What `env` gives. It is asked at most once in an advance, and only if a command or a file needs them."""
         values: dict[str, str] = ask_about(self._session, "env", self._env, then=_checked) if self._env else {}
         self._given |= {value: name for name, value in values.items()}
         hide(values.values())

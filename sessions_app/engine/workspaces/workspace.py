@@ -40,7 +40,7 @@ def store_notice(turn: Turn, notice: Notice) -> FolderNotice:
 
 
 class Workspace:
-    """Snapshots and notices wait here until `flush`, which is called in the transactions that store a result."""
+    """Restores a copy of a folder, and captures its changes. `flush` stores those in a result's transaction."""
 
     def __init__(self, turn: Turn, copy: LocalCopy, hidden: list[Path], variables: Variables, fenced: Fenced) -> None:
         self.copy, self.variables, self._turn, self._fenced = copy, variables, turn, fenced
@@ -57,6 +57,7 @@ class Workspace:
         self._snapshots: list[FolderSnapshot] = []
         self._notices: list[Notice] = []
         self._root: int | None = None
+        self.uncaptured: set[str] = set()  # the ids of the calls that have ended with changes since the last capture
 
     def open(self, *, is_loaded: bool, goes_on: bool) -> None:
         """Make the folder what the session's last step left.
@@ -105,6 +106,11 @@ class Workspace:
         if self._running:
             self._running.show_life()
 
+    def has_changes(self) -> bool:
+        """Whether `capture` would find any."""
+        with self._scanner.reading() as disk:
+            return bool(self._running and changed_paths(self._running.before, self._scan(disk)))
+
     def capture(self) -> None:
         """Store the contents of what has changed since `begin_commands`, or since the last capture."""
         if not (running := self._running):
@@ -123,6 +129,7 @@ class Workspace:
             if entry := stored[path].after if path in stored else entry_in(running.before, path):
                 now[path] = None, (entry.mode, entry.digest, entry.size)
         running.before = now
+        self.uncaptured.clear()
 
     def flush(self) -> None:
         """Store the snapshots and notices. Call it in a fenced transaction."""

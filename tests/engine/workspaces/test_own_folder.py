@@ -244,6 +244,32 @@ class TestACommandThatIsCutShort:
         assert (results(layover)[-1], codes(turn)) == ("0kept\nlog", ["undone"])
         assert "What that run changed in the working folder is undone." in instructions(layover)
 
+    def test_is_undone_with_one_that_ended_beside_it(self, layover, cut_short, monkeypatch):
+        def harm():
+            eventually(lambda: heard_an_end)
+            self.kill(turn, own_folder(turn))
+
+        def add(recorder, batch, **options):
+            real_add(recorder, batch, **options)
+            heard_an_end.extend(event for event in batch if event.type == "tool.execution_complete")
+
+        real_add, heard_an_end = Recorder.add, []
+        monkeypatch.setattr(Recorder, "add", add)
+        slow = bash("printf s >> slow; until [ -e ~/open ]; do sleep 0.05; done")
+        quick = bash("until [ -e slow ]; do sleep 0.05; done; printf q >> quick")
+        script = layover.model.script([slow, quick], bash("cat slow quick"), "Done.")
+        turn = engine.start_session(layover.use(coder()), script).turns.get()
+        harming = in_thread(harm)
+        layover.work()
+        harming.result()
+        skip_back_off(layover)
+        self.open_gate(layover.resume(turn), own_folder(turn))
+
+        for command in turn.calls.filter(kind="command", state=Call.State.UNKNOWN):
+            engine.retry_call(command)
+
+        assert (layover.resume(turn).state, results(layover)[-1]) == ("completed", "sq")
+
     def test_by_a_cancel_keeps_what_it_had_written(self, layover, disks, cut_short):
         turn = cut_short(lambda turn, folder: engine.cancel(turn.session))
         disks.use("b")
@@ -281,6 +307,22 @@ def test_a_result_that_outlives_its_advance_has_its_files(layover, disks, monkey
     layover.resume(turn)
 
     assert (disks.approve_on("b", turn).state, results(layover)[-1], codes(turn)) == ("completed", "one", [])
+
+
+def test_a_result_and_its_files_stay_together_when_their_transaction_is_rolled_back(layover, disks, monkeypatch):
+    def fail(*arguments):
+        monkeypatch.undo()
+        raise RuntimeError("The commit failed.")
+
+    turn = layover.run(coder(approval_rule=None), bash("echo one >> file"), bash("cat file"), "Done.")
+    monkeypatch.setattr("sessions_app.engine.advance.recorder.FLUSH_SECONDS", 60)
+    monkeypatch.setattr("sessions_app.engine.advance.run.insert", fail)
+    disks.approve_on("a", turn)
+    skip_back_off(layover)
+    layover.resume(turn)
+
+    assert [file.data for file in turn.session.changed_files()] == [b"one\n"]
+    assert (turn.calls.get(kind="command").state, codes(turn)) == (Call.State.SETTLED, [])
 
 
 def test_files_outlive_a_failed_turn(layover, disks):
