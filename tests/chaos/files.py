@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from sdk_bridge.testing import call
-from tests.support.origin import shell
+from tests.support.repositories import shell
 
 from .people import Person
 

@@ -14,7 +14,7 @@ from sdk_bridge.testing import ScriptedModel
 from tests.support.deployment import Deployment
 from tests.support.headless import Headless
 from tests.support.network import free_port
-from tests.support.origin import make_origin
+from tests.support.repositories import make_origin
 from tests.support.servers import PgBouncer, Postgres, Redis
 from tests.support.waiting import eventually
 

@@ -2,7 +2,7 @@ import pytest
 
 from sdk_bridge.testing import ModelRequest
 from sessions_app.engine.workspaces.notices import missing, undone
-from tests.support.origin import make_origin
+from tests.support.repositories import make_origin
 
 from . import files, judge
 from .owners import failed_by_the_server

@@ -7,7 +7,7 @@ from celery import Celery
 
 from sdk_bridge.testing import call
 from tests.support.deployment import POLL_SECONDS, kill
-from tests.support.origin import FIRST_FILES, make_origin
+from tests.support.repositories import FIRST_FILES, make_origin
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.programs
