@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import timedelta
+from operator import attrgetter
 from os import PathLike
 from types import NoneType
 from typing import Any
@@ -49,6 +50,7 @@ PARAMETERS = {  # of an agent's functions
     "configure": ["the agent", "a session"],
     "working_folder": ["a session"],
     "serve_owners": ["a user"],
+    "opened.env": ["a session"],
 }
 PROVIDER = TypeAdapter(Provider)
 SERVER_FIELDS: dict[str, tuple[Any, str]] = {
@@ -77,9 +79,10 @@ def may_inherit_provider(agent: Agent) -> bool:
 
 
 def _check_functions(agent: Agent, where: str) -> Iterator[checks.CheckMessage]:
-    for name, parameters in PARAMETERS.items():
+    for path, parameters in PARAMETERS.items():
+        name = path.rpartition(".")[2]
         try:
-            if callable(function := getattr(agent, name)):
+            if callable(function := attrgetter(path)(agent)):
                 inspect.signature(function).bind(*parameters)
         except TypeError as error:
             count = "one argument" if len(parameters) == 1 else "two arguments"
@@ -125,7 +128,7 @@ def _check_tools(agent: Declaration, builtin_tools: Sequence[str], where: str) -
         yield from _check_time_limits(tool, where)
     for name in sorted(set(builtin_tools) - set(BUILTIN_TOOLS)):
         hint = f"Choose from {', '.join(BUILTIN_TOOLS)}."
-        yield checks.Error(f"{name!r} is no built-in tool that asks first.", hint, where, id="layover.E008")
+        yield checks.Error(f"{name!r} cannot be among its `builtin_tools`.", hint, where, id="layover.E008")
     if any(tool.needs_public_url for tool in tools) and not options().PUBLIC_URL:
         yield checks.Warning(
             "Its tools hand out callback URLs, so no worker starts without a public URL.",

@@ -19,14 +19,16 @@ class Sandbox:
         `["*"]` stands for every public host.
     read: files and folders that commands and the file tools may read, by their absolute paths.
     env: gets the session, and returns environment variables for its commands. The values are never stored.
+    not_secret: the names of those variables whose values are neither redacted nor kept out of stored files.
     """
 
     hosts: Sequence[str] = ()
     read: Sequence[str | PathLike[str]] = ()
     env: Callable[[Any], Mapping[str, str] | Awaitable[Mapping[str, str]]] | None = None
+    not_secret: Sequence[str] = ()
 
     def faults(self) -> Iterator[str]:
-        for name in ("hosts", "read"):
+        for name in ("hosts", "read", "not_secret"):
             if not isinstance(value := getattr(self, name), list | tuple):
                 yield f"Its sandbox's `{name}` must be a list, not {type(value).__name__}."
                 return

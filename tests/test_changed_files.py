@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from sessions_app.git_diff import Version, git_diff
 from sessions_app.line_matching import LineMatcher
 from sessions_app.models import FileContent
-from sessions_app.models.changed_file import MOST_DIFF_BYTES, MOST_DIFF_LINES, as_bytes
+from sessions_app.models.changed_file import MOST_BINARY_DIFF_BYTES, MOST_DIFF_LINES, as_bytes
 from sessions_app.models.folder_history import Entry
 from tests.support.rows import ended_turn
 from tests.support.snapshots import DIRECTORY, ODD_NAMES, UNSTORED, File, executable, link, snapshot
@@ -44,6 +44,12 @@ EDITS = {
     "deleted link": (link(b"a"), None),
     "file to link": (b"same", link(b"same")),
     "link to file": (link(b"a"), b"text\n"),
+    "new binary": (None, random.Random(1).randbytes(3000) + b"\0"),
+    "changed binary": (b"\0old", executable(b"\0new")),
+    "deleted binary": (b"\0old", None),
+    "binary to text": (b"\0old", b"text\n"),
+    "binary to link": (b"\0old", link(b"a")),
+    "too many lines": (b"one\n", b"\n" * (MOST_DIFF_LINES + 1)),
 }
 
 
@@ -73,6 +79,12 @@ def read_all(folder):
         return path.readlink() if path.is_symlink() else (path.read_bytes(), path.stat().st_mode & stat.S_IXUSR)
 
     return {each.relative_to(folder): state(each) for each in folder.rglob("*") if each.is_symlink() or each.is_file()}
+
+
+def git_apply(session, folder):
+    patch = as_bytes("".join(file.diff for file in session.changed_files()))
+    environment = {"PATH": os.environ["PATH"], "GIT_CEILING_DIRECTORIES": str(folder.parent)}
+    return subprocess.run(["git", "apply"], input=patch, cwd=folder, env=environment, capture_output=True)
 
 
 def test_the_list_has_the_net_changes_by_path_without_directories_or_gits_files(session):
@@ -114,18 +126,19 @@ def test_data_that_is_not_stored_raises(session, after, words):
 
 
 def test_git_applies_the_diffs_of_every_kind_of_change_and_name(session, tmp_path):
-    changes = EDITS | {f"{kind}/{name}": EDITS[kind] for name in ODD_NAMES for kind in ("added", "mode", "crlf")}
+    changes = EDITS | {
+        f"{kind}/{name}": EDITS[kind] for name in ODD_NAMES for kind in ("added", "mode", "crlf", "new binary")
+    }
     changes |= dict.fromkeys(ODD_NAMES, EDITS["deleted empty"])
     changes = {f"{path} alone" if path in EDITS else path: states for path, states in changes.items()}
     for path, states in changes.items():
         for side, state in zip(("before", "after"), states, strict=True):
             if state is not None:
                 write(tmp_path / side / path, state)
-    snapshot(session, changes | {f"{path}.png": (None, b"\0") for path in changes})  # whose lines git passes over
+    passed_over = b"a", File(b"a", stat.S_IFREG | 0o600)
+    snapshot(session, changes | {f"{path}.private": passed_over for path in changes})
 
-    patch = as_bytes("".join(file.diff for file in session.changed_files()))
-    environment = {"PATH": os.environ["PATH"], "GIT_CEILING_DIRECTORIES": str(tmp_path)}
-    done = subprocess.run(["git", "apply"], input=patch, cwd=tmp_path / "before", env=environment, capture_output=True)
+    done = git_apply(session, tmp_path / "before")
 
     assert done.returncode == 0, done.stderr
     assert read_all(tmp_path / "before") == read_all(tmp_path / "after")
@@ -141,18 +154,27 @@ def test_a_diff_has_three_lines_of_context(session):
 @pytest.mark.parametrize(
     ("before", "after", "reason"),
     [
-        (b"text", b"\0", "it is binary"),
-        (b"\0", None, "it is binary"),
-        (None, Entry(REGULAR, "f", MOST_DIFF_BYTES + 1), "it is too large to compare, at more than 4 MiB"),
-        (None, File(b"\n" * (MOST_DIFF_LINES + 1)), "it is too large to compare, at more than 100,000 lines"),
+        (None, Entry(REGULAR, "f", MOST_BINARY_DIFF_BYTES + 1), "it is too large to compare, at more than 8 MiB"),
         (b"text", UNSTORED, "it is not stored"),
         (Entry(REGULAR, size=9), b"text", "its earlier content is not stored"),
         (Entry(REGULAR, "f", 9), b"text", "its earlier content is not stored"),
-        (b"text", File(b"text", stat.S_IFREG | 0o600), "only its permissions changed, from 644 to 600"),
     ],
 )
-def test_a_file_without_a_diff_gets_one_line_that_says_why(session, before, after, reason):
-    assert only_file(session, before, after).diff == f"No diff of a.txt: {reason}.\n"
+def test_a_change_without_a_diff_says_why_and_git_applies_no_patch_with_it(session, tmp_path, before, after, reason):
+    snapshot(session, {"a.txt": (before, after), "0": (None, b"new\n"), "z": (None, b"new\n")})
+    if before:
+        write(tmp_path / "a.txt", b"text")
+
+    done = git_apply(session, tmp_path)
+
+    assert session.changed_files()[1].diff.startswith(f"No diff of a.txt: {reason}.\n")
+    assert done.returncode and b"a.txt" in done.stderr and {each.name for each in tmp_path.iterdir()} <= {"a.txt"}
+
+
+def test_permissions_that_git_does_not_keep_get_one_line(session):
+    file = only_file(session, b"text", File(b"text", stat.S_IFREG | 0o600))
+
+    assert file.diff == "No diff of a.txt: only its permissions changed, from 644 to 600.\n"
 
 
 def test_stored_content_may_differ_in_length_since_secrets_are_replaced(session):

@@ -56,7 +56,7 @@ def complaints(*agents):
         ([agent(remote(token=b"secret"))], "`token` is text"),
         ([agent(remote(output_schema=Provider))], "model_json_schema()"),
         ([agent(remote(url=None))], "The URL of far cannot be used."),
-        ([agent(builtin_tools=["sql"])], "'sql' is no built-in tool that asks first."),
+        ([agent(builtin_tools=["sql"])], "'sql' cannot be among its `builtin_tools`."),
         ([agent(sandbox=None)], "`sandbox` must be a Sandbox, or False, not NoneType."),
         ([agent(sandbox=Sandbox(hosts="github.com"))], "`hosts` must be a list, not str."),
         ([agent(sandbox=Sandbox(hosts=["https://github.com"]))], "must be a name, an address or *.example.com"),

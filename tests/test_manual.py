@@ -17,7 +17,7 @@ from tests.support import mcp_servers
 from tests.support.coding import bash, results
 from tests.support.console import CONSOLE, listed
 from tests.support.files import png
-from tests.support.repositories import write
+from tests.support.repositories import git, repository, write
 from tests.support.rows import user_with
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -89,7 +89,11 @@ def test_files(page):
 
 
 def test_coding(page, layover, tmp_path, settings):
-    (module := page("coding.md", CHECKOUTS=tmp_path / "checkouts", token_for=lambda session: "-" * 7)).run_tests()
+    origin, checkouts = repository(tmp_path / "origin", {"AGENTS.md": "Use tabs."}), tmp_path / "checkouts"
+    commit = git(origin, "rev-parse", "HEAD").strip()
+    git(write(origin, {"AGENTS.md": "Use spaces."}), "commit", "-qam", "Later")
+    checkouts.mkdir()
+    (module := page("coding.md", CHECKOUTS=checkouts, REPOSITORY=origin, token_for=lambda session: "-" * 7)).run_tests()
     skill = re.search(r"```markdown\n(.*?)```", (DOCS / "coding.md").read_text(), re.DOTALL)[1]
     settings.BASE_DIR = write(tmp_path / "site", {"skills/release-notes/SKILL.md": skill})
 
@@ -98,10 +102,9 @@ def test_coding(page, layover, tmp_path, settings):
     assert results(layover) == ["7"]
 
     script = layover.model.script(call("skill", skill="release-notes"), bash("pwd"))
-    session = engine.start_session(layover.use(module.mender), script)
-    checkout = write(module.checkout_of(session), {"AGENTS.md": "Use tabs."})
+    session = engine.start_session(layover.use(module.mender), script, metadata={"commit": commit})
     engine.approve(layover.resume(turn := session.turns.get()).calls.get())
-    assert layover.resume(turn).state == "completed" and results(layover)[-1] == str(checkout)
+    assert layover.resume(turn).state == "completed" and results(layover)[-1] == str(checkouts / str(session.id))
     assert all(words in layover.model.requests[-1].text for words in ("Use tabs.", "that users will notice"))
 
 

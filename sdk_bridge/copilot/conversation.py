@@ -15,7 +15,7 @@ from sdk_bridge.providers.notes import Notes
 from . import shells
 from .builtin_tools import Builtins
 from .config import SessionConfig
-from .errors import BridgeError, JournalLost
+from .errors import BridgeError, JournalLost, TurnError
 from .events import BROADCASTS, DELTA, Answer, Decision, Event, PermissionRequest, Request, ToolResult
 from .framing import Message
 from .gateway import Gateway
@@ -191,12 +191,20 @@ class Conversation:
         self._file.remove()
 
     def _load(self) -> None:
+        if self.config.skills:
+            self._raise_for_bad_skills()
         config = self.config.wire(gateway=self._gateway is not None) | self.builtins.prepare()
         if self.journal.content:
             self._file.write()
             self._call("session.resume", continuePendingWork=True, **config)
         else:
             self._call("session.create", **config)
+
+    def _raise_for_bad_skills(self) -> None:
+        """Fail for a skill that the runtime cannot read, since it would leave that out without a word."""
+        where = {"skillDirectories": list(map(str, self.config.skills)), "excludeHostSkills": True}
+        if errors := self.runtime.request("skills.discover", where).get("errors"):
+            raise TurnError(f"A skill cannot be read. {'; '.join(errors)}", transient=False, code="skills")
 
     def _answer_model_request(self, gateway: Gateway, silence_seconds: float) -> Iterator[list[Event]]:
         """Stops short if there is something that a repeat must not do again: a built-in tool's run, or a summary."""

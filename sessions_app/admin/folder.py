@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from django.db.models import Exists, Max, OuterRef, QuerySet
+from django.db.models import Max
 
 from sessions_app.formatting import plain_path
 from sessions_app.models import FolderNotice, Session
@@ -29,13 +29,6 @@ class Row:
         return self.path.endswith("/")
 
 
-def current_problems() -> QuerySet[FolderNotice]:
-    """Return the problem notices, without those of unstored files that have been stored since."""
-    code = FolderNotice.Code
-    stored = FolderNotice.objects.filter(session=OuterRef("session"), pk__gt=OuterRef("pk"), code=code.STORED_AGAIN)
-    return FolderNotice.objects.problems().exclude(Exists(stored), code=code.NOT_STORED)
-
-
 def facts_of_folder(session: Session) -> list[Any]:
     """Return values that change whenever `folder_of` would."""
     return [last_snapshot_stamp(session.pk), session.folder_notices.aggregate(Max("id"))]
@@ -43,7 +36,7 @@ def facts_of_folder(session: Session) -> list[Any]:
 
 def folder_of(session: Session) -> dict[str, Any]:
     changes, notices = folder_changes(session.pk), list(session.folder_notices.reverse()[:NOTICES_SHOWN])
-    latest = current_problems().filter(session=session).values("code").annotate(last=Max("pk")).values("last")
+    latest = session.folder_notices.unmended().values("code").annotate(last=Max("pk")).values("last")
     rows = _outline(changes.files)
     return {
         "file_count": len(changes.files),

@@ -19,7 +19,6 @@ from sessions_app.formatting import plain
 from sessions_app.models import Call, Delegation, FolderNotice, HungHandler, Peer, Runtime, Session, Turn
 from sessions_app.scope import Scope
 
-from .folder import current_problems
 from .listings import named, offer, row_number
 from .why import LATE_AFTER
 
@@ -79,7 +78,7 @@ def _of_owner(rows: Any, key: str) -> Any:
 
 
 def recent_folder_problems(code: str) -> QuerySet[FolderNotice]:
-    return current_problems().filter(code=code, created_at__gt=timezone.now() - timedelta(days=1))
+    return FolderNotice.objects.unmended().filter(code=code, created_at__gt=timezone.now() - timedelta(days=1))
 
 
 def _with_folder_problem(rows: Any, code: str) -> Any:

@@ -47,6 +47,7 @@ class Migration(migrations.Migration):
                             ("not_stored", "Files are not stored"),
                             ("not_rebuilt", "The folder could not be rebuilt"),
                             ("stored_again", "All files are stored again"),
+                            ("rebuilt", "The folder is right again"),
                             ("undone", "A command's changes were undone"),
                             ("changed_outside", "Files were changed from outside"),
                         ],

@@ -7,16 +7,25 @@ from dataclasses import dataclass
 from typing import Literal
 from uuid import UUID
 
-from sessions_app.git_diff import Version, git_diff, quoted
+from sessions_app.git_diff import Version, binary_diff, git_diff, quoted, unusable_diff
 
 from .file_contents import ContentMissing, FileContents
 from .folder_history import Entry
 
 MOST_DIFF_BYTES, MOST_DIFF_LINES = 4 * 2**20, 100_000  # of either version
+MOST_BINARY_DIFF_BYTES = 8 * 2**20
 
 
 class NotComparable(Exception):
     """A file has no diff, for the reason given."""
+
+
+class NotText(NotComparable):
+    """A file is binary, or too large to compare line by line."""
+
+
+class SameToGit(NotComparable):
+    """A file's change is none that a patch would hold."""
 
 
 def as_bytes(text: str) -> bytes:
@@ -83,29 +92,35 @@ class ChangedFile:
 
     @property
     def diff(self) -> str:
-        """A diff for `git apply`, or one line that says why there is none."""
+        """A diff for `git apply`. If there is none it says why, and git refuses it unless git sees no change."""
+        path = as_bytes(self.path)
         try:
-            return self.compare().decode(errors="surrogateescape")
+            try:
+                diff = self.compare()
+            except NotText:
+                diff = binary_diff(path, *self._versions(MOST_BINARY_DIFF_BYTES))
         except NotComparable as reason:
-            # After git's own "Binary files differ", `git apply` would refuse the other diffs in a patch too.
-            return f"No diff of {quoted(as_bytes(self.path)).decode()}: {reason}.\n"
+            diff = b"No diff of %b: %b.\n" % (quoted(path), str(reason).encode())
+            diff += b"" if isinstance(reason, SameToGit) else unusable_diff(path)
+        return diff.decode(errors="surrogateescape")
 
     def compare(self) -> bytes:
-        """Return the diff, or raise `NotComparable`."""
+        """Return the diff of the lines, or raise `NotComparable`."""
         old, new = self.before, self.after
         if new and new.lacks_content:
             raise NotComparable("it is not stored")
         if old and new and old.digest == new.digest and old.is_link == new.is_link:  # so nothing has to be read
-            versions = Version(old.mode, b""), Version(new.mode, b"")
-            if diff := git_diff(as_bytes(self.path), *versions):
+            if diff := git_diff(as_bytes(self.path), Version(old.mode, b""), Version(new.mode, b"")):
                 return diff
-            raise NotComparable(f"only its permissions changed, from {stat.S_IMODE(old.mode):o} to {self.mode:o}")
-        if any(entry and entry.size > MOST_DIFF_BYTES for entry in (old, new)):
-            raise NotComparable(f"it is too large to compare, at more than {MOST_DIFF_BYTES // 2**20} MiB")
-        latest = new and self._text(new, "it is not stored")
-        if diff := git_diff(as_bytes(self.path), old and self._text(old, "its earlier content is not stored"), latest):
+            raise SameToGit(f"only its permissions changed, from {stat.S_IMODE(old.mode):o} to {self.mode:o}")
+        for version in filter(None, versions := self._versions(MOST_DIFF_BYTES)):
+            if b"\0" in version.data:
+                raise NotText("it is binary")
+            if version.data.count(b"\n") > MOST_DIFF_LINES:
+                raise NotText(f"it is too large to compare, at more than {MOST_DIFF_LINES:,} lines")
+        if diff := git_diff(as_bytes(self.path), *versions):
             return diff
-        raise NotComparable("it differs only in secrets, which are not stored")
+        raise SameToGit("it differs only in secrets, which are not stored")
 
     @property
     def _latest(self) -> Entry:
@@ -114,13 +129,15 @@ class ChangedFile:
         assert entry
         return entry
 
-    def _text(self, entry: Entry, if_missing: str) -> Version:
+    def _versions(self, most_bytes: int) -> tuple[Version | None, Version | None]:
+        old, new = self.before, self.after
+        if any(entry and entry.size > most_bytes for entry in (old, new)):
+            raise NotText(f"it is too large to compare, at more than {most_bytes // 2**20} MiB")
+        latest = new and self._read(new, "it is not stored")
+        return old and self._read(old, "its earlier content is not stored"), latest
+
+    def _read(self, entry: Entry, if_missing: str) -> Version:
         try:
-            data = FileContents(self.session_id).read(entry)
+            return Version(entry.mode, FileContents(self.session_id).read(entry))
         except ContentMissing:
             raise NotComparable(if_missing) from None
-        if b"\0" in data:
-            raise NotComparable("it is binary")
-        if data.count(b"\n") > MOST_DIFF_LINES:
-            raise NotComparable(f"it is too large to compare, at more than {MOST_DIFF_LINES:,} lines")
-        return Version(entry.mode, data)

@@ -3,6 +3,7 @@
 from typing import Self
 
 from django.db import models
+from django.db.models import Exists, OuterRef
 from django.utils import timezone
 
 from .fields import ExactJSONField
@@ -45,6 +46,13 @@ class FolderNoticeQuerySet(models.QuerySet["FolderNotice"]):
     def problems(self) -> Self:
         return self.filter(code__in=FolderNotice.PROBLEMS)
 
+    def unmended(self) -> Self:
+        """Return the problems that no later notice has ended."""
+        rows, later = self.problems(), FolderNotice.objects.filter(session=OuterRef("session"), pk__gt=OuterRef("pk"))
+        for problem, ending in FolderNotice.PROBLEMS.items():
+            rows = rows.exclude(Exists(later.filter(code=ending)), code=problem)
+        return rows
+
 
 class FolderNotice(models.Model):
     """Tells the model and the operator that a session's folder is not as its own steps left it."""
@@ -53,10 +61,11 @@ class FolderNotice(models.Model):
         NOT_STORED = "not_stored", "Files are not stored"
         NOT_REBUILT = "not_rebuilt", "The folder could not be rebuilt"
         STORED_AGAIN = "stored_again", "All files are stored again"
+        REBUILT = "rebuilt", "The folder is right again"
         UNDONE = "undone", "A command's changes were undone"
         CHANGED_OUTSIDE = "changed_outside", "Files were changed from outside"
 
-    PROBLEMS = (Code.NOT_STORED, Code.NOT_REBUILT)
+    PROBLEMS = {Code.NOT_STORED: Code.STORED_AGAIN, Code.NOT_REBUILT: Code.REBUILT}  # each with what ends it
 
     session = models.ForeignKey("Session", models.CASCADE, related_name="folder_notices")
     turn = models.ForeignKey("Turn", models.CASCADE, related_name="+")

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
+from itertools import takewhile
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -47,7 +49,7 @@ class SessionFolder:
         copy = LocalCopy(session.id, _working_folder(agent, session))
         self.access = access_for(agent, copy, confines_commands=agent.confines_commands and not self._fault)
         hidden = [path for path in secret_paths() if copy.folder in path.parents]
-        self.workspace = Workspace(turn, copy, hidden, Variables(session, agent.opened.env, given), fenced)
+        self.workspace = Workspace(turn, copy, hidden, Variables(session, agent.opened, given), fenced)
         self._notices: list[FolderNotice] = []
         self._awaited: set[str] = set()  # the ids of the calls whose changes are yet to be captured
 
@@ -69,7 +71,8 @@ class SessionFolder:
 
     def refusal(self, approval: Call) -> str | None:
         """Return why an approved use must not run: the model asked for it before it heard that the files are wrong."""
-        wrong = (each for each in self._notices if each.code == FolderNotice.Code.NOT_REBUILT)
+        recent = takewhile(lambda each: each.code != FolderNotice.Code.REBUILT, self._notices)
+        wrong = (each for each in recent if each.code == FolderNotice.Code.NOT_REBUILT)
         notice = next((each for each in wrong if each.created_at > approval.created_at), None)
         return f"It was not run. {notice.text} Look, and ask again if it is still right." if notice else None
 
@@ -87,7 +90,7 @@ class SessionFolder:
         The changes of commands that run side by side cannot be told apart, so a crash undoes them all together.
         """
         self.workspace.show_life()
-        ended = {event.data.get("toolCallId") for event in events if event.type == "tool.execution_complete"}
+        ended = {event.data.get("toolCallId", "") for event in events if event.type == "tool.execution_complete"}
         if not (ended := ended & self._awaited):
             return
         self._awaited -= ended
@@ -123,6 +126,8 @@ def _working_folder(agent: Agent, session: Session) -> Path | None:
 
 def _existing_folder(value: Any) -> Path:
     """Check what `working_folder` gave. An empty folder in place of a missing checkout would only mislead the model."""
+    if not isinstance(value, str | PathLike):
+        raise SetUpFailed(f"It must give a folder's path, not {type(value).__name__}.")
     if not ((folder := Path(value)).is_absolute() and folder.is_dir()):
         raise SetUpFailed(f"It must give the absolute path of a folder that exists. {str(folder)!r} is none here.")
     if fault := opens_too_much(folder):

@@ -79,9 +79,9 @@ class Capture:
                     raise
                 return None
             entry = Entry(entry.mode, digest.hexdigest(), copy.tell())
-            copy.seek(0)
-            parts = (self.variables.masked(copy.read(PART_BYTES)) for _ in range(0, entry.size or 1, PART_BYTES))
-            self.contents.add(entry.digest, parts, similar_to)
+            if self.variables.cannot_mask(copy):
+                return entry._replace(digest="")
+            self.contents.add(entry.digest, self.variables.masked_parts(copy, entry.size), similar_to)
         return entry
 
     def _modified_ns(self, path: str) -> int:

@@ -19,18 +19,21 @@ class Notice(NamedTuple):
 
 
 STORED_AGAIN = Notice(Code.STORED_AGAIN, "All changed files are stored again.")
+REBUILT = Notice(Code.REBUILT, "The folder is again as the session's last step left it.")
 
 
 def undone(tool: str, arguments: object) -> Notice:
     what = f"A use of {tool} was cut short: {jsontext.dumps(arguments)[:MOST_CHARACTERS]}."
-    return Notice(Code.UNDONE, f"{what} What that run changed in the working folder is undone.")
+    rest = "What that run changed in the working folder is undone, except in a checkout's git-ignored files."
+    return Notice(Code.UNDONE, f"{what} {rest}")
 
 
 def not_stored(paths: Collection[str]) -> Notice:
     return Notice(
         Code.NOT_STORED,
-        f"These files are not stored, and may be gone at any step: {_listed(paths)}. They cannot be read, or are past "
-        f"the limit of {options().MAX_FOLDER_BYTES:,} bytes on a session's changed files (MAX_FOLDER_BYTES). "
+        f"These files are not stored, and may be gone at any step: {_listed(paths)}. They are past the limit of "
+        f"{options().MAX_FOLDER_BYTES:,} bytes on a session's changed files (MAX_FOLDER_BYTES), or cannot be read"
+        f"{', or are git objects that hold a secret' * any('objects/' in path for path in paths)}. "
         "Delete what is not needed, or move it to $TMPDIR.",
     )
 
@@ -64,7 +67,9 @@ def changed_outside(paths: Collection[str]) -> Notice:
 
 def secrets_replaced(paths: Collection[str]) -> Notice:
     what = "These files held values of environment variables, which are not stored"
-    return Notice(Code.CHANGED_OUTSIDE, f"{what}: {_listed(paths)}. Each now has its present value, or [redacted].")
+    text = f"{what}: {_listed(paths)}. Each now has its present value, or [redacted]."
+    commits = " So git finds a commit with such a file damaged. Make that commit again, without the secret."
+    return Notice(Code.CHANGED_OUTSIDE, text + commits * any("/objects/" in path for path in paths))
 
 
 def for_model(notices: list[FolderNotice]) -> str:

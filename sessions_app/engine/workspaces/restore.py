@@ -16,7 +16,7 @@ from sessions_app.models.file_contents import ContentMissing, FileContents, batc
 from sessions_app.models.folder_history import Entry, FolderHistory
 
 from . import notices
-from .checkout import BOOKKEEPING, OBJECTS, commit_at, is_gits
+from .checkout import BOOKKEEPING, MOST_BYTES, OBJECTS, commit_at, is_gits
 from .disk import Disk
 from .local_copy import State
 from .notices import Notice
@@ -43,6 +43,7 @@ class Restore:
     variables: Variables
     is_own: bool
     changed_outside: Entries = field(default_factory=dict)  # since this copy was last right. They stay as they are.
+    has_rebuilt: bool = False  # it had to write, and the copy is now right
     _missing: set[str] = field(default_factory=set)
     _conflicting: set[str] = field(default_factory=set)
     _without_secrets: set[str] = field(default_factory=set)
@@ -66,6 +67,8 @@ class Restore:
         self._write(dict(self._replaceable(wrong, found)), found)
         for path in (self._missing | self._conflicting) & stored.keys():
             state.told[path] = pair(stored[path], self.scanner.look(self.disk, path))
+        is_wrong = any(pair(stored[path], found[path]) == state.told.get(path) for path in state.told.keys() & stored)
+        self.has_rebuilt &= not (is_wrong or told or self._missing or self._conflicting)
         return told + [
             tell(paths)
             for tell, paths in (
@@ -121,7 +124,9 @@ class Restore:
         if commit in history.commits:
             self._conflicting.update(unknown if is_behind else ())
             return []
-        is_moved = self.state.id != history.last.copy_id
+        # A copy that someone has only moved on still has the session's commit in its reflog. A new clone does not.
+        reflog = self.disk.read(".git/logs/HEAD", MOST_BYTES)
+        is_moved = self.state.id != history.last.copy_id or history.last.commit.encode() not in reflog
         if commit == self.state.commit and self.state.snapshot == history.number:  # which has been told
             return []
         return [notices.other_commit(history.last.commit, commit, is_moved=is_moved, has_commits=bool(wrong))]
@@ -157,6 +162,7 @@ class Restore:
                 raise
             self._conflicting.add(path)
         else:
+            self.has_rebuilt = True
             self.state.stand_ins.pop(path, None)
             if self.variables.are_declared and entry.digest and (found := self.scanner.look(self.disk, path)) != entry:
                 self.state.stand_ins[path] = pair(entry, found)

@@ -5,7 +5,7 @@ import marshal
 import os
 import stat
 import time
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -20,7 +20,8 @@ from .local_copy import LocalCopy, replace_file
 # A file that changed so recently could change again within the same tick of its file system's clock.
 TICK_NS, COARSE_TICK_NS = 20 * 10**6, 2 * 10**9
 
-Stamp = tuple[int, int, int, int]
+Stamp = tuple[int, ...]  # four numbers, and then `NO_ORIGINAL` if the content was read and not kept
+NO_ORIGINAL = (0,)
 Known = tuple[Stamp | None, tuple[int, str, int]]  # and an `Entry`, as a plain tuple that `marshal` takes
 Index = dict[str, Known]
 
@@ -46,10 +47,13 @@ def changed_paths(old: Index, new: Index) -> list[str]:
 
 
 class Scanner:
-    """Lists a folder's paths and states. In a working folder, it skips what git ignores, and keeps the originals."""
+    """Lists a folder's paths and states. In a working folder, it skips what git ignores, and keeps the originals.
 
-    def __init__(self, copy: LocalCopy, hidden: Collection[Path]) -> None:
-        self._copy = copy
+    The originals outlive the session, so they leave out each path for which `is_sessions_work` is true.
+    """
+
+    def __init__(self, copy: LocalCopy, hidden: Collection[Path], is_sessions_work: Callable[[str], bool]) -> None:
+        self._copy, self._is_sessions_work = copy, is_sessions_work
         self._hidden = {str(path.relative_to(copy.folder)) for path in hidden}
         self._cache: Index | None = None
         self._is_saved = True
@@ -84,7 +88,7 @@ class Scanner:
             ]
 
         for path, status in disk.walk("", choose):
-            if (known := cache.get(path)) and known[0] == _stamp(status):
+            if (known := cache.get(path)) and (known[0] == _stamp(status) or self._is_current(path, known, status)):
                 index[path] = known
             elif known := self._identify(disk, path, status, now):
                 index[path], self._is_saved = known, False
@@ -98,12 +102,17 @@ class Scanner:
         """Return the state of one path."""
         if not (status := disk.status(path)):
             return None
-        if not ((known := self._index().get(path)) and known[0] == _stamp(status)):
+        if not ((known := self._index().get(path)) and self._is_current(path, known, status)):
             if not (known := self._identify(disk, path, status, time.time_ns())):
                 return None
             if path != GIT_INDEX:  # a scan reads the tracked paths only if that is new to it
                 self._index()[path], self._is_saved = known, False
         return Entry(*known[1])
+
+    def _is_current(self, path: str, known: Known, status: os.stat_result) -> bool:
+        """Whether a file need not be read again. One session's work is read again as the next one's original."""
+        stamp = _stamp(status)
+        return known[0] == stamp or (known[0] == stamp + NO_ORIGINAL and self._is_sessions_work(path))
 
     def _index(self) -> Index:
         if self._cache is None:
@@ -121,7 +130,7 @@ class Scanner:
         """Return the paths that are not yet in the index, and that no rule ignores, with the directories above them."""
         cache, kept = self._index(), set[str]()
         status, known = disk.status(GIT_INDEX), cache.get(GIT_INDEX)
-        tracked = tracked_paths(disk) if status and not (known and known[0] == _stamp(status)) else ()
+        tracked = tracked_paths(disk) if status and not (known and self._is_current(GIT_INDEX, known, status)) else ()
         for path in (*never_ignored, *tracked):
             while path and path not in kept:
                 kept.add(path)
@@ -146,10 +155,14 @@ class Scanner:
             if error.errno not in REPLACED:
                 raise
             return None
+        stamp = _stamp(status)
         if self.originals and status.st_size <= originals.MOST_BYTES:
-            self.originals.add(digest.hexdigest(), start)
+            if self._is_sessions_work(path):
+                stamp += NO_ORIGINAL
+            else:
+                self.originals.add(digest.hexdigest(), start)
         is_settled = now - status.st_ctime_ns > (TICK_NS if status.st_ctime_ns % 10**9 else COARSE_TICK_NS)
-        return _stamp(status) if is_settled else None, (mode, digest.hexdigest(), status.st_size)
+        return stamp if is_settled else None, (mode, digest.hexdigest(), status.st_size)
 
 
 def _stamp(status: os.stat_result) -> Stamp:

@@ -45,7 +45,7 @@ class Workspace:
     def __init__(self, turn: Turn, copy: LocalCopy, hidden: list[Path], variables: Variables, fenced: Fenced) -> None:
         self.copy, self.variables, self._turn, self._fenced = copy, variables, turn, fenced
         self.history = FolderHistory.of(turn.session_id)
-        self._scanner = Scanner(copy, hidden)
+        self._scanner = Scanner(copy, hidden, lambda path: bool(self._running) or path in self.history.states)
         self._contents = FileContents(turn.session_id)
         state = copy.read_state() if copy.folder.is_dir() else None
         self._is_new = not state or state.folder != str(copy.folder)
@@ -175,6 +175,9 @@ class Workspace:
         commit = "" if self.copy.is_own else commit_at(disk)
         self._raise_if_lost()
         self._notices += told
+        problems = FolderNotice.objects.filter(session=self._turn.session_id, code=notices.Code.NOT_REBUILT)
+        if restore.has_rebuilt and problems.unmended().exists():
+            self._notices.append(notices.REBUILT)
         self._store(disk, {path: Change(None, found) for path, found in restore.changed_outside.items()})
         self._state.commit = commit
 

@@ -8,7 +8,7 @@ import pytest
 from sdk_bridge.testing import call
 from sessions_app import engine
 from sessions_app.models import FileContent
-from tests.support.coding import bash, contents, instructions, results
+from tests.support.coding import bash, coder, contents, instructions, results
 from tests.support.races import in_thread
 from tests.support.repositories import git, write
 from tests.support.shop import skip_back_off
@@ -174,3 +174,36 @@ def test_undoing_a_command_spares_what_a_person_changed_later(layover, disks, su
     layover.resume(turn)
 
     assert git(disks.checkout(), "status", "--short") == " M run.sh\n" and edited.read_text() == "hers\n"
+
+
+def test_a_new_clone_at_another_commit_is_a_problem_until_it_is_right_again(layover, disks, tmp_path):
+    def clone_again():
+        shutil.rmtree(disks.checkout())
+        git(tmp_path / "origin", "clone", "-q", "--no-local", ".", disks.checkout())
+
+    turn = layover.run(disks.coder(), bash("git switch -qc fix; echo new > app.py; git commit -qam Mine"), "Done.")
+    git(tmp_path / "origin", "commit", "-qm", "Later", "--allow-empty")
+    clone_again()
+    move(layover, disks, turn, "a")
+    assert [each.code for each in turn.session.folder_notices.unmended()] == ["not_rebuilt"]
+
+    git(tmp_path / "origin", "reset", "-q", "HEAD~")
+    clone_again()
+    move(layover, disks, turn, "a", bash("git log -1 --format=%s%d"))
+
+    assert (results(layover)[-1], codes(turn)) == ("Mine (HEAD -> fix)", ["not_rebuilt", "rebuilt"])
+    assert not turn.session.folder_notices.unmended() and instructions(layover).count("is again as the session") == 1
+
+
+def test_one_sessions_work_is_the_original_for_the_next_in_that_checkout(layover, disks):
+    layover.run(disks.coder(), bash("echo one > app.py; sleep 0.1"), bash("true"), "Done.")
+
+    turn = layover.run(disks.coder(), bash("echo two > app.py"), "Done.")
+
+    assert turn.session.changed_files()[0].diff.endswith("-one\n+two\n")
+
+
+def test_a_working_folder_that_gives_no_path_is_named(layover, configure):
+    configure(MAX_ATTEMPTS=1)
+
+    assert "must give a folder's path, not NoneType" in layover.run(coder(working_folder=lambda _: None), "Hi.").error

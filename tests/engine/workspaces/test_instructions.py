@@ -79,6 +79,13 @@ def test_skills_that_a_worker_lacks_fail_the_turn(layover, folder, skills, name,
     assert turn.state == "failed" and words in turn.error
 
 
+@pytest.mark.parametrize("text", ["# No front matter", "---\nname: bad\ndescription: Use it for: all\n---\n"])
+def test_a_skill_that_the_runtime_cannot_read_fails_the_turn(layover, skills, text):
+    turn = layover.run(coder(skills=[write(skills, {"bad/SKILL.md": text})]), "Done.")
+
+    assert turn.state == "failed" and "bad/SKILL.md" in turn.error and "frontmatter" in turn.error
+
+
 @pytest.mark.parametrize("version", [clis.PROTOCOL_2], indirect=True)
 def test_an_old_cli_is_given_no_skills(layover, skills, version):
     assert "cannot be given `skills`" in layover.run(coder(skills=[skills]), "Done.").error

@@ -9,6 +9,7 @@ from django.db import transaction
 
 from sdk_bridge.copilot.errors import TurnError
 from sessions_app import engine
+from sessions_app.agents import Sandbox
 from sessions_app.engine.workspaces.disk import Disk
 from sessions_app.engine.workspaces.local_copy import LocalCopy
 from sessions_app.engine.workspaces.variables import Variables
@@ -39,7 +40,9 @@ class Machine:
         if checkout and not checkout.exists():
             shutil.copytree(self.origin, checkout)
         session, copy = self.turn.session, LocalCopy(self.turn.session_id, checkout)
-        with closing(Workspace(self.turn, copy, [], Variables(session, None, {}), transaction.atomic)) as workspace:
+        with closing(
+            Workspace(self.turn, copy, [], Variables(session, Sandbox(), {}), transaction.atomic)
+        ) as workspace:
             try:
                 workspace.open(is_loaded=False, goes_on=False)
                 workspace.begin_commands()

@@ -171,7 +171,7 @@ def test_a_step_that_changes_nothing_stores_nothing(layover):
 @pytest.mark.both_databases
 def test_an_edit_of_a_large_file_is_stored_as_a_delta(layover, disks, monkeypatch):
     monkeypatch.setattr(file_contents, "PART_BYTES", 300_000)
-    monkeypatch.setattr("sessions_app.engine.workspaces.capture.PART_BYTES", 300_000)
+    monkeypatch.setattr("sessions_app.engine.workspaces.variables.PART_BYTES", 300_000)
     turn = layover.run(coder(), bash("head -c 750000 /dev/urandom | base64 > big; cp big copy"), "Made.")
     first = stored_bytes()
 
@@ -242,7 +242,7 @@ class TestACommandThatIsCutShort:
         layover.resume(turn)
 
         assert (results(layover)[-1], codes(turn)) == ("0kept\nlog", ["undone"])
-        assert "What that run changed in the working folder is undone." in instructions(layover)
+        assert "What that run changed in the working folder is undone" in instructions(layover)
 
     def test_is_undone_with_one_that_ended_beside_it(self, layover, cut_short, monkeypatch):
         def harm():

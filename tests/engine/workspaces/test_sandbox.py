@@ -1,6 +1,5 @@
 """A command stays in its folder, with every approval given."""
 
-import json
 import os
 import sys
 import threading
@@ -9,27 +8,22 @@ from pathlib import Path
 
 import pytest
 from django import conf
-from django.apps import apps
-from django.core import checks, serializers
+from django.core import checks
 
 from sdk_bridge.copilot.confinement import machine
 from sdk_bridge.copilot.runtime import Runtime
 from sdk_bridge.testing import call
 from sessions_app import engine
 from sessions_app.agents import Sandbox
-from sessions_app.engine.advance.checkpoints import StoredConversation
 from sessions_app.engine.advance.supervisor import Reach
 from sessions_app.management import diagnosis
 from sessions_app.management.agent_trial import DiagnosisFailed
-from sessions_app.models import FileContent, Session
-from sessions_app.models.file_contents import zstd
 from tests.support import clis
 from tests.support.coding import bash, coder, own_folder, results
 from tests.support.repositories import write
-from tests.support.shop import skip_back_off, unload
+from tests.support.shop import skip_back_off
 
 SECRET = "a-secret-of-the-site"
-TOKEN = "tok_4f9c2b7e1d8a6053"
 FETCH = "python3 -c \"import urllib.request as u; print(u.urlopen('{}', timeout=5).read().decode())\" 2>&1 | tail -1"
 
 
@@ -160,63 +154,6 @@ def test_a_command_gets_neither_the_workers_proxy_password_nor_its_github_token(
     assert results(layover) == ["0"]
 
 
-class TestVariables:
-    def stored(self, session):
-        rows = [row for model in apps.get_app_config("sessions_app").get_models() for row in model.objects.all()]
-        conversation = StoredConversation(
-            Session(id=session.id, fence=10**6, journal_size=Session.objects.get(pk=session.pk).journal_size)
-        )
-        files = [zstd.decompress(row.data) for row in FileContent.objects.filter(base="")]
-        return f"{serializers.serialize('json', rows)}{conversation.journal.content}{vars(conversation.notes())}{files}"
-
-    def test_they_reach_only_their_own_sessions_commands_as_they_are(self, layover):
-        awkward = 'it\'s $HOME `id`\n"x" é'
-        agent = coder(sandbox=Sandbox(env=lambda session: {"VALUE": session.metadata["value"]}))
-        count = bash('printf %s "$VALUE" | wc -c')
-
-        layover.run(agent, count, "Done.", metadata={"value": awkward})
-        assert results(layover) == [str(len(awkward.encode()))]
-        layover.run(agent, count, "Done.", metadata={"value": ""})
-        assert results(layover) == ["0"]
-
-    @pytest.mark.parametrize("restored", [False, True])
-    def test_they_are_neither_stored_nor_sent_to_the_model(self, layover, disks, restored, caplog):
-        minted = []
-        agent = coder(sandbox=Sandbox(env=lambda session: minted.append(f"{TOKEN}{len(minted)}") or {"T": minted[-1]}))
-        turn = layover.run(agent, bash('echo "url is $T" | tee config'), "Written.")
-        if restored:
-            unload(layover)
-        edit = call("edit", path="config", old_str="url", new_str="address")
-
-        layover.run(turn.session, call("view", path="config"), edit, bash("cat config; cp config copy; false"), "Done.")
-
-        assert results(layover)[0] == "url is [redacted]" and len(minted) > 1
-        assert TOKEN not in "".join(json.dumps(request.body) for request in layover.model.requests)
-        assert TOKEN not in self.stored(turn.session) + caplog.text
-
-    @pytest.mark.parametrize("changes", [False, True])
-    def test_a_file_that_held_one_gets_its_present_value_on_another_worker(self, layover, disks, changes):
-        agent = coder(sandbox=Sandbox(env=lambda session: {"T": TOKEN + disks.name * changes}))
-        turn = layover.run(agent, bash('echo "$T" > config'), "Written.")
-        disks.use("b")
-
-        layover.run(turn.session, bash('[ "$(cat config)" = "$T" ] && echo same'), bash("true"), "Done.")
-
-        assert results(layover)[-2] == "same" and turn.session.changed_files()[0].data == b"[redacted:T]\n"
-        assert turn.session.folder_notices.count() == changes
-
-    @pytest.mark.parametrize(
-        ("given", "words"),
-        [(None, "a dict"), ({"A; id": "x"}, "no name"), ({"A": 1}, "must be text"), ({"A": "\0"}, "no NUL")],
-    )
-    def test_with_unusable_ones_no_command_runs(self, layover, configure, given, words):
-        configure(MAX_ATTEMPTS=1)
-
-        turn = layover.run(coder(sandbox=Sandbox(env=lambda session: given)), bash("touch ran"), "Done.")
-
-        assert turn.state == "failed" and words in turn.error and not (own_folder(turn) / "ran").exists()
-
-
 class TestWhereCommandsCannotBeConfined:
     @pytest.fixture
     def lacking(self, monkeypatch):
@@ -287,3 +224,19 @@ def test_check_says_that_web_fetch_needs_hosts_beside_commands(layover, hosts):
     layover.use(coder(builtin_tools=["bash", "web_fetch"], sandbox=Sandbox(hosts=hosts)))
 
     assert ("layover.W010" in [message.id for message in checks.run_checks()]) == (not hosts)
+
+
+@pytest.mark.no_runtime
+@pytest.mark.parametrize(
+    ("sandbox", "words"),
+    [
+        (Sandbox(env=lambda: {"A": "b"}), "`env` cannot be called with one argument"),
+        (Sandbox(not_secret="BRANCH"), "`not_secret` must be a list"),
+        (Sandbox(read=["/no/such/folder"]), "/no/such/folder among its sandbox's `read` does not exist"),
+        (Sandbox(hosts=["example.com", "127.0.0.1"]), "127.0.0.1 among its sandbox's `hosts` opens every port"),
+    ],
+)
+def test_check_names_a_mistake_in_a_sandbox(layover, sandbox, words):
+    layover.use(coder(sandbox=sandbox))
+
+    assert [words in each.msg for each in checks.run_checks() if "sandbox" in each.msg or "env" in each.msg] == [True]
