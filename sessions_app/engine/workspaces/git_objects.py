@@ -11,6 +11,7 @@ from dulwich.pack import PackStreamReader
 
 from sessions_app.models.file_contents import PART_BYTES
 
+HASHES = (hashlib.sha1, hashlib.sha256)
 LOOSE_HEADER = re.compile(rb"(blob|commit|tag|tree) \d+\0")
 
 
@@ -21,6 +22,13 @@ def rewrite(content: bytes, change: Callable[[bytes], bytes]) -> bytes:
         return change(content)
     new = change(old := header.string[header.end() :])
     return content if new == old else zlib.compress(b"%b %d\0%b" % (header[1], len(new), new), zlib.Z_BEST_SPEED)
+
+
+def is_intact(path: str, content: bytes) -> bool:
+    """Whether a file is a small loose object that holds what its name says, however it is compressed."""
+    header, is_whole = _inflate_start(content)
+    name = "".join(path.split("/")[-2:])
+    return bool(header and is_whole and name in (each(header.string).hexdigest() for each in HASHES))
 
 
 def beyond_rewriting(file: IO[bytes]) -> Iterator[bytes]:

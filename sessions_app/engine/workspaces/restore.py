@@ -12,10 +12,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from sessions_app.models.file_contents import ContentMissing, FileContents, batches
+from sessions_app.models.file_contents import PART_BYTES, ContentMissing, FileContents, batches
 from sessions_app.models.folder_history import Entry, FolderHistory
 
-from . import notices
+from . import git_objects, notices
 from .checkout import BOOKKEEPING, MOST_BYTES, OBJECTS, commit_at, is_gits
 from .disk import Disk
 from .local_copy import State
@@ -166,7 +166,8 @@ class Restore:
             self.state.stand_ins.pop(path, None)
             if self.variables.are_declared and entry.digest and (found := self.scanner.look(self.disk, path)) != entry:
                 self.state.stand_ins[path] = pair(entry, found)
-                self._without_secrets.add(path)
+                if not git_objects.is_intact(path, self.disk.read(path, PART_BYTES)):
+                    self._without_secrets.add(path)
 
     def _parts(self, entry: Entry) -> Iterable[bytes]:
         originals = self.scanner.originals

@@ -28,7 +28,7 @@ def stored(session):
         Session(id=session.id, fence=10**6, journal_size=Session.objects.get(pk=session.pk).journal_size)
     )
     files = [zstd.decompress(row.data) for row in FileContent.objects.filter(base="")]
-    files += [zlib.decompress(each) for each in files if each.startswith(b"x\x01")]  # git's loose objects
+    files += [zlib.decompress(each) for each in files if each.startswith((b"x\x01", b"x\xda"))]  # git's loose objects
     return f"{serializers.serialize('json', rows)}{conversation.journal.content}{vars(conversation.notes())}{files}"
 
 
@@ -88,12 +88,13 @@ def test_with_unusable_ones_no_command_runs(layover, configure, given, words):
 def test_a_commit_that_holds_one_is_stored_without_it_and_is_whole_on_another_worker(layover, disks, in_checkout):
     disks.clone({"README": "x"})
     agent = (disks.coder if in_checkout else coder)(sandbox=WITH_TOKEN)
-    turn = layover.run(agent, bash(f"git init -q && {COMMIT}"), "Done.")
+    turn = layover.run(agent, bash(f"git init -q && git config core.compression 9 && {COMMIT}"), "Done.")
     disks.use("b")
 
     layover.run(turn.session, bash("git fsck && git show HEAD:.npmrc && git log -1 --format=%s"), "Done.")
 
     assert results(layover)[-1] == "key=[redacted]\nWith [redacted]" and TOKEN not in stored(turn.session)
+    assert not turn.session.folder_notices.exists()
 
 
 def test_the_model_is_told_when_a_commit_held_a_value_that_has_changed(layover, disks):
