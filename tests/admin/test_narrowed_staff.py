@@ -82,7 +82,7 @@ def test_no_page_count_or_list_changes_when_other_tenants_arrive(client, api_as,
     ours, api, now = new_scene(), api_as(staff), timezone.now()
     monkeypatch.setattr(timezone, "now", lambda: now)
     Hook.objects.update(due_at=(tomorrow := now + timedelta(days=1)))
-    Worker.objects.create(name="theirs", tasks=["layover.advance"], agents={"shop": {}}, lease_until=tomorrow)
+    Worker.objects.create(name="theirs", tasks=["layover.advance"], agents={"shop": {}}, alive_at=tomorrow)
     rules = console_rules(ours)
     addresses = [console_address(name, args, query) for name in rules for args, query, needs in rules[name] if needs]
     lists = [each for each in addresses if each.count("/") == 4 and "?" not in each]
