@@ -6,7 +6,7 @@ from collections import Counter
 # The instructions gain this paragraph when a command is cut short, in a loaded session as in a restored one.
 UNDONE = re.compile(
     r"\n\nNotices about your working folder, the newest last:"
-    r"(\n- A use of bash was cut short: .* What that run changed in the working folder is undone\.)+"
+    r"(\n- A use of bash was cut short: .* What that run changed in the working folder is undone, .* files\.)+"
 )
 
 
