@@ -26,9 +26,8 @@ def stop(worker, signal_name="SIGTERM"):
     return worker.wait(60)
 
 
-@pytest.mark.parametrize(
-    "pool", ["threads", *(pytest.param(each, marks=pytest.mark.full) for each in ("prefork", "solo"))]
-)
+@pytest.mark.parametrize("pool", ["threads", "prefork", "solo"])
+@pytest.mark.full
 def test_on_sigterm_a_worker_hands_back_a_turn_whose_model_is_slow(site, model, pool):
     worker = site.worker(pool, 2)
     session = site.start(in_order(Slow(200, "Never said."), "Said after the restart."))

@@ -28,7 +28,7 @@ def site(deploy, postgres, redis):
     ("version", "pool", "end"),
     [
         (clis.CURRENT, "threads", "SIGKILL"),
-        (clis.CURRENT, "prefork", "SIGTERM"),
+        pytest.param(clis.CURRENT, "prefork", "SIGTERM", marks=pytest.mark.full),
         pytest.param(clis.CURRENT, "prefork", "SIGKILL", marks=pytest.mark.full),
         (clis.PROTOCOL_2, "threads", "SIGTERM"),
     ],
@@ -66,7 +66,7 @@ def test_a_pool_process_that_is_ended_in_a_handler_leaves_the_outcome_unknown(si
     assert site.call_when(session, "unknown")["result"] is None
 
 
-@pytest.mark.parametrize("trouble", ["frozen", "down", "emptied"])
+@pytest.mark.parametrize("trouble", [pytest.param("frozen", marks=pytest.mark.full), "down", "emptied"])
 def test_a_callback_is_acknowledged_and_its_turn_resumes_whatever_ails_the_broker(site, redis, trouble):
     worker = site.worker()
     session = site.start(call("build", value="a"))

@@ -16,7 +16,7 @@ from tests.support.waiting import eventually
 pytestmark = pytest.mark.programs
 
 
-@pytest.mark.parametrize("version", [clis.CURRENT, clis.PROTOCOL_2])
+@pytest.mark.parametrize("version", [clis.CURRENT, pytest.param(clis.PROTOCOL_2, marks=pytest.mark.full)])
 def test_a_parked_turn_survives_kill_9_and_twenty_callbacks_resume_it_once(deploy, model, version):
     model.strict = version not in clis.OLD
     site = deploy(COPILOT_CLI_PATH=clis.cli(version), LAYOVER_PUBLIC_URL="")
@@ -72,6 +72,7 @@ def test_turns_resume_and_deadlines_pass_while_every_handler_thread_is_busy(depl
     assert len(site.starts()) == 8
 
 
+@pytest.mark.full
 def test_after_fifty_turns_sigterm_finishes_the_handler_hands_back_the_turn_and_leaves_no_child(deploy, tmp_path):
     site, gate = deploy(LAYOVER_LEASE_SECONDS=600), tmp_path / "gate"
     server = site.serve()

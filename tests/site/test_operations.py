@@ -17,6 +17,7 @@ pytestmark = pytest.mark.programs
 SNAPSHOT_IMPORTS = "from sessions_app.models import Session; from tests.support.snapshots import snapshot"
 
 
+@pytest.mark.full
 def test_the_doctor_names_each_fault_with_its_remedy_and_then_finds_none(deploy, model, redis):
     site = deploy(REDIS_URL=redis.url)
     model.default = Fail(400, f"unknown model for {API_KEY}")
@@ -35,6 +36,7 @@ def test_the_doctor_names_each_fault_with_its_remedy_and_then_finds_none(deploy,
     assert "LEASE_SECONDS" in site.run(*LAYOVER, "doctor", LAYOVER_LEASE_SECONDS="soon").stdout
 
 
+@pytest.mark.full
 def test_tools_can_have_a_queue_of_their_own(deploy, redis):
     site = deploy(REDIS_URL=redis.url, LAYOVER_TOOL_QUEUE="tools")
     site.serve("--no-worker")

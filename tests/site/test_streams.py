@@ -32,6 +32,7 @@ def serve_with(site, *command):
     return process
 
 
+@pytest.mark.full
 def test_the_real_client_chats_across_kills(deploy, model):
     site = deploy(CHAT=1)
     server = site.serve()

@@ -30,7 +30,11 @@ def to_another_worker(layover, number):
 
 
 @pytest.mark.every_wire
-@pytest.mark.parametrize("between_steps", [lambda layover, number: None, to_another_worker], ids=["loaded", "restored"])
+@pytest.mark.parametrize(
+    "between_steps",
+    [lambda layover, number: None, pytest.param(to_another_worker, marks=pytest.mark.full)],
+    ids=["loaded", "restored"],
+)
 def test_a_long_turn_compacts_before_it_overflows(layover, read, between_steps):
     reader = Reader(60, between_steps=partial(between_steps, layover))
 

@@ -20,7 +20,7 @@ from tests.support.watcher import calls_of, check_events, turn_of
 pytestmark = [pytest.mark.programs, pytest.mark.no_runtime]
 
 
-@pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.parametrize("seed", [1, pytest.param(2, marks=pytest.mark.full)])
 def test_a_watcher_that_keeps_dying(server, owner, watch, layover, monkeypatch, seed):
     random, real, deaths, starts = Random(seed), watchers.follow, [], []
 

@@ -58,6 +58,7 @@ def test_a_description_that_cannot_work_fails_a_system_check(layover, shop, chan
 
 
 @pytest.mark.programs
+@pytest.mark.full
 def test_the_architecture_pages_kind_and_source_work_as_written(tmp_path):
     def run(*command):
         done = subprocess.run([sys.executable, *command], cwd=tmp_path, capture_output=True, text=True)
