@@ -10,6 +10,7 @@ from typing import Any
 from .config import SessionConfig
 from .confinement.file_tools import FILE_TOOLS, FileGuard
 from .confinement.shell import StartScript, stop_commands
+from .errors import RuntimeGone
 from .events import Decision, PermissionRequest, Request
 from .framing import Message
 from .journal import Journal, ToolUse
@@ -67,7 +68,13 @@ class Builtins:
     def set_variables(self, variables: Mapping[str, str]) -> None:
         """Give these environment variables to the confined commands that start from now on."""
         if self._script:
+            self._runtime.raise_if_gone()
             self._script.write(variables)
+
+    def raise_if_script_lost(self) -> None:
+        """Fail if a command that has just ended may have lacked its variables. The runtime runs one regardless."""
+        if self._script and not self._script.path.exists():
+            raise RuntimeGone("The Copilot runtime lost its state folder while a command ran.")
 
     def before_use(self, hook: Message) -> Message | None:
         """Answer the runtime's `preToolUse` hook, which comes before it reads a file or asks for a permission."""

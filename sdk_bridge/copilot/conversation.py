@@ -271,6 +271,8 @@ class Conversation:
             elif message["method"] == MODEL_REQUEST and self._gateway:
                 self._gateway.accept(message["params"])
             elif self._is_wanted(event := Event.parse(message["params"]["event"])):
+                if event.type == "tool.execution_complete" and event.data.get("toolCallId") in self._approved:
+                    self.builtins.raise_if_script_lost()
                 self._seen.add(event.id)
                 self._requests.receive_event(event)
                 self.progress.receive(event)

@@ -2,20 +2,24 @@
 
 import json
 import re
+import shutil
 import zlib
 
 import pytest
 from django.apps import apps
 from django.core import serializers
 
+from sdk_bridge.copilot.builtin_tools import Builtins
 from sdk_bridge.testing import call
+from sessions_app import engine
 from sessions_app.agents import Sandbox
+from sessions_app.engine.advance import commands
 from sessions_app.engine.advance.checkpoints import StoredConversation
 from sessions_app.engine.workspaces.local_copy import records_folder
-from sessions_app.models import FileContent, Session
+from sessions_app.models import Call, FileContent, Session
 from sessions_app.models.file_contents import PART_BYTES, zstd
 from tests.support.coding import bash, coder, instructions, own_folder, results
-from tests.support.shop import unload
+from tests.support.shop import skip_back_off, unload
 
 TOKEN = "tok_4f9c2b7e1d8a6053"
 WITH_TOKEN = Sandbox(env=lambda session: {"T": TOKEN})
@@ -157,3 +161,37 @@ def test_values_that_are_not_secret_stay_in_output_and_diffs_but_for_a_password(
     assert re.fullmatch(r"fix/login-4711 \S*pypi.example.com/simple", results(layover)[0])
     assert turn.session.changed_files()[0].data == b"fix/login-4711 https://bot:[redacted]@pypi.example.com/simple\n"
     assert TOKEN not in stored(turn.session)
+
+
+@pytest.mark.parametrize("wiped", [".", "shells"])
+class TestTheRuntimesFolderIsWiped:
+    """The runtime would then run the command without its variables, and say so only in the output."""
+
+    @pytest.fixture
+    def run_with_a_wipe(self, layover, supervisor, monkeypatch, wiped):
+        def run(owner, name):
+            def wipe_first(*arguments):
+                monkeypatch.setattr(owner, name, real)
+                shutil.rmtree(supervisor.current(agent).runtime.process.folder / wiped)
+                return real(*arguments)
+
+            real, agent = getattr(owner, name), layover.use(coder(sandbox=WITH_TOKEN))
+            monkeypatch.setattr(owner, name, wipe_first)
+            turn = layover.run(agent, bash('printf %s "$T" | wc -c >> lengths; cat lengths'), "Done.")
+            skip_back_off(layover)
+            return layover.resume(turn)
+
+        return run
+
+    def test_before_a_command_starts_and_it_runs_on_another(self, layover, run_with_a_wipe):
+        turn = run_with_a_wipe(Builtins, "set_variables")
+
+        assert (turn.state, results(layover)) == ("completed", [str(len(TOKEN))])
+
+    def test_as_a_command_starts_and_its_outcome_is_unknown(self, layover, run_with_a_wipe):
+        turn = run_with_a_wipe(commands, "mark_used")
+        assert (turn.state, list(turn.session.changed_files())) == ("parked", [])
+
+        engine.retry_call(turn.calls.get(kind="command", state=Call.State.UNKNOWN))
+
+        assert (layover.resume(turn).state, results(layover)) == ("completed", [str(len(TOKEN))])
