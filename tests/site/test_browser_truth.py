@@ -90,6 +90,14 @@ def test_a_page_whose_row_is_deleted_does_not_blame_the_server(shared, tab):
     expect(tab.get_by_text("The server does not answer")).to_be_hidden()
 
 
+LOG_STREAMS = """window.EventSource = class extends EventSource {
+  constructor(url) {
+    super(url);
+    this.addEventListener("message", ({ data }) => console.debug(JSON.parse(data).type));
+  }
+};"""
+
+
 def test_the_writing_box_does_not_repeat_finished_text(shared, tab):
     may_start, is_asked_again, may_answer = Event(), Event(), Event()
 
@@ -103,7 +111,9 @@ def test_the_writing_box_does_not_repeat_finished_text(shared, tab):
         return Typing(0.15, " ".join(f"word{number}" for number in range(40)))
 
     tab.route("**/live/**", lambda route: route.fulfill(status=204))  # as when a tool ends between two updates
-    with tab.expect_response("**/stream/**"):
+    tab.add_init_script(LOG_STREAMS)
+    # What is stored before the stream's snapshot is in that, and never comes to the box.
+    with tab.expect_console_message(lambda message: message.text == "MESSAGES_SNAPSHOT"):
         tab.goto(f"session/{shared.start(remark, answer)}/change/")
     may_start.set()
     expect(tab.locator(".lay-draft")).to_contain_text("Let me look.")
