@@ -81,7 +81,9 @@ class SessionFolder:
         if any(command.name == "bash" for command in commands):
             self.raise_unless_it_may_run(["bash"])
             conversation.builtins.set_variables(self.workspace.variables.values)
-        self.workspace.begin_commands()
+        edits = (command.arguments for command in commands if command.name == "edit")
+        edited = [str(arguments.get("path")) for arguments in edits if isinstance(arguments, dict)]
+        self.workspace.begin_commands(edited if len(edited) == len(commands) else ())
         self._awaited |= {command.tool_call_id for command in commands}
 
     def hear(self, events: list[Event]) -> None:

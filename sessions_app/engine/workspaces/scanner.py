@@ -13,7 +13,7 @@ from sessions_app.conf import options
 from sessions_app.models.folder_history import Entry
 
 from . import originals
-from .checkout import GIT_INDEX, IgnoreRules, tracked_paths
+from .checkout import GIT_INDEX, IgnoreRules, is_gits, tracked_paths
 from .disk import REPLACED, Disk, mode_of
 from .local_copy import LocalCopy, replace_file
 
@@ -97,6 +97,23 @@ class Scanner:
         self._is_saved &= len(index) == len(cache)
         self._cache = index
         return dict(index)
+
+    def after_edits(self, disk: Disk, before: Index, paths: Collection[str]) -> Index | None:
+        """Return the folder's index after one edit of each of these files. None if it takes a scan to know that.
+
+        An edit changes one file. So if as many files have changed as there were edits, no other has.
+        """
+        if not paths or len(set(paths)) < len(paths):
+            return None
+        index = dict(before)
+        for path in paths:
+            if path not in before or is_gits(path) or path.endswith(".gitignore"):
+                return None
+            status, entry = disk.status(path), self.look(disk, path)
+            if not (status and entry) or status.st_nlink > 1 or entry == entry_in(before, path):
+                return None
+            index[path] = None, (entry.mode, entry.digest, entry.size)
+        return index
 
     def look(self, disk: Disk, path: str) -> Entry | None:
         """Return the state of one path."""

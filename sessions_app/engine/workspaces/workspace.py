@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from pathlib import Path
 
@@ -57,6 +57,7 @@ class Workspace:
         self._snapshots: list[FolderSnapshot] = []
         self._notices: list[Notice] = []
         self._root: int | None = None
+        self._edited: list[str] = []  # the files that are being edited, if nothing else is at work
         self.uncaptured: set[str] = set()  # the ids of the calls that have ended with changes since the last capture
 
     def open(self, *, is_loaded: bool, goes_on: bool) -> None:
@@ -88,8 +89,13 @@ class Workspace:
             os.close(self._root)
             self._root = None
 
-    def begin_commands(self) -> None:
-        """Note what the folder holds, just before built-in tools that may change it. Call `flush` next."""
+    def begin_commands(self, edited: Iterable[str] = ()) -> None:
+        """Note what the folder holds, just before built-in tools that may change it. Call `flush` next.
+
+        If each of them edits one file, `edited` has their paths, which may spare `capture` a scan.
+        """
+        folder = self.copy.folder
+        self._edited = [] if self._running else [os.path.relpath(folder / path, folder) for path in edited]
         if self._running:
             self._running.in_foreground = True
             self._running.save()
@@ -117,7 +123,8 @@ class Workspace:
             return
         self._raise_if_lost()
         with self._scanner.reading() as disk:
-            now = self._scan(disk)
+            edited, self._edited = self._edited, []
+            now = self._scanner.after_edits(disk, running.before, edited) or self._scan(disk)
             paths = [*changed_paths(running.before, now), *self._unstored_here(now)]
             found = {path: Change(entry_in(running.before, path), entry_in(now, path)) for path in paths}
             if not self.copy.is_own and any(map(is_gits, found)):

@@ -1,12 +1,14 @@
 """A session's changes to a `working_folder` follow it to another worker's copy, and nobody else's work is lost."""
 
 import shutil
+import subprocess
 
 import psutil
 import pytest
 
 from sdk_bridge.testing import call
 from sessions_app import engine
+from sessions_app.engine.workspaces.scanner import Scanner
 from sessions_app.models import FileContent
 from tests.support.coding import bash, coder, contents, instructions, results
 from tests.support.races import in_thread
@@ -207,3 +209,34 @@ def test_a_working_folder_that_gives_no_path_is_named(layover, configure):
     configure(MAX_ATTEMPTS=1)
 
     assert "must give a folder's path, not NoneType" in layover.run(coder(working_folder=lambda _: None), "Hi.").error
+
+
+def edit_of(disks, path, old):
+    return call("edit", path=str(disks.checkout() / path), old_str=old, new_str="new")
+
+
+def test_the_folder_is_not_listed_again_after_an_edit(layover, disks, monkeypatch):
+    real_scan, scans = Scanner.scan, []
+    monkeypatch.setattr(Scanner, "scan", lambda *arguments: scans.append(1) or real_scan(*arguments))
+
+    turn = layover.run(disks.coder(), edit_of(disks, "app.py", "old"), "Done.")
+
+    assert ([file.path for file in turn.session.changed_files()], len(scans)) == (["app.py"], 1)
+
+
+@pytest.mark.parametrize(
+    ("set_up", "edits", "changed"),
+    [
+        ("true", [("app.py", "old"), ("run.sh", "true")], {"app.py", "run.sh"}),
+        ("ln -s app.py link", [("link", "old")], {"app.py"}),
+        ("ln -s app.py link", [("link", "old"), ("run.sh", "true")], {"app.py", "run.sh"}),
+        ("ln app.py twin", [("twin", "old")], {"app.py", "twin"}),
+        ("echo 1 > new.log", [(".gitignore", "*.log")], {".gitignore", "new.log"}),
+    ],
+)
+def test_all_that_edits_change_is_stored(layover, disks, set_up, edits, changed):
+    subprocess.run(["sh", "-c", set_up], cwd=disks.checkout(), check=True)
+
+    turn = layover.run(disks.coder(), [edit_of(disks, *each) for each in edits], "Done.")
+
+    assert {file.path for file in turn.session.changed_files()} == changed
