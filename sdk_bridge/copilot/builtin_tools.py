@@ -1,4 +1,4 @@
-"""The built-in tools of one loaded session: its policy, the check before each use, and the order of approved uses."""
+"""The built-in tools of one loaded session: their sandbox policy, the check before each use, and their order."""
 
 import json
 import logging
@@ -19,7 +19,7 @@ from .runtime import Runtime
 
 logger = logging.getLogger("layover")
 
-REFUSED = "Denied by preToolUse hook: "  # how the runtime begins the error of a use that `before_use` refused
+REFUSED = "Denied by preToolUse hook: "  # the runtime's prefix for the error of a use that `before_use` refused
 
 
 class Builtins:
@@ -46,15 +46,15 @@ class Builtins:
 
     @property
     def queued(self) -> set[str]:
-        """The ids of the requests that are approved, and wait for their turn."""
+        """The ids of the permission requests that are approved, and queued behind earlier uses."""
         return {request.id for request in self._queue}
 
     def prepare(self) -> Message:
-        """Write what commands need, and return this part of the session's configuration."""
+        """Write the start script for commands, and return the built-in tools' part of the session's configuration."""
         if not (access := self._config.access):
             return {}
         has_file_tools = not FILE_TOOLS.isdisjoint(self._config.builtin_tools)
-        # Outside these, the runtime would ask twice: for the path, and then for the use.
+        # For a path outside these directories, the runtime would ask twice: for the path, and then for the use.
         wire: Message = {"additionalDirectories": [str(path) for path in (*access.readable, *access.writable[1:])]}
         if has_file_tools or access.earlier_folders:
             wire["hooks"] = True
@@ -74,9 +74,10 @@ class Builtins:
             self._script.write(variables)
 
     def raise_if_state_lost(self, end: Message) -> None:
-        """Fail if a command that has just ended may have lacked its variables, or its sandbox a file of the runtime's.
+        """Raise `RuntimeGone` if a command that has just ended may have lacked its start script or a runtime's file.
 
-        The runtime reports either as the command's own result.
+        The start script sets its variables, and the sandbox mounts the file. The runtime reports the lack of either as
+        the command's own result.
         """
         output = str((end.get("result") or {}).get("content"))
         lacked_file = output.startswith("bwrap: ") and str(self._runtime.sessions_folder) in output
@@ -88,7 +89,7 @@ class Builtins:
         tool, given = hook.get("toolName", ""), hook.get("toolArgs")
         if not self._guard or self._config.declares(tool):
             return None
-        if isinstance(given, str):  # as old CLIs give them
+        if isinstance(given, str):  # old CLIs give the arguments as JSON text
             with suppress(ValueError):
                 given = json.loads(given)
         arguments = self._guard.relocated(tool, given)
@@ -101,7 +102,7 @@ class Builtins:
         self._start_queued()
 
     def go_on(self, waiting: Collection[Request]) -> None:
-        """Start what has waited for earlier uses, if the journal shows that those have ended or ask again."""
+        """Start the queued uses, if the journal shows that the earlier ones have ended or are asking for permission."""
         asking = {request.tool_call_id for request in waiting}
         self._running = {
             call: locks for call, locks in self._running.items() if self._journal.uses(call) and call not in asking
@@ -109,7 +110,7 @@ class Builtins:
         self._start_queued()
 
     def rest(self) -> None:
-        """Let commands start in the folder again. Call it when the runtime has no tool under way."""
+        """Release the folder's lock, so that commands can start again. Call it when the runtime is running no tool."""
         self._running.clear()
         if self._guard:
             self._guard.unlock()
@@ -139,7 +140,10 @@ class Builtins:
             self._answer(request, Decision(approved=not refusal, reason=refusal or ""))
 
     def _refusal_now(self, use: ToolUse, request: PermissionRequest) -> str | None:
-        """Check a use again, since the hook's check may be days old, and also the path as the runtime read it."""
+        """Check an approved use again just before it runs, and return why it is refused, or None.
+
+        The hook's check may be days old. This one also covers the path as the runtime read it.
+        """
         if not self._guard:
             return None
         asked = {"path": request.details.get("path") or request.details.get("fileName")}

@@ -26,7 +26,7 @@ ISOLATION: Message = {
     "skipEmbeddingRetrieval": True,
     "memory": {"enabled": False},
 }
-# Or, for a model that it does not know, the runtime drops a tool's picture without a word.
+# Without this, the runtime silently drops a tool's picture if it does not know the model.
 VISION: Message = {"modelCapabilities": {"supports": {"vision": True}}}
 # What the runtime is told when the gateway makes the requests. The address is never contacted.
 BEHIND_GATEWAY: Message = {
@@ -35,7 +35,7 @@ BEHIND_GATEWAY: Message = {
     "infiniteSessions": {"enabled": False},
     **VISION,
 }
-# The runtime gives some models these tools in place of those.
+# For some models, the runtime replaces each tool on the left with the one on the right.
 OTHER_NAMES = {"create": "apply_patch", "edit": "apply_patch", "grep": "rg"}
 
 
@@ -46,10 +46,10 @@ class SessionConfig:
     provider: Provider | None = None
     tools: tuple[ToolSpec, ...] = ()
     builtin_tools: tuple[str, ...] = ()
-    access: Access | None = None  # of its built-in tools
+    access: Access | None = None  # what its built-in tools may reach
     skills: tuple[Path, ...] = ()
     answer_schema: Any = None  # for a provider's structured output
-    redact: Redact | None = None  # for what tools put out, before it reaches the journal or the gateway's provider
+    redact: Redact | None = None  # applied to tool output before it reaches the journal or the gateway's provider
 
     def declares(self, tool_name: str) -> bool:
         return any(tool.name == tool_name for tool in self.tools)
@@ -65,13 +65,13 @@ class SessionConfig:
             **({"workingDirectory": str(self.access.folder)} if self.access else {}),
             "systemMessage": {"mode": "replace", "content": self.instructions},
             "tools": tools,
-            # Left out, this would bring back the shell and the file tools.
+            # Without this list, the runtime would offer the shell and the file tools.
             "availableTools": [*(tool.name for tool in self.tools), *self.builtin_tools, *sorted(others)],
             # With False, protocol 2 runs shell commands without asking.
             "requestPermission": True,
             # Otherwise a result over 20 kB becomes a pointer to a file on this machine.
             "largeOutput": {"enabled": False},
-            # Deltas tell a slow model from a silent one.
+            # Streamed deltas show that a slow model is still working.
             "streaming": True,
             **ISOLATION,
             **self._skills(),
@@ -82,7 +82,7 @@ class SessionConfig:
         return {"enableSkills": True, "skillDirectories": folders, "includedBuiltinSkills": []} if folders else {}
 
     def _model(self) -> Message:
-        """For a runtime that makes the model's requests itself."""
+        """Return the model and provider settings for a runtime that makes model requests itself, with no gateway."""
         if not (provider := self.provider):
             return {"model": self.model}
         if provider.headers or provider.body or callable(provider.api_key):

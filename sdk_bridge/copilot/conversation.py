@@ -34,10 +34,12 @@ COMPACTION_SECONDS = 60.0
 
 
 class Conversation:
-    """Load a journal, give the session input with `send` or `answer`, and `run` until it stops.
+    """A session that is loaded in a runtime. Give it input with `send` or `answer`, and `run` it until it stops.
 
-    Once `run` has ended, `journal` and `notes` are safe to keep: they restore to this same point on any runtime.
-    If it stopped `before_model`, keep them and `go_on`. If it is `compacted` too, do that on a fresh copy.
+    Once `run` has ended, `journal` and `notes` are safe to store as a checkpoint: they restore to this same point on
+    any runtime. If `before_model` is set, it stopped just before a model request, so store them and call `go_on`. If
+    `compacted` is set too, call `go_on` on a new conversation that is loaded from them.
+
     One thread at a time may use a conversation, and a runtime holds one conversation per session id.
     """
 
@@ -55,8 +57,8 @@ class Conversation:
         self.notes = notes or Notes()
         self.progress = Progress()
         self.before_model = self.compacted = False
-        self._ran_builtin = False  # one has been approved since the last stop
-        self._lost_shells = journal.background  # they were started in another copy of the session
+        self._ran_builtin = False  # a built-in tool has been approved since the last stop
+        self._lost_shells = journal.background  # background commands from before this restore
         self._shells_before = journal.shells_started
         self.left_background = False  # it stopped with a command in the background, so it must not stay loaded
         self._approved: set[str] = set()  # ids of built-in tools' calls, since the last model request
@@ -86,7 +88,7 @@ class Conversation:
 
     @property
     def final_text(self) -> str | None:
-        """The model's answer, or None if its last step was not one."""
+        """The model's final answer, or None if its last step was not a final answer."""
         text = self.journal.answer
         if text is None or self._gateway:
             return text
@@ -94,7 +96,7 @@ class Conversation:
 
     @property
     def is_running_command(self) -> bool:
-        """True from when a built-in tool starts until its result is in a journal that is safe to keep."""
+        """True from when a built-in tool starts until its result is in a journal that is safe to checkpoint."""
         return self._ran_builtin or self.has_background
 
     @property
@@ -109,7 +111,10 @@ class Conversation:
 
     @property
     def word_of_lost_commands(self) -> str | None:
-        """For a model that has ended its reply, and may be waiting to hear from one."""
+        """A prompt that tells the model which background commands were lost in a restore, or None.
+
+        There is one only after the model has ended its reply, when it may be waiting for those commands.
+        """
         lost = self._lost_shells & self.journal.background
         return shells.word_of_lost(lost) if lost and self.journal.answer is not None else None
 
@@ -136,9 +141,9 @@ class Conversation:
         return self._requests.answer(request, answer)
 
     def go_on(self) -> None:
-        """From a journal that was kept just before a model request."""
+        """Continue the turn from a journal that was checkpointed just before a model request."""
         if not self._gateway:
-            self.send("Go on.")  # only a prompt sets every CLI going
+            self.send("Go on.")  # only a prompt resumes the turn on every CLI version
         elif not self.before_model:
             self._call("session.sendMessages", messages=[])
 
@@ -178,14 +183,14 @@ class Conversation:
                 raise progress.silence(silence_seconds, in_builtin=self._ran_builtin)
 
     def break_off(self) -> list[Event]:
-        """Close any request to the provider. Returns the events with usage that `run` has not yielded."""
+        """Abort any request to the provider, and return the events with usage that `run` has not yielded."""
         if not self._gateway:
             return []
         self._gateway.drop()
         return self._gateway.take_events()
 
     def close(self) -> None:
-        """Unload the session. What it did since the last kept journal is forgotten."""
+        """Unload the session. Whatever it did since the last checkpoint is discarded."""
         self.break_off()
         with suppress(BridgeError):
             self._call("session.abort")
@@ -208,13 +213,17 @@ class Conversation:
             self._call("session.create", **config)
 
     def _raise_for_bad_skills(self) -> None:
-        """Fail for a skill that the runtime cannot read, since it would leave that out without a word."""
+        """Raise `TurnError` for a skill that the runtime cannot read, since the runtime would silently skip it."""
         where = {"skillDirectories": list(map(str, self.config.skills)), "excludeHostSkills": True}
         if errors := self.runtime.request("skills.discover", where).get("errors"):
             raise TurnError(f"A skill cannot be read. {'; '.join(errors)}", transient=False, code="skills")
 
     def _answer_model_request(self, gateway: Gateway, silence_seconds: float) -> Iterator[list[Event]]:
-        """Stops short if there is something that a repeat must not do again: a built-in tool's run, or a summary."""
+        """Answer the runtime's pending model request through the gateway, and yield events meanwhile.
+
+        After a built-in tool's run or a compaction, it sets `before_model` and stops early. The caller can then take a
+        checkpoint, so that a retry does not repeat that work.
+        """
         self.before_model, self._ran_builtin = self._ran_builtin, False
         self.builtins.rest()
         if self.before_model or gateway.follows_results:
@@ -242,7 +251,10 @@ class Conversation:
             self.progress.raise_if_failed()
 
     def _catch_up(self) -> None:
-        """While the runtime waits for the model, its journal holds every event as soon as it is saved."""
+        """Have the runtime save its journal, and read the new events from it.
+
+        Call this while the runtime waits for the model. The saved journal then holds every event.
+        """
         self._call("sessions.save")
         try:
             self._file.catch_up()
@@ -253,7 +265,10 @@ class Conversation:
         return self.runtime.request(method, {"sessionId": self.session_id, **params})
 
     def _tick(self) -> float:
-        """A runtime that cannot be asked to save writes its journal about 100 ms after the event."""
+        """Return how long to wait for events, which is shorter while a flush of the journal is expected.
+
+        A runtime that cannot be asked to save writes its journal about 100 ms after the event.
+        """
         awaits_flush = not self.runtime.protocol.restores_calls and (self.progress.idle or self.waiting)
         return FLUSH_POLL_SECONDS if awaits_flush else TICK_SECONDS
 
@@ -286,12 +301,15 @@ class Conversation:
         return events
 
     def _is_wanted(self, event: Event) -> bool:
-        """Whether an event is new, and is neither about our own hooks nor an echo of what the gateway has told."""
+        """Whether an event is new, and is neither about our own hooks nor a duplicate of one that the gateway made."""
         is_ours = event.type.startswith("hook.") or (self._gateway and event.type in ("assistant.usage", DELTA))
         return event.id not in self._seen and not is_ours
 
     def _read_journal(self, silent_for: float) -> bool:
-        """Whether the journal has caught up with the events. Only one that stays behind is taken for lost."""
+        """Read the journal's file, and return whether it has caught up with the live events.
+
+        Raises `JournalLost` only if it is still behind after `FLUSH_SECONDS` of silence.
+        """
         if self.runtime.protocol.restores_calls:
             self._call("sessions.save")
         with suppress(FileNotFoundError):
@@ -304,7 +322,10 @@ class Conversation:
         return False
 
     def _has_stopped(self, *, wait_for_compaction: bool) -> bool:
-        """Only the journal can tell. One kept at any other moment of a turn can wedge it for good."""
+        """Whether the turn has ended or is at rest, which only the journal can show.
+
+        A checkpoint at any other moment could leave the turn stuck for good.
+        """
         if self.journal.answer is None:
             # A summary is never applied while a call is pending, so there is none to wait for here.
             return self.journal.waits_only_for(self.waiting.values())

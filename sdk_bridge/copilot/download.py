@@ -1,4 +1,4 @@
-"""Fetch the pinned Copilot CLI. It has a licence of its own, so it is fetched and never shipped."""
+"""Downloading the pinned Copilot CLI. It has a licence of its own, so it is never shipped with Layover."""
 
 import base64
 import hashlib
@@ -45,9 +45,10 @@ def this_platform() -> str:
 
 
 def pinned_runtime(report: Report) -> Path:
-    """The executable without a terminal interface that the pinned CLI holds, and that GitHub's own SDKs run.
+    """Return the path of the pinned CLI's `copilot-runtime` executable, downloading and unpacking it if needed.
 
-    It takes half the CPU and a third of the memory. The pin keeps its path, which is not documented, from changing.
+    That executable has no terminal interface, and is what GitHub's own SDKs run. It takes half the CPU and a third of
+    the memory. Its path is not documented, but the pin keeps it from changing.
     """
     cli = pinned_cli(report)
     home = cli.with_name("unpacked")
@@ -69,7 +70,10 @@ def pinned_cli(report: Report) -> Path:
 
 
 def fetch_cli(version: str, sha512: str, report: Report) -> Path:
-    """The executable of one release. Of several processes that want it, one downloads it."""
+    """Return the path of one release's executable, downloading it if it is not cached.
+
+    A file lock makes sure that only one process downloads it.
+    """
     package = f"copilot-{this_platform()}"
     folder = cache_folder() / f"{package}-{version}"
     folder.parent.mkdir(parents=True, exist_ok=True)
@@ -120,7 +124,7 @@ def _verify(tarball: Path, sha512: str) -> None:
 
 
 def _unpack(cli: Path, home: Path) -> None:
-    """The CLI unpacks itself into its home folder the first time that it runs."""
+    """Run the CLI once, which makes it unpack itself into `home`."""
     home.mkdir()
     try:
         subprocess.run(

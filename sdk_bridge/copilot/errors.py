@@ -1,4 +1,4 @@
-"""What can go wrong between a client and a runtime."""
+"""The errors of the Copilot runtime's client."""
 
 from sdk_bridge.error_codes import CodedError
 
@@ -43,7 +43,7 @@ class ProtocolMismatch(BridgeError):
 
 
 class TurnError(BridgeError):
-    """The runtime lives, but the turn stopped short. If `transient`, another try may succeed."""
+    """The turn stopped early, though the runtime is alive. If `transient`, a retry may succeed."""
 
     def __init__(self, message: str, *, transient: bool, code: str = "") -> None:
         super().__init__(message, code=code)

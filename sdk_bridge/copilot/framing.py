@@ -1,4 +1,4 @@
-"""JSON messages behind a Content-Length header."""
+"""Message framing for JSON-RPC: each JSON message follows a Content-Length header."""
 
 import json
 from typing import IO, Any
@@ -18,7 +18,7 @@ def frame(message: Message) -> bytes:
 
 
 def read_message(stream: IO[bytes]) -> Message | None:
-    """The next message, or None once the stream has ended. Raises `ValueError` on a broken frame."""
+    """Read the next message, or return None once the stream has ended. Raises `ValueError` on a broken frame."""
     length = None
     while line := stream.readline(MAX_HEADER_BYTES):
         name, _, value = line.partition(b":")

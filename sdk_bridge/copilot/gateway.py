@@ -45,7 +45,7 @@ class Gateway:
 
     @property
     def follows_results(self) -> bool:
-        """The pending request has new results in it, so the journal must be up to date before `work`."""
+        """Whether the pending request has new tool results. If so, the journal must be up to date before `work`."""
         newest = takewhile(
             lambda entry: not isinstance(entry, Reply), reversed(self.pending.request.history if self.pending else [])
         )
@@ -55,7 +55,7 @@ class Gateway:
         return self._events.take()
 
     def with_draft_id(self, event: Event) -> Event:
-        """Give the runtime's event for a reply the id that the reply had while it was being written."""
+        """Give the runtime's event for a finished reply the message id under which its draft was streamed."""
         if event.type != MESSAGE or not self._events.reply_id:
             return event
         message_id, self._events.reply_id = self._events.reply_id, ""
@@ -66,7 +66,10 @@ class Gateway:
         self.pending = PendingRequest(self._connection, params["requestId"], parse_request(params["body"]))
 
     def work(self, silence_seconds: float) -> Compaction | None:
-        """Work on the pending request until more of the reply has come, or for one tick."""
+        """Work on the pending request until more of the reply has arrived, or for one tick.
+
+        Returns a `Compaction` if the step ended with a summary in place of a reply.
+        """
         assert self.pending
         if not self._step:
             step = ModelStep(self._endpoint, self._notes, silence_seconds, self._events.add_usage)
@@ -84,13 +87,13 @@ class Gateway:
         return None
 
     def drop(self) -> None:
-        """Closes the request to the provider, if one is under way."""
+        """Drop the pending request, and abort the request to the provider if one is in flight."""
         if self._step:
             self._step.close()
         self.pending = self._step = None
 
     def _run(self, step: ModelStep, request: Request) -> Generator[Delta, None, Reply | Compaction]:
-        """Run the step, and then report what the runtime is not told of it."""
+        """Run the model step, and then report what the runtime never sees: changes, commentary and refused files."""
         ending = yield from step.run(request)
         self._events.add_changes(step.changes)
         if isinstance(ending, Reply):

@@ -1,4 +1,4 @@
-"""The runtime's model requests, which it hands over by RPC and does not send itself."""
+"""Receiving and answering the model requests that the runtime hands over by RPC instead of sending them itself."""
 
 import json
 import time
@@ -13,14 +13,14 @@ from .framing import Message
 from .rpc import Connection
 
 START, CHUNK = "llmInference.httpRequestStart", "llmInference.httpRequestChunk"
-MODEL_REQUEST = "model request"  # the method of the message in which a whole request reaches its session
+MODEL_REQUEST = "model request"  # the method of the internal message that takes a whole request to its session
 # The runtime takes a reply with no visible text for an error, so such a reply ends with this zero-width space.
 BLANK = "\u200b"
 KEEP_ALIVE_SECONDS = 10.0
 
 
 class IncomingRequests:
-    """Puts each request together from its chunks, which name no session. Runs on the connection's reading thread."""
+    """Reassembles each model request from its chunks, which name no session. Runs on the connection's reader thread."""
 
     def __init__(self) -> None:
         self._partial: dict[str, tuple[SimpleQueue[Message], list[str]]] = {}
@@ -58,7 +58,7 @@ class PendingRequest:
             self._send(": waiting\n\n")
 
     def finish(self, reply: Reply) -> None:
-        """Send the whole reply at once. Only when it has ended is it known which of its text is the answer."""
+        """Send the runtime the whole reply at once, since only a finished reply shows which text is the answer."""
         calls = [
             {
                 "index": index,
@@ -82,7 +82,10 @@ class PendingRequest:
 
 
 def parse_request(body: str) -> Request:
-    """Only what a model reads is taken, so none of the runtime's private keys can reach a provider."""
+    """Parse the runtime's chat-completions body into a `Request`.
+
+    Only what a model reads is taken, so none of the runtime's private fields can reach a provider.
+    """
     fields = json.loads(body)
     instructions: list[str] = []
     history: list[Entry] = []

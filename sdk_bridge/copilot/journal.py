@@ -1,4 +1,4 @@
-"""The runtime's journal (`events.jsonl`), and where it says that a turn stands. No I/O."""
+"""The runtime's journal (`events.jsonl`), and the state of the turn that is derived from it. No I/O."""
 
 import json
 import uuid
@@ -33,7 +33,7 @@ class ToolUse:
 class ToolStep:
     """A model step that made calls."""
 
-    id: str  # of its event
+    id: str  # the id of its `assistant.message` event
     uses: list[ToolUse]
     model: str
     thinking: list[Message]  # Anthropic's blocks, if the runtime made the request itself
@@ -47,16 +47,16 @@ class Journal:
         self.prompts = 0
         self.answer: str | None = None  # set while the last model step is a final answer
         self.unfinished: list[ToolUse] = []  # the last model step's calls that have no result yet
-        self.requests: dict[str, Request] = {}  # open ones; only recent runtimes write them down
+        self.requests: dict[str, Request] = {}  # the open requests, which only recent runtimes record
         self.background: frozenset[str] = frozenset()  # ids of the shells since the last prompt that have not ended
-        self.shells_started = 0  # in the background, in all
+        self.shells_started = 0  # how many background shells the session has ever started
         self.summary = ""  # of the latest compaction
         self.tool_steps: list[ToolStep] = []
         self._last_id: str | None = None
         self.extend(content)
 
     def extend(self, lines: bytes) -> None:
-        """Add these events, each of which is a whole line."""
+        """Append these events, which must be whole lines of JSON."""
         for line in lines.split(b"\n")[:-1]:
             self._apply(Event.parse(json.loads(line)))
         self.content += lines
@@ -65,22 +65,22 @@ class Journal:
         return [use for use in self.unfinished if use.tool_call_id == tool_call_id]
 
     def waits_only_for(self, requests: Collection[Request]) -> bool:
-        """Every unfinished call of the last model step is held up by one of these requests."""
+        """Whether the last model step has unfinished calls, and each of them is blocked on one of these requests."""
         unfinished = Counter(use.tool_call_id for use in self.unfinished)
         return bool(unfinished) and unfinished <= Counter(request.tool_call_id for request in requests)
 
     def close(self, results: Mapping[str, ToolResult]) -> None:
-        """Write an end for every unfinished call, with its result by `tool_call_id`.
+        """End every unfinished call in the journal, with its result from `results` (by call id) or as interrupted.
 
-        Answering the calls through a runtime would make the model go on. This does not, and it
-        works on runtimes that cannot restore a call.
+        Answering the calls through a runtime would make the model continue. This does not, and it works on runtimes
+        that cannot restore a call.
         """
         self.close_only({use.tool_call_id: INTERRUPTED for use in self.unfinished} | dict(results))
         for request in list(self.requests.values()):
             self._close_request(request)
 
     def close_only(self, results: Mapping[str, ToolResult]) -> None:
-        """The same for these calls. The others stay open."""
+        """End only the calls in `results` in the journal. The others stay open."""
         for request in [each for each in self.requests.values() if each.tool_call_id in results]:
             self._close_request(request)
         for use in [each for each in self.unfinished if each.tool_call_id in results]:
@@ -89,7 +89,10 @@ class Journal:
             self._append("tool.execution_complete", {"toolCallId": use.tool_call_id, "success": result.ok, **body})
 
     def compact(self, summary: str, kept: list[Entry]) -> Event:
-        """Replace the conversation with a summary. The runtime then keeps no message, so `kept` is written again."""
+        """Replace the conversation with a summary.
+
+        The runtime then drops every message, so `kept` is appended again.
+        """
         compaction = self._append("session.compaction_complete", {"success": True, "summaryContent": summary})
         for entry in kept:
             match entry:

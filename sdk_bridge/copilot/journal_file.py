@@ -10,14 +10,14 @@ from .errors import JournalLost
 from .journal import Journal
 from .skills import with_undelivered_skills
 
-Redact = Callable[[Any], Any]  # takes secrets out of a JSON value, and returns that very value if it has none
-MESSAGES = {"user.message", "assistant.message"}  # which hold nothing that a tool put out
+Redact = Callable[[Any], Any]  # redacts a JSON value, and returns the same object if it has no secrets
+MESSAGES = {"user.message", "assistant.message"}  # these hold no tool output, so they are not redacted
 
 
 class JournalFile:
     def __init__(self, path: Path, journal: Journal, redact: Redact | None) -> None:
         self._path, self._journal, self._redact = path, journal, redact
-        self._read = with_undelivered_skills(journal.content)  # as the file has it
+        self._read = with_undelivered_skills(journal.content)  # the file's bytes so far, unredacted
 
     def write(self) -> None:
         self._path.parent.mkdir(parents=True, exist_ok=True)

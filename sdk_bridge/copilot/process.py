@@ -1,4 +1,4 @@
-"""The CLI's operating-system process: a private folder, a minimal environment, and a sure end."""
+"""The CLI's subprocess, with a private folder, a minimal environment, and cleanup even after a crash."""
 
 import os
 import subprocess
@@ -16,7 +16,7 @@ from .errors import RuntimeGone
 FLAGS = ["--headless", "--no-auto-update", "--no-auto-login", "--log-level", "error"]
 INHERITED = {"LANG", "TZ", "HTTP_PROXY", "HTTPS_PROXY", "NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE"}
 TOKEN_VARIABLE = "COPILOT_SDK_AUTH_TOKEN"
-# Offline mode insists on a default provider. Every session brings its own, so this one leads nowhere.
+# Offline mode requires a default provider. Every session has its own, so this one is a dummy.
 OFFLINE = {
     "COPILOT_OFFLINE": "true",
     "COPILOT_PROVIDER_BASE_URL": "http://127.0.0.1:0",
@@ -26,7 +26,7 @@ OFFLINE = {
 
 class Process:
     def __init__(self, executable: Path, github_token: str, online: bool, *, port: int = 0, token: str = "") -> None:
-        """With a `port` it is a server on loopback, which takes that `token`. Otherwise it listens on its pipes."""
+        """Start the CLI on stdio, or with a `port` as a loopback server that requires `token`."""
         self.folder = Path(tempfile.mkdtemp(prefix="layover-runtime-")).resolve()
         self._log = self.folder / "stderr"
         state = self.folder / ".copilot"
@@ -65,14 +65,14 @@ class Process:
         return ""
 
     def stop(self) -> None:
-        """Nothing in the private folder is worth a gentle end."""
+        """Kill the CLI and remove its private folder, where nothing is worth a graceful shutdown."""
         self._cli.kill()
         self._cli.wait()
         self._reaper.reap()
 
 
 def unpacked_folders() -> list[Path]:
-    """Return where the CLIs have unpacked the programs that they bring, such as the ripgrep behind `grep`."""
+    """Return the folders where the CLIs unpacked their bundled programs, such as the ripgrep behind `grep`."""
     patterns = ("home/.cache/copilot/pkg", "*/unpacked/.cache/copilot/pkg")
     return [folder.resolve() for pattern in patterns for folder in cache_folder().glob(pattern)]
 

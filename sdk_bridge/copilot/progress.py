@@ -1,4 +1,4 @@
-"""What a session's live events say about the work in hand. No I/O."""
+"""The progress of a running turn, as tracked from the session's live events. No I/O."""
 
 import time
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ MOVES = {
 @dataclass
 class Progress:
     steps: int = 0
-    text: str = ""  # the model's latest words, finished or not
+    text: str = ""  # the model's latest text, finished or not
     last_move: Event | None = None
     idle: bool = False  # a hint only: a stale `session.idle` can come at any time
     compacting: bool = False

@@ -18,24 +18,27 @@ START_SECONDS = 90.0  # on its first start the CLI unpacks 235 MB
 
 @dataclass(frozen=True)
 class Protocol:
-    """What was negotiated. The number alone tells neither the vocabulary nor the durability."""
+    """The negotiated protocol version and CLI version, and the features that follow from them.
+
+    The protocol version alone says neither which words the runtime accepts nor whether it can restore calls.
+    """
 
     version: int
     cli_version: str
 
     @property
     def broadcasts(self) -> bool:
-        """Tool and permission requests are events. Otherwise they are JSON-RPC requests."""
+        """Whether tool and permission requests arrive as events. Otherwise they are JSON-RPC requests."""
         return self.version >= 3
 
     @property
     def restores_calls(self) -> bool:
-        """The runtime can save a pending call, and answer it after a restart."""
+        """Whether the runtime can save a pending call, and accept its answer after a restart."""
         return self._since(1, 0, 55)
 
     @property
     def has_sandbox(self) -> bool:
-        """The runtime obeys a policy for commands, and takes skills only from where it is told to."""
+        """Whether the runtime obeys a sandbox policy for commands, and loads skills only from the given folders."""
         return self._since(1, 0, 102)
 
     @property
@@ -46,11 +49,14 @@ class Protocol:
         return answer.wire() if isinstance(answer, ToolResult) else self.permission_result(answer)
 
     def answer_method(self, answer: Answer) -> str:
-        """For a request that was broadcast."""
+        """Return the RPC method that answers a request that arrived as an event."""
         return ANSWER_TOOL if isinstance(answer, ToolResult) else ANSWER_PERMISSION
 
     def permission_result(self, decision: Decision) -> Message:
-        """The runtime answers `success: true` to a word of the wrong era too, and then does not obey it."""
+        """Return a permission decision in the words of this CLI version.
+
+        The runtime also answers `success: true` to another version's words, and then does not obey them.
+        """
         allow, deny = ("approved", "denied-interactively-by-user")
         if self._since(1, 0, 36):
             allow, deny = ("approve-once", "reject")
@@ -58,13 +64,16 @@ class Protocol:
         return {"kind": allow} if decision.approved else {"kind": deny, "feedback": decision.reason or NO_REASON}
 
     def _since(self, *release: int) -> bool:
-        """A CLI that names no version is taken for a recent one."""
+        """Whether the CLI speaks protocol 3 and is at least this release. One with no version counts as recent."""
         numbers = tuple(int(number) for number in re.findall(r"\d+", self.cli_version)[:3])
         return self.broadcasts and (not numbers or numbers >= release)
 
 
 def negotiate(connection: Connection, token: str = "", seconds: float = START_SECONDS) -> Protocol:
-    """`token` is that of a server. CLIs that have no `connect` take none."""
+    """Perform the handshake, and return the runtime's protocol. Raises `ProtocolMismatch`.
+
+    `token` is the connection token of a headless server. CLIs that have no `connect` method take none.
+    """
     try:
         hello = connection.request("connect", {"token": token} if token else {}, seconds) or {}
     except RpcError as error:

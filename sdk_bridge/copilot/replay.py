@@ -1,6 +1,7 @@
-"""Making the runtime's request the same, whether its session stayed loaded or was restored. No I/O.
+"""Normalising the runtime's model request, so it is the same whether the session stayed loaded or was restored.
 
-The two write errors and arguments differently, and both rename a call whose id was used before. The journal decides.
+A loaded and a restored runtime write errors and arguments differently, and both rename a call whose id was used before.
+The journal is the source of truth. No I/O.
 """
 
 from collections.abc import Collection, Iterator
@@ -39,10 +40,10 @@ class Replay:
         return replace(request, history=history)
 
     def keep_results(self, request: Request, approved: Collection[str], redact: Redact | None) -> None:
-        """Note the newest results of built-in tools wherever the model must not get the runtime's, or the journal's.
+        """Store the newest step's results in the notes, where the model must not get the runtime's or journal's copy.
 
-        A loaded runtime has a result with its secrets. The journal has an approved built-in tool's error in full only
-        if the tool ran straight after a restore.
+        A loaded runtime's copy is not redacted. The journal has an approved built-in tool's error in full only if the
+        tool ran straight after a restore.
         """
         for _, step, reply, texts in islice(self._tool_steps(request), 1):
             for call, text in zip(reply.calls, texts, strict=True):
@@ -54,7 +55,10 @@ class Replay:
         self._given[call_id] = self._journal.tool_steps[-1].id, text
 
     def keep_if_masked(self, event: Event) -> None:
-        """Unless it was just restored, the runtime masks whatever looks like a credential, even "Bearer bonds"."""
+        """Store a tool's original result in the notes if the runtime has masked a part of it.
+
+        Unless it was just restored, the runtime masks whatever looks like a credential, even "Bearer bonds".
+        """
         call_id = event.data.get("toolCallId", "")
         if event.type == "tool.execution_complete" and call_id in self._given:
             step_id, given = self._given.pop(call_id)
@@ -63,7 +67,10 @@ class Replay:
                 self._notes.keep_fact(step_id, call_id, given)
 
     def _tool_steps(self, request: Request) -> Iterator[tuple[int, ToolStep, Reply, list[str]]]:
-        """Newest first: each step's place, the journal's record, the reply as journalled, and its results."""
+        """Yield the request's tool steps, newest first, for as long as they match the journal.
+
+        Each is its index in the history, the journal's record, the reply with the journal's calls, and the results.
+        """
         steps = reversed(self._journal.tool_steps)
         for index in reversed(range(len(request.history) - 1)):
             match request.history[index : index + 2]:
@@ -75,7 +82,10 @@ class Replay:
                     yield index, step, replace(reply, calls=calls), [texts.get(call.id, "") for call in reply.calls]
 
     def _with_thinking(self, reply: Reply, step: ToolStep) -> Reply:
-        """A step that the runtime itself asked Anthropic for has its thinking in the journal, and not in the notes."""
+        """Add the journal's Anthropic thinking blocks to a reply, if the same model wrote them.
+
+        A step that the runtime requested itself, with no gateway, has its thinking in the journal and not in the notes.
+        """
         if not (step.thinking and step.model == self._endpoint.model and isinstance(self._endpoint.wire, Anthropic)):
             return reply
         [message] = self._endpoint.wire.plain_reply(reply)

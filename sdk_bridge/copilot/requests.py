@@ -1,4 +1,4 @@
-"""The requests that a loaded session waits on, whichever way the protocol carries them."""
+"""The open tool and permission requests of a loaded session, whether they arrive as events or as RPC requests."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -42,7 +42,7 @@ class OpenRequests:
         self._rpc_ids: defaultdict[tuple[type[Request], str], list[object]] = defaultdict(list)
 
     def waiting(self) -> dict[str, Request]:
-        """The unanswered requests that are ours. One for an undeclared tool belongs to another client."""
+        """Return this client's unanswered requests, by id. One for an undeclared tool belongs to another client."""
         requests = self._journal.requests if self._protocol.restores_calls else self._received
         return {
             request.id: request
@@ -57,12 +57,12 @@ class OpenRequests:
             self._received[request.id] = request
 
     def receive_rpc(self, message: Message) -> None:
-        """Adapt a protocol 2 request. If the call is broadcast too, both get the one answer."""
+        """Take in a request that arrived by RPC, as in protocol 2. If it is broadcast too, both get the same answer."""
         kind, params = RPC_REQUESTS[message["method"]], message["params"]
         tool_call_id = kind.parse("", params).tool_call_id
         request = kind.parse(self._name(kind, tool_call_id), params)
         if isinstance(request, PermissionRequest) and request.kind == "custom-tool":
-            # Protocol 2 ignores `skipPermission`. The client's own tools have the client's own gate.
+            # Protocol 2 ignores `skipPermission`. Approve, since the client checks approvals for its own tools.
             self._connection.respond(message["id"], {"result": self._protocol.wire(Decision(approved=True))})
         elif isinstance(request, ToolRequest) and not self._is_ours(request):
             refusal = ToolResult(f"This client has no tool named {request.name}.", ok=False)
@@ -85,7 +85,10 @@ class OpenRequests:
             raise TurnError(f"The Copilot runtime no longer waits for request {request.id}.", transient=True)
 
     def _name(self, kind: type[Request], tool_call_id: str) -> str:
-        """Protocol 2 has no request id and models reuse theirs, so the call's start event lends its own."""
+        """Make up a request id from the id of the call's start event.
+
+        Protocol 2 has no request ids, and models reuse their call ids.
+        """
         name = self._starts.get(tool_call_id, tool_call_id)
         while kind is PermissionRequest and name in self._answered:  # one call may ask several times
             name += "+"

@@ -16,9 +16,10 @@ REQUEST_SECONDS = 30.0
 
 
 class Connection:
-    """One thread reads and another writes, so a peer that stops reading cannot outlast a time limit.
+    """A thread-safe JSON-RPC connection over a pair of byte streams.
 
-    `on_message` gets the peer's requests and notifications, on the reading thread.
+    One thread reads and another writes, so a peer that stops reading cannot block a request past its timeout.
+    `on_message` gets the peer's requests and notifications, on the reader thread.
     """
 
     def __init__(self, reader: IO[bytes], writer: IO[bytes], on_message: Callable[[Message], None]) -> None:
@@ -42,7 +43,7 @@ class Connection:
                 self._replies.pop(request_id, None)
 
     def begin(self, method: str, params: Message) -> Future[Message]:
-        """A request that nobody waits for. The future's callbacks get the whole reply, on the reading thread."""
+        """Send a request without waiting. The future's callbacks get the whole reply, on the reader thread."""
         return self._begin(method, params)[1]
 
     def respond(self, request_id: object, result: Message) -> None:

@@ -14,15 +14,16 @@ from .protocol import negotiate
 from .requests import RPC_REQUESTS
 from .rpc import METHOD_NOT_FOUND, Connection
 
-LOADS_AT_ONCE = 8  # more would only slow each other, until one passed a request's time limit
+LOADS_AT_ONCE = 8  # more concurrent loads would only slow each other, until one timed out
 
 BeforeUse = Callable[[Message], Message | None]  # answers the `preToolUse` hook
 
 
 class Runtime:
-    """Starts the CLI and shakes hands. Without a `github_token` it runs offline, unless it is told to be `online`.
+    """A Copilot CLI process and the connection to it. Making one starts the CLI and performs the handshake.
 
-    With `gateway`, it hands over the model requests of all its sessions, if this CLI can.
+    Without a `github_token` it runs offline, unless `online` is set. With `gateway`, it hands over the model requests
+    of all its sessions, if this CLI can.
     """
 
     def __init__(
@@ -51,7 +52,7 @@ class Runtime:
 
     @property
     def sessions(self) -> list[str]:
-        """The ids of those that are loaded."""
+        """The ids of the loaded sessions."""
         return list(self._inboxes)
 
     def raise_if_gone(self) -> None:
@@ -63,7 +64,7 @@ class Runtime:
         try:
             return self.connection.request(method, params)
         except RequestTimeout:
-            self.close()  # nobody can tell what it has done, or will still do
+            self.close()  # after a timeout, the runtime's state is unknown
             raise
 
     def subscribe(self, session_id: str, before_use: BeforeUse = lambda hook: None) -> SimpleQueue[Message]:
@@ -95,7 +96,7 @@ class Runtime:
         elif inbox and (message["method"] == "session.event" or message["method"] in RPC_REQUESTS):
             inbox.put(message)
         elif message["method"] == "hooks.invoke":
-            if message["params"].get("hookType") == "preToolUse":  # which may wait, as this thread must not
+            if message["params"].get("hookType") == "preToolUse":  # its check may block, and the reader thread must not
                 threading.Thread(target=self._answer_before_use, args=(message,), daemon=True).start()
             else:
                 self.connection.respond(message["id"], {})

@@ -1,7 +1,7 @@
-"""Which commands run in the background, by the journal. No I/O.
+"""Tracking a session's background commands from its journal. No I/O.
 
-The runtime moves a command there when the model asks, or after 30 s, and promises the model a word when it ends.
-Only the last line of a shell tool's result tells of that.
+The runtime moves a command to the background when the model asks, or after 30 s, and promises the model a notification
+when it ends. Only the last line of a shell tool's result shows that move.
 """
 
 import re

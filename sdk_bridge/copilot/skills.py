@@ -1,4 +1,4 @@
-"""Keeping a skill that the model loaded in a step that was then restored. No I/O.
+"""A workaround for skills that the runtime loses when a session is restored in the middle of a step. No I/O.
 
 The runtime sends a skill's text after all the results of its step, and forgets to if it is restored before the last.
 """
@@ -9,7 +9,7 @@ LOADED = '<skill-context name="{name}">\nBase directory for this skill: {folder}
 
 
 def with_undelivered_skills(journal: bytes) -> bytes:
-    """Return a journal in which each such skill's text is part of the result of the call that loaded it."""
+    """Return the journal with each undelivered skill's text appended to the result of the call that loaded it."""
     if b'"skill.invoked"' not in journal:
         return journal
     lines, calls, results, undelivered = journal.split(b"\n"), {}, {}, {}

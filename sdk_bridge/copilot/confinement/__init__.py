@@ -1,1 +1,1 @@
-"""Keeping built-in tools inside a session's folder: commands by the runtime's sandbox, file tools by a check."""
+"""Confining built-in tools to a session's folder: commands by the runtime's sandbox, file tools by a path check."""

@@ -1,4 +1,4 @@
-"""What one session's built-in tools may reach, and the runtime's sandbox policy for that."""
+"""The paths and hosts that one session's built-in tools may reach, and the runtime's sandbox policy for them."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -10,7 +10,7 @@ import httpx
 
 from ..framing import Message
 
-# The runtime opens all of /etc, where a site's secrets often lie. Ordinary programs need only these.
+# By default the sandbox exposes all of /etc, which often holds a site's secrets. Ordinary programs need only these.
 ETC = (
     *("alternatives", "ca-certificates*", "crypto-policies", "debian_version", "fonts", "gai.conf", "group", "hosts"),
     *("java*", "ld.so.*", "locale.*", "localtime", "maven/logging", "maven/m2.conf", "mime.types", "nsswitch.conf"),
@@ -24,13 +24,16 @@ SYSTEM += [Path("/usr/local", name) for name in ("bin", "include", "lib", "lib64
 
 @dataclass(frozen=True, kw_only=True)
 class Access:
-    """What a session may reach, by absolute paths with no link. Where one lies inside another, the inner decides."""
+    """The paths and hosts that a session's built-in tools may reach.
+
+    Paths are absolute, with no symlinks. Where one lies inside another, the rule of the inner one applies.
+    """
 
     folder: Path
     earlier_folders: tuple[str, ...] = ()  # the folder's paths on other workers, which the model may still use
     readable: tuple[Path, ...] = ()
     hidden: tuple[Path, ...] = ()  # these must exist, or the sandbox makes a directory in their place
-    # The rest is for commands. They are confined if they have a home.
+    # The remaining fields are for commands, which are confined if `home` is set.
     home: Path | None = None
     temp: Path | None = None
     programs: tuple[Path, ...] = ()  # readable for commands alone
@@ -48,7 +51,7 @@ class Access:
         return replace(self, earlier_folders=tuple(folder for folder in folders if folder != str(self.folder)))
 
     def allows(self, path: Path, *, writing: bool) -> bool:
-        """Whether a file tool may use this path, which goes through no link."""
+        """Whether a file tool may use this path, whose symlinks must already be resolved."""
         rules = dict.fromkeys(self.hidden, False) | dict.fromkeys(self.readable, not writing)
         rules |= dict.fromkeys(self.writable, True)
         return next((rules[each] for each in (path, *path.parents) if each in rules), False)
@@ -57,7 +60,7 @@ class Access:
         return [path for path in self.hidden if folder in path.parents]
 
     def sandbox_config(self, runtimes_folder: Path, runtimes_own: list[Path]) -> Message:
-        """Return the policy for commands. `runtimes_own` are the paths of the runtime's that they need."""
+        """Return the sandbox policy for commands. `runtimes_own` are the runtime's paths that commands need to read."""
         etc = [path for pattern in ETC for path in Path("/etc").glob(pattern)]
         readable = [*SYSTEM, *etc, *self.programs, *self.readable, *runtimes_own]
         writable = [*self.writable, *self._above_hidden()]
@@ -76,7 +79,10 @@ class Access:
         }
 
     def _above_hidden(self) -> Iterator[Path]:
-        """Yield the directories between the folder and what is hidden in it. As mounts, they cannot be renamed."""
+        """Yield the writable directories between the session's folder and each hidden path in it.
+
+        The policy makes each a mount point, so that a command cannot rename it.
+        """
         for path in self.hidden_in(self.folder):
             yield from (
                 above for above in path.parents if self.folder in above.parents and self.allows(above, writing=True)
@@ -86,7 +92,7 @@ class Access:
         if not self.hosts:
             return {"allowOutbound": False, "allowLocalNetwork": False}
         network: Message = {"allowOutbound": True, "allowLocalNetwork": True, "allowedHosts": list(self.hosts)}
-        if EVERY_PUBLIC_HOST in self.hosts:  # some rule on hosts is needed, for all traffic to go through the proxy
+        if EVERY_PUBLIC_HOST in self.hosts:  # without a rule on hosts, not all traffic would go through the proxy
             network = {"allowOutbound": True, "allowLocalNetwork": False, "blockedHosts": ["localhost"]}
         if proxy := os.environ.get("HTTPS_PROXY") or os.environ.get("https_proxy"):
             url = httpx.URL(proxy)

@@ -44,7 +44,10 @@ class FileGuard:
         return tool in FILE_TOOLS and not (tool in SEARCHERS and self._access.confines_commands)
 
     def refusal(self, tool: str, arguments: Any) -> str | None:
-        """Return why a file tool may not run. If it may, no command starts in the folder until `unlock`."""
+        """Return why a file tool may not run, or None if it may.
+
+        For a tool that `needs_lock`, this locks the folder, so that no command starts there until `unlock`.
+        """
         if tool not in FILE_TOOLS:
             return None
         if self.needs_lock(tool) and not self._lock_folder():
@@ -59,7 +62,7 @@ class FileGuard:
         return None
 
     def relocated(self, tool: str, arguments: Any) -> Any:
-        """Return a built-in tool's arguments, with the folder's path here in place of its path on another worker."""
+        """Return a built-in tool's arguments, with the folder's paths on other workers replaced by its path here."""
         if not (earlier := self._access.earlier_folders):
             return arguments
         here = str(self._access.folder)
@@ -74,7 +77,7 @@ class FileGuard:
 
         if not isinstance(arguments, dict):
             return moved(arguments)
-        is_plain = re.fullmatch(r"[\w./-]+", here)  # or it would change how the shell reads a command
+        is_plain = re.fullmatch(r"[\w./-]+", here)  # other characters could change how the shell parses it
         keys = {"path", "paths", "input"} if tool in FILE_TOOLS else {"command"} if is_plain else set()
         return {key: moved(value) if key in keys else value for key, value in arguments.items()}
 

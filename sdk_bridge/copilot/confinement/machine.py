@@ -1,4 +1,4 @@
-"""Whether this machine can confine commands, and what to do if it cannot."""
+"""Checking whether this machine can confine commands, and saying how to fix it if not."""
 
 import os
 import shutil
@@ -13,7 +13,7 @@ NETWORK_PACKAGES = {"slirp4netns": "slirp4netns", "iptables": "iptables", "nsent
 TRIAL = "--unshare-user --unshare-pid --unshare-net --ro-bind / / --dev /dev --proc /proc --tmpfs /etc --chdir /"
 TRIAL_SECONDS = 20
 
-_passed: set[tuple[str, bool]] = set()  # a failure is tried again, since it may have been mended
+_passed: set[tuple[str, bool]] = set()  # only successes are cached, since a fault may get fixed
 
 
 def search_path() -> str:
@@ -23,7 +23,7 @@ def search_path() -> str:
 
 
 def why_unconfined(*, with_network: bool) -> str | None:
-    """Return what keeps this machine from confining commands, and how to mend it. None if it can."""
+    """Return why this machine cannot confine commands and how to fix that, or None if it can."""
     if (key := (search_path(), with_network)) in _passed:
         return None
     if fault := _fault(*key):

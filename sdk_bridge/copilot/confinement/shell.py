@@ -1,4 +1,4 @@
-"""The environment of a session's confined commands, and ending those that are left."""
+"""Setting the environment of a session's confined commands, and killing those that are still running."""
 
 import os
 import shlex
@@ -28,7 +28,7 @@ class StartScript:
             "HOME": str(access.home),
             "TMPDIR": str(access.temp),
             "PATH": os.pathsep.join(str(folder) for folder in folders if folder.name in ("bin", "sbin")),
-            # A command's loopback is its own, unless the worker's is among its hosts.
+            # Loopback bypasses the proxy and stays in the sandbox, unless `hosts` allows the worker's loopback.
             "NO_PROXY": (direct := ",".join(name for name in LOOPBACK if name not in access.hosts)),
             "no_proxy": direct,
         }
@@ -43,7 +43,7 @@ class StartScript:
 
 
 def stop_commands(session_id: str, runtime_pid: int | None = None) -> None:
-    """End a session's confined commands that one runtime started, or else all of those on this machine."""
+    """Kill a session's confined commands: those of one runtime, or with no `runtime_pid` all on this machine."""
     family = []
     for process in psutil.process_iter():
         with suppress(psutil.Error):
