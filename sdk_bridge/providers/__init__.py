@@ -1,1 +1,1 @@
-"""Asking a model's provider for the next reply, on any of three wires. Nothing here knows the Copilot runtime."""
+"""Requests to model providers, in three API formats ("wires"). Nothing here knows the Copilot runtime."""

@@ -17,7 +17,7 @@ KEPT = ("type", "enum", "const", "title", "description")
 
 
 class Inexpressible(Exception):
-    """A closed schema would rule out answers that are right."""
+    """The schema cannot be closed for structured output without ruling out valid answers."""
 
 
 @dataclass(frozen=True)
@@ -38,11 +38,11 @@ class AnswerSchema:
 
     @cached_property
     def closed(self) -> Json | None:
-        """The schema with no further properties allowed, and only the keywords that every provider takes."""
+        """The schema with no extra properties allowed and only keywords that every provider accepts, or None."""
         return self._closed(requires_all=False)
 
     def for_openai(self) -> Json:
-        """Return the schema as a strict one if that can be done. OpenAI takes any other as a hint."""
+        """Return the schema in OpenAI's format, strict if possible. OpenAI treats a non-strict one as a hint."""
         strict = self._closed(requires_all=True)
         return {"name": KEY, "schema": strict or accepted(self.whole), "strict": bool(strict)}
 
@@ -58,7 +58,10 @@ class AnswerSchema:
 
 
 def _close(schema: Any, requires_all: bool) -> Json:
-    """Limits such as `minimum` are dropped. The prompt has them, and the answer is validated against them."""
+    """Return the schema with no extra properties allowed in any object, or raise `Inexpressible`.
+
+    Limits such as `minimum` are dropped. The prompt has them, and the answer is validated against them.
+    """
     if not isinstance(schema, dict) or schema.keys() & {"allOf", "prefixItems", "patternProperties"}:
         raise Inexpressible
     if "$ref" in schema:

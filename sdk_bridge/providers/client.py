@@ -20,21 +20,24 @@ ERROR_BYTES = 2**16
 WRONG_WIRE = "Check its Provider's `base_url`, `type` and `wire_api`."
 
 
-# Hears of every request that is paid for. The ending is empty for a reply that was broken off.
+# Called for every billed request, with its usage and ending. The ending is empty for a reply that was broken off.
 OnUsage = Callable[[Usage, str], None]
 
 
 def ask(
     endpoint: Endpoint, request: Request, silence_seconds: float, on_usage: OnUsage
 ) -> Generator[Delta, None, Response]:
-    """Yield the reply's text as it comes, and none at every tick. Closing the generator closes the request."""
+    """Send a request, yield the reply's text as it arrives, and return the whole response.
+
+    A tick with no text yields an empty delta. Closing the generator aborts the request.
+    """
     keys: list[str] = []
     try:
         keys.append(endpoint.provider.current_key())
         try:
             return (yield from _ask_with(keys[0], endpoint, request, silence_seconds, on_usage))
         except Unauthorised:
-            keys.append(endpoint.provider.current_key())  # a token may expire on its way
+            keys.append(endpoint.provider.current_key())  # the token may have expired in flight
             if keys[1] == keys[0]:
                 raise
         return (yield from _ask_with(keys[1], endpoint, request, silence_seconds, on_usage))
@@ -68,7 +71,7 @@ class _Reading:
     def __init__(self, post: Post, reader: Reader, silence_seconds: float) -> None:
         self._post, self._reader, self._silence_seconds = post, reader, silence_seconds
         self._heard_at = self._progress_at = time.monotonic()
-        self._start = b""  # of the body, in case it is an error and no stream
+        self._start = b""  # the start of the body, in case it is an error and not a stream
         self._has_events = False
         self._done = False
 

@@ -1,4 +1,4 @@
-"""Where a model's requests go, on which wire, and with what in them. No I/O."""
+"""Building a model's HTTP request: its wire, URL, headers and body. No I/O."""
 
 import hashlib
 import re
@@ -37,7 +37,7 @@ class Endpoint:
 
     @property
     def origin(self) -> str:
-        """Tells this model's reasoning and signatures from those of any other."""
+        """A hash of the wire, URL and model, which marks the reasoning and signatures that came from this model."""
         facts = f"{self.wire.name} {self.host}{self._base.path.rstrip('/')} {self.model}"
         return hashlib.sha256(facts.encode()).hexdigest()[:16]
 
@@ -125,7 +125,11 @@ class Endpoint:
         return {"prompt_cache_key": digest(request.instructions)} if self._base.host == "api.mistral.ai" else {}
 
     def _choose_wire(self) -> Wire:
-        """On chat completions, gpt-5.4 cannot reason while it has tools, and gpt-5.6 takes no tools at all."""
+        """Choose the API format from the provider's settings, or else from the model's name.
+
+        Recent GPT models need Responses. On chat completions, gpt-5.4 cannot reason while it has tools, and gpt-5.6
+        takes no tools at all.
+        """
         if self.provider.type == "anthropic":
             return Anthropic()
         is_recent = gpt_version(self.base_model) >= ((5, 4) if self._is_openai else (5, 6))
@@ -145,10 +149,10 @@ class Endpoint:
 
 
 def _can_add(ours: Json, theirs: object) -> bool:
-    """Whether a field of a Provider's `body` leaves room for these keys. None removes the field."""
+    """Whether our keys can be merged into a field of a Provider's `body`. A field set to None stays removed."""
     return isinstance(theirs, dict) and not theirs.keys() & ours.keys()
 
 
 def _is_entra_token(key: str) -> bool:
-    """Azure takes a resource's key in `api-key`, and a Microsoft Entra token, which is a JWT, as a bearer."""
+    """Whether a key is a Microsoft Entra token (a JWT). Azure takes that as a bearer, and other keys in `api-key`."""
     return key.startswith("eyJ") and key.count(".") == 2

@@ -1,4 +1,4 @@
-"""Why a provider gave no usable reply, and whether waiting can help."""
+"""The errors of model providers, classified by cause and by whether a retry can help."""
 
 import math
 import re
@@ -39,12 +39,15 @@ NAMES_BY_STATUS = {
     504: "timeout_error vector_store_timeout deadline_exceeded",
 }
 STATUSES = {name: status for status, names in NAMES_BY_STATUS.items() for name in names.split()}
-# Of other errors in a stream, these kinds will not pass. The rest are taken for faults of the server.
+# Other errors in a stream are permanent if they match this. The rest count as transient faults of the server.
 LASTING = re.compile("invalid|unsupported|authentication|permission|not_found|policy|content_filter|too_large")
 
 
 class ProviderError(CodedError):
-    """The same request would fail again. `what` says what the provider did, as in "answered HTTP 400: ..."."""
+    """A provider gave no usable reply. Unless a subclass says otherwise, the same request would fail again.
+
+    `what` says what the provider did, as in "answered HTTP 400: ...".
+    """
 
     def __init__(self, what: str, remedy: str = "", *, code: str = "") -> None:
         self.what, self.remedy, self.code = what, remedy, code
@@ -70,11 +73,11 @@ class Filtered(BadRequest):
 
 
 class Unauthorised(ProviderError):
-    """The provider does not take the key."""
+    """The provider rejects the API key."""
 
 
 class NoSuchAddress(ProviderError):
-    """There is no such model, or no model at all, where the request went."""
+    """The request's URL serves no such model, or no model at all."""
 
 
 class TooLong(ProviderError):
@@ -89,7 +92,7 @@ class Silence(ProviderError):
 
 
 class Outage(ProviderError):
-    """The same request may succeed later."""
+    """A transient failure: the same request may succeed later."""
 
     def __init__(self, what: str, retry_after: float = 0) -> None:
         super().__init__(what)
@@ -106,7 +109,7 @@ def http_error(status: int, headers: Mapping[str, str], body: str) -> ProviderEr
 
 
 def _providers_code(error: ProviderError, body: str) -> str:
-    """Return the provider's own name for its error, or "" if only its message tells it from other causes.
+    """Return the provider's own code for its error, or "" if only the message identifies the cause.
 
     Anthropic's `type` is the same for everything that can be wrong with a request, and so is Gemini's `status`.
     """
@@ -173,7 +176,7 @@ def _fields(body: str) -> dict[str, Any]:
 
 
 def _message(body: str) -> str:
-    """The provider's own words: the `message` in its JSON, however that is wrapped, or else the whole body."""
+    """Return the provider's error message: the `message` in its JSON, however it is nested, or the whole body."""
     message = jsontext.as_text(_unwrapped(body, "error", "message"))
     match _fields(body):
         case {"metadata": {"raw": str(upstream)}}:  # OpenRouter's own message says only that there was an error
@@ -182,7 +185,7 @@ def _message(body: str) -> str:
 
 
 def _unwrapped(body: str, *names: str) -> Any:
-    """Return the value under each of these keys in turn, as far as the body is JSON and has them."""
+    """Parse a body, and descend through each of these keys that it has. A body that is not JSON is returned as is."""
     found: Any = body
     with suppress(ValueError):
         found = jsontext.loads_bounded(body)

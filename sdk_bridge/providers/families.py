@@ -1,10 +1,10 @@
-"""What a model's name says about it."""
+"""Inferring a model's family, version and features from its name."""
 
 import re
 
 Version = tuple[int, int]
 UNKNOWN: Version = (0, 0)
-# The models that OpenAI serves only on Responses, besides those that its version tells.
+# The models that OpenAI serves only on Responses, besides those that are recognised by their version.
 ONLY_ON_RESPONSES = re.compile(
     r"(gpt-\d|o\d).*-(pro|codex|cyber|deep-research)\b|codex-|computer-use-|gpt-(daybreak|rosalind)-", re.IGNORECASE
 )
@@ -15,7 +15,7 @@ def gpt_version(model: str) -> Version:
 
 
 def claude_version(model: str) -> Version:
-    """Of claude-sonnet-4.5, claude-opus-4-1-20250805 and the like."""
+    """Parse the version from a name such as claude-sonnet-4.5 or claude-opus-4-1-20250805, or return `UNKNOWN`."""
     return _version(r"claude-[a-z]+-(\d)(?:[.-](\d)(?!\d))?", model)
 
 

@@ -10,9 +10,9 @@ from .history import Entry, File, Prompt, Reply, Result, Results
 MARK = re.compile(r"\[File ([0-9a-f]{32}): ")
 TOO_OLD = "\n\n[The file {} is no longer sent, since newer files take up the room.]"
 
-# Gets ids, newest first. Gives the session's files among them, with None for each that there is no room for.
+# Takes file ids, newest first. Returns the session's files among them, with None for each that does not fit.
 LoadFiles = Callable[[list[str]], Mapping[str, File | None]]
-# Gets the ids of the files that a request went without, since its provider had refused them.
+# Called with the ids of the files that were left out of a request because the provider refused them.
 OnRefused = Callable[[list[str]], object]
 Said = TypeVar("Said", Prompt, Result)
 
@@ -30,7 +30,7 @@ def files_in(text: str, load: LoadFiles) -> list[File]:
 
 
 def with_files(history: list[Entry], load: LoadFiles) -> list[Entry]:
-    """Each file goes with the first text that has its mark."""
+    """Load the files that the history's marks refer to, and attach each to the first text that has its mark."""
     if not (
         ids := list(dict.fromkeys(each for entry in history for text in _texts(entry) for each in MARK.findall(text)))
     ):

@@ -21,7 +21,7 @@ class File:
     media_type: str
     base64: str = field(repr=False)
     name: str = ""
-    id: str = ""  # as its mark has it
+    id: str = ""  # the id in its mark
 
     @property
     def is_picture(self) -> bool:
@@ -52,7 +52,10 @@ class Call:
 
 @dataclass(frozen=True)
 class Reply:
-    """`items` is the reply as its provider sent it, with any reasoning and signatures. It goes back unchanged."""
+    """A model's reply: its text and its tool calls.
+
+    `items` is the reply as its provider sent it, with any reasoning and signatures. It is sent back unchanged.
+    """
 
     text: str
     calls: tuple[Call, ...] = ()
@@ -68,7 +71,7 @@ class Result:
 
 @dataclass(frozen=True)
 class Results:
-    """Those of the reply that comes before."""
+    """The results of the tool calls in the preceding reply."""
 
     results: tuple[Result, ...]
 
@@ -114,10 +117,10 @@ class Ending(StrEnum):
 
 @dataclass(frozen=True)
 class Usage:
-    """What one request is billed for."""
+    """The tokens and other quantities that one model request is billed for."""
 
-    input: int = 0  # with the tokens that were read from the cache, or written to it
-    output: int = 0  # with the reasoning
+    input: int = 0  # includes the tokens that were read from the cache, or written to it
+    output: int = 0  # includes reasoning tokens
     cached: int = 0
     cache_written: int = 0
     cache_written_long: int = 0  # of those, the ones that are kept for an hour or more
@@ -140,7 +143,7 @@ class Response:
 
 @dataclass(frozen=True)
 class Delta:
-    """More of the text that a model is writing. With no text, it only shows that time has passed."""
+    """A piece of the text that a model is streaming. An empty delta is only a tick."""
 
     text: str = ""
     message: int = 0  # the same for all of one message's text
@@ -148,17 +151,17 @@ class Delta:
 
 
 def new_call_id() -> str:
-    """Nine letters and digits, which is the only form that Mistral takes."""
+    """Return a random tool call id of nine letters and digits, the only form that Mistral accepts."""
     return secrets.token_hex(5)[:9]
 
 
 def digest(value: Any) -> str:
-    """Return a short name for a JSON value, by which a session's notes can refer to it."""
+    """Return a short hash of a JSON value, by which a session's notes can refer to it."""
     return hashlib.sha256(jsontext.dumps(value).encode()).hexdigest()[:16]
 
 
 def json_object(text: str) -> Json | None:
-    """A call's arguments, if they are whole."""
+    """Parse a JSON object, such as a call's arguments. Return None if the text is anything else, or is cut off."""
     try:
         value = jsontext.loads_bounded(text)
     except ValueError:
@@ -167,7 +170,10 @@ def json_object(text: str) -> Json | None:
 
 
 def as_prompt(reply: Reply, results: Results) -> Prompt:
-    """A step's results as a message, for when the step itself cannot be sent. JSON keeps them from posing as orders."""
+    """Rewrite a step's calls and results as a user message, for when the step itself cannot be sent.
+
+    They are quoted as JSON, so that a result cannot pose as an instruction.
+    """
     texts = {result.call_id: result.text for result in results.results}
     steps = [
         {"tool": call.name, "arguments": call.arguments[:500], "result": texts.get(call.id)} for call in reply.calls

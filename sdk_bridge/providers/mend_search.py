@@ -1,8 +1,8 @@
-"""Finding the least change with which a provider takes a request that it has refused.
+"""Searching for the smallest change (a "mend") that makes a provider accept a request that it has refused.
 
-A refused request costs nothing, so mends are tried one at a time, smallest first. A mend that leads to another refusal
-is built on, since a request may have two faults. A mend that was only a guess is kept only if the request is refused
-again without it, since a fault may pass by itself.
+A refused request costs nothing, so mends are tried one at a time, smallest first. If a mend leads to a different
+refusal, the search continues on top of it, since a request may have two faults. A mend that was only a guess is kept
+only if the request is refused again without it, since the fault may have been transient.
 """
 
 from collections.abc import Callable, Generator, Iterator
@@ -30,14 +30,17 @@ class Attempt:
 
     found: Found
     refusal: Refusal
-    is_likely: bool  # the provider's words pointed to each of its mends
+    is_likely: bool  # the provider's error messages pointed to each of its mends
     untried: Iterator[tuple[Mend, bool]]
 
 
 def ask_or_mend(
     ask: Ask, endpoint: Endpoint, request: Request, kept: frozenset[str]
 ) -> Generator[Delta, None, tuple[Response, Found]]:
-    """Send the request with the mends that are `kept`, and with more if need be. Raises if none helps."""
+    """Send the request with the `kept` mends, and search for more if it is refused.
+
+    Returns the response and the new mends. Raises the refusal if no mend helps.
+    """
 
     def with_mends(found: Found) -> Request:
         return mended(request, kept.union(*(mend.names for mend, _ in found)))
@@ -84,7 +87,10 @@ def ask_or_mend(
 
 
 def _everything(endpoint: Endpoint, request: Request) -> Iterator[Mend]:
-    """Yield the last resort, for faults of several kinds that a provider refuses in the same words."""
+    """Yield one mend that combines the usual ones, as a last resort.
+
+    It covers a request with several kinds of fault that the provider refuses in the same words.
+    """
     files = all_files(request.history)
     usual = [mends.TAKE_TURNS, mends.NO_FORMAT, mends.RETELL_STEPS, *([mends.leave_out_files(files)] if files else [])]
     if needed := [mend for mend in usual if endpoint.fields(mended(request, mend.names)) != endpoint.fields(request)]:

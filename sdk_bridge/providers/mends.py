@@ -30,8 +30,8 @@ NAMES_SHOWN = 20
 @dataclass(frozen=True)
 class Mend:
     names: frozenset[str]
-    effect: str  # in words for an operator
-    tools: tuple[str, ...] = ()  # those that it is about
+    effect: str  # a description for an operator
+    tools: tuple[str, ...] = ()  # the names of the affected tools
     leaves_tools_out: bool = False
 
 
@@ -48,7 +48,7 @@ def leave_out_files(files: Sequence[File], cause: str = REFUSED_FILE) -> Mend:
 
 
 def leave_out_tool(tool: ToolSpec) -> Mend:
-    """The mend lapses when the tool is changed."""
+    """Return the mend that omits a tool. It stops applying when the tool's definition changes."""
     return Mend(frozenset({_tool_name(tool)}), f"The tool {tool.name} is left out", (tool.name,), leaves_tools_out=True)
 
 
@@ -69,7 +69,7 @@ def new_names(names: dict[str, str]) -> str:
 
 
 def leave_out_reasoning(replies: Sequence[Reply]) -> Mend:
-    """The replies go back as plain text and calls. Later ones keep their reasoning."""
+    """Return the mend that sends these replies back as plain text and calls. Later replies keep their reasoning."""
     which = "an earlier reply" if len(replies) == 1 else f"{len(replies)} earlier replies"
     return Mend(frozenset(map(_reply_name, replies)), f"The model no longer gets its reasoning for {which}")
 
@@ -84,7 +84,7 @@ def omit_field(name: str) -> Mend:
 
 
 def mended(request: Request, names: frozenset[str]) -> Request:
-    """Apply the mends among these names. Any other name is passed over."""
+    """Return the request with the named mends applied. Names that are not those of mends are ignored."""
     if not names:
         return request
     limit = min((int(found[1]) for name in names if (found := TOOL_LIMIT.fullmatch(name))), default=None)
@@ -125,7 +125,10 @@ def _mended_history(history: list[Entry], names: frozenset[str]) -> list[Entry]:
 
 
 def _taking_turns(history: list[Entry]) -> list[Entry]:
-    """Mistral takes no prompt straight after a tool's result, which is where one comes after a cancelled turn."""
+    """Insert an empty reply between tool results and a prompt that directly follows them.
+
+    That order comes after a cancelled turn, and Mistral refuses it.
+    """
     entries = history[:1]
     for before, entry in pairwise(history):
         entries += [Reply(""), entry] if isinstance(before, Results) and isinstance(entry, Prompt) else [entry]
@@ -133,7 +136,7 @@ def _taking_turns(history: list[Entry]) -> list[Entry]:
 
 
 def _steps_as_messages(history: list[Entry]) -> list[Entry]:
-    """Each step that another model made becomes a message that tells of it. Such calls lack this model's signature."""
+    """Rewrite each tool step that another model made as a user message, since it lacks this model's signature."""
     entries: list[Entry] = []
     for before, entry in pairwise([None, *history]):
         if isinstance(entry, Results) and isinstance(before, Reply) and not before.items:

@@ -1,6 +1,6 @@
-"""What a session has to remember about its provider, and the runtime's journal has no place for.
+"""A session's notes: state about its provider that the runtime's journal has no place for.
 
-Notes are JSON lines, and only grow. Each names its origin, such as a provider's model, and holds for no other.
+Notes are append-only JSON lines. Each names its origin, such as a provider's model, and applies only to that origin.
 """
 
 from collections import defaultdict
@@ -28,7 +28,10 @@ class Notes:
         self._add({"origin": origin, "reply": _fingerprint(reply), "items": reply.items})
 
     def recall_replies(self, origin: str, history: list[Entry]) -> list[Entry]:
-        """The history, with each reply as the provider sent it. Like replies are told apart from the end."""
+        """Return the history with each reply from this origin as its provider sent it.
+
+        Replies with the same fingerprint are matched to their notes from the newest backwards.
+        """
         seen: defaultdict[str, int] = defaultdict(int)
         recalled = list(history)
         for index, entry in reversed(list(enumerate(history))):
@@ -60,6 +63,9 @@ class Notes:
 
 
 def _fingerprint(reply: Reply) -> str:
-    """Of what the runtime gives back unchanged. It rewrites a call's arguments."""
+    """Hash the parts of a reply that the runtime returns unchanged: its calls' ids and names, or else its text.
+
+    The runtime rewrites a call's arguments.
+    """
     facts = [[call.id, call.name] for call in reply.calls] or jsontext.well_formed(reply.text).strip()
     return digest(facts)

@@ -1,4 +1,4 @@
-"""An agent's tools, changed where its provider is known to refuse them. No I/O."""
+"""Adapting an agent's tools in advance, where its provider is known to refuse them as declared. No I/O."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -18,7 +18,7 @@ class Change:
     """How a request differs from what its agent declares, and why."""
 
     text: str  # for an operator
-    tools: tuple[str, ...] = ()  # those that it is about
+    tools: tuple[str, ...] = ()  # the names of the affected tools
     leaves_out: bool = False
 
 
@@ -34,7 +34,7 @@ class Offer:
         self.tools = tuple(map(self._mended, tools[:limit]))
 
     def restore(self, call: Call) -> Call:
-        """Give a call's arguments the names that its tool knows."""
+        """Rename a call's arguments from the property names that the model saw back to the tool's real ones."""
         if not (names := self._real_names.get(call.name)):
             return call
         arguments = {names.get(name, name): value for name, value in (json_object(call.arguments) or {}).items()}
@@ -47,7 +47,7 @@ class Offer:
             self._note(tool, f"has {keywords} moved from the top of its schema to its description")
             words = f"\n\nThe arguments must also match this JSON Schema: {jsontext.dumps(rules)}"
             tool = replace(tool, description=tool.description + words)
-        names = valid_names(schema)  # which any model gets once its provider has refused the real ones
+        names = valid_names(schema)  # other models get these too, once their provider has refused the real ones
         self._real_names[tool.name] = {offered: real for real, offered in names.items()}
         if names and self._checks_names:
             self._note(tool, f"has {mends.new_names(names)}")

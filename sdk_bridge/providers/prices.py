@@ -1,4 +1,4 @@
-"""What a request cost: by its provider's `prices`, by what it says it charged, or by the package genai-prices."""
+"""Computing a request's cost: from its provider's `prices`, the charge that it reports, or genai-prices."""
 
 import re
 from collections.abc import Mapping
@@ -16,7 +16,7 @@ from .provider import PriceName, Provider
 MILLION = 1_000_000
 MOST_DOLLARS = 10_000  # for one request. A higher figure is a fault.
 OPENAI_REGION = re.compile(r"[a-z]{2}\.api\.openai\.com")
-REGIONAL = Decimal("1.1")  # OpenAI's and Anthropic's factor for processing in one region. The list does not have it.
+REGIONAL = Decimal("1.1")  # OpenAI's and Anthropic's factor for regional processing, which genai-prices lacks
 DEARER_TIERS = {"priority", "fast", "ultrafast", "scale"}
 
 
@@ -49,14 +49,20 @@ def _own_cost(prices: Mapping[PriceName, float | Decimal], usage: Usage) -> Deci
 
 
 def _sellers(provider: Provider, host: str) -> list[dict[str, Any]]:
-    """Say where in the list to look. An unknown host may run the model itself, unless a `base_model` says otherwise."""
+    """Return the provider filters to try in genai-prices, in order.
+
+    An unknown host may run the model itself, so other providers' prices count only if `base_model` is set.
+    """
     name = "azure" if provider.type == "azure" else "openai" if OPENAI_REGION.fullmatch(host) else ""
     seller = {"provider_id": name} if name else {"provider_api_url": provider.base_url}
     return [seller, {}] if provider.base_model else [seller]
 
 
 def _listed_cost(seller: dict[str, Any], model: str, usage: Usage) -> Decimal | None:
-    """Return the list's price, unless it lacks a surcharge that applies. For a subscription's models it gives 0."""
+    """Return the cost by genai-prices, or None if that lacks the model or a surcharge that applies.
+
+    For the models of a subscription, genai-prices gives 0.
+    """
     price = _look_up(seller, model, usage)
     if usage.service_tier in DEARER_TIERS or usage.speed == "fast" or usage.cache_written_long:
         usual = replace(usage, service_tier="", speed="", cache_written_long=0)

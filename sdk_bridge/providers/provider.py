@@ -13,7 +13,7 @@ PriceName = Literal["input", "output", "cache_read", "cache_write"]
 
 
 class _Omitted(str):
-    """An empty key that nobody gave, which can be told from one that was looked up and found empty."""
+    """The type of the default `api_key`, which tells an omitted key from one that was given but is empty."""
 
 
 NO_KEY = _Omitted()
@@ -43,7 +43,7 @@ class Provider:
 
     @property
     def uses_machines_identity(self) -> bool:
-        """Given no credentials for Azure, the runtime signs in with the machine's managed identity."""
+        """Whether this is Azure with no credentials, where the runtime signs in with the machine's managed identity."""
         return self.type == "azure" and not (self.api_key or self.headers or self.body)
 
     @property
@@ -60,12 +60,12 @@ class Provider:
         return key.strip()
 
     def secrets(self) -> Iterator[str]:
-        """The key, unless a function gives it, and the credentials in the address, the headers and the body."""
+        """Yield the key, unless a function gives it, and the credentials in the URL, the headers and the body."""
         if isinstance(self.api_key, str):
             yield self.api_key
         yield from credentials_among([("", [self.base_url, self.headers, self.body])])
 
     def possible_secrets(self) -> Iterator[str]:
-        """All that is taken out of the provider's own errors, but for a key that a function gives."""
+        """Yield every value to redact from the provider's own errors, except a key that a function gives."""
         yield from self.secrets()
         yield from possible_credentials_among([("", [self.base_url, self.headers])])

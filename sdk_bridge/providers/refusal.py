@@ -1,4 +1,4 @@
-"""Reading a provider's refusal of a request, for the mends that might help. No I/O."""
+"""Analysing a provider's refusal of a request, to suggest the mends that might help. No I/O."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -20,7 +20,7 @@ from .mends import Mend
 from .window import SUMMARY_LEAD
 from .wires.anthropic import Anthropic
 
-# A place in the body, such as messages.1.content.0 or input[3].content[1].
+# A path into the request's body, such as messages.1.content.0 or input[3].content[1].
 PLACE = re.compile(r"\b(?:messages|input)(?:\.\d+|\[\d+\]|\.content)+")
 TOOL_PLACE = re.compile(r"(?:function_declarations\[|\btools[.\[](?!0\]\.function_declarations))(\d+)")
 TOOL_NAME = re.compile(r"""(?:function|tool)(?: name)?:? ['"`]([\w-]+)['"`]""", re.IGNORECASE)
@@ -42,11 +42,11 @@ class Refusal:
 
     @cached_property
     def identity(self) -> tuple[str, object]:
-        """The same for two refusals that have one cause, also if its place in the request has moved."""
+        """A key that is equal for two refusals with the same cause, even if the cause has moved within the request."""
         return fingerprint(self.error.what), self._blamed_tool or self._blamed_file
 
     def likely_mends(self) -> Iterator[Mend]:
-        """Yield the mends that the provider's words point to. Of each kind, the smallest is first."""
+        """Yield the mends that the provider's error message points to. Of each kind, the smallest is first."""
         yield from self._of_tools()
         yield from (mend for words, kind in self._kinds if words.search(self._words) for mend in kind())
         named = (name for name in self._endpoint.optional_fields if re.search(rf"\b{name}\b", self._words))
@@ -55,9 +55,9 @@ class Refusal:
             yield from self._of_filtered_texts()
 
     def other_mends(self) -> Iterator[Mend]:
-        """Yield the rest, for a provider whose words say nothing."""
+        """Yield the mends that the error message does not point to, as guesses for when it is uninformative."""
         suspects = [kind for words, kind in self._kinds if not words.search(self._words)]
-        if not is_claude(self._endpoint.base_model):  # only its reasoning goes stale in the normal course of things
+        if not is_claude(self._endpoint.base_model):  # only Claude's reasoning goes stale in normal use
             suspects = [kind for kind in suspects if kind != self._of_reasoning]
         always_caches = isinstance(self._endpoint.wire, Anthropic)
         yield from (mend for kind in suspects for mend in kind() if not (always_caches and mend is mends.NO_CACHING))
@@ -87,7 +87,7 @@ class Refusal:
             yield from (mends.limit_tools(tools, limit) for limit in limits)
 
     def _of_files(self) -> Iterator[Mend]:
-        """Suspect the files that the model has not seen yet, and only then those that it has."""
+        """Yield mends that leave out files: first any that the error blames, then new ones, then those already seen."""
         files, history = all_files(self._request.history), self._request.history
         if TOO_MANY_FILES.search(self._words):
             yield from (mends.leave_out_files(files[:number]) for number in range(1, len(files) + 1))
@@ -105,7 +105,10 @@ class Refusal:
         return bool((PICTURES if file.is_picture else DOCUMENTS).search(self._words))
 
     def _of_reasoning(self) -> Iterator[Mend]:
-        """Claude binds its thinking to all that came before it. So once one block is stale, every later one is."""
+        """Yield mends that leave out reasoning: first from the blamed block onwards, and then all of it.
+
+        Claude binds its thinking to all that came before it. So once one block is stale, every later one is.
+        """
         history = self._request.history
         replies = [each for each in history if isinstance(each, Reply) and REASONING.search(jsontext.dumps(each.items))]
         if isinstance(part := self._blamed_part, dict) and isinstance(sign := part.get("signature"), str) and sign:
@@ -114,7 +117,10 @@ class Refusal:
         yield mends.leave_out_reasoning(replies)
 
     def _of_filtered_texts(self) -> Iterator[Mend]:
-        """Suspect what no reply follows, which is where an earlier turn failed. The newest input always stays."""
+        """Yield mends that withhold the prompts and results that got no reply, which is where an earlier turn failed.
+
+        The newest input is never withheld.
+        """
         texts: list[Prompt | Result] = []
         for entry, following in pairwise(self._request.history):
             if isinstance(following, Prompt) and following.text.strip() and isinstance(entry, Prompt | Results):

@@ -1,4 +1,7 @@
-"""Building one step's reply from a model's responses: asking for more, and keeping the answer apart. No I/O."""
+"""Building one step's reply from one or more model responses. No I/O.
+
+An incomplete response is continued or retried, and the answer is kept apart from commentary and thoughts.
+"""
 
 from collections.abc import Generator
 from contextlib import closing
@@ -46,7 +49,7 @@ class ReplyBuilder:
         self._numbers, self._message = count(1), 0
 
     def stream(self, asking: Generator[Delta, None, Response]) -> Generator[Delta, None, Response]:
-        """Pass on one request's text without its thoughts. Messages are numbered across the step's requests."""
+        """Yield one request's deltas without their thoughts. Messages are numbered across the step's requests."""
         current, reader, goes_on = None, ThoughtFilter(), bool(self._text)
         with closing(asking):
             while True:
@@ -61,7 +64,10 @@ class ReplyBuilder:
                 yield Delta(reader.feed(delta.text), self._message, delta.is_commentary)
 
     def add(self, response: Response, *, is_typed: bool) -> Reply | None:
-        """Return the whole reply, or None if the model has to be asked again. Raises if the turn has to fail."""
+        """Add a response, and return the whole reply, or None if the model has to be asked again.
+
+        Raises `ProviderError` if the turn has to fail.
+        """
         reply, parts = response.reply, separate(response.reply.text)
         # Asked once to answer, a model may still have nothing to say.
         only_thought = bool(response.thoughts or parts.thoughts) and not (self.so_far or parts.text.strip())
@@ -71,7 +77,8 @@ class ReplyBuilder:
             remarks = list(map(separate, response.commentary))
             self.thoughts += filter(None, [response.thoughts, *(each.thoughts for each in [*remarks, parts])])
             self.commentary += filter(str.strip, (each.text for each in remarks))
-            self._text = parts.text if parts.text.startswith(self._text) else self._text + parts.text  # it began again
+            # A model that was asked to continue may start over, and its new text then replaces the old.
+            self._text = parts.text if parts.text.startswith(self._text) else self._text + parts.text
         if ending is Ending.FINISHED:
             if reply.calls and self.commentary and not self._text:
                 self._text = self.commentary.pop()  # what a reply says beside its calls is never an answer
@@ -106,7 +113,7 @@ class ReplyBuilder:
 
 
 def _ending(response: Response, *, lacks_answer: bool) -> Ending:
-    """Return how a response ended. Its content counts for more than a provider's word that all is well."""
+    """Return how a response ended. Invalid calls or a missing answer override a stop reason that says it finished."""
     calls = response.reply.calls
     if response.ending is not Ending.FINISHED:
         return response.ending

@@ -11,7 +11,7 @@ NOT_AT_ROOT = (*COMBINATORS, "enum", "not")  # OpenAI and Anthropic refuse a who
 
 
 def accepted(schema: Any) -> Any:
-    """The same schema, with `items` on every array. OpenAI refuses a whole request for a tuple that lacks it."""
+    """Return the schema with `items` on every array. OpenAI refuses a whole request for a tuple that lacks it."""
     if isinstance(schema, list):
         return [accepted(each) for each in schema]
     if not isinstance(schema, dict):
@@ -25,7 +25,10 @@ def accepted(schema: Any) -> Any:
 
 
 def plain_root(schema: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Split a tool's schema into a plain object with the properties of all its branches, and the rules that it had."""
+    """Flatten the combinators at the root of a tool's schema, such as `anyOf`.
+
+    Returns a plain object schema with the properties of all branches, and the root keywords that were removed.
+    """
     if not (rules := {keyword: schema[keyword] for keyword in NOT_AT_ROOT if keyword in schema}):
         return schema, rules
     branches = [each for keyword in COMBINATORS if isinstance(rules.get(keyword), list) for each in rules[keyword]]
@@ -39,7 +42,7 @@ def plain_root(schema: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
 
 
 def valid_names(schema: dict[str, Any]) -> dict[str, str]:
-    """Return a name for each property whose own Anthropic and Gemini refuse."""
+    """Map each property name that Anthropic and Gemini refuse to a valid replacement."""
     names: dict[str, str] = {}
     if not isinstance(properties := schema.get("properties"), dict):
         return names

@@ -1,4 +1,4 @@
-"""Reading server-sent events from the pieces in which they arrive. No I/O."""
+"""An incremental parser for server-sent events. No I/O."""
 
 import codecs
 
@@ -10,7 +10,7 @@ class EventStream:
         self._data: list[str] = []
 
     def feed(self, chunk: bytes) -> list[str]:
-        """The data of each event that this chunk completes."""
+        """Parse a chunk, and return the data of each event that it completes."""
         *ends, rest = self._decode(chunk).split("\n")  # not `splitlines`: JSON may hold a bare U+2028
         events = []
         for end in ends:

@@ -1,4 +1,4 @@
-"""One model step: as many requests as it takes to get a whole reply, or the summary that has to come first."""
+"""One model step: as many requests as it takes to get a whole reply, or a compaction if the history is too long."""
 
 from collections.abc import Generator
 from dataclasses import dataclass, replace
@@ -30,7 +30,7 @@ SUMMARISE = (
 
 @dataclass(frozen=True)
 class Compaction:
-    """The conversation has to become this summary, followed by the entries that are kept."""
+    """A step's result when the history is too long: a summary to replace it, and the entries to keep after that."""
 
     summary: str
     kept: list[Entry]
@@ -40,18 +40,21 @@ class ModelStep:
     def __init__(self, endpoint: Endpoint, notes: Notes, silence_seconds: float, on_usage: OnUsage) -> None:
         self._endpoint, self._notes, self._origin = endpoint, notes, endpoint.origin
         self._silence_seconds, self._on_usage = silence_seconds, on_usage
-        self._tokens_read = 0  # in the last request
+        self._tokens_read = 0  # the input tokens of the last request
         self._token_limit = endpoint.provider.max_prompt_tokens or DEFAULT_PROMPT_TOKENS
         self._limit_name = f"bytes in {self._token_limit} tokens"
-        self._too_long: tuple[int, TooLong] | None = None  # the last request's size, if that was its fault
-        self._large_files: Found = []  # left out on trial, since the request was too long
+        self._too_long: tuple[int, TooLong] | None = None  # the last request's size and error, if it was too long
+        self._large_files: Found = []  # left out tentatively, since the request was too long
         self._files_are_blameless = False  # it was too long without any of them
         self.builder = ReplyBuilder(endpoint.wire)
         self.sent = Request("", [])  # the last request that was answered
-        self.changes: list[Change] = []  # those that are new in this session
+        self.changes: list[Change] = []  # the changes to requests that this session has not reported before
 
     def run(self, request: Request) -> Generator[Delta, None, Reply | Compaction]:
-        """Yield the reply's text as it comes, and none at every tick."""
+        """Yield the reply's text as it arrives, and return the reply, or a compaction that has to come first.
+
+        A tick with no text yields an empty delta.
+        """
         try:
             return (yield from self._run(request))
         except ProviderError as error:
@@ -91,7 +94,7 @@ class ModelStep:
         return response
 
     def _ask(self, request: Request) -> Generator[Delta, None, Response]:
-        """Send one request, and learn how many bytes really fit, from a refusal or from the count of tokens."""
+        """Send one request, and update the estimate of how many bytes fit, from a refusal or from the token count."""
         files = all_files(request.history)
         if self._too_long and request_size(request) >= self._too_long[0]:
             if not files:
@@ -115,7 +118,11 @@ class ModelStep:
         return response
 
     def _make_room(self, request: Request, error: TooLong) -> None:
-        """Suspect the largest file if there is little text. If none of them was the cause, they all come back."""
+        """Prepare the retry of a request that was too long, by leaving out a file or by lowering the byte limit.
+
+        If there is little text, the largest file is left out. If the request is too long without any of the files, they
+        all come back.
+        """
         size, files = request_size(request), all_files(request.history)
         if files and size < self._byte_limit // 2 and not self._files_are_blameless:
             self._leave_out_largest(files, error)
@@ -153,7 +160,7 @@ class ModelStep:
         transcript, order = window.transcript(older), SUMMARISE.format(words=min(window.summary_room // 10, 2000))
         history: list[Entry] = [Prompt(transcript), Reply("I have read it."), Prompt(order)]
         summary = yield from _summary(self._ask_or_mend(Request(SUMMARISER, history, wants_caching=False)))
-        # If the model writes none, the transcript's start and end have to do, or the session would be stuck.
+        # If the model writes no summary, use the transcript's start and end, or the session would be stuck.
         return Compaction(
             SUMMARY_LEAD + cut(jsontext.well_formed(summary) or transcript, window.summary_room), split.kept
         )

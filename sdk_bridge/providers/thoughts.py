@@ -1,6 +1,6 @@
-"""Telling a model's thoughts from its answer, where a server leaves both in the text. No I/O.
+"""Separating a model's thoughts from its answer, where a server leaves both in the text. No I/O.
 
-Only tags at the start of a message count, so an answer that speaks of them stays whole.
+Only tags at the start of a message count, so an answer that mentions such tags stays whole.
 """
 
 import re
@@ -21,7 +21,7 @@ class Separated:
 
 
 class ThoughtFilter:
-    """Takes a message in pieces, and passes on what follows its opening thoughts."""
+    """A streaming filter that removes the thoughts at the start of a message, and passes on the rest."""
 
     def __init__(self) -> None:
         self.thoughts: list[str] = []

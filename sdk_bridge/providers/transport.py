@@ -35,7 +35,7 @@ class Head:
 
 
 class Post:
-    """One request. `read` gives its body in pieces, and `head` is set before the first."""
+    """One streaming POST request. `read` returns the response's body in pieces, and `head` is set before the first."""
 
     def __init__(self, url: httpx.URL, headers: httpx.Headers, content: bytes) -> None:
         self.head: Head | None = None
@@ -50,11 +50,14 @@ class Post:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *rest: object) -> None:
-        """A reply that is whole gets a moment for its last bytes, so that the connection can be used again."""
+        """Cancel the request: at once after an error, or else after a short delay.
+
+        The delay lets a complete reply's last bytes arrive, so that the connection can be reused.
+        """
         self._loop.call_soon_threadsafe(self._loop.call_later, 0 if kind else LINGER_SECONDS, self._sending.cancel)
 
     def read(self, timeout: float) -> bytes | None:
-        """The next piece, b"" at the end, or None if nothing came in time."""
+        """Return the next piece of the body, b"" at its end, or None if nothing arrived in time."""
         with suppress(Empty):
             if isinstance(piece := self._pieces.get(timeout=timeout), Exception):
                 raise _explained(piece) from None
@@ -89,7 +92,7 @@ def _explained(error: Exception) -> Exception:
 
 @cache
 def _loop(pid: int) -> asyncio.AbstractEventLoop:
-    """One for each process, since a fork leaves the thread behind."""
+    """Start and return the event loop for requests. It is cached by pid, since its thread does not survive a fork."""
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, name="layover-models", daemon=True).start()
     return loop
@@ -97,7 +100,7 @@ def _loop(pid: int) -> asyncio.AbstractEventLoop:
 
 @cache
 def _client(pid: int, *variables: str | None) -> httpx.AsyncClient:
-    """The arguments only tell one client from another. httpx reads the proxy variables itself."""
+    """Return the shared HTTP client. The arguments are only its cache key: httpx reads the proxy variables itself."""
     trusted = httpx.create_ssl_context(trust_env=False)
     trusted.load_default_certs()
     for name in filter(os.environ.get, CA_VARIABLES):

@@ -21,7 +21,7 @@ class Split:
 
 
 class Window:
-    """The room that a request's history has. One step's results get half of it, and a summary an eighth."""
+    """The byte budget for a request's history. One step's results get half of it, and a summary an eighth."""
 
     def __init__(self, request_bytes: int, request: Request) -> None:
         self.room = max(request_bytes - request_size(replace(request, history=[])), SMALLEST_ROOM)
@@ -31,14 +31,14 @@ class Window:
         return [self._cut_step(entry) if isinstance(entry, Results) else entry for entry in history]
 
     def split(self, history: list[Entry]) -> Split | None:
-        """How to compact the history. None if it fits, or if a summary would save little."""
+        """Split the history for a compaction. Return None if it fits, or if a summary would save little."""
         if size(*history) <= self.room:
             return None
         split = self._split(history)
         return split if size(*split.older) > self.room // 4 else None
 
     def transcript(self, history: list[Entry]) -> str:
-        """The history as one text that fits. Long entries give way first."""
+        """Return the history as one text that fits the budget. The longest entries are cut first."""
         texts = [_as_text(entry) for entry in history]
         limit = fair_share([len(text.encode()) for text in texts], self.room * 3 // 4)
         return cut("\n\n".join(cut(text, limit) for text in texts), self.room)
@@ -48,7 +48,7 @@ class Window:
         return Results(tuple(replace(result, text=cut(result.text, limit)) for result in step.results))
 
     def _split(self, history: list[Entry]) -> Split:
-        """Keep what the model has yet to read, with the calls and the prompt that led to it."""
+        """Split the history so as to keep what the model has yet to read, with the calls and prompt that led to it."""
         start = max((index for index, entry in enumerate(history) if isinstance(entry, Reply)), default=0)
         match history[start:]:
             case [Reply() as reply, Results() as results, *prompts] if size(*prompts) <= self.room // 4:
@@ -59,7 +59,7 @@ class Window:
         return Split(history[:-1], history[-1:])
 
     def _task(self, older: list[Entry]) -> list[Entry]:
-        """The latest prompt, unless it is long or is itself a summary."""
+        """Return a list with the latest prompt that is not a summary, or an empty one if that prompt is long."""
         prompts = [entry for entry in older if isinstance(entry, Prompt) and not entry.text.startswith(SUMMARY_LEAD)]
         return [prompt for prompt in prompts[-1:] if size(prompt) <= self.room // 4]
 
@@ -78,7 +78,10 @@ def size(*entries: Entry) -> int:
 
 
 def cut(text: str, limit: int) -> str:
-    """The start and the end, with a note between them. A command's exit code is at the end of its output."""
+    """Shorten a text to `limit` bytes, by replacing its middle with a note.
+
+    The end is kept, since a command's exit code is at the end of its output.
+    """
     whole, limit = text.encode(), max(limit, SMALLEST_CUT)
     if len(whole) <= limit:
         return text
@@ -87,7 +90,7 @@ def cut(text: str, limit: int) -> str:
 
 
 def ends_of(whole: bytes, room: int) -> tuple[str, str]:
-    """The first and the last lines of a UTF-8 text that is longer than `room`. The first get three quarters of it."""
+    """Return the first and the last lines of a UTF-8 text that is over `room` bytes. The first get 3/4 of those."""
     start, line_end = len(whole) - room // 4, _line_end(whole)
     if (found := whole.find(line_end, start - 1, start + room // 8)) >= 0:
         start = found + len(line_end)
@@ -95,19 +98,22 @@ def ends_of(whole: bytes, room: int) -> tuple[str, str]:
 
 
 def first_lines(whole: bytes, room: int) -> str:
-    """The start of a UTF-8 text, in whole lines. A line is split only if half of the room would be lost otherwise."""
+    """Return the whole lines at the start of a UTF-8 text that fit in `room` bytes.
+
+    A line is split only if half of the room would be lost otherwise.
+    """
     if len(whole) > room and (found := whole.rfind(line_end := _line_end(whole), room // 2, room)) >= 0:
         room = found + len(line_end)
     return whole[:room].decode(errors="ignore")
 
 
 def _line_end(whole: bytes) -> bytes:
-    """JSON is written as one line, and the lines of a text in it end with an escape."""
+    """Return the text's line separator: a newline, or if it has none the escaped newline of one-line JSON."""
     return b"\n" if b"\n" in whole else rb"\n"
 
 
 def fair_share(sizes: list[int], budget: int) -> int:
-    """The highest limit for each text that keeps the sum within budget. Small texts stay whole."""
+    """Return the highest limit per text that keeps the sum within budget (max-min fairness). Small texts stay whole."""
     for index, each in enumerate(sorted(sizes)):
         if each > (share := budget // (len(sizes) - index)):
             return share

@@ -1,4 +1,4 @@
-"""Reading a request's messages, on each of the three wires."""
+"""Parsing a request's messages into one form, from any of the three wires."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field

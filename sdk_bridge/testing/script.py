@@ -1,4 +1,4 @@
-"""What a scripted model is asked, and what it can answer."""
+"""The steps that a scripted model can answer with, and the requests that it receives."""
 
 import base64
 from collections.abc import Callable, Sequence
@@ -24,7 +24,7 @@ def call(name: str, /, **arguments: Any) -> ToolCall:
 
 @dataclass(frozen=True)
 class Fail:
-    """An HTTP error from the provider."""
+    """A step that answers with an HTTP error."""
 
     status: int
     message: str = "scripted failure"
@@ -34,7 +34,7 @@ class Fail:
 
 @dataclass(frozen=True)
 class Think:
-    """Another step, with reasoning and a signature that a strict model wants back."""
+    """A step that adds reasoning and a signature to the step `then`. A strict model requires both to be sent back."""
 
     reasoning: str
     then: "Step"
@@ -42,7 +42,7 @@ class Think:
 
 @dataclass(frozen=True)
 class Comment:
-    """Another step, after a message of commentary. Only Responses has those. With no step, nothing follows."""
+    """A step that sends a commentary message before the step `then`, if any. Only the Responses wire has commentary."""
 
     text: str
     then: "Step" = ""
@@ -50,7 +50,10 @@ class Comment:
 
 @dataclass(frozen=True)
 class Stop:
-    """Another step, which ends early. With "length" or "disconnect", its last call stops before its arguments."""
+    """A step that ends the step `then` early.
+
+    With "length" or "disconnect", its last call stops before its arguments.
+    """
 
     reason: StopReason
     then: "Step" = ""
@@ -62,7 +65,7 @@ class Stop:
 
 @dataclass(frozen=True)
 class Slow:
-    """Another step, after a silence."""
+    """A step that waits for `seconds`, and then answers with the step `then`."""
 
     seconds: float
     then: "Step"
@@ -70,7 +73,7 @@ class Slow:
 
 @dataclass(frozen=True)
 class Typing:
-    """Another step, whose text comes a word at a time, with a pause before each."""
+    """A step that streams the text of the step `then` a word at a time, with a pause of `seconds` before each."""
 
     seconds: float
     then: "Step"
@@ -127,6 +130,6 @@ Step = str | ToolCall | Sequence[ToolCall | str] | Fail | Wrapper | Callable[[Mo
 
 
 def in_order(first: Step, *rest: Step) -> Step:
-    """A step that is another of these each time that its request is repeated, and the last from then on."""
+    """Return a step that gives the next of these steps each time that it is requested, and then repeats the last."""
     left = [first, *rest]
     return lambda request: left.pop(0) if len(left) > 1 else left[0]

@@ -1,4 +1,4 @@
-"""A server on loopback that answers from scripts, on chat completions, Responses and Anthropic's messages."""
+"""A fake model server on loopback that answers from scripts, on chat completions, Responses and Anthropic's API."""
 
 import json
 import re
@@ -21,7 +21,9 @@ UNSCRIPTED = "I am a scripted model, and I have no script for this prompt."
 
 
 class ScriptedModel:
-    """Picks each step from the conversation that it is sent, so a repeated request gets the same step.
+    """A fake model provider that answers from scripts.
+
+    It picks each step from the conversation that it is sent, so a repeated request gets the same step.
 
     strict: refuse what real providers refuse.
     window: refuse a request of more tokens than this, counted as 4 bytes of its body each.
@@ -32,7 +34,7 @@ class ScriptedModel:
         self.strictness = Strictness()
         self.requests: list[ModelRequest] = []
         self.billed: list[tuple[int, int]] = []  # the tokens read and written, for each reply
-        self.refusals: list[str] = []  # for being strict, or for the window
+        self.refusals: list[str] = []  # the messages with which `strict` or `window` refused requests
         self._scripts: dict[str, tuple[Step, ...]] = {}
         self._server = _Server(("127.0.0.1", 0), _Handler)
         self._server.model = self

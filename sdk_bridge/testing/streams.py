@@ -37,7 +37,7 @@ class ScriptedReply:
 
     @property
     def tokens(self) -> tuple[int, int]:
-        """Read and written, at about 4 characters each."""
+        """The input and output token counts, at about 4 characters a token."""
         written = self.text + "".join(json.dumps(call.arguments) for call in self.calls)
         return len(self.request.text) // 4 + 1, len(written) // 4 + 1
 
@@ -55,7 +55,7 @@ def stream(reply: ScriptedReply) -> str:
 
 
 def whole_completion(reply: ScriptedReply) -> str:
-    """For a chat-completions request that asks for no stream."""
+    """Return the response's body for a chat-completions request that does not stream."""
     calls = [_completions_call(reply, call) for call in reply.calls]
     message = {"role": "assistant", "content": reply.text or None, **({"tool_calls": calls} if calls else {})}
     choice = {"index": 0, "message": message, "finish_reason": _finish_reason(reply)}
@@ -91,7 +91,7 @@ def _usage(reply: ScriptedReply) -> Json:
 
 
 def _completions(reply: ScriptedReply) -> Iterator[Json]:
-    """Reasoning comes as DeepSeek sends it, and the signature as Gemini does."""
+    """Yield a reply's chat-completions chunks. Reasoning is sent as DeepSeek does, and the signature as Gemini does."""
     signed = {"extra_content": {"google": {"thought_signature": reply.signature}}} if reply.signature else {}
     deltas: list[Json] = [{"role": "assistant", **({} if reply.calls else signed)}]
     deltas += [{"reasoning_content": half} for half in _halves(reply.reasoning)]

@@ -1,4 +1,7 @@
-"""What real providers are reported to refuse. A strict scripted model refuses all of it, with a 400."""
+"""The rules by which real providers are reported to refuse requests.
+
+A strict scripted model answers a request that breaks any of them with a 400.
+"""
 
 import json
 import re
@@ -42,7 +45,10 @@ class Strictness:
         return [fault for rule in rules for fault in rule]
 
     def _bound_thinking(self, request: ModelRequest) -> Iterator[str]:
-        """Recent Claude models take a thinking block only after the instructions, tools and messages that it had."""
+        """Yield an objection for each thinking block whose preceding instructions, tools or messages have changed.
+
+        Recent Claude models refuse such a block.
+        """
         for number, message in enumerate(
             request.body["messages"] if self._prefixes and "messages" in request.body else ()
         ):
@@ -51,7 +57,10 @@ class Strictness:
                     yield f"messages.{number}.content.{place}: {BOUND}"
 
     def _reasoning(self, request: ModelRequest) -> Iterator[str]:
-        """Gemini 3, DeepSeek and Anthropic want theirs back, and nobody takes another's."""
+        """Yield an objection for reasoning or a signature that is missing, changed or from another model.
+
+        Gemini 3, DeepSeek and Anthropic require theirs back, and no provider accepts another's.
+        """
         model = request.body["model"]
         for message in (each for each in request.parsed if each.role == "assistant"):
             given = self._signatures.get((model, message.call_ids[0])) if message.call_ids else None
@@ -94,7 +103,7 @@ def _fields(request: ModelRequest, model: str) -> Iterator[str]:
 
 
 def _keys(request: ModelRequest) -> Iterator[str]:
-    """Groq, Mistral and Fireworks refuse a key that they do not know."""
+    """Yield an objection for each unknown key in a message, as Groq, Mistral and Fireworks refuse those."""
     for message in request.body.get("messages", []):
         for key in message.keys() - MESSAGE_KEYS - (REASONING_KEYS if message["role"] == "assistant" else set()):
             yield f"For 'role:{message['role']}', property '{key}' is unsupported."
@@ -113,7 +122,7 @@ def _schemas(request: ModelRequest) -> Iterator[str]:
 
 
 def _format(request: ModelRequest, model: str) -> Iterator[str]:
-    """The rules of structured output: Anthropic's, and OpenAI's for a strict schema."""
+    """Yield objections by the rules of structured output: Anthropic's, and OpenAI's for a strict schema."""
     body, is_anthropic = request.body, request.wire == "anthropic"
     holder = body.get("output_config") or body.get("text") or {}
     if not (given := holder.get("format") or body.get("response_format", {}).get("json_schema")):

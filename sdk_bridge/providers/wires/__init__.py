@@ -1,1 +1,1 @@
-"""Each wire builds a request's body, and reads the events of the reply. No I/O."""
+"""The providers' API formats ("wires"). Each builds a request's body, and parses the reply's events. No I/O."""

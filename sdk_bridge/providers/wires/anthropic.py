@@ -1,4 +1,4 @@
-"""Anthropic's messages."""
+"""Anthropic's Messages API."""
 
 from sdk_bridge import jsontext
 from sdk_bridge.error_codes import name_in
@@ -102,7 +102,7 @@ class AnthropicReader(Reader):
 
     @staticmethod
     def _grow(block: Json, delta: Json) -> None:
-        """A delta's field adds to the block's field of the same name: text, thinking, signature or any other."""
+        """Append each field of a delta to the block's field of that name: text, thinking, signature or any other."""
         for name, value in delta.items():
             if name == "citation":
                 block["citations"] = [*(block.get("citations") or []), value]

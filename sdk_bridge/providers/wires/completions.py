@@ -110,7 +110,10 @@ class CompletionsReader(Reader):
         merge(call, {name: value for name, value in piece.items() if name != "id" or not joined(call.get("id"))})
 
     def _finished(self, call: Json) -> Json:
-        """Empty arguments stand for none only if the provider says that the model finished."""
+        """Return a streamed tool call with defaults for a missing id, name or arguments.
+
+        Empty arguments become `{}` only if the provider says that the model finished.
+        """
         call.pop("index", None)
         function = {"name": "", **call.get("function", {})}
         none = "{}" if self._ending() is Ending.FINISHED else ""
@@ -126,7 +129,7 @@ def _thoughts(fields: Json, parts: list[Json]) -> str:
 
 
 def _starts_another(piece: Json, call: Json) -> bool:
-    """Some providers give parallel calls the same index, or none."""
+    """Whether a streamed piece starts a new tool call. Some providers give parallel calls the same index, or none."""
     function = piece.get("function") or {}
     if not (function.get("name") and call.get("function", {}).get("name")):
         return False
@@ -147,12 +150,15 @@ class Completions(Wire):
         }
 
     def defaults(self, model: str) -> Json:
-        """From gpt-5.4 on, OpenAI refuses tools beside a `reasoning_effort` on this wire."""
+        """Return the default fields, which ask for usage and, on GPT-5 models before 5.4, for a reasoning effort.
+
+        From gpt-5.4 on, OpenAI refuses tools beside a `reasoning_effort` on this wire.
+        """
         effort = {"reasoning_effort": "medium"} if gpt_takes_effort(model) and gpt_version(model) < (5, 4) else {}
         return {"stream_options": {"include_usage": True}, **effort}
 
     def cache_marks(self, body: Json) -> Json:
-        """Mark the instructions, which sessions share, and the last message."""
+        """Put cache breakpoints on the instructions, which sessions share, and on the last message."""
         messages = list(body["messages"])
         for index in {0 if messages[0]["role"] == "system" else -1, -1}:
             if content := messages[index]["content"]:

@@ -1,10 +1,11 @@
-"""Putting a streamed object together, by one rule for all of its fields, known or not."""
+"""Merging streamed deltas into one object, by the same rules for known and unknown fields."""
 
 from typing import Any
 
 from sdk_bridge.providers.history import Json
 
-# Written a few characters at a time. Any other string that comes again whole, such as a role or a name, is said once.
+# Fields that are streamed a few characters at a time. Any other string that is repeated whole, such as a role or a
+# name, is kept once.
 PROSE = {"arguments", "reasoning", "reasoning_content", "refusal", "summary", "text", "thinking"}
 
 
@@ -13,7 +14,10 @@ class Pieces(list[str]):
 
 
 def merge(whole: Json, delta: Json) -> None:
-    """Strings grow, objects merge, lists grow or merge by their members' `index`, and the rest is replaced."""
+    """Merge a delta into `whole`, in place.
+
+    Strings are appended, objects are merged, lists are extended or merged by `index`, and other values are replaced.
+    """
     for name, value in delta.items():
         match value:
             case None | []:

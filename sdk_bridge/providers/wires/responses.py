@@ -112,7 +112,7 @@ def _thoughts(output: list[Json]) -> str:
 
 
 def _can_go_back(item: Json) -> bool:
-    """Reasoning that is only an id points at something that the provider did not store."""
+    """Whether an output item can be sent back. Reasoning with only an id cannot: the provider did not store it."""
     return bool(item["type"] != "reasoning" or item.get("encrypted_content") or item.get("content"))
 
 
