@@ -1,1 +1,4 @@
-"""The wires that Layover speaks. Nothing here imports Django or Celery."""
+"""Layover's protocol code: the Copilot runtime, model providers, MCP and remote agents.
+
+Nothing here imports Django or Celery.
+"""

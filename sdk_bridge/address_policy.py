@@ -1,4 +1,4 @@
-"""Which addresses an outsider's URL may lead to."""
+"""Protection against SSRF: which IP addresses a URL from an outsider may lead to."""
 
 import socket
 from dataclasses import dataclass
@@ -10,7 +10,10 @@ NAT64 = ip_network("64:ff9b::/96")
 
 
 def literal(host: str) -> IPv4Address | IPv6Address | None:
-    """The address that a host spells out, with an IPv4 one unwrapped from its IPv6 disguise."""
+    """Parse a host that is an IP address or "localhost", or return None for any other name.
+
+    An IPv4 address inside an IPv6 one (mapped, 6to4 or NAT64) is unwrapped.
+    """
     try:
         address = ip_address("127.0.0.1" if host == "localhost" else host)
     except ValueError:
@@ -23,13 +26,13 @@ def literal(host: str) -> IPv4Address | IPv6Address | None:
 
 @dataclass(frozen=True)
 class AddressPolicy:
-    """Public addresses only, apart from the named hosts and, if allowed, loopback."""
+    """A policy that allows public addresses, the named `hosts`, and loopback if `loopback` is set."""
 
     loopback: bool = False
     hosts: tuple[str, ...] = ()
 
     def allows(self, host: str) -> bool:
-        """A name passes here. Its addresses are checked by `resolve`."""
+        """Whether a host is allowed, without a DNS lookup. A domain name passes, and `resolve` checks its addresses."""
         if (address := literal(host)) is None or self._names(host):
             return True
         if address.is_loopback:
@@ -38,7 +41,10 @@ class AddressPolicy:
         return address.is_global and not (address.is_multicast or address.is_reserved or site_local)
 
     def resolve(self, host: str) -> list[str]:
-        """Connect to these very addresses: a second lookup could give others."""
+        """Look up a host's addresses, and raise `RemoteError` if any is not allowed.
+
+        Connect to exactly these addresses: a second lookup could give others (DNS rebinding).
+        """
         try:
             found = [str(info[4][0]) for info in socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)]
         except (OSError, UnicodeError) as error:

@@ -1,4 +1,4 @@
-"""Finding the credentials in what a peer is given: its environment, headers, URL and command line. No I/O."""
+"""Finding the credentials in a peer's configuration: its environment, headers, URL and command line. No I/O."""
 
 import base64
 import re
@@ -20,25 +20,25 @@ CREDENTIAL_NAME = re.compile(
 KEY_NAME = re.compile(r"(^|_)(key|auth|credentials?|sig|signature)$")  # as in STRIPE_KEY, but also in SORT_KEY
 SETTING_NAME = re.compile(r"(^|_)(tz|timezone|lang|language|locale|region|name)$|^lc_")
 GENERATED = re.compile(r"(?=[A-Za-z]*\d)[A-Za-z\d]{16}|[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}")
-# What is plainly no credential: a word, two that an underscore joins, a number or a date, a path.
+# Values that are plainly no credentials: a word, two words joined by an underscore, a number, a date or a path.
 SETTING = re.compile(r".{0,5}|([A-Z]?[a-z]{1,15}|[A-Z]{1,15})(_[A-Za-z]{1,15})?|[\d.:-]{1,11}|[~.]?/[A-Z]?[a-z]+(/.*)?")
 SCHEME = re.compile(r"(bearer|basic) +(\S+)", re.IGNORECASE)
 URL = re.compile(r"[A-Za-z][\w+.:-]*://\S*")
 LOGIN = re.compile(r"://(?P<user>[^\s/?:@]*)(:(?!\d+[/?])(?P<password>\S*))?@(?P<host>[^\s/?@]*)")
 PAIR = re.compile(r"""(?:^|[\s;&?])([\w.-]+)=("[^"]*"|'[^']*'|[^\s;&=][^\s;&]*)""")
 HEADER_ARGUMENT = re.compile(r"([\w-]+):(?!//) *(.+)")
-LONG_SEGMENT = 16  # a part of a URL's path that has so many characters may be a key
+LONG_SEGMENT = 16  # a segment of a URL's path with at least this many characters may be a key
 # In prose: a run of characters that has both letters and digits, or is longer than words are.
 LIKELY_KEY = re.compile(r"(?<![\w+/-])(?:(?=[\w+/-]*\d)(?=[\w+/-]*[A-Za-z])[\w+/-]{6,}|[\w+/-]{20,})=*")
 
 
 class Part(NamedTuple):
     text: str
-    is_credential: bool  # its place says so. Otherwise it only may be one.
+    is_credential: bool  # True if its name or position marks it as one. False if it only may be one.
 
 
 def credentials_among(values: NamedValues) -> Iterator[str]:
-    """Yield what its place declares to be a credential, such as the password in a URL."""
+    """Yield the values whose name or position marks them as credentials, such as the password in a URL."""
     return (part.text for name, value in values for part in _parts(name, value) if part.is_credential)
 
 
@@ -49,7 +49,7 @@ def possible_credentials_among(values: NamedValues) -> Iterator[str]:
 
 
 def named_arguments(command: Sequence[str]) -> Iterator[tuple[str, str]]:
-    """Yield a command's arguments, each with its option's name. Those that name only what to run are left out."""
+    """Yield a command's arguments as (option name, value), except those that only name what to run."""
     for before, argument in pairwise(command):
         if header := HEADER_ARGUMENT.fullmatch(argument):
             yield header[1], header[2]
@@ -60,13 +60,13 @@ def named_arguments(command: Sequence[str]) -> Iterator[tuple[str, str]]:
 
 
 def likely_keys_in(text: str) -> Iterator[str]:
-    """Yield what looks like a credential, in a text that may quote one that has not been declared yet."""
+    """Yield the strings in a text that look like credentials, to catch those that have not been declared yet."""
     yield from LIKELY_KEY.findall(text)
     yield from credentials_among([*PAIR.findall(text), *(("", url) for url in URL.findall(text))])
 
 
 def basic_credentials(user: str, password: str) -> Iterator[str]:
-    """Yield the password, and what the header `Authorization` makes of it."""
+    """Yield the password, and its base64 form in a Basic `Authorization` header."""
     if password:
         yield password
         yield base64.b64encode(f"{user}:{password}".encode(errors="replace")).decode()
@@ -89,7 +89,7 @@ def _parts(name: str, value: Any) -> Iterator[Part]:
 def _parts_of_text(name: str, text: str) -> Iterator[Part]:
     if name.endswith("authorization") or ((login := SCHEME.fullmatch(text)) and not is_ordinary(login[2])):
         yield from (Part(each, True) for each in _of_authorization(text))
-    elif CREDENTIAL_NAME.search(f"_{name}") and not (name == "pwd" and text.startswith("/")):  # a shell's folder
+    elif CREDENTIAL_NAME.search(f"_{name}") and not (name == "pwd" and text.startswith("/")):  # PWD is a folder
         yield Part(text, True)
     elif URL.fullmatch(text):
         yield from _parts_of_url(text)
@@ -116,9 +116,9 @@ def _parts_of_url(url: str) -> Iterator[Part]:
         user, password = login["user"], login["password"]
         if password:
             yield from (Part(each, True) for each in (password, *basic_credentials(unquote(user), unquote(password))))
-        if password and is_ordinary(password):  # beside its user and its host, it is unmistakable
+        if password and is_ordinary(password):  # a common word is recognisable only with its user and host
             yield Part(f"{user}:{password}@{login['host']}", True)
-        if not password or GENERATED.search(user):  # a token may stand in the user's place
+        if not password or GENERATED.search(user):  # the user name may be a token
             yield Part(user, bool(GENERATED.search(user)))
     rest = url[login.end() :] if login else url.partition("://")[2]
     segments = rest.partition("?")[0].split("/")[1:]

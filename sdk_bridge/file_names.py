@@ -2,5 +2,5 @@ import mimetypes
 
 
 def file_name(stem: str, media_type: str) -> str:
-    """For a file that comes with no name, such as image.png."""
+    """Make up a name, such as image.png, for a file that came without one."""
     return stem + (mimetypes.guess_extension(media_type) or "")

@@ -1,4 +1,4 @@
-"""JSON that survives a round trip whole: any character, and numbers of any size."""
+"""Lossless JSON parsing and writing: any character, and numbers of any size, survive a round trip."""
 
 import re
 from collections import Counter
@@ -27,9 +27,10 @@ class Literal(simplejson.RawJSON):
 
 
 def loads(text: str, *, nan_as_text: bool = False, unique_keys: bool = False) -> Any:
-    """Parse JSON. NaN and Infinity, which Python's encoder writes, are refused, or with `nan_as_text` quoted.
+    """Parse JSON without losing precision.
 
-    Of a key that an object has twice, the last value counts. With `unique_keys`, it is refused.
+    NaN and Infinity, which Python's encoder writes, are refused, or with `nan_as_text` read as strings. If an object
+    has a key twice, the last value counts, or with `unique_keys` it is refused.
     """
     constants, objects = str if nan_as_text else None, _unique if unique_keys else None
     return simplejson.loads(
@@ -38,17 +39,17 @@ def loads(text: str, *, nan_as_text: bool = False, unique_keys: bool = False) ->
 
 
 def loads_as_floats(text: str) -> Any:
-    """For code that does arithmetic: a number with more digits than a float has is rounded."""
+    """Parse JSON for code that does arithmetic: a decimal with more digits than a float holds is rounded."""
     return simplejson.loads(text, parse_int=_integer)
 
 
 def loads_as_written(text: str) -> Any:
-    """Every number with a fraction or an exponent keeps its spelling, such as 3.10."""
+    """Parse JSON so that every number with a fraction or an exponent keeps its spelling, such as 3.10."""
     return simplejson.loads(text, parse_int=_integer, parse_float=Literal)
 
 
 def loads_bounded(text: str, *, nan_as_text: bool = False, unique_keys: bool = False) -> Any:
-    """Parse an outsider's JSON. Raises `TooDeep`, or another `ValueError` if it is not JSON."""
+    """Parse untrusted JSON, with a limit on nesting. Raises `TooDeep`, or another `ValueError` if it is not JSON."""
     try:
         value = loads(text, nan_as_text=nan_as_text, unique_keys=unique_keys)
     except RecursionError:
@@ -63,28 +64,34 @@ def loads_bounded(text: str, *, nan_as_text: bool = False, unique_keys: bool = F
 
 
 def dumps(value: Any, *, indent: int | None = None, sort_keys: bool = False) -> str:
-    """JSON text that any database or socket takes: NUL and lone surrogates are escaped, nothing else."""
+    """Write JSON that any database or socket accepts.
+
+    NUL and lone surrogates are escaped, and other non-ASCII characters are not.
+    """
     text = simplejson.dumps(value, ensure_ascii=False, ignore_nan=True, indent=indent, sort_keys=sort_keys)
     return text.encode(errors="backslashreplace").decode()
 
 
 def dumps_well_formed(value: Any) -> str:
-    """For a parser that refuses lone surrogates."""
+    """Write JSON with lone surrogates replaced by U+FFFD, for a parser that refuses them."""
     return well_formed(simplejson.dumps(value, ensure_ascii=False, ignore_nan=True))
 
 
 def dumps_as_ascii(value: Any) -> str:
-    """For a reader of lines, which may take characters such as U+2028 for the end of one."""
+    """Write ASCII-only JSON, for a line-based reader that may take a character such as U+2028 for a line break."""
     return simplejson.dumps(value, ignore_nan=True)
 
 
 def dumps_strictly(value: Any, default: Callable[[Any], Any]) -> str:
-    """`default` converts other types. Infinity and NaN raise a `ValueError`, where `dumps` writes null."""
+    """Write JSON, raising `ValueError` for Infinity and NaN, which `dumps` writes as null.
+
+    `default` converts values of other types.
+    """
     return simplejson.dumps(value, default=default)
 
 
 def as_text(value: Any, *, indent: int | None = None) -> str:
-    """A value for a reader: a string as it is, nothing for None, and JSON for the rest."""
+    """Format a value for display: a string as it is, None as "", and anything else as JSON."""
     if value is None:
         return ""
     return well_formed(value) if isinstance(value, str) else dumps(value, indent=indent)

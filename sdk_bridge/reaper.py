@@ -1,7 +1,7 @@
-"""A program that cleans up after another, even if the client that started both was killed.
+"""A watchdog program that cleans up after a subprocess, even if the client that started both was killed.
 
-Its standard input closes when the client is done or dead. It then ends every process that has a given value in its
-environment, and removes a folder. The environment is what marks them, since commands leave their process group.
+The watchdog's standard input closes when the client is done or dead. It then kills every process that has a given value
+in its environment, and removes a folder. It finds them by environment, since commands leave their process group.
 """
 
 import shutil
@@ -11,7 +11,7 @@ from contextlib import suppress
 
 
 class Reaper:
-    """The client's side. The program gets a session of its own, so that Ctrl-C reaches the client alone."""
+    """The client's handle on the watchdog, which runs in its own OS session so that Ctrl-C reaches only the client."""
 
     def __init__(self, variable: str, value: str, folder: str = "") -> None:
         command = [sys.executable, "-P", __file__, variable, value, folder]
@@ -27,7 +27,7 @@ class Reaper:
 
 
 def _reap(variable: str, value: str, folder: str) -> None:
-    import psutil  # not before it is needed: this process waits for as long as the worker lives
+    import psutil  # imported late, since this process idles for as long as the worker lives
 
     for process in psutil.process_iter():
         with suppress(psutil.Error):

@@ -1,4 +1,4 @@
-"""Finding known secrets in text, and taking them out. No I/O."""
+"""Finding known secrets in text, and redacting them. No I/O."""
 
 import json
 import re
@@ -13,8 +13,8 @@ REDACTED = "[redacted]"
 SHORTEST = 4  # characters. Anything shorter is a placeholder, such as "x".
 LONG = 12  # a shorter secret counts only as a whole word, so "sk-1234" is not found in "task-1234"
 TELLING_START = 16  # an error that was cut short may quote only the start of a secret
-LONG_LINE = 32  # of a secret that has several lines
-# What people write where a server needs no key, or to switch a login on or off.
+LONG_LINE = 32  # a line of a multi-line secret is itself a secret from this length on
+# Values that people use when a server needs no key, or to switch a login on or off.
 PLACEHOLDERS = {"ollama", "empty", "none", "null", "dummy", "unused", "placeholder", "true", "false"}
 PLACEHOLDERS |= {"lm-studio", "not-needed", "not-required", "no-key-required", "sk-no-key-required"}
 ORDINARY = re.compile(r"(?s).{0,5}|[A-Z]?[a-z]{1,15}|[A-Z]{1,15}|[a-z _.-]{1,11}|[\d.-]{1,11}")
@@ -38,12 +38,12 @@ SPARSE, DENSE = Sampling(5, 8), Sampling(3, 4)  # for LONG secrets, and for the 
 
 
 def is_ordinary(text: str) -> bool:
-    """Whether it is a word or a short number, which any text may hold by chance."""
+    """Whether a string is a plain word or a short number, which any text may contain by chance."""
     return bool(ORDINARY.fullmatch(text))
 
 
 def spellings(secrets: Iterable[object]) -> set[str]:
-    """Each secret as it is, and as JSON, `repr` and URLs write it. Placeholders are left out."""
+    """Return each secret as it is, and as JSON, `repr` and URLs encode it. Placeholders are left out."""
     found = set()
     for secret in {each.strip() for each in secrets if isinstance(each, str)}:
         if len(secret) < SHORTEST or secret.lower() in PLACEHOLDERS:
@@ -51,23 +51,24 @@ def spellings(secrets: Iterable[object]) -> set[str]:
         raw = secret.encode(errors="replace")
         written = {secret, " ".join(secret.split()), quote(raw, safe=""), quote_plus(raw), repr(secret)[1:-1]}
         written |= {line.strip() for line in secret.splitlines() if len(line.strip()) >= LONG_LINE}
-        for _ in range(2):  # JSON may be the text of other JSON
+        for _ in range(2):  # JSON may be nested as a string in other JSON
             written |= {json.dumps(each, ensure_ascii=way)[1:-1] for each in written for way in (True, False)}
         found |= {each for each in written if len(each) >= SHORTEST}
     return found
 
 
 class SecretIndex:
-    """Finds any of many secrets, at a cost that does not grow with their number. Ordinary words are left out.
+    """An index that finds any of many secrets in a text, at a cost that does not grow with their number.
 
-    It samples n-grams of the text, so closely that one lies inside any secret, and looks those up in a dict.
+    It samples the text's n-grams densely enough that one lies inside any secret, and looks those up in a dict. Secrets
+    that are ordinary words are left out.
     """
 
     def __init__(self, secrets: Iterable[str]) -> None:
         self.secrets = frozenset(secret for secret in secrets if not is_ordinary(secret))
         self.longest = max(map(len, self.secrets), default=0)
         self._sorted = sorted(self.secrets)
-        # By sampling and by n-gram: where it lies in a secret, and that secret's length.
+        # By sampling and by n-gram: the n-gram's offset in a secret, and that secret's length.
         self._places: dict[Sampling, dict[str, set[tuple[int, int]]]] = defaultdict(lambda: defaultdict(set))
         for secret in self.secrets:
             sampling = SPARSE if len(secret) >= LONG else DENSE
@@ -90,7 +91,7 @@ class SecretIndex:
 
 
 def spans_in_error(text: str, secrets: Iterable[str]) -> Iterator[Span]:
-    """Yield where an error quotes any of a few secrets, also where it quotes only the start of one."""
+    """Yield the spans where an error quotes any of a few secrets, whole or only its start."""
     for secret in secrets:
         at = -1
         while (at := text.find(secret[:TELLING_START], at + 1)) >= 0:
@@ -100,12 +101,12 @@ def spans_in_error(text: str, secrets: Iterable[str]) -> Iterator[Span]:
 
 
 def error_without(secrets: Iterable[str], text: str) -> str:
-    """Redact a peer's error, given all that it was told in confidence."""
+    """Redact these secrets from a peer's error message, in every spelling, and even if they are truncated."""
     return redacted(text, spans_in_error(text, spellings(secrets)))
 
 
 def merged(spans: Iterable[Span]) -> list[Span]:
-    """The spans in order, with those that overlap made one."""
+    """Sort the spans, and merge those that overlap."""
     found: list[Span] = []
     for start, end in sorted(spans):
         if found and start < found[-1][1]:

@@ -1,4 +1,4 @@
-"""Agent cards: reading a callee's, and making Layover's own. No I/O."""
+"""A2A agent cards: parsing a callee's card, and building Layover's own. No I/O."""
 
 from dataclasses import dataclass
 from importlib.metadata import version as installed_version
@@ -19,12 +19,12 @@ from .versions import SPOKEN, Version
 PATH = "/.well-known/agent-card.json"
 OWN_VERSION = installed_version("layover")
 BINDING = "JSONRPC"
-MOST_NAMED = 10  # interfaces in a refusal, and skills among the capabilities
+MOST_NAMED = 10  # the most interfaces that an error names, and the most skills listed as capabilities
 
 
 @dataclass(frozen=True)
 class Agreement:
-    """How to reach a callee."""
+    """The interface that was chosen from a callee's agent card, and the callee's capabilities."""
 
     url: str
     version: Version
@@ -35,12 +35,12 @@ class Agreement:
 
 
 def address_of(url: str) -> str:
-    """A declaration gives the agent's base URL, or that of its card."""
+    """Return the URL of an agent's card, given that URL or the agent's base URL."""
     return url if url.lower().endswith(".json") else url.rstrip("/") + PATH
 
 
 def agree(body: Any, card_url: str) -> Agreement:
-    """On the card's first interface that Layover speaks, at the card's own host."""
+    """Parse an agent card, and choose its first interface that Layover supports and that has the card's origin."""
     try:
         card = parse_agent_card(jsontext.loads_as_floats(jsontext.dumps_well_formed(body)))
     except (ParseError, TypeError, ValueError) as error:
@@ -71,7 +71,10 @@ def agree(body: Any, card_url: str) -> Agreement:
 def own_card(
     name: str, description: str, url: str, *, schemes: list[str], streams: bool, takes: list[str], gives: str
 ) -> dict[str, Any]:
-    """One document that clients of both versions read. `schemes` are those of the Authorization header."""
+    """Build the card of an agent that Layover serves, as one document for clients of both A2A versions.
+
+    `schemes` are the accepted schemes of the Authorization header.
+    """
     description = jsontext.well_formed(description) or f"The agent {name}."
     card = pb.AgentCard(
         name=name,

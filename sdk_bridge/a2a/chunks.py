@@ -1,6 +1,6 @@
-"""Telling an artifact's chunks, which are joined, from its separate parts. No I/O.
+"""Joining the streamed chunks of an artifact, while its separate parts stay separate. No I/O.
 
-A server stores an appended chunk as one more part, so a task does not show which it is. Only the updates do.
+A server stores an appended chunk as one more part, so a task does not show which is which. Only the updates do.
 """
 
 from collections.abc import Callable, Iterable
@@ -10,10 +10,10 @@ from a2a import types as pb
 
 
 class Chunks:
-    """What is known of how a task's artifacts were sent.
+    """Joins the chunks in a task's artifacts, using what is known of how they were sent.
 
-    `updates` gives those that were pushed, of which any may be missing. Where they say nothing, parts are taken for
-    chunks only if the agent `streams`.
+    `updates` returns the artifact updates that were pushed, of which any may be missing. Without evidence from them,
+    text parts count as chunks only if the agent `streams`.
     """
 
     def __init__(self, *, streams: bool, updates: Callable[[], Iterable[pb.TaskArtifactUpdateEvent]] = tuple) -> None:
@@ -37,7 +37,7 @@ class Chunks:
         return self._streams or artifact_id in appended or part.HasField("raw")
 
     def _read_updates(self) -> tuple[set[str], set[int]]:
-        """Return the artifacts that were appended to, and the seams between parts that came in one update."""
+        """Return the ids of the artifacts that were appended to, and a hash of each pair of parts sent together."""
         updates = list(self._updates())
         artifacts = (update.artifact for update in updates)
         seams = {_seam(each.artifact_id, *pair) for each in artifacts for pair in pairwise(each.parts)}
@@ -45,8 +45,8 @@ class Chunks:
 
 
 def could_continue(before: pb.Part, part: pb.Part) -> bool:
-    """Whether a part is of a kind to be the next chunk: text of the same sort, or bytes of the same named file."""
-    if before.HasField("text") and part.HasField("text"):  # only a first chunk may say what it is
+    """Whether `part` could be the chunk after `before`: text of the same type, or bytes of the same named file."""
+    if before.HasField("text") and part.HasField("text"):  # later chunks may omit the name and the type
         return part.filename in ("", before.filename) and part.media_type in ("", before.media_type)
     is_same_file = part.filename and (before.filename, before.media_type) == (part.filename, part.media_type)
     return bool(before.HasField("raw") and part.HasField("raw") and is_same_file)

@@ -1,4 +1,4 @@
-"""Calling an A2A agent."""
+"""The client that calls a remote A2A agent."""
 
 from collections.abc import Callable
 from typing import Any
@@ -30,18 +30,18 @@ from .versions import HEADER, SPOKEN, Version
 
 MAX_CARD_BYTES = 2**20
 MAX_REPLY_BYTES = 32 * 2**20
-# The SDK's server holds even a send that does not block, until its agent reports a status.
+# Timeouts for sending a message. The SDK's server delays even a non-blocking send until its agent reports a status.
 START_SECONDS, ANSWER_SECONDS = 300.0, 30.0
 RECENT_MESSAGES, WHOLE_HISTORY = 10, 100_000
 RECENT_TASKS = 100
 ERRORS = {code: kind for kind, code in errors.JSON_RPC_ERROR_CODE_MAP.items()}
-AGENTS_FAULTS = errors.InternalError, errors.InvalidAgentResponseError  # which come after its agent has begun
+AGENTS_FAULTS = errors.InternalError, errors.InvalidAgentResponseError  # errors from after the agent started
 CANNOT_FIND = "The answer to the request was lost, and its tasks cannot be listed."
 ANSWER_IN_JSON = "\n\nAnswer with JSON that matches this JSON Schema: "
 
 
 class Refused(RemoteError):
-    """A JSON-RPC error. `kind` is its class in the SDK."""
+    """A JSON-RPC error from the callee. `kind` is the error's class in the A2A SDK."""
 
     def __init__(self, error: dict[str, Any], *, transient: bool, was_sent: bool = True) -> None:
         code, words = jsontext.as_text(error.get("code"))[:20], jsontext.as_text(error.get("message"))[:500]
@@ -50,11 +50,15 @@ class Refused(RemoteError):
 
 
 class Unanswered(RemoteError):
-    """It has taken the request, and said nothing in time."""
+    """The callee received the request, and did not answer before the read timeout."""
 
 
 class A2AClient(RemoteClient):
-    """It reads the card at most once, so make a new one for each step. Only polls and answers use a kept card."""
+    """A client for one A2A agent.
+
+    It reads the agent card at most once, so make a new client for each operation. Starting, finding, cancelling and
+    probing bypass the card cache, while polls and answers use it.
+    """
 
     may_start_twice = True
 
@@ -62,7 +66,7 @@ class A2AClient(RemoteClient):
         self._card_url = card.address_of(url)
         self._headers = http.headers_with(token)
         self._auth = basic_auth
-        self._card_key = self._card_url, hash((token, basic_auth))  # a card may differ by who asks
+        self._card_key = self._card_url, hash((token, basic_auth))  # a card may depend on the credentials
         self._agreement: card.Agreement | None = None
 
     def probe(self) -> str:
@@ -78,14 +82,17 @@ class A2AClient(RemoteClient):
             config.id, config.url, config.token = reply_to.call_id, f"{reply_to.url}/{PUSH_ROUTE}", reply_to.token
             try:
                 return self._start(request, metadata, calls_back=True)
-            except Refused as refusal:  # it may refuse our address, which starts nothing
+            except Refused as refusal:  # if it refused the push URL, no task has started
                 if refusal.kind not in (errors.InvalidParamsError, errors.PushNotificationNotSupportedError):
                     raise
             request.configuration.ClearField("task_push_notification_config")
         return self._start(request, metadata, calls_back=False)
 
     def find(self, operation_id: str, reply_to: ReplyTo | None) -> Receipt | None:
-        """Among its latest tasks, since few agents tell a repeated message by its id."""
+        """Find the task that an earlier `create` started, by its message id, among the agent's latest tasks.
+
+        Sending the message again is not safe, since few agents deduplicate messages by id.
+        """
         kept_cards.forget(self._card_key)
         agreed = self._agreed
         if not wire.LIST.name_in(agreed.version):
@@ -93,7 +100,7 @@ class A2AClient(RemoteClient):
         try:
             request = pb.ListTasksRequest(page_size=RECENT_TASKS, history_length=WHOLE_HISTORY)
             tasks = wire.read(pb.ListTasksResponse, self._call(wire.LIST, request)).tasks
-        except (RemoteError, wire.Malformed) as error:  # a push may yet name the task, or an outage end
+        except (RemoteError, wire.Malformed) as error:  # a push may still name the task, or the outage may end
             raise MayHaveStarted(f"{CANNOT_FIND} {error}", transient=True) from None
         for task in tasks:
             if is_session_id(task.id) and any(each.message_id == operation_id for each in task.history):
@@ -112,7 +119,10 @@ class A2AClient(RemoteClient):
         return results.status_of_task(task, chunks)
 
     def reply(self, session_id: str, question_key: str, text: str, *, operation_id: str) -> None:
-        """Only while that question is open, and has not had this answer. Any message would count for the next one."""
+        """Send the answer to the callee's question, unless that question is closed or already has this answer.
+
+        The callee would take a late or repeated message as the answer to its next question.
+        """
         task = self._task(session_id)
         question = results.status_of_task(task, Chunks(streams=self._agreed.streams)).question
         has_answer = any(each.message_id == operation_id for each in task.history)
@@ -132,13 +142,13 @@ class A2AClient(RemoteClient):
     def assemble(self, session_id: str, pieces: list[Any]) -> Outcome | None:
         try:
             streams = self._agreed.streams
-        except RemoteError:  # it is gone, and its card with it
+        except RemoteError:  # the agent is gone, so its card cannot be read
             streams = True
         chunks = Chunks(streams=streams, updates=lambda: results.artifact_updates(pieces))
         return results.assembled(session_id, pieces, chunks)
 
     def cancel(self, session_id: str) -> None:
-        kept_cards.forget(self._card_key)  # a cancel that is refused is not tried again
+        kept_cards.forget(self._card_key)  # use a fresh card, since a refused cancel is not retried
         try:
             self._call(wire.CANCEL, pb.CancelTaskRequest(id=session_id))
         except Refused as refusal:
@@ -146,11 +156,14 @@ class A2AClient(RemoteClient):
                 raise
 
     def end(self, session_id: str) -> None:
-        """A task needs no ending."""
+        """Do nothing, since an A2A task does not have to be closed."""
 
     @property
     def _agreed(self) -> card.Agreement:
-        """Read the card once. On Python 3.11, a `cached_property` would hold one lock for all clients meanwhile."""
+        """The interface chosen from the agent card, which is read on first use.
+
+        This is no `cached_property`, because on Python 3.11 that holds one lock for all clients while it computes.
+        """
         self._agreement = self._agreement or kept_cards.recall(self._card_key) or self._read_card()
         return self._agreement
 
@@ -188,7 +201,7 @@ class A2AClient(RemoteClient):
     def _send(self, request: pb.SendMessageRequest, metadata: dict[str, Any]) -> pb.StreamResponse:
         try:
             return wire.read_event(self._call(wire.SEND, request, metadata), self._agreed.version)
-        except (wire.Malformed, http.TooLong) as error:  # it has the message, so another try could double the work
+        except (wire.Malformed, http.TooLong) as error:  # the message arrived, so a retry could double the work
             raise MayHaveStarted(f"Its answer cannot be read. {error}") from None
 
     def _task(self, task_id: str) -> pb.Task:
@@ -206,7 +219,7 @@ class A2AClient(RemoteClient):
         return task
 
     def _call(self, method: wire.Method, request: Any, metadata: dict[str, Any] | None = None) -> Any:
-        """`metadata` is that of the request's message."""
+        """Make a JSON-RPC call, and return its result. `metadata` is added to the request's message."""
         agreed = self._agreed
         request.tenant = agreed.tenant
         params = wire.write_params(method, request, agreed.version)
@@ -232,7 +245,7 @@ class A2AClient(RemoteClient):
         return reply.fields["result"]
 
     def _request(self, url: str, call: Any, version: Version, seconds: float) -> tuple[httpx.Response, Any]:
-        """The response, and the body if it is JSON. Without a `call`, it asks for the card."""
+        """POST a JSON-RPC `call`, or without one GET the card. Return the response, and its JSON body or None."""
         method, body = ("POST", jsontext.dumps_well_formed(call)) if call else ("GET", None)
         timeout = httpx.Timeout(seconds, connect=http.CONNECT_SECONDS)
         with (

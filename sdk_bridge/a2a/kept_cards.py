@@ -1,4 +1,4 @@
-"""What a process remembers of agent cards, for as long as their `Cache-Control` allows."""
+"""A per-process cache of agent cards, which expire as their `Cache-Control` header says."""
 
 import re
 import time
@@ -9,7 +9,7 @@ from .card import Agreement
 LONGEST_SECONDS = 300
 MOST_CARDS = 1000
 
-_kept: dict[Hashable, tuple[Agreement, float]] = {}  # each with its end
+_kept: dict[Hashable, tuple[Agreement, float]] = {}  # each with its expiry time
 
 
 def recall(key: Hashable) -> Agreement | None:

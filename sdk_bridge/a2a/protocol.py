@@ -1,4 +1,4 @@
-"""A2A as a `RemoteProtocol`. Its SDK is optional and slow to import, so that waits until it is needed."""
+"""A2A as a `RemoteProtocol`. The A2A SDK is optional and slow to import, so it is imported lazily."""
 
 from importlib.util import find_spec
 

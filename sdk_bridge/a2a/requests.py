@@ -1,4 +1,7 @@
-"""A caller's JSON-RPC requests, checked, and the answers to them. Every fault is an `A2AError` of the SDK. No I/O."""
+"""Parsing and validating an A2A caller's JSON-RPC requests, and building the responses. No I/O.
+
+Every validation error is an `A2AError` of the SDK.
+"""
 
 import re
 from dataclasses import dataclass
@@ -31,8 +34,8 @@ ACCESS_ERROR = -32000  # A2A leaves this code to each server
 class Request:
     method: wire.Method
     version: Version
-    params: Any  # of the method's type
-    metadata: dict[str, Any]  # of its message
+    params: Any  # an instance of `method.params`
+    metadata: dict[str, Any]  # the metadata of the request's message
 
 
 def id_of(body: Any) -> Any:
@@ -54,7 +57,7 @@ def parse_request(body: Any, version_name: str) -> Request:
         params = wire.read_params(method, given, version)
     except wire.Malformed as error:
         raise errors.InvalidParamsError(str(error)) from None
-    if not (method is wire.GET_CONFIG and version is Version.V0_3):  # there, its id may be left out
+    if not (method is wire.GET_CONFIG and version is Version.V0_3):  # in 0.3, the configuration's id is optional
         _check_required(params)
     if method is wire.LIST:
         _check_filters(params, given)
@@ -64,7 +67,7 @@ def parse_request(body: Any, version_name: str) -> Request:
 
 
 def contents_of(message: pb.Message) -> tuple[str, list[RemoteFile]]:
-    """Its text, with any data as JSON, and its files."""
+    """Return a message's text, with data parts written as JSON, and its files."""
     if message.role != pb.Role.ROLE_USER:
         raise errors.InvalidParamsError("message.role: A message to an agent has the user's role.")
     check_id("message.messageId", message.message_id)
@@ -97,13 +100,13 @@ def subscriber_of(config: pb.TaskPushNotificationConfig, version: Version, polic
     elif not (HEADER_VALUE.fullmatch(token) and HEADER_VALUE.fullmatch(credentials) and SCHEME.fullmatch(scheme)):
         problem = "token and credentials must be one line of ASCII, and its scheme one word"
     else:
-        name = config.id or str(uuid5(NAMESPACE_URL, url))  # so that a repeated request adds no second one
+        name = config.id or str(uuid5(NAMESPACE_URL, url))  # so that a repeated request adds no duplicate
         return Subscriber(name, version.dialect, url, token, scheme, credentials)
     raise errors.InvalidParamsError(f"The push configuration's {problem}.")
 
 
 def history_length(params: Any, default: int | None = None) -> int | None:
-    """None stands for all."""
+    """Return how many messages of history a request asks for, or `default`. None means all of them."""
     if params.history_length < 0:
         raise errors.InvalidParamsError("historyLength must not be negative.")
     return int(params.history_length) if params.HasField("history_length") else default
@@ -137,7 +140,7 @@ def _method(name: str, version: Version) -> wire.Method:
 
 
 def _check_filters(params: pb.ListTasksRequest, given: dict[str, Any]) -> None:
-    """One that was passed over as unknown would list more than was asked for."""
+    """Reject an unknown `status` filter. Ignoring it would list more tasks than were asked for."""
     if not params.status and given.get("status") not in (None, 0, "TASK_STATE_UNSPECIFIED"):
         raise errors.InvalidParamsError(f"status must be one of {', '.join(pb.TaskState.keys()[1:])}.")
 

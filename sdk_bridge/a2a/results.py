@@ -1,4 +1,4 @@
-"""What a callee's tasks, messages and pushes mean to its caller. No I/O."""
+"""Converting a callee's A2A tasks, messages and push notifications to protocol-neutral values. No I/O."""
 
 from collections.abc import Iterable
 from datetime import UTC
@@ -38,12 +38,12 @@ def status_of_task(task: pb.Task, chunks: Chunks) -> RemoteStatus:
 
 
 def status_of_message(message: pb.Message) -> RemoteStatus:
-    """An agent may answer at once, with no task."""
+    """Return the finished status for an agent that answered at once with a message, and made no task."""
     return RemoteStatus(Outcome(True, _content(message.parts)))
 
 
 def update_of(body: Any) -> Update:
-    """Raises `Malformed`."""
+    """Parse the body of a push notification. Raises `Malformed`."""
     event = _event_of(body)
     if event.HasField("artifact_update"):
         return Update(event.artifact_update.task_id, piece=body)
@@ -58,7 +58,7 @@ def update_of(body: Any) -> Update:
     parts = [part for artifact in task.artifacts for part in artifact.parts]
     has_files = any(map(_is_file, [*parts, *task.status.message.parts]))
     may_have_chunks = any(could_continue(*pair) for each in task.artifacts for pair in pairwise(each.parts))
-    is_whole = not outcome.ok or bool(parts and not has_files and not may_have_chunks)  # or else a worker reads it
+    is_whole = not outcome.ok or bool(parts and not has_files and not may_have_chunks)  # otherwise a worker polls
     return Update(task.id, _progress(task.status), at, outcome, is_whole, piece=None if is_whole else body)
 
 
@@ -67,7 +67,7 @@ def artifact_updates(pieces: Iterable[Any]) -> list[pb.TaskArtifactUpdateEvent]:
 
 
 def assembled(task_id: str, pieces: list[Any], chunks: Chunks) -> Outcome | None:
-    """Of a completed task, from the `piece` of each update. None if they have nothing of its result."""
+    """Rebuild a completed task's outcome from the `piece` of each update. Return None if they hold no result."""
     artifacts: dict[str, pb.Artifact] = {}
     ending = pb.Task()
     for event in map(_event_of, pieces):
@@ -104,7 +104,10 @@ def _outcome(task: pb.Task, chunks: Chunks) -> Outcome | None:
 
 
 def _output(task: pb.Task, chunks: Chunks) -> Any:
-    """One artifact's content, or a list of them by name. Without any, what the agent said last."""
+    """Return a task's output: its one artifact's content, or a list of named artifacts.
+
+    Without artifacts, the output is the agent's last message.
+    """
     said = _content(task.status.message.parts)
     if not (artifacts := [each for each in task.artifacts if each.parts]):
         last = task.history[-1] if task.history and task.history[-1].role == pb.Role.ROLE_AGENT else pb.Message()
@@ -115,7 +118,7 @@ def _output(task: pb.Task, chunks: Chunks) -> Any:
 
 
 def _content(parts: Iterable[pb.Part]) -> Any:
-    """Return the parts' value, or a list if there are several. Texts in a row are the lines of one value."""
+    """Return the parts' value, or a list if there are several. Consecutive text parts are joined as lines."""
     values: list[Any] = []
     for kind, run in groupby(parts, lambda part: part.WhichOneof("content")):
         if kind == "text":
@@ -139,7 +142,7 @@ def _question(status: pb.TaskStatus) -> Question:
 
 
 def _choices(part: pb.Part) -> tuple[str, ...]:
-    """A Layover callee gives a question's choices as data."""
+    """Return the choices in a question's data part, as a Layover callee sends them, or () for any other part."""
     match wire.data_of(part) if part.HasField("data") else None:
         case {"choices": [*choices], **others} if not others and all(isinstance(each, str) for each in choices):
             return tuple(choices)

@@ -1,4 +1,4 @@
-"""A turn's report as a task, as the events of a stream, and as a push. No I/O."""
+"""Converting the report of a served turn to an A2A task, stream events or a push notification. No I/O."""
 
 from typing import Any
 
@@ -39,12 +39,12 @@ def task_of(report: Report) -> pb.Task:
 
 
 def whole_event(report: Report, version: Version) -> Any:
-    """The answer to a message, a stream's first event, and a push."""
+    """Return the whole task as one event: for the response to a message, a stream's first event, or a push."""
     return wire.write(pb.StreamResponse(task=task_of(report)), version)
 
 
 def update_events(report: Report, version: Version, *, is_last: bool) -> list[Any]:
-    """For a stream whose task has got this status."""
+    """Return the stream events that announce the report's status: any artifacts, and then the status update."""
     ids: dict[str, Any] = {"task_id": report.turn_id, "context_id": report.session_name}
     artifacts = (
         pb.TaskArtifactUpdateEvent(**ids, artifact=each, last_chunk=True) for each in _artifacts(report.status)
@@ -58,7 +58,7 @@ def update_events(report: Report, version: Version, *, is_last: bool) -> list[An
 
 
 def push_of(to: Subscriber, report: Report) -> OutboundPost:
-    """The whole task, so that a receiver needs no earlier push."""
+    """Build a push notification. It holds the whole task, so the receiver needs no earlier push."""
     version = Version.of_dialect(to.dialect)
     headers = {
         "Content-Type": CONTENT_TYPES[version],

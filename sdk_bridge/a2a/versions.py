@@ -5,14 +5,14 @@ HEADER = "A2A-Version"
 
 
 class Version(IntEnum):
-    """Those that Layover speaks, the newest first. The number is how one is stored."""
+    """The A2A versions that Layover supports, newest first. The integer value is what is stored."""
 
     V1_0 = 100
     V0_3 = 3
 
     @classmethod
     def named(cls, text: str) -> Self | None:
-        """No name means 0.3, and a patch number does not count."""
+        """Parse a version string, ignoring any patch number. An empty one means 0.3, and an unknown one gives None."""
         name = text.strip().split(".")[:2] if text.strip() else ["0", "3"]
         return next((version for version in cls if version.text.split(".") == name), None)
 

@@ -1,6 +1,6 @@
-"""Between JSON in either version and the SDK's types, which are those of 1.0. No I/O.
+"""Converting between the JSON of A2A 0.3 or 1.0 and the SDK's protobuf types, which model 1.0. No I/O.
 
-Protobuf would round a large number, and refuse deep nesting. So inside those types, a part's data is its JSON text.
+Protobuf would round a large number, and refuse deep nesting. So inside those types, a part's data is JSON text.
 """
 
 import re
@@ -27,17 +27,17 @@ BASE64 = re.compile(r"[A-Za-z0-9+/]*")
 
 
 class Malformed(ValueError):
-    """The message says which field is wrong, and how."""
+    """The JSON is not valid A2A. The message says which field is wrong, and how."""
 
 
 @dataclass(frozen=True)
 class Method:
     name: str
-    params: Any  # their type
-    old_name: str = ""  # in 0.3, if that has it
+    params: Any  # the protobuf type of its params
+    old_name: str = ""  # its name in 0.3, or empty if 0.3 lacks the method
     old_request: Any = None
     from_old: Any = None
-    to_old: Any = None  # for those that Layover calls
+    to_old: Any = None  # only for the methods that Layover calls
 
     def name_in(self, version: Version) -> str:
         return self.old_name if version is Version.V0_3 else self.name
@@ -155,7 +155,7 @@ def data_of(part: pb.Part) -> Any:
 
 
 def with_integers(value: Any) -> Any:
-    """A peer's protobuf has only floats, so it writes the id 7 as 7.0."""
+    """Turn whole floats in a JSON value into integers. A peer's protobuf has only floats, so it writes 7 as 7.0."""
     match value:
         case dict():
             return {name: with_integers(each) for name, each in value.items()}
@@ -173,7 +173,7 @@ def text_part(text: str) -> pb.Part:
 
 
 def read(kind: Any, body: Any) -> Any:
-    """JSON of 1.0, as this type."""
+    """Parse A2A 1.0 JSON into the protobuf type `kind`."""
     with _as_malformed():
         return parse_lenient(_wrapped(body), kind())
 
@@ -186,12 +186,12 @@ def read_params(method: Method, params: Any, version: Version) -> Any:
 
 
 def version_of_event(body: Any) -> Version:
-    """By its shape, since a push names no version."""
+    """Infer an event's A2A version from its keys, since a push notification names no version."""
     return Version.V0_3 if isinstance(body, dict) and body.keys() & {"kind", "status", "parts"} else Version.V1_0
 
 
 def read_event(body: Any, version: Version) -> pb.StreamResponse:
-    """A task, a message, or an update of a task."""
+    """Parse a task, a message, or an update of a task."""
     with _as_malformed():
         if version is Version.V0_3:
             kind, field, from_old = OLD_EVENTS[body.get("kind", "message" if "parts" in body else "task")]
@@ -221,7 +221,10 @@ def _written(value: Any) -> Any:
 
 
 def _wrapped(value: Any, key: str = "") -> Any:
-    """Ready for the SDK. Metadata is dropped, since nothing reads it from there."""
+    """Prepare incoming JSON for the SDK: wrap each part's data as JSON text, and normalise timestamps and base64.
+
+    Metadata is dropped, since nothing reads it from the SDK's types.
+    """
     match value:
         case {"data": None} if key == "parts" and not any(map(value.get, ("text", "raw", "url", "file"))):
             return {**_wrapped(value), "data": {"json": "null"}}
@@ -248,13 +251,16 @@ def _unwrapped(value: Any, key: str = "") -> Any:
     if key != "parts" or "data" not in value:
         return {name: _unwrapped(each, name) for name, each in value.items()}
     data = jsontext.loads(value["data"]["json"])
-    if "kind" in value and not isinstance(data, dict):  # 0.3 takes only an object. This is the SDK's own way round.
+    if "kind" in value and not isinstance(data, dict):  # 0.3 takes only an object. This is the SDK's workaround.
         return {**value, "data": {"value": data}, "metadata": {"data_part_compat": True}}
     return {**value, "data": data}
 
 
 def _in_utc(text: str) -> str | None:
-    """Some agents leave out the time zone. A time that cannot be read is no reason to lose a result."""
+    """Convert a timestamp to UTC, assuming UTC if it has no time zone, as with some agents.
+
+    An unreadable timestamp gives None, since it is no reason to lose a result.
+    """
     with suppress(ValueError, OverflowError):
         at = datetime.fromisoformat(text)
         return at.replace(tzinfo=at.tzinfo or UTC).astimezone(UTC).isoformat()
@@ -262,7 +268,7 @@ def _in_utc(text: str) -> str | None:
 
 
 def _standard_base64(text: str) -> str:
-    """The SDK would pass over any wrong character."""
+    """Convert base64 to the standard padded form, or raise `Malformed`. The SDK would skip invalid characters."""
     text = "".join(text.split()).rstrip("=").replace("-", "+").replace("_", "/")
     if not BASE64.fullmatch(text) or len(text) % 4 == 1:
         raise Malformed("A file's bytes are not base64.")

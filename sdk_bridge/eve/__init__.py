@@ -1,1 +1,1 @@
-"""The remote-agent wire of eve."""
+"""The remote-agent protocol of eve."""

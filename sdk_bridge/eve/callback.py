@@ -1,4 +1,4 @@
-"""A callback's body, in any of three dialects, to and from one typed event."""
+"""Parsing and writing the body of an eve callback, in any of its three dialects."""
 
 import re
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ NOT_A_TERMINATION = (
 )
 NOT_PROGRESS = f"The status has to be one of {', '.join(RESERVED_STATUSES)}."
 NO_SUCH_KIND = 'The kind has to be "session.completed" or "session.failed".'
-# What an eve callee says when it could not deliver a result, and reports that as the result.
+# Matches the error of an eve callee that could not deliver its result, and reports that failure as the result.
 FAILED_DELIVERY = re.compile(
     r"callback failed with HTTP|^fetch failed$|aborted due to timeout|notifyTurnCallerStep|fireSessionCallbackStep"
 )
@@ -36,9 +36,10 @@ class Dialect(StrEnum):
 
 
 class InvalidCallback(ValueError):
-    """The message is the one that eve's own route gives, and `hint` says what would be right.
+    """A callback's body is not valid.
 
-    `status` is the refused event status, if any.
+    The message is the one that eve's own route gives, and `hint` says what would be valid. `status` is the refused
+    event status, if any.
     """
 
     def __init__(self, message: str, hint: str, status: object = "", dialect: str = "") -> None:
@@ -57,10 +58,10 @@ class Callback:
 @dataclass(frozen=True)
 class Termination(Callback):
     outcome: Outcome
-    suspect: bool = False  # a failure with the shape of a failed delivery
+    suspect: bool = False  # the error looks like a failed delivery, so the real result may differ
 
     def result(self) -> dict[str, Any]:
-        """The projection that eve resumes a parent with."""
+        """Return the result in the form in which eve gives it to a parent agent."""
         return {
             "kind": "subagent-result",
             "callId": self.call_id,
@@ -85,14 +86,14 @@ class Termination(Callback):
 
 @dataclass(frozen=True)
 class Interaction(Callback):
-    """The callee wants a person, or no longer does."""
+    """A callback that opens or closes the callee's requests to a person, such as approvals."""
 
     changes: Interactions
 
 
 @dataclass(frozen=True)
 class Notice(Callback):
-    """Progress to show, which goes to the route `/events` under a callback URL."""
+    """A progress callback, which goes to the route `/events` under a callback URL."""
 
     status: str
     type: str

@@ -1,4 +1,4 @@
-"""Calling an eve agent, or anything that serves eve's routes."""
+"""The client that calls an eve agent, or anything that serves eve's routes."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -15,7 +15,7 @@ from .requests import MAX_PROTOCOL, MISMATCH_CODE, UNVERSIONED
 from .stream import read_stream
 
 MAX_STREAM_BYTES = 64 * 2**20
-QUIET_SECONDS = 3.0  # eve 0.27 keeps a stream open, so a pause is the end of what it has to say
+QUIET_SECONDS = 3.0  # eve 0.27 never closes a stream, so a pause this long counts as its end
 
 
 class EveClient(RemoteClient):
@@ -25,7 +25,10 @@ class EveClient(RemoteClient):
         self._auth = basic_auth
 
     def create(self, message: str, *, operation_id: str, reply_to: ReplyTo | None, schema: Any) -> Receipt:
-        """The oldest form goes first: a new callee says what it wants, but an old one just never calls back."""
+        """Start a session at the callee, and adapt the request after each refusal that says what to change.
+
+        The oldest form is tried first: a new callee says what it wants, but an old one just never calls back.
+        """
         body: dict[str, Any] = {"message": message, "mode": "task", "operationId": operation_id}
         if schema:  # every callee takes `{}` as a demand for JSON, and fails a prose answer
             body["outputSchema"] = schema
@@ -60,7 +63,10 @@ class EveClient(RemoteClient):
         self._tell(f"{_path(session_id)}/end", {"reason": "The caller's call has ended."})
 
     def _tell(self, path: str, body: dict[str, Any]) -> None:
-        """404 and 409 mean that the session is over already, or that eve 0.27 has no such route."""
+        """POST to a session's route, and ignore a 404 or a 409.
+
+        Those mean that the session has already ended, or that eve 0.27 has no such route.
+        """
         if not (reply := self._post(path, body)).ok and reply.status not in (404, 409):
             raise reply.refusal()
 
@@ -84,7 +90,10 @@ def _path(session_id: str) -> str:
 
 
 def _adapted(body: dict[str, Any], refusal: Reply) -> dict[str, Any]:
-    """The body to try next. Each one has lost a key, so the tries are few."""
+    """Return the body to try after a refusal, or raise if no change can help.
+
+    Each new body has lost a key, so the retries are few.
+    """
 
     def without(key: str) -> dict[str, Any]:
         return {name: value for name, value in body.items() if name != key}
@@ -107,7 +116,7 @@ def _adapted(body: dict[str, Any], refusal: Reply) -> dict[str, Any]:
 
 
 def _lines(response: httpx.Response) -> Iterator[Any]:
-    """Only a line feed ends a line: text may hold U+2028 raw."""
+    """Yield each line of a stream as parsed JSON. Only a line feed ends a line, since text may hold a raw U+2028."""
     pending = bytearray()
     with suppress(httpx.ReadTimeout):
         for chunk in http.chunks(response, MAX_STREAM_BYTES):

@@ -1,4 +1,4 @@
-"""The `{type, data}` events that eve puts on its streams and in its interaction callbacks."""
+"""Reading eve's facts: the `{type, data}` events in its streams and its interaction callbacks."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from sdk_bridge.remote import Approval, Interactions
 
 
 def within(value: Any, *keys: str) -> dict[str, Any]:
-    """The object at this path, or an empty one."""
+    """Return the JSON object at this path of keys, or an empty dict if there is none."""
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value if isinstance(value, dict) else {}

@@ -1,4 +1,4 @@
-"""What an eve caller sends to a callee, parsed into typed values."""
+"""Parsing the requests that an eve caller sends to a callee into typed values."""
 
 from typing import Any
 from urllib.parse import unquote
@@ -40,7 +40,7 @@ def parse_terms(body: Any) -> Terms:
 
 
 def parse_message(body: Any, policy: AddressPolicy) -> CallerMessage:
-    """A create or a follow-up request."""
+    """Parse a request that creates a session, or that sends it a follow-up message."""
     if not isinstance(body, dict):
         raise InvalidRequest("Expected a JSON object.")
     text, schema = body.get("message"), body.get("outputSchema")
@@ -67,7 +67,7 @@ def parse_cancel(body: Any) -> str | None:
 
 
 def parse_callback_metadata(value: Any, policy: AddressPolicy) -> ReplyTo:
-    """By eve's rules, except that unknown keys are ignored: some releases send one."""
+    """Validate a request's `callback` by eve's rules, except that unknown keys are ignored: some releases send one."""
     if not isinstance(value, dict):
         raise InvalidRequest("Invalid callback metadata: callback: Expected an object.")
     problems = [(key, problem) for key in CALLBACK_KEYS if (problem := _field_problem(value.get(key)))]

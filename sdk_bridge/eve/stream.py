@@ -1,4 +1,4 @@
-"""A session's stream: reading the first turn's outcome from it, and writing one."""
+"""An eve session's event stream: reading the first turn's outcome from one, and writing one."""
 
 from collections.abc import Iterable
 from datetime import datetime
@@ -16,9 +16,10 @@ Line = dict[str, Any]
 
 
 def read_stream(lines: Iterable[Any]) -> RemoteStatus:
-    """Stops at the first outcome: after a failed delivery, the failure that follows it is false.
+    """Return a remote session's status: the first outcome in its stream, or else its interactions so far.
 
-    A line of eve 1.x holds a list of facts. A line of eve 0.27 is one.
+    Later outcomes are ignored, since a failed delivery adds a false failure after the real outcome. A line of eve 1.x
+    holds a list of facts, and a line of eve 0.27 is one fact.
     """
     seen, parts, usage = [], {}, Usage()
     said: Any = ""
@@ -48,7 +49,7 @@ def read_stream(lines: Iterable[Any]) -> RemoteStatus:
 
 
 def turn_lines(turn_id: str, began: datetime, ended: datetime | None, outcome: Outcome | None) -> list[Line]:
-    """One turn, as a Layover callee tells it. The turn's id is its delivery's too."""
+    """Return the stream's lines for one turn that Layover serves. The turn's id is also used as its delivery's id."""
     ids = {"turnId": turn_id, "deliveryId": turn_id}
     lines = [line(began, {"turn.started": {"turnId": turn_id}, "delivery.consumed": ids})]
     if not (ended and outcome):

@@ -1,4 +1,4 @@
-"""The requests of one call: a plain one, one that runs as a task, or the reading of a resource."""
+"""Sending one MCP tool call: as a plain request, as an MCP task, or as the reading of a resource."""
 
 import asyncio
 from contextlib import suppress
@@ -17,14 +17,15 @@ from .values import ListedTool, OnProgress, Progress, Route
 EXCHANGE: ContextVar[Exchange] = ContextVar("layover_mcp_exchange")  # of the call that makes the request
 AS_TASK: ContextVar[bool] = ContextVar("layover_mcp_as_task", default=False)
 AsSent = RootModel[dict[str, Any]]
-POLL_SECONDS = 0.1, 1.0, 10.0  # the least, the default and the most
+POLL_SECONDS = 0.1, 1.0, 10.0  # the minimum, the default and the maximum
 CANCEL_SECONDS = 2
-# What a task's status calls for. While it needs input, `tasks/result` is how its requests are delivered and declined.
+# Whether to fetch the result, by task status. While a task needs input, `tasks/result` is how its requests are
+# delivered and declined.
 IS_RESULT_DUE = {"working": False, "input_required": True, "completed": True, "failed": True, "cancelled": False}
 
 
 async def keep_answer(message: MCPMessage[Any], send: SendNext) -> dict[str, Any]:
-    """Middleware that notes a call's answer before the package's validation, which takes all of it or nothing."""
+    """Record a call's raw answer, as middleware, before the `mcp` package's all-or-nothing validation."""
     if message.method != "tools/call":
         return await send(message)
     exchange = EXCHANGE.get()
@@ -38,7 +39,10 @@ async def keep_answer(message: MCPMessage[Any], send: SendNext) -> dict[str, Any
 async def answer_to(
     client: Client, tool: ListedTool, arguments: dict[str, Any], exchange: Exchange, on_progress: OnProgress
 ) -> dict[str, Any]:
-    """Call a tool, and return its result as JSON that has not been validated. Run it as a task of its own."""
+    """Call a tool, and return its result as unvalidated JSON.
+
+    Run this in its own asyncio task, since it sets context variables.
+    """
 
     async def pass_on(progress: float, total: float | None, message: str | None) -> None:
         on_progress(Progress(message or "", progress, total))
@@ -74,7 +78,7 @@ async def _follow_task(client: Client, task_id: str, on_progress: OnProgress) ->
 
 
 async def _result_of_task(client: Client, task_id: str, on_progress: OnProgress) -> dict[str, Any]:
-    """Poll the task until it has ended, and fetch its result. A proxy would cut one long request short."""
+    """Poll an MCP task until it has ended, and fetch its result. A proxy would time out one long request."""
     least, default, most = POLL_SECONDS
     poll = types.GetTaskRequest(params=types.GetTaskRequestParams(task_id=task_id))
     while not IS_RESULT_DUE[(task := await client.session.send_request(poll, types.GetTaskResult)).status]:

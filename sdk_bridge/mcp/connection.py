@@ -26,12 +26,12 @@ from .results import ResultUnreadable, result_of, unreadable
 from .values import Address, Catalog, ListedTool, OnProgress, Result
 
 T = TypeVar("T")
-MARK = "LAYOVER_MCP_CONNECTION"  # in the environment of a server, and so of whatever that starts
+MARK = "LAYOVER_MCP_CONNECTION"  # a variable that marks a server and its child processes for the reaper
 START_SECONDS = 120  # `npx` and `uvx` may have to download it
 CLOSE_SECONDS = 10  # for a server that never answers the request to end its session
 STDERR_BYTES = 4000
 EVENT_BYTES = 2**25
-COOKIES: ContextVar[CookieJar] = ContextVar("layover_mcp_cookies")  # of whoever makes the request
+COOKIES: ContextVar[CookieJar] = ContextVar("layover_mcp_cookies")  # the jar for the current request
 
 
 class Connection:
@@ -43,7 +43,7 @@ class Connection:
         self.is_process = bool(address.command)
         self.cookies = CookieJar()
         self.catalog: Catalog | None = None  # the latest
-        self._has_resources: bool | None = None  # asked once
+        self._has_resources: bool | None = None  # cached after the first listing
         self.has_been_called = False
         self._has_session = False  # the server has given it a session id
         self._secrets = list(address.possible_secrets())
@@ -52,7 +52,7 @@ class Connection:
         self._cause = ""
         self._http_status = 0  # of the latest error. It may be that of another call.
         self._stderr = b""
-        self.calls = 0  # under way
+        self.calls = 0  # how many are in flight
         self.life = self._task(self._live(after), self.cookies)
 
     @property
@@ -65,7 +65,7 @@ class Connection:
 
     @property
     def is_stateless(self) -> bool:
-        """Whether nothing tells its requests from another connection's. Ask once it has listed the tools."""
+        """Whether this is an HTTP connection with no session id and no cookies. Valid once it has listed the tools."""
         return not (self.is_process or self._has_session or len(self.cookies))
 
     def close(self) -> None:
@@ -87,7 +87,7 @@ class Connection:
     async def call(
         self, tool: ListedTool, arguments: dict[str, Any], cookies: CookieJar, on_progress: OnProgress
     ) -> Result:
-        """Call a tool with only these cookies, and add to them those that the server sets.
+        """Call a tool, sending only these cookies, and add to the jar those that the server sets.
 
         Raises `Unreachable` or `CallFailed` where the outcome is known, and else `ServerFault` or `ConnectionLost`.
         """
@@ -117,7 +117,7 @@ class Connection:
                 return unreadable(words.partition(" [type=")[0])
             case Ending.FAULT:
                 raise ServerFault(f"answered the call with an error: {words}") from None
-        if self.is_process:  # so that what the server started ends now
+        if self.is_process:  # so that the server's child processes end now
             self.close()
         raise ConnectionLost(f"was lost during the call: {words}") from None
 
@@ -135,16 +135,19 @@ class Connection:
                 return task.result()
             raise ConnectionError(self._cause or "the connection was closed")
         finally:
-            task.cancel()  # which tells the server
+            task.cancel()  # this also sends the server a cancellation
 
     def _task(self, work: Coroutine[Any, Any, T], cookies: CookieJar) -> asyncio.Task[T]:
-        """In a context of its own, since a connection outlives the work that opened it."""
+        """Start an asyncio task in a fresh context, since a connection outlives the work that opened it."""
         (context := Context()).run(logs.SECRETS.set, self._secrets)
         context.run(COOKIES.set, cookies)
         return asyncio.create_task(work, context=context)
 
     async def _live(self, after: Sequence[asyncio.Task[None]]) -> None:
-        """One task has to both enter and leave the package's contexts."""
+        """Open the connection, and hold it open until `close`.
+
+        The same task has to both enter and exit the `mcp` package's context managers.
+        """
         try:
             async with AsyncExitStack() as stack:
                 async with asyncio.timeout(START_SECONDS):
@@ -219,7 +222,10 @@ class Connection:
 
 @cache
 def _tls() -> ssl.SSLContext:
-    """One for all connections, since loading the certificates takes longer than a handshake with a near server."""
+    """Return the TLS context that all connections share.
+
+    Loading the certificates takes longer than a handshake with a nearby server.
+    """
     return httpx2.create_ssl_context()
 
 

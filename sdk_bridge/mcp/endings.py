@@ -1,7 +1,7 @@
-"""What is known of a call that has ended in an error. No I/O.
+"""Classifying an MCP call that ended in an error, by whether its tool may have run. No I/O.
 
-The package raises one type of error for the server's own answers, for a proxy's, and for those that it makes up. So a
-call counts as refused only on positive evidence, and whatever is not recognised here may have taken effect.
+The `mcp` package raises one type of error for the server's own answers, for a proxy's, and for those that it makes up.
+So a call counts as refused only on positive evidence, and whatever is not recognised here may have taken effect.
 """
 
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 
 
 class Ending(Enum):
-    NOT_SENT = auto()  # so it can be tried again
+    NOT_SENT = auto()  # so it is safe to retry
     REFUSED = auto()  # the tool did not run
     UNREADABLE = auto()  # the tool ran, and its result is lost
     FAULT = auto()  # the server's own error, from any point in the tool's run
@@ -23,7 +23,7 @@ class Ending(Enum):
 
 @dataclass
 class Exchange:
-    """What has been seen of one call, which may take several requests."""
+    """The responses seen so far for one call, which may take several requests."""
 
     http_status: int = 0  # of the answer to its latest `tools/call`
     answer: dict[str, Any] | None = None  # the latest, as it was sent. With one, the server has begun the work.
@@ -44,7 +44,7 @@ BY_CODE = {
     types.CONNECTION_CLOSED: Ending.FAULT,
     types.REQUEST_TIMEOUT: Ending.FAULT,
 }
-# Not 302, 303, 408, 409, 424, 499 or any 5xx, which can all follow the work.
+# HTTP statuses that show that the tool did not run. 302, 303, 408, 409, 424, 499 and 5xx can all come after it ran.
 REFUSING_STATUSES = {301, 307, 308, 400, 401, 402, 403, 404, 405, 406, 407, 410, 411, 413, 414, 415, 421, 422, 429, 431}
 NO_JSON_RPC_ERROR = "Server returned an error response"  # the package's words for an HTTP error, as from a proxy
 # How the package says that it cannot parse an answer.

@@ -1,16 +1,19 @@
-"""What listing and calling tools raise. Each message follows a server's name, except that of `CallFailed`."""
+"""The errors of listing and calling MCP tools.
+
+Each message is written to follow a server's name, except that of `CallFailed`.
+"""
 
 
 class Unreachable(Exception):
-    """Nothing was asked of a tool."""
+    """The server could not be reached or did not list its tools, so no tool has run."""
 
 
 class NoRoom(Exception):
-    """Every connection that the caller may have is in use. The server was not asked."""
+    """The pool has no connection to spare for this caller. The server was not contacted."""
 
 
 class ConnectionLost(Exception):
-    """A call was sent, and no answer to it can come."""
+    """The connection was lost after a call was sent, so the call's outcome is unknown."""
 
 
 class ServerFault(Exception):

@@ -1,4 +1,4 @@
-"""Asking a server for its tools. Each is judged alone, so one that is malformed costs no other."""
+"""Listing an MCP server's tools. Each is validated alone, so a malformed one does not affect the others."""
 
 import asyncio
 from contextlib import suppress
@@ -15,8 +15,8 @@ from .values import Catalog, ListedTool, Route
 
 MAX_TOOLS = 500
 RESOURCES_SECONDS = 3
-FAULTS_NAMED = 3  # of one tool
-PAGE: ContextVar[list[ListedTool]] = ContextVar("layover_mcp_page")  # filled for the task that asks
+FAULTS_NAMED = 3  # the most faults that are reported for one tool
+PAGE: ContextVar[list[ListedTool]] = ContextVar("layover_mcp_page")  # `read_page` adds a page's tools to this
 RESOURCE_READER = ListedTool(
     "read_resource",
     "Read a resource of this server, by a URI that one of its results or its instructions gave you.",
@@ -28,7 +28,7 @@ RESOURCE_READER = ListedTool(
 
 
 async def read_page(message: MCPMessage[Any], send: SendNext) -> dict[str, Any]:
-    """Middleware that reads a page of tools before the package's validation, which would reject it for one of them.
+    """Parse a page of tools, as middleware, before the `mcp` package can reject the page for one bad tool.
 
     The package gets only what it needs to make calls: each usable tool's name, and the schema that names its headers.
     """
@@ -42,7 +42,10 @@ async def read_page(message: MCPMessage[Any], send: SendNext) -> dict[str, Any]:
 
 
 async def catalog_of(client: Client, *, has_resources: bool) -> Catalog:
-    """List all of the server's tools, in the order of their names. Run it as a task of its own."""
+    """List all of the server's tools, sorted by name.
+
+    Run this in its own asyncio task, since it sets a context variable.
+    """
     by_name: dict[str, ListedTool] = {}
     cursor = None
     for _ in range(MAX_TOOLS):

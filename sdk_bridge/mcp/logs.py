@@ -1,4 +1,4 @@
-"""Keeping a server's credentials out of what the package `mcp` and its HTTP client log."""
+"""Redacting a server's credentials from the logs of the `mcp` package and its HTTP client."""
 
 import logging
 from contextvars import ContextVar
@@ -10,14 +10,20 @@ SECRETS: ContextVar[list[str]] = ContextVar("layover_mcp_secrets")  # set in the
 
 
 def filter_their_loggers() -> None:
-    """Call once they are imported, since a logger's filter does not hold for the loggers below it."""
+    """Add the redacting filter to every existing logger of these packages.
+
+    Call this after they are imported, since a logger's filter does not apply to its child loggers.
+    """
     for name in list(logging.root.manager.loggerDict):
         if name.partition(".")[0] in PACKAGES:
             logging.getLogger(name).addFilter(_without_secrets)
 
 
 def _without_secrets(record: logging.LogRecord) -> bool:
-    """An error is only named. Its text quotes what the server wrote, and may cut a key in two."""
+    """Redact a log record, and replace its exception with the name of the exception's type.
+
+    An exception's text quotes what the server wrote, and may hold a truncated key.
+    """
     if (secrets := SECRETS.get(None)) is not None:
         message = error_without(secrets, record.getMessage())
         error = f" ({record.exc_info[0].__name__})" if record.exc_info and record.exc_info[0] else ""

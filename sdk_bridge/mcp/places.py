@@ -1,4 +1,4 @@
-"""Which connections a process keeps, and who gets one when there are too few. All of it runs on the pool's loop."""
+"""The limits on a process's MCP connections, with fair admission and eviction. All of it runs on the pool's loop."""
 
 import asyncio
 import time
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 MOST_PROCESSES = 32
 MOST_OVER_HTTP = 128
 IDLE_SECONDS = 600.0
-WAIT_SECONDS = 2.0  # for a place. It is short, since the caller's thread waits too.
+WAIT_SECONDS = 2.0  # for a free slot. It is short, since the caller's thread waits too.
 # In place of a session's id: the connection that lists tools, and the one that all sessions call.
 LISTING, SHARED = "listing", "shared"
 
@@ -28,6 +28,8 @@ Labels = frozenset[Hashable]  # whom a connection works for, such as an agent an
 
 @dataclass(eq=False)
 class Place:
+    """One pooled connection, with the number of its current users and the time of its last use."""
+
     connection: "Connection"
     labels: Labels
     users: int = 0
@@ -35,11 +37,11 @@ class Place:
 
 
 class Places:
-    """Processes and HTTP connections are counted apart, each against its own limit."""
+    """The pooled connections, by key. Stdio servers and HTTP connections each have their own limit."""
 
     def __init__(self) -> None:
         self.by_key: dict[Key, Place] = {}
-        self._lives: dict[asyncio.Task[None], Connection] = {}  # also of those that are still closing
+        self._lives: dict[asyncio.Task[None], Connection] = {}  # includes those that are still closing
         self._freed = asyncio.Event()
 
     def find(self, key: Key) -> Place | None:
@@ -47,7 +49,7 @@ class Places:
         return place if place and place.connection.is_open else None
 
     async def take(self, key: Key, labels: Labels) -> Place:
-        """Wait briefly for room, and mark the key's connection as in use. Raises `NoRoom`."""
+        """Wait briefly for a free slot, and mark the key's connection as in use. Raises `NoRoom`."""
         with suppress(TimeoutError):
             async with asyncio.timeout(WAIT_SECONDS):
                 while not self._admits(key, labels):
@@ -79,14 +81,20 @@ class Places:
         await asyncio.gather(*self._lives, return_exceptions=True)
 
     def _admits(self, key: Key, labels: Labels) -> bool:
-        """The second half of the places is kept for those who are not in the majority."""
+        """Whether the caller may have a slot now.
+
+        Once half of the slots are busy, the rest are reserved for callers that do not hold most of the busy ones.
+        """
         busy, most = [place for place in self._like(key[0]) if place.users], _most(key[0])
         if self.find(key) in busy or len(busy) < most / 2:
             return True
         return len(busy) < most and not _is_among(labels, _majority(busy))
 
     def _unused_listing(self, key: Key) -> Place | None:
-        """A connection that has only listed tools has nobody's state, so it can be given away to save a start."""
+        """Take over the server's idle listing connection, if there is one, to save starting another.
+
+        A connection that has only listed tools holds no session's state.
+        """
         place = self.find((key[0], LISTING))
         if not place or place.users or place.connection.has_been_called:
             return None
@@ -108,7 +116,7 @@ class Places:
         return Place(connection, labels)
 
     def _like(self, address: Address) -> list[Place]:
-        """The open ones that count against the same limit as this address."""
+        """Return the open slots that count against the same limit as this address."""
         alike = (place for (other, _), place in self.by_key.items() if bool(other.url) == bool(address.url))
         return [place for place in alike if place.connection.is_open]
 
@@ -118,13 +126,13 @@ def _most(address: Address) -> int:
 
 
 def _majority(places: list[Place]) -> Labels:
-    """The labels that more than half of them have. This finds a tenant without knowing which label names it."""
+    """Return the labels that over half of these slots have. This finds a tenant without knowing its label."""
     counts = Counter(label for place in places for label in place.labels)
     return frozenset(label for label, count in counts.items() if count > len(places) / 2)
 
 
 def _worth(majority: Labels, place: Place) -> tuple[bool, bool, float]:
-    """Order places for eviction: first one with no state, then the majority's, then the longest idle."""
+    """Return the sort key for eviction: first a slot with no state, then the majority's, then the longest idle."""
     is_spare = place.connection.has_started and not place.connection.has_been_called
     return not is_spare, not _is_among(place.labels, majority), place.used_at
 

@@ -1,7 +1,7 @@
-"""A process's connections to MCP servers, on an event loop of their own.
+"""A process's pool of connections to MCP servers, on an event loop of its own.
 
-Each session has its own connection to a server, so that no other session meets what it leaves there. All sessions use
-one only if the server is declared as shared, or shows that it has no sessions.
+Each session has its own connection to a server, so that no other session sees its state there. Sessions share a
+connection only if the server is declared as shared, or turns out to be stateless.
 """
 
 import asyncio
@@ -20,12 +20,15 @@ from .values import Address, Catalog, ListedTool, OnProgress, Result
 T = TypeVar("T")
 TIDY_SECONDS = 30.0
 
-_pools: dict[int, "Pool"] = {}  # by process, since a fork leaves the thread behind
+_pools: dict[int, "Pool"] = {}  # by pid, since the loop's thread does not survive a fork
 _starting = threading.Lock()
 
 
 class Hold:
-    """A connection that has just listed its tools. It is neither evicted nor given away until `release`."""
+    """A connection that is reserved for a call, and has just listed its tools.
+
+    It is neither evicted nor reassigned until `release`.
+    """
 
     def __init__(self, places: Places, key: Key, place: Place) -> None:
         self._loop, self._places, self._key, self._held = asyncio.get_running_loop(), places, key, [place]
@@ -55,8 +58,8 @@ class Hold:
                 self._keep(cookies)
 
     def _keep(self, cookies: CookieJar) -> None:
-        """A server that seemed stateless has set a cookie, so the session gets its own connection after all."""
-        self.state_id = uuid.uuid4().hex  # with no room, the next call finds that this state is lost
+        """Give the session its own connection with these cookies, after a server that seemed stateless has set one."""
+        self.state_id = uuid.uuid4().hex  # if no slot is free, the next call finds that this state is lost
         with suppress(NoRoom):
             self._held.append(place := self._places.take_now(self._key, self._labels))
             self.state_id, place.connection.has_been_called = place.connection.id, True
@@ -78,26 +81,27 @@ class Pool:
     def catalog(
         self, address: Address, seconds: float, labels: Labels = frozenset(), *, shared: bool = False
     ) -> Catalog:
-        """Ask the server now, on no session's connection. A start that is slow goes on meanwhile.
+        """Fetch a server's catalog now, on a connection that belongs to no session.
 
-        Raises `Unreachable` or `NoRoom`.
+        A server that is slow to start keeps starting after the timeout. Raises `Unreachable` or `NoRoom`.
         """
         return self._run(self._catalog((address, SHARED if shared else LISTING), seconds, labels))
 
     def hold(self, address: Address, seconds: float, labels: Labels, session: str | None, state_id: str = "") -> Hold:
-        """Get a session's connection ready for a call, or with None the shared one. Raises as `catalog` does.
+        """Reserve a session's connection for a call, or the shared one if `session` is None.
 
-        `state_id` is that of the session's last call, in any process. A connection with older state is replaced.
+        `state_id` is that of the session's last call, in any process. A connection with older state is replaced. Raises
+        `Unreachable` or `NoRoom`.
         """
         return self._run(self._hold((address, session or SHARED), seconds, labels, state_id))
 
     def private_tools(self, address: Address, session: str) -> list[ListedTool] | None:
-        """What the session's own connection last listed, if it has one here. No server is asked."""
+        """Return the tools that the session's own connection in this process last listed, or None. Makes no request."""
         place = self._places.find((address, session))
         return place.connection.catalog.tools if place and place.connection.catalog else None
 
     def close_unwanted(self, wanted: Callable[[set[str]], Collection[str]]) -> None:
-        """Close sessions' idle connections, except those whose state ids `wanted` gives for these sessions."""
+        """Close sessions' idle connections, except those whose state ids `wanted` returns for these sessions."""
         idle = {
             key: (place, place.used_at)
             for key, place in self._places.by_key.copy().items()
@@ -131,7 +135,10 @@ class Pool:
         return Hold(self._places, key, await self._take_and_list(key, seconds, labels))
 
     async def _take_and_list(self, key: Key, seconds: float, labels: Labels) -> Place:
-        """The caller gives the place back, unless this raises."""
+        """Acquire a slot and list its server's tools, reconnecting once if an existing connection is broken.
+
+        The caller must release the slot, unless this raises.
+        """
         place = await self._places.take(key, labels)
         try:
             async with asyncio.timeout(seconds):

@@ -11,16 +11,16 @@ from typing import Any
 
 from sdk_bridge import jsontext
 
-WRAPPERS = {"result", "content", "text", "output"}  # keys that say nothing: structured content had to be an object
+WRAPPERS = {"result", "content", "text", "output"}  # keys that only wrap a value, since it had to be an object
 LONG = 100  # characters. A shorter string is left in both, since a note in its place would save little.
 IN_TEXT = "[given in the text]"
 NOT_JSON = object()
 
 
 def said_once(texts: list[str], structured: Any, blocks: list[Any], files: dict[str, str]) -> Any:
-    """Return the text, the structured content, or both where each has something of its own.
+    """Merge a result's texts and structured content: return one of them, or both if each adds something.
 
-    `texts` were read from `blocks`. `files` has the name of each file among those, by its base64.
+    `texts` were read from `blocks`. `files` maps the base64 of each file in `blocks` to its name.
     """
     is_copy_of_blocks = blocks and _unwrapped(structured) in (blocks, *blocks)
     texts, structured = _with_strings([texts, structured], partial(_without_files, files))
@@ -45,7 +45,7 @@ def _unwrapped(structured: Any) -> Any:
 
 
 def _without(text: str, structured: Any, values: set[Hashable]) -> str:
-    """Return what a block of text says beyond the structured content, whose every value is in `values`."""
+    """Return what a text block says beyond the structured content. `values` has the `_key` of each value in that."""
     parsed = _parsed(text, jsontext.loads)  # a number with more digits than a float has is found only in the text
     if _key(text) in values or _key(parsed) in values or _has_all_of(structured, parsed):
         return ""
@@ -75,7 +75,7 @@ def _with_strings(value: Any, change: Callable[[str], str]) -> Any:
 
 
 def _has_all_of(whole: Any, part: Any) -> bool:
-    """Whether the values are equal, or are objects of which the first has every field of the second."""
+    """Whether `whole` equals `part`, or both are objects and `whole` has every field of `part`."""
     if not (isinstance(whole, dict) and isinstance(part, dict)):
         return _key(whole) == _key(part)
     return all(name in whole and _key(whole[name]) == _key(each) for name, each in part.items())

@@ -1,4 +1,7 @@
-"""A tool's result, as plain values. Each block is read alone, so one that is malformed costs no other. No I/O."""
+"""Parsing an MCP tool's result into plain values. No I/O.
+
+Each content block is read alone, so a malformed one does not affect the others.
+"""
 
 import base64
 from collections.abc import Callable
@@ -20,7 +23,7 @@ UNREADABLE = (
 
 
 class ResultUnreadable(Exception):
-    """The server reports an error, whose words say that the tool ran and only its result was rejected."""
+    """The server's error says that the tool ran, and that only its result was rejected."""
 
 
 def result_of(answer: dict[str, Any]) -> Result:
@@ -42,7 +45,7 @@ def result_of(answer: dict[str, Any]) -> Result:
 
 
 def unreadable(cause: str) -> Result:
-    """Return what stands for the result of a tool that ran. As a failure, it would invite a second run."""
+    """Return a stand-in for a result that cannot be read. It is no failure, which would invite a second run."""
     return Result(UNREADABLE.format(cause[:500]), [])
 
 

@@ -1,4 +1,4 @@
-"""Mending a tool's input schema into valid JSON Schema 2020-12 for an object. No I/O.
+"""Repairing a tool's input schema into valid JSON Schema 2020-12 for an object. No I/O.
 
 A keyword that is wrong is dropped, which only widens what the model may send. The server still checks the arguments.
 """
@@ -24,11 +24,11 @@ Schema = dict[str, Any]
 
 
 class Unusable(ValueError):
-    """No mending helps. The message is a clause about the tool."""
+    """A tool's input schema cannot be repaired. The message is a clause about the tool."""
 
 
 def mended(given: Any) -> tuple[Schema, list[str]]:
-    """Return the schema, and a clause for each fault that was mended. Raises `Unusable`."""
+    """Return the repaired schema, and a clause that describes each repaired fault. Raises `Unusable`."""
     if given is None:
         return {"type": "object"}, ["it has no input schema"]
     if not isinstance(given, dict) or not _allows_object(given.get("type")):
@@ -45,7 +45,7 @@ def mended(given: Any) -> tuple[Schema, list[str]]:
 
 @lru_cache(maxsize=2048)
 def _mended(text: str) -> str:
-    """Mend from JSON text to JSON text, so that it can be cached. Every call of a tool lists them all again."""
+    """Repair a schema from JSON text to JSON text, so that it can be cached: tools are listed before every call."""
     schema, faults = json.loads(text), list[str]()
     schema.pop("$schema", None)  # Gemini refuses that key
     schema["type"] = "object"
@@ -59,7 +59,7 @@ def _mended(text: str) -> str:
 
 
 def _mend_each_part(schema: Schema, place: str, faults: list[str]) -> Iterator[tuple[str, Schema]]:
-    """Mend the schema and those inside it in place, and yield each with its path."""
+    """Repair the schema and those inside it in place, and yield each with its path."""
     _update_older_forms(schema)
     for keyword, value in list(schema.items()):
         if keyword in ONE_SCHEMA and isinstance(value, dict):

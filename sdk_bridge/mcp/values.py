@@ -1,4 +1,4 @@
-"""What an MCP server is reached by, and what it gives."""
+"""The value types of the MCP client: a server's address, its tools, and their progress and results."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -10,7 +10,7 @@ from sdk_bridge.credentials import credentials_among, named_arguments, possible_
 
 @dataclass(frozen=True, kw_only=True)
 class Address:
-    """Equal addresses share a connection."""
+    """How to reach an MCP server: a command to start, or a URL. Connections are pooled by equal addresses."""
 
     command: tuple[str, ...] = field(repr=False)
     env: tuple[tuple[str, str], ...] = field(repr=False)
@@ -22,7 +22,7 @@ class Address:
         return credentials_among(self._named_values())
 
     def possible_secrets(self) -> Iterator[str]:
-        """All that is taken out of the server's own errors."""
+        """Yield every value that may be a credential, for redacting the server's own errors."""
         return possible_credentials_among(self._named_values())
 
     def _named_values(self) -> list[tuple[str, str]]:
@@ -34,7 +34,7 @@ class Route(StrEnum):
 
     CALL = "call"
     TASK = "task"
-    RESOURCE = "resource"  # it is Layover's own, and reads one
+    RESOURCE = "resource"  # Layover's own tool, which reads a resource
 
 
 @dataclass(frozen=True)
@@ -47,13 +47,13 @@ class ListedTool:
     only_reads: bool  # both are the server's own hints
     is_idempotent: bool
     route: str = Route.CALL
-    is_offered: bool = True  # without a `fault`, one that is not offered is not meant for models
-    fault: str = ""  # why it was mended or left out
+    is_offered: bool = True  # False with no `fault` means that the server hides it from models
+    fault: str = ""  # why it was repaired or left out
 
 
 @dataclass(frozen=True)
 class Catalog:
-    """What a server has for a model."""
+    """An MCP server's tools and instructions."""
 
     tools: list[ListedTool]
     instructions: str = ""
