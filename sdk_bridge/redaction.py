@@ -12,7 +12,7 @@ from urllib.parse import quote, quote_plus
 REDACTED = "[redacted]"
 SHORTEST = 4  # characters. Anything shorter is a placeholder, such as "x".
 LONG = 12  # a shorter secret counts only as a whole word, so "sk-1234" is not found in "task-1234"
-TELLING_START = 16  # an error that was cut short may quote only the start of a secret
+PREFIX_LENGTH = 16  # an error that was cut short may quote only the start of a secret
 LONG_LINE = 32  # a line of a multi-line secret is itself a secret from this length on
 # Values that people use when a server needs no key, or to switch a login on or off.
 PLACEHOLDERS = {"ollama", "empty", "none", "null", "dummy", "unused", "placeholder", "true", "false"}
@@ -94,7 +94,7 @@ def spans_in_error(text: str, secrets: Iterable[str]) -> Iterator[Span]:
     """Yield the spans where an error quotes any of a few secrets, whole or only its start."""
     for secret in secrets:
         at = -1
-        while (at := text.find(secret[:TELLING_START], at + 1)) >= 0:
+        while (at := text.find(secret[:PREFIX_LENGTH], at + 1)) >= 0:
             end = at + next((n for n, each in enumerate(secret) if not text.startswith(each, at + n)), len(secret))
             if _stands_alone_if_short(text, at, end):
                 yield at, end

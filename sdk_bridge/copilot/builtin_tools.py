@@ -109,7 +109,7 @@ class Builtins:
         }
         self._start_queued()
 
-    def rest(self) -> None:
+    def release_folder(self) -> None:
         """Release the folder's lock, so that commands can start again. Call it when the runtime is running no tool."""
         self._running.clear()
         if self._guard:

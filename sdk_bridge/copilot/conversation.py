@@ -116,7 +116,7 @@ class Conversation:
         There is one only after the model has ended its reply, when it may be waiting for those commands.
         """
         lost = self._lost_shells & self.journal.background
-        return shells.word_of_lost(lost) if lost and self.journal.answer is not None else None
+        return shells.lost_commands_notice(lost) if lost and self.journal.answer is not None else None
 
     def send(self, prompt: str) -> None:
         self._prompts += 1
@@ -164,18 +164,18 @@ class Conversation:
             if events:
                 heard_at, silent_for = time.monotonic(), 0
             patient = silent_for < min(COMPACTION_SECONDS, silence_seconds)
-            worth_a_look = any(event.type in STOPS for event in events) if events else not progress.awaits_model
+            should_read_journal = any(event.type in STOPS for event in events) if events else not progress.awaits_model
             yield events
             progress.raise_if_failed()
             if self._gateway and self._gateway.pending:
                 continue
             self.left_background = progress.has_awaited_background(silence_seconds)
-            worth_a_look = worth_a_look or self.left_background
-            if worth_a_look and self._read_journal(silent_for):
+            should_read_journal = should_read_journal or self.left_background
+            if should_read_journal and self._read_journal(silent_for):
                 self.builtins.go_on(self.waiting.values())
                 if self._has_stopped(wait_for_compaction=patient):
                     self._ran_builtin = False
-                    self.builtins.rest()
+                    self.builtins.release_folder()
                     yield self._receive(0)  # the journal may be ahead of the events read so far
                     self._replies.raise_unless_finished()
                     return
@@ -225,7 +225,7 @@ class Conversation:
         checkpoint, so that a retry does not repeat that work.
         """
         self.before_model, self._ran_builtin = self._ran_builtin, False
-        self.builtins.rest()
+        self.builtins.release_folder()
         if self.before_model or gateway.follows_results:
             self._catch_up()
             assert gateway.pending
@@ -314,8 +314,8 @@ class Conversation:
             self._call("sessions.save")
         with suppress(FileNotFoundError):
             self._file.catch_up()
-        move = self.progress.last_move
-        if move is None or move.id in self.journal.event_ids:
+        last = self.progress.last_progress
+        if last is None or last.id in self.journal.event_ids:
             return self.journal.prompts >= self._prompts
         if silent_for > FLUSH_SECONDS:
             raise JournalLost

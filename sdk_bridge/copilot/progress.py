@@ -8,7 +8,7 @@ from sdk_bridge.error_codes import fingerprint, join_code
 from .errors import TurnError
 from .events import COMMENTARY, Event
 
-MOVES = {
+PROGRESS_EVENTS = {
     "user.message",
     "assistant.turn_start",
     "assistant.message",
@@ -21,7 +21,7 @@ MOVES = {
 class Progress:
     steps: int = 0
     text: str = ""  # the model's latest text, finished or not
-    last_move: Event | None = None
+    last_progress: Event | None = None
     idle: bool = False  # a hint only: a stale `session.idle` can come at any time
     compacting: bool = False
     error: Event | None = None
@@ -29,8 +29,8 @@ class Progress:
     _message_id: object = None
 
     def receive(self, event: Event) -> None:
-        if event.type in MOVES:
-            self.last_move, self.idle, self.error, self.answered_at = event, False, None, None
+        if event.type in PROGRESS_EVENTS:
+            self.last_progress, self.idle, self.error, self.answered_at = event, False, None, None
         match event.type:
             case "assistant.turn_start":
                 self.steps += 1
@@ -51,7 +51,7 @@ class Progress:
 
     @property
     def awaits_model(self) -> bool:
-        return self.last_move is not None and self.last_move.type == "assistant.turn_start"
+        return self.last_progress is not None and self.last_progress.type == "assistant.turn_start"
 
     def has_awaited_background(self, seconds: float) -> bool:
         return self.answered_at is not None and time.monotonic() - self.answered_at >= seconds

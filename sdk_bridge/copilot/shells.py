@@ -30,5 +30,5 @@ def after_notification(running: frozenset[str], notification: Event) -> frozense
     return running - {(notification.data.get("kind") or {}).get("shellId")}
 
 
-def word_of_lost(shell_ids: Collection[str]) -> str:
+def lost_commands_notice(shell_ids: Collection[str]) -> str:
     return LOST.format(", ".join(sorted(shell_ids)))

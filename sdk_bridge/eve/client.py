@@ -54,15 +54,15 @@ class EveClient(RemoteClient):
 
     def answer(self, session_id: str, approval_id: str, *, approved: bool) -> None:
         answers = [{"interactionId": approval_id, "optionId": "approve" if approved else "deny"}]
-        self._tell(_path(session_id), {"answers": answers, "idempotencyKey": f"answer:{approval_id}"})
+        self._post_unless_ended(_path(session_id), {"answers": answers, "idempotencyKey": f"answer:{approval_id}"})
 
     def cancel(self, session_id: str) -> None:
-        self._tell(f"{_path(session_id)}/cancel", {})
+        self._post_unless_ended(f"{_path(session_id)}/cancel", {})
 
     def end(self, session_id: str) -> None:
-        self._tell(f"{_path(session_id)}/end", {"reason": "The caller's call has ended."})
+        self._post_unless_ended(f"{_path(session_id)}/end", {"reason": "The caller's call has ended."})
 
-    def _tell(self, path: str, body: dict[str, Any]) -> None:
+    def _post_unless_ended(self, path: str, body: dict[str, Any]) -> None:
         """POST to a session's route, and ignore a 404 or a 409.
 
         Those mean that the session has already ended, or that eve 0.27 has no such route.

@@ -16,7 +16,7 @@ from .values import ListedTool, OnProgress, Progress, Route
 
 EXCHANGE: ContextVar[Exchange] = ContextVar("layover_mcp_exchange")  # of the call that makes the request
 AS_TASK: ContextVar[bool] = ContextVar("layover_mcp_as_task", default=False)
-AsSent = RootModel[dict[str, Any]]
+RawResult = RootModel[dict[str, Any]]
 POLL_SECONDS = 0.1, 1.0, 10.0  # the minimum, the default and the maximum
 CANCEL_SECONDS = 2
 # Whether to fetch the result, by task status. While a task needs input, `tasks/result` is how its requests are
@@ -24,7 +24,7 @@ CANCEL_SECONDS = 2
 IS_RESULT_DUE = {"working": False, "input_required": True, "completed": True, "failed": True, "cancelled": False}
 
 
-async def keep_answer(message: MCPMessage[Any], send: SendNext) -> dict[str, Any]:
+async def record_answer(message: MCPMessage[Any], send: SendNext) -> dict[str, Any]:
     """Record a call's raw answer, as middleware, before the `mcp` package's all-or-nothing validation."""
     if message.method != "tools/call":
         return await send(message)
@@ -36,7 +36,7 @@ async def keep_answer(message: MCPMessage[Any], send: SendNext) -> dict[str, Any
     return exchange.answer
 
 
-async def answer_to(
+async def call_tool(
     client: Client, tool: ListedTool, arguments: dict[str, Any], exchange: Exchange, on_progress: OnProgress
 ) -> dict[str, Any]:
     """Call a tool, and return its result as unvalidated JSON.
@@ -73,7 +73,7 @@ async def _follow_task(client: Client, task_id: str, on_progress: OnProgress) ->
     except asyncio.CancelledError:
         with suppress(Exception):
             cancel = types.CancelTaskRequest(params=types.CancelTaskRequestParams(task_id=task_id))
-            await client.session.send_request(cancel, AsSent, CANCEL_SECONDS)
+            await client.session.send_request(cancel, RawResult, CANCEL_SECONDS)
         raise
 
 
@@ -89,7 +89,7 @@ async def _result_of_task(client: Client, task_id: str, on_progress: OnProgress)
         await asyncio.sleep(min(max(task.poll_interval / 1000, least), most) if task.poll_interval else default)
     fetch = types.GetTaskPayloadRequest(params=types.GetTaskPayloadRequestParams(task_id=task_id))
     try:
-        result = (await client.session.send_request(fetch, AsSent)).root
+        result = (await client.session.send_request(fetch, RawResult)).root
     except Exception as error:
         if task.status == "failed":
             raise CallFailed(task.status_message or str(error)) from None

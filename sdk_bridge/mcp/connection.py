@@ -20,7 +20,7 @@ from sdk_bridge.reaper import Reaper
 from sdk_bridge.redaction import error_without
 
 from . import calling, listing, logs
-from .endings import NO_JSON_RPC_ERROR, Ending, Exchange, ending_of
+from .endings import NO_JSON_RPC_ERROR, CallEnding, Exchange, ending_of
 from .errors import CallFailed, ConnectionLost, ServerFault, Unreachable
 from .results import ResultUnreadable, result_of, unreadable
 from .values import Address, Catalog, ListedTool, OnProgress, Result
@@ -34,7 +34,7 @@ EVENT_BYTES = 2**25
 COOKIES: ContextVar[CookieJar] = ContextVar("layover_mcp_cookies")  # the jar for the current request
 
 
-class Connection:
+class MCPConnection:
     """One connection to an MCP server. It starts when it is made, or once the tasks in `after` have ended."""
 
     def __init__(self, address: Address, after: Sequence[asyncio.Task[None]] = ()) -> None:
@@ -82,7 +82,7 @@ class Connection:
         except Exception as error:
             what = "did not list its tools" if self.has_started else "could not be reached or started"
             status = self._http_status if _innermost(error) in (NO_JSON_RPC_ERROR, "Not Found") else 0
-            raise Unreachable(f"{what}: {self._words(error, status)}") from None
+            raise Unreachable(f"{what}: {self._describe(error, status)}") from None
 
     async def call(
         self, tool: ListedTool, arguments: dict[str, Any], cookies: CookieJar, on_progress: OnProgress
@@ -95,7 +95,7 @@ class Connection:
         self.has_been_called = True
         exchange = Exchange()
         try:
-            work = calling.answer_to(self._client.result(), tool, arguments, exchange, on_progress)
+            work = calling.call_tool(self._client.result(), tool, arguments, exchange, on_progress)
             return result_of(await self._while_alive(work, cookies))
         except ResultUnreadable as error:
             return unreadable(self._without_secrets(str(error)))
@@ -107,15 +107,15 @@ class Connection:
             self.calls -= 1
 
     def _after_error(self, error: Exception, exchange: Exchange) -> Result:
-        words = self._words(error, exchange.http_status)
+        words = self._describe(error, exchange.http_status)
         match ending_of(error, exchange):
-            case Ending.NOT_SENT:
+            case CallEnding.NOT_SENT:
                 raise Unreachable(f"did not get the call: {words}") from None
-            case Ending.REFUSED:
+            case CallEnding.REFUSED:
                 raise CallFailed(words) from None
-            case Ending.UNREADABLE:  # pydantic's details quote the answer, and may cut a key in two
+            case CallEnding.UNREADABLE:  # pydantic's details quote the answer, and may cut a key in two
                 return unreadable(words.partition(" [type=")[0])
-            case Ending.FAULT:
+            case CallEnding.FAULT:
                 raise ServerFault(f"answered the call with an error: {words}") from None
         if self.is_process:  # so that the server's child processes end now
             self.close()
@@ -154,7 +154,7 @@ class Connection:
                     if after:
                         await asyncio.wait(after)
                     transport = await stack.enter_async_context(self._http() if self._address.url else self._stdio())
-                    middleware = [listing.read_page, calling.keep_answer]
+                    middleware = [listing.read_page, calling.record_answer]
                     client = Client(transport, cache=None, validate_tool_results=False, middleware=middleware)
                     self._client.set_result(await stack.enter_async_context(client))
                 await self._closing.wait()
@@ -210,7 +210,7 @@ class Connection:
     def _keep_stderr(self, more: bytes) -> None:
         self._stderr = (self._stderr + more)[-STDERR_BYTES:]
 
-    def _words(self, error: BaseException, http_status: int) -> str:
+    def _describe(self, error: BaseException, http_status: int) -> str:
         words = _innermost(error).rstrip(".") + (f" (HTTP {http_status})" if http_status >= 300 else "")
         last = [] if _is_answer(error) else self._stderr.decode(errors="replace").split("\n")[-6:]
         wrote = " ".join(" ".join(last).split())

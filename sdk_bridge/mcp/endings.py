@@ -13,7 +13,7 @@ from mcp import types
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
 
-class Ending(Enum):
+class CallEnding(Enum):
     NOT_SENT = auto()  # so it is safe to retry
     REFUSED = auto()  # the tool did not run
     UNREADABLE = auto()  # the tool ran, and its result is lost
@@ -30,19 +30,19 @@ class Exchange:
 
 
 BY_CODE = {
-    types.METHOD_NOT_FOUND: Ending.REFUSED,
-    types.INVALID_PARAMS: Ending.REFUSED,
-    types.HEADER_MISMATCH: Ending.REFUSED,
-    types.MISSING_REQUIRED_CLIENT_CAPABILITY: Ending.REFUSED,
-    types.UNSUPPORTED_PROTOCOL_VERSION: Ending.REFUSED,
-    types.URL_ELICITATION_REQUIRED: Ending.REFUSED,
-    types.INTERNAL_ERROR: Ending.FAULT,
+    types.METHOD_NOT_FOUND: CallEnding.REFUSED,
+    types.INVALID_PARAMS: CallEnding.REFUSED,
+    types.HEADER_MISMATCH: CallEnding.REFUSED,
+    types.MISSING_REQUIRED_CLIENT_CAPABILITY: CallEnding.REFUSED,
+    types.UNSUPPORTED_PROTOCOL_VERSION: CallEnding.REFUSED,
+    types.URL_ELICITATION_REQUIRED: CallEnding.REFUSED,
+    types.INTERNAL_ERROR: CallEnding.FAULT,
     # These two name a bad request, but the SDKs also use them for trouble in the middle of a tool.
-    types.INVALID_REQUEST: Ending.FAULT,
-    types.PARSE_ERROR: Ending.FAULT,
+    types.INVALID_REQUEST: CallEnding.FAULT,
+    types.PARSE_ERROR: CallEnding.FAULT,
     # A gateway passes these on, about the server behind it.
-    types.CONNECTION_CLOSED: Ending.FAULT,
-    types.REQUEST_TIMEOUT: Ending.FAULT,
+    types.CONNECTION_CLOSED: CallEnding.FAULT,
+    types.REQUEST_TIMEOUT: CallEnding.FAULT,
 }
 # HTTP statuses that show that the tool did not run. 302, 303, 408, 409, 424, 499 and 5xx can all come after it ran.
 REFUSING_STATUSES = {301, 307, 308, 400, 401, 402, 403, 404, 405, 406, 407, 410, 411, 413, 414, 415, 421, 422, 429, 431}
@@ -53,23 +53,23 @@ NOT_PARSED = ("Failed to parse JSON response", "Failed to parse SSE message", "S
 WITHHELD = ("Output validation error", "Invalid tools/call result", "Invalid task creation result")
 
 
-def ending_of(error: Exception, exchange: Exchange) -> Ending:
+def ending_of(error: Exception, exchange: Exchange) -> CallEnding:
     status, has_begun = exchange.http_status, exchange.answer is not None
     is_unconnected = isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout) and not status
     if (is_unconnected or isinstance(error, SessionNotFoundError)) and not has_begun:
-        return Ending.NOT_SENT
+        return CallEnding.NOT_SENT
     if isinstance(error, ConnectionClosedError) or not isinstance(error, MCPError):
-        return Ending.LOST
+        return CallEnding.LOST
     if status >= 300 and status not in REFUSING_STATUSES:
-        return Ending.LOST
+        return CallEnding.LOST
     if has_begun:
-        return Ending.FAULT
+        return CallEnding.FAULT
     if is_withheld(error.message) or (error.code == types.PARSE_ERROR and error.message.startswith(NOT_PARSED)):
-        return Ending.UNREADABLE
+        return CallEnding.UNREADABLE
     has_crashed = error.code == types.INTERNAL_ERROR and error.message != NO_JSON_RPC_ERROR
     if status in REFUSING_STATUSES and not has_crashed:
-        return Ending.REFUSED
-    return BY_CODE.get(error.code, Ending.FAULT)
+        return CallEnding.REFUSED
+    return BY_CODE.get(error.code, CallEnding.FAULT)
 
 
 def is_withheld(message: str) -> bool:

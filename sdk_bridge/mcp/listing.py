@@ -88,7 +88,7 @@ def listed_tool(wire: Any) -> ListedTool:
     if visibility is not None and "model" not in (visibility if isinstance(visibility, list) else [visibility]):
         return _left_out(name, "")
     try:
-        schema, faults = schemas.mended(wire.get("inputSchema"))
+        schema, faults = schemas.repaired(wire.get("inputSchema"))
     except schemas.Unusable as error:
         return _left_out(name, str(error))
     return ListedTool(

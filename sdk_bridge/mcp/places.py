@@ -13,7 +13,7 @@ from .errors import NoRoom
 from .values import Address
 
 if TYPE_CHECKING:
-    from .connection import Connection
+    from .connection import MCPConnection
 
 MOST_PROCESSES = 32
 MOST_OVER_HTTP = 128
@@ -27,114 +27,114 @@ Labels = frozenset[Hashable]  # whom a connection works for, such as an agent an
 
 
 @dataclass(eq=False)
-class Place:
+class Slot:
     """One pooled connection, with the number of its current users and the time of its last use."""
 
-    connection: "Connection"
+    connection: "MCPConnection"
     labels: Labels
     users: int = 0
     used_at: float = 0.0
 
 
-class Places:
+class ConnectionSlots:
     """The pooled connections, by key. Stdio servers and HTTP connections each have their own limit."""
 
     def __init__(self) -> None:
-        self.by_key: dict[Key, Place] = {}
-        self._lives: dict[asyncio.Task[None], Connection] = {}  # includes those that are still closing
+        self.by_key: dict[Key, Slot] = {}
+        self._lifetimes: dict[asyncio.Task[None], MCPConnection] = {}  # includes those that are still closing
         self._freed = asyncio.Event()
 
-    def find(self, key: Key) -> Place | None:
-        place = self.by_key.get(key)
-        return place if place and place.connection.is_open else None
+    def find(self, key: Key) -> Slot | None:
+        slot = self.by_key.get(key)
+        return slot if slot and slot.connection.is_open else None
 
-    async def take(self, key: Key, labels: Labels) -> Place:
+    async def acquire(self, key: Key, labels: Labels) -> Slot:
         """Wait briefly for a free slot, and mark the key's connection as in use. Raises `NoRoom`."""
         with suppress(TimeoutError):
             async with asyncio.timeout(WAIT_SECONDS):
                 while not self._admits(key, labels):
                     await self._freed.wait()
-                return self.take_now(key, labels)
+                return self.acquire_now(key, labels)
         raise NoRoom
 
-    def take_now(self, key: Key, labels: Labels) -> Place:
+    def acquire_now(self, key: Key, labels: Labels) -> Slot:
         """Mark the key's connection as in use, and open it if need be. Raises `NoRoom` if all are in use."""
-        place = self.find(key) or self._unused_listing(key) or self._open(key[0], labels)
-        self.by_key[key] = place
-        place.labels, place.users = labels, place.users + 1
-        return place
+        slot = self.find(key) or self._unused_listing(key) or self._open(key[0], labels)
+        self.by_key[key] = slot
+        slot.labels, slot.users = labels, slot.users + 1
+        return slot
 
-    def give_back(self, place: Place) -> None:
-        place.users, place.used_at = place.users - 1, time.monotonic()
+    def release(self, slot: Slot) -> None:
+        slot.users, slot.used_at = slot.users - 1, time.monotonic()
         self._freed.set()
         self._freed.clear()
 
     def tidy(self) -> None:
         """Close the connections that have been idle too long, and forget the closed ones."""
-        for key, place in list(self.by_key.items()):
-            if not place.connection.is_open or (not place.users and time.monotonic() - place.used_at > IDLE_SECONDS):
+        for key, slot in list(self.by_key.items()):
+            if not slot.connection.is_open or (not slot.users and time.monotonic() - slot.used_at > IDLE_SECONDS):
                 self.by_key.pop(key).connection.close()
 
     async def close(self) -> None:
         while self.by_key:
             self.by_key.popitem()[1].connection.close()
-        await asyncio.gather(*self._lives, return_exceptions=True)
+        await asyncio.gather(*self._lifetimes, return_exceptions=True)
 
     def _admits(self, key: Key, labels: Labels) -> bool:
         """Whether the caller may have a slot now.
 
         Once half of the slots are busy, the rest are reserved for callers that do not hold most of the busy ones.
         """
-        busy, most = [place for place in self._like(key[0]) if place.users], _most(key[0])
+        busy, most = [slot for slot in self._under_same_limit(key[0]) if slot.users], _limit_for(key[0])
         if self.find(key) in busy or len(busy) < most / 2:
             return True
         return len(busy) < most and not _is_among(labels, _majority(busy))
 
-    def _unused_listing(self, key: Key) -> Place | None:
+    def _unused_listing(self, key: Key) -> Slot | None:
         """Take over the server's idle listing connection, if there is one, to save starting another.
 
         A connection that has only listed tools holds no session's state.
         """
-        place = self.find((key[0], LISTING))
-        if not place or place.users or place.connection.has_been_called:
+        slot = self.find((key[0], LISTING))
+        if not slot or slot.users or slot.connection.has_been_called:
             return None
         return self.by_key.pop((key[0], LISTING))
 
-    def _open(self, address: Address, labels: Labels) -> Place:
-        from .connection import Connection
+    def _open(self, address: Address, labels: Labels) -> Slot:
+        from .connection import MCPConnection
 
         self.tidy()
-        if len(places := self._like(address)) >= _most(address):
-            if not (idle := [place for place in places if not place.users]):
+        if len(slots := self._under_same_limit(address)) >= _limit_for(address):
+            if not (idle := [slot for slot in slots if not slot.users]):
                 raise NoRoom
-            min(idle, key=partial(_worth, _majority(places))).connection.close()
-        processes = [each for each in self._lives.values() if each.is_process and address.command]
+            min(idle, key=partial(_eviction_order, _majority(slots))).connection.close()
+        processes = [each for each in self._lifetimes.values() if each.is_process and address.command]
         ending = [each.life for each in processes if not each.is_open] if len(processes) >= MOST_PROCESSES else []
-        connection = Connection(address, after=ending)
-        self._lives[connection.life] = connection
-        connection.life.add_done_callback(self._lives.pop)
-        return Place(connection, labels)
+        connection = MCPConnection(address, after=ending)
+        self._lifetimes[connection.life] = connection
+        connection.life.add_done_callback(self._lifetimes.pop)
+        return Slot(connection, labels)
 
-    def _like(self, address: Address) -> list[Place]:
+    def _under_same_limit(self, address: Address) -> list[Slot]:
         """Return the open slots that count against the same limit as this address."""
-        alike = (place for (other, _), place in self.by_key.items() if bool(other.url) == bool(address.url))
-        return [place for place in alike if place.connection.is_open]
+        alike = (slot for (other, _), slot in self.by_key.items() if bool(other.url) == bool(address.url))
+        return [slot for slot in alike if slot.connection.is_open]
 
 
-def _most(address: Address) -> int:
+def _limit_for(address: Address) -> int:
     return MOST_OVER_HTTP if address.url else MOST_PROCESSES
 
 
-def _majority(places: list[Place]) -> Labels:
+def _majority(slots: list[Slot]) -> Labels:
     """Return the labels that over half of these slots have. This finds a tenant without knowing its label."""
-    counts = Counter(label for place in places for label in place.labels)
-    return frozenset(label for label, count in counts.items() if count > len(places) / 2)
+    counts = Counter(label for slot in slots for label in slot.labels)
+    return frozenset(label for label, count in counts.items() if count > len(slots) / 2)
 
 
-def _worth(majority: Labels, place: Place) -> tuple[bool, bool, float]:
+def _eviction_order(majority: Labels, slot: Slot) -> tuple[bool, bool, float]:
     """Return the sort key for eviction: first a slot with no state, then the majority's, then the longest idle."""
-    is_spare = place.connection.has_started and not place.connection.has_been_called
-    return not is_spare, not _is_among(place.labels, majority), place.used_at
+    is_spare = slot.connection.has_started and not slot.connection.has_been_called
+    return not is_spare, not _is_among(slot.labels, majority), slot.used_at
 
 
 def _is_among(labels: Labels, majority: Labels) -> bool:

@@ -14,7 +14,7 @@ from http.cookiejar import CookieJar
 from typing import Any, TypeVar
 
 from .errors import NoRoom, Unreachable
-from .places import LISTING, SHARED, Key, Labels, Place, Places
+from .places import LISTING, SHARED, ConnectionSlots, Key, Labels, Slot
 from .values import Address, Catalog, ListedTool, OnProgress, Result
 
 T = TypeVar("T")
@@ -30,10 +30,10 @@ class Hold:
     It is neither evicted nor reassigned until `release`.
     """
 
-    def __init__(self, places: Places, key: Key, place: Place) -> None:
-        self._loop, self._places, self._key, self._held = asyncio.get_running_loop(), places, key, [place]
-        self._connection, self._labels = place.connection, place.labels
-        is_own = key[1] != SHARED and places.by_key.get(key) is place
+    def __init__(self, slots: ConnectionSlots, key: Key, slot: Slot) -> None:
+        self._loop, self._places, self._key, self._held = asyncio.get_running_loop(), slots, key, [slot]
+        self._connection, self._labels = slot.connection, slot.labels
+        is_own = key[1] != SHARED and slots.by_key.get(key) is slot
         self._lends_cookies = key[1] != SHARED and not is_own
         self.state_id = self._connection.id if is_own else ""  # names the session's state. Empty if it has none.
         self.catalog = self._connection.catalog or Catalog([])
@@ -55,25 +55,25 @@ class Hold:
             return await self._connection.call(tool, arguments, cookies, on_progress)
         finally:
             if self._lends_cookies and len(cookies) and self._held:
-                self._keep(cookies)
+                self._keep_cookies(cookies)
 
-    def _keep(self, cookies: CookieJar) -> None:
+    def _keep_cookies(self, cookies: CookieJar) -> None:
         """Give the session its own connection with these cookies, after a server that seemed stateless has set one."""
         self.state_id = uuid.uuid4().hex  # if no slot is free, the next call finds that this state is lost
         with suppress(NoRoom):
-            self._held.append(place := self._places.take_now(self._key, self._labels))
-            self.state_id, place.connection.has_been_called = place.connection.id, True
+            self._held.append(slot := self._places.acquire_now(self._key, self._labels))
+            self.state_id, slot.connection.has_been_called = slot.connection.id, True
             for cookie in cookies:
-                place.connection.cookies.set_cookie(cookie)
+                slot.connection.cookies.set_cookie(cookie)
 
     def _release(self) -> None:
         while self._held:
-            self._places.give_back(self._held.pop())
+            self._places.release(self._held.pop())
 
 
 class Pool:
     def __init__(self) -> None:
-        self._places = Places()
+        self._places = ConnectionSlots()
         self._loop = asyncio.new_event_loop()
         self._loop.call_later(TIDY_SECONDS, self._keep_tidy)
         threading.Thread(target=self._loop.run_forever, name="layover-mcp", daemon=True).start()
@@ -97,20 +97,20 @@ class Pool:
 
     def private_tools(self, address: Address, session: str) -> list[ListedTool] | None:
         """Return the tools that the session's own connection in this process last listed, or None. Makes no request."""
-        place = self._places.find((address, session))
-        return place.connection.catalog.tools if place and place.connection.catalog else None
+        slot = self._places.find((address, session))
+        return slot.connection.catalog.tools if slot and slot.connection.catalog else None
 
     def close_unwanted(self, wanted: Callable[[set[str]], Collection[str]]) -> None:
         """Close sessions' idle connections, except those whose state ids `wanted` returns for these sessions."""
         idle = {
-            key: (place, place.used_at)
-            for key, place in self._places.by_key.copy().items()
-            if key[1] not in (LISTING, SHARED) and place.connection.has_been_called and not place.users
+            key: (slot, slot.used_at)
+            for key, slot in self._places.by_key.copy().items()
+            if key[1] not in (LISTING, SHARED) and slot.connection.has_been_called and not slot.users
         }
         kept = wanted({session for _, session in idle}) if idle else ()
-        for place, used_at in idle.values():
-            if place.connection.id not in kept:
-                self._loop.call_soon_threadsafe(self._close_if_unused_since, place, used_at)
+        for slot, used_at in idle.values():
+            if slot.connection.id not in kept:
+                self._loop.call_soon_threadsafe(self._close_if_unused_since, slot, used_at)
 
     def close(self) -> None:
         """End every connection, and wait for the servers that were started here."""
@@ -120,50 +120,50 @@ class Pool:
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
     async def _catalog(self, key: Key, seconds: float, labels: Labels) -> Catalog:
-        self._places.give_back(place := await self._take_and_list(key, seconds, labels))
-        return place.connection.catalog or Catalog([])
+        self._places.release(slot := await self._acquire_and_list(key, seconds, labels))
+        return slot.connection.catalog or Catalog([])
 
     async def _hold(self, key: Key, seconds: float, labels: Labels, state_id: str) -> Hold:
         (address, session), own = key, self._places.find(key)
         if own and not own.users and own.connection.has_been_called and state_id not in ("", own.connection.id):
             own.connection.close()
         if address.url and session != SHARED and not self._places.find(key):
-            common = await self._take_and_list((address, LISTING), seconds, labels)
+            common = await self._acquire_and_list((address, LISTING), seconds, labels)
             if common.connection.is_stateless:
                 return Hold(self._places, key, common)
-            self._places.give_back(common)
-        return Hold(self._places, key, await self._take_and_list(key, seconds, labels))
+            self._places.release(common)
+        return Hold(self._places, key, await self._acquire_and_list(key, seconds, labels))
 
-    async def _take_and_list(self, key: Key, seconds: float, labels: Labels) -> Place:
+    async def _acquire_and_list(self, key: Key, seconds: float, labels: Labels) -> Slot:
         """Acquire a slot and list its server's tools, reconnecting once if an existing connection is broken.
 
         The caller must release the slot, unless this raises.
         """
-        place = await self._places.take(key, labels)
+        slot = await self._places.acquire(key, labels)
         try:
             async with asyncio.timeout(seconds):
-                was_connected = place.connection.has_started
+                was_connected = slot.connection.has_started
                 try:
-                    await place.connection.list_tools()
+                    await slot.connection.list_tools()
                 except Unreachable:  # the server may have restarted since
-                    if not was_connected or place.connection.calls:
+                    if not was_connected or slot.connection.calls:
                         raise
-                    place.connection.close()
-                    broken, place = place, self._places.take_now(key, labels)
-                    self._places.give_back(broken)
-                    await place.connection.list_tools()
+                    slot.connection.close()
+                    broken, slot = slot, self._places.acquire_now(key, labels)
+                    self._places.release(broken)
+                    await slot.connection.list_tools()
         except BaseException as error:
-            if place.connection.has_started and not place.connection.calls:  # or else it may only be busy
-                place.connection.close()
-            self._places.give_back(place)
+            if slot.connection.has_started and not slot.connection.calls:  # or else it may only be busy
+                slot.connection.close()
+            self._places.release(slot)
             if isinstance(error, TimeoutError):
                 raise Unreachable(f"did not list its tools in {seconds:g} s.") from None
             raise
-        return place
+        return slot
 
-    def _close_if_unused_since(self, place: Place, used_at: float) -> None:
-        if not place.users and place.used_at == used_at:
-            place.connection.close()
+    def _close_if_unused_since(self, slot: Slot, used_at: float) -> None:
+        if not slot.users and slot.used_at == used_at:
+            slot.connection.close()
             self._places.tidy()
 
     def _keep_tidy(self) -> None:

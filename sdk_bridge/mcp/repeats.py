@@ -17,7 +17,7 @@ IN_TEXT = "[given in the text]"
 NOT_JSON = object()
 
 
-def said_once(texts: list[str], structured: Any, blocks: list[Any], files: dict[str, str]) -> Any:
+def merge_content(texts: list[str], structured: Any, blocks: list[Any], files: dict[str, str]) -> Any:
     """Merge a result's texts and structured content: return one of them, or both if each adds something.
 
     `texts` were read from `blocks`. `files` maps the base64 of each file in `blocks` to its name.

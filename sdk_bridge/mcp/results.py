@@ -12,7 +12,7 @@ from sdk_bridge.file_names import file_name
 
 from .endings import is_withheld
 from .errors import CallFailed
-from .repeats import said_once
+from .repeats import merge_content
 from .values import Blob, Result
 
 Block = dict[str, Any]
@@ -36,7 +36,7 @@ def result_of(answer: dict[str, Any]) -> Result:
     parts = [_part(block) for block in blocks]
     blobs = list(dict.fromkeys(part for part in parts if isinstance(part, Blob)))
     files = {_encoded(block): part.name for block, part in zip(blocks, parts, strict=True) if isinstance(part, Blob)}
-    value = said_once([part for part in parts if isinstance(part, str)], structured, blocks, files)
+    value = merge_content([part for part in parts if isinstance(part, str)], structured, blocks, files)
     if answer.get("isError") in (True, "true"):
         if is_withheld(words := jsontext.as_text(value)):
             raise ResultUnreadable(words)

@@ -27,7 +27,7 @@ class Unusable(ValueError):
     """A tool's input schema cannot be repaired. The message is a clause about the tool."""
 
 
-def mended(given: Any) -> tuple[Schema, list[str]]:
+def repaired(given: Any) -> tuple[Schema, list[str]]:
     """Return the repaired schema, and a clause that describes each repaired fault. Raises `Unusable`."""
     if given is None:
         return {"type": "object"}, ["it has no input schema"]
@@ -39,17 +39,17 @@ def mended(given: Any) -> tuple[Schema, list[str]]:
         text = json.dumps(given, allow_nan=False)
     except ValueError:
         raise Unusable("its input schema has a number that is not JSON") from None
-    schema, faults = json.loads(_mended(text))
+    schema, faults = json.loads(_repaired(text))
     return schema, faults
 
 
 @lru_cache(maxsize=2048)
-def _mended(text: str) -> str:
+def _repaired(text: str) -> str:
     """Repair a schema from JSON text to JSON text, so that it can be cached: tools are listed before every call."""
     schema, faults = json.loads(text), list[str]()
     schema.pop("$schema", None)  # Gemini refuses that key
     schema["type"] = "object"
-    parts = list(_mend_each_part(schema, "", faults))
+    parts = list(_repair_each_part(schema, "", faults))
     for place, part in parts:
         for keyword in ("$ref", "$dynamicRef"):
             if keyword in part and not _resolves(part[keyword], schema):
@@ -58,16 +58,16 @@ def _mended(text: str) -> str:
     return json.dumps([schema, faults])
 
 
-def _mend_each_part(schema: Schema, place: str, faults: list[str]) -> Iterator[tuple[str, Schema]]:
+def _repair_each_part(schema: Schema, place: str, faults: list[str]) -> Iterator[tuple[str, Schema]]:
     """Repair the schema and those inside it in place, and yield each with its path."""
     _update_older_forms(schema)
     for keyword, value in list(schema.items()):
         if keyword in ONE_SCHEMA and isinstance(value, dict):
-            yield from _mend_each_part(value, f"{place}{keyword}.", faults)
+            yield from _repair_each_part(value, f"{place}{keyword}.", faults)
         elif (keys := _keys_of_schemas(keyword, value)) is not None:
             for key in keys:
                 if isinstance(value[key], dict):
-                    yield from _mend_each_part(value[key], f"{place}{keyword}.{key}.", faults)
+                    yield from _repair_each_part(value[key], f"{place}{keyword}.{key}.", faults)
                 elif not isinstance(value[key], bool):
                     value[key] = {}
                     faults.append(f"{place}{keyword}.{key} is not a schema")

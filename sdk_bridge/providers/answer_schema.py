@@ -8,7 +8,7 @@ from typing import Any, Self
 from sdk_bridge import jsontext
 
 from .history import Json, json_object
-from .schemas import accepted
+from .schemas import with_array_items
 
 KEY = "answer"  # providers want an object at the root, so any other value goes under this key
 DEFINITIONS = ("$defs", "definitions")
@@ -44,7 +44,7 @@ class AnswerSchema:
     def for_openai(self) -> Json:
         """Return the schema in OpenAI's format, strict if possible. OpenAI treats a non-strict one as a hint."""
         strict = self._closed(requires_all=True)
-        return {"name": KEY, "schema": strict or accepted(self.whole), "strict": bool(strict)}
+        return {"name": KEY, "schema": strict or with_array_items(self.whole), "strict": bool(strict)}
 
     def unwrap(self, text: str) -> str:
         value = json_object(text) if self.is_wrapped else None

@@ -11,7 +11,7 @@ from .endpoint import Endpoint
 from .errors import BadRequest, NoSuchAddress, Outage, ProviderError, Silence, Unauthorised, http_error
 from .history import Delta, Ending, Request, Response, Usage
 from .sse import EventStream
-from .transport import Post
+from .transport import StreamingPost
 from .wires.base import Reader
 
 TICK_SECONDS = 0.25
@@ -54,7 +54,7 @@ def _ask_with(
 ) -> Generator[Delta, None, Response]:
     reader, ending = endpoint.wire.reader(), ""
     try:
-        with Post(endpoint.url, endpoint.headers(key), endpoint.body(request)) as post:
+        with StreamingPost(endpoint.url, endpoint.headers(key), endpoint.body(request)) as post:
             response = yield from _Reading(post, reader, silence_seconds).run()
         if response.ending is Ending.BROKEN_OFF:
             raise Outage(f"broke off its reply ({response.reason})")
@@ -68,7 +68,7 @@ def _ask_with(
 
 
 class _Reading:
-    def __init__(self, post: Post, reader: Reader, silence_seconds: float) -> None:
+    def __init__(self, post: StreamingPost, reader: Reader, silence_seconds: float) -> None:
         self._post, self._reader, self._silence_seconds = post, reader, silence_seconds
         self._heard_at = self._progress_at = time.monotonic()
         self._start = b""  # the start of the body, in case it is an error and not a stream

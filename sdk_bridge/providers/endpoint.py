@@ -14,7 +14,7 @@ from .errors import ProviderError
 from .families import ONLY_ON_RESPONSES, claude_version, gpt_version, is_claude, is_openai
 from .history import Json, Request, digest
 from .provider import Provider
-from .schemas import accepted
+from .schemas import with_array_items
 from .wires.anthropic import Anthropic
 from .wires.base import Wire
 from .wires.completions import Completions
@@ -83,7 +83,7 @@ class Endpoint:
         return jsontext.dumps(self.fields(request)).encode()
 
     def fields(self, request: Request) -> Json:
-        tools = tuple(replace(tool, parameters=accepted(tool.parameters)) for tool in request.tools)
+        tools = tuple(replace(tool, parameters=with_array_items(tool.parameters)) for tool in request.tools)
         ours = self.wire.body(replace(request, tools=tools))
         defaults = self.wire.defaults(self.base_model)
         fields = {

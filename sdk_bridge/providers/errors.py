@@ -40,7 +40,7 @@ NAMES_BY_STATUS = {
 }
 STATUSES = {name: status for status, names in NAMES_BY_STATUS.items() for name in names.split()}
 # Other errors in a stream are permanent if they match this. The rest count as transient faults of the server.
-LASTING = re.compile("invalid|unsupported|authentication|permission|not_found|policy|content_filter|too_large")
+PERMANENT = re.compile("invalid|unsupported|authentication|permission|not_found|policy|content_filter|too_large")
 
 
 class ProviderError(CodedError):
@@ -131,10 +131,10 @@ def _classified(status: int, headers: Mapping[str, str], body: str) -> ProviderE
         return TooLong(what, code="too_long")
     if status in (404, 500, 501) and NO_PICTURES.search(body):
         return BadRequest(what)
-    may_pass = _may_pass(status) or STATUSES.get(name_in(_fields(body).get("code"))) == 429
-    if {"true": True, "false": False}.get(headers.get("x-should-retry", ""), may_pass):
+    is_transient = _is_transient(status) or STATUSES.get(name_in(_fields(body).get("code"))) == 429
+    if {"true": True, "false": False}.get(headers.get("x-should-retry", ""), is_transient):
         return Outage(what, _retry_after(headers))
-    if may_pass:
+    if is_transient:
         return ProviderError(what, "It says that the same request would fail again.")
     if status in (401, 403):
         return Unauthorised(what, "Check its Provider's `api_key` and `headers`, and that the key may use this model.")
@@ -162,12 +162,12 @@ def _status_of(fields: dict[str, Any]) -> int:
     for name in (str(fields.get(field)).lower() for field in ("code", "type", "status")):
         if re.fullmatch("[45][0-9][0-9]", name):
             return int(name)
-        if status := STATUSES.get(name, 400 if LASTING.search(name) else 0):
+        if status := STATUSES.get(name, 400 if PERMANENT.search(name) else 0):
             return status
     return 500
 
 
-def _may_pass(status: int) -> bool:
+def _is_transient(status: int) -> bool:
     return status in (408, 409, 429) or status >= 500
 
 

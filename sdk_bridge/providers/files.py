@@ -14,7 +14,7 @@ TOO_OLD = "\n\n[The file {} is no longer sent, since newer files take up the roo
 LoadFiles = Callable[[list[str]], Mapping[str, File | None]]
 # Called with the ids of the files that were left out of a request because the provider refused them.
 OnRefused = Callable[[list[str]], object]
-Said = TypeVar("Said", Prompt, Result)
+PromptOrResult = TypeVar("PromptOrResult", Prompt, Result)
 
 
 def mark(file_id: str, description: str) -> str:
@@ -37,12 +37,12 @@ def with_files(history: list[Entry], load: LoadFiles) -> list[Entry]:
         return history
     left: dict[str, File | None] = dict(load(ids[::-1]))
 
-    def fill(said: Said) -> Said:
+    def fill(item: PromptOrResult) -> PromptOrResult:
         found: dict[str, File | None] = {
-            each: left.pop(each) for each in dict.fromkeys(MARK.findall(said.text)) if each in left
+            each: left.pop(each) for each in dict.fromkeys(MARK.findall(item.text)) if each in left
         }
         notes = "".join(TOO_OLD.format(each) for each, file in found.items() if not file)
-        return replace(said, text=said.text + notes, files=(*said.files, *filter(None, found.values())))
+        return replace(item, text=item.text + notes, files=(*item.files, *filter(None, found.values())))
 
     return change_texts(history, fill)
 
@@ -54,10 +54,10 @@ def all_files(history: list[Entry]) -> list[File]:
 def without_files(history: list[Entry], note_for: Callable[[File], str]) -> list[Entry]:
     """Leave out each file for which `note_for` gives a note, and add that note to its text."""
 
-    def leave_out(said: Said) -> Said:
-        notes = list(map(note_for, said.files))
-        kept = tuple(file for file, note in zip(said.files, notes, strict=True) if not note)
-        return replace(said, text=said.text + "".join(notes), files=kept) if any(notes) else said
+    def leave_out(item: PromptOrResult) -> PromptOrResult:
+        notes = list(map(note_for, item.files))
+        kept = tuple(file for file, note in zip(item.files, notes, strict=True) if not note)
+        return replace(item, text=item.text + "".join(notes), files=kept) if any(notes) else item
 
     return change_texts(history, leave_out)
 

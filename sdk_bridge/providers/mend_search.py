@@ -21,14 +21,14 @@ from .refusal import Refusal
 TRIES = 20  # and one more for each tool, and two for each file
 
 Ask = Callable[[Request], Generator[Delta, None, Response]]
-Found = list[tuple[Mend, ProviderError]]  # each mend, with the refusal that it answers
+FoundMends = list[tuple[Mend, ProviderError]]  # each mend, with the refusal that it answers
 
 
 @dataclass
 class Attempt:
     """A refused request, and the mends that are still to be tried on it."""
 
-    found: Found
+    found: FoundMends
     refusal: Refusal
     is_likely: bool  # the provider's error messages pointed to each of its mends
     untried: Iterator[tuple[Mend, bool]]
@@ -36,18 +36,18 @@ class Attempt:
 
 def ask_or_mend(
     ask: Ask, endpoint: Endpoint, request: Request, kept: frozenset[str]
-) -> Generator[Delta, None, tuple[Response, Found]]:
+) -> Generator[Delta, None, tuple[Response, FoundMends]]:
     """Send the request with the `kept` mends, and search for more if it is refused.
 
     Returns the response and the new mends. Raises the refusal if no mend helps.
     """
 
-    def with_mends(found: Found) -> Request:
+    def with_mends(found: FoundMends) -> Request:
         return mended(request, kept.union(*(mend.names for mend, _ in found)))
 
-    def attempt(found: Found, error: BadRequest, is_likely: bool) -> Attempt:
+    def attempt(found: FoundMends, error: BadRequest, is_likely: bool) -> Attempt:
         refusal = Refusal(error, endpoint, sent := with_mends(found))
-        others = chain(refusal.other_mends(), _everything(endpoint, sent) if is_likely else ())
+        others = chain(refusal.other_mends(), _combined_mend(endpoint, sent) if is_likely else ())
         untried = chain(zip(refusal.likely_mends(), repeat(True)), zip(others, repeat(False)))
         return Attempt(found, refusal, is_likely, untried)
 
@@ -86,7 +86,7 @@ def ask_or_mend(
     raise cause
 
 
-def _everything(endpoint: Endpoint, request: Request) -> Iterator[Mend]:
+def _combined_mend(endpoint: Endpoint, request: Request) -> Iterator[Mend]:
     """Yield one mend that combines the usual ones, as a last resort.
 
     It covers a request with several kinds of fault that the provider refuses in the same words.

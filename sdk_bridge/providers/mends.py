@@ -10,7 +10,7 @@ from itertools import pairwise
 
 from sdk_bridge import jsontext
 
-from .files import Said, change_texts, without_files
+from .files import PromptOrResult, change_texts, without_files
 from .history import Entry, File, Prompt, Reply, Request, Result, Results, ToolSpec, as_prompt, digest
 from .schemas import valid_names, with_valid_names
 
@@ -112,8 +112,8 @@ def _mended_history(history: list[Entry], names: frozenset[str]) -> list[Entry]:
         cause = next((words for cause, words in FILE_CAUSES.items() if _file_name(file, cause) in names), "")
         return cause and FILE_NOTE.format(kind=_kind(file), cause=cause, name=_shown_name(file))
 
-    def unless_withheld(said: Said) -> Said:
-        return replace(said, text=WITHHELD, files=()) if _text_name(said) in names else said
+    def unless_withheld(item: PromptOrResult) -> PromptOrResult:
+        return replace(item, text=WITHHELD, files=()) if _text_name(item) in names else item
 
     history = [
         replace(entry, items=[]) if isinstance(entry, Reply) and _reply_name(entry) in names else entry
@@ -166,5 +166,5 @@ def _reply_name(reply: Reply) -> str:
     return f"plain reply {digest(reply.items)}"
 
 
-def _text_name(said: Prompt | Result) -> str:
-    return f"withheld {digest(said.text)}"
+def _text_name(item: Prompt | Result) -> str:
+    return f"withheld {digest(item.text)}"

@@ -22,7 +22,7 @@ class Change:
     leaves_out: bool = False
 
 
-class Offer:
+class OfferedTools:
     def __init__(self, tools: Sequence[ToolSpec], endpoint: Endpoint) -> None:
         self.changes: list[Change] = []
         self._real_names: dict[str, dict[str, str]] = {}  # by tool, and by the name that the model sees

@@ -47,18 +47,18 @@ class Refusal:
 
     def likely_mends(self) -> Iterator[Mend]:
         """Yield the mends that the provider's error message points to. Of each kind, the smallest is first."""
-        yield from self._of_tools()
+        yield from self._mends_for_tools()
         yield from (mend for words, kind in self._kinds if words.search(self._words) for mend in kind())
         named = (name for name in self._endpoint.optional_fields if re.search(rf"\b{name}\b", self._words))
         yield from map(mends.omit_field, named)
         if isinstance(self.error, Filtered):
-            yield from self._of_filtered_texts()
+            yield from self._mends_for_filtered_texts()
 
     def other_mends(self) -> Iterator[Mend]:
         """Yield the mends that the error message does not point to, as guesses for when it is uninformative."""
         suspects = [kind for words, kind in self._kinds if not words.search(self._words)]
         if not is_claude(self._endpoint.base_model):  # only Claude's reasoning goes stale in normal use
-            suspects = [kind for kind in suspects if kind != self._of_reasoning]
+            suspects = [kind for kind in suspects if kind != self._mends_for_reasoning]
         always_caches = isinstance(self._endpoint.wire, Anthropic)
         yield from (mend for kind in suspects for mend in kind() if not (always_caches and mend is mends.NO_CACHING))
         if re.search("schema|grammar", self._words, re.IGNORECASE) and len(self._request.tools) > 1:
@@ -70,13 +70,13 @@ class Refusal:
             r"\broles?\b": lambda: iter([mends.TAKE_TURNS]),
             FORMAT.pattern: lambda: iter([mends.NO_FORMAT]),
             "cache": lambda: iter([mends.NO_CACHING]),
-            rf"{PICTURES.pattern}|{DOCUMENTS.pattern}|\bfile|media": self._of_files,
+            rf"{PICTURES.pattern}|{DOCUMENTS.pattern}|\bfile|media": self._mends_for_files,
             UNSIGNED: lambda: iter([mends.RETELL_STEPS]),
-            "signature|thinking|reasoning|encrypted|extra_content": self._of_reasoning,
+            "signature|thinking|reasoning|encrypted|extra_content": self._mends_for_reasoning,
         }
         return [(re.compile(words, re.IGNORECASE), kind) for words, kind in kinds.items()]
 
-    def _of_tools(self) -> Iterator[Mend]:
+    def _mends_for_tools(self) -> Iterator[Mend]:
         tools = self._request.tools
         if PROPERTY_NAMES.search(self._words):
             yield mends.rename_properties(tools)
@@ -86,7 +86,7 @@ class Refusal:
             limits = (int(number) for number in MAXIMUM.findall(self._words) if 0 < int(number) < len(tools))
             yield from (mends.limit_tools(tools, limit) for limit in limits)
 
-    def _of_files(self) -> Iterator[Mend]:
+    def _mends_for_files(self) -> Iterator[Mend]:
         """Yield mends that leave out files: first any that the error blames, then new ones, then those already seen."""
         files, history = all_files(self._request.history), self._request.history
         if TOO_MANY_FILES.search(self._words):
@@ -104,7 +104,7 @@ class Refusal:
     def _is_named_kind(self, file: File) -> bool:
         return bool((PICTURES if file.is_picture else DOCUMENTS).search(self._words))
 
-    def _of_reasoning(self) -> Iterator[Mend]:
+    def _mends_for_reasoning(self) -> Iterator[Mend]:
         """Yield mends that leave out reasoning: first from the blamed block onwards, and then all of it.
 
         Claude binds its thinking to all that came before it. So once one block is stale, every later one is.
@@ -116,7 +116,7 @@ class Refusal:
             yield mends.leave_out_reasoning(replies[first:])
         yield mends.leave_out_reasoning(replies)
 
-    def _of_filtered_texts(self) -> Iterator[Mend]:
+    def _mends_for_filtered_texts(self) -> Iterator[Mend]:
         """Yield mends that withhold the prompts and results that got no reply, which is where an earlier turn failed.
 
         The newest input is never withheld.

@@ -10,10 +10,10 @@ COMBINATORS = ("allOf", "anyOf", "oneOf")
 NOT_AT_ROOT = (*COMBINATORS, "enum", "not")  # OpenAI and Anthropic refuse a whole request for one of these
 
 
-def accepted(schema: Any) -> Any:
+def with_array_items(schema: Any) -> Any:
     """Return the schema with `items` on every array. OpenAI refuses a whole request for a tuple that lacks it."""
     if isinstance(schema, list):
-        return [accepted(each) for each in schema]
+        return [with_array_items(each) for each in schema]
     if not isinstance(schema, dict):
         return schema
     mended = {keyword: _under(keyword, value) for keyword, value in schema.items()}
@@ -76,5 +76,5 @@ def _resolved(branch: Any, root: dict[str, Any]) -> dict[str, Any]:
 
 def _under(keyword: str, value: Any) -> Any:
     if keyword in SCHEMAS_BY_NAME and isinstance(value, dict):
-        return {name: accepted(each) for name, each in value.items()}
-    return value if keyword in VALUES else accepted(value)
+        return {name: with_array_items(each) for name, each in value.items()}
+    return value if keyword in VALUES else with_array_items(value)

@@ -12,9 +12,9 @@ from .endpoint import Endpoint
 from .errors import Filtered, ProviderError, TooLong
 from .files import all_files
 from .history import Delta, Ending, Entry, File, Prompt, Reply, Request, Response, Usage, digest
-from .mend_search import Found, ask_or_mend
+from .mend_search import FoundMends, ask_or_mend
 from .notes import Notes
-from .offer import Change, Offer
+from .offer import Change, OfferedTools
 from .reply_builder import ReplyBuilder
 from .thoughts import separate
 from .window import SUMMARY_LEAD, Split, Window, cut, request_size
@@ -44,7 +44,7 @@ class ModelStep:
         self._token_limit = endpoint.provider.max_prompt_tokens or DEFAULT_PROMPT_TOKENS
         self._limit_name = f"bytes in {self._token_limit} tokens"
         self._too_long: tuple[int, TooLong] | None = None  # the last request's size and error, if it was too long
-        self._large_files: Found = []  # left out tentatively, since the request was too long
+        self._large_files: FoundMends = []  # left out tentatively, since the request was too long
         self._files_are_blameless = False  # it was too long without any of them
         self.builder = ReplyBuilder(endpoint.wire)
         self.sent = Request("", [])  # the last request that was answered
@@ -62,7 +62,7 @@ class ModelStep:
             raise
 
     def _run(self, request: Request) -> Generator[Delta, None, Reply | Compaction]:
-        offer = Offer(request.tools, self._endpoint)
+        offer = OfferedTools(request.tools, self._endpoint)
         for change in offer.changes:
             self._report_once(change)
         request = replace(request, tools=offer.tools)

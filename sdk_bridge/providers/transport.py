@@ -29,16 +29,16 @@ _starting = threading.Lock()
 
 
 @dataclass(frozen=True)
-class Head:
+class ResponseHead:
     status: int
     headers: Mapping[str, str]
 
 
-class Post:
+class StreamingPost:
     """One streaming POST request. `read` returns the response's body in pieces, and `head` is set before the first."""
 
     def __init__(self, url: httpx.URL, headers: httpx.Headers, content: bytes) -> None:
-        self.head: Head | None = None
+        self.head: ResponseHead | None = None
         self._pieces: SimpleQueue[bytes | Exception] = SimpleQueue()
         names = (*CA_VARIABLES, *PROXY_VARIABLES, *map(str.lower, PROXY_VARIABLES))
         with _starting:  # a client's connections belong to one loop, so there must be no second
@@ -67,7 +67,7 @@ class Post:
     async def _send(self, client: httpx.AsyncClient, request: httpx.Request) -> None:
         try:
             response = await client.send(request, stream=True)
-            self.head, size = Head(response.status_code, response.headers), 0
+            self.head, size = ResponseHead(response.status_code, response.headers), 0
             try:
                 async for piece in response.aiter_bytes():
                     if (size := size + len(piece)) > MAX_REPLY_BYTES:
