@@ -14,7 +14,7 @@ ON_POSTGRES := (postgres or both_databases)
 NEED_NEWER_PYDANTIC := tests/makers tests/engine/calls/mcp
 
 LEAN_ON_LIBRARIES := tests/engine/calls/test_user_code.py tests/engine/calls/test_callables.py tests/engine/advance/test_streaming.py \
-	tests/engine/db/test_borrowing.py tests/engine/db/test_compiled.py \
+	tests/engine/db/test_connections.py \
 	tests/site/test_distributed.py::test_the_whole_story_with_a_separate_worker \
 	tests/site/test_streams.py::test_an_open_stream_holds_no_thread_and_no_connection \
 	tests/site/test_web_server.py::test_one_signal_stops_it_with_a_stream_open \

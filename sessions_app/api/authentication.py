@@ -3,18 +3,12 @@
 from typing import Any
 
 from django.apps import apps
-from django.db import router
 from django.utils.module_loading import import_string
 from rest_framework import exceptions
 from rest_framework.authentication import BaseAuthentication, TokenAuthentication
 from rest_framework.request import Request
 
 from sessions_app.conf import options
-from sessions_app.models.compiled import Compiled
-
-TOKEN: Compiled[Any] = Compiled(
-    lambda key: apps.get_model("authtoken.Token").objects.select_related("user").filter(key=key)
-)
 
 
 class BearerAuthentication(TokenAuthentication):
@@ -35,8 +29,6 @@ class BearerAuthentication(TokenAuthentication):
             )
         if not key.isprintable():  # PostgreSQL refuses to look for a NUL
             raise exceptions.AuthenticationFailed("Invalid token.")
-        if not router.routers and (token := TOKEN(key).first()) and token.user.is_active:
-            return token.user, token
         return super().authenticate_credentials(key)
 
 

@@ -6,7 +6,6 @@ from django.db.models import OuterRef, Prefetch, QuerySet, Subquery
 
 from sessions_app.engine.db.fetch import not_found
 from sessions_app.models import Call, Event, Session, StoredAttachment, Turn
-from sessions_app.models.compiled import Compiled
 from sessions_app.models.session import SessionQuerySet, by_turn
 from sessions_app.models.usage import USAGE, Usage, sums, usage_of_turns
 
@@ -20,15 +19,6 @@ def session_summaries() -> SessionQuerySet:
     return Session.objects.select_related("runtime").annotate(latest_state=Subquery(latest))
 
 
-SUMMARY = Compiled(lambda key: session_summaries().filter(pk=key))
-TURNS = Compiled(lambda session: Turn.objects.filter(session=session))
-CALLS = Compiled(lambda session: calls().filter(session=session))
-ATTACHMENTS = Compiled(lambda session: StoredAttachment.objects.filter(session=session).exclude(turn=None))
-OWN_USAGE = Compiled(
-    lambda session: Event.objects.filter(session=session, type=USAGE).values("turn").annotate(**sums())
-)
-
-
 def whole_turn(key: UUID) -> Turn:
     related = Prefetch("attachments", to_attr="shown_attachments"), Prefetch("calls", calls(), "shown_calls")
     turn = Turn.objects.prefetch_related(*related).get(pk=key)
@@ -37,15 +27,15 @@ def whole_turn(key: UUID) -> Turn:
 
 
 def whole_session(key: UUID) -> Session:
-    """Clients poll for this, so its queries are compiled."""
-    if not (session := SUMMARY(key).first()):  # it has just been pruned
+    if not (session := session_summaries().filter(pk=key).first()):  # it has just been pruned
         raise not_found(Session, key)
-    turns, its_calls = TURNS(key).read(), CALLS(key).read()
-    calls_of, attachments_of = by_turn(its_calls), by_turn(ATTACHMENTS(key).read())
+    turns, its_calls = list(Turn.objects.filter(session=key)), list(calls().filter(session=key))
+    calls_of, attachments_of = by_turn(its_calls), by_turn(StoredAttachment.objects.filter(session=key, call=None))
     if any(hasattr(call, "child") for call in its_calls):
         usage = usage_of_turns(turns)
     else:
-        usage = {row["turn"]: Usage.of(row) for row in OWN_USAGE(key).read()}
+        own = Event.objects.filter(session=key, type=USAGE).values("turn").annotate(**sums())
+        usage = {row["turn"]: Usage.of(row) for row in own}
     for turn in turns:
         turn.session = session
         shown = {"shown_calls": calls_of[turn.pk], "shown_attachments": attachments_of[turn.pk]}

@@ -177,6 +177,7 @@ class TurnSerializer(RowSerializer):
             "created_at",
             "ended_at",
         ]
+        extra_kwargs = {"prompt": {"required": True}}
 
     def get_error(self, turn: Turn) -> str | None:
         return turn.error or None

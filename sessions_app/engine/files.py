@@ -14,7 +14,6 @@ from sessions_app.attachments import Attachment
 from sessions_app.conf import options
 from sessions_app.file_text import FileText, text_of
 from sessions_app.models import Call, StoredAttachment, Turn
-from sessions_app.models.compiled import Compiled
 from sessions_app.models.fields import printable
 from sessions_app.redaction import without_secrets
 from sessions_app.spreadsheets import Unreadable
@@ -32,7 +31,6 @@ SIGNATURES = {
 }
 MOST_SENT, MOST_BYTES_SENT = 20, 15 * 2**20  # in one request to a model
 IN_RESULT = re.compile(r'"attachment": ?"([0-9a-f-]{36})"')
-OF_PROMPT = Compiled(lambda turn: StoredAttachment.objects.filter(turn=turn).defer(None).defer("content"))
 WITHHELD = "The model gets only its name, since {}."
 IN_PART = "The model gets only a part: {}."
 READ_FIELDS = ("form", "text", "left_out", "guessed_encoding")

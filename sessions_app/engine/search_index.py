@@ -7,13 +7,13 @@ from uuid import UUID
 from sessions_app.models import Call, MetadataValue, SearchEntry, Session, StoredAttachment
 from sessions_app.words import lines_of_words, metadata_digest
 
-from .db.statements import insert
+from .db.statements import execute, insertion
 
 
 def add_words(session_id: UUID, *values: Any, turn_id: UUID | None = None, call_id: UUID | None = None) -> None:
     """Store the words of a turn, of a call or, with neither, of the session as a whole."""
-    for line in lines_of_words(*values):
-        insert(SearchEntry(session_id=session_id, turn_id=turn_id, call_id=call_id, words=line))
+    place = {"session_id": session_id, "turn_id": turn_id, "call_id": call_id}
+    execute(*(insertion(SearchEntry(**place, words=line)) for line in lines_of_words(*values)))
 
 
 def add_file_names(call: Call, files: Iterable[StoredAttachment]) -> None:

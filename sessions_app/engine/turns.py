@@ -4,16 +4,15 @@ import logging
 from datetime import datetime
 from typing import Any
 
-from django.db import transaction
 from django.utils import timezone
 
 from sessions_app.models import Call, TerminalEvent, Turn
-from sessions_app.models.compiled import Compiled
 from sessions_app.redaction import storable
 from sessions_app.signals import turn_finished
 
 from . import hook_queue, search_index
 from .calls.settle import settle
+from .calls.user_code import send_on_commit
 from .errors import code_of_message, error_text
 from .news.sending import announce_change
 from .remote.outbox import post_result
@@ -21,9 +20,6 @@ from .remote.reports import outcome_of
 from .wake import mark_due
 
 logger = logging.getLogger("layover")
-
-FIRST_OPEN_TURN = Compiled(lambda session: Turn.objects.filter(session=session).open().values_list("pk")[:1])
-OPEN_CALLS = Compiled(lambda turn: Call.objects.filter(turn=turn).open())
 
 
 def end_turn(
@@ -39,7 +35,7 @@ def end_turn(
     """End a turn now. `code` names the cause of its `error`, which needs none if it is a fixed sentence."""
     record_end(turn, state, timezone.now(), output=output, error=error, code=code, actor=actor, is_refused=is_refused)
     announce_end(turn)
-    if not turn.session.remote_id and FIRST_OPEN_TURN(turn.session_id).read():
+    if not turn.session.remote_id and Turn.objects.filter(session=turn.session_id).open().exists():
         mark_due(turn.session_id)
 
 
@@ -57,7 +53,7 @@ def record_end(
     failure = {"error": error_text(error), "error_code": error_text(code) or (error and code_of_message(error))}
     turn.move(state, output=storable(output), **failure, is_refused=is_refused, ended_at=at)
     search_index.add_words(turn.session_id, turn.output, turn.error, turn_id=turn.id)
-    for call in OPEN_CALLS(turn).read():
+    for call in turn.calls.open():
         call.behaviour.on_cancel(call, actor)
 
 
@@ -67,7 +63,7 @@ def announce_end(turn: Turn) -> None:
     announce_change(turn.session)
     hook_queue.add_on_finished(turn)
     logger.info("session=%s turn=%s The turn is %s.", turn.session_id, turn.id, turn.state)
-    transaction.on_commit(lambda: turn_finished.send_robust(Turn, turn=turn))
+    send_on_commit(turn_finished, Turn, turn=turn)
 
 
 def _tell_parent(turn: Turn) -> None:

@@ -12,14 +12,13 @@ from uuid import UUID
 
 from celery import current_app
 from django.db import transaction
-from django.db.models.functions import Coalesce, Now
 from kombu import Connection
 
 from sessions_app.conf import options
 from sessions_app.lock_waits import note_lock
-from sessions_app.models import Session
 
 from .background import BackgroundSender
+from .db.statements import MARK_DUE, execute, on_row
 
 logger = logging.getLogger("layover")
 
@@ -33,11 +32,10 @@ RELAY = "layover.relay"
 BROKER_SECONDS = 2
 FAILING_BROKER_SECONDS = 0.05
 BACKLOG = 10_000
-# guard: a back-off stands
-DUE = {"due_at": Coalesce("due_at", Now())}  # a back-off that is under way is not cut short
 
 WakeUp = tuple[str, str]  # a task's name, and a row's id
 
+in_user_code: ContextVar[bool] = ContextVar("layover_in_user_code", default=False)
 _receivers: list[Callable[[WakeUp], None]] = []
 _keeper: ContextVar[Callable[[WakeUp], bool] | None] = ContextVar("layover_wake_up_keeper", default=None)
 
@@ -50,7 +48,7 @@ def wake(task: str, row_id: object) -> None:
 def mark_due(session_id: UUID) -> None:
     """Have a worker advance the session. This also locks its row."""
     note_lock(session_id)
-    Session.objects.filter(pk=session_id).update(**DUE)
+    execute(on_row(MARK_DUE, session_id))
     wake(ADVANCE, session_id)
 
 
@@ -97,7 +95,7 @@ def is_diverted() -> bool:
 
 
 def _post(wake_up: WakeUp) -> None:
-    if (keep := _keeper.get()) and keep(wake_up):
+    if (keep := _keeper.get()) and not in_user_code.get() and keep(wake_up):
         return
     if _receivers:
         _receivers[-1](wake_up)

@@ -96,43 +96,49 @@ class Call(Work, Stateful):
     session = models.ForeignKey(Session, models.CASCADE, related_name="calls")
     turn = models.ForeignKey(Turn, models.CASCADE, related_name="calls", db_index=False)
     # A permission or an answer that a remote agent asks for stands under its remote call.
-    parent = models.ForeignKey("self", models.CASCADE, null=True, related_name="approvals")
+    parent = models.ForeignKey("self", models.CASCADE, null=True, blank=True, related_name="approvals")
     number = models.PositiveIntegerField()
     kind = models.CharField(max_length=16, choices=kind_choices)
     state = models.CharField(max_length=16, choices=State, default=State.PENDING)
     variant = models.CharField(max_length=16, blank=True)
     name = models.TextField()
-    arguments = ExactJSONField(null=True)
+    arguments = ExactJSONField(null=True, blank=True)
     arguments_changed = models.BooleanField(default=False)  # by whoever approved it
     builtin = models.BooleanField(default=False)  # a permission for one of the runtime's own tools
     # Its policy: its tool's declaration, as it was when the model made the call. See `engine/calls/policy.py`.
     tool_kind = models.CharField(max_length=16, blank=True)
     tool_idempotent = models.BooleanField(default=False)
-    tool_time_limit = models.DurationField(null=True)
+    tool_time_limit = models.DurationField(null=True, blank=True)
     tool_shown = models.BooleanField(default=False)
     tool_has_is_result = models.BooleanField(default=False)
     approver = models.CharField(max_length=16, default="staff")  # with "owner", they may decide too
     request_id = models.TextField()  # the runtime's; an approval and the call that it lets through share it
     tool_call_id = ExactJSONField()  # the model's, which may repeat
-    token = models.CharField(max_length=64, null=True, unique=True)  # noqa: DJ001 (NULLs do not collide)
-    question = ExactJSONField(null=True)
-    choices = ExactJSONField(null=True)  # the only answers that the question takes
+    token = models.CharField(max_length=64, null=True, blank=True, unique=True)
+    question = ExactJSONField(null=True, blank=True)
+    choices = ExactJSONField(null=True, blank=True)  # the only answers that the question takes
     # A timer's. It is its deadline too, unless a watched server's is sooner.
-    wakes_at = models.DateTimeField(null=True)
+    wakes_at = models.DateTimeField(null=True, blank=True)
     key = models.CharField(max_length=255, blank=True)  # of the event that it waits for
-    late_result = ExactJSONField(null=True)  # a handler's: after the call was settled, or its session was locked
+    late_result = ExactJSONField(
+        null=True, blank=True
+    )  # a handler's: after the call was settled, or its session was locked
     put_offs = models.PositiveIntegerField(default=0)  # times that its handler could not be started
     unfit_version = models.TextField(blank=True)  # of its agent, on the last such worker
     last_error = models.TextField(blank=True)  # why that was, or why it was cut off
     lost_state_of = models.CharField(max_length=64, blank=True)  # the MCP server that it found without earlier state
-    decision = ExactJSONField(null=True)  # an operator's on a steered permission. The server decides whether it counts.
+    decision = ExactJSONField(
+        null=True, blank=True
+    )  # an operator's on a steered permission. The server decides whether it counts.
     sending = models.CharField(max_length=16, blank=True)
     deadline = models.DateTimeField()
-    asked_at = models.DateTimeField(null=True)  # when a watched server asked its clients to run this tool
+    asked_at = models.DateTimeField(null=True, blank=True)  # when a watched server asked its clients to run this tool
     created_at = models.DateTimeField(default=timezone.now)
     # For a command's approval, when the runtime got it. For a watched permission, when it was found left open.
-    started_at = models.DateTimeField(null=True)
-    handed_over_at = models.DateTimeField(null=True)  # set with the checkpoint, or the event, that holds its result
+    started_at = models.DateTimeField(null=True, blank=True)
+    handed_over_at = models.DateTimeField(
+        null=True, blank=True
+    )  # set with the checkpoint, or the event, that holds its result
 
     objects = CallQuerySet.as_manager()
 
@@ -244,8 +250,8 @@ class TerminalEvent(models.Model):
     call = models.OneToOneField(Call, models.CASCADE, related_name="terminal_event")  # unique: it picks the winner
     source = models.CharField(max_length=16, choices=Source)
     ok = models.BooleanField()
-    output = ExactJSONField(null=True)  # or the error
-    usage = models.JSONField(null=True)
+    output = ExactJSONField(null=True, blank=True)  # or the error
+    usage = models.JSONField(null=True, blank=True)
     actor = models.TextField(blank=True)
     created_at = models.DateTimeField(default=timezone.now)
 

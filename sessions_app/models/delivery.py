@@ -12,7 +12,7 @@ class KeyedEvent(models.Model):
     key = models.CharField(max_length=255)
     event_id = models.CharField(max_length=255, blank=True)  # its sender's
     ok = models.BooleanField()
-    output = ExactJSONField(null=True)  # until its waits have it
+    output = ExactJSONField(null=True, blank=True)  # until its waits have it
     size = models.PositiveBigIntegerField()  # of the output, in characters
     actor = models.TextField(blank=True)
     is_claimed = models.BooleanField()  # its deliveries name the waits that get it
@@ -44,16 +44,24 @@ class Delivery(models.Model):
         NOTED = "noted"
         EARLY = "early"
 
-    call = models.ForeignKey(Call, models.CASCADE, null=True, related_name="deliveries")  # none for an unclaimed event
+    call = models.ForeignKey(
+        Call, models.CASCADE, null=True, blank=True, related_name="deliveries"
+    )  # none for an unclaimed event
     key = models.CharField(max_length=255, blank=True)
     event = models.ForeignKey(  # which expires before its deliveries are pruned
-        KeyedEvent, models.DO_NOTHING, null=True, related_name="deliveries", db_constraint=False, db_index=False
+        KeyedEvent,
+        models.DO_NOTHING,
+        null=True,
+        blank=True,
+        related_name="deliveries",
+        db_constraint=False,
+        db_index=False,
     )
     verdict = models.CharField(max_length=16, choices=Verdict)
     reason = models.TextField(blank=True)
     hint = models.TextField(blank=True)  # what the sender was told would be right
     status = models.TextField(blank=True)  # the event's own, such as a reserved one
-    ok = models.BooleanField(null=True)  # whether it reported a success or a failure, if it did either
+    ok = models.BooleanField(null=True, blank=True)  # whether it reported a success or a failure, if it did either
     dialect = models.CharField(max_length=16, blank=True)
     body = models.TextField(blank=True)
     size = models.PositiveBigIntegerField(default=0)  # in characters; the body may be cut

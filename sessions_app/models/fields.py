@@ -23,8 +23,12 @@ class ExactJSONField(AnyField):
     def from_db_value(self, value: str | None, *args: object) -> Any:
         return None if value is None else self._loads(value)
 
-    def get_prep_value(self, value: Any) -> str:
-        return jsontext.dumps(value)
+    def get_prep_value(self, value: Any) -> str | None:
+        return None if value is None and self.null else jsontext.dumps(value)
+
+    def clean(self, value: Any, model_instance: models.Model | None) -> Any:
+        """Accept any value as it is. `to_python` would take a text for JSON."""
+        return value
 
     def value_to_string(self, obj: models.Model) -> str:
         return jsontext.dumps(self.value_from_object(obj))

@@ -21,9 +21,11 @@ class Checkpoint(models.Model):
     session = models.ForeignKey(Session, models.CASCADE, related_name="checkpoints", db_index=False)
     fence = models.PositiveBigIntegerField()
     piece = models.BinaryField()
-    notes = models.BinaryField(null=True)  # the next piece of the gateway's notes, compressed and joined likewise
+    notes = models.BinaryField(
+        null=True, blank=True
+    )  # the next piece of the gateway's notes, compressed and joined likewise
     # Seconds from the call's result being stored to the runtime getting it.
-    resume_seconds = models.FloatField(null=True)
+    resume_seconds = models.FloatField(null=True, blank=True)
     created_at = models.DateTimeField(default=timezone.now)
 
     class Meta:
@@ -50,7 +52,9 @@ class Event(models.Model):
     data = ExactJSONField()
     input_tokens = models.PositiveBigIntegerField(default=0)
     output_tokens = models.PositiveBigIntegerField(default=0)
-    cost = models.BigIntegerField(null=True)  # in billionths of a dollar, so that sums are exact on SQLite too
+    cost = models.BigIntegerField(
+        null=True, blank=True
+    )  # in billionths of a dollar, so that sums are exact on SQLite too
     created_at = models.DateTimeField(default=timezone.now)
 
     objects = EventQuerySet.as_manager()

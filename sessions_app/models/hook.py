@@ -24,10 +24,10 @@ class Hook(Work):
     id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)
     session = models.ForeignKey(Session, models.CASCADE, related_name="hooks", db_index=False)
     turn = models.ForeignKey(Turn, models.CASCADE, related_name="+")
-    call = models.ForeignKey(Call, models.CASCADE, null=True, related_name="+")
+    call = models.ForeignKey(Call, models.CASCADE, null=True, blank=True, related_name="+")
     number = models.PositiveIntegerField()
     name = models.CharField(max_length=16)
-    ending = ExactJSONField(null=True)  # of a turn that failed, since a retry changes the turn's own row
+    ending = ExactJSONField(null=True, blank=True)  # of a turn that failed, since a retry changes the turn's own row
     has_run = models.BooleanField(default=False)
     is_slow = models.BooleanField(default=False)  # it still runs, past its time
     failures = models.PositiveIntegerField(default=0)

@@ -10,16 +10,18 @@ class MCPListing(models.Model):
     agent = models.CharField(max_length=64)
     name = models.CharField(max_length=64)
     # The one that it was last asked for. With a constraint, asking would wait for whoever has locked that session.
-    session = models.ForeignKey("Session", models.SET_NULL, null=True, related_name="+", db_constraint=False)
-    tools = ExactJSONField(null=True, as_floats=True)
+    session = models.ForeignKey(
+        "Session", models.SET_NULL, null=True, blank=True, related_name="+", db_constraint=False
+    )
+    tools = ExactJSONField(null=True, blank=True, as_floats=True)
     instructions = models.TextField(blank=True)  # the server's, for the model
     asked_at = models.DateTimeField(db_index=True)
     failure = models.TextField(blank=True)
-    failing_since = models.DateTimeField(null=True)
+    failing_since = models.DateTimeField(null=True, blank=True)
     lacking = models.TextField(blank=True)  # the tools that its declaration names, and it does not have
     faults = models.TextField(blank=True)  # the tools that were mended or left out, and why
     change = models.TextField(blank=True)  # the latest, in words
-    changed_at = models.DateTimeField(null=True)
+    changed_at = models.DateTimeField(null=True, blank=True)
 
     class Meta:
         default_permissions = ()

@@ -28,7 +28,7 @@ class Caller(models.Model):
     protocol = models.PositiveSmallIntegerField()  # its version
     dialects = models.JSONField()
     session_name = models.TextField(blank=True)  # if it chose one in place of the id
-    ended_at = models.DateTimeField(null=True)
+    ended_at = models.DateTimeField(null=True, blank=True)
 
     class Meta:
         default_permissions = ()
@@ -41,7 +41,7 @@ class InboundMessage(models.Model):
     turn = models.ForeignKey(Turn, models.CASCADE, related_name="inbound_messages")
     message_id = models.TextField()
     digest = models.CharField(max_length=64)  # of all that it says
-    exchange = ExactJSONField(null=True)  # of an answer: the question's id and text, and its own text
+    exchange = ExactJSONField(null=True, blank=True)  # of an answer: the question's id and text, and its own text
     created_at = models.DateTimeField(default=timezone.now)
 
     class Meta:
@@ -79,9 +79,9 @@ class OutboundCallback(Work, Stateful):
     subagent_name = models.TextField()
     protocol_name = models.CharField(max_length=16)
     dialects = models.JSONField()  # the one in use, and what to fall back to
-    outcome = ExactJSONField(null=True)  # written once, with the turn's end
+    outcome = ExactJSONField(null=True, blank=True)  # written once, with the turn's end
     relayed = models.CharField(max_length=16, blank=True)  # the status that the caller was last told
-    give_up_at = models.DateTimeField(null=True)
+    give_up_at = models.DateTimeField(null=True, blank=True)
     created_at = models.DateTimeField(default=timezone.now, db_index=True)
 
     objects = OutboundCallbackQuerySet.as_manager()

@@ -15,15 +15,15 @@ class Peer(models.Model):
     name = models.CharField(max_length=64)
     url = models.TextField("URL")
     protocol_name = models.CharField(max_length=16)
-    protocol = models.PositiveSmallIntegerField(null=True)  # its version
+    protocol = models.PositiveSmallIntegerField(null=True, blank=True)  # its version
     calls_back = models.BooleanField(default=False)
     capabilities = models.TextField(blank=True)  # as it names them, if it does
     refusal = models.TextField(blank=True)
     heard_at = models.DateTimeField(default=timezone.now)
     # While it cannot be reached, or answers with errors of its own:
     failure = models.TextField(blank=True)
-    failing_since = models.DateTimeField(null=True)
-    failed_at = models.DateTimeField(null=True)
+    failing_since = models.DateTimeField(null=True, blank=True)
+    failed_at = models.DateTimeField(null=True, blank=True)
 
     class Meta:
         verbose_name = "remote agent"
@@ -59,13 +59,15 @@ class Delegation(Work, Stateful):
 
     call = models.OneToOneField(Call, models.CASCADE, primary_key=True, related_name="delegation")
     state = models.CharField(max_length=16, choices=State, default=State.UNSENT)
-    peer = models.ForeignKey(Peer, models.PROTECT, null=True, related_name="delegations")
+    peer = models.ForeignKey(Peer, models.PROTECT, null=True, blank=True, related_name="delegations")
     remote_session_id = models.CharField(max_length=255, blank=True, db_index=True)
     calls_back = models.BooleanField(default=False)
     polls = models.PositiveIntegerField(default=0)
     # {"error": …} of a failure that may be false, or {"ok": true} for a success whose result has to be fetched.
-    held = ExactJSONField(null=True)
-    status_at = models.DateTimeField(null=True)  # of the newest status that its callee has pushed, by its clock
+    held = ExactJSONField(null=True, blank=True)
+    status_at = models.DateTimeField(
+        null=True, blank=True
+    )  # of the newest status that its callee has pushed, by its clock
     last_error = models.TextField(blank=True)
 
     objects = DelegationQuerySet.as_manager()
@@ -96,7 +98,7 @@ class Notification(models.Model):
     call = models.ForeignKey(Call, models.CASCADE, related_name="notifications")
     status = models.CharField(max_length=16)
     type = models.TextField(blank=True)
-    data = ExactJSONField(null=True)
+    data = ExactJSONField(null=True, blank=True)
     received_at = models.DateTimeField(default=timezone.now)
 
     class Meta:

@@ -10,8 +10,8 @@ class Runtime(models.Model):
 
     worker = models.TextField()
     cli_version = models.TextField("CLI version", blank=True)
-    reported_protocol = ExactJSONField(null=True)
-    negotiated_protocol = models.PositiveSmallIntegerField(null=True)
+    reported_protocol = ExactJSONField(null=True, blank=True)
+    negotiated_protocol = models.PositiveSmallIntegerField(null=True, blank=True)
     refusal = models.TextField(blank=True)
     refusal_code = models.TextField(blank=True)  # a watched server has its own `trouble`
     started_at = models.DateTimeField(default=timezone.now)

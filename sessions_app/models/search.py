@@ -15,8 +15,10 @@ class SearchEntry(models.Model):
 
     session = models.ForeignKey(Session, models.CASCADE, related_name="+")
     # A turn is deleted only with its session, and an entry is never looked up by it. A call has its own `turn`.
-    turn = models.ForeignKey(Turn, models.DO_NOTHING, null=True, related_name="+", db_constraint=False, db_index=False)
-    call = models.ForeignKey(Call, models.CASCADE, null=True, related_name="+")
+    turn = models.ForeignKey(
+        Turn, models.DO_NOTHING, null=True, blank=True, related_name="+", db_constraint=False, db_index=False
+    )
+    call = models.ForeignKey(Call, models.CASCADE, null=True, blank=True, related_name="+")
     words = models.TextField()
 
     class Meta:

@@ -65,28 +65,40 @@ class Session(Work):
     remote_id = models.TextField(blank=True)  # of a watched session, the runtime's own id
     # Of a child session: the call that it answers, that call's session, and the session at the top of their tree.
     # They have no constraints in the database, since a tree is only ever deleted whole.
-    parent_call = models.OneToOneField("Call", models.DO_NOTHING, null=True, related_name="child", db_constraint=False)
+    parent_call = models.OneToOneField(
+        "Call", models.DO_NOTHING, null=True, blank=True, related_name="child", db_constraint=False
+    )
     parent = models.ForeignKey(
-        "self", models.DO_NOTHING, null=True, related_name="children", db_constraint=False, db_index=False
+        "self", models.DO_NOTHING, null=True, blank=True, related_name="children", db_constraint=False, db_index=False
     )
     root = models.ForeignKey(
-        "self", models.CASCADE, null=True, related_name="descendants", db_constraint=False, db_index=False
+        "self", models.CASCADE, null=True, blank=True, related_name="descendants", db_constraint=False, db_index=False
     )
     owner = models.ForeignKey(  # with a constraint, starting a session would wait for whoever has locked the user
-        settings.AUTH_USER_MODEL, models.SET_NULL, null=True, related_name="+", db_constraint=False, db_index=False
+        settings.AUTH_USER_MODEL,
+        models.SET_NULL,
+        null=True,
+        blank=True,
+        related_name="+",
+        db_constraint=False,
+        db_index=False,
     )
-    metadata = ExactJSONField(default=dict, as_floats=True)  # the host's own
+    metadata = ExactJSONField(blank=True, default=dict, as_floats=True)  # the host's own
     is_self_served = models.BooleanField(default=False)  # its owner started it, on the terms of `serve_owners`
     idempotency_key = models.CharField(max_length=255, blank=True)
-    runtime = models.ForeignKey(Runtime, models.PROTECT, null=True, related_name="sessions")
+    runtime = models.ForeignKey(Runtime, models.PROTECT, null=True, blank=True, related_name="sessions")
     # The last runtime that was refused, or did not start, when this session needed it.
-    refused_runtime = models.ForeignKey(Runtime, models.PROTECT, null=True, related_name="+", db_index=False)
+    refused_runtime = models.ForeignKey(
+        Runtime, models.PROTECT, null=True, blank=True, related_name="+", db_index=False
+    )
     journal_size = models.PositiveBigIntegerField(default=0)
     last_error = models.TextField(blank=True)  # of the attempt that is being repeated
     last_error_code = models.TextField(blank=True)
     runtime_deaths = models.PositiveIntegerField(default=0)  # since its checkpoint, that cost no attempt
     unfit_version = models.TextField(blank=True)  # of its agent, that lacked a called tool
-    outage_since = models.DateTimeField(null=True)  # set while the session waits for its provider to come back
+    outage_since = models.DateTimeField(
+        null=True, blank=True
+    )  # set while the session waits for its provider to come back
     outage_provider = models.TextField(blank=True)  # that provider's host
     key_fingerprints = models.TextField(blank=True)  # of the keys that `configure` or an `api_key` function gave
     created_at = models.DateTimeField(default=timezone.now)
@@ -188,11 +200,11 @@ class Turn(Stateful):
     number = models.PositiveIntegerField()
     state = models.CharField(max_length=16, choices=State, default=State.QUEUED)
     idempotency_key = models.CharField(max_length=255, blank=True)
-    prompt = ExactJSONField()
-    output_schema = ExactJSONField(null=True)  # a remote caller's
-    client_tools = ExactJSONField(null=True)  # those that a chat's front end declared with the prompt
+    prompt = ExactJSONField(blank=True)
+    output_schema = ExactJSONField(null=True, blank=True)  # a remote caller's
+    client_tools = ExactJSONField(null=True, blank=True)  # those that a chat's front end declared with the prompt
     corrections = models.PositiveSmallIntegerField(default=0)  # answers that did not match it
-    output = ExactJSONField(null=True)
+    output = ExactJSONField(null=True, blank=True)
     error = models.TextField(blank=True)
     error_code = models.TextField(blank=True)  # equal for failures with one cause
     is_refused = models.BooleanField(default=False)  # its error is the words of a `Refuse`
@@ -201,8 +213,8 @@ class Turn(Stateful):
     replaced = models.CharField(max_length=8, choices=Replaced, blank=True)
     steps = models.PositiveIntegerField(default=0)
     created_at = models.DateTimeField(default=timezone.now)
-    started_at = models.DateTimeField(null=True)
-    ended_at = models.DateTimeField(null=True)
+    started_at = models.DateTimeField(null=True, blank=True)
+    ended_at = models.DateTimeField(null=True, blank=True)
 
     objects = TurnQuerySet.as_manager()
 

@@ -1,12 +1,9 @@
 """Rows that move through states. Every change of a state is checked against the row's table of transitions."""
 
-from functools import cache
 from typing import Any, ClassVar
 
 from django.db import models
 from django.db.models import Q
-
-from .compiled import Compiled
 
 
 class IllegalTransition(Exception):
@@ -27,13 +24,8 @@ class Stateful(models.Model):
 
     def move(self, state: str, **fields: Any) -> None:
         """Make one transition of the table, provided that the row is still in the state that was read."""
-        row = _in_state(type(self))(self.pk, self.state)
+        # guard: a move names the state that it read
+        row: Any = type(self)._default_manager.filter(pk=self.pk, state=self.state)  # type: ignore[misc]
         if state not in self.TRANSITIONS[self.state] or not row.update(state=state, **fields):
             raise IllegalTransition(f"{self._meta.verbose_name} {self.pk} cannot go from {self.state} to {state}.")
         vars(self).update(fields, state=state)
-
-
-@cache
-def _in_state(model: type[Any]) -> Compiled[Any]:
-    # guard: a move names the state that it read
-    return Compiled(lambda key, state: model.objects.filter(pk=key, state=state))

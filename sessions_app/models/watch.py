@@ -27,10 +27,10 @@ class WatchedServer(Work):
     steer = models.BooleanField(default=False)
     reads_unloaded = models.BooleanField(default=False)
     takes_answers = models.BooleanField(default=False)  # it is steered, and its CLI lets a second client answer
-    heard_at = models.DateTimeField(null=True)
+    heard_at = models.DateTimeField(null=True, blank=True)
     trouble = models.CharField(max_length=16, blank=True)  # a `Trouble` of the bridge, or "layover"
     failure = models.TextField(blank=True)
-    failing_since = models.DateTimeField(null=True)
+    failing_since = models.DateTimeField(null=True, blank=True)
     created_at = models.DateTimeField(default=timezone.now)
 
     objects = WatchedServerQuerySet.as_manager()
@@ -54,19 +54,25 @@ class WatchedSession(models.Model):
     server = models.ForeignKey(WatchedServer, models.CASCADE, related_name="sessions", db_index=False)
     remote_id = models.TextField()
     # None until it has a turn. Once pruned, it names a row that is gone.
-    session = models.OneToOneField(Session, models.DO_NOTHING, null=True, related_name="watch", db_constraint=False)
-    listed_at = models.DateTimeField(null=True)  # its time in the server's list, when it was last read to its end
+    session = models.OneToOneField(
+        Session, models.DO_NOTHING, null=True, blank=True, related_name="watch", db_constraint=False
+    )
+    listed_at = models.DateTimeField(
+        null=True, blank=True
+    )  # its time in the server's list, when it was last read to its end
     last_event_id = models.TextField(blank=True)
-    last_event_at = models.DateTimeField(null=True)
-    pruned_until = models.DateTimeField(null=True)  # events up to then are not stored again
-    ending = ExactJSONField(default=dict)  # an `Ending` of the bridge, for its open turn
+    last_event_at = models.DateTimeField(null=True, blank=True)
+    pruned_until = models.DateTimeField(null=True, blank=True)  # events up to then are not stored again
+    ending = ExactJSONField(blank=True, default=dict)  # an `Ending` of the bridge, for its open turn
     presence = models.CharField(max_length=16, blank=True)  # a `Presence` of the bridge
-    unloaded_at = models.DateTimeField(null=True)
+    unloaded_at = models.DateTimeField(null=True, blank=True)
     has_unread = models.BooleanField(default=False)  # events that its CLI gives only once it is loaded
     failures = models.PositiveIntegerField(default=0)  # of reading it, in a row
     failure = models.TextField(blank=True)
-    due_at = models.DateTimeField(null=True)  # set while there is something to send
-    aborts = ExactJSONField(default=dict)  # by the id of each turn to abort: who asked, and whether it is sent
+    due_at = models.DateTimeField(null=True, blank=True)  # set while there is something to send
+    aborts = ExactJSONField(
+        blank=True, default=dict
+    )  # by the id of each turn to abort: who asked, and whether it is sent
     sent_message_id = models.TextField(blank=True)  # of the last prompt that was sent from here
 
     class Meta:

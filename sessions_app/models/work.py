@@ -46,9 +46,9 @@ class WorkQuerySet(models.QuerySet[W]):
 class Work(models.Model):
     """A row is due, then leased. Each lease has a higher fence, and its holder's writes check it."""
 
-    due_at = models.DateTimeField(null=True)
-    woken_at = models.DateTimeField(null=True)
-    lease_until = models.DateTimeField(null=True)
+    due_at = models.DateTimeField(null=True, blank=True)
+    woken_at = models.DateTimeField(null=True, blank=True)
+    lease_until = models.DateTimeField(null=True, blank=True)
     fence = models.PositiveBigIntegerField(default=0)
     attempts = models.PositiveIntegerField(default=0)
 

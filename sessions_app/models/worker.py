@@ -26,10 +26,12 @@ class Worker(models.Model):
     name = models.CharField(max_length=255, primary_key=True)
     started_at = models.DateTimeField(default=timezone.now)
     alive_at = models.DateTimeField(default=timezone.now)
-    took_work_at = models.DateTimeField(null=True)
+    took_work_at = models.DateTimeField(null=True, blank=True)
     stopped = models.BooleanField(default=False)
-    tasks = models.JSONField(default=list)  # the names of those whose queues it reads
-    agents = models.JSONField(default=dict)  # those that it declares, by name, with their tools' kinds and schemas
+    tasks = models.JSONField(blank=True, default=list)  # the names of those whose queues it reads
+    agents = models.JSONField(
+        blank=True, default=dict
+    )  # those that it declares, by name, with their tools' kinds and schemas
     threads = models.PositiveIntegerField(default=0)  # or processes; 0 if it has no pool of a fixed size
     busy = models.PositiveIntegerField(default=0)
     is_full = models.BooleanField(default=False)  # further work has to wait for a thread

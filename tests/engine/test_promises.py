@@ -17,10 +17,8 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 from sdk_bridge.testing import call
 from sessions_app import engine
 from sessions_app.agents import Ask, Sleep, WaitFor, tool
-from sessions_app.engine.db import leases
 from sessions_app.engine.db.leases import Lease
 from sessions_app.models import Call, Hook, Session, TerminalEvent, Turn
-from sessions_app.models.compiled import Compiled
 from tests.support.shop import agent_with, expire, past, post, skip_back_off, sub_agent, unload
 from tests.support.zombie import Zombie, die_in_handler
 
@@ -211,7 +209,7 @@ class Promises(RuleBasedStateMachine):
         self.zombie.thaw()
         self.zombie.freeze_before_commit(self.session.id)
         if overtaken:
-            Lease.take(Session.objects.ready().filter(pk=self.session.id))  # by a worker that will die in its turn
+            Lease.take(Session, self.session.id)  # by a worker that will die in its turn
             before = self.session.checkpoints.count()
             self.zombie.thaw()
             assert self.session.checkpoints.count() == before, "a stale worker committed a checkpoint"
@@ -321,7 +319,7 @@ def test_the_promises_hold_whatever_happens(explore):
 
 def test_the_machine_notices_a_missing_fence(explore, layover, client, monkeypatch):
     """These are two of its steps. A random walk takes minutes to come to them."""
-    monkeypatch.setattr(leases, "_leased", lambda model: Compiled(lambda key, fence: model.objects.filter(pk=key)))
+    monkeypatch.setattr(Lease, "still_ours", lambda lease: type(lease.row).objects.filter(pk=lease.row.pk))
 
     with Zombie() as zombie:
         machine = Promises(layover, client, zombie)

@@ -8,13 +8,13 @@ from sdk_bridge.testing import Comment, Fail, Think, call, in_order
 from sessions_app import engine, registry
 from sessions_app.agents import Provider, ask_user
 from sessions_app.engine import rewind
-from sessions_app.engine.db.leases import Lease, LeaseLost
+from sessions_app.engine.db.leases import LeaseLost
 from sessions_app.engine.worker import Worker
 from sessions_app.models import Session
 from tests.support import clis
 from tests.support.book import TASK, Reader
 from tests.support.races import race
-from tests.support.rows import ended_turn
+from tests.support.rows import ended_turn, lease_on
 from tests.support.shop import agent_with, parked_on, skip_back_off
 
 
@@ -83,7 +83,7 @@ def test_a_worker_that_has_the_old_answer_loaded_does_not_go_on_from_it(layover,
 
 def test_a_worker_that_holds_the_session_loses_it(layover, shop):
     turn = layover.run(shop.agent, "One.")
-    lease = Lease.take(Session.objects.filter(pk=turn.session_id))
+    lease = lease_on(turn.session)
 
     again = rewind.regenerate(turn)
 

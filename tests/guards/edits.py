@@ -52,6 +52,10 @@ def _changes(statement, guard):
     nodes = _own_nodes(statement)
     if name := guard.get("drop"):
         yield _dropped(nodes, name)
+    elif text := guard.get("cut"):
+        source = ast.unparse(statement)
+        assert text in source, f"The marked statement has no {text}."
+        yield statement, source.replace(text, guard.get("with", ""))
     elif name := guard.get("swap"):
         call = _first((node for node in nodes if _calls(node, name)), name)
         receiver = [call.func.value] if isinstance(call.func, ast.Attribute) else []

@@ -4,7 +4,6 @@ from contextlib import nullcontext
 
 from django.apps import apps
 from django.db import transaction
-from django.db.models import F
 
 
 def nothing(*arguments):
@@ -23,16 +22,14 @@ def last_argument(*arguments):
     return arguments[-1]
 
 
-def one_less(column):
-    return F(column) - 1
-
-
 def private_memory(module, file, length):
     return bytearray(length)
 
 
-def wait_for_ever(thread, seconds):
-    return thread.wait()
+def run_for_ever(work, seconds):
+    from sessions_app.engine.calls.side_thread import run_limited
+
+    return run_limited(work, lambda: False)
 
 
 def unguarded_transaction(advance):
@@ -68,10 +65,6 @@ def write_unfenced(lease, **fields):
 
 def end_unfenced(lease, **fields):
     write_unfenced(lease, **fields)
-
-
-def any_row(model):
-    return lambda key: model.objects.filter(pk=key)
 
 
 def every_session(before):

@@ -6,6 +6,8 @@ from datetime import timedelta
 from django.apps import apps
 from django.contrib.auth.models import Permission, User
 from django.core.serializers import serialize
+from django.db import transaction
+from django.db.models import F
 from django.utils import timezone
 
 from sessions_app import registry
@@ -14,6 +16,7 @@ from sessions_app.engine.db.leases import Lease
 from sessions_app.engine.declarations import ANY_TOOL
 from sessions_app.engine.worker.backlog import BACKLOGS
 from sessions_app.models import Call, Delegation, Hook, OutboundCallback, Session, Turn, Worker
+from sessions_app.models.work import in_seconds
 from sessions_app.redaction import new_token
 
 
@@ -84,7 +87,13 @@ def fresh(row):
 
 def lease_on(row, **fields):
     """As a worker takes it, also from one that holds it now."""
-    return Lease.take(type(row).objects.all().filter(pk=row.pk), **fields)
+    rows, leased = (
+        type(row).objects.filter(pk=row.pk),
+        {"due_at": None, "woken_at": None, "lease_until": in_seconds(20)},
+    )
+    with transaction.atomic():
+        rows.update(fence=F("fence") + 1, attempts=F("attempts") + 1, **leased, **fields)
+        return Lease(rows.get())
 
 
 def user_with(*codenames, staff=True):

@@ -7,16 +7,16 @@ from unittest.mock import patch
 from django.db import connection
 
 from sessions_app.engine.advance.run import Advance
-from sessions_app.engine.db.leases import Lease
 from sessions_app.engine.worker import Worker
 from sessions_app.models import Call, Session
 
+from .rows import lease_on
 from .shop import past
 
 
 def die_in_handler(call):
     """Leave the call as a worker does that is killed in its handler."""
-    started = Lease.take(Call.objects.due().filter(pk=call.id), state="running", started_at=past())
+    started = Call.objects.due().filter(pk=call.id).exists() and lease_on(call, state="running", started_at=past())
     Call.objects.filter(pk=call.pk, state="running").update(lease_until=past())
     return bool(started)
 

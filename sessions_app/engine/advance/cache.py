@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from uuid import UUID
 
 from sdk_bridge.copilot.conversation import Conversation
+from sessions_app.engine.db.connections import release_connection
 
 MAX_LOADED = 32
 # Sessions whose handlers have just started will soon go on. For so long, so many are kept beside the others.
@@ -47,6 +48,7 @@ class Slot:
     def unload(self) -> None:
         conversation, self.conversation, self._waiting = self.conversation, None, frozenset()
         if conversation:
+            release_connection()
             conversation.close()
 
 

@@ -8,14 +8,9 @@ from django.utils.functional import cached_property
 from sdk_bridge.copilot.conversation import Conversation
 from sdk_bridge.copilot.journal import Journal
 from sdk_bridge.providers.notes import Notes
+from sessions_app.engine.db.connections import release_connection
 from sessions_app.engine.errors import TurnFailure
 from sessions_app.models import Checkpoint, Session
-from sessions_app.models.compiled import Compiled
-
-# guard: a restore reads only earlier checkpoints
-EARLIER = Compiled(
-    lambda session, fence: Checkpoint.objects.filter(session=session, fence__lt=fence).values_list("piece", "notes")
-)
 
 
 def next_checkpoint(session: Session, conversation: Conversation, resume_seconds: float | None) -> Checkpoint:
@@ -49,4 +44,8 @@ class StoredConversation:
 
     @cached_property
     def _rows(self) -> list[tuple[Any, Any]]:
-        return EARLIER(self._session, self._session.fence).read() if self._session.journal_size else []
+        # guard: a restore reads only earlier checkpoints
+        earlier = Checkpoint.objects.filter(session=self._session, fence__lt=self._session.fence)
+        rows = list(earlier.values_list("piece", "notes")) if self._session.journal_size else []
+        release_connection()
+        return rows

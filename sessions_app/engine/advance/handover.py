@@ -8,6 +8,7 @@ from sdk_bridge.copilot.conversation import Conversation
 from sdk_bridge.copilot.events import Decision
 from sdk_bridge.copilot.runtime import Runtime
 from sessions_app.engine import files
+from sessions_app.engine.db.connections import release_connection
 from sessions_app.models import Call, Session, Turn
 
 from .cache import Slot
@@ -81,6 +82,7 @@ class Handover:
             conversation.go_on()
 
     def _load(self) -> Conversation:
+        release_connection()
         if not self._slot.conversation:
             journal, notes = self._stored.journal, self._stored.notes()
             session_id, load_files = str(self._session.id), partial(files.load_for_model, self._session.id)

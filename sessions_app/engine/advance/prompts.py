@@ -37,4 +37,4 @@ def _stopped_before(turn: Turn) -> Sequence[Turn]:
 
 
 def _with_files(turn: Turn) -> str:
-    return f"{turn.prompt}{files.words_for(files.OF_PROMPT(turn).read())}"
+    return f"{turn.prompt}{files.words_for(turn.attachments.defer(None).defer('content'))}"

@@ -11,7 +11,6 @@ from sdk_bridge.providers.window import fair_share, first_lines
 from sessions_app.conf import options
 from sessions_app.engine import files
 from sessions_app.models import Call, Turn
-from sessions_app.models.compiled import Compiled
 from sessions_app.redaction import without_secrets
 
 RESULT_FOLLOWS = ToolResult("Started. The result follows in the next message.")
@@ -22,11 +21,6 @@ LOST_STATE_NOTE = (
     "and set it up again.]\n\n"
 )
 CUT_NOTE = "\n\n[Cut here: these are the first {kept:,} of {size:,} bytes. Calling the tool again gives no more.]"
-NOT_HANDED_OVER = Compiled(
-    lambda session: Call.objects.filter(session=session, handed_over_at=None, parent=None).select_related(
-        "terminal_event"
-    )
-)
 
 
 @dataclass(frozen=True)
@@ -38,7 +32,8 @@ class UndeliveredResults:
 
     @classmethod
     def of(cls, turn: Turn) -> Self:
-        latest = {call.request_id: call for call in NOT_HANDED_OVER(turn.session_id).read()}.values()
+        calls = Call.objects.filter(session=turn.session_id, handed_over_at=None, parent=None)
+        latest = {call.request_id: call for call in calls.select_related("terminal_event")}.values()
         return cls(
             [call for call in latest if call.turn_id == turn.id],
             [call for call in latest if call.turn_id != turn.id],

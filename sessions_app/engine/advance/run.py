@@ -27,9 +27,10 @@ from sessions_app.engine.calls import mcp_listings
 from sessions_app.engine.calls.create import create_call
 from sessions_app.engine.calls.plan import CallPlan, plan_call
 from sessions_app.engine.calls.session_agent import configured
+from sessions_app.engine.db.connections import release_connection
 from sessions_app.engine.db.leases import Lease, LeaseLost
 from sessions_app.engine.db.locks import lock_parent
-from sessions_app.engine.db.statements import insert
+from sessions_app.engine.db.statements import execute, insertion
 from sessions_app.engine.db.transactions import LOCK_SECONDS, SHORT_LOCK_SECONDS, is_lock_timeout, limited_transaction
 from sessions_app.engine.declarations import Need, given_up, version_here
 from sessions_app.engine.errors import SCHEMA_NOT_FULFILLED, WORKER_DIED, TurnFailure
@@ -39,7 +40,6 @@ from sessions_app.engine.stop_signal import StopSignal
 from sessions_app.engine.turns import end_turn
 from sessions_app.engine.wake import ADVANCE
 from sessions_app.models import Call, Runtime, Session, Turn
-from sessions_app.models.compiled import Compiled
 from sessions_app.models.states import IllegalTransition
 
 from . import commands
@@ -57,8 +57,6 @@ from .session_lease import release, take_next_lease
 from .supervisor import ActiveRuntime, Supervisor
 
 GRACE_SECONDS = 0.5  # in which a step may still end on a worker that is stopping
-NEXT_TURN = Compiled(lambda session: Turn.objects.filter(session=session).open().select_related("session__caller")[:1])
-IN_STATE = Compiled(lambda key, state: Turn.objects.filter(pk=key, state=state).order_by().values_list("pk"))
 
 
 def advance(
@@ -70,7 +68,7 @@ def advance(
     """
     announce_change(lease.row)  # whatever made it due, such as a call's end
     with cache.slot(lease.row.id) as slot:
-        if not (turn := NEXT_TURN(lease.row).first()):
+        if not (turn := Turn.objects.filter(session=lease.row).open().select_related("session__caller").first()):
             slot.unload()
             release(lease)
             return None
@@ -164,6 +162,7 @@ class Advance:
             conversation.send(shape.correction(answer))
 
     def _runtime_for(self, agent: Agent) -> ActiveRuntime:
+        release_connection()
         try:
             return self._place.enter_context(self.supervisor.place_for(agent, str(self.session.id)))
         except Exception:
@@ -218,6 +217,7 @@ class Advance:
 
     def _listen(self, conversation: Conversation) -> None:
         drafter, began = Drafter(self.session), time.monotonic()
+        release_connection()
         for events in conversation.run(options().INACTIVITY_SECONDS):
             drafter.hear(events)
             if self.folder:
@@ -231,6 +231,7 @@ class Advance:
                 self._store_events()
             if time.monotonic() - began >= GRACE_SECONDS and self._must_hand_back(conversation):
                 raise HandBack
+            release_connection()
         self.turn.steps += conversation.progress.steps
 
     def _store_events(self) -> None:
@@ -263,6 +264,7 @@ class Advance:
             self.lease.renew()  # guard: events are stored under the fence
             self._raise_if_cancelled()  # guard: a cancel is noticed while the model works
             yield
+        release_connection()
 
     def _commit(
         self, conversation: Conversation, agent: Agent, results: UndeliveredResults, answer: Answer | None
@@ -286,7 +288,7 @@ class Advance:
             next_lease = end_lease(self.lease, journal_size=len(conversation.journal.content))
             self._raise_if_cancelled()  # guard: a cancel is noticed at the commit
             self.recorder.flush()
-            insert(checkpoint)
+            execute(insertion(checkpoint))
             if self.folder:
                 self.folder.end_commands(conversation)
             if handed:
@@ -333,5 +335,5 @@ class Advance:
 
     def _raise_if_cancelled(self) -> None:
         """Call after a write through the lease: that locks the session, so no cancel can follow before the commit."""
-        if not IN_STATE(self.turn.pk, self.turn.state).read():
+        if not Turn.objects.filter(pk=self.turn.pk, state=self.turn.state).exists():
             raise Cancelled

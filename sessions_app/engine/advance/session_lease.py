@@ -14,7 +14,7 @@ from sessions_app.models.work import in_seconds
 
 def release(lease: Lease[Session], **fields: Any) -> None:
     """If the session became due during the lease, its wake-up found it taken, so send another."""
-    if lease.write(lease_until=None, woken_at=None, **NO_FAILURES, **fields).due_at:
+    if lease.release(**NO_FAILURES, **fields) or "due_at" in fields:
         wake(ADVANCE, lease.row.pk)  # guard: an advance sends the wake-up that it hid
 
 
@@ -22,4 +22,5 @@ def take_next_lease(lease: Lease[Session], **fields: Any) -> Lease[Session]:
     """In the same write, so that no other worker gets the session in between."""
     # guard: the next lease has a higher fence
     following = {"fence": F("fence") + 1, "attempts": 1, "lease_until": in_seconds(options().LEASE_SECONDS)}
-    return Lease(lease.write(**NO_FAILURES | following, **fields))
+    lease.write(**NO_FAILURES | following, **fields)
+    return Lease(lease.read())

@@ -11,6 +11,7 @@ from sdk_bridge import jsontext
 from sdk_bridge.remote import Interactions, Outcome, Usage
 from sessions_app.engine.calls.settle import settle
 from sessions_app.engine.db.locks import lock_session
+from sessions_app.engine.db.statements import CALL_BY_TOKEN
 from sessions_app.engine.db.transactions import is_lock_timeout, limited_transaction
 from sessions_app.lock_waits import will_retry
 from sessions_app.models import Call, Delivery, QueuedResult, TerminalEvent, UnknownTokenCount
@@ -22,12 +23,6 @@ ROWS_WITH_NEW_CAUSES = 100
 BODY_CHARACTERS = 8000
 STATUS_CHARACTERS = 64
 MOST_QUEUED = 100  # for one call
-CALL_BY_TOKEN = """
-    SELECT id, session_id, turn_id, parent_id, kind, variant, tool_has_is_result,
-        (SELECT key_fingerprints FROM sessions_app_session s WHERE s.id = session_id) AS key_fingerprints,
-        EXISTS (SELECT 1 FROM sessions_app_queuedresult WHERE call_id = sessions_app_call.id) AS has_queued_results
-    FROM sessions_app_call WHERE token = %s
-"""
 
 Verdict = Delivery.Verdict
 

@@ -17,7 +17,7 @@ from sessions_app.conf import options
 from sessions_app.engine import hook_queue
 from sessions_app.engine.calls.progress import record_progress
 from sessions_app.engine.calls.session_agent import SetUpFailed, configured
-from sessions_app.engine.calls.side_thread import SideThread
+from sessions_app.engine.calls.side_thread import TimeUp, run_limited
 from sessions_app.engine.calls.user_code import UserCodeFailed, run_user_code
 from sessions_app.engine.db.locks import locked
 from sessions_app.engine.db.transactions import limited_transaction
@@ -68,11 +68,11 @@ def judge_held(call: Call, *, tries: int) -> None:
 
 
 def _ask_briefly(call: Call, body: object) -> Judgement:
-    thread = SideThread(partial(_ask, call, body))
-    if not thread.wait(WEB_SECONDS):  # guard: a webhook waits only briefly for is_result
-        thread.abandon()
-        raise CannotAsk(f"The tool's `is_result` gave no answer in {WEB_SECONDS:g} s.")
-    return thread.result()
+    try:
+        return run_limited(partial(_ask, call, body), WEB_SECONDS)  # guard: a webhook waits only briefly for is_result
+    except TimeUp as left:
+        left.thread.close_idle_connections()
+    raise CannotAsk(f"The tool's `is_result` gave no answer in {WEB_SECONDS:g} s.")
 
 
 def _ask(call: Call, body: object, *, may_be_gone: bool = False) -> Judgement:

@@ -3,12 +3,11 @@
 from datetime import timedelta
 from typing import Any
 
-from django.db.models import Count, Value
+from django.db.models import Value
 from django.db.models.functions import Greatest, Least
 
 from sessions_app.engine import hook_queue, search_index
 from sessions_app.models import Call, Turn
-from sessions_app.models.compiled import Compiled
 from sessions_app.models.fields import printable
 from sessions_app.models.watch import RUNTIME_LIMIT
 from sessions_app.models.work import in_seconds
@@ -17,12 +16,6 @@ from .deadlines import deadline_from_now
 from .plan import CallPlan
 from .policy import Policy
 from .settle import settle
-
-COUNT_OF_CALLS = Compiled(
-    lambda turn: (
-        Call.objects.filter(turn=turn).values("turn").annotate(count=Count("pk")).values_list("count", flat=True)
-    )
-)
 
 
 def create_call(turn: Turn, plan: CallPlan, **fields: Any) -> Call:
@@ -44,7 +37,7 @@ def create_call(turn: Turn, plan: CallPlan, **fields: Any) -> Call:
         **vars(plan.policy),
         **fields,
     )
-    call.number = call.number or (COUNT_OF_CALLS(turn).first() or 0) + 1
+    call.number = call.number or turn.calls.count() + 1
     call.deadline = deadline_from_now(call, plan.time_limit)
     call.behaviour.prepare(call)
     if call.asked_at:  # a watched runtime waits no longer. Its clock may be off, so a little time is always left.

@@ -5,54 +5,48 @@ import inspect
 import os
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
-from contextlib import contextmanager, suppress
-from contextvars import ContextVar
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import cache
 from typing import Any
 
 from asgiref.sync import ThreadSensitiveContext, sync_to_async
-from django.db import connections
 
-from sessions_app.engine.db.borrowing import start_borrowing
-
-Cancel = Future[None]
-CANCEL: ContextVar[Cancel] = ContextVar("layover_cancel")  # once it is done, so is the code that this thread awaits
+from . import side_thread
 
 _starting = threading.Lock()
 
 
-class Cancelled(BaseException):
-    """Layover has cancelled the code. It is no failure of the code's own."""
+def finish_on_shared_loop(value: Any, then: Callable[[Any], Any], around: AbstractContextManager[None]) -> Any:
+    """Await `value`, or collect what it yields, and give that to `then`. The calling thread waits.
 
-
-def finish_on_shared_loop(value: Any, then: Callable[[Any], Any]) -> Any:
-    """Await `value`, or collect what it yields, and give that to `then`. The calling thread waits."""
+    `around` is entered on the thread that runs the code's ORM calls.
+    """
     with _starting:
         loop = _loop(os.getpid())
-    result, error = asyncio.run_coroutine_threadsafe(_finish(value, then), loop).result()
-    if isinstance(error, asyncio.CancelledError) and CANCEL.get().done():
-        raise Cancelled
+    result, error = asyncio.run_coroutine_threadsafe(_finish(value, then, around), loop).result()
+    if isinstance(error, asyncio.CancelledError) and side_thread.current.get().cancelled.done():
+        raise side_thread.Cancelled
     if error:
         raise error
     return result
 
 
-async def _finish(value: Any, then: Callable[[Any], Any]) -> tuple[Any, BaseException | None]:
-    """Errors are returned, since asyncio would act on a `SystemExit` or a `CancelledError` itself."""
+async def _finish(value: Any, then: Callable[[Any], Any], around: AbstractContextManager[None]) -> tuple[Any, Any]:
+    """Return the result and the error, since asyncio would act on a `SystemExit` or a `CancelledError` itself."""
     async with ThreadSensitiveContext():  # its ORM calls get a thread of their own
         try:
-            await sync_to_async(start_borrowing)()
-            with _cancellable():
-                while inspect.isawaitable(value):
-                    value = await value
-                if inspect.isasyncgen(value):
-                    value = [each async for each in value]
-            return await sync_to_async(then)(value), None
+            await sync_to_async((stack := ExitStack()).enter_context)(around)
+            try:
+                with _cancellable():
+                    while inspect.isawaitable(value):
+                        value = await value
+                    if inspect.isasyncgen(value):
+                        value = [each async for each in value]
+                return await sync_to_async(then)(value), None
+            finally:
+                await sync_to_async(stack.close)()
         except BaseException as error:
             return None, error
-        finally:
-            await sync_to_async(connections.close_all)()
 
 
 @contextmanager
@@ -64,7 +58,7 @@ def _cancellable() -> Iterator[None]:
         if task and is_inside:
             task.cancel()
 
-    CANCEL.get().add_done_callback(lambda _: loop.call_soon_threadsafe(cancel))
+    side_thread.current.get().cancelled.add_done_callback(lambda _: loop.call_soon_threadsafe(cancel))
     try:
         yield
     finally:

@@ -12,7 +12,8 @@ from django.db.models.functions import Now
 from sdk_bridge import jsontext
 from sessions_app.attachments import Attachment, check_limits
 from sessions_app.engine import files, limits, search_index
-from sessions_app.engine.db.statements import updated
+from sessions_app.engine.db.connections import release_connection
+from sessions_app.engine.db.locks import update_rows
 from sessions_app.engine.db.transactions import LOCK_SECONDS, SHORT_LOCK_SECONDS, is_lock_timeout, limited_transaction
 from sessions_app.json_values import to_json_value
 from sessions_app.models import Call, StoredAttachment, TerminalEvent
@@ -107,7 +108,7 @@ def _settle_with(call: Call, result: dict[str, Any], lock_seconds: float = LOCK_
 def _keep_for_sweeper(call: Call, result: dict[str, Any]) -> bool:
     """Its session is locked. The result is safe in the call's own row, and the worker need not wait."""
     running = Call.objects.filter(pk=call.pk, state=Call.State.RUNNING)
-    return bool(updated(running, SHORT_LOCK_SECONDS, late_result=result, lease_until=Now()))
+    return bool(update_rows(running, SHORT_LOCK_SECONDS, late_result=result, lease_until=Now()))
 
 
 def settle_with_kept_result(call: Call) -> bool:
@@ -128,4 +129,5 @@ def retry_while_database_is_down(write: Callable[[], object]) -> None:
                 raise
             if not is_lock_timeout(error):
                 connection.close()
+            release_connection()
             time.sleep(1)

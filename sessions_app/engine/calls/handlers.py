@@ -14,12 +14,12 @@ from sessions_app.agents import Declaration, Refuse, ToolContext
 from sessions_app.arguments import InvalidArguments
 from sessions_app.conf import options
 from sessions_app.engine.db.leases import Lease, LeaseLost, back_off
-from sessions_app.engine.db.statements import updated
+from sessions_app.engine.db.locks import update_rows
+from sessions_app.engine.db.statements import START_CALL
 from sessions_app.engine.declarations import Need, given_up, version_here
 from sessions_app.engine.errors import error_text
 from sessions_app.engine.wake import RUN_TOOL
-from sessions_app.models import Call, Session
-from sessions_app.models.compiled import Compiled
+from sessions_app.models import Call
 from sessions_app.models.work import in_seconds
 from sessions_app.redaction import error_without_secrets, hide_secrets_of, safe_traceback
 from sessions_app.tool_sources import (
@@ -41,18 +41,11 @@ logger = logging.getLogger("layover")
 OUTCOME_UNKNOWN = "session=%s call=%s The outcome of %s is unknown."
 NO_ROOM = "This worker has no connection to an MCP server free for it."
 NO_ROOM_SECONDS = 3
-# guard: only a due call starts
-# guard: no call starts past its deadline
-STARTABLE = Compiled(lambda key: Call.objects.due().filter(deadline__gt=Now()).filter(pk=key))
-STARTED = {"state": Call.State.RUNNING, "started_at": Coalesce("started_at", Now()), "last_error": ""}
-SESSION = Compiled(lambda key: Session.objects.filter(pk=key))
 
 
 def claim(call_id: object) -> Lease[Call] | None:
     """One guarded update starts a due call's work, so it starts once however many wake-ups arrive."""
-    if lease := Lease.take(STARTABLE(call_id), **STARTED):
-        [lease.row.session] = SESSION(lease.row.session_id).read()
-    return lease
+    return Lease.take(Call, call_id, START_CALL)
 
 
 def prepare_handler(
@@ -92,7 +85,7 @@ def _find_tool(lease: Lease[Call], declared: Declaration, held: ExitStack) -> To
     tool = mcp_listings.for_call(configured(declared, call.session), lease, held)
     if not tool and declared.configure and _has_tries_left(call) and _need(call).has_several_workers():
         raise HandlerNotStarted(f"This worker's `configure` does not give {call.name}. Another's may.")
-    if not updated(lease.still_ours().exclude(deadline__lte=Now()), started_at=Coalesce("started_at", Now())):
+    if not update_rows(lease.still_ours().exclude(deadline__lte=Now()), started_at=Coalesce("started_at", Now())):
         raise LeaseLost  # guard: a handler starts only if its call is still wanted
     return tool
 
@@ -108,7 +101,7 @@ def _run_handler(
     if is_idempotent and not (tool and tool.idempotent):  # a deploy has changed it
         if call.attempts > 1:  # so this repeat is for an operator to decide
             return _leave_unknown(lease, tool_idempotent=False)
-        is_idempotent = lease.write(tool_idempotent=False).tool_idempotent
+        lease.write(tool_idempotent=(is_idempotent := False))
     try:
         value = _invoke(call, tool, partial(read, call))
     except HandlerNotStarted as error:

@@ -16,6 +16,7 @@ from sdk_bridge.mcp.values import Catalog, ListedTool
 from sessions_app import registry
 from sessions_app.agents import Agent, MCPServer
 from sessions_app.conf import options
+from sessions_app.engine.db.connections import release_connection
 from sessions_app.engine.db.leases import Lease
 from sessions_app.engine.db.transactions import limited_transaction
 from sessions_app.engine.errors import error_text
@@ -166,6 +167,7 @@ def _is_old(listing: MCPListing) -> bool:
 
 
 def _ask(server: MCPServer, listing: MCPListing, session: Session | None) -> MCPListing:
+    release_connection()
     with suppress(NoRoom):  # which is no fault of the server's
         try:
             catalog = pool().catalog(

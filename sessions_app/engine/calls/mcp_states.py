@@ -14,6 +14,7 @@ from sdk_bridge.mcp.pool import Hold, pool, started_pool
 from sdk_bridge.mcp.values import ListedTool, Result, Route
 from sessions_app.agents import MCPServer
 from sessions_app.conf import options
+from sessions_app.engine.db.connections import release_connection
 from sessions_app.engine.db.leases import Lease
 from sessions_app.engine.db.transactions import limited_transaction
 from sessions_app.models import Call, Session
@@ -62,6 +63,7 @@ def connection_for(lease: Lease[Call], server: MCPServer) -> Iterator[SessionCon
     session = lease.row.session
     states = MCPState.objects.filter(session=session.pk, name=server.name).values_list("connection", flat=True)
     whose, recorded = (None, "") if server.shared else (str(session.pk), states.first() or "")
+    release_connection()
     hold = pool().hold(server.address, options().RULE_SECONDS, labels_of(session, server), whose, recorded)
     try:
         yield SessionConnection(lease, server, hold, recorded)

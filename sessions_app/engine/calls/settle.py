@@ -7,12 +7,13 @@ from datetime import datetime
 from typing import Any
 
 from django.db import IntegrityError
-from django.db.models import F
+from django.db.models.functions import Coalesce, Now
 
-from sessions_app.engine.db.statements import Change, insertion, together, updated
+from sessions_app.engine.db.locks import update_rows
+from sessions_app.engine.db.statements import LOCK_SESSION, MARK_DUE, MARK_SETTLED, insertion, on_row, together
 from sessions_app.engine.db.transactions import LOCK_SECONDS, limited_transaction
 from sessions_app.engine.steering import mark_to_send
-from sessions_app.engine.wake import ADVANCE, DUE, wake
+from sessions_app.engine.wake import ADVANCE, wake
 from sessions_app.lock_waits import note_lock
 from sessions_app.models import Call, Delivery, Session, TerminalEvent
 from sessions_app.redaction import storable
@@ -20,9 +21,6 @@ from sessions_app.redaction import storable
 logger = logging.getLogger("layover")
 
 SETTLED = "session=%s turn=%s call=%s Settled by its %s."
-MARK_DUE = Change(Session, **DUE)
-LOCK = Change(Session, fence=F("fence"))
-MARK_SETTLED = Change(Call, state=Call.State.SETTLED, due_at=None, lease_until=None)
 
 
 def settle(
@@ -42,13 +40,13 @@ def settle(
     event.created_at = at or event.created_at
     rows = [event, delivery] if delivery else [event]
     behaviour, is_served = call.behaviour, call.variant == Call.Variant.SERVED
-    first = (LOCK if call.variant else MARK_DUE).to(call.session_id)  # a watched session is never advanced
+    first = on_row(LOCK_SESSION if call.variant else MARK_DUE, call.session_id)  # a watched session is never advanced
     note_lock(call.session_id)
     try:
         # guard: what follows a settling is in its transaction
         with limited_transaction(lock_seconds) if behaviour.acts_once_settled or is_served else nullcontext():
             # guard: settling writes the session first
-            together(first, *map(insertion, rows), MARK_SETTLED.to(call.id), lock_seconds=lock_seconds)
+            together(first, *map(insertion, rows), on_row(MARK_SETTLED, call.id), lock_seconds=lock_seconds)
             behaviour.once_settled(call, event)
             if is_served:
                 mark_to_send(call.session_id)
@@ -67,9 +65,9 @@ def settle_together(calls: Sequence[Call], source: TerminalEvent.Source) -> None
 
     The caller has locked them and their sessions, and found them open.
     """
-    Session.objects.filter(pk__in={call.session_id for call in calls}).update(**DUE)
+    Session.objects.filter(pk__in={call.session_id for call in calls}).update(due_at=Coalesce("due_at", Now()))
     TerminalEvent.objects.bulk_create(TerminalEvent(call_id=call.id, source=source, ok=True) for call in calls)
-    updated(Call.objects.filter(pk__in=[call.id for call in calls]), state=Call.State.SETTLED)
+    update_rows(Call.objects.filter(pk__in=[call.id for call in calls]), state=Call.State.SETTLED)
     for call in calls:
         wake(ADVANCE, call.session_id)
         logger.info(SETTLED, call.session_id, call.turn_id, call.id, source)

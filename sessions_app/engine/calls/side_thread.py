@@ -1,28 +1,30 @@
-"""A thread for code that may never return. The thread that waits for it can give up, and go on to other work."""
+"""Running code that may never return under a time limit, on a thread that its caller can leave behind."""
 
 import contextvars
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from functools import partial
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from django.db import connections
-from psycopg.pq import TransactionStatus
+from django.db.backends.base.base import BaseDatabaseWrapper
 
-from sessions_app.engine.db.borrowing import start_borrowing
-
-from .event_loop import CANCEL, Cancel
+from sessions_app.engine.db.connections import release_connection, replace_connection
 
 T = TypeVar("T")
 
+POLL_SECONDS = 0.25
+IDLE = 0  # a connection's transaction status, in both PostgreSQL drivers
+
 
 class SideThread(Generic[T]):
-    """It borrows the database connections of the thread that makes it, which must not use them meanwhile."""
+    """A thread that uses the database connections of the one that starts it, which must not use them meanwhile."""
 
     def __init__(self, work: Callable[[], T]) -> None:
-        self._outcome: Future[T] = Future()
-        self._cancel = Cancel()
+        self.outcome: Future[T] = Future()
+        self.cancelled: Future[None] = Future()  # once it is done, `async` code is cancelled
+        self.users_connections: list[BaseDatabaseWrapper] = []
         self._connections = connections.all()
         self._lock = threading.Lock()
         self._is_left_behind = False
@@ -32,55 +34,68 @@ class SideThread(Generic[T]):
         threading.Thread(target=context.run, args=(self._run, work), name="layover-user-code", daemon=True).start()
 
     def wait(self, seconds: float | None = None) -> bool:
-        """Whether it has ended."""
-        return bool(wait([self._outcome], seconds).done)
-
-    def result(self) -> T:
-        """Once it has ended. Raises what it raised."""
-        return self._outcome.result()
+        """Wait for the work to end, and return whether it has."""
+        return bool(wait([self.outcome], seconds).done)
 
     def give_up(self, seconds: float) -> bool:
-        """Cancel its `async` code, and wait so long. True if it still runs: it then keeps the connections."""
-        self._cancel.set_result(None)  # guard: an async handler is cancelled
+        """Cancel its `async` code, and wait so long. Returns True if it still runs: it then keeps the connections."""
+        self.cancelled.set_result(None)  # guard: an async handler is cancelled
         self.wait(seconds)
         with self._lock:
-            self._is_left_behind = not self._outcome.done()
-        if self._is_left_behind:
-            for connection in self._connections:
-                del connections[connection.alias]
-            start_borrowing()
+            self._is_left_behind = not self.outcome.done()
+        for connection in self._connections if self._is_left_behind else ():
+            replace_connection(connection.alias)
         return self._is_left_behind
 
-    def abandon(self) -> None:
-        """Give up at once on work whose result nobody wants, and close the idle connections that it keeps."""
-        if self.give_up(0):
-            self.close_idle_connections()
-
     def close_idle_connections(self) -> None:
-        """Of a thread whose result nobody wants, since this may break it. Hung threads would use up the server's."""
-        for each in self._connections:
-            is_its_own = each.vendor == "postgresql" and getattr(each, "is_pinned", True)
-            is_open = is_its_own and each.connection and not each.in_atomic_block
-            if is_open and each.connection.info.transaction_status == TransactionStatus.IDLE:
-                each.close()
+        """Close the connections of abandoned code, which may break it. Hung threads would use up the server's."""
+        for each in self.users_connections:
+            if each.vendor == "postgresql" and (driver := each.connection) and driver.info.transaction_status == IDLE:
+                driver.close()
 
     def _run(self, work: Callable[[], T]) -> None:
-        CANCEL.set(self._cancel)
+        current.set(self)
         for connection in self._connections:
             connections[connection.alias] = connection
         try:
-            result = work()
+            set_outcome = partial(self.outcome.set_result, work())
         except BaseException as error:
-            self._end(partial(self._outcome.set_exception, error))
-        else:
-            self._end(partial(self._outcome.set_result, result))
-
-    def _end(self, set_outcome: Callable[[], None]) -> None:
+            set_outcome = partial(self.outcome.set_exception, error)
         with self._lock:
             try:
                 if self._is_left_behind:
+                    release_connection()
                     connections.close_all()
             finally:
                 for connection in self._connections:
                     connection.dec_thread_sharing()
                 set_outcome()
+
+
+current: contextvars.ContextVar[SideThread[Any]] = contextvars.ContextVar("layover_side_thread")
+
+
+class Cancelled(BaseException):
+    """Ends `async` code that Layover has cancelled. It is no failure of the code's own."""
+
+
+class TimeUp(Exception):
+    """Raised when work has outrun its time limit. Its thread may still run."""
+
+    def __init__(self, thread: SideThread[Any]) -> None:
+        self.thread = thread
+
+
+def run_limited(work: Callable[[], T], limit: float | Callable[[], bool], *, clean_up_seconds: float = 0) -> T:
+    """Run `work` on another thread, and return its result or raise its error. Raises `TimeUp` past the limit.
+
+    `limit` is a number of seconds, or a function that says when time is up. Then `async` code is cancelled, and has
+    `clean_up_seconds` to end.
+    """
+    thread = SideThread(work)
+    while not thread.wait(POLL_SECONDS if callable(limit) else limit):
+        if (not callable(limit) or limit()) and thread.give_up(clean_up_seconds):
+            raise TimeUp(thread)
+    if isinstance(thread.outcome.exception(), Cancelled):
+        raise TimeUp(thread)
+    return thread.outcome.result()

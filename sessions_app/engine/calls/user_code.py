@@ -2,25 +2,30 @@
 
 import contextvars
 import inspect
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager, suppress
 from datetime import UTC
 from functools import partial
 from typing import Any
 
-from django.db import connections
-from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db import transaction
+from django.dispatch import Signal
 from django.urls import set_urlconf
 from django.utils import timezone, translation
 
 from sessions_app.conf import options
-from sessions_app.engine.db.borrowing import end_pin, in_rule, in_user_code
+from sessions_app.engine.db.connections import TransactionLeftOpen, own_connections
+from sessions_app.engine.wake import in_user_code
 from sessions_app.formatting import duration
 
-from .event_loop import Cancelled, finish_on_shared_loop
-from .side_thread import SideThread
+from . import side_thread
+from .event_loop import finish_on_shared_loop
+from .side_thread import Cancelled, TimeUp, run_limited
 
 MOST_CAUSES = 5
+
+# Whose work this thread does. Each agent's handlers, and its rules, can always get a database connection.
+current_agent: contextvars.ContextVar[str] = contextvars.ContextVar("layover_agent", default="")
 
 
 class UserCodeFailed(Exception):
@@ -31,50 +36,66 @@ class UserCodeFailed(Exception):
         self.error = error
 
 
-class TransactionLeftOpen(Exception):
-    pass
-
-
-def run_user_code(function: Callable[[], Any], then: Callable[[Any], Any] = lambda value: value) -> Any:
+def run_user_code(
+    function: Callable[[], Any], then: Callable[[Any], Any] = lambda value: value, *, is_rule: bool = False
+) -> Any:
     """Call `function`, await or exhaust what it returns, and give that to `then`. Raises `UserCodeFailed`.
 
-    `then` runs where the function left off, such as in the language that it activated. Call this in a `SideThread`.
+    `then` runs where the function left off, such as in the language that it activated. Call this under `run_limited`.
     """
     try:
-        return contextvars.copy_context().run(_run_clean, function, then)
+        return contextvars.copy_context().run(_run_clean, function, then, (current_agent.get(), is_rule))
     except BaseException as error:
         if _is_interruption(error):
             raise
         raise UserCodeFailed(error) from None
-    finally:
-        end_pin()
 
 
 def run_rule(function: Callable[[], Any], then: Callable[[Any], Any] = lambda value: value) -> Any:
-    """The same, from any thread and under a time limit, for code that a turn cannot go on without."""
-    thread = SideThread(partial(_run_as_rule, function, then))
-    if not thread.wait(options().RULE_SECONDS):  # guard: a rule has a time limit
-        thread.abandon()
-        raise UserCodeFailed(TimeoutError(f"It gave no answer in {duration(options().RULE_SECONDS)} (RULE_SECONDS)."))
-    return thread.result()
+    """Run users' code that a turn cannot go on without, for at most `RULE_SECONDS`. Raises `UserCodeFailed`."""
+    seconds = options().RULE_SECONDS
+    try:
+        return run_limited(
+            partial(run_user_code, function, then, is_rule=True), seconds
+        )  # guard: a rule has a time limit
+    except TimeUp as left:
+        left.thread.close_idle_connections()
+    raise UserCodeFailed(TimeoutError(f"It gave no answer in {duration(seconds)} (RULE_SECONDS)."))
 
 
-def _run_as_rule(function: Callable[[], Any], then: Callable[[Any], Any]) -> Any:
-    in_rule.set(True)
-    return run_user_code(function, then)
+def send_on_commit(signal: Signal, sender: type, **arguments: object) -> None:
+    """Send one of Layover's signals after the commit. Its receivers are users' code, so they get own connections."""
+
+    def send() -> None:
+        with suppress(TransactionLeftOpen), own_connections(signal, lambda: True):
+            signal.send_robust(sender, **arguments)
+
+    if signal.has_listeners(sender):
+        transaction.on_commit(send)
 
 
-def _run_clean(function: Callable[[], Any], then: Callable[[Any], Any]) -> Any:
+def _run_clean(function: Callable[[], Any], then: Callable[[Any], Any], group: Hashable) -> Any:
     def finish(value: Any) -> Any:
         return then(list(value) if inspect.isgenerator(value) else value)
 
     _return_to_defaults()
     in_user_code.set(True)
-    with _no_transaction_left_open():
+    with _connected(group):
         value = function()
         if inspect.isawaitable(value) or inspect.isasyncgen(value):
-            return finish_on_shared_loop(value, finish)
+            return finish_on_shared_loop(value, finish, _connected(group))
         return finish(value)
+
+
+@contextmanager
+def _connected(group: Hashable) -> Iterator[None]:
+    thread = side_thread.current.get()
+    with own_connections(group, thread.cancelled.done) as opened:
+        thread.users_connections += opened
+        try:
+            yield
+        finally:  # they may be another thread's next
+            thread.users_connections = [each for each in thread.users_connections if each not in opened]
 
 
 def _return_to_defaults() -> None:
@@ -88,30 +109,6 @@ def _return_to_defaults() -> None:
     timezone.deactivate()
     set_urlconf(__name__)
     set_urlconf(None)
-
-
-@contextmanager
-def _no_transaction_left_open() -> Iterator[None]:
-    """The call's result would be stored in such a transaction, and never committed."""
-    before = _in_transaction()
-    try:
-        yield
-    finally:
-        for alias in (left_open := _in_transaction() - before):
-            _roll_back(connections[alias])
-    if left_open:
-        raise TransactionLeftOpen("It left a database transaction open, which has been rolled back.")
-
-
-def _roll_back(connection: BaseDatabaseWrapper) -> None:
-    """Connecting afresh forgets the open `atomic` blocks."""
-    connection.close()
-    connection.connect()
-
-
-def _in_transaction() -> set[str]:
-    connected = [each for each in connections.all(initialized_only=True) if each.connection]
-    return {each.alias for each in connected if each.in_atomic_block or not each.autocommit}
 
 
 def _is_interruption(error: BaseException) -> bool:

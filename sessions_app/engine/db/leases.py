@@ -1,20 +1,17 @@
 """A worker's claim on a row. Its fence keeps a worker that has lost the claim from writing."""
 
 from dataclasses import dataclass
-from functools import cache
 from typing import Any, Generic, Self, TypeVar
 
-from django.db.models import F, QuerySet
+from django.db.models import QuerySet
 
 from sessions_app.conf import options
-from sessions_app.models.compiled import Compiled, Rows
-from sessions_app.models.work import Work, WorkQuerySet, in_seconds
+from sessions_app.models.work import Work, in_seconds
 
-from .statements import updated
-from .transactions import SHORT_LOCK_SECONDS
+from .locks import update_rows
+from .statements import TAKE_LEASE, lease_row
 
 W = TypeVar("W", bound=Work)
-COUNTED = {"fence": F("fence") + 1, "attempts": F("attempts") + 1}  # guard: each lease has a higher fence
 
 
 def back_off(attempts: int, longest: float = 60) -> float:
@@ -26,50 +23,40 @@ class LeaseLost(Exception):
     """The row is no longer this worker's to write."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Lease(Generic[W]):
     row: W  # as it was when taken
 
     @classmethod
-    def take(cls, row: QuerySet[W] | Rows[W], **fields: Any) -> Self | None:
-        """Lease the row, if the query finds it. An attempt is counted now, in case it kills its worker."""
-        taken = updated(
-            row,
-            SHORT_LOCK_SECONDS,
-            **COUNTED,
-            lease_until=in_seconds(options().LEASE_SECONDS),
-            due_at=None,
-            woken_at=None,
-            **fields,
-        )
-        return cls(taken[0]) if taken else None
+    def take(cls, model: type[W], key: object, sql: str = TAKE_LEASE) -> Self | None:
+        """Lease the row with this id, if it is due or its lease has expired."""
+        row = lease_row(model, key, sql)
+        return cls(row) if row else None
 
     def still_ours(self) -> QuerySet[W]:
-        """The row, unless the lease has been released, or taken by another worker."""
-        return _leased(type(self.row)).build(self.row.pk, self.row.fence)
+        """Select the row, unless the lease has been released, or taken by another worker."""
+        # guard: the fence
+        # guard: a released lease is over
+        return type(self.row)._default_manager.filter(pk=self.row.pk, fence=self.row.fence, lease_until__isnull=False)
 
-    def write(self, **fields: Any) -> W:
-        """Put first in a transaction, it guards all the rest.
+    def write(self, **fields: Any) -> None:
+        """Update the row. As the first statement of a transaction, this guards all the rest.
 
         Raises `LeaseLost` if the row is no longer ours, or is not in a state that leads to the `state` given.
         """
-        written: list[W] = updated(_leased(type(self.row))(self.row.pk, self.row.fence), **fields)
-        if not written:
+        if not update_rows(self.still_ours(), **fields):
             raise LeaseLost
-        return written[0]
 
-    def renew(self, **fields: Any) -> W:
-        return self.write(lease_until=in_seconds(options().LEASE_SECONDS), **fields)
+    def renew(self, **fields: Any) -> None:
+        self.write(lease_until=in_seconds(options().LEASE_SECONDS), **fields)
 
+    def release(self, **fields: Any) -> bool:
+        """End the lease. Returns whether the row has become due meanwhile, when its wake-up found it taken."""
+        if update_rows(self.still_ours().filter(due_at=None), lease_until=None, woken_at=None, **fields):
+            return False
+        self.write(lease_until=None, woken_at=None, **fields)
+        return True
 
-@cache
-def if_ready(model: type[W]) -> Compiled[W]:
-    """The row with a given id, if it is due or its lease has expired."""
-    return Compiled(lambda key: WorkQuerySet(model).ready().filter(pk=key))
-
-
-@cache
-def _leased(model: type[W]) -> Compiled[W]:
-    # guard: the fence
-    # guard: a released lease is over
-    return Compiled(lambda key, fence: model._default_manager.filter(pk=key, fence=fence, lease_until__isnull=False))
+    def read(self) -> W:
+        """Read the row as it is now."""
+        return type(self.row)._default_manager.get(pk=self.row.pk)

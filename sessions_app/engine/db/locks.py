@@ -5,17 +5,19 @@ In a tree of sessions, a parent's lock comes before its child's.
 
 import zlib
 from collections.abc import Collection
-from typing import TypeVar
+from typing import Any, TypeVar
 from uuid import UUID
 
 from django.db import connection
-from django.db.models import F, Model, QuerySet
+from django.db.models import BooleanField, Model, QuerySet
+from django.db.models.expressions import RawSQL
 
 from sessions_app.lock_waits import note_lock
 from sessions_app.models import Call, Session, Turn
 
 from .fetch import fetch
-from .transactions import limited_transaction
+from .statements import LOCK_SESSION, execute, on_row
+from .transactions import LOCK_LIMIT, LOCK_SECONDS, can_set_limits, limited_transaction, lock_limit
 
 Row = TypeVar("Row", Call, Turn)
 M = TypeVar("M", bound=Model)
@@ -24,9 +26,9 @@ KEY_LOCKS = 0x4C61796F  # "Layo", to keep them apart from a host's advisory lock
 
 
 def lock_session(session_id: UUID) -> None:
-    """Hold the session's row until the transaction ends. A write, since SQLite has no FOR UPDATE."""
+    """Lock the session's row until the transaction ends."""
     note_lock(session_id)
-    Session.objects.filter(pk=session_id).update(fence=F("fence"))  # guard: the session's lock
+    execute(on_row(LOCK_SESSION, session_id))  # guard: the session's lock
 
 
 def lock_parent(session: Session) -> None:
@@ -52,6 +54,15 @@ def locked(row: Row) -> Row:
 def skipping_locked(rows: QuerySet[M, R]) -> QuerySet[M, R]:
     """Reading these in a transaction locks them and the rows joined to them, and passes over those that are locked."""
     return rows.select_for_update(skip_locked=True, no_key=True)  # guard: a locked row is skipped
+
+
+def update_rows(rows: QuerySet[Any], lock_seconds: float = LOCK_SECONDS, /, **fields: Any) -> int:
+    """Update rows, waiting at most so long for their locks. Those that cannot move to a new `state` are skipped."""
+    if "state" in fields:
+        rows = rows.filter(rows.model.can_move_to(fields["state"]))  # guard: an update follows the table
+    if can_set_limits():  # the condition is always true, and is worked out before any row is locked
+        rows = rows.filter(RawSQL(f"(SELECT {LOCK_LIMIT}) IS NOT NULL", [lock_limit(lock_seconds)], BooleanField()))
+    return rows.update(**fields)
 
 
 def update_unlocked(rows: QuerySet[M], **fields: object) -> int:

@@ -1,33 +1,82 @@
-"""Statements that save round trips to the database, which are most of the cost of a callback or a step."""
+"""The few statements that are written in SQL, because each saves round trips on a hot path. The rest is the ORM."""
 
+from datetime import timedelta
 from typing import Any, TypeVar
+from uuid import UUID
 
-from django.core.exceptions import EmptyResultSet
 from django.db import connection, transaction
-from django.db.models import Model, QuerySet
+from django.db.models import Model
 
-from sessions_app.models.compiled import Compiled, Rows, Statement, rows_returned_by
+from sessions_app.conf import options
+from sessions_app.models import Call
 
-from .transactions import LOCK_LIMIT, LOCK_SECONDS, can_set_limits, limited_transaction, lock_limit
+from .transactions import LOCK_LIMIT, LOCK_SECONDS, SHORT_LOCK_SECONDS, can_set_limits, limited_transaction, lock_limit
 
 M = TypeVar("M", bound=Model)
+Statement = tuple[str, list[Any]]
+
+# The database's clock, now and after an interval.
+CLOCKS = {
+    "postgresql": {"now": "statement_timestamp()", "later": "statement_timestamp() + %s"},
+    "sqlite": {
+        "now": "strftime('%%Y-%%m-%%d %%H:%%M:%%f', 'now')",
+        "later": "strftime('%%Y-%%m-%%d %%H:%%M:%%f', 'now', %s || ' seconds')",
+    },
+}
+
+# An attempt is counted at its start, in case it kills its worker.
+# guard: each lease has a higher fence
+LEASED = "fence = fence + 1, attempts = attempts + 1, lease_until = {later}, due_at = NULL, woken_at = NULL"
+
+# guard: only a ready row is leased
+TAKE_LEASE = f"""
+    UPDATE {{table}} SET {LEASED}
+    WHERE {{key}} = %s AND (due_at <= {{now}} AND lease_until IS NULL OR lease_until < {{now}})
+"""
+
+# guard: only a due call starts
+# guard: no call starts past its deadline
+START_CALL = f"""
+    UPDATE sessions_app_call
+    SET {LEASED}, state = 'running', started_at = COALESCE(started_at, {{now}}), last_error = ''
+    WHERE id = %s AND state = 'pending' AND due_at <= {{now}} AND deadline > {{now}}
+"""
+
+# A back-off that is under way is not cut short.
+# guard: a back-off stands
+MARK_DUE = "UPDATE sessions_app_session SET due_at = COALESCE(due_at, {now}) WHERE id = %s"
+
+LOCK_SESSION = "UPDATE sessions_app_session SET fence = fence WHERE id = %s"  # SQLite has no FOR UPDATE
+
+MARK_SETTLED = "UPDATE sessions_app_call SET state = 'settled', due_at = NULL, lease_until = NULL WHERE id = %s"
+
+CALL_BY_TOKEN = """
+    SELECT id, session_id, turn_id, parent_id, kind, variant, tool_has_is_result,
+        (SELECT key_fingerprints FROM sessions_app_session s WHERE s.id = session_id) AS key_fingerprints,
+        EXISTS (SELECT 1 FROM sessions_app_queuedresult WHERE call_id = sessions_app_call.id) AS has_queued_results
+    FROM sessions_app_call WHERE token = %s
+"""
 
 
-def together(*statements: Statement, lock_seconds: float = LOCK_SECONDS) -> None:
-    """Run all of them or none. PostgreSQL takes them as one message, which it treats as a transaction."""
-    if can_set_limits() and not getattr(connection.features, "uses_server_side_binding", False):
-        # guard: settling has a time limit
-        statements = ((f"SELECT {LOCK_LIMIT}", [lock_limit(lock_seconds)]), *statements)
-        with connection.cursor() as cursor:
-            cursor.execute("; ".join(sql for sql, _ in statements), [each for _, row in statements for each in row])
-    else:
-        with limited_transaction(lock_seconds), connection.cursor() as cursor:
-            for sql, values in statements:
-                cursor.execute(sql, values)
+def on_row(sql: str, key: UUID) -> Statement:
+    """Fill in a statement that takes one id."""
+    return sql.format(**CLOCKS[connection.vendor]), [Call._meta.pk.get_db_prep_value(key, transaction.get_connection())]
+
+
+def lease_row(model: type[M], key: object, sql: str = TAKE_LEASE) -> M | None:
+    """Lease a row with one statement, and return it as it then is. None if it is not ready."""
+    meta, seconds = model._meta, options().LEASE_SECONDS
+    sql = sql.format(table=meta.db_table, key=meta.pk.column, **CLOCKS[connection.vendor])
+    length = seconds if connection.vendor == "sqlite" else timedelta(seconds=seconds)
+    values = [length, meta.pk.get_db_prep_value(key, transaction.get_connection())]
+    # guard: taking a lease has a time limit
+    if can_set_limits():
+        sql, values = f"{sql} AND (SELECT {LOCK_LIMIT}) IS NOT NULL", [*values, lock_limit(SHORT_LOCK_SECONDS)]
+    return next(iter(model._default_manager.raw(f"{sql} RETURNING *", values)), None)
 
 
 def insertion(row: Model) -> Statement:
-    """For a new row whose id the database picks, and nobody needs."""
+    """Return the statement that inserts a row whose id the database picks, and nobody needs."""
     quote, fields = connection.ops.quote_name, [each for each in row._meta.concrete_fields if not each.primary_key]
     columns, blanks = ", ".join(quote(str(field.column)) for field in fields), ", ".join(["%s"] * len(fields))
     database = transaction.get_connection()
@@ -35,28 +84,24 @@ def insertion(row: Model) -> Statement:
     return f"INSERT INTO {quote(row._meta.db_table)} ({columns}) VALUES ({blanks})", values
 
 
-def insert(row: Model) -> None:
+def execute(*statements: Statement) -> None:
+    """Run statements in the caller's transaction. PostgreSQL takes them as one message."""
+    if _takes_several():
+        statements = (("; ".join(sql for sql, _ in statements), [each for _, row in statements for each in row]),)
     with connection.cursor() as cursor:
-        cursor.execute(*insertion(row))
+        for sql, values in (each for each in statements if each[0]):
+            cursor.execute(sql, values)
 
 
-class Change:
-    """The same update for one row or another."""
+def together(*statements: Statement, lock_seconds: float = LOCK_SECONDS) -> None:
+    """Run all of the statements or none. One message is a transaction to PostgreSQL, so this is one round trip."""
+    if can_set_limits() and _takes_several():
+        # guard: settling has a time limit
+        statements = ((f"SELECT {LOCK_LIMIT}", [lock_limit(lock_seconds)]), *statements)
+        return execute(*statements)
+    with limited_transaction(lock_seconds):
+        return execute(*statements)
 
-    def __init__(self, model: type[Model], **fields: Any) -> None:
-        self._row, self._fields = Compiled(lambda key: model._default_manager.filter(pk=key)), fields
 
-    def to(self, key: object) -> Statement:
-        return self._row(key).update_statement(self._fields)[1]
-
-
-def updated(rows: QuerySet[M] | Rows[M], lock_seconds: float = LOCK_SECONDS, /, **fields: Any) -> list[M]:
-    """Update the rows, and return them as they then are."""
-    try:
-        model, (sql, values) = (rows if isinstance(rows, Rows) else Rows(rows.all)).update_statement(fields)
-    except EmptyResultSet:
-        return []
-    # guard: taking a lease has a time limit
-    if can_set_limits():  # the condition is always true, and is worked out before any row is locked
-        sql, values = f"{sql} AND (SELECT {LOCK_LIMIT}) IS NOT NULL", [*values, lock_limit(lock_seconds)]
-    return rows_returned_by(model, (sql, values))
+def _takes_several() -> bool:
+    return connection.vendor == "postgresql" and not connection.settings_dict["OPTIONS"].get("server_side_binding")

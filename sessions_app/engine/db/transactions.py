@@ -55,4 +55,4 @@ def can_set_limits() -> bool:
 
 
 def is_lock_timeout(error: BaseException) -> bool:
-    return getattr(error.__cause__, "sqlstate", None) == LOCK_NOT_AVAILABLE
+    return getattr(getattr(error.__cause__, "diag", None), "sqlstate", None) == LOCK_NOT_AVAILABLE

@@ -30,6 +30,7 @@ from sessions_app.agents import Refuse, RemoteAgent
 from sessions_app.conf import options
 from sessions_app.engine.calls.progress import record_progress
 from sessions_app.engine.calls.session_agent import SetUpFailed, configured
+from sessions_app.engine.db.connections import release_connection
 from sessions_app.engine.db.leases import Lease, LeaseLost, back_off
 from sessions_app.engine.db.transactions import limited_transaction
 from sessions_app.engine.errors import error_text
@@ -151,15 +152,26 @@ class DelegationStep:
         return agent
 
     @cached_property
-    def _client(self) -> RemoteClient:
+    def _connected(self) -> RemoteClient:
         return self._agent.client()
+
+    @property
+    def _client(self) -> RemoteClient:
+        """Return the client for one request, during which no database connection is held."""
+        client = self._connected
+        release_connection()
+        return client
+
+    def _move(self, state: str, **fields: Any) -> None:
+        self.lease.write(state=state, **fields)  # guard: a step's receipt is fenced
+        self.delegation = self.lease.read()
 
     def _catch_up(self) -> None:
         """Since the last step, the call may have been settled, or a callback may have named the remote session."""
         if not self.call.is_open and self.delegation.state in (State.UNSENT, State.STARTED):
-            self.delegation = self.lease.write(state=State.ENDING)
+            self._move(State.ENDING)
         elif self.delegation.remote_session_id and self.delegation.state == State.UNSENT:
-            self.delegation = self.lease.write(state=State.STARTED)
+            self._move(State.STARTED)
 
     def _dispatch(self) -> float | None:
         agent, call = self._agent, self.call
@@ -192,10 +204,7 @@ class DelegationStep:
         peer = peers.record_answer(self._agent, refusal="", protocol=receipt.version, **facts)
         status = receipt.status or RemoteStatus()
         calls_back = receipt.calls_back and not status.outcome
-        # guard: a step's receipt is fenced
-        self.delegation = self.lease.write(
-            state=State.STARTED, peer=peer, remote_session_id=receipt.session_id, calls_back=calls_back
-        )
+        self._move(State.STARTED, peer=peer, remote_session_id=receipt.session_id, calls_back=calls_back)
         if status.outcome or status.obstacle:
             return self._take_ending(status)
         if status.question:
@@ -204,7 +213,8 @@ class DelegationStep:
 
     def _send_decisions(self) -> None:
         session_id = self.delegation.remote_session_id
-        for asked in self.call.approvals.filter(state=Call.State.SETTLED, handed_over_at=None):
+        decided = self.call.approvals.filter(state=Call.State.SETTLED, handed_over_at=None)
+        for asked in decided.select_related("terminal_event"):
             if asked.behaviour.is_approval:
                 self._client.answer(session_id, asked.tool_call_id, approved=asked.terminal_event.ok)
             else:

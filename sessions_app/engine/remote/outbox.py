@@ -17,9 +17,10 @@ from sdk_bridge.redaction import REDACTED
 from sdk_bridge.remote import AfterSending, OutboundPost, Outcome, RemoteError, ReplyTo, Usage
 from sdk_bridge.remote_protocols import PROTOCOLS
 from sessions_app.conf import options
+from sessions_app.engine.db.connections import release_connection
 from sessions_app.engine.db.fetch import Id, fetch
 from sessions_app.engine.db.leases import Lease, back_off
-from sessions_app.engine.db.statements import updated
+from sessions_app.engine.db.locks import update_rows
 from sessions_app.engine.db.transactions import limited_transaction
 from sessions_app.engine.errors import Conflict
 from sessions_app.engine.wake import RELAY, SEND_CALLBACK, wake
@@ -66,7 +67,7 @@ def resend(callback: OutboundCallback | Id) -> None:
 def start_sending(turn_id: Any, **fields: Any) -> None:
     """From whatever state. If a worker is sending it just now, it is due again after that."""
     schedule: dict[str, Any] = {"due_at": Now(), "woken_at": None, "attempts": 0, "give_up_at": Now() + GIVE_UP_AFTER}
-    updated(OutboundCallback.objects.filter(pk=turn_id), state=State.SENDING, **schedule, **fields)
+    update_rows(OutboundCallback.objects.filter(pk=turn_id), state=State.SENDING, **schedule, **fields)
     wake(SEND_CALLBACK, turn_id)
 
 
@@ -82,7 +83,7 @@ def send_callback(lease: Lease[OutboundCallback]) -> None:
 def attempt(callback: OutboundCallback, post: Callable[[], OutboundPost]) -> tuple[str, AfterSending]:
     """The receiver's answer in words, and what it means."""
     try:
-        reply = post_guarded(post(), address_policy())
+        reply = _post(post())
         return str(reply), PROTOCOLS[callback.protocol_name].after_sending(reply, callback.attempts)
     except RemoteError as error:
         return str(error), AfterSending.TRY_AGAIN if error.transient else AfterSending.REFUSED
@@ -115,7 +116,12 @@ def send_progress(turn_id: Any) -> None:
     if (callback := waiting.first()) and waiting.exclude(relayed=status).update(relayed=status):
         with suppress(RemoteError):
             post = PROTOCOLS[callback.protocol_name].progress_post(_reply_to(callback), status, message)
-            post_guarded(post, address_policy())
+            _post(post)
+
+
+def _post(post: OutboundPost) -> Any:
+    release_connection()
+    return post_guarded(post, address_policy())
 
 
 def _callback_of(turn: Turn) -> OutboundCallback | None:

@@ -7,6 +7,7 @@ from sdk_bridge.remote import Outcome, RemoteError, RemoteFile
 from sessions_app.attachments import ANY_BYTES, MAX_BYTES, MAX_FILES, MAX_NAME_CHARACTERS, Attachment
 from sessions_app.engine import files, search_index
 from sessions_app.engine.calls.settle import settle
+from sessions_app.engine.db.connections import release_connection
 from sessions_app.engine.db.locks import lock_session
 from sessions_app.engine.db.transactions import limited_transaction
 from sessions_app.models import Call, Delegation, Delivery, StoredAttachment, TerminalEvent
@@ -18,6 +19,7 @@ Source = TerminalEvent.Source
 
 def settle_with(call: Call, source: TerminalEvent.Source, outcome: Outcome) -> None:
     """If a push had said that it succeeded, that push is now accepted."""
+    release_connection()  # its files may have to be fetched
     kept = _Files(call)
     output, usage = kept.taken_from(outcome.output), outcome.usage.wire() if outcome.usage else None
     files.read_rows(kept.rows)

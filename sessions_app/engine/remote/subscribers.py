@@ -70,7 +70,8 @@ def send_reports(lease: Lease[OutboundCallback]) -> None:
             if following is not AfterSending.TRY_AGAIN:
                 owed.filter(pk=key).update(told=report.status.key, has_refused=following is AfterSending.REFUSED)
     with limited_transaction():
-        callback = lease.write(lease_until=None)
+        lease.write(lease_until=None)
+        callback = lease.read()
         # guard: a newer status keeps a push due
         if callback.due_at:  # there is a newer status, or a new subscriber
             wake(SEND_CALLBACK, callback.pk)

@@ -1,12 +1,11 @@
 """What follows for a session's turns when nothing more has happened in it. The caller holds the session's lock."""
 
 from datetime import timedelta
-from functools import partial
 
-from django.db import transaction
 from django.utils import timezone
 
 from sdk_bridge.copilot.watch.server import Presence
+from sessions_app.engine.calls.user_code import send_on_commit
 from sessions_app.engine.turns import end_turn
 from sessions_app.models import Call, Turn
 from sessions_app.models.watch import UNLOADED_WAIT
@@ -55,7 +54,7 @@ def announce_approvals(transcript: Transcript, quiet_seconds: float) -> None:
     for call in waiting.exclude(variant=Call.Variant.SERVED):
         Call.objects.filter(pk=call.pk).update(started_at=timezone.now())
         if not call.decision:
-            transaction.on_commit(partial(approval_requested.send_robust, Call, call=call))
+            send_on_commit(approval_requested, Call, call=call)
 
 
 def fail_prompt(turn: Turn, cause: str) -> None:

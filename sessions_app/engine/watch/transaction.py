@@ -22,8 +22,8 @@ class SessionLocked(Exception):
 def open_transcript(lease: Lease[WatchedServer], remote_id: str) -> Iterator[Transcript]:
     """Under the server's fence and the session's lock. How far the session is read is stored with what was read."""
     with limited_transaction(SHORT_LOCK_SECONDS):
-        server = lease.renew(heard_at=Now())  # guard: a watcher writes under its fence
-        watch, session = _locked_rows(server, remote_id)
+        lease.renew(heard_at=Now())  # guard: a watcher writes under its fence
+        watch, session = _locked_rows(server := lease.row, remote_id)
         watch.server = server
         yield (transcript := Transcript(watch, session))
         transcript.save()

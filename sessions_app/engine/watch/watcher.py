@@ -34,14 +34,14 @@ OWN_FAULT = "layover"
 
 def take_lease(declaration: CopilotServer) -> Lease[WatchedServer] | None:
     """None while another worker follows the server, or it is backed off."""
-    ready = WatchedServer.objects.ready()  # guard: only a ready server is taken
+    ready = WatchedServer.objects.ready()
     found = WatchedServer.objects.filter(name=declaration.name).values_list(
         "pk", Exists(ready.filter(pk=OuterRef("pk")))
     )
     key, is_ready = found.first() or (_create(declaration).pk, True)
-    if not is_ready:
-        return None
-    return Lease.take(ready.filter(pk=key), address=declaration.address.strip(), steer=bool(declaration.steer))
+    if lease := Lease.take(WatchedServer, key) if is_ready else None:
+        lease.write(address=declaration.address.strip(), steer=bool(declaration.steer))
+    return lease
 
 
 def connect(declaration: CopilotServer) -> Server:
@@ -81,6 +81,7 @@ def _record_connection(lease: Lease[WatchedServer], worker: str, server: Server,
     with limited_transaction():
         lease.renew(heard_at=Now(), trouble="", failure="", failing_since=None, **abilities)
         _write_runtime(lease, worker, protocol.cli_version, protocol.version, "")
+    lease.row.refresh_from_db(fields=["steer", *abilities])
 
 
 def _record_trouble(lease: Lease[WatchedServer], worker: str, error: Exception) -> None:
@@ -88,7 +89,8 @@ def _record_trouble(lease: Lease[WatchedServer], worker: str, error: Exception) 
     is_servers = isinstance(error, BridgeError)
     trouble = error.trouble if isinstance(error, ServerError) else Trouble.GARBAGE if is_servers else OWN_FAULT
     with limited_transaction():
-        before = lease.renew()
+        lease.renew()
+        before = lease.read()
         lease.write(
             lease_until=None,
             due_at=in_seconds(back_off(before.attempts, LONGEST_BACK_OFF_SECONDS)),

@@ -5,6 +5,7 @@ import os
 import socket
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -14,8 +15,9 @@ from sessions_app.engine.advance.run import advance
 from sessions_app.engine.advance.supervisor import Supervisor
 from sessions_app.engine.calls import handlers
 from sessions_app.engine.calls.mcp_states import UnwantedConnections
-from sessions_app.engine.calls.side_thread import SideThread
-from sessions_app.engine.db.leases import Lease, LeaseLost, if_ready
+from sessions_app.engine.calls.side_thread import TimeUp, run_limited
+from sessions_app.engine.calls.user_code import current_agent
+from sessions_app.engine.db.leases import Lease, LeaseLost
 from sessions_app.engine.db.stages import run_all
 from sessions_app.engine.remote import outbox
 from sessions_app.engine.remote.caller import take_delegation_step
@@ -37,8 +39,6 @@ from .undeclared import leave_if_undeclared
 from .watchers import Watchers
 
 logger = logging.getLogger("layover")
-
-LOOK_SECONDS = 0.25
 
 
 class Worker:
@@ -99,7 +99,7 @@ class Worker:
             logger.warning("%s(%s) lost its lease, so its work was dropped.", task, row_id)
 
     def advance(self, session_id: object) -> None:
-        lease = Lease.take(if_ready(Session)(session_id))  # guard: only a ready session is taken
+        lease = Lease.take(Session, session_id)
         try:
             self._under_lease(lease, self._advance)
         except LeaseLost:
@@ -110,16 +110,15 @@ class Worker:
         self._under_lease(handlers.claim(call_id), self.handlers.run)
 
     def step_delegation(self, call_id: object) -> None:
-        # guard: only a ready delegation is taken
-        self._under_lease(Lease.take(if_ready(Delegation)(call_id)), partial(self._talk, take_delegation_step))
+        self._under_lease(Lease.take(Delegation, call_id), partial(self._talk, take_delegation_step))
 
     def send_callback(self, turn_id: object) -> None:
-        lease = Lease.take(if_ready(OutboundCallback)(turn_id))  # guard: only a ready callback is taken
+        lease = Lease.take(OutboundCallback, turn_id)
         send = send_reports if lease and lease.row.for_subscribers else outbox.send_callback
         self._under_lease(lease, partial(self._talk, send))
 
     def run_hook(self, hook_id: object) -> None:
-        self._under_lease(Lease.take(if_ready(Hook)(hook_id)), self.hooks.run)
+        self._under_lease(Lease.take(Hook, hook_id), self.hooks.run)
 
     def _advance(self, lease: Lease[Session]) -> Lease[Session] | None:
         with self.advances.tracking(lease.row) as recheck:
@@ -135,11 +134,8 @@ class Worker:
 
     def _talk(self, work: Callable[[Lease[Any]], None], lease: Lease[Any]) -> None:
         """To a peer, whose silence must not hold up a stop. Work that is left is done again once its lease expires."""
-        thread = SideThread(partial(work, lease))
-        while not thread.wait(LOOK_SECONDS):
-            if self.stopping.is_overdue() and thread.give_up(0):
-                return
-        thread.result()
+        with suppress(TimeUp):
+            run_limited(partial(work, lease), self.stopping.is_overdue)
 
     def _after_sweep(self) -> None:
         run_all(self.supervisor.stop_spare, self.clearer.start_if_due, self._start_watchers)
@@ -152,6 +148,7 @@ class Worker:
         """Work that it does not take stays due for another worker."""
         if not (waiting := BACKLOGS[task].find(row_id)):
             return False
+        current_agent.set(waiting.agent)
         if self.stopping.is_set():
             BACKLOGS[task].have_woken_again(row_id)
             return False

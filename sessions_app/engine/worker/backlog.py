@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cached_property
 from typing import Any
 
 from django.db.models import Count, F, Min, QuerySet, Value
@@ -14,7 +13,6 @@ from sessions_app.engine.db.transactions import limited_transaction
 from sessions_app.engine.declarations import Need
 from sessions_app.engine.wake import ADVANCE, RETRY_MODEL, RUN_HOOK, RUN_TOOL, SEND_CALLBACK, TEND_REMOTE
 from sessions_app.models import Call, Delegation, Hook, OutboundCallback, Session
-from sessions_app.models.compiled import Compiled
 from sessions_app.models.work import WorkQuerySet, in_seconds
 
 PASSED_OVER_SECONDS = 0.5  # a wake-up takes less than this, unless it stands behind others
@@ -46,7 +44,7 @@ class Backlog:
     call: str | None = None  # None if it has no call, and empty if it is one
 
     def find(self, row_id: str) -> DueWork | None:
-        return self._waiting(self._by_id(row_id).first())
+        return self._waiting(self._with_facts(self.ready_rows().filter(pk=row_id)).first())
 
     def ready_rows(self) -> WorkQuerySet[Any]:
         """Of the whole table: an advance may be woken by either of its two tasks."""
@@ -74,10 +72,6 @@ class Backlog:
         for *facts, count, since in groups:
             if need := self.need(*facts):
                 yield need, count, since
-
-    @cached_property
-    def _by_id(self) -> Compiled[Any]:
-        return Compiled(lambda key: self._with_facts(self.ready_rows().filter(pk=key).order_by()))
 
     def _with_facts(self, rows: QuerySet[Any]) -> QuerySet[Any, Any]:
         unfit_version = F("unfit_version") if self.rows.model in (Session, Call) else Value("")

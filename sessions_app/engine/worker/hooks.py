@@ -10,8 +10,7 @@ from sessions_app import registry
 from sessions_app.conf import options
 from sessions_app.engine import hook_queue
 from sessions_app.engine.callbacks.webhooks import judge_held
-from sessions_app.engine.calls.event_loop import Cancelled
-from sessions_app.engine.calls.side_thread import SideThread
+from sessions_app.engine.calls.side_thread import Cancelled, SideThread, TimeUp, run_limited
 from sessions_app.engine.calls.user_code import UserCodeFailed, run_user_code
 from sessions_app.engine.db.leases import Lease, back_off
 from sessions_app.engine.db.transactions import SHORT_LOCK_SECONDS
@@ -44,10 +43,10 @@ class RunningHooks:
 
     def run(self, lease: Lease[Hook]) -> None:
         need = Need.of_hook(RUN_HOOK, lease.row.session.agent, lease.row.name)
-        thread = SideThread(partial(_run, lease, need))
-        if thread.wait(options().RULE_SECONDS) or not thread.give_up(CLEAN_UP_SECONDS):
-            return thread.result()
-        self._slow[thread] = need
+        try:
+            return run_limited(partial(_run, lease, need), options().RULE_SECONDS, clean_up_seconds=CLEAN_UP_SECONDS)
+        except TimeUp as left:
+            self._slow[thread := left.thread] = need
         threading.Thread(target=self._hold, args=(lease, thread), name="layover-slow-hook", daemon=True).start()
         lease.still_ours().update(is_slow=True, last_error=f"{_too_slow()} It still runs.", last_error_code=TOO_SLOW)
         return None

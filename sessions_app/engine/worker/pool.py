@@ -11,8 +11,7 @@ from django.db import InterfaceError, OperationalError, close_old_connections
 
 from sessions_app import registry
 from sessions_app.engine import wake
-from sessions_app.engine.db.borrowing import borrowing, end_pin, in_user_code
-from sessions_app.engine.db.connection_pool import ConnectionPool
+from sessions_app.engine.db.connections import WorkerPools, pooled, release_connection
 from sessions_app.engine.db.transactions import is_lock_timeout
 from sessions_app.engine.stop_signal import StopSignal
 from sessions_app.models import Session
@@ -39,7 +38,7 @@ class Pool:
     def __init__(self, perform: Callable[[str, str], None], stopping: StopSignal) -> None:
         self._perform, self._stopping = perform, stopping
         self._celery, self._waiting = CeleryPool(), WaitingWork()
-        self.connections = ConnectionPool(stopping.is_set)
+        self.connections = WorkerPools(stopping.is_set)
         self.handler_share, self.network_share, self.outage_share = Share(), Share(), OutageShare()
         self._shares = {wake.ADVANCE: Share(), wake.RETRY_MODEL: self.outage_share}
         self._shares |= dict.fromkeys([wake.RUN_TOOL, wake.RUN_HOOK], self.handler_share)
@@ -62,7 +61,7 @@ class Pool:
 
     def submit(self, task: str, row_id: str) -> None:
         """If there is no room for this work, a thread that finishes other work does it later."""
-        with borrowing(self.connections):
+        with pooled(self.connections):
             self._queue(task, row_id)
             self._waiting.run(self._perform_in_pool)
 
@@ -97,13 +96,12 @@ class Pool:
             self._perform(task, row_id)
             if task == wake.RETRY_MODEL:
                 self._after_retry(row_id)
-        end_pin()  # such as of a signal's receiver
         for wake_up in kept:
             self._add(agent, *wake_up)
 
     def _goes_on_here(self, agent: str, task: str, woken: str) -> bool:
         """A turn's next piece of work skips the broker, and finds its session loaded, unless other work waits."""
-        if woken != NEXT_IN_TURN.get(task) or woken not in self._tasks or in_user_code.get():
+        if woken != NEXT_IN_TURN.get(task) or woken not in self._tasks:
             return False
         is_free = self._celery.has_threads and not (self._stopping.is_set() or self.load().is_full)
         return is_free and self._waiting.has_room(self._shares[woken], agent)
@@ -113,6 +111,7 @@ class Pool:
         failed = Session.objects.in_outage().filter(pk=session_id).exists()
         self.outage_share.after_try(failed=failed)
         if failed and self._waiting.waits_for(self.outage_share):
+            release_connection()
             self._stopping.wait(OUTAGE_PAUSE_SECONDS)
 
 
@@ -124,3 +123,5 @@ def _left_to_sweeper_on_error(task: str, row_id: str) -> Iterator[None]:
     except (OperationalError, InterfaceError) as error:
         what = "met a locked row" if is_lock_timeout(error) else "lost the database"
         logger.warning("%s(%s) %s, and is left to the sweeper: %s", task, row_id, what, error)
+    finally:
+        release_connection()

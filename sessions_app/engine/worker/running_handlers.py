@@ -8,7 +8,7 @@ from django.db.models import Q
 from django.db.models.functions import Now
 
 from sessions_app.conf import options
-from sessions_app.engine.calls.side_thread import SideThread
+from sessions_app.engine.calls.side_thread import SideThread, TimeUp, run_limited
 from sessions_app.engine.db.leases import Lease
 from sessions_app.engine.db.own_connection import own_connection
 from sessions_app.engine.declarations import Need
@@ -21,7 +21,6 @@ from .renewal import Holding
 logger = logging.getLogger("layover")
 
 LEFT_BEHIND = "session=%s call=%s %s has not returned, and is left behind."
-LOOK_SECONDS = 0.25
 CLEAN_UP_SECONDS = 1.0  # for an `async` handler that has been cancelled
 MOST_HUNG = 16  # of one tool, in one process: each has a thread, and may have a database connection
 
@@ -34,7 +33,7 @@ class RunningHandlers:
         holding: Holding,
     ) -> None:
         self._worker_name, self._stopping, self._holding = worker_name, stopping, holding
-        self._slow: dict[SideThread[None], Call] = {}
+        self._slow: dict[Lease[Call], Call] = {}
         self._ended: set[object] = set()  # the ids of those among their calls that were cancelled, or are overdue
         self._hung: dict[SideThread[None], tuple[str, str]] = {}  # each with its agent and its tool
         self.has_given_up_any = False
@@ -45,17 +44,22 @@ class RunningHandlers:
     def run(self, lease: Lease[Call]) -> None:
         """Returns when the call's work does, or is no longer waited for. A result that comes later is still stored."""
         call = lease.row
-        thread = SideThread(call.behaviour.due_work(lease))
+
+        def is_unwanted() -> bool:
+            self._slow[lease] = call
+            # guard: a stopping worker gives up on handlers
+            # guard: a hung handler is left behind
+            if has_ended := call.pk in self._ended or self._stopping.is_overdue():
+                self.has_given_up_any = True
+            return has_ended
+
         try:
-            while not thread.wait(LOOK_SECONDS):
-                self._slow[thread] = call
-                # guard: a stopping worker gives up on handlers
-                # guard: a hung handler is left behind
-                if call.pk in self._ended or self._stopping.is_overdue():
-                    return self._give_up(call, thread)
+            run_limited(call.behaviour.due_work(lease), is_unwanted, clean_up_seconds=CLEAN_UP_SECONDS)
+        except TimeUp as left:
+            if not left.thread.wait(0):
+                self._note_hung(call, left.thread)
         finally:
-            self._slow.pop(thread, None)
-        return thread.result()
+            self._slow.pop(lease, None)
 
     def look_for_ended_calls(self) -> None:
         """From another thread, since a handler has the connection of the thread that waits for it."""
@@ -68,10 +72,7 @@ class RunningHandlers:
         if self._hung:
             HungHandler.objects.filter(worker=self._worker_name()).delete()
 
-    def _give_up(self, call: Call, thread: SideThread[None]) -> None:
-        self.has_given_up_any = True
-        if not thread.give_up(CLEAN_UP_SECONDS):
-            return
+    def _note_hung(self, call: Call, thread: SideThread[None]) -> None:
         logger.warning(LEFT_BEHIND, call.session_id, call.id, call.name)
         if not self._stopping.is_set():
             self._hung[thread] = call.session.agent, call.name

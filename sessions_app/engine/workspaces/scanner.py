@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from sessions_app.conf import options
+from sessions_app.engine.db.connections import release_connection
 from sessions_app.models.folder_history import Entry
 
 from . import originals
@@ -62,6 +63,7 @@ class Scanner:
     @contextmanager
     def reading(self) -> Iterator[Disk]:
         """Open the folder, and afterwards save what was learnt about it."""
+        release_connection()
         with Disk(self._copy.folder) as disk:
             try:
                 yield disk

@@ -23,7 +23,7 @@ def test_a_session_that_keeps_killing_workers_fails_its_turn(layover, shop, conf
     session = engine.start_session(layover.use(shop.agent), "Hi.")
 
     for _ in range(2):
-        assert Lease.take(Session.objects.ready().filter(pk=session.id))
+        assert Lease.take(Session, session.id)
         Session.objects.update(lease_until=past())
 
     assert layover.resume(session.turns.get()).error == "Gave up after 2 attempts: its worker died or froze each time."
@@ -67,7 +67,7 @@ def test_a_worker_that_wakes_after_its_lease_expired_writes_nothing(layover, sho
             layover.sweep()
             layover.work()
         else:
-            Lease.take(Session.objects.ready().filter(pk=session.id))
+            Lease.take(Session, session.id)
         kept = session.checkpoints, session.calls, session.events.committed(), session.events.exclude(type=USAGE)
         before = [rows.count() for rows in kept]
         zombie.thaw()

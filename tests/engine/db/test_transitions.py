@@ -3,7 +3,7 @@ from itertools import product
 
 import pytest
 
-from sessions_app.engine.db.statements import updated
+from sessions_app.engine.db.locks import update_rows
 from sessions_app.models import Delegation
 from sessions_app.models.states import IllegalTransition
 from tests.support.deployment import ROOT
@@ -20,7 +20,7 @@ def test_an_illegal_transition_names_both_states(layover, shop):
 def test_an_update_of_the_state_follows_the_table(before, after):
     delegation = remote_call(state=before).delegation
 
-    updated(Delegation.objects.all(), state=after)
+    update_rows(Delegation.objects.all(), state=after)
 
     assert fresh(delegation).state == (after if after in Delegation.TRANSITIONS[before] else before)
 

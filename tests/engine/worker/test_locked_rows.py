@@ -52,7 +52,7 @@ def test_a_worker_does_not_wait_for_a_locked_session(layover, shop, caplog):
 
     with held_open(lambda: lock_session(session.id)) as holder:
         in_thread(lambda: layover.worker.submit("layover.advance", str(session.id))).result()
-        layover.worker.pool.connections.close_idle()
+        layover.worker.pool.connections.tidy(0, 0)
         assert not holder.done()
 
     assert (fresh(session).attempts, "met a locked row" in caplog.text) == (0, True)

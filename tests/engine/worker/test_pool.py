@@ -26,7 +26,7 @@ def pool_for(layover):
     pools = []
     yield pool_for
     for pool in pools:
-        pool.connections.close_idle()
+        pool.connections.tidy(0, 0)
 
 
 @pytest.fixture
@@ -85,7 +85,7 @@ def test_a_turn_goes_on_without_the_broker_unless_other_work_may_wait(layover, p
     assert (performed[1:], list(layover.wake_ups)) == (woken[:goes_on], woken[goes_on:])
 
 
-def test_a_receivers_own_cursor_keeps_no_connection_past_its_piece_of_work(pool_for):
+def test_no_connection_is_kept_from_one_job_to_the_next(pool_for):
     def perform(task, row_id):
         held.append(connection.connection)
         connection.cursor().close()

@@ -79,6 +79,7 @@ def test_a_tool_that_hangs_too_often_is_left_to_other_workers_and_its_neighbours
 @pytest.mark.postgres
 def test_a_rule_that_hangs_keeps_no_idle_connection(layover, shop, release, configure):
     def rule(request):
+        connection.ensure_connection()
         backends.append(connection.connection.info.backend_pid)
         release.wait()
 

@@ -93,9 +93,11 @@ def test_a_configure_that_hangs_holds_up_no_other_sessions_remote_call(layover):
 
 def test_a_slow_read_of_one_sessions_checkpoints_holds_up_no_other(monkeypatch):
     def read_slowly(hang):
-        monkeypatch.setattr(checkpoints, "EARLIER", lambda *arguments: hang())
-        return checkpoints.StoredConversation(Session(journal_size=1)).journal
+        monkeypatch.setattr(checkpoints, "release_connection", lambda: slow and slow.pop()())
+        slow.append(hang)
+        return checkpoints.StoredConversation(Session()).journal
 
+    slow = []
     with stuck_in(read_slowly):
         assert in_time(lambda: checkpoints.StoredConversation(Session()).journal).content == b""
 

@@ -6,7 +6,7 @@ from sessions_app.conf import options
 from sessions_app.engine.calls.handler_results import retry_while_database_is_down
 from sessions_app.engine.calls.handlers import prepare_handler
 from sessions_app.engine.db.leases import Lease
-from sessions_app.engine.db.statements import updated
+from sessions_app.engine.db.locks import update_rows
 from sessions_app.models import Call
 from sessions_app.redaction import new_token
 from sessions_app.tool_sources import HandlerFailed
@@ -41,7 +41,9 @@ def _refuse_a_wait(call: Call, value: object) -> None:
 def _await_callback(call: Call) -> None:
     """Even if the lease has expired meanwhile: the job is known to have started after all."""
     this_attempt = Call.objects.filter(pk=call.pk, fence=call.fence)  # guard: a job's start names its attempt
-    retry_while_database_is_down(lambda: updated(this_attempt, state=Call.State.PENDING, lease_until=None, due_at=None))
+    retry_while_database_is_down(
+        lambda: update_rows(this_attempt, state=Call.State.PENDING, lease_until=None, due_at=None)
+    )
 
 
 kind = DeferredKind()

@@ -3,7 +3,6 @@
 import re
 from typing import Any
 
-from django.db import transaction
 from jsonschema import Draft202012Validator
 
 from sdk_bridge import jsontext
@@ -11,6 +10,7 @@ from sdk_bridge.copilot.events import ToolResult
 from sdk_bridge.remote import Question
 from sessions_app.conf import options
 from sessions_app.engine.calls.create import create_next_call
+from sessions_app.engine.calls.user_code import send_on_commit
 from sessions_app.engine.errors import Conflict, InvalidInput
 from sessions_app.engine.limits import MAX_REASON_CHARACTERS, check_length
 from sessions_app.engine.remote.caller import pass_on_decision
@@ -52,7 +52,7 @@ class PermissionKind(CallKind):
 
     def on_open(self, call: Call) -> None:
         call.refresh_from_db(fields=["deadline"])
-        transaction.on_commit(lambda: approval_requested.send_robust(Call, call=call))
+        send_on_commit(approval_requested, Call, call=call)
         if call.parent_id:  # any other opens as its turn parks, which is announced
             announce_progress(call.turn)
 
