@@ -11,26 +11,49 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from tempfile import SpooledTemporaryFile
-from typing import IO, Any
+from typing import IO, Any, cast
 from urllib.parse import unquote_to_bytes
+
+import django
+from django.core.handlers.wsgi import WSGIHandler
+from django.http import HttpRequest, HttpResponseBase
 
 from sessions_app.conf import TAKES_ASYNC
 from sessions_app.lock_waits import ATTEMPT, LOCK_SECONDS, Attempt
 
 from .waiting_room import WaitingRoom
-from .wsgi import application as django
 
-from sessions_app.api.bodies import MAX_BODY_BYTES, TooLarge  # isort: skip (Django has to be set up first)
+django.setup(set_prefix=False)
+
+from sessions_app.api.bodies import MAX_BODY_BYTES, TooLarge  # noqa: E402 (Django has to be set up first)
 
 THREADS = 8
 MOST_BYTES = 4 * MAX_BODY_BYTES  # below this, the views refuse and record
 BYTES_IN_MEMORY = 2**19
 SILENCE_SECONDS = 120
+ASYNC_BODIES = "layover.async_bodies"  # in the WSGI environment, a list that `Handler` adds to
 
 Message = dict[str, Any]
 Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
 
+
+class Handler(WSGIHandler):
+    """Django's WSGI handler, which also hands an asynchronous body to the server by way of the environment.
+
+    What the handler returns may not be Django's response: Sentry, for one, wraps it in a plain iterable. Reading that
+    would hold a thread, and send nothing, until the stream ended.
+    """
+
+    def get_response(self, request: HttpRequest) -> HttpResponseBase:
+        bodies = request.META[ASYNC_BODIES]
+        response: Any = super().get_response(request)
+        if getattr(response, "is_async", False):
+            bodies.append(response.streaming_content)
+        return cast(HttpResponseBase, response)
+
+
+_handler = Handler()
 _threads = ThreadPoolExecutor(THREADS, "layover-web")
 _waiting_room = WaitingRoom(LOCK_SECONDS)
 
@@ -81,9 +104,11 @@ def _respond(
         start["status"] = int(status[:3])
         start["headers"] = [(name.encode("latin-1"), value.strip().encode("latin-1")) for name, value in headers]
 
-    response: Any = django(_environment(scope, body, length) | {ATTEMPT: attempt}, start_response)
+    bodies: list[AsyncIterator[bytes]] = []
+    environment = _environment(scope, body, length) | {ATTEMPT: attempt, ASYNC_BODIES: bodies}
+    response: Any = _handler(environment, start_response)
     try:
-        return start, response.streaming_content if getattr(response, "is_async", False) else b"".join(response)
+        return start, bodies[0] if bodies else b"".join(response)
     finally:
         response.close()  # which ends the request on this thread, also for a stream
 
