@@ -1,6 +1,7 @@
 """The standalone site's settings, read from the environment."""
 
 import os
+from importlib.util import find_spec
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -81,6 +82,11 @@ _database: dict[str, Any] = (
     if (url := os.environ.get("DATABASE_URL"))
     else {"ENGINE": "django.db.backends.sqlite3", "NAME": home_folder() / "layover.sqlite3"}
 )
+if "postg" in _database["ENGINE"] and not (find_spec("psycopg") or find_spec("psycopg2")):
+    # Django would hide an ImproperlyConfigured behind "Unknown command", or put it under a long traceback.
+    raise SystemExit(
+        "DATABASE_URL names PostgreSQL, and no driver is installed. Install the extra `layover[postgres]`."
+    )
 _options = (
     # Without IMMEDIATE, a transaction that reads and then writes fails at once when it meets another.
     {"transaction_mode": "IMMEDIATE", "timeout": 30, "init_command": "PRAGMA journal_mode=WAL"}
