@@ -27,6 +27,16 @@ def wheelhouse():
     return folder
 
 
+@downloaded
+def psycopg2():
+    """Return a folder for `PYTHONPATH` that has psycopg2, which is kept out of the tests' own environment."""
+    folder = cache_folder() / "tests" / f"psycopg2-{sys.implementation.cache_tag}"
+    if not (folder / "complete").exists():
+        subprocess.run([*PIP, "install", "--upgrade", "--target", folder, "psycopg2-binary>=2.9,<3"], check=True)
+        (folder / "complete").touch()
+    return folder
+
+
 def offline_pip(*arguments, python=sys.executable):
     environment = {**os.environ, "PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(wheelhouse()), "PYTHONPATH": ""}
     subprocess.run([*PIP, "--python", python, *arguments], env=environment, check=True)

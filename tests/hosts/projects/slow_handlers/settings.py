@@ -1,0 +1,1 @@
+from sessions_app.site.settings import *  # noqa: F403
