@@ -13,15 +13,13 @@ import httpx
 
 from . import jsontext
 from .address_policy import AddressPolicy
-from .remote import OutboundPost, RemoteError
+from .remote import PEER_DOWN, OutboundPost, RemoteError
 
 T = TypeVar("T")
 
 CONNECT_SECONDS = 5.0
 REQUEST_SECONDS = 30.0
 MAX_REPLY_BYTES = 2**16
-UNREACHABLE = "It could not be reached"
-WAS_DOWN = rf"{UNREACHABLE}|HTTP 50[234]"  # in an error's words. A proxy answers so for a peer that is down.
 HEADERS = {"User-Agent": "layover", "Accept-Encoding": "identity", "Content-Type": "application/json"}
 
 
@@ -47,7 +45,10 @@ class Reply:
 
     def refusal(self) -> RemoteError:
         is_busy = self.status in (408, 425, 429, 503)  # each says that the request was not carried out
-        return RemoteError(f"It answered {self}", transient=is_busy or self.status >= 500, was_sent=not is_busy)
+        words, code = f"It answered HTTP {self.status}", PEER_DOWN if self.status in (502, 503, 504) else ""
+        return RemoteError(
+            words, quote=self.error, code=code, transient=is_busy or self.status >= 500, was_sent=not is_busy
+        )
 
     @classmethod
     def read(cls, response: httpx.Response) -> "Reply":
@@ -68,8 +69,8 @@ def failures_as_remote_errors() -> Iterator[None]:
         yield
     except httpx.HTTPError as error:
         was_sent = not isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
-        problem = f"{UNREACHABLE} ({type(error).__name__}: {error})"
-        raise RemoteError(problem, transient=True, was_sent=was_sent) from None
+        problem = f"It could not be reached ({type(error).__name__}: {error})"
+        raise RemoteError(problem, code=PEER_DOWN, transient=True, was_sent=was_sent) from None
 
 
 def chunks(response: httpx.Response, limit: int) -> Iterator[bytes]:

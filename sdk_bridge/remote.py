@@ -8,6 +8,8 @@ from datetime import datetime
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, Self
 
+from .error_codes import CodedError
+
 if TYPE_CHECKING:
     from .http import Reply
     from .reports import Report, Subscriber
@@ -16,12 +18,20 @@ USAGE_KEYS = ("inputTokens", "outputTokens", "cacheReadTokens", "cacheWriteToken
 CANCELLED = {"code": "CANCELLED", "message": "The agent invocation was cancelled."}  # a cancelled turn's error
 
 
-class RemoteError(Exception):
-    """A request to a peer failed. If `transient`, another try may succeed. Unless `was_sent`, it had no effect."""
+PEER_DOWN = "peer_down"  # the error code for a peer that cannot be reached, or whose proxy says so
 
-    def __init__(self, message: str, *, transient: bool = False, was_sent: bool = True) -> None:
-        super().__init__(message)
-        self.transient, self.was_sent = transient, was_sent
+
+class RemoteError(CodedError):
+    """A request to a peer failed. If `transient`, another try may succeed. Unless `was_sent`, it had no effect.
+
+    `quote` is what the peer itself said. The `summary` lacks it, so it may be shown to the peer's other callers.
+    """
+
+    def __init__(
+        self, message: str, *, quote: str = "", code: str = "", transient: bool = False, was_sent: bool = True
+    ) -> None:
+        super().__init__(f"{message}: {quote}" if quote else message, code=code)
+        self.summary, self.transient, self.was_sent = message, transient, was_sent
 
 
 class MayHaveStarted(RemoteError):

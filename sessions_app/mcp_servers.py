@@ -17,10 +17,8 @@ from sdk_bridge.providers.endpoint import HEADER_VALUE
 from .arguments import CheckedSchemaArguments
 from .attachments import ANY_BYTES, Attachment, check_limits
 from .tool_sources import (
-    MAY_HAVE_RUN,
     FailureReported,
     HandlerCutOff,
-    HandlerFailed,
     HandlerNotStarted,
     ToolDescription,
     ToolSource,
@@ -165,7 +163,7 @@ class ListedServer(ToolSource):
                 description=tool.description or tool.name,
                 arguments=CheckedSchemaArguments(tool.schema),
                 kind="tool",
-                handler=partial(_call, server, self.call_tool, tool, idempotent) if self.call_tool else None,
+                handler=partial(_call, server, self.call_tool, tool) if self.call_tool else None,
                 idempotent=idempotent,
                 needs_approval=asks or asks_for_all,
                 shown=server.shown is True or tool.name in _names(server.shown),
@@ -184,9 +182,7 @@ def full_name(server: str, tool: str) -> str:
     return f"{mended[: NAME_CHARACTERS - 9]}_{zlib.crc32(ascii(tool).encode()):08x}"
 
 
-async def _call(
-    server: MCPServer, call_tool: CallTool, tool: ListedTool, idempotent: bool, arguments: dict[str, Any], _: object
-) -> Any:
+async def _call(server: MCPServer, call_tool: CallTool, tool: ListedTool, arguments: dict[str, Any], _: object) -> Any:
     """Run the tool as a handler. Only what is known to have failed is reported as a failure."""
     try:
         return _with_attachments(await call_tool(tool, arguments))
@@ -194,10 +190,8 @@ async def _call(
         raise HandlerNotStarted(f"The MCP server {server.name} {error}") from None
     except CallFailed as error:
         raise FailureReported(str(error)) from None
-    except ServerFault as error:
-        if idempotent:  # a repeat would get the same answer, and the model is free to try one
-            raise HandlerFailed(f"{MAY_HAVE_RUN} The MCP server {server.name} {error}") from None
-        raise HandlerCutOff(f"The MCP server {server.name} {error}") from None
+    except ServerFault as error:  # a repeat would get the same answer, and the model is free to try one
+        raise HandlerCutOff(f"The MCP server {server.name} {error}", is_worth_repeating=False) from None
     except ConnectionLost as error:
         raise HandlerCutOff(f"The MCP server {server.name} {error}") from None
     except Exception as error:

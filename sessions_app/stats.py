@@ -9,7 +9,7 @@ from django.db.models import Count, Max, QuerySet, Sum
 from django.db.models.functions import TruncHour
 from django.utils import timezone
 
-from .models import Call, Checkpoint, Delegation, Delivery, Event, Hook, OutboundCallback, Session, Turn
+from .models import Call, Checkpoint, Delegation, Delivery, Event, Job, OutboundCallback, Session, Turn
 from .models.usage import USAGE, sums
 from .scope import Scope
 
@@ -24,7 +24,7 @@ def oldest_due(scope: Scope) -> datetime | None:
     """Since when the work that has waited longest for a worker has waited."""
     moments = [
         moment
-        for rows in (Session.objects, Call.objects, Delegation.objects, OutboundCallback.objects, Hook.objects)
+        for rows in (Session.objects, Call.objects, Delegation.objects, OutboundCallback.objects, Job.objects)
         for waiting, since in ((rows.due(), "due_at"), (rows.abandoned(), "lease_until"))
         for moment in scope.narrow(waiting).order_by(since).values_list(since, flat=True)[:1]
     ]

@@ -3,6 +3,7 @@
 import os
 import threading
 from contextlib import suppress
+from inspect import Parameter, Signature
 from typing import Any
 
 from celery import shared_task, signals
@@ -11,10 +12,10 @@ from celery.concurrency.thread import TaskPool as ThreadPool
 from celery.worker.state import reserved_requests
 from django.db import Error
 
-from sdk_bridge.mcp.pool import close_connections
-
+from . import installed  # noqa: F401 (it registers the tasks)
 from .checks import reasons_not_to_work
 from .engine import wake
+from .engine.jobs.base import TASKS, Task
 from .engine.worker import Worker
 from .engine.worker.pool import CeleryPool
 
@@ -29,47 +30,24 @@ NO_GREEN_POOL = (
 EXIT_SECONDS = 3
 
 
-@shared_task(name=wake.ADVANCE, **OPTIONS)
-def advance(session_id: str) -> None:
-    worker.submit(wake.ADVANCE, session_id)
+def define_task(task: type[Task]) -> None:
+    def run(*by_position: str, **by_name: str) -> None:
+        worker.submit(task.task, *by_position, *by_name.values())
+
+    run.__name__ = task.task.rpartition(".")[2]
+    run.__signature__ = Signature([Parameter(task.argument, Parameter.POSITIONAL_OR_KEYWORD)])  # type: ignore[attr-defined]
+    shared_task(name=task.task, **OPTIONS)(run)
 
 
-@shared_task(name=wake.RETRY_MODEL, **OPTIONS)
-def retry_model(session_id: str) -> None:
-    """An advance after an outage. However many sessions wait for a provider, they get only some of the threads."""
-    worker.submit(wake.RETRY_MODEL, session_id)
-
-
-@shared_task(name=wake.RUN_TOOL, **OPTIONS)
-def run_tool(call_id: str) -> None:
-    worker.submit(wake.RUN_TOOL, call_id)
-
-
-@shared_task(name=wake.TEND_REMOTE, **OPTIONS)
-def tend_remote(call_id: str) -> None:
-    worker.submit(wake.TEND_REMOTE, call_id)
-
-
-@shared_task(name=wake.SEND_CALLBACK, **OPTIONS)
-def send_callback(turn_id: str) -> None:
-    worker.submit(wake.SEND_CALLBACK, turn_id)
-
-
-@shared_task(name=wake.RUN_HOOK, **OPTIONS)
-def run_hook(hook_id: str) -> None:
-    worker.submit(wake.RUN_HOOK, hook_id)
-
-
-@shared_task(name=wake.RELAY, **OPTIONS)
-def relay(turn_id: str) -> None:
-    worker.submit(wake.RELAY, turn_id)
+for each in TASKS.values():
+    define_task(each)
 
 
 @signals.worker_init.connect
 def prepare(sender: Any, **kwargs: object) -> None:
     """Before a prefork pool forks, so that its processes get what is set here."""
     reasons = reasons_not_to_work()
-    tasks = [] if reasons else [task for task in worker.tasks if _reads_queue_of(task, sender.app)]
+    tasks = [] if reasons else [task for task in TASKS if _reads_queue_of(task, sender.app)]
     pool = get_implementation(sender.pool_cls)
     if tasks and pool.is_green:
         reasons.append(NO_GREEN_POOL)
@@ -81,19 +59,19 @@ def prepare(sender: Any, **kwargs: object) -> None:
 @signals.worker_ready.connect
 def begin(sender: Any, **kwargs: object) -> None:
     if not sender.pool.is_green:
-        worker.start_sweeping()
+        worker.sweeper.start()
 
 
 @signals.task_received.connect
 def note_work(request: Any, **kwargs: object) -> None:
-    if request.name in worker.tasks:
+    if request.name in TASKS:
         worker.heartbeat.took_work()
 
 
 @signals.worker_shutdown.connect
 def sign_off(**kwargs: object) -> None:
     worker.stopping.set()
-    worker.watchers.wait_for_hand_back()
+    worker.for_each(lambda service: service.hand_back)
     with suppress(Error):
         worker.heartbeat.beat(stopped=True)
 
@@ -106,16 +84,14 @@ def hand_back(**kwargs: object) -> None:
 @signals.worker_shutdown.connect
 @signals.worker_process_shutdown.connect
 def end_process(**kwargs: object) -> None:
-    worker.supervisor.stop()
-    close_connections()
     with suppress(Error):
-        worker.handlers.sign_off()
+        worker.for_each(lambda service: service.close)
 
 
 @signals.worker_shutdown.connect
 def exit_in_spite_of_handlers(**kwargs: object) -> None:
     """Python waits for some threads at its exit, such as those in which an `async` handler runs blocking code."""
-    if worker.handlers.has_given_up_any:
+    if worker.has_left_work_behind:
         timer = threading.Timer(EXIT_SECONDS, os._exit, [0])
         timer.daemon = True
         timer.start()  # guard: a worker exits in spite of handlers

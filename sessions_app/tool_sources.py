@@ -9,7 +9,6 @@ from typing import Any
 from .arguments import Arguments
 
 APPROVERS = ("staff", "owner")
-MAY_HAVE_RUN = "The outcome is unknown, and the call may have taken effect."  # opens a result that is not a failure
 
 
 class HandlerFailed(Exception):
@@ -22,6 +21,10 @@ class FailureReported(HandlerFailed):
 
 class HandlerCutOff(Exception):
     """The work was handed to another program, and contact was lost. It may have taken effect."""
+
+    def __init__(self, message: str, *, is_worth_repeating: bool = True) -> None:
+        super().__init__(message)
+        self.is_worth_repeating = is_worth_repeating
 
 
 class HandlerNotStarted(Exception):

@@ -160,7 +160,7 @@ def layover(chosen_cli, version, layover):
 
 @pytest.fixture
 def supervisor(layover):
-    return layover.worker.supervisor
+    return layover.runtimes.supervisor
 
 
 @pytest.fixture

@@ -45,7 +45,7 @@ class Refused(RemoteError):
 
     def __init__(self, error: dict[str, Any], *, transient: bool, was_sent: bool = True) -> None:
         code, words = jsontext.as_text(error.get("code"))[:20], jsontext.as_text(error.get("message"))[:500]
-        super().__init__(f"It answered with the error {code}: {words}", transient=transient, was_sent=was_sent)
+        super().__init__(f"It answered with the error {code}", quote=words, transient=transient, was_sent=was_sent)
         self.kind = ERRORS.get(error["code"]) if type(error.get("code")) is int else None
 
 
@@ -172,10 +172,13 @@ class A2AClient(RemoteClient):
             response, body = self._request(self._card_url, None, Version.V1_0, http.REQUEST_SECONDS)
         except RemoteError as error:
             transient = error.transient and not isinstance(error, http.TooLong)
-            raise RemoteError(f"Its agent card cannot be read. {error}", transient=transient, was_sent=False) from None
+            problem = f"Its agent card cannot be read. {error}"
+            raise RemoteError(problem, code=error.error_code, transient=transient, was_sent=False) from None
         if not (reply := http.Reply(response.status_code, {})).ok or not isinstance(body, dict):
             problem = f"It has no agent card at {self._card_url} ({reply}{', and no JSON object' * reply.ok})."
-            raise RemoteError(problem, transient=reply.refusal().transient, was_sent=False)
+            raise RemoteError(
+                problem, code=reply.refusal().error_code, transient=reply.refusal().transient, was_sent=False
+            )
         agreed = card.agree(body, self._card_url)
         kept_cards.keep(self._card_key, agreed, response.headers.get("Cache-Control", ""))
         return agreed

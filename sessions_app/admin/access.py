@@ -10,7 +10,7 @@ from sessions_app.models import (
     Call,
     Delivery,
     Event,
-    Hook,
+    Job,
     OutboundCallback,
     Peer,
     Runtime,
@@ -75,7 +75,7 @@ SHOWN_BY: dict[type[Model], dict[str, Callable[[Any], bool]]] = {
     },
     OutboundCallback: {"view_session": _any, "view_outboundcallback": _any},
     StoredAttachment: {"view_session": _any},
-    Hook: {"view_session": _any},
+    Job: {"view_session": _any},
     Runtime: {"view_runtime": _any},
     Peer: {"view_peer": _any},
 }

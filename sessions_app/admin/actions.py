@@ -9,8 +9,8 @@ from django.forms import Form
 from django.http import HttpRequest
 
 from sessions_app import engine
-from sessions_app.engine import hook_queue
 from sessions_app.engine.files import ReadAttachment
+from sessions_app.engine.jobs import queue
 from sessions_app.engine.remote import outbox
 from sessions_app.engine.sessions import add_or_find_turn, cancel_turn
 from sessions_app.engine.steering import needs_abort
@@ -311,7 +311,7 @@ ACTIONS = {
             done="Asked for another run of",
             permission="retry_hook",
             model=Hook,
-            verb=hook_queue.run_again,
+            verb=queue.run_again,
             rests_on=lambda hook: hook.due_at and hook.due_at.timestamp(),
             applies=_is_between_tries,
         ),
@@ -321,7 +321,7 @@ ACTIONS = {
             done="Skipped",
             permission="retry_hook",
             model=Hook,
-            verb=hook_queue.remove,
+            verb=queue.remove,
             warning="This hook will not be run again. The later hooks of its session go on.",
         ),
         Action(

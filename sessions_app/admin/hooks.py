@@ -32,7 +32,7 @@ class HookAdmin(ConsoleAdmin):
     empty_text = "No hook is owed. An agent's on_finished and on_waiting show here until they have succeeded."
 
     def listed(self) -> Any:
-        return Hook.objects.select_related("turn__session").defer("ending", "turn__prompt", "turn__output")
+        return Hook.objects.select_related("turn__session").defer("arguments", "turn__prompt", "turn__output")
 
     def search(self, request: HttpRequest, rows: Any, term: str) -> Any:
         return search.sessions(request, rows, term, "session__")

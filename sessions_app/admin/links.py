@@ -6,12 +6,12 @@ from django.http import HttpRequest
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
-from sessions_app.models import Call, Delivery, PendingCall, RejectedEvent, Session, Turn
+from sessions_app.models import Call, Delivery, Hook, Job, PendingCall, RejectedEvent, Session, Turn
 
 from .admin_site import console_url, model_admin_of
 
 # For a model that has no page of its own, or several.
-OTHER_PAGES: dict[Any, list[Any]] = {Call: [PendingCall], Delivery: [Delivery, RejectedEvent]}
+OTHER_PAGES: dict[Any, list[Any]] = {Call: [PendingCall], Delivery: [Delivery, RejectedEvent], Job: [Hook]}
 
 
 def page_url(request: HttpRequest, row: Any) -> str:

@@ -23,15 +23,15 @@ from .base import ConsoleAdmin, for_the_reader
 from .listings import Listing, named
 
 REFUSALS = [Trouble.TOKEN, Trouble.PROTOCOL]
-IS_FOLLOWED = Q(server__heard_at__isnull=False, server__lease_until__gt=Now(), server__trouble="")
+IS_FOLLOWED = Q(server__heard_at__isnull=False, server__lease_until__gt=Now(), server__last_error_code="")
 DID_NOT_START = Q(server=None, negotiated_protocol=None) & ~Q(refusal_code=PROTOCOL_REFUSED)
 # Each row has one outcome, which is the one that its badge shows.
 RUNTIME_OUTCOMES = {
     "negotiated": ("Negotiated", Q(server=None, refusal="") | IS_FOLLOWED),
-    "refused": ("Refused", Q(refusal_code=PROTOCOL_REFUSED) | Q(server__trouble__in=REFUSALS)),
+    "refused": ("Refused", Q(refusal_code=PROTOCOL_REFUSED) | Q(server__last_error_code__in=REFUSALS)),
     "failed": ("Did not start", DID_NOT_START),
-    "unreachable": ("Unreachable", Q(server__trouble__gt="") & ~Q(server__trouble__in=REFUSALS)),
-    "silent": ("Not watched", Q(server__trouble="") & ~IS_FOLLOWED),
+    "unreachable": ("Unreachable", Q(server__last_error_code__gt="") & ~Q(server__last_error_code__in=REFUSALS)),
+    "silent": ("Not watched", Q(server__last_error_code="") & ~IS_FOLLOWED),
 }
 PEER_OUTCOMES = {
     "negotiated": ("Negotiated", Q(failing_since=None, refusal="", protocol__isnull=False)),
@@ -120,7 +120,13 @@ class RuntimeAdmin(NegotiatedAdmin):
 
     def _of_server(self, server: WatchedServer) -> str:
         if not server.is_followed:
-            state = "refused" if server.trouble in REFUSALS else "unreachable" if server.trouble else "silent"
+            state = (
+                "refused"
+                if server.last_error_code in REFUSALS
+                else "unreachable"
+                if server.last_error_code
+                else "silent"
+            )
             return format_html("{} {}", cells.badge(state), watching.why_unheard(server))
         return format_html("{} {}", cells.badge("alive"), watching.abilities(server))
 

@@ -13,8 +13,8 @@ from django.utils import timezone
 from sessions_app import registry
 from sessions_app.engine.db.locks import held_by_others
 from sessions_app.engine.errors import InvalidInput
+from sessions_app.engine.jobs.base import job_types
 from sessions_app.engine.limits import MAX_METADATA_FILTERS, owner_id
-from sessions_app.engine.worker.backlog import BACKLOGS
 from sessions_app.formatting import plain
 from sessions_app.models import Call, Delegation, FolderNotice, HungHandler, Peer, Runtime, Session, Turn
 from sessions_app.scope import Scope
@@ -35,8 +35,8 @@ def _having_turn(state: str) -> Any:
 
 def _waiting_for(rows: Any, tasks: str) -> Any:
     """Those with work for a worker of any of these tasks, which commas separate."""
-    backlogs = [BACKLOGS[task] for task in tasks.split(",") if task in BACKLOGS]
-    ids = [backlog.rows.ready().order_by().values(f"{backlog.session}id") for backlog in backlogs]
+    jobs = [job for task, job in job_types().items() if task in tasks.split(",")]
+    ids = [job.rows().ready().order_by().values(f"{job.session_path}id") for job in jobs]
     return rows.filter(pk__in=ids[0].union(*ids[1:])) if ids else rows.none()
 
 
@@ -137,7 +137,7 @@ FILTERS = [
         "a turn that is",
         {
             **{state.value: (str(state.label), _having_turn(state)) for state in Turn.State},
-            "due": ("Waiting for a worker", lambda rows: _waiting_for(rows, ",".join(BACKLOGS))),
+            "due": ("Waiting for a worker", lambda rows: _waiting_for(rows, ",".join(job_types()))),
             "retrying": ("Being tried again", _being_retried),
             "locked": ("Held up by a lock", _locked),
         },

@@ -41,7 +41,7 @@ def why_unheard(server: WatchedServer) -> str:
     if server.is_followed:
         return ""
     heard = f"was last heard {since(server.heard_at)} ago" if server.heard_at else "has never been heard"
-    return f"The server {server.name} {heard}. {plain(server.failure[:300]) or 'No worker follows it.'}"
+    return f"The server {server.name} {heard}. {plain(server.last_error[:300]) or 'No worker follows it.'}"
 
 
 def why_watched(watch: WatchedSession, turn: Turn) -> str:

@@ -8,8 +8,8 @@ from django.utils.text import Truncator
 from sessions_app.conf import options
 from sessions_app.engine.db.locks import held_by_others
 from sessions_app.engine.declarations import Need, live_workers
+from sessions_app.engine.jobs.base import job_types
 from sessions_app.engine.wake import ADVANCE, RUN_TOOL, TEND_REMOTE
-from sessions_app.engine.worker.backlog import BACKLOGS
 from sessions_app.formatting import counted, duration, plain, since, until
 from sessions_app.models import Call, Delivery, Hook, Session, TerminalEvent, Turn
 from sessions_app.models.watch import RUNTIME_LIMIT
@@ -141,7 +141,7 @@ def _lacking(session: Session, calls: list[Call]) -> Need | None:
     remote = [call for call in calls if hasattr(call, "delegation") and call.delegation.due_at]
     due += [(TEND_REMOTE, call.name, call.kind) for call in remote]
     workers = live_workers() if due else []
-    needs = (BACKLOGS[task].need(session.agent, tool, kind) for task, tool, kind in due)
+    needs = (job_types()[task].need(session.agent, tool, kind) for task, tool, kind in due)
     return next((need for need in needs if need and need.is_lacked_by(workers)), None)
 
 

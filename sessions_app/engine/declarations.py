@@ -3,7 +3,7 @@
 import zlib
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 from sdk_bridge import jsontext
 from sessions_app import registry
@@ -26,11 +26,6 @@ class Need:
     tool: str = ""
     kind: str = ""  # of the tool's calls, if that matters
     hook: str = ""
-
-    @classmethod
-    def of_hook(cls, task: str, agent: str, name: str) -> Self:
-        """A tool's `is_result` runs as a hook too, on any worker that has the agent."""
-        return cls(task, agent, hook=name if name in HOOKS else "")
 
     def __str__(self) -> str:
         if self.hook:

@@ -8,7 +8,7 @@ from sessions_app.redaction import error_without_secrets
 
 ERROR_CHARACTERS = 4000
 SCHEMA_NOT_FULFILLED = "OUTPUT_SCHEMA_NOT_FULFILLED"  # starts the error of a turn whose answers missed its schema
-WORKER_DIED = "worker_died"  # an error code
+MISSED_SCHEMA, WORKER_DIED = "output_schema", "worker_died"  # error codes
 
 
 class LayoverError(Exception):

@@ -8,7 +8,7 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 from sessions_app.models import (
     Delegation,
     Delivery,
-    Hook,
+    Job,
     KeyedEvent,
     MCPListing,
     OutboundCallback,
@@ -54,5 +54,5 @@ def _has_finished(before: datetime) -> Q:
     recent = Turn.objects.filter(Q(ended_at=None) | Q(ended_at__gte=before), session=OuterRef("pk"))
     unsent = OutboundCallback.objects.filter(turn__session=OuterRef("pk"), state=OutboundCallback.State.SENDING)
     unended = Delegation.objects.filter(call__session=OuterRef("pk")).exclude(due_at=None, lease_until=None)
-    owed = Hook.objects.filter(session=OuterRef("pk"))
+    owed = Job.objects.filter(session=OuterRef("pk"))
     return Q(*(~Exists(rows) for rows in (recent, unsent, unended, owed)), created_at__lt=before, lease_until=None)

@@ -10,10 +10,10 @@ from sessions_app.models import Call, TerminalEvent, Turn
 from sessions_app.redaction import storable
 from sessions_app.signals import turn_finished
 
-from . import hook_queue, search_index
+from . import hooks, search_index
 from .calls.settle import settle
-from .calls.user_code import send_on_commit
 from .errors import code_of_message, error_text
+from .jobs.user_code import send_on_commit
 from .news.sending import announce_change
 from .remote.outbox import post_result
 from .remote.reports import outcome_of
@@ -61,7 +61,7 @@ def announce_end(turn: Turn) -> None:
     post_result(turn)
     _tell_parent(turn)
     announce_change(turn.session)
-    hook_queue.add_on_finished(turn)
+    hooks.add_on_finished(turn)
     logger.info("session=%s turn=%s The turn is %s.", turn.session_id, turn.id, turn.state)
     send_on_commit(turn_finished, Turn, turn=turn)
 

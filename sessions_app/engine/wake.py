@@ -27,7 +27,6 @@ RETRY_MODEL = "layover.retry_model"
 RUN_TOOL = "layover.run_tool"
 TEND_REMOTE = "layover.tend_remote"
 SEND_CALLBACK = "layover.send_callback"
-RUN_HOOK = "layover.run_hook"
 RELAY = "layover.relay"
 BROKER_SECONDS = 2
 FAILING_BROKER_SECONDS = 0.05

@@ -5,7 +5,7 @@ from .call import Call, PendingCall, TerminalEvent
 from .delivery import Delivery, KeyedEvent, RejectedEvent, UnknownTokenCount
 from .folder import FileContent, FolderNotice, FolderSnapshot
 from .history import Checkpoint, Event
-from .hook import Hook
+from .job import Hook, Job
 from .mcp import MCPListing
 from .outbox import Caller, InboundMessage, OutboundAttempt, OutboundCallback, Subscription
 from .queued_result import QueuedResult
@@ -29,6 +29,7 @@ __all__ = [
     "Hook",
     "HungHandler",
     "InboundMessage",
+    "Job",
     "KeyedEvent",
     "MCPListing",
     "MetadataValue",

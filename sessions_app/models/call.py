@@ -9,7 +9,6 @@ from django.utils.functional import cached_property
 from django.utils.module_loading import import_string
 
 from sessions_app.conf import options
-from sessions_app.tool_sources import MAY_HAVE_RUN
 
 from .fields import ExactJSONField
 from .session import Session, Turn
@@ -123,9 +122,7 @@ class Call(Work, Stateful):
     late_result = ExactJSONField(
         null=True, blank=True
     )  # a handler's: after the call was settled, or its session was locked
-    put_offs = models.PositiveIntegerField(default=0)  # times that its handler could not be started
-    unfit_version = models.TextField(blank=True)  # of its agent, on the last such worker
-    last_error = models.TextField(blank=True)  # why that was, or why it was cut off
+    unfit_version = models.TextField(blank=True)  # of its agent, on the last worker that could not start it
     lost_state_of = models.CharField(max_length=64, blank=True)  # the MCP server that it found without earlier state
     decision = ExactJSONField(
         null=True, blank=True
@@ -251,6 +248,7 @@ class TerminalEvent(models.Model):
     source = models.CharField(max_length=16, choices=Source)
     ok = models.BooleanField()
     output = ExactJSONField(null=True, blank=True)  # or the error
+    may_have_run = models.BooleanField(default=False)  # an idempotent call was given up, and how it ended is unknown
     usage = models.JSONField(null=True, blank=True)
     actor = models.TextField(blank=True)
     created_at = models.DateTimeField(default=timezone.now)
@@ -263,11 +261,6 @@ class TerminalEvent(models.Model):
     @property
     def cut_short(self) -> bool:
         return self.source in (self.Source.DEADLINE, self.Source.CANCEL)
-
-    @property
-    def may_have_run(self) -> bool:
-        """Whether Layover gave up on an idempotent call without learning how it ended."""
-        return not self.ok and isinstance(self.output, str) and self.output.startswith(MAY_HAVE_RUN)
 
     @property
     def decider(self) -> str:

@@ -62,13 +62,11 @@ class Delegation(Work, Stateful):
     peer = models.ForeignKey(Peer, models.PROTECT, null=True, blank=True, related_name="delegations")
     remote_session_id = models.CharField(max_length=255, blank=True, db_index=True)
     calls_back = models.BooleanField(default=False)
-    polls = models.PositiveIntegerField(default=0)
     # {"error": …} of a failure that may be false, or {"ok": true} for a success whose result has to be fetched.
     held = ExactJSONField(null=True, blank=True)
     status_at = models.DateTimeField(
         null=True, blank=True
     )  # of the newest status that its callee has pushed, by its clock
-    last_error = models.TextField(blank=True)
 
     objects = DelegationQuerySet.as_manager()
 

@@ -28,7 +28,7 @@ NO_FAILURES: dict[str, Any] = {
     "last_error": "",
     "last_error_code": "",
     "outage_since": None,
-    "runtime_deaths": 0,
+    "snoozes": 0,
     "unfit_version": "",
 }
 
@@ -92,9 +92,6 @@ class Session(Work):
         Runtime, models.PROTECT, null=True, blank=True, related_name="+", db_index=False
     )
     journal_size = models.PositiveBigIntegerField(default=0)
-    last_error = models.TextField(blank=True)  # of the attempt that is being repeated
-    last_error_code = models.TextField(blank=True)
-    runtime_deaths = models.PositiveIntegerField(default=0)  # since its checkpoint, that cost no attempt
     unfit_version = models.TextField(blank=True)  # of its agent, that lacked a called tool
     outage_since = models.DateTimeField(
         null=True, blank=True

@@ -19,7 +19,7 @@ class WatchedServerQuerySet(WorkQuerySet["WatchedServer"]):
 
 
 class WatchedServer(Work):
-    """A `CopilotServer`. The worker that follows it holds its lease."""
+    """A `CopilotServer`. The worker that follows it holds its lease. Its error's code is a `Trouble`."""
 
     name = models.CharField(max_length=64, unique=True)
     address = models.TextField()
@@ -28,8 +28,6 @@ class WatchedServer(Work):
     reads_unloaded = models.BooleanField(default=False)
     takes_answers = models.BooleanField(default=False)  # it is steered, and its CLI lets a second client answer
     heard_at = models.DateTimeField(null=True, blank=True)
-    trouble = models.CharField(max_length=16, blank=True)  # a `Trouble` of the bridge, or "layover"
-    failure = models.TextField(blank=True)
     failing_since = models.DateTimeField(null=True, blank=True)
     created_at = models.DateTimeField(default=timezone.now)
 
@@ -40,7 +38,9 @@ class WatchedServer(Work):
 
     @property
     def is_followed(self) -> bool:
-        return bool(self.heard_at and self.lease_until and self.lease_until > timezone.now() and not self.trouble)
+        return bool(
+            self.heard_at and self.lease_until and self.lease_until > timezone.now() and not self.last_error_code
+        )
 
     @property
     def is_lost(self) -> bool:

@@ -51,6 +51,9 @@ class Work(models.Model):
     lease_until = models.DateTimeField(null=True, blank=True)
     fence = models.PositiveBigIntegerField(default=0)
     attempts = models.PositiveIntegerField(default=0)
+    snoozes = models.PositiveIntegerField(default=0)  # runs that ended with a pause, and cost no attempt
+    last_error = models.TextField(blank=True)
+    last_error_code = models.TextField(blank=True)  # equal for failures with one cause
 
     class Meta:
         abstract = True

@@ -6,13 +6,13 @@ from typing import Any
 from django.db.models import F, Min, QuerySet
 from django.utils import timezone
 
-from sessions_app.models import Call, Delegation, Delivery, Hook, KeyedEvent, OutboundCallback, Session, TerminalEvent
+from sessions_app.models import Call, Delegation, Delivery, Job, KeyedEvent, OutboundCallback, Session, TerminalEvent
 
 
 def _schedules() -> list[tuple[QuerySet[Any], str]]:
     return [
         *((Call.objects.open(), column) for column in ("deadline", "wakes_at", "due_at")),
-        *((model.objects.all(), "due_at") for model in (Session, Delegation, OutboundCallback, Hook)),
+        *((model.objects.all(), "due_at") for model in (Session, Delegation, OutboundCallback, Job)),
         (KeyedEvent.objects.all(), "expires_at"),
     ]
 

@@ -18,6 +18,7 @@ from sessions_app.agents import Agent, Attachment
 from sessions_app.checks import undescribable_tools
 from sessions_app.conf import options
 from sessions_app.engine import wake
+from sessions_app.engine.advance.job import Runtimes
 from sessions_app.engine.worker import Worker
 from sessions_app.engine.worker.sweeper import sweep
 from sessions_app.models import Call, Session, Turn
@@ -29,7 +30,7 @@ TICK = timedelta(milliseconds=2)  # SQLite's clock counts whole milliseconds
 
 class Harness:
     def __init__(self, stack: ExitStack, worker: Worker) -> None:
-        self._stack, self.worker = stack, worker
+        self._stack, self.worker, self.runtimes = stack, worker, worker[Runtimes]
         self.model = stack.enter_context(ScriptedModel())
         self._stand_ins: dict[object, Agent] = {}  # for each agent in use, its copy with the scripted model
         self.wake_ups: deque[wake.WakeUp] = deque()
@@ -151,12 +152,12 @@ def _no_key() -> str:
 @contextmanager
 def harness(worker: Worker) -> Iterator[Harness]:
     """The worker's runtime outlives a test, since it may take a second to start. Its row has to be saved again."""
-    if any(active.cli_path != options().COPILOT_CLI_PATH for active in worker.supervisor.running):
-        worker.supervisor.stop()
-    for active in worker.supervisor.running:
+    if any(active.cli_path != options().COPILOT_CLI_PATH for active in worker[Runtimes].supervisor.running):
+        worker[Runtimes].supervisor.stop()
+    for active in worker[Runtimes].supervisor.running:
         active.record.save()
     with ExitStack() as stack:
         running = Harness(stack, worker)
-        stack.callback(worker.cache.unload_all)
+        stack.callback(worker[Runtimes].cache.unload_all)
         stack.callback(close_connections)
         yield running

@@ -14,10 +14,11 @@ if TYPE_CHECKING:
 
 @pytest.fixture(scope="session")
 def _layover_worker() -> Iterator["Worker"]:
+    from sessions_app.engine.advance.job import Runtimes
     from sessions_app.engine.worker import Worker
 
     yield (worker := Worker())
-    worker.supervisor.stop()
+    worker[Runtimes].close()
 
 
 @pytest.fixture

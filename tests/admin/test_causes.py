@@ -89,7 +89,7 @@ def test_attempts_and_the_turns_that_give_up_go_by_where_users_code_raised(layov
     configure(MAX_ATTEMPTS=2)
     agent = layover.use(agent_with(configure=for_tenant))
     for tenant in ("acme", "globex", "down"):
-        layover.worker.advance(engine.start_session(agent, "Go.", metadata={"tenant": tenant}).id)
+        layover.worker.perform("layover.advance", engine.start_session(agent, "Go.", metadata={"tenant": tenant}).id)
 
     def causes(title):
         return sorted((len(rows), "vault" in text) for text, rows in rows_titled(title))

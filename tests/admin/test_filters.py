@@ -49,9 +49,9 @@ def test_each_runtime_is_under_the_outcome_that_its_row_shows(get):
     server(runtime("left"), heard_at=now)
     server(runtime("lapsed"), heard_at=now, lease_until=now - timedelta(minutes=5))
     server(runtime("new", refusal="No worker has reached it yet."))
-    server(runtime("went-down"), heard_at=now, trouble="down")
-    server(runtime("never-up", refusal="No worker has reached it yet."), trouble="down")
-    server(runtime("locked-out"), heard_at=now, trouble="token")
+    server(runtime("went-down"), heard_at=now, last_error_code="down")
+    server(runtime("never-up", refusal="No worker has reached it yet."), last_error_code="down")
+    server(runtime("locked-out"), heard_at=now, last_error_code="token")
     expected = {
         "negotiated": {"started", "followed"},
         "refused": {"too-new", "locked-out"},

@@ -143,8 +143,8 @@ def test_a_child_that_was_cancelled_by_itself_does_not_blame_its_parent(read):
 @pytest.mark.parametrize(
     ("change", "state"),
     [
-        (lambda rows: rows.update(failures=4, due_at=after(seconds=150)), "It has failed 4 times. It runs in 2 min."),
-        (lambda rows: engine.hook_queue.run_again(rows.get()), "It runs as soon as a worker takes it."),
+        (lambda rows: rows.update(attempts=4, due_at=after(seconds=150)), "It has failed 4 times. It runs in 2 min."),
+        (lambda rows: engine.jobs.queue.run_again(rows.get()), "It runs as soon as a worker takes it."),
         (lambda rows: rows.update(due_at=None, lease_until=after(seconds=20)), "It is running."),
         (lambda rows: rows.delete(), "A hook is removed once it has succeeded or been skipped."),
     ],

@@ -51,9 +51,9 @@ def test_a_cancel_just_before_the_commit_starts_no_call(layover, shop):
 def test_the_next_turn_reads_the_finished_result_and_the_queued_handler_never_starts(layover, shop):
     steps = [call("charge", value="a"), call("charge", value="b"), call("bash", command="true", description="-")]
     session = engine.start_session(layover.use(shop.agent), layover.model.script(steps))
-    layover.worker.advance(session.id)
+    layover.worker.perform("layover.advance", session.id)
     first = next(each for each in session.calls.all() if each.arguments == {"value": "a"})
-    layover.worker.run_due_call(first.id)
+    layover.worker.perform("layover.run_tool", first.id)
 
     engine.cancel(session)
     layover.work()

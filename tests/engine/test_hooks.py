@@ -9,10 +9,10 @@ from sdk_bridge.testing import Fail, call, in_order
 from sessions_app import engine, registry
 from sessions_app.agents import ask_user, sleep
 from sessions_app.checks import check_configuration
-from sessions_app.engine import hook_queue
 from sessions_app.engine.declarations import declared_here
-from sessions_app.engine.wake import RUN_HOOK
+from sessions_app.engine.jobs import queue
 from sessions_app.models import Hook, Worker
+from sessions_app.models.job import RUN_HOOK
 from sessions_app.signals import turn_finished
 from tests.support.rows import fresh, lease_on, parked_call
 from tests.support.shop import agent_with, await_event, past, skip_back_off, sub_agent
@@ -113,7 +113,7 @@ class TestWithoutARuntime:
 
     def test_a_failing_hook_backs_off_and_holds_up_only_its_own_sessions_later_ones(self, layover, notes):
         notes.trouble = SystemExit("No mail.")
-        first, second = cancelled_turns(2).hooks.all()
+        first, second = cancelled_turns(2).jobs.all()
         layover.pass_time(MINUTE)  # it runs after 0, 1, 3, 7, 15 and 31 s
         assert (fresh(first).failures, fresh(first).last_error, fresh(second).fence) == (6, "SystemExit: No mail.", 0)
         notes.trouble = None
@@ -121,15 +121,15 @@ class TestWithoutARuntime:
         layover.work()
         assert len(notes.heard) == 1
         with pytest.raises(engine.Conflict, match="waits for an earlier hook"):
-            hook_queue.run_again(second)
+            queue.run_again(second)
 
-        hook_queue.run_again(first)
+        queue.run_again(first)
         layover.work()
 
         assert (len(notes.heard), Hook.objects.count()) == (3, 0)
 
     def test_a_hook_that_kills_its_workers_backs_off_and_counts_as_failing(self, layover, notes):
-        hook = cancelled_turns(1).hooks.get()
+        hook = cancelled_turns(1).jobs.get()
         for _ in range(3):
             lease_on(hook)
             Hook.objects.update(lease_until=past())
@@ -144,7 +144,7 @@ class TestWithoutARuntime:
     def test_an_async_hook_that_hangs_is_cancelled(self, layover, configure):
         configure(RULE_SECONDS=0.1)
         layover.use(agent_with(on_finished=lambda turn: asyncio.Event().wait()))
-        hook = cancelled_turns(1).hooks.get()
+        hook = cancelled_turns(1).jobs.get()
 
         layover.work()
 
@@ -156,10 +156,10 @@ class TestWithoutARuntime:
             go_on.wait()
 
         configure(RULE_SECONDS=0.1)
-        monkeypatch.setattr("sessions_app.engine.worker.hooks.MOST_HUNG", 1)
+        monkeypatch.setattr("sessions_app.engine.jobs.base.MOST_HUNG", 1)
         go_on, started = threading.Event(), []
         layover.use(agent_with(on_finished=slow))
-        first, other = cancelled_turns(2).hooks.first(), cancelled_turns(1).hooks.get()
+        first, other = cancelled_turns(2).jobs.first(), cancelled_turns(1).hooks.get()
         layover.pass_time(MINUTE)
         assert (started, Hook.objects.failing().get(), fresh(other).fence) == ([1], first, 0)
 
@@ -169,7 +169,7 @@ class TestWithoutARuntime:
         assert sorted(started) == [1, 1, 2]
 
     def test_a_worker_with_older_code_leaves_a_hook_for_one_that_has_it(self, layover, notes, configure):
-        hook = cancelled_turns(1).hooks.get()
+        hook = cancelled_turns(1).jobs.get()
         with registry.registered(agent_with()):
             layover.work()
             assert fresh(hook).fence == 0
@@ -185,11 +185,11 @@ class TestWithoutARuntime:
     def test_a_process_that_lacks_the_agent_goes_by_the_workers(self, monkeypatch):
         agents = declared_here()
         monkeypatch.setattr(registry, "find_declaration", lambda name: None)
-        assert not cancelled_turns(1).hooks.exists()
+        assert not cancelled_turns(1).jobs.exists()
 
         Worker.objects.create(name="other", tasks=[RUN_HOOK], agents=agents)
 
-        assert cancelled_turns(1).hooks.exists()
+        assert cancelled_turns(1).jobs.exists()
 
     @pytest.mark.parametrize(
         ("hook", "fault"),

@@ -270,7 +270,7 @@ class Promises(RuleBasedStateMachine):
             calls = session.calls.exclude(kind="tool").exclude(deliveries__verdict="early")
             changes = [(each.created_at, each.pk) for each in calls]
             changes += [(each.ended_at, each.pk) for each in session.turns.exclude(ended_at=None)]
-            owed = [each.call_id or each.turn_id for each in session.hooks.all()]
+            owed = [each.call_id or each.turn_id for each in session.jobs.all()]
             assert hooks.heard[session.pk] + owed == [key for _, key in sorted(changes)], (
                 "a hook is lost or out of order"
             )

@@ -8,6 +8,7 @@ from sdk_bridge.testing import Comment, Fail, Think, call, in_order
 from sessions_app import engine, registry
 from sessions_app.agents import Provider, ask_user
 from sessions_app.engine import rewind
+from sessions_app.engine.advance.job import Runtimes
 from sessions_app.engine.db.leases import LeaseLost
 from sessions_app.engine.worker import Worker
 from sessions_app.models import Session
@@ -72,9 +73,9 @@ def test_a_worker_that_has_the_old_answer_loaded_does_not_go_on_from_it(layover,
     try:
         rewind.regenerate(turn)
         sizes.append(Session.objects.get().journal_size)
-        other.advance(turn.session_id)
+        other.perform("layover.advance", turn.session_id)
     finally:
-        other.supervisor.stop()
+        other[Runtimes].supervisor.stop()
 
     say(layover, turn.session, "Next.")
 

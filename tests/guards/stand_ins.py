@@ -27,7 +27,7 @@ def private_memory(module, file, length):
 
 
 def run_for_ever(work, seconds):
-    from sessions_app.engine.calls.side_thread import run_limited
+    from sessions_app.engine.jobs.side_thread import run_limited
 
     return run_limited(work, lambda: False)
 

@@ -43,7 +43,7 @@ def test_run_again_on_a_hook_that_was_just_retried_says_what_happened(shared, ta
         lambda route: route.abort() if route.request.headers.get("hx-trigger") == "lay-poll" else route.continue_(),
     )
     tab.goto("hook/")
-    shared.python("Hook.objects.filter(pk=hook.pk).update(failures=4, due_at=after(seconds=290))")
+    shared.python("Hook.objects.filter(pk=hook.pk).update(attempts=4, due_at=after(seconds=290))")
 
     tab.locator(f"#retry-hook-{hook}").click()
 

@@ -13,8 +13,9 @@ from django.utils import timezone
 from sessions_app import registry
 from sessions_app.engine.calls.policy import NO_TOOL, Policy
 from sessions_app.engine.db.leases import Lease
+from sessions_app.engine.db.statements import START_CALL
 from sessions_app.engine.declarations import ANY_TOOL
-from sessions_app.engine.worker.backlog import BACKLOGS
+from sessions_app.engine.jobs.base import job_types
 from sessions_app.models import Call, Delegation, Hook, OutboundCallback, Session, Turn, Worker
 from sessions_app.models.work import in_seconds
 from sessions_app.redaction import new_token
@@ -59,8 +60,8 @@ def timer(wakes_at, turn=None):
 
 def failing_hook(turn, last_error="ValueError"):
     due_at = timezone.now() + timedelta(minutes=1)
-    fields = {"name": "on_finished", "number": 1, "failures": 3, "last_error": last_error, "due_at": due_at}
-    return Hook.objects.create(session=turn.session, turn=turn, **fields)
+    fields = {"name": "on_finished", "number": 1, "attempts": 3, "last_error": last_error, "due_at": due_at}
+    return Hook.objects.create(session=turn.session, turn=turn, task="layover.run_hook", serial_key="hooks", **fields)
 
 
 def ended_turn(state="completed", ended_at=None):
@@ -77,7 +78,7 @@ def outbound(turn, url="http://127.0.0.1:0", **fields):
 
 def worker(name, **fields):
     """One that reads every queue, and declares the agent `shop` with any tool and a hook."""
-    declared = {"tasks": list(BACKLOGS), "agents": {"shop": {ANY_TOOL: {}, "hook on_finished": {}}}}
+    declared = {"tasks": list(job_types()), "agents": {"shop": {ANY_TOOL: {}, "hook on_finished": {}}}}
     return Worker.objects.update_or_create(name=name, defaults=declared | fields)[0]
 
 
@@ -108,3 +109,8 @@ def viewer():
 
 def everything_stored():
     return "".join(serialize("json", model.objects.all()) for model in apps.get_app_config("sessions_app").get_models())
+
+
+def claim(call_id):
+    """Start a due call, as a worker does."""
+    return Lease.take(Call, call_id, START_CALL)

@@ -58,7 +58,7 @@ def sub_agent(name, *tools, **options):
 def parked_on(layover, agent, *steps):
     """A turn whose calls exist, and whose handlers have not started."""
     session = engine.start_session(layover.use(agent), layover.model.script(*steps))
-    layover.worker.advance(session.id)
+    layover.worker.perform("layover.advance", session.id)
     layover.wake_ups.clear()
     return session.turns.get()
 
@@ -78,7 +78,7 @@ def past():
 
 def unload(layover):
     """As if the next advance were on another worker."""
-    layover.worker.cache.unload_all()
+    layover.runtimes.cache.unload_all()
 
 
 def expire(call):

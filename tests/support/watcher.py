@@ -12,6 +12,7 @@ from sdk_bridge.copilot.watch.controls import Controls
 from sessions_app import registry
 from sessions_app.agents import CopilotServer
 from sessions_app.engine.db.leases import LeaseLost
+from sessions_app.engine.watch.watcher import Watchers
 from sessions_app.engine.worker import Worker
 from sessions_app.models import Event, Turn, WatchedServer
 
@@ -45,14 +46,14 @@ class Watcher:
 
     def _sweep(self):
         while not self.worker.stopping.is_set():
-            self.worker.watchers.start_due()
+            self.worker[Watchers].start_due()
             self.worker.stopping.wait(0.1)
         connection.close()
 
     def _stop(self, sweeper):
         self.worker.stopping.set()
         sweeper.join()
-        for thread in self.worker.watchers._threads.values():
+        for thread in self.worker[Watchers].threads.values():
             thread.join()
 
 

@@ -6,6 +6,7 @@ from unittest.mock import patch
 
 from django.db import connection
 
+from sessions_app.engine.advance.job import Runtimes
 from sessions_app.engine.advance.run import Advance
 from sessions_app.engine.worker import Worker
 from sessions_app.models import Call, Session
@@ -32,7 +33,7 @@ class Zombie:
 
     def __exit__(self, *exception):
         self.thaw()
-        self.worker.supervisor.stop()
+        self.worker[Runtimes].supervisor.stop()
 
     def freeze_before_commit(self, session_id):
         stopped, self.thawed = threading.Event(), threading.Event()

@@ -26,10 +26,10 @@ def concerns(scope: Scope) -> Iterator[Concern]:
         if server.is_followed:
             yield from _unreadable(server)
         elif _is_tried(server):
-            if server.trouble:
+            if server.last_error_code:
                 tried = since(server.failing_since or server.created_at)
                 text = f"{why_unheard(server)} Layover keeps trying {server.address}, and has done so for {tried}."
-                yield Concern(TROUBLES.get(server.trouble, "Watching fails"), text, server.runtime)
+                yield Concern(TROUBLES.get(server.last_error_code, "Watching fails"), text, server.runtime)
         elif server.name in declared or _has_open_turns(server):
             remedy = (
                 "Start a worker that declares it." if server.name in declared else "Declare it, or cancel its turns."

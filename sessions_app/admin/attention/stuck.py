@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
 
 from django.db.models import F, Min
 from django.utils import timezone
@@ -11,8 +10,8 @@ from sessions_app.admin.listings import Listing
 from sessions_app.admin.why import LATE_AFTER, LOCKED, why_outage, why_undeclared
 from sessions_app.conf import options
 from sessions_app.engine.declarations import live_workers
+from sessions_app.engine.jobs.base import job_types
 from sessions_app.engine.wake import ADVANCE, RETRY_MODEL, chosen_queue
-from sessions_app.engine.worker.backlog import BACKLOGS
 from sessions_app.formatting import counted, since
 from sessions_app.models import Hook, HungHandler, PendingCall, Session, Worker
 from sessions_app.scope import Scope
@@ -36,7 +35,7 @@ def _locked(scope: Scope) -> Iterator[Concern]:
 
 def _unread_queues(scope: Scope, alive: list[Worker]) -> Iterator[Concern]:
     unread = defaultdict(list)
-    for task in BACKLOGS:
+    for task in job_types():
         if not any(task in worker.tasks for worker in alive):
             unread[chosen_queue(task) if alive else None].append(task)
     for queue, tasks in unread.items():
@@ -49,9 +48,9 @@ def _unread_queues(scope: Scope, alive: list[Worker]) -> Iterator[Concern]:
 
 def _undeclared(scope: Scope, alive: list[Worker]) -> Iterator[Concern]:
     """Work that every live worker leaves."""
-    backlogs = [replace(backlog, rows=scope.narrow(backlog.rows)) for backlog in BACKLOGS.values()]
-    needs = [each for backlog in backlogs for each in backlog.needs() if each[0].is_lacked_by(alive)]
-    for need, _, start in {(each[0].agent, each[0].tool, each[0].hook): each for each in needs}.values():
+    jobs = job_types().values()
+    needs = [each for job in jobs for each in job.needs(scope.narrow(job.rows())) if each[0].is_lacked_by(alive)]
+    for need, start in {(each[0].agent, each[0].tool, each[0].hook): each for each in needs}.values():
         if need.tool:
             rows, noun = Listing(scope, PendingCall, state="due", agent=need.agent, tool=need.tool), "call"
         elif need.hook:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from uuid import UUID
 
 from sdk_bridge.copilot.conversation import Conversation
+from sessions_app.engine.background import BackgroundLoop
 from sessions_app.engine.db.connections import release_connection
 
 MAX_LOADED = 32
@@ -52,11 +53,15 @@ class Slot:
             conversation.close()
 
 
-class SessionCache:
+class SessionCache(BackgroundLoop):
+    """The sessions that are loaded in this worker's runtimes. Its thread unloads those that have grown old."""
+
+    name = "layover-unload"
+
     def __init__(self) -> None:
+        super().__init__()
         self._lock = threading.Lock()  # guard: one thread for the cache
         self._slots: dict[UUID, Slot] = {}
-        self._tidier: threading.Thread | None = None
 
     @contextmanager
     def slot(self, session_id: UUID) -> Iterator[Slot]:
@@ -64,9 +69,7 @@ class SessionCache:
         with self._lock:
             slot = self._slots.setdefault(session_id, Slot())
             slot.users += 1
-            if not (self._tidier and self._tidier.is_alive()):
-                self._tidier = threading.Thread(target=self._tidy_until_empty, name="layover-unload", daemon=True)
-                self._tidier.start()
+        self.start()
         try:
             with slot.lock:  # guard: one thread for a loaded session
                 if slot.age > MAX_SECONDS:
@@ -88,23 +91,21 @@ class SessionCache:
         for age, session_id, will_soon_go_on in unused:
             room[will_soon_go_on] -= 1
             if room[will_soon_go_on] < 0 or age > MAX_SECONDS:
-                self._unload_if_unused(session_id)
+                self.unload_if_unused(session_id)
 
     def unload_all(self) -> None:
         """But those that are in use."""
         for session_id in list(self._slots):
-            self._unload_if_unused(session_id)
+            self.unload_if_unused(session_id)
 
-    def _unload_if_unused(self, session_id: UUID) -> None:
+    def unload_if_unused(self, session_id: UUID) -> None:
         if (slot := self._slots.get(session_id)) and not slot.users:
             with self.slot(session_id) as slot:
                 slot.unload()
 
-    def _tidy_until_empty(self) -> None:
-        while True:
-            time.sleep(TIDY_SECONDS)
-            self.tidy()
-            with self._lock:
-                if not self._slots:
-                    self._tidier = None
-                    return
+    def is_needed(self) -> bool:
+        return bool(self._slots)
+
+    def run_round(self) -> None:
+        time.sleep(TIDY_SECONDS)
+        self.tidy()

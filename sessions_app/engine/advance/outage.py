@@ -7,35 +7,23 @@ from django.db.models.functions import Now
 
 from sdk_bridge.providers.errors import Outage
 from sessions_app.conf import options
+from sessions_app.engine.jobs.outcomes import Fail, JobError, Outcome, Snooze
 from sessions_app.formatting import duration
 from sessions_app.models import Session
 from sessions_app.models.fields import printable
-from sessions_app.models.work import database_now, in_seconds
+from sessions_app.models.work import database_now
 
 SHORTEST_WAIT_SECONDS = 1
 LONGEST_WAIT_SECONDS = 60  # unless the provider asks for more
 JITTER = 1.25
 
 
-def has_lasted_too_long(session: Session) -> bool:
-    return _seconds_so_far(session) >= options().OUTAGE_SECONDS
-
-
-def given_up(cause: str) -> str:
-    return f"Gave up after waiting {duration(options().OUTAGE_SECONDS)} (OUTAGE_SECONDS). {cause}"
-
-
-def waiting_fields(session: Session, outage: Outage) -> dict[str, Any]:
-    """Each wait is as long as the outage so far, so waits double. The last try is made when the time is up."""
-    so_far = _seconds_so_far(session)
+def outcome(session: Session, outage: Outage, cause: JobError, ending: dict[str, Any]) -> Outcome:
+    """Snooze for as long as the outage has lasted so far, so that waits double. The last try comes when time is up."""
+    so_far = (database_now() - session.outage_since).total_seconds() if session.outage_since else 0
+    if so_far >= (limit := options().OUTAGE_SECONDS):
+        words = f"Gave up after waiting {duration(limit)} (OUTAGE_SECONDS). {cause.message}"
+        return Fail(JobError(cause.code, words), fields=ending)
     wait = max(outage.retry_after, min(max(so_far, SHORTEST_WAIT_SECONDS), LONGEST_WAIT_SECONDS))
-    return {
-        "due_at": in_seconds(min(wait * random.uniform(1, JITTER), options().OUTAGE_SECONDS - so_far)),
-        "attempts": session.attempts - 1,  # an outage uses up no attempts
-        "outage_since": session.outage_since or Now(),
-        "outage_provider": printable(outage.host),
-    }
-
-
-def _seconds_so_far(session: Session) -> float:
-    return (database_now() - session.outage_since).total_seconds() if session.outage_since else 0
+    fields = {"outage_since": session.outage_since or Now(), "outage_provider": printable(outage.host)}
+    return Snooze(min(wait * random.uniform(1, JITTER), limit - so_far), cause, is_counted=False, fields=fields)

@@ -16,7 +16,7 @@ from sdk_bridge import jsontext
 from sessions_app.agents import Agent
 from sessions_app.arguments import problems_in
 from sessions_app.decimals import with_exact_decimals
-from sessions_app.engine.calls.user_code import UserCodeFailed, run_rule
+from sessions_app.engine.jobs.user_code import UserCodeFailed, run_rule
 from sessions_app.json_values import to_json_value
 from sessions_app.models import Turn
 from sessions_app.redaction import without_secrets

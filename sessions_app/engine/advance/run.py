@@ -33,8 +33,9 @@ from sessions_app.engine.db.locks import lock_parent
 from sessions_app.engine.db.statements import execute, insertion
 from sessions_app.engine.db.transactions import LOCK_SECONDS, SHORT_LOCK_SECONDS, is_lock_timeout, limited_transaction
 from sessions_app.engine.declarations import Need, given_up, version_here
-from sessions_app.engine.errors import SCHEMA_NOT_FULFILLED, WORKER_DIED, TurnFailure
-from sessions_app.engine.news.sending import Drafter, announce_change
+from sessions_app.engine.errors import MISSED_SCHEMA, SCHEMA_NOT_FULFILLED, WORKER_DIED, TurnFailure
+from sessions_app.engine.jobs.outcomes import Outcome
+from sessions_app.engine.news.sending import Drafter
 from sessions_app.engine.remote.outbox import announce_progress
 from sessions_app.engine.stop_signal import StopSignal
 from sessions_app.engine.turns import end_turn
@@ -43,7 +44,7 @@ from sessions_app.models import Call, Runtime, Session, Turn
 from sessions_app.models.states import IllegalTransition
 
 from . import commands
-from .cache import SessionCache, Slot
+from .cache import Slot
 from .checkpoints import next_checkpoint
 from .client_tools import with_client_tools
 from .failures import Cancelled, FailedAdvance, HandBack
@@ -59,25 +60,9 @@ from .supervisor import ActiveRuntime, Supervisor
 GRACE_SECONDS = 0.5  # in which a step may still end on a worker that is stopping
 
 
-def advance(
-    lease: Lease[Session], supervisor: Supervisor, cache: SessionCache, stopping: StopSignal, recheck: threading.Event
-) -> Lease[Session] | None:
-    """Returns the next lease, if the checkpoint was made just before a model request and this worker goes on.
-
-    `recheck` is set when the turn may have been cancelled, or the lease lost.
-    """
-    announce_change(lease.row)  # whatever made it due, such as a call's end
-    with cache.slot(lease.row.id) as slot:
-        if not (turn := Turn.objects.filter(session=lease.row).open().select_related("session__caller").first()):
-            slot.unload()
-            release(lease)
-            return None
-        next_lease = Advance(lease, turn, slot, supervisor, stopping, recheck).run()
-    announce_change(lease.row)
-    return next_lease
-
-
 class Advance:
+    """One advance. `recheck` is set when the turn may have been cancelled, or the lease lost."""
+
     def __init__(
         self,
         lease: Lease[Session],
@@ -94,18 +79,17 @@ class Advance:
         self.has_runtime = False
         self.folder: SessionFolder | None = None
         self._place = ExitStack()  # in a runtime, and in a folder
-        self.next_lease: Lease[Session] | None = None
 
-    def run(self) -> Lease[Session] | None:
+    def run(self) -> Outcome | None:
+        """Reach the next checkpoint, which ends the lease or takes the next. Failing that, return what is to follow."""
         try:
             with self._place:
-                self._reach_checkpoint_or_recover()
+                return self._reach_checkpoint_or_recover()
         except Exception:
             self.recorder.flush_usage()
             raise
-        return self.next_lease
 
-    def _reach_checkpoint_or_recover(self) -> None:
+    def _reach_checkpoint_or_recover(self) -> Outcome | None:
         try:
             self._reach_checkpoint()
         except BaseException as error:
@@ -118,7 +102,12 @@ class Advance:
                 close_old_connections()  # the error may have been the database's
             if self.folder and isinstance(error, Cancelled):
                 self.folder.keep_after_cancel()
-            FailedAdvance(self.lease, self.turn, error, progress, self.has_runtime).recover(self.recorder)
+            outcome = FailedAdvance(self.session, self.turn, error, progress, self.has_runtime).outcome()
+            with limited_transaction():
+                self.lease.renew()
+                self.recorder.flush()  # its usage still counts
+            return outcome
+        return None
 
     def _reach_checkpoint(self) -> None:
         results = UndeliveredResults.of(self.turn) if self.session.journal_size else UndeliveredResults([], [])
@@ -274,7 +263,7 @@ class Advance:
         plans = self._plan_new_calls(conversation, agent, results)
         handed = [call.request_id for call in results.ready + results.left_over]
         checkpoint = next_checkpoint(self.session, conversation, self.resume_seconds)
-        end_lease: Callable[..., Lease[Session] | None]
+        end_lease: Callable[..., None]
         if not conversation.before_model:
             end_lease = release
         elif self._must_hand_back(conversation):
@@ -285,7 +274,7 @@ class Advance:
             if not conversation.before_model and conversation.journal.answer is not None:
                 lock_parent(self.session)  # guard: a child's answer locks its parent first
             # guard: a checkpoint is committed under the fence
-            next_lease = end_lease(self.lease, journal_size=len(conversation.journal.content))
+            end_lease(self.lease, journal_size=len(conversation.journal.content))
             self._raise_if_cancelled()  # guard: a cancel is noticed at the commit
             self.recorder.flush()
             execute(insertion(checkpoint))
@@ -297,7 +286,6 @@ class Advance:
                 self.turn.move(Turn.State.RUNNING, before_model=conversation.before_model, **self._counts())
             if not conversation.before_model:
                 self._park_or_end(answer, plans)
-        self.next_lease = next_lease
         if conversation.left_background:  # guard: a background command's session is unloaded
             self.slot.unload()  # or the command's end would set the model going, outside any turn
         self.slot.keep(awaits_handler=any(plan.kind == Call.Kind.TOOL for plan in plans))
@@ -326,7 +314,7 @@ class Advance:
             announce_progress(self.turn)
         elif answer.problem:
             error = f"{SCHEMA_NOT_FULFILLED}: after {MAX_TRIES} tries, {answer.problem}"
-            end_turn(self.turn, Turn.State.FAILED, output=answer.output, error=error, code="output_schema")
+            end_turn(self.turn, Turn.State.FAILED, output=answer.output, error=error, code=MISSED_SCHEMA)
         else:
             end_turn(self.turn, Turn.State.COMPLETED, output=answer.output)
 

@@ -11,8 +11,8 @@ from sdk_bridge.copilot.protocol import Protocol
 from sessions_app.agents import Agent
 from sessions_app.builtin_checks import skill_faults
 from sessions_app.conf import options
-from sessions_app.engine.calls.user_code import UserCodeFailed, run_rule
 from sessions_app.engine.errors import TurnFailure
+from sessions_app.engine.jobs.user_code import UserCodeFailed, run_rule
 from sessions_app.redaction import hide, hide_likely_keys_in, storable
 
 OLD_CLI = "The Copilot CLI {} cannot be given `skills`. Unset COPILOT_CLI_PATH to use the pinned one."

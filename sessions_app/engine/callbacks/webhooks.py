@@ -14,14 +14,14 @@ from sdk_bridge.remote import Outcome
 from sessions_app import registry
 from sessions_app.agents import Refuse
 from sessions_app.conf import options
-from sessions_app.engine import hook_queue
 from sessions_app.engine.calls.progress import record_progress
 from sessions_app.engine.calls.session_agent import SetUpFailed, configured
-from sessions_app.engine.calls.side_thread import TimeUp, run_limited
-from sessions_app.engine.calls.user_code import UserCodeFailed, run_user_code
 from sessions_app.engine.db.locks import locked
 from sessions_app.engine.db.transactions import limited_transaction
 from sessions_app.engine.errors import Conflict, error_text
+from sessions_app.engine.hooks import add_hook
+from sessions_app.engine.jobs.side_thread import TimeUp, run_limited
+from sessions_app.engine.jobs.user_code import UserCodeFailed, run_user_code
 from sessions_app.lock_waits import note_lock
 from sessions_app.models import Call
 from sessions_app.redaction import safe_traceback, storable
@@ -32,6 +32,7 @@ from .deliveries import Received, ReceivedResult, Verdict
 logger = logging.getLogger("layover")
 
 DIALECT = "plain"
+IS_RESULT = "is_result"  # the name of the hook that judges held bodies
 WEB_SECONDS = 2.0  # for which a request's thread waits for users' code
 MOST_HELD = 100
 
@@ -54,7 +55,7 @@ def deliver_if_result(call: Call, result: ReceivedResult) -> Verdict:
         return _hold(call, result, error_text(cause))
 
 
-def judge_held(call: Call, *, tries: int) -> None:
+def judge_held(call: Call, tries: int) -> None:
     """Act on a call's held bodies, oldest first. Raises `CannotAsk`, if another try may go better."""
     while held := call.deliveries.filter(verdict=Verdict.HELD).first():
         if not Call.objects.filter(pk=call.pk).open().exists():
@@ -124,5 +125,5 @@ def _hold(call: Call, result: ReceivedResult, cause: str) -> Verdict:
         if call.deliveries.filter(verdict=Verdict.HELD).count() >= MOST_HELD:
             raise Conflict(f"{MOST_HELD} bodies for this call are waiting for a worker. Send it again later.")
         deliveries.new_delivery(call.id, received, Verdict.HELD, f"{cause} A worker will judge it.", whole=True).save()
-        hook_queue.add_is_result(call)
+        add_hook(call.turn, IS_RESULT, call=call)
     return Verdict.HELD

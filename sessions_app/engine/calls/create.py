@@ -6,7 +6,7 @@ from typing import Any
 from django.db.models import Value
 from django.db.models.functions import Greatest, Least
 
-from sessions_app.engine import hook_queue, search_index
+from sessions_app.engine import hooks, search_index
 from sessions_app.models import Call, Turn
 from sessions_app.models.fields import printable
 from sessions_app.models.watch import RUNTIME_LIMIT
@@ -51,7 +51,7 @@ def create_call(turn: Turn, plan: CallPlan, **fields: Any) -> Call:
     else:
         call.behaviour.on_open(call)
         if call.behaviour.is_wait:
-            hook_queue.add_on_waiting(call)
+            hooks.add_on_waiting(call)
     return call
 
 

@@ -71,9 +71,9 @@ def store_returned(call: Call, returned: Returned) -> None:
     store_result(call, ok=True, output=returned.output)
 
 
-def store_result(call: Call, *, ok: bool, output: Any) -> None:
+def store_result(call: Call, *, ok: bool, output: Any, may_have_run: bool = False) -> None:
     """No fence here: a result is true even if it comes from a worker that was given up for dead."""
-    result = {"ok": ok, "output": output}
+    result = {"ok": ok, "output": output} | ({"may_have_run": True} if may_have_run else {})
     if isinstance(output, Wait):
         result |= {
             "output": f"It returned {type(output).__name__}, and the turn waits for that.",

@@ -15,15 +15,14 @@ from sessions_app.arguments import InvalidArguments
 from sessions_app.conf import options
 from sessions_app.engine.db.leases import Lease, LeaseLost, back_off
 from sessions_app.engine.db.locks import update_rows
-from sessions_app.engine.db.statements import START_CALL
 from sessions_app.engine.declarations import Need, given_up, version_here
 from sessions_app.engine.errors import error_text
+from sessions_app.engine.jobs.outcomes import NO_ERROR, Fail, JobError, Outcome, Retry, Snooze
+from sessions_app.engine.jobs.user_code import UserCodeFailed, run_user_code
 from sessions_app.engine.wake import RUN_TOOL
 from sessions_app.models import Call
-from sessions_app.models.work import in_seconds
 from sessions_app.redaction import error_without_secrets, hide_secrets_of, safe_traceback
 from sessions_app.tool_sources import (
-    MAY_HAVE_RUN,
     FailureReported,
     HandlerCutOff,
     HandlerFailed,
@@ -34,27 +33,18 @@ from sessions_app.tool_sources import (
 from . import mcp_listings
 from .handler_results import store_result
 from .session_agent import SetUpFailed, configured
-from .user_code import UserCodeFailed, run_user_code
 
 logger = logging.getLogger("layover")
 
-OUTCOME_UNKNOWN = "session=%s call=%s The outcome of %s is unknown."
-NO_ROOM = "This worker has no connection to an MCP server free for it."
+MAY_HAVE_RUN = "The outcome is unknown, and the call may have taken effect."
+NO_ROOM = JobError("no_room", "This worker has no connection to an MCP server free for it.")
 NO_ROOM_SECONDS = 3
 
 
-def claim(call_id: object) -> Lease[Call] | None:
-    """One guarded update starts a due call's work, so it starts once however many wake-ups arrive."""
-    return Lease.take(Call, call_id, START_CALL)
-
-
-def prepare_handler(
+def run_handler(
     lease: Lease[Call], read: Callable[[Call, Any], Any], on_return: Callable[[Call, Any], None]
-) -> Callable[[], None]:
-    """Finds the tool, and returns the rest of the work. A failure there settles the call.
-
-    Otherwise `read` converts what the handler returned, and `on_return` gets that.
-    """
+) -> Outcome | None:
+    """Find a call's tool, and run its handler. `read` converts what that returns, and `on_return` stores it."""
     call, declared = lease.row, registry.find_declaration(lease.row.session.agent)
     hide_secrets_of(call.session)
     try:
@@ -63,18 +53,31 @@ def prepare_handler(
             may_be_of_mcp = not tool and _need(call).is_declared_here()
             if declared and (declared.configure or call.session.parent_id or may_be_of_mcp):
                 tool = _find_tool(lease, declared, held)
-            return partial(_run_within, held.pop_all(), partial(_run_handler, lease, tool, read, on_return))
-    except NoRoom:
-        return partial(_wait_for_room, lease)
-    except Refuse as refusal:  # the next advance is refused too, and fails the turn
-        return partial(_fail_unstarted, lease, refusal)
-    except (HandlerNotStarted, SetUpFailed) as error:
-        return partial(_put_off, lease, error)
-
-
-def _run_within(held: ExitStack, work: Callable[[], None]) -> None:
-    with held:
-        work()
+            if call.tool_idempotent and not (tool and tool.idempotent):  # a deploy has changed it
+                if call.attempts > 1:  # so this repeat is for an operator to decide
+                    return Fail(NO_ERROR, fields={"tool_idempotent": False})
+                lease.write(tool_idempotent=False)
+                call.tool_idempotent = False
+            on_return(call, _invoke(call, tool, partial(read, call)))
+    except NoRoom:  # nothing has failed, so only the call's deadline ends the waiting
+        return Snooze(NO_ROOM_SECONDS, NO_ROOM, is_counted=False)
+    except (Refuse, HandlerNotStarted, SetUpFailed) as error:  # after a `Refuse`, the next advance fails the turn
+        if _has_tries_left(call) and not isinstance(error, Refuse):
+            fields = {"unfit_version": version_here(call.session.agent)}
+            never_started = {"started_at": None} if call.attempts == 1 else {}
+            return Snooze(back_off(call.snoozes + 1), JobError.of(error), fields=fields | never_started)
+        lease.renew()  # or another worker may be running it by now
+        words = f"{MAY_HAVE_RUN} It did not run again." if call.attempts > 1 else "It did not run."
+        store_result(call, ok=False, output=f"{words} {error_text(error)}", may_have_run=call.attempts > 1)
+    except HandlerCutOff as error:
+        if not call.tool_idempotent:
+            return Fail(JobError.of(error))
+        if error.is_worth_repeating and call.attempts < options().MAX_ATTEMPTS:
+            return Retry(JobError.of(error))
+        store_result(call, ok=False, output=f"{MAY_HAVE_RUN} {error_text(error)}", may_have_run=True)
+    except HandlerFailed as failure:
+        store_result(call, ok=False, output=str(failure))
+    return None
 
 
 def _find_tool(lease: Lease[Call], declared: Declaration, held: ExitStack) -> ToolDescription | None:
@@ -88,71 +91,6 @@ def _find_tool(lease: Lease[Call], declared: Declaration, held: ExitStack) -> To
     if not update_rows(lease.still_ours().exclude(deadline__lte=Now()), started_at=Coalesce("started_at", Now())):
         raise LeaseLost  # guard: a handler starts only if its call is still wanted
     return tool
-
-
-def _run_handler(
-    lease: Lease[Call],
-    tool: ToolDescription | None,
-    read: Callable[[Call, Any], Any],
-    on_return: Callable[[Call, Any], None],
-) -> None:
-    call = lease.row
-    is_idempotent = call.tool_idempotent
-    if is_idempotent and not (tool and tool.idempotent):  # a deploy has changed it
-        if call.attempts > 1:  # so this repeat is for an operator to decide
-            return _leave_unknown(lease, tool_idempotent=False)
-        lease.write(tool_idempotent=(is_idempotent := False))
-    try:
-        value = _invoke(call, tool, partial(read, call))
-    except HandlerNotStarted as error:
-        _put_off(lease, error)
-    except HandlerCutOff as error:
-        _after_cut_off(lease, error_text(error), is_idempotent=is_idempotent)
-    except HandlerFailed as failure:
-        store_result(call, ok=False, output=str(failure))
-    else:
-        on_return(call, value)
-    return None
-
-
-def _put_off(lease: Lease[Call], error: Exception) -> None:
-    """Nothing ran, so this counts as no attempt."""
-    if not _has_tries_left(call := lease.row):
-        return _fail_unstarted(lease, error)
-    counts = {"attempts": call.attempts - 1, "put_offs": call.put_offs + 1}
-    never_started = {"started_at": None} if call.attempts == 1 else {}
-    seconds, version = back_off(call.put_offs + 1), version_here(call.session.agent)
-    _try_again(lease, seconds, error_text(error), unfit_version=version, **counts, **never_started)
-    return None
-
-
-def _wait_for_room(lease: Lease[Call]) -> None:
-    """Nothing has failed, so this uses up no try. Only the call's deadline ends the waiting."""
-    _try_again(lease, NO_ROOM_SECONDS, NO_ROOM, attempts=lease.row.attempts - 1)
-
-
-def _fail_unstarted(lease: Lease[Call], error: Exception) -> None:
-    lease.renew()  # or another worker may be running it by now
-    outcome = f"{MAY_HAVE_RUN} It did not run again." if lease.row.attempts > 1 else "It did not run."
-    store_result(lease.row, ok=False, output=f"{outcome} {error_text(error)}")
-
-
-def _after_cut_off(lease: Lease[Call], cause: str, *, is_idempotent: bool) -> None:
-    if not is_idempotent:
-        _leave_unknown(lease, last_error=cause)
-    elif lease.row.attempts < options().MAX_ATTEMPTS:
-        _try_again(lease, back_off(lease.row.attempts), cause)
-    else:
-        store_result(lease.row, ok=False, output=f"{MAY_HAVE_RUN} {cause}")
-
-
-def _try_again(lease: Lease[Call], seconds: float, cause: str, **fields: Any) -> None:
-    lease.write(state=Call.State.PENDING, lease_until=None, due_at=in_seconds(seconds), last_error=cause, **fields)
-
-
-def _leave_unknown(lease: Lease[Call], **fields: Any) -> None:
-    logger.warning(OUTCOME_UNKNOWN, lease.row.session_id, lease.row.id, lease.row.name)
-    lease.write(state=Call.State.UNKNOWN, lease_until=None, **fields)
 
 
 def _invoke(call: Call, tool: ToolDescription | None, read: Callable[[Any], Any]) -> Any:
@@ -187,7 +125,7 @@ def _need(call: Call) -> Need:
 
 
 def _has_tries_left(call: Call) -> bool:
-    return call.put_offs + 1 < options().MAX_ATTEMPTS
+    return call.snoozes + 1 < options().MAX_ATTEMPTS
 
 
 def _may_fit_elsewhere(call: Call, tool: ToolDescription) -> bool:

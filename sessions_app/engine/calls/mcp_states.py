@@ -10,13 +10,14 @@ from asgiref.sync import sync_to_async
 
 from sdk_bridge import jsontext
 from sdk_bridge.mcp.places import Labels
-from sdk_bridge.mcp.pool import Hold, pool, started_pool
+from sdk_bridge.mcp.pool import Hold, close_connections, pool, started_pool
 from sdk_bridge.mcp.values import ListedTool, Result, Route
 from sessions_app.agents import MCPServer
 from sessions_app.conf import options
 from sessions_app.engine.db.connections import release_connection
 from sessions_app.engine.db.leases import Lease
 from sessions_app.engine.db.transactions import limited_transaction
+from sessions_app.engine.jobs.host import Service
 from sessions_app.models import Call, Session
 from sessions_app.models.mcp import MCPState
 
@@ -80,14 +81,16 @@ def labels_of(session: Session | None, server: MCPServer) -> Labels:
     return frozenset([server.address, *whose, *values])
 
 
-class UnwantedConnections:
+class UnwantedConnections(Service):
     """Closes the connections of pruned sessions, of children that have ended, and those that others have replaced."""
 
-    def __init__(self) -> None:
-        self._looked_at = 0.0
+    _looked_at = 0.0
 
     def close(self) -> None:
-        """Call it often. It looks once in `SWEEP_SECONDS`, and makes no query if no session has a connection here."""
+        close_connections()
+
+    def check_running_work(self) -> None:
+        """Close the unwanted connections. It looks once in `SWEEP_SECONDS`, if any session has one here."""
         if (ours := started_pool()) and time.monotonic() - self._looked_at >= options().SWEEP_SECONDS:
             self._looked_at = time.monotonic()
             ours.close_unwanted(_wanted)

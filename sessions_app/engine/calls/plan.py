@@ -10,12 +10,12 @@ from sdk_bridge.copilot.events import PermissionRequest, Request
 from sdk_bridge.copilot.journal import Journal, ToolUse
 from sessions_app.agents import ApprovalRequest, Declaration, Deny, Ruling
 from sessions_app.arguments import InvalidArguments
+from sessions_app.engine.jobs.user_code import UserCodeFailed, run_rule
 from sessions_app.models import Call, Session, TerminalEvent
 from sessions_app.redaction import safe_traceback
 from sessions_app.tool_sources import ToolDescription
 
 from .policy import NO_TOOL, Policy
-from .user_code import UserCodeFailed, run_rule
 
 logger = logging.getLogger("layover")
 

@@ -16,11 +16,11 @@ from sessions_app.agents import HOOKS, Agent, Declaration, Refuse
 from sessions_app.declaration_checks import NO_PUBLIC_URL, check_agent
 from sessions_app.engine.declarations import ANY_TOOL, live_workers
 from sessions_app.engine.errors import code_of
+from sessions_app.engine.jobs.user_code import UserCodeFailed, run_rule
 from sessions_app.models import Session
 from sessions_app.redaction import hide, hide_likely_keys_in, safe_traceback
 
 from .inherited_provider import Choice
-from .user_code import UserCodeFailed, run_rule
 
 logger = logging.getLogger("layover")
 

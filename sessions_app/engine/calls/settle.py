@@ -31,13 +31,14 @@ def settle(
     output: Any = None,
     usage: dict[str, int] | None = None,
     actor: str = "",
+    may_have_run: bool = False,
     delivery: Delivery | None = None,
     at: datetime | None = None,
     lock_seconds: float = LOCK_SECONDS,
 ) -> bool:
     """Give a call its terminal event, with the delivery that brought it. False, and no change, if it has one."""
     event = TerminalEvent(call_id=call.id, source=source, ok=ok, output=storable(output), usage=usage, actor=actor)
-    event.created_at = at or event.created_at
+    event.created_at, event.may_have_run = at or event.created_at, may_have_run
     rows = [event, delivery] if delivery else [event]
     behaviour, is_served = call.behaviour, call.variant == Call.Variant.SERVED
     first = on_row(LOCK_SESSION if call.variant else MARK_DUE, call.session_id)  # a watched session is never advanced

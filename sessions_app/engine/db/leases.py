@@ -23,7 +23,7 @@ class LeaseLost(Exception):
     """The row is no longer this worker's to write."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Lease(Generic[W]):
     row: W  # as it was when taken
 
@@ -50,11 +50,11 @@ class Lease(Generic[W]):
     def renew(self, **fields: Any) -> None:
         self.write(lease_until=in_seconds(options().LEASE_SECONDS), **fields)
 
-    def release(self, **fields: Any) -> bool:
-        """End the lease. Returns whether the row has become due meanwhile, when its wake-up found it taken."""
+    def release(self, fields: dict[str, Any], if_due: dict[str, Any]) -> bool:
+        """End the lease, and write `fields`. If the row has become due meanwhile, write `if_due` and return True."""
         if update_rows(self.still_ours().filter(due_at=None), lease_until=None, woken_at=None, **fields):
             return False
-        self.write(lease_until=None, woken_at=None, **fields)
+        self.write(lease_until=None, woken_at=None, **if_due)
         return True
 
     def read(self) -> W:

@@ -28,9 +28,12 @@ CLOCKS = {
 # guard: each lease has a higher fence
 LEASED = "fence = fence + 1, attempts = attempts + 1, lease_until = {later}, due_at = NULL, woken_at = NULL"
 
+# A row that is taken over from a dead worker has attempts and no error.
 # guard: only a ready row is leased
 TAKE_LEASE = f"""
-    UPDATE {{table}} SET {LEASED}
+    UPDATE {{table}} SET {LEASED},
+        last_error = CASE WHEN lease_until IS NULL THEN last_error ELSE '' END,
+        last_error_code = CASE WHEN lease_until IS NULL THEN last_error_code ELSE '' END
     WHERE {{key}} = %s AND (due_at <= {{now}} AND lease_until IS NULL OR lease_until < {{now}})
 """
 

@@ -13,7 +13,7 @@ from celery import current_app
 
 from sessions_app.conf import options
 from sessions_app.engine import wake
-from sessions_app.engine.background import BackgroundSender
+from sessions_app.engine.background import BackgroundLoop, BackgroundSender
 
 from . import mailboxes
 from .mailboxes import News, Piece
@@ -39,15 +39,20 @@ def send(address: str, channel: str, news: News) -> None:
     _sender(os.getpid(), address).put((channel, news))
 
 
-def listen_while_followed(address: str) -> None:
-    """Returns once this process has no followers."""
-    trouble = _Trouble("listen to")
-    while mailboxes.channels():
+class Subscriber(BackgroundLoop):
+    """Passes Redis's messages on to this process's followers, for as long as it has any."""
+
+    name = "layover-stream-redis"
+
+    def is_needed(self) -> bool:
+        return bool(mailboxes.channels() and url())
+
+    def run_round(self) -> None:
         try:
-            with _client(address) as client, client.pubsub() as subscription:
-                _listen(subscription, trouble)
+            with _client(url()) as client, client.pubsub() as subscription:
+                _listen(subscription, _listening_trouble)
         except Exception as error:
-            trouble.note(error)
+            _listening_trouble.note(error)
 
 
 def _listen(subscription: Any, trouble: "_Trouble") -> None:
@@ -109,3 +114,6 @@ class _Trouble:
             logger.warning("Streams cannot %s Redis (%s). Text comes once it is stored.", self._verb, error)
         self.is_told = True
         time.sleep(PAUSE_SECONDS)
+
+
+_listening_trouble = _Trouble("listen to")

@@ -4,10 +4,13 @@ One task does whatever a delegation needs next, and may always be repeated.
 """
 
 import logging
+import math
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 from uuid import UUID
 
+from django.db.models import F, Value
 from django.db.models.functions import Coalesce, Now
 from django.utils import timezone
 from django.utils.functional import cached_property
@@ -33,10 +36,13 @@ from sessions_app.engine.calls.session_agent import SetUpFailed, configured
 from sessions_app.engine.db.connections import release_connection
 from sessions_app.engine.db.leases import Lease, LeaseLost, back_off
 from sessions_app.engine.db.transactions import limited_transaction
+from sessions_app.engine.declarations import Need
 from sessions_app.engine.errors import error_text
+from sessions_app.engine.jobs.base import JobType
+from sessions_app.engine.jobs.outcomes import Done, Fail, JobError, Retry, Snooze
+from sessions_app.engine.jobs.outcomes import Outcome as JobOutcome
 from sessions_app.engine.wake import TEND_REMOTE, wake
 from sessions_app.models import Call, Delegation, TerminalEvent
-from sessions_app.models.work import in_seconds
 from sessions_app.redaction import safe_traceback
 
 from . import peers
@@ -56,7 +62,7 @@ SENT_AGAIN = (
 
 
 def make_delegation_due(call_id: UUID, **fields: Any) -> None:
-    Delegation.objects.filter(pk=call_id).update(due_at=Now(), woken_at=None, attempts=0, polls=0, **fields)
+    Delegation.objects.filter(pk=call_id).update(due_at=Now(), woken_at=None, attempts=0, snoozes=0, **fields)
     wake(TEND_REMOTE, call_id)
 
 
@@ -66,38 +72,45 @@ def pass_on_decision(call: Call, event: TerminalEvent) -> None:
         make_delegation_due(call.parent_id)
 
 
-def take_delegation_step(lease: Lease[Delegation]) -> None:
-    step, call_id = DelegationStep(lease), lease.row.pk
-    fields: dict[str, Any]
-    try:
-        pause, fields = step.run(), {"attempts": 0, "last_error": ""}
-    except LeaseLost:
-        raise
-    except Exception as error:
-        if isinstance(error, RemoteError | SetUpFailed):
-            logger.warning(
-                "call=%s Attempt %d at its remote agent failed: %r", call_id, lease.row.attempts, error_text(error)
-            )
-        else:
-            logger.error("call=%s A step of its delegation failed:\n%s", call_id, safe_traceback(error))
-        pause, fields = step.after_failure(error), {"last_error": error_text(error)}
-    if pause is not None:
-        # guard: a step's pause does not put off what is due
-        fields["due_at"] = Coalesce("due_at", in_seconds(pause))  # if something made it due meanwhile, that stands
-    elif step.delegation.state == State.ENDING:
-        fields["state"] = State.ENDED
-    lease.write(lease_until=None, **fields)  # guard: a step's release is fenced
-    if Delegation.objects.due().filter(pk=call_id).exists():  # guard: a step sends the wake-up that it hid
-        wake(TEND_REMOTE, call_id)
+class DelegationJob(JobType[Delegation]):
+    """Does whatever a remote call needs next. A poll is a counted snooze."""
+
+    task, argument, model, session_path = TEND_REMOTE, "call_id", Delegation, "call__session__"
+    facts = F("call__name"), F("call__kind"), Value("")
+
+    @classmethod
+    def need(cls, agent: str, name: str, kind: str) -> Need:
+        return Need(cls.task, agent, name, kind)
+
+    def max_attempts(self) -> float:
+        return math.inf  # a step decides itself, since a callback may still come until the call's deadline
+
+    def run(self, lease: Lease[Delegation]) -> JobOutcome:
+        step, call_id = DelegationStep(lease), lease.row.pk
+        try:
+            outcome: JobOutcome = replace(pause, fields={"attempts": 0}) if (pause := step.run()) else Done()
+        except LeaseLost:
+            raise
+        except Exception as error:
+            if isinstance(error, RemoteError | SetUpFailed):
+                attempts = lease.row.attempts
+                logger.warning(
+                    "call=%s Attempt %d at its remote agent failed: %r", call_id, attempts, error_text(error)
+                )
+            else:
+                logger.error("call=%s A step of its delegation failed:\n%s", call_id, safe_traceback(error))
+            outcome = step.after_failure(error) or Fail(JobError.of(error))
+        has_ended = isinstance(outcome, Done | Fail) and step.delegation.state == State.ENDING
+        return replace(outcome, fields={"state": State.ENDED}) if has_ended else outcome
 
 
 class DelegationStep:
-    """Each method returns the seconds until the next step, or None if there is no need for one."""
+    """One step of a delegation. Each method returns when to take the next, or None if there is no need for one."""
 
     def __init__(self, lease: Lease[Delegation]) -> None:
         self.lease, self.delegation, self.call = lease, lease.row, lease.row.call
 
-    def run(self) -> float | None:
+    def run(self) -> Snooze | None:
         self._catch_up()
         match self.delegation.state:
             case State.UNSENT:
@@ -112,23 +125,23 @@ class DelegationStep:
                 self._end_remote_session()
         return None
 
-    def after_failure(self, error: Exception) -> float | None:
+    def after_failure(self, error: Exception) -> Snooze | Retry | None:
         if isinstance(error, RemoteError) and error.transient:
             self.lease.write(peer=peers.record_failure(self._agent, error))
-        attempts = self.delegation.attempts
+        attempts, cause = self.delegation.attempts, JobError.of(error)
         hopeless = attempts >= options().MAX_ATTEMPTS or (isinstance(error, RemoteError) and not error.transient)
-        is_lost = isinstance(error, RemoteLost) and self.delegation.last_error == error_text(error)  # twice in a row
+        is_lost = isinstance(error, RemoteLost) and self.delegation.last_error_code == cause.code  # twice in a row
         lost = str(error) if is_lost else ""
         if not self.call.is_open:
-            return None if hopeless else back_off(attempts)
+            return None if hopeless else Retry(cause)
         if self.delegation.held:
-            return self._poll_again_or_accept_held(lost)
+            return (pause := self._poll_again_or_accept_held(lost)) and replace(pause, error=cause)
         if lost and attempts >= options().MAX_ATTEMPTS:
             return self._settle(Source.HANDLER, Outcome(False, lost))
         if self.delegation.remote_session_id:  # its callback may still come, until the deadline
-            return back_off(attempts, POLL_SECONDS[self.delegation.calls_back][1])
+            return Retry(cause, back_off(attempts, POLL_SECONDS[self.delegation.calls_back][1]))
         if not hopeless:
-            return back_off(attempts)
+            return Retry(cause)
         is_unanswered = isinstance(error, RemoteError) and error.transient and error.was_sent
         may_have_started = self.call.started_at or is_unanswered or isinstance(error, MayHaveStarted)
         what = "may have started, and its result cannot be had" if may_have_started else "was not started"
@@ -173,7 +186,7 @@ class DelegationStep:
         elif self.delegation.remote_session_id and self.delegation.state == State.UNSENT:
             self._move(State.STARTED)
 
-    def _dispatch(self) -> float | None:
+    def _dispatch(self) -> Snooze | None:
         agent, call = self._agent, self.call
         # guard: only an open call is dispatched
         if not Call.objects.filter(pk=call.pk).open().update(started_at=Coalesce("started_at", Now())):
@@ -199,7 +212,7 @@ class DelegationStep:
             record_progress(call, "working", "", {"message": SENT_AGAIN})
         return self._take_receipt(receipt)
 
-    def _take_receipt(self, receipt: Receipt) -> float | None:
+    def _take_receipt(self, receipt: Receipt) -> Snooze | None:
         facts = {"calls_back": receipt.calls_back, "capabilities": error_text(", ".join(receipt.capabilities))}
         peer = peers.record_answer(self._agent, refusal="", protocol=receipt.version, **facts)
         status = receipt.status or RemoteStatus()
@@ -209,7 +222,7 @@ class DelegationStep:
             return self._take_ending(status)
         if status.question:
             note_question(self.call, status.question)
-        return POLL_SECONDS[calls_back][0]
+        return Snooze(POLL_SECONDS[calls_back][0], is_counted=False)
 
     def _send_decisions(self) -> None:
         session_id = self.delegation.remote_session_id
@@ -236,7 +249,7 @@ class DelegationStep:
         except AnswerUnconfirmed as silence:
             record_progress(self.call, "working", "", {"message": f"It was sent the answer, once. {silence}"})
 
-    def _poll(self) -> float | None:
+    def _poll(self) -> Snooze | None:
         status = self._client.poll_with_pieces(self.delegation.remote_session_id, self._pieces)
         peers.record_recovery(self.delegation)
         if status.outcome or status.obstacle:
@@ -249,17 +262,17 @@ class DelegationStep:
         if status.progress and status.progress.message and not status.question:
             record_progress(self.call, status.progress.status, "", {"message": status.progress.message})
         first, longest = POLL_SECONDS[self.delegation.calls_back]
-        return first * back_off(self._count_poll() + 1, longest / first)
+        return Snooze(first * back_off(self.delegation.snoozes + 2, longest / first))
 
-    def _take_ending(self, status: RemoteStatus) -> float | None:
+    def _take_ending(self, status: RemoteStatus) -> Snooze | None:
         if not status.outcome:
             return self._settle(Source.HANDLER, Outcome(False, status.obstacle))
         return self._settle(Source.POLL, status.outcome)
 
-    def _poll_again_or_accept_held(self, lost: str = "") -> float | None:
+    def _poll_again_or_accept_held(self, lost: str = "") -> Snooze | None:
         """A poll has given no outcome. After a few such polls, what the callee itself has sent settles the call."""
-        if (polls := self._count_poll()) < POLLS_WHILE_HELD:
-            return back_off(polls)
+        if (polls := self.delegation.snoozes + 1) < POLLS_WHILE_HELD:
+            return Snooze(back_off(polls))
         if not self.delegation.has_succeeded:
             return self._settle(Source.CALLBACK, Outcome(False, self.delegation.held["error"]))
         with suppress(RemoteError, SetUpFailed):  # as when its declaration is gone
@@ -267,18 +280,12 @@ class DelegationStep:
                 return self._settle(Source.CALLBACK, outcome)
         if lost:
             return self._settle(Source.CALLBACK, Outcome(False, f"It succeeded, but its result is lost. {lost}"))
-        return back_off(polls, POLL_SECONDS[True][1])
+        return Snooze(back_off(polls, POLL_SECONDS[True][1]))
 
     def _pieces(self) -> list[Any]:
         return [piece.content for piece in self.delegation.pieces.all()]
 
-    def _count_poll(self) -> int:
-        """If something has reset the count meanwhile, that stands."""
-        # guard: a reset of the polls stands
-        self.lease.still_ours().filter(polls=self.delegation.polls).update(polls=self.delegation.polls + 1)
-        return self.delegation.polls + 1
-
-    def _settle(self, source: TerminalEvent.Source, outcome: Outcome) -> float | None:
+    def _settle(self, source: TerminalEvent.Source, outcome: Outcome) -> Snooze | None:
         settle_with(self.call, source, outcome)
         return None  # settling has made the delegation due again
 

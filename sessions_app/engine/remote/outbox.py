@@ -19,14 +19,15 @@ from sdk_bridge.remote_protocols import PROTOCOLS
 from sessions_app.conf import options
 from sessions_app.engine.db.connections import release_connection
 from sessions_app.engine.db.fetch import Id, fetch
-from sessions_app.engine.db.leases import Lease, back_off
+from sessions_app.engine.db.leases import Lease
 from sessions_app.engine.db.locks import update_rows
 from sessions_app.engine.db.transactions import limited_transaction
 from sessions_app.engine.errors import Conflict
+from sessions_app.engine.jobs.outcomes import Done, Fail, JobError, Retry
+from sessions_app.engine.jobs.outcomes import Outcome as JobOutcome
 from sessions_app.engine.wake import RELAY, SEND_CALLBACK, wake
 from sessions_app.models import Call, OutboundCallback, Subscription, Turn
 from sessions_app.models.fields import printable
-from sessions_app.models.work import in_seconds
 from sessions_app.redaction import TOKEN, without_tokens
 
 from .reports import outcome_of
@@ -35,7 +36,6 @@ logger = logging.getLogger("layover")
 
 State = OutboundCallback.State
 GIVE_UP_AFTER = timedelta(days=1)
-LONGEST_PAUSE_SECONDS = 600
 
 
 def address_policy() -> AddressPolicy:
@@ -71,13 +71,13 @@ def start_sending(turn_id: Any, **fields: Any) -> None:
     wake(SEND_CALLBACK, turn_id)
 
 
-def send_callback(lease: Lease[OutboundCallback]) -> None:
+def send_result(lease: Lease[OutboundCallback]) -> JobOutcome:
     callback = lease.row
     answer, following = attempt(callback, lambda: _result_post(callback))
     with limited_transaction():
-        lease.write(lease_until=None)  # guard: an attempt's record is fenced
+        lease.renew()  # guard: an attempt's record is fenced
         callback.tries.create(dialect=callback.dialects[0], answer=without_secrets_of(answer, callback.url))
-        move_on(callback, following)
+    return outcome_after(callback, following)
 
 
 def attempt(callback: OutboundCallback, post: Callable[[], OutboundPost]) -> tuple[str, AfterSending]:
@@ -145,19 +145,18 @@ def _result_post(callback: OutboundCallback) -> OutboundPost:
     return protocol.result_post(_reply_to(callback), callback.dialects[0], str(callback.turn.session_id), outcome)
 
 
-def move_on(callback: OutboundCallback, following: AfterSending) -> None:
-    has_time = OutboundCallback.objects.filter(pk=callback.pk, give_up_at__gt=Now())
+def outcome_after(callback: OutboundCallback, following: AfterSending) -> JobOutcome:
+    """Turn what a receiver's answer means into the job's outcome. The answer itself is among the callback's `tries`."""
+    error = JobError(following.name.lower(), "It was not taken.")
     match following:
         case AfterSending.DELIVERED:
-            callback.move(State.DELIVERED)
+            return Done(fields={"state": State.DELIVERED})
         case AfterSending.TRY_NEXT_DIALECT if callback.dialects[1:]:
-            callback.move(State.SENDING, dialects=callback.dialects[1:], due_at=Now())
-            wake(SEND_CALLBACK, callback.pk)
-        case AfterSending.TRY_AGAIN if has_time.exists():
-            callback.move(State.SENDING, due_at=in_seconds(back_off(callback.attempts, LONGEST_PAUSE_SECONDS)))
-        case _:
-            logger.warning("turn=%s Its result did not reach its caller.", callback.pk)
-            callback.move(State.GIVEN_UP if following is AfterSending.TRY_AGAIN else State.REFUSED)
+            return Retry(error, 0, fields={"dialects": callback.dialects[1:]})
+        case AfterSending.TRY_AGAIN if OutboundCallback.objects.filter(pk=callback.pk, give_up_at__gt=Now()).exists():
+            return Retry(error)
+    logger.warning("turn=%s Its result did not reach its caller.", callback.pk)
+    return Fail(error, fields={"state": State.GIVEN_UP if following is AfterSending.TRY_AGAIN else State.REFUSED})
 
 
 def without_secrets_of(answer: str, url: str, *others: str) -> str:

@@ -1,20 +1,17 @@
 """Recording how each remote agent last answered, for the console and for the other calls that wait for it."""
 
-import re
 from typing import Any
 
 from django.db.models.functions import Now
 from django.utils import timezone
 
-from sdk_bridge.http import WAS_DOWN
-from sdk_bridge.remote import RemoteError
+from sdk_bridge.remote import PEER_DOWN, RemoteError
 from sessions_app.agents import RemoteAgent
 from sessions_app.engine.errors import error_text
 from sessions_app.engine.wake import TEND_REMOTE, wake
 from sessions_app.models import Delegation, Peer
 
 MOST_PAUSES_ENDED = 500
-ITS_OWN_WORDS = re.compile(r"(It answered [^:]*):.*", re.DOTALL)
 NO_FAILURE = {"failure": "", "failing_since": None, "failed_at": None}
 
 
@@ -29,7 +26,7 @@ def record_answer(agent: RemoteAgent, **fields: Any) -> Peer:
 
 def record_failure(agent: RemoteAgent, error: RemoteError) -> Peer:
     """Record that it failed, without its own words. They may quote one tenant's task, and all its callers see this."""
-    peer = _save(agent, failure=ITS_OWN_WORDS.sub(r"\1", error_text(error)), failed_at=timezone.now())
+    peer = _save(agent, failure=error_text(error.summary), failed_at=timezone.now())
     Peer.objects.filter(pk=peer.pk, failing_since=None).update(failing_since=peer.failed_at)
     return peer
 
@@ -42,7 +39,7 @@ def record_recovery(delegation: Delegation) -> None:
 
 def _end_pauses(peer_id: int | None) -> None:
     """The peer is back, so calls that could not reach it need not wait out their back-off."""
-    pausing = Delegation.objects.filter(peer=peer_id, due_at__gt=Now(), last_error__regex=WAS_DOWN)
+    pausing = Delegation.objects.filter(peer=peer_id, due_at__gt=Now(), last_error_code=PEER_DOWN)
     for call_id in pausing.values_list("pk", flat=True)[:MOST_PAUSES_ENDED]:  # one update of all could deadlock
         pausing.filter(pk=call_id).update(due_at=Now(), woken_at=None)
         wake(TEND_REMOTE, call_id)

@@ -9,7 +9,7 @@ from django.db.models.functions import Coalesce
 
 from sdk_bridge.remote import CANCELLED, Outcome, Usage
 from sdk_bridge.reports import Phase, Report, Said, Status
-from sessions_app.engine.errors import SCHEMA_NOT_FULFILLED
+from sessions_app.engine.errors import MISSED_SCHEMA, SCHEMA_NOT_FULFILLED
 from sessions_app.models import Call, Turn
 from sessions_app.models.call import CallQuerySet
 
@@ -25,7 +25,7 @@ def outcome_of(turn: Turn) -> Outcome | None:
         case Turn.State.CANCELLED:
             return Outcome(False, CANCELLED, usage, cancelled=True)
         case Turn.State.FAILED:
-            code = SCHEMA_NOT_FULFILLED if turn.error.startswith(SCHEMA_NOT_FULFILLED) else "SESSION_FAILED"
+            code = SCHEMA_NOT_FULFILLED if turn.error_code == MISSED_SCHEMA else "SESSION_FAILED"
             return Outcome(False, {"code": code, "message": turn.error_for_owner}, usage)
     return None
 

@@ -3,6 +3,7 @@
 Each is sent the status as it is by then. So none gets an older one after a newer, though it may miss one in between.
 """
 
+import math
 from functools import partial
 
 from sdk_bridge.remote import AfterSending
@@ -13,7 +14,9 @@ from sessions_app.engine.db.leases import Lease
 from sessions_app.engine.db.locks import lock_session, locked
 from sessions_app.engine.db.transactions import limited_transaction
 from sessions_app.engine.errors import InvalidInput
-from sessions_app.engine.wake import SEND_CALLBACK, wake
+from sessions_app.engine.jobs.base import JobType, Task
+from sessions_app.engine.jobs.outcomes import Done, Outcome
+from sessions_app.engine.wake import RELAY, SEND_CALLBACK
 from sessions_app.models import OutboundCallback, Subscription, Turn
 
 from . import outbox
@@ -55,7 +58,27 @@ def unsubscribe(turn: Turn, name: str) -> None:
             callback.delete()
 
 
-def send_reports(lease: Lease[OutboundCallback]) -> None:
+class CallbackJob(JobType[OutboundCallback]):
+    """Sends a turn's result to its caller, or its status to its subscribers, until that is taken or a day is up."""
+
+    task, argument, model, session_path = SEND_CALLBACK, "turn_id", OutboundCallback, "turn__session__"
+    longest_pause = 600
+
+    def max_attempts(self) -> float:
+        return math.inf
+
+    def run(self, lease: Lease[OutboundCallback]) -> Outcome:
+        return _send_reports(lease) if lease.row.for_subscribers else outbox.send_result(lease)
+
+
+class RelayTask(Task):
+    task, argument = RELAY, "turn_id"
+
+    def receive(self, row_id: str) -> None:
+        outbox.send_progress(row_id)
+
+
+def _send_reports(lease: Lease[OutboundCallback]) -> Outcome:
     callback = lease.row
     report, protocol = report_of(callback.turn), PROTOCOLS[callback.protocol_name]
     owed = callback.subscriptions.exclude(told=report.status.key)
@@ -69,15 +92,8 @@ def send_reports(lease: Lease[OutboundCallback]) -> None:
             callback.tries.create(dialect=to.dialect, answer=f"{answer} ({report.status.phase.value}, to {to.host})")
             if following is not AfterSending.TRY_AGAIN:
                 owed.filter(pk=key).update(told=report.status.key, has_refused=following is AfterSending.REFUSED)
-    with limited_transaction():
-        lease.write(lease_until=None)
-        callback = lease.read()
-        # guard: a newer status keeps a push due
-        if callback.due_at:  # there is a newer status, or a new subscriber
-            wake(SEND_CALLBACK, callback.pk)
-        elif owed.exists():
-            outbox.move_on(callback, AfterSending.TRY_AGAIN)
-        elif callback.subscriptions.filter(has_refused=True).exists():
-            outbox.move_on(callback, AfterSending.REFUSED)
-        else:
-            callback.move(OutboundCallback.State.DELIVERED if report.status.outcome else OutboundCallback.State.WAITING)
+    if owed.exists():
+        return outbox.outcome_after(callback, AfterSending.TRY_AGAIN)
+    if callback.subscriptions.filter(has_refused=True).exists():
+        return outbox.outcome_after(callback, AfterSending.REFUSED)
+    return Done(fields={"state": outbox.State.DELIVERED if report.status.outcome else outbox.State.WAITING})

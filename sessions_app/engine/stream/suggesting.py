@@ -9,6 +9,7 @@ from django.db import connections
 
 from sdk_bridge import jsontext
 from sessions_app.agents import Agent, Refuse
+from sessions_app.engine.background import run_in_background
 from sessions_app.engine.news import mailboxes
 from sessions_app.engine.suggestions import TOOL, NoSuggestions, suggest
 from sessions_app.models import Session
@@ -32,9 +33,7 @@ class SuggestionRun(FollowingLoop[Told]):
         self._events: list[ag.BaseEvent] = []
         self._is_told = False
         if _threads.acquire(blocking=False):
-            threading.Thread(
-                target=self._work, args=(agent, session, task), name="layover-suggest", daemon=True
-            ).start()
+            run_in_background("layover-suggest", lambda: self._work(agent, session, task))
         else:
             self._events = [ag.RunErrorEvent(message="Too many suggestions are being written.", code="refused")]
 

@@ -5,7 +5,7 @@ from datetime import timedelta
 from django.utils import timezone
 
 from sdk_bridge.copilot.watch.server import Presence
-from sessions_app.engine.calls.user_code import send_on_commit
+from sessions_app.engine.jobs.user_code import send_on_commit
 from sessions_app.engine.turns import end_turn
 from sessions_app.models import Call, Turn
 from sessions_app.models.watch import UNLOADED_WAIT

@@ -3,7 +3,7 @@
 import logging
 
 from sessions_app.conf import options
-from sessions_app.engine.calls.handlers import OUTCOME_UNKNOWN
+from sessions_app.engine.calls.job import OUTCOME_UNKNOWN
 from sessions_app.engine.calls.settle import settle
 from sessions_app.engine.db.leases import back_off
 from sessions_app.engine.db.locks import held_by_others

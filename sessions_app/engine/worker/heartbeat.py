@@ -1,7 +1,7 @@
 """A worker's signs of life and what it declares, written to its row for the console and for other workers."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
@@ -24,9 +24,11 @@ class Load(NamedTuple):
 class Heartbeat:
     """Keeps its moments on the monotonic clock, and writes them as the database's clock would have had them."""
 
-    def __init__(self, worker_name: Callable[[], str], load: Callable[[], Load] = Load) -> None:
+    def __init__(
+        self, worker_name: Callable[[], str], load: Callable[[], Load] = Load, tasks: Sequence[str] = ()
+    ) -> None:
         self._worker_name, self._load = worker_name, load
-        self.tasks: list[str] = []  # those whose queues the worker reads
+        self.tasks = tasks  # those whose queues the worker reads
         self._began = time.monotonic()
         self._took_work: float | None = None
         self._written: models.Worker | None = None
@@ -50,7 +52,7 @@ class Heartbeat:
             models.HungHandler.objects.abandoned().delete()
         agents = last.agents if last else declared_here()
         took_work_at = now - took_work_ago if took_work_ago else None
-        row = models.Worker(self._worker_name(), self.started_at, now, took_work_at, stopped, self.tasks, agents)
+        row = models.Worker(self._worker_name(), self.started_at, now, took_work_at, stopped, list(self.tasks), agents)
         row.threads, row.busy, row.is_full = load
         row.save()
         self._written, self._wrote = row, began

@@ -13,10 +13,10 @@ from sessions_app import registry
 from sessions_app.engine import wake
 from sessions_app.engine.db.connections import WorkerPools, pooled, release_connection
 from sessions_app.engine.db.transactions import is_lock_timeout
+from sessions_app.engine.jobs.base import PASSED_OVER_SECONDS, TASKS, DueWork, Lane, job_types
 from sessions_app.engine.stop_signal import StopSignal
 from sessions_app.models import Session
 
-from .backlog import BACKLOGS, PASSED_OVER_SECONDS, DueWork, passed_over
 from .heartbeat import Load
 from .thread_shares import SOLE_AGENT, UNLIMITED, OutageShare, Share, WaitingWork
 
@@ -40,8 +40,9 @@ class Pool:
         self._celery, self._waiting = CeleryPool(), WaitingWork()
         self.connections = WorkerPools(stopping.is_set)
         self.handler_share, self.network_share, self.outage_share = Share(), Share(), OutageShare()
-        self._shares = {wake.ADVANCE: Share(), wake.RETRY_MODEL: self.outage_share}
-        self._shares |= dict.fromkeys([wake.RUN_TOOL, wake.RUN_HOOK], self.handler_share)
+        shares = Share(), self.outage_share, self.handler_share, self.network_share
+        lanes = dict(zip((Lane.ADVANCE, Lane.OUTAGE, Lane.HANDLER, Lane.NETWORK), shares, strict=True))
+        self._shares = {name: lanes[task.lane] for name, task in TASKS.items()}
         self._tasks: list[str] = []
         self._looked_around_at = 0.0
 
@@ -67,17 +68,17 @@ class Pool:
 
     def _queue(self, task: str, row_id: str) -> None:
         agents = {agent.name for agent in registry.declarations()}
-        if len(agents) < 2 or task not in BACKLOGS:
+        if len(agents) < 2 or task not in job_types():
             self._add(SOLE_AGENT, task, row_id)
         else:
             with _left_to_sweeper_on_error(task, row_id):
-                if waiting := BACKLOGS[task].find(row_id):
+                if waiting := job_types()[task].find(row_id):
                     # guard: other agents go ahead of a burst
                     for each in (*self._passed_over(waiting, agents), waiting):
-                        self._add(each.agent, each.task, each.row_id)
+                        self._add(each.agent, each.job.task, each.row_id)
 
     def _add(self, agent: str, task: str, row_id: str) -> None:
-        self._waiting.add(self._shares.get(task, self.network_share), agent, task, row_id)
+        self._waiting.add(self._shares[task], agent, task, row_id)
 
     def _passed_over(self, waiting: DueWork, agents: set[str]) -> Iterable[DueWork]:
         """A wake-up that comes late has stood in a long queue. Other agents' work need not stand behind it."""
@@ -86,7 +87,8 @@ class Pool:
         if self._celery.has_threads and not self.load().is_full:  # so it takes every wake-up at once
             return ()
         self._looked_around_at = time.monotonic()
-        return passed_over(self._tasks, agents - {waiting.agent})
+        jobs = (job for task, job in job_types().items() if task in self._tasks)
+        return (work for job in jobs for work in job.passed_over(agents - {waiting.agent}))
 
     def _perform_in_pool(self, agent: str, task: str, row_id: str) -> None:
         with (

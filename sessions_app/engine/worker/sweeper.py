@@ -10,27 +10,26 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
-from django.db import connection
 from django.db.models import Exists, F, OuterRef, Q, QuerySet
 from django.db.models.functions import Now
 
 from sessions_app.conf import options
 from sessions_app.engine.advance import unsaved_usage
+from sessions_app.engine.background import BackgroundLoop
 from sessions_app.engine.callbacks import inbox
 from sessions_app.engine.callbacks.deliveries import deliver_queued
 from sessions_app.engine.calls.handler_results import settle_with_kept_result
 from sessions_app.engine.calls.settle import settle_together
 from sessions_app.engine.db.locks import skipping_locked, update_unlocked
-from sessions_app.engine.db.own_connection import own_connection
 from sessions_app.engine.db.stages import has_lost_database, run_all
 from sessions_app.engine.db.transactions import SWEEP_LOCK_SECONDS, limited_transaction, passing_over_locks
+from sessions_app.engine.jobs.base import job_types
 from sessions_app.engine.stop_signal import StopSignal
-from sessions_app.engine.wake import RUN_TOOL, Publisher, WakeUp
+from sessions_app.engine.wake import Publisher, WakeUp
 from sessions_app.models import Call, QueuedResult, Session, TerminalEvent
 from sessions_app.models.work import WorkQuerySet
 from sessions_app.redaction import safe_traceback
 
-from .backlog import BACKLOGS
 from .dead_handlers import reclaim
 from .heartbeat import Heartbeat
 
@@ -43,13 +42,26 @@ ENDS_AS_TIMER = Q(wakes_at__lte=F("deadline"), variant="")
 Send = Callable[[Iterable[WakeUp]], bool]  # returns whether they were sent
 
 
-def sweep_until(stopping: StopSignal, heartbeat: Heartbeat, each_round: Callable[[], None] = lambda: None) -> None:
-    publisher = Publisher()
-    while not stopping.is_set():
-        with own_connection("Sweeping"):
-            run_all(heartbeat.beat, partial(sweep, publisher.send_or_give_up, options().SWEEP_SECONDS / 2), each_round)
-        stopping.wait(options().SWEEP_SECONDS)
-    connection.close()
+class Sweeper(BackgroundLoop):
+    """The thread that writes a worker's heartbeat and sweeps. It is outside the pool, so a full pool cannot stop it."""
+
+    name, stays_connected = "layover-sweep", True
+
+    def __init__(
+        self, stopping: StopSignal, heartbeat: Heartbeat, each_round: Callable[[], None] = lambda: None
+    ) -> None:
+        super().__init__()
+        self._stopping, send = stopping, Publisher().send_or_give_up
+        self._stages = heartbeat.beat, lambda: sweep(send, options().SWEEP_SECONDS / 2), each_round
+
+    def is_needed(self) -> bool:
+        return not self._stopping.is_set()
+
+    def run_round(self) -> None:
+        run_all(*self._stages)
+
+    def pause(self) -> None:
+        self._stopping.wait(options().SWEEP_SECONDS)
 
 
 def sweep(send: Send, send_seconds: float = math.inf) -> None:
@@ -113,10 +125,10 @@ def _end_timers_together() -> None:
 
 def _wake_all(send: Send, send_seconds: float) -> None:
     until, stages = time.monotonic() + send_seconds, []
-    for task, backlog in BACKLOGS.items():
-        stages.append(partial(_wake, backlog.rows.due(), task, send, until))
-        if task != RUN_TOOL:  # all other work is safe to do again when its lease has expired
-            stages.append(partial(_wake, backlog.rows.abandoned(), task, send, until))
+    for task, job in job_types().items():
+        stages.append(partial(_wake, job.rows().due(), task, send, until))
+        if job.is_repeatable:
+            stages.append(partial(_wake, job.rows().abandoned(), task, send, until))
     run_all(*stages)
 
 

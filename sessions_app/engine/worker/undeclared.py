@@ -3,10 +3,10 @@
 from datetime import timedelta
 
 from sessions_app.conf import options
+from sessions_app.engine.jobs.base import DueWork
 from sessions_app.engine.wake import wake
 from sessions_app.models import Worker
 
-from .backlog import BACKLOGS, DueWork
 from .heartbeat import Heartbeat
 
 PASS_ON_SECONDS = 1.0  # for so long, its wake-up goes round the workers. After that, each sweep sends one.
@@ -32,6 +32,6 @@ def leave_if_undeclared(waiting: DueWork, heartbeat: Heartbeat) -> bool:
 
 
 def _pass_on(waiting: DueWork) -> None:
-    BACKLOGS[waiting.task].have_woken_again(waiting.row_id)
+    waiting.job.wake_again(waiting.row_id)
     if waiting.seconds < PASS_ON_SECONDS:
-        wake(waiting.task, waiting.row_id)
+        wake(waiting.job.task, waiting.row_id)

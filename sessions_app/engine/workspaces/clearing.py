@@ -9,7 +9,8 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from sessions_app.engine.db.own_connection import own_connection
+from sessions_app.engine.background import run_in_background
+from sessions_app.engine.jobs.host import Service
 from sessions_app.models import Session
 
 from .disk import remove_tree
@@ -23,23 +24,16 @@ IDLE_CACHE_SECONDS = 24 * 3600.0
 BATCH = 500
 
 
-class Clearer:
-    """Clears on a thread of its own, so that a large folder delays no sweep."""
+class Clearer(Service):
+    """Removes spare folders on a thread of its own, so that a large one delays no sweep."""
 
-    def __init__(self) -> None:
-        self._thread: threading.Thread | None = None
-        self._due_at = 0.0
+    _thread: threading.Thread | None = None
+    _due_at = 0.0
 
-    def start_if_due(self) -> None:
+    def after_sweep(self) -> None:
         if time.monotonic() >= self._due_at and not (self._thread and self._thread.is_alive()):
             self._due_at = time.monotonic() + ROUND_SECONDS
-            if workspaces().is_dir():
-                self._thread = threading.Thread(target=self._clear, name="layover-clear", daemon=True)
-                self._thread.start()
-
-    def _clear(self) -> None:
-        with own_connection("Clearing folders", keep=False):
-            clear_folders()
+            self._thread = run_in_background("layover-clear", clear_folders) if workspaces().is_dir() else None
 
 
 def clear_folders() -> None:

@@ -10,6 +10,7 @@ from django.db import DatabaseError
 from sessions_app import engine
 from sessions_app.attachments import MAX_BYTES, Attachment
 from sessions_app.checks import reasons_not_to_work
+from sessions_app.engine.advance.job import Runtimes
 from sessions_app.engine.declarations import live_workers
 from sessions_app.engine.wake import WakeUp
 from sessions_app.engine.worker import Worker
@@ -55,7 +56,7 @@ class Command(BaseCommand):
         except KeyboardInterrupt:
             raise CommandError("Stopped following. The turn is not cancelled.", returncode=130) from None
         finally:
-            stand_in.supervisor.stop()
+            stand_in[Runtimes].close()
         self.printer.wait_for_end()
         if turn.state != Turn.State.COMPLETED:
             raise CommandError(plain(f"The turn is {turn.state}. {turn.error}"))

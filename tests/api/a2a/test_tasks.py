@@ -183,10 +183,10 @@ class TestPushes:
         turn = Turn.objects.get(pk=a2a.start(configuration={"taskPushNotificationConfig": {"url": hook.url}}))
         turn.move("running", started_at=past())
         first, _ = (parked_call("question", turn=turn, question=words) for words in ("One?", "Two?"))
-        layover.worker.send_callback(turn.id)
+        layover.worker.perform("layover.send_callback", turn.id)
 
         settle(first, "operator", ok=True, output="Yes", at=first.created_at)
-        layover.worker.send_callback(turn.id)
+        layover.worker.perform("layover.send_callback", turn.id)
 
         assert [each.body["task"]["status"]["message"]["parts"][0]["text"] for each in hook.requests] == [
             "One?",
@@ -273,7 +273,7 @@ class TestPushes:
 
         with monkeypatch.context() as patch:
             patch.setattr("socket.getaddrinfo", lambda *arguments, **options: [(0, 0, 0, "", ("10.0.0.1", 0))])
-            layover.worker.send_callback(task_id)
+            layover.worker.perform("layover.send_callback", task_id)
 
         assert "private or reserved address" in OutboundAttempt.objects.get().answer
 

@@ -60,7 +60,7 @@ def always_restore(layover, monkeypatch):
     """From the call on, no session stays loaded from one checkpoint to the next."""
 
     def always_restore():
-        layover.worker.cache.unload_all()
+        layover.runtimes.cache.unload_all()
         monkeypatch.setattr("sessions_app.engine.advance.cache.MAX_SECONDS", -1)
 
     return always_restore

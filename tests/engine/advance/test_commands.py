@@ -341,7 +341,7 @@ def test_a_command_that_harms_its_runtime_runs_once_and_costs_other_sessions_no_
     prompts = [layover.model.script(in_order(lambda _: release.wait(30) and "Fine.", "Fine.")) for _ in range(3)]
     others = [engine.start_session("shop", prompt) for prompt in prompts]
     layover.wake_ups.clear()
-    waiting = [in_thread(lambda each=each: layover.worker.advance(each.id)) for each in others]
+    waiting = [in_thread(lambda each=each: layover.worker.perform("layover.advance", each.id)) for each in others]
     eventually(lambda: len(layover.model.requests) == 4)
 
     engine.approve(turn.calls.get())

@@ -26,7 +26,7 @@ def read(layover, declare):
 def to_another_worker(layover, number):
     unload(layover)
     if number % 10 == 0:
-        layover.worker.supervisor.stop()
+        layover.runtimes.supervisor.stop()
 
 
 @pytest.mark.every_wire

@@ -44,7 +44,9 @@ def test_a_result_that_comes_during_an_advance_is_not_forgotten(layover):
     job = parked_call()
     Session.objects.update(due_at=past(), journal_size=1)
 
-    race(lambda: layover.worker.advance(job.session_id), lambda: deliver(job, "built"), before=release)
+    race(
+        lambda: layover.worker.perform("layover.advance", job.session_id), lambda: deliver(job, "built"), before=release
+    )
 
     assert (Session.objects.due().count(), len(layover.wake_ups)) == (1, 2)  # the first found the session leased
 

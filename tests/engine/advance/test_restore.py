@@ -52,7 +52,7 @@ def test_a_session_that_went_to_another_worker_and_back_uses_no_stale_copy(layov
     with monkeypatch.context() as patch:
         patch.setattr(layover, "worker", Worker())
         layover.run(session, "On B.")
-        layover.worker.supervisor.stop()
+        layover.runtimes.supervisor.stop()
 
     layover.run(session, "On A again.")
 

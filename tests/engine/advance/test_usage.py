@@ -64,7 +64,7 @@ def test_the_request_of_a_worker_that_lost_its_lease_counts(layover, monkeypatch
     session = engine.start_session(layover.use(agent_with()), layover.model.script("Hello."))
     with Zombie() as zombie:
         zombie.freeze_before_commit(str(session.id))
-        layover.worker.advance(session.id)
+        layover.worker.perform("layover.advance", session.id)
 
     assert counted(session.turns.get().usage) == billed(layover)
     assert (len(layover.model.billed), len(session.messages())) == (2, 2)

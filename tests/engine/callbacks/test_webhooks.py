@@ -121,7 +121,7 @@ def test_what_a_web_process_with_older_code_cannot_judge_is_held_for_a_worker(la
     assert (post(job, "failed"), fresh(job).is_open) == ("held", True)
 
     while hook := Hook.objects.first():
-        layover.worker.run_hook(hook.pk)
+        layover.worker.perform("layover.run_hook", hook.pk)
 
     assert fresh(job).result.output == {"status": "delivered", "note": "\0" + "." * 9000}
     assert sorted(verdicts(job)) == ["accepted", "late", "noted"]

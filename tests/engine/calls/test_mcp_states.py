@@ -173,8 +173,8 @@ def test_a_worker_closes_what_an_ended_child_or_a_pruned_session_holds(layover, 
     task = layover.model.script(OPEN, "Done.")
     turn = layover.run(agent_with(server, sub_agent("scout", server)), OPEN, call("scout", message=task))
 
-    layover.worker.unwanted_mcp = UnwantedConnections()
-    layover.worker._look_after_running_work()
+    layover.worker[UnwantedConnections]._looked_at = 0
+    layover.worker[UnwantedConnections].check_running_work()
 
     eventually(lambda: browser.http.requests().count("DELETE") == 1)
     assert read(layover, turn.session, CURRENT) == "payroll"

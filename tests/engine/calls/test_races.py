@@ -3,12 +3,12 @@ from datetime import timedelta
 import pytest
 
 from sessions_app import engine
-from sessions_app.engine.calls import handlers
 from sessions_app.engine.calls.create import create_call
+from sessions_app.engine.db.leases import Lease
 from sessions_app.engine.turns import end_turn
 from sessions_app.models import TerminalEvent
 from tests.support.races import race
-from tests.support.rows import fresh, parked_call
+from tests.support.rows import claim, fresh, parked_call
 from tests.support.shop import deliver, expire, past
 
 pytestmark = [pytest.mark.postgres, pytest.mark.no_runtime, pytest.mark.usefixtures("layover")]
@@ -66,23 +66,23 @@ def test_a_call_that_is_being_resolved_is_not_run_again():
 
 def test_a_repeated_wake_up_does_not_start_a_job_twice(layover, shop, job):
     def run():
-        layover.worker.run_due_call(job.id)
+        layover.worker.perform("layover.run_tool", job.id)
 
-    race(run, run, before=handlers.claim)
+    race(run, run, before=Lease.take)
 
     assert len(shop.ran) == 1
 
 
 def test_a_handler_does_not_start_once_its_deadline_has_passed(layover, shop, job):
-    race(lambda: layover.worker.run_due_call(job.id), lambda: expire(job), before=handlers.claim)
+    race(lambda: layover.worker.perform("layover.run_tool", job.id), lambda: expire(job), before=Lease.take)
 
     assert shop.ran == []
 
 
 def test_a_handler_that_returns_after_the_callback_does_not_reopen_its_call(job):
-    lease = handlers.claim(job.id)
+    lease = claim(job.id)
 
-    race(lambda: deliver(job, "built"), lambda: job.behaviour.due_work(lease)())
+    race(lambda: deliver(job, "built"), lambda: job.behaviour.run(lease))
 
     assert fresh(job).state == "settled"
 
@@ -90,11 +90,11 @@ def test_a_handler_that_returns_after_the_callback_does_not_reopen_its_call(job)
 def test_a_handler_that_was_given_up_for_dead_does_not_end_the_next_attempt(job):
     def start_again():
         engine.retry_call(job)
-        handlers.claim(job.id)
+        claim(job.id)
 
-    lease = handlers.claim(job.id)
+    lease = claim(job.id)
     fresh(job).move("unknown", lease_until=None)
 
-    race(start_again, lambda: job.behaviour.due_work(lease)())
+    race(start_again, lambda: job.behaviour.run(lease))
 
     assert (fresh(job).state, fresh(job).attempts) == ("running", 2)

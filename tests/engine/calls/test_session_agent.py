@@ -78,7 +78,7 @@ def test_a_tenants_key_is_redacted_from_results_errors_and_the_log(layover, capl
 def test_a_refusal_fails_the_turn_with_its_words_and_a_retry_loses_no_result(layover, shop):
     tenant = Tenant(tools=shop.agent.tools)
     turn = parked_on(layover, tenant.agent, call("charge", value="a"), "Charged.")
-    layover.worker.run_due_call(turn.calls.get().id)
+    layover.worker.perform("layover.run_tool", turn.calls.get().id)
     tenant.error = Refuse(gettext_lazy("The budget is used up."))
 
     turn = layover.resume(turn)
@@ -105,7 +105,7 @@ def test_a_handler_waits_for_a_configure_that_raises_and_is_never_taken_to_have_
     tenant = Tenant(tools=shop.agent.tools)
     turn = parked_on(layover, tenant.agent, call("charge", value="a"))
     tenant.error = ConnectionError("The vault is down.")
-    layover.worker.run_due_call((charge := turn.calls.get()).id)
+    layover.worker.perform("layover.run_tool", (charge := turn.calls.get()).id)
     assert (fresh(charge).state, fresh(charge).attempts, fresh(charge).started_at) == ("pending", 0, None)
     assert "The vault is down." in admin_client.get("/admin/sessions_app/pendingcall/").text
 

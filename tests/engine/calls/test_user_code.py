@@ -14,7 +14,7 @@ from django.utils import timezone, translation
 
 from sdk_bridge.testing import call
 from sessions_app.agents import tool
-from sessions_app.engine.calls.user_code import run_rule
+from sessions_app.engine.jobs.user_code import run_rule
 from tests.support.peers import fake_peer
 from tests.support.races import in_thread
 from tests.support.shop import agent_with, parked_on
@@ -119,7 +119,7 @@ def test_a_transaction_that_a_handler_leaves_open_is_rolled_back_and_named(layov
 
     turn = parked_on(layover, agent_with(tool(careless)), call("careless"))
 
-    in_thread(lambda: layover.worker.run_due_call(turn.calls.get().id)).result()
+    in_thread(lambda: layover.worker.perform("layover.run_tool", turn.calls.get().id)).result()
 
     assert "left a database transaction open" in turn.calls.get().terminal_event.output
     assert User.objects.count() == 0
@@ -144,7 +144,9 @@ def test_async_handlers_run_side_by_side_and_can_use_the_orm(layover):
     User.objects.bulk_create([User(username="ada"), User(username="bob")])
     turn = parked_on(layover, agent_with(meet), [call("meet", name="ada"), call("meet", name="bob")])
 
-    for thread in [in_thread(lambda each=each: layover.worker.run_due_call(each.id)) for each in turn.calls.all()]:
+    for thread in [
+        in_thread(lambda each=each: layover.worker.perform("layover.run_tool", each.id)) for each in turn.calls.all()
+    ]:
         thread.result()
 
     assert (layover.resume(turn).state, layover.model.requests[-1].results) == ("completed", ['["ada"]', '["bob"]'])

@@ -11,10 +11,10 @@ from django.contrib.auth.models import Group
 from django.db import OperationalError, connection, connections, transaction
 from django.db.backends.signals import connection_created
 
-from sessions_app.engine.calls.side_thread import TimeUp, run_limited
-from sessions_app.engine.calls.user_code import UserCodeFailed, current_agent, run_rule
 from sessions_app.engine.db import connection_pool
 from sessions_app.engine.db.connections import WorkerPools, pooled, release_connection
+from sessions_app.engine.jobs.side_thread import TimeUp, run_limited
+from sessions_app.engine.jobs.user_code import UserCodeFailed, current_agent, run_rule
 from tests.support.waiting import eventually
 
 pytestmark = [pytest.mark.usefixtures("transactional_db"), pytest.mark.both_databases]

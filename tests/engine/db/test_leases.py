@@ -47,7 +47,8 @@ def test_a_handler_that_is_merely_slow_is_left_alone(layover, configure):
 def test_of_two_workers_that_race_for_a_session_one_drives(layover, shop):
     session = engine.start_session(layover.use(shop.agent), layover.model.script(Slow(0.2, "Once.")))
     racers = [
-        threading.Thread(target=lambda: (layover.worker.advance(session.id), connection.close())) for _ in range(4)
+        threading.Thread(target=lambda: (layover.worker.perform("layover.advance", session.id), connection.close()))
+        for _ in range(4)
     ]
 
     for racer in racers:

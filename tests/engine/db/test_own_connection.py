@@ -5,7 +5,7 @@ from django.db import OperationalError, connections
 
 from sessions_app.engine.stop_signal import StopSignal
 from sessions_app.engine.worker.heartbeat import Heartbeat
-from sessions_app.engine.worker.sweeper import sweep_until
+from sessions_app.engine.worker.sweeper import Sweeper
 from sessions_app.models import Worker
 from tests.support.waiting import eventually
 
@@ -24,7 +24,7 @@ def test_a_sweeper_outlives_a_database_that_takes_no_connection(configure, monke
     really_connect, refusals = database.get_new_connection, [OperationalError("Connection refused")] * 5
     monkeypatch.setattr(database, "get_new_connection", connect)
     stopping = StopSignal()
-    sweeper = threading.Thread(target=sweep_until, args=(stopping, Heartbeat(lambda: "ours")))
+    sweeper = threading.Thread(target=Sweeper(stopping, Heartbeat(lambda: "ours")).run)
 
     sweeper.start()
     try:

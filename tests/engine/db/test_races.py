@@ -3,6 +3,7 @@ from django.db import IntegrityError
 
 from sessions_app import engine
 from sessions_app.engine.db.leases import LeaseLost
+from sessions_app.engine.jobs.base import TASKS
 from sessions_app.models import Checkpoint, Event, Peer, Session, Turn
 from sessions_app.models.states import IllegalTransition
 from tests.support.races import race
@@ -21,7 +22,7 @@ def test_a_row_that_another_worker_is_taking_is_left_alone(layover, task):
     }
     row = make[task]()
 
-    race(lambda: lease_on(row), lambda: layover.worker.tasks[f"layover.{task}"](row.pk))
+    race(lambda: lease_on(row), lambda: layover.worker[TASKS[f"layover.{task}"]].receive(row.pk))
 
     assert fresh(row).fence == 1
 

@@ -203,7 +203,7 @@ def test_a_callee_cannot_open_approvals_without_end(client, delegate):
 
 
 def test_a_cancel_before_the_dispatch_sends_nothing(layover, peer, delegate):
-    with patch.dict(layover.worker.tasks, {"layover.tend_remote": lambda row_id: None}):
+    with patch("sessions_app.engine.remote.caller.DelegationJob.receive"):
         turn = delegate()
 
     engine.cancel(turn.session)

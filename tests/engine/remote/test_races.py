@@ -17,7 +17,7 @@ pytestmark = [pytest.mark.postgres, pytest.mark.no_runtime, pytest.mark.usefixtu
 
 ASKS = Interactions(opened=(Approval("i1", "guarded", {}),))
 TERMS = Terms("eve", 3, ("turn",))
-RELEASE = "a step's release is fenced"
+RELEASE = "what was made due meanwhile stands"
 
 
 @pytest.fixture
@@ -73,7 +73,7 @@ def test_a_call_that_is_cancelled_just_before_its_dispatch_is_not_sent(layover, 
     remote = remote_call(due_at=past())
 
     race(
-        lambda: layover.worker.step_delegation(remote.id),
+        lambda: layover.worker.perform("layover.tend_remote", remote.id),
         lambda: engine.cancel(remote.session),
         before="only an open call is dispatched",
     )
@@ -84,7 +84,11 @@ def test_a_call_that_is_cancelled_just_before_its_dispatch_is_not_sent(layover, 
 def test_a_call_that_is_settled_during_a_step_has_its_next_step_at_once(layover, scout):
     remote = remote_call(due_at=past())
 
-    race(lambda: layover.worker.step_delegation(remote.id), lambda: deliver(remote, "done"), before=RELEASE)
+    race(
+        lambda: layover.worker.perform("layover.tend_remote", remote.id),
+        lambda: deliver(remote, "done"),
+        before=RELEASE,
+    )
 
     assert Delegation.objects.due().count() == 1
     assert list(layover.wake_ups).count(("layover.tend_remote", str(remote.id))) == 2  # the first found it leased
@@ -105,15 +109,15 @@ def test_a_step_that_has_lost_its_lease_writes_nothing(layover, scout, before):
 
 
 def test_a_poll_does_not_undo_a_reset_of_the_back_off(layover, scout):
-    remote = remote_call(due_at=past(), state="started", remote_session_id="far", polls=5)
+    remote = remote_call(due_at=past(), state="started", remote_session_id="far", snoozes=5)
 
     race(
-        lambda: layover.worker.step_delegation(remote.id),
+        lambda: layover.worker.perform("layover.tend_remote", remote.id),
         lambda: make_delegation_due(remote.id),
         before="a reset of the polls stands",
     )
 
-    assert Delegation.objects.get().polls == 0
+    assert Delegation.objects.get().snoozes == 0
 
 
 def test_a_repeated_create_request_gets_the_same_turn_and_one_callback(accept):

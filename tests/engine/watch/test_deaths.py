@@ -12,7 +12,7 @@ from sdk_bridge.testing import call
 from sessions_app import engine
 from sessions_app.agents import tool
 from sessions_app.engine.db.leases import LeaseLost
-from sessions_app.engine.worker import watchers
+from sessions_app.engine.watch import watcher as watchers
 from sessions_app.models import Call, Turn, WatchedServer
 from tests.support.waiting import eventually
 from tests.support.watcher import calls_of, check_events, turn_of
@@ -22,7 +22,7 @@ pytestmark = [pytest.mark.programs, pytest.mark.no_runtime]
 
 @pytest.mark.parametrize("seed", [1, pytest.param(2, marks=pytest.mark.full)])
 def test_a_watcher_that_keeps_dying(server, owner, watch, layover, monkeypatch, seed):
-    random, real, deaths, starts = Random(seed), watchers.follow, [], []
+    random, real, deaths, starts = Random(seed), watchers._follow, [], []
 
     def follow_for_a_while(*arguments):
         statements, last = itertools.count(), random.randint(1, 160)
@@ -34,10 +34,11 @@ def test_a_watcher_that_keeps_dying(server, owner, watch, layover, monkeypatch, 
 
         try:
             with connection.execute_wrapper(die):
-                real(*arguments)
+                return real(*arguments)
         except LeaseLost:
             deaths.append(last)
             WatchedServer.objects.update(lease_until=timezone.now() - timedelta(seconds=1))
+            raise
 
     @tool
     def refund(value: int) -> str:
@@ -51,7 +52,7 @@ def test_a_watcher_that_keeps_dying(server, owner, watch, layover, monkeypatch, 
                 engine.approve(approval)
         return is_done()
 
-    monkeypatch.setattr(watchers, "follow", follow_for_a_while)
+    monkeypatch.setattr(watchers, "_follow", follow_for_a_while)
     monkeypatch.setattr("sessions_app.engine.calls.decisions.CONFIRM_SECONDS", 0)
     watch(steer=True, tools=[refund])
     session, owner.permit = owner.create(), None

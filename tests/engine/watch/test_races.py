@@ -57,4 +57,4 @@ def test_a_locked_record_of_a_session_holds_up_no_other(server, owner, tap, watc
         eventually(lambda: "ping" in tap.methods, 8)
         owner.run(free := owner.create(), "Free.")
 
-        assert (turn_of(free).output, tap.connections, watcher.row.trouble) == ("Free.", 1, "")
+        assert (turn_of(free).output, tap.connections, watcher.row.last_error_code) == ("Free.", 1, "")

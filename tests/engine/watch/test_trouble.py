@@ -75,7 +75,7 @@ def test_a_wrong_token_is_named_and_tried_ever_more_rarely(server, tap, layover,
 def test_a_server_with_no_token(layover):
     with Headless(token="") as server, Watcher(server, "open") as right, Watcher(server, "keyed", token=TOKEN) as wrong:
         right.connected()
-        assert "has no token" in eventually(lambda: wrong.row and wrong.row.failure)
+        assert "has no token" in eventually(lambda: wrong.row and wrong.row.last_error)
 
 
 def test_a_server_that_is_down(server, layover, admin_client, api):

@@ -9,15 +9,14 @@ from django.db.models.signals import pre_save
 
 from sessions_app import engine
 from sessions_app.engine.callbacks import deliveries
-from sessions_app.engine.calls import handlers
 from sessions_app.engine.db import transactions
 from sessions_app.engine.db.locks import lock_session
+from sessions_app.engine.jobs.renewal import renew
 from sessions_app.engine.worker import sweeper
-from sessions_app.engine.worker.renewal import renew
 from sessions_app.models import Call, Session
 from tests.support.long_transactions import held_open
 from tests.support.races import in_thread
-from tests.support.rows import fresh, parked_call
+from tests.support.rows import claim, fresh, parked_call
 from tests.support.shop import past, post
 
 pytestmark = [pytest.mark.postgres, pytest.mark.no_runtime, pytest.mark.usefixtures("layover"), pytest.mark.timeout(40)]
@@ -38,7 +37,7 @@ def test_a_sweep_passes_over_locked_sessions_however_many_they_are(layover, monk
 
 
 def test_a_locked_row_holds_up_no_other_renewal():
-    locked, free = [handlers.claim(parked_call("tool", due_at=past()).id) for _ in range(2)]
+    locked, free = [claim(parked_call("tool", due_at=past()).id) for _ in range(2)]
     Call.objects.update(lease_until=past())
 
     with held_open(lambda: engine.extend(locked.row, timedelta(1))):
@@ -108,7 +107,7 @@ def test_a_frozen_workers_transaction_ends_by_itself(monkeypatch):
 
 def test_a_hosts_transaction_gets_none_of_these_limits():
     job = parked_call("tool", due_at=past())
-    engine.extend(handlers.claim(job.id).row, timedelta(1))
+    engine.extend(claim(job.id).row, timedelta(1))
 
     with transaction.atomic(), connection.cursor() as cursor:
         engine.resolve(job, "done")

@@ -7,7 +7,8 @@ from django.db import connection
 
 from sessions_app.agents import Agent
 from sessions_app.engine import wake
-from sessions_app.engine.calls.user_code import run_rule
+from sessions_app.engine.jobs.base import TASKS
+from sessions_app.engine.jobs.user_code import run_rule
 from sessions_app.engine.worker.pool import CeleryPool, Pool
 from sessions_app.models import Session
 from tests.support.rows import parked_call
@@ -20,7 +21,7 @@ pytestmark = [pytest.mark.no_runtime, pytest.mark.usefixtures("transactional_db"
 def pool_for(layover):
     def pool_for(perform, celery, tasks=None):
         pools.append(pool := Pool(perform, layover.worker.stopping))
-        pool.set_up(celery, tasks or list(layover.worker.tasks))
+        pool.set_up(celery, tasks or list(TASKS))
         return pool
 
     pools = []
@@ -69,7 +70,7 @@ def test_only_with_work_from_the_queues_that_the_worker_reads(pool_for, burst):
     ids=["with a thread to spare", "when it is full", "in a pool of processes", "for users' code"],
 )
 def test_a_turn_goes_on_without_the_broker_unless_other_work_may_wait(layover, pool_for, celery, is_users, goes_on):
-    performed, woken = [], [(wake.ADVANCE, "first"), (wake.ADVANCE, "second"), (wake.RUN_HOOK, "hook")]
+    performed, woken = [], [(wake.ADVANCE, "first"), (wake.ADVANCE, "second"), ("layover.run_hook", "hook")]
 
     def wake_all():
         for each in woken:

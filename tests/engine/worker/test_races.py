@@ -3,13 +3,12 @@ from datetime import timedelta
 import pytest
 
 from sessions_app import engine
-from sessions_app.engine.calls import handlers
 from sessions_app.engine.calls.settle import settle
 from sessions_app.engine.db.leases import LeaseLost
 from sessions_app.engine.worker.dead_handlers import reclaim
 from sessions_app.models import Call, Session
 from tests.support.races import race
-from tests.support.rows import fresh, lease_on, parked_call
+from tests.support.rows import claim, fresh, lease_on, parked_call
 from tests.support.shop import deliver, past
 
 pytestmark = [pytest.mark.postgres, pytest.mark.no_runtime, pytest.mark.usefixtures("layover")]
@@ -32,7 +31,7 @@ def test_a_deadline_that_is_being_extended_does_not_pass(layover):
 
 
 def test_a_lease_that_is_being_renewed_is_not_taken_for_dead(layover):
-    lease = handlers.claim(parked_call("tool", due_at=past()).id)
+    lease = claim(parked_call("tool", due_at=past()).id)
     Call.objects.update(lease_until=past())
 
     race(lease.renew, layover.sweep)
@@ -49,7 +48,7 @@ def test_a_deadline_that_is_extended_during_a_sweep_does_not_pass(layover):
 
 
 def test_a_lease_is_not_renewed_while_it_is_being_taken_for_dead(layover):
-    lease = handlers.claim(parked_call("tool", due_at=past()).id)
+    lease = claim(parked_call("tool", due_at=past()).id)
     Call.objects.update(lease_until=past())
 
     _, renewal = race(layover.sweep, lease.renew, before=reclaim)

@@ -12,7 +12,6 @@ from pydantic import AfterValidator
 from sdk_bridge.testing import call
 from sessions_app import engine, registry
 from sessions_app.agents import Provider, tool
-from sessions_app.engine.worker import running_handlers
 from sessions_app.models import Call, HungHandler, Session
 from tests.support.races import in_thread
 from tests.support.rows import fresh
@@ -66,7 +65,7 @@ def test_a_hung_handler_gives_its_place_back_and_is_named_until_it_returns(layov
 def test_a_tool_that_hangs_too_often_is_left_to_other_workers_and_its_neighbours_are_not(
     layover, shop, release, monkeypatch
 ):
-    monkeypatch.setattr(running_handlers, "MOST_HUNG", 1)
+    monkeypatch.setattr("sessions_app.engine.jobs.base.MOST_HUNG", 1)
     agent = agent_with(tool(name="stall", deadline=timedelta(seconds=1))(lambda: release.wait()), *shop.agent.tools)
     layover.run(agent, call("stall"))
     eventually(HungHandler.objects.exists)

@@ -16,11 +16,15 @@ from sessions_app import registry
 from sessions_app.agents import CopilotServer, RemoteAgent
 from sessions_app.engine import wake
 from sessions_app.engine.advance import checkpoints
+from sessions_app.engine.advance.job import Runtimes
 from sessions_app.engine.advance.supervisor import Reach, Supervisor
 from sessions_app.engine.callbacks import inbox
+from sessions_app.engine.calls.job import CallJob
 from sessions_app.engine.db.stages import run_all
+from sessions_app.engine.jobs import renewal
 from sessions_app.engine.stop_signal import StopSignal
-from sessions_app.engine.worker import Worker, renewal, sweeper, watchers
+from sessions_app.engine.watch.watcher import Watchers
+from sessions_app.engine.worker import Worker, sweeper
 from sessions_app.engine.worker.heartbeat import Heartbeat
 from sessions_app.models import Delegation, Session
 from tests.support.a2a_forms import interface
@@ -76,7 +80,7 @@ def test_an_a2a_agent_that_never_sends_its_card_holds_up_no_other(monkeypatch):
 def test_a_configure_that_hangs_holds_up_no_other_sessions_remote_call(layover):
     def step_slow(hang):
         hangs_for[slow.session_id] = hang
-        layover.worker.step_delegation(slow.id)
+        layover.worker.perform("layover.tend_remote", slow.id)
 
     def configure(agent, session):
         hangs_for.get(session.id, lambda: None)()
@@ -87,7 +91,7 @@ def test_a_configure_that_hangs_holds_up_no_other_sessions_remote_call(layover):
         peer.answer = lambda request: (202, {"ok": True, "sessionId": "theirs"})
         layover.use(agent_with(RemoteAgent("scout", description="-", url=peer.url), configure=configure))
         with stuck_in(step_slow):
-            in_thread(lambda: layover.worker.step_delegation(other.id))
+            in_thread(lambda: layover.worker.perform("layover.tend_remote", other.id))
             eventually(lambda: Delegation.objects.get(pk=other.pk).remote_session_id, PATIENCE_SECONDS / 2)
 
 
@@ -161,7 +165,7 @@ def silent_rabbitmq(monkeypatch):
 def sweeping(configure, heartbeat=None, **arguments):
     configure(SWEEP_SECONDS=0.05)
     stopping = StopSignal()
-    thread = in_thread(lambda: sweeper.sweep_until(stopping, heartbeat or Heartbeat(lambda: "ours"), **arguments))
+    thread = in_thread(lambda: sweeper.Sweeper(stopping, heartbeat or Heartbeat(lambda: "ours"), **arguments).run())
     try:
         yield
     finally:
@@ -288,11 +292,11 @@ def test_an_event_that_cannot_be_settled_holds_up_no_other(layover, monkeypatch)
 @pytest.mark.no_runtime
 def test_a_server_whose_watcher_cannot_start_holds_up_no_other(layover, monkeypatch):
     tried = []
-    monkeypatch.setattr(watchers, "take_lease", lambda declaration: broken(tried.append(declaration.name)))
+    monkeypatch.setattr(Watchers, "_start_if_due", lambda _, declaration: broken(tried.append(declaration.name)))
 
     servers = [CopilotServer(name, address="127.0.0.1:1") for name in ("one", "other")]
     with registry.registered(*servers), pytest.raises(ZeroDivisionError):
-        Worker().watchers.start_due()
+        Worker()[Watchers].start_due()
 
     assert sorted(tried) == ["one", "other"]
 
@@ -301,8 +305,9 @@ def test_a_server_whose_watcher_cannot_start_holds_up_no_other(layover, monkeypa
 def test_renewals_that_keep_failing_do_not_keep_advances_from_hearing_of_a_cancel(layover, monkeypatch):
     worker = Worker()
     monkeypatch.setattr(renewal, "renew", broken)
-    monkeypatch.setattr(worker.handlers, "look_for_ended_calls", broken)
+    monkeypatch.setattr(worker[CallJob], "check_running_work", broken)
     lease = lease_on(parked_call().session)  # whose turn is not running
 
-    with worker.renewer.holding(lease), worker.advances.tracking(lease.row) as recheck:
+    worker[Runtimes]._advancing[recheck := threading.Event()] = lease
+    with worker.renewer.holding(lease):
         assert recheck.wait(PATIENCE_SECONDS)

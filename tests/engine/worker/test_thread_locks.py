@@ -6,6 +6,7 @@ from functools import partial
 from types import SimpleNamespace
 
 from sessions_app.engine.advance.cache import SessionCache
+from sessions_app.engine.advance.job import Runtimes
 from sessions_app.engine.advance.supervisor import Reach
 from sessions_app.engine.worker import Worker
 from sessions_app.engine.worker.thread_shares import Share, WaitingWork
@@ -55,7 +56,7 @@ def test_two_threads_that_need_a_runtime_start_one(layover, shop, monkeypatch):
         others.append(let_in(partial(enter, reach, locks), locks, "lock"))
         return start(reach)
 
-    supervisor, agent, start, others = Worker().supervisor, layover.use(shop.agent), Reach.start, []
+    supervisor, agent, start, others = Worker()[Runtimes].supervisor, layover.use(shop.agent), Reach.start, []
     monkeypatch.setattr(Reach, "start", start_with_a_rival)
 
     ours, theirs = supervisor.current(agent), others[0].result()

@@ -10,6 +10,7 @@ from sdk_bridge.testing import call, in_order
 from sessions_app import engine, models, registry
 from sessions_app.agents import Agent, RemoteAgent, tool
 from sessions_app.engine.declarations import declared_here
+from sessions_app.engine.jobs.base import TASKS
 from sessions_app.engine.worker import Worker
 from sessions_app.models import Call, Delegation, Session
 from tests.support.rows import fresh
@@ -22,7 +23,7 @@ def announce(name, *agents):
     """A worker with these agents is alive."""
     with registry.registered(*agents):
         worker = Worker(name)
-        worker.heartbeat.tasks = list(worker.tasks)
+        worker.heartbeat.tasks = list(TASKS)
         worker.heartbeat.beat()
 
 
@@ -131,7 +132,7 @@ def test_arguments_for_a_newer_version_of_a_tool_wait_for_its_worker(layover, sh
         layover.work()
         skip_back_off(layover)
         layover.work()
-    assert (turn.calls.get().put_offs, Call.objects.due().count()) == (1, 1)
+    assert (turn.calls.get().snoozes, Call.objects.due().count()) == (1, 1)
     layover.sweep()
 
     assert (layover.resume(turn).state, layover.model.requests[-1].results) == ("completed", ["<a>"])

@@ -2,6 +2,7 @@ import pytest
 
 from sdk_bridge.testing import Slow, call
 from sessions_app import engine
+from sessions_app.engine.advance.job import Runtimes
 from sessions_app.engine.worker import Worker
 from sessions_app.engine.worker.pool import CeleryPool
 from sessions_app.models import Session
@@ -30,16 +31,16 @@ def test_two_workers_in_one_process_share_nothing(layover, shop):
     one.pool.set_up(CeleryPool(4), ["layover.advance"])
     one.perform("layover.advance", first.id)
     other.perform("layover.advance", second.id)
-    its_runtime = other.supervisor.current(agent).runtime
+    its_runtime = other[Runtimes].supervisor.current(agent).runtime
 
     one.stopping.set()
-    one.supervisor.stop()
+    one[Runtimes].supervisor.stop()
     one.perform("layover.advance", third.id)
     assert third.turns.get().state == "queued"
     other.perform("layover.advance", third.id)
 
     loaded = {path.parent.name for path in its_runtime.sessions_folder.glob("*/events.jsonl")}
-    other.supervisor.stop()
+    other[Runtimes].supervisor.stop()
     assert loaded == {str(second.id), str(third.id)}
     assert [fresh(each).runtime.worker for each in (first, second, third)] == ["one", "other", "other"]
     assert one.pool.handler_share.width == 2 < other.pool.handler_share.width

@@ -39,7 +39,7 @@ def test_a_pruned_sessions_folder_home_and_records_go(layover):
     assert left()
 
     prune_all()
-    clearing.Clearer().start_if_due()
+    clearing.Clearer(layover.worker).after_sweep()
 
     eventually(lambda: not list(options().WORKSPACES.glob(".layover/*/*")) and not left())
 

@@ -1,8 +1,6 @@
 """Every question that the engine, the console and the API may ask about a kind of call, with its usual answer."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from django.db.models.functions import Greatest, Now
@@ -14,6 +12,7 @@ from sessions_app.engine.callbacks.deliveries import ReceivedResult
 from sessions_app.engine.calls.deadlines import deadline_from_now, time_out
 from sessions_app.engine.calls.settle import settle
 from sessions_app.engine.db.leases import Lease
+from sessions_app.engine.jobs.outcomes import Outcome
 from sessions_app.engine.wake import RUN_TOOL, wake
 from sessions_app.models import Call, Delivery, TerminalEvent
 
@@ -58,13 +57,9 @@ class CallKind(ABC):
 
     # What may happen while it is open.
 
-    def when_due(self, lease: Lease[Call]) -> None:
-        """A worker has claimed the call, which is `running` until this settles it or makes it `pending` again."""
+    def run(self, lease: Lease[Call]) -> Outcome | None:
+        """Do a due call's work, on a worker. Either settle the call, or return an outcome that runs this again."""
         raise NotImplementedError
-
-    def due_work(self, lease: Lease[Call]) -> Callable[[], None]:
-        """What the worker runs on a side thread, and may leave behind. This itself must have a time limit."""
-        return partial(self.when_due, lease)
 
     def is_safe_to_repeat(self, call: Call) -> bool:
         """Whether `when_due` may run again after its worker died. If not, the outcome is unknown."""
@@ -77,7 +72,7 @@ class CallKind(ABC):
             Call.State.PENDING,
             due_at=Now(),
             woken_at=None,
-            put_offs=0,
+            snoozes=0,
             last_error="",
             deadline=deadline,
             tool_idempotent=False,

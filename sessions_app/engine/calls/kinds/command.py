@@ -8,7 +8,7 @@ import logging
 from django.utils import timezone
 
 from sessions_app.conf import options
-from sessions_app.engine.calls.handlers import OUTCOME_UNKNOWN
+from sessions_app.engine.calls.job import OUTCOME_UNKNOWN
 from sessions_app.engine.calls.settle import settle
 from sessions_app.models import Call, TerminalEvent
 

@@ -1,12 +1,11 @@
 """A deferred tool's call: the handler only starts an outside job, whose result comes to the callback URL."""
 
-from collections.abc import Callable
-
 from sessions_app.conf import options
 from sessions_app.engine.calls.handler_results import retry_while_database_is_down
-from sessions_app.engine.calls.handlers import prepare_handler
+from sessions_app.engine.calls.handlers import run_handler
 from sessions_app.engine.db.leases import Lease
 from sessions_app.engine.db.locks import update_rows
+from sessions_app.engine.jobs.outcomes import Outcome
 from sessions_app.models import Call
 from sessions_app.redaction import new_token
 from sessions_app.tool_sources import HandlerFailed
@@ -25,8 +24,8 @@ class DeferredKind(ToolKind):
         super().prepare(call)
         call.token = new_token()
 
-    def due_work(self, lease: Lease[Call]) -> Callable[[], None]:
-        return prepare_handler(lease, read=_refuse_a_wait, on_return=lambda call, _: _await_callback(call))
+    def run(self, lease: Lease[Call]) -> Outcome | None:
+        return run_handler(lease, read=_refuse_a_wait, on_return=lambda call, _: _await_callback(call))
 
     def why(self, call: Call) -> str:
         job_has_started = call.state == Call.State.PENDING and not call.due_at

@@ -10,8 +10,8 @@ from sdk_bridge.copilot.events import ToolResult
 from sdk_bridge.remote import Question
 from sessions_app.conf import options
 from sessions_app.engine.calls.create import create_next_call
-from sessions_app.engine.calls.user_code import send_on_commit
 from sessions_app.engine.errors import Conflict, InvalidInput
+from sessions_app.engine.jobs.user_code import send_on_commit
 from sessions_app.engine.limits import MAX_REASON_CHARACTERS, check_length
 from sessions_app.engine.remote.caller import pass_on_decision
 from sessions_app.engine.remote.outbox import announce_progress

@@ -1,14 +1,13 @@
 """A tool's call: a worker runs the handler, and what that returns is the result."""
 
-from collections.abc import Callable
-
 from django.db.models.functions import Now
 
 from sdk_bridge.copilot.events import ToolResult
 from sessions_app.conf import options
 from sessions_app.engine.calls.handler_results import as_result, store_returned
-from sessions_app.engine.calls.handlers import prepare_handler
+from sessions_app.engine.calls.handlers import run_handler
 from sessions_app.engine.db.leases import Lease
+from sessions_app.engine.jobs.outcomes import Outcome
 from sessions_app.engine.wake import RUN_TOOL, wake
 from sessions_app.models import Call
 
@@ -28,8 +27,8 @@ class ToolKind(CallKind):
     def on_open(self, call: Call) -> None:
         wake(RUN_TOOL, call.id)
 
-    def due_work(self, lease: Lease[Call]) -> Callable[[], None]:
-        return prepare_handler(lease, read=as_result, on_return=store_returned)
+    def run(self, lease: Lease[Call]) -> Outcome | None:
+        return run_handler(lease, read=as_result, on_return=store_returned)
 
     def is_safe_to_repeat(self, call: Call) -> bool:
         return call.tool_idempotent or not call.started_at

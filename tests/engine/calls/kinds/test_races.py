@@ -11,12 +11,12 @@ from sdk_bridge.testing import Fail, call
 from sessions_app import engine
 from sessions_app.admin.actions import ACTIONS
 from sessions_app.agents import WaitFor
-from sessions_app.engine import hook_queue
 from sessions_app.engine.callbacks import inbox
 from sessions_app.engine.callbacks.deliveries import Received
 from sessions_app.engine.calls import handlers
 from sessions_app.engine.calls.settle import settle
 from sessions_app.engine.db.locks import lock_session
+from sessions_app.engine.jobs import queue
 from sessions_app.engine.sessions import cancel_turn
 from sessions_app.engine.turns import end_turn
 from sessions_app.models import Call, Delivery, Hook, KeyedEvent, Session, Turn
@@ -121,7 +121,7 @@ def test_a_child_waits_out_an_outage_while_its_parent_is_locked(layover):
     child = turn.calls.get().child
 
     with held(turn):
-        in_thread(lambda: layover.worker.advance(child.id)).result(8)
+        in_thread(lambda: layover.worker.perform("layover.advance", child.id)).result(8)
 
     assert Session.objects.in_outage().get() == child
 
@@ -192,7 +192,7 @@ def test_a_parents_cancel_and_its_childs_end_do_not_deadlock(layover, caplog, en
     child = turn.calls.get().child
 
     def end():
-        layover.worker.advance(child.id)
+        layover.worker.perform("layover.advance", child.id)
 
     def cancel():
         engine.cancel(turn.session_id)
@@ -254,7 +254,7 @@ def test_a_hook_that_is_added_while_the_one_before_is_removed_becomes_due(layove
     layover.use(agent_with(on_finished=print))
     first = failing_hook(turn := parked_call().turn)
 
-    race(lambda: cancel_turn(turn), lambda: hook_queue.remove(first))
+    race(lambda: cancel_turn(turn), lambda: queue.remove(first))
 
     assert Hook.objects.due().count() == 1
 
@@ -266,7 +266,7 @@ def test_a_hook_runs_once_although_its_session_stays_locked(layover):
     engine.cancel((job := parked_call()).session)
     hook = Hook.objects.get()
     with held(job):
-        assert in_thread(lambda: layover.worker.run_hook(hook.pk)).exception(5)
+        assert in_thread(lambda: layover.worker.perform("layover.run_hook", hook.pk)).exception(5)
 
     Hook.objects.update(lease_until=past() - timedelta(seconds=1))
     skip_back_off(layover)

@@ -49,7 +49,7 @@ def step(layover, far):
 
     def step():
         Delegation.objects.update(due_at=past())
-        layover.worker.step_delegation(remote.id)
+        layover.worker.perform("layover.tend_remote", remote.id)
         return fresh(remote)
 
     return step

@@ -7,7 +7,7 @@ from datetime import timedelta
 import pytest
 
 from sdk_bridge.a2a.client import A2AClient
-from sdk_bridge.http import UNREACHABLE
+from sdk_bridge.http import Reply
 from sessions_app import engine
 from sessions_app.models import Call, Delegation, Notification, Peer
 from tests.support.a2a_forms import status, task, update
@@ -150,17 +150,17 @@ def test_a_silent_peer_does_not_hold_up_a_workers_stop(far, step, stopping, conf
     eventually(lambda: fresh(delegation).lease_until is None)
 
 
-@pytest.mark.parametrize(("steps_before", "cause"), [(0, f"{UNREACHABLE} (…)"), (1, "It answered HTTP 503")])
-def test_once_a_peer_is_back_calls_that_could_not_reach_it_try_at_once(far, step, layover, steps_before, cause):
+@pytest.mark.parametrize("steps_before", [0, 1])
+def test_once_a_peer_is_back_calls_that_could_not_reach_it_try_at_once(far, step, layover, steps_before):
     for _ in range(steps_before):
         step()
     first = Delegation.objects.get()
     peer, _ = Peer.objects.update_or_create(name="scout", url=far.url, defaults={"failure": "Down."})
     later = {"peer": peer, "due_at": past() + timedelta(hours=1)}
-    cut_off, _ = (remote_call(last_error=error, **later) for error in (cause, "It answered HTTP 500"))
+    cut_off, _ = (remote_call(last_error_code=Reply(status, {}).refusal().error_code, **later) for status in (503, 500))
     Delegation.objects.filter(pk=first.pk).update(due_at=past())
 
-    layover.worker.step_delegation(first.pk)
+    layover.worker.perform("layover.tend_remote", first.pk)
 
     assert Delegation.objects.due().get().call == cut_off
 

@@ -109,13 +109,13 @@ def test_an_ending_during_a_push_is_pushed_after_it(layover, sender, peer, confi
     subscribers.subscribe(turn := sender.send(message("m")), Subscriber("a", "a2a-1.0", peer.url))
 
     race(
-        lambda: layover.worker.send_callback(turn.id),
+        lambda: layover.worker.perform("layover.send_callback", turn.id),
         lambda: engine.cancel(turn.session),
         before=Lease.renew,
     )
 
     assert OutboundCallback.objects.due().get().state == "sending"
-    layover.worker.send_callback(turn.id)
+    layover.worker.perform("layover.send_callback", turn.id)
     states = [request.body["task"]["status"]["state"] for request in peer.requests]
     assert (states, OutboundCallback.objects.get().state) == (
         ["TASK_STATE_SUBMITTED", "TASK_STATE_CANCELED"],

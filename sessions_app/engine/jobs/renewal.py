@@ -1,19 +1,18 @@
 """Renewing a worker's leases while their work goes on, so that only a dead or frozen worker loses one."""
 
-import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 from django.db.models import Q
 
 from sessions_app.conf import options
+from sessions_app.engine.background import BackgroundLoop
 from sessions_app.engine.db.leases import Lease
 from sessions_app.engine.db.locks import update_unlocked
-from sessions_app.engine.db.own_connection import own_connection
 from sessions_app.engine.db.stages import run_all
 from sessions_app.engine.db.transactions import limited_transaction
 from sessions_app.models.work import in_seconds
@@ -22,54 +21,42 @@ RENEWALS_PER_LEASE = 4
 LONGEST_ROUND_SECONDS = 0.5
 BATCH = 200  # SQLite limits the depth of a condition
 
-Holding = Callable[[Lease[Any]], AbstractContextManager[None]]  # a block in which a lease is renewed
 
+class Renewer(BackgroundLoop):
+    """The one thread that renews all of a worker's leases. `each_round` runs there too."""
 
-class Renewer:
-    """One thread for all of them. `each_round` runs there too."""
+    name = "layover-lease"
 
     def __init__(self, each_round: Callable[[], None]) -> None:
-        self.stays_connected = False  # also while there is no lease, since a full server gives no new connection
+        super().__init__()
         self._each_round = each_round
-        self._lock = threading.Lock()
         self._held: dict[object, tuple[Lease[Any], float]] = {}
-        self._thread: threading.Thread | None = None
         self._renewed_at = 0.0
 
     @contextmanager
     def holding(self, lease: Lease[Any]) -> Iterator[None]:
-        with self._lock:
-            self._held[key := object()] = lease, time.monotonic()
-            if not (self._thread and self._thread.is_alive()):
-                self._thread = threading.Thread(target=self._run, name="layover-lease", daemon=True)
-                self._thread.start()
+        """Keep the lease renewed during the block."""
+        self._held[key := object()] = lease, time.monotonic()
+        self.start()
         try:
             yield
         finally:
-            with self._lock:
-                del self._held[key]
+            del self._held[key]
 
-    def _run(self) -> None:
-        while self._is_needed():
-            pause = options().LEASE_SECONDS / RENEWALS_PER_LEASE
-            with own_connection("Renewing leases", keep=self.stays_connected):
-                run_all(partial(self._renew_if_due, pause), self._each_round)
-            time.sleep(min(pause / 2, LONGEST_ROUND_SECONDS))
+    def is_needed(self) -> bool:
+        return bool(self._held or self.stays_connected)
 
-    def _renew_if_due(self, pause: float) -> None:
-        if time.monotonic() - self._renewed_at >= pause / 2:
-            renew(self._held_for(pause))
+    def run_round(self) -> None:
+        run_all(self._renew_if_due, self._each_round)
+
+    def pause(self) -> None:
+        time.sleep(min(options().LEASE_SECONDS / RENEWALS_PER_LEASE / 2, LONGEST_ROUND_SECONDS))
+
+    def _renew_if_due(self) -> None:
+        period, now = options().LEASE_SECONDS / RENEWALS_PER_LEASE, time.monotonic()
+        if now - self._renewed_at >= period / 2:
+            renew([lease for lease, since in self._held.copy().values() if now - since >= period])
             self._renewed_at = time.monotonic()
-
-    def _held_for(self, seconds: float) -> list[Lease[Any]]:
-        with self._lock:
-            return [lease for lease, since in self._held.values() if time.monotonic() - since >= seconds]
-
-    def _is_needed(self) -> bool:
-        with self._lock:
-            if not (self._held or self.stays_connected):
-                self._thread = None
-            return self._thread is not None
 
 
 def renew(leases: list[Lease[Any]]) -> None:

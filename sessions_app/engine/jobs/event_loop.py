@@ -11,7 +11,7 @@ from typing import Any
 
 from asgiref.sync import ThreadSensitiveContext, sync_to_async
 
-from . import side_thread
+from sessions_app.engine.jobs import side_thread
 
 _starting = threading.Lock()
 

@@ -15,12 +15,12 @@ from django.utils import timezone, translation
 
 from sessions_app.conf import options
 from sessions_app.engine.db.connections import TransactionLeftOpen, own_connections
+from sessions_app.engine.jobs import side_thread
+from sessions_app.engine.jobs.side_thread import Cancelled, TimeUp, run_limited
 from sessions_app.engine.wake import in_user_code
 from sessions_app.formatting import duration
 
-from . import side_thread
 from .event_loop import finish_on_shared_loop
-from .side_thread import Cancelled, TimeUp, run_limited
 
 MOST_CAUSES = 5
 

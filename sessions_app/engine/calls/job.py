@@ -1,0 +1,91 @@
+"""The job that does a due call's work, such as running its tool's handler."""
+
+import logging
+from collections.abc import Callable
+from uuid import UUID
+
+from django.db.models import F, Q
+from django.db.models.functions import Now
+
+from sessions_app.conf import options
+from sessions_app.engine.background import logged_round
+from sessions_app.engine.db.leases import Lease
+from sessions_app.engine.db.statements import START_CALL
+from sessions_app.engine.declarations import Need
+from sessions_app.engine.jobs.base import JobType, Lane
+from sessions_app.engine.jobs.host import Host
+from sessions_app.engine.jobs.outcomes import Fail, Outcome
+from sessions_app.engine.jobs.side_thread import SideThread
+from sessions_app.engine.wake import RUN_TOOL
+from sessions_app.models import Call, HungHandler, TerminalEvent
+from sessions_app.models.work import in_seconds
+
+logger = logging.getLogger("layover")
+
+OUTCOME_UNKNOWN = "session=%s call=%s The outcome of %s is unknown."
+
+
+class CallJob(JobType[Call]):
+    """Runs a call until it ends, is cancelled or passes its deadline. A `Fail` leaves its outcome unknown."""
+
+    task, argument, lane, model = RUN_TOOL, "call_id", Lane.HANDLER, Call
+    facts, lease_sql, is_repeatable = (F("name"), F("kind"), F("unfit_version")), START_CALL, False
+
+    def __init__(self, host: Host) -> None:
+        super().__init__(host)
+        self._slow: dict[Lease[Call], UUID] = {}  # the ids of the calls that have run for a while
+        self._ended: set[object] = set()  # those among them that were cancelled, or are overdue
+
+    @classmethod
+    def need(cls, agent: str, name: str, kind: str) -> Need | None:
+        return Need(cls.task, agent, name, kind) if Call(kind=kind).behaviour.runs_handler else None
+
+    def run(self, lease: Lease[Call]) -> Outcome | None:
+        return lease.row.behaviour.run(lease)
+
+    def perform(self, lease: Lease[Call], need: Need | None) -> None:
+        try:
+            super().perform(lease, need)
+        finally:
+            self._slow.pop(lease, None)
+
+    def finish(self, lease: Lease[Call], outcome: Outcome) -> None:
+        if is_unknown := isinstance(outcome := self.final(lease, outcome), Fail):
+            logger.warning(OUTCOME_UNKNOWN, lease.row.session_id, lease.row.id, lease.row.name)
+            outcome.fields["attempts"] = lease.row.attempts
+        outcome.fields["state"] = Call.State.UNKNOWN if is_unknown else Call.State.PENDING
+        super().finish(lease, outcome)
+
+    def time_limit(self, lease: Lease[Call]) -> Callable[[], bool]:
+        def is_up() -> bool:
+            self._slow[lease] = lease.row.pk
+            # guard: a stopping worker gives up on handlers
+            # guard: a hung handler is left behind
+            return lease.row.pk in self._ended or self.host.stopping.is_overdue()
+
+        return is_up
+
+    def check_running_work(self) -> None:
+        calls = Call.objects.filter(pk__in=list(self._slow.copy().values()))
+        ended = calls.filter(Q(deadline__lte=Now()) | Q(terminal_event__source=TerminalEvent.Source.CANCEL))
+        self._ended = set(ended.values_list("pk", flat=True)) if self._slow else set()
+
+    def hang(self, lease: Lease[Call], thread: SideThread[None]) -> None:
+        """Show the handler as hung in the console, for as long as it runs."""
+        call, seconds = lease.row, options().LEASE_SECONDS
+        logger.warning(
+            "session=%s call=%s %s has not returned, and is left behind.", call.session_id, call.id, call.name
+        )
+        row = HungHandler(call_id=call.pk, worker=self.host.name(), lease_until=in_seconds(seconds))
+        while True:
+            with logged_round("Recording a hung handler"):
+                row.save()
+            if row.pk or thread.wait(seconds):  # the database may be down, or full
+                break
+        with self.host.renewer.holding(Lease(row)):
+            thread.wait()
+        HungHandler.objects.filter(pk=row.pk).delete()
+
+    def close(self) -> None:
+        if self._hung:
+            HungHandler.objects.filter(worker=self.host.name()).delete()
