@@ -19,7 +19,7 @@ from .table import at_most, row, under
 
 ACTIVE, FEW = 20, 10
 COMPLETED = "SELECT count(*) FROM sessions_app_turn WHERE state = 'completed'"
-NEW_EVENTS = "SELECT id, extract(epoch FROM created_at)::float FROM sessions_app_event WHERE id > %s ORDER BY id"
+NEW_EVENTS = "SELECT id, extract(epoch FROM created_at)::float FROM sessions_app_entry WHERE id > %s ORDER BY id"
 
 
 def live_and_idle(sizes):
@@ -45,7 +45,7 @@ def _active_round(layover, owner, model_seconds, seconds):
     """From the time that the server gave an event, until a query first finds it. It looks every 10 ms."""
     is_over, delays = threading.Event(), []
     ((last,),), ((before,),) = (
-        layover.rows("SELECT coalesce(max(id), 0) FROM sessions_app_event"),
+        layover.rows("SELECT coalesce(max(id), 0) FROM sessions_app_entry"),
         layover.rows(COMPLETED),
     )
 

@@ -9,7 +9,7 @@ from django.db.models import Count, Max, QuerySet, Sum
 from django.db.models.functions import TruncHour
 from django.utils import timezone
 
-from .models import Call, Checkpoint, Delegation, Delivery, Event, Job, OutboundCallback, Session, Turn
+from .models import Call, Checkpoint, Delegation, Delivery, Entry, Job, OutboundCallback, Session, Turn
 from .models.usage import USAGE, sums
 from .scope import Scope
 
@@ -68,6 +68,6 @@ def _count(scope: Scope, since: datetime, until: datetime) -> defaultdict[dateti
     resumes = by_hour(Checkpoint.objects.exclude(resume_seconds=None), "created_at")
     for hour, count, total, longest in resumes.annotate(Count("pk"), Sum("resume_seconds"), Max("resume_seconds")):
         hours[hour] |= {"resumes": count, "resume_seconds": total, "longest_resume": longest}
-    for hour, *values in by_hour(Event.objects.filter(type=USAGE), "created_at").annotate(**sums()):
+    for hour, *values in by_hour(Entry.objects.filter(kind=USAGE), "created_at").annotate(**sums()):
         hours[hour] |= zip(sums(), values, strict=True)
     return hours

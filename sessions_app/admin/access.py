@@ -9,7 +9,8 @@ from django.http import HttpRequest
 from sessions_app.models import (
     Call,
     Delivery,
-    Event,
+    Entry,
+    EventBatch,
     Job,
     OutboundCallback,
     Peer,
@@ -29,7 +30,7 @@ def _any(row: object) -> bool:
 
 
 def _may_be_approved(call: Call) -> bool:
-    return call.behaviour.is_approval
+    return call.is_approval
 
 
 def _may_be_answered(call: Call) -> bool:
@@ -49,7 +50,8 @@ def _beat_a_delivery(event: TerminalEvent) -> bool:
 SHOWN_BY: dict[type[Model], dict[str, Callable[[Any], bool]]] = {
     Session: {"view_session": _any},
     Turn: {"view_session": _any},
-    Event: {"view_session": _any},
+    Entry: {"view_session": _any},
+    EventBatch: {"view_session": _any},
     Call: {
         "view_session": _any,
         "view_pendingcall": _any,

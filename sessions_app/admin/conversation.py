@@ -9,27 +9,22 @@ from uuid import UUID
 
 from django.contrib.admin.models import LogEntry
 from django.contrib.auth import get_user_model
-from django.db.models import Exists, Max, OuterRef, Prefetch, Q, QuerySet
+from django.db.models import Max, Prefetch, QuerySet
 from django.http import QueryDict
 
-from sdk_bridge.copilot.builtin_tools import REFUSED
-from sdk_bridge.copilot.events import REASONING, REQUEST_CHANGED, TOOLS_CHANGED
 from sessions_app.models import (
     Call,
     Caller,
-    Checkpoint,
     Delegation,
     Delivery,
-    Event,
-    FolderSnapshot,
+    Entry,
     Hook,
     Notification,
     OutboundCallback,
     Session,
     Turn,
 )
-from sessions_app.models.messages import added_prompts, commentary_among
-from sessions_app.models.session import by_turn
+from sessions_app.models.messages import by_turn, remarks_among
 from sessions_app.models.usage import Usage, usage_of_turns
 from sessions_app.scope import Scope
 
@@ -47,12 +42,13 @@ FAILURES_SHOWN = 3
 MOST_TO_CANCEL = 50  # their ids go into an address
 RECORD_ENTRIES = 20
 REFRESH_SECONDS = 30  # for the durations, when nothing else has changed
-CHANGES = (REQUEST_CHANGED, TOOLS_CHANGED)
 NOTES = {
-    "session.compaction_complete": "The conversation outgrew the model's context, and was summarised.",
-    "session.truncation": "The conversation outgrew the model's context, and its oldest part was dropped.",
-    **watching.NOTES,
+    "compacted": "The conversation outgrew the model's context, and was summarised.",
+    "truncated": "The conversation outgrew the model's context, and its oldest part was dropped.",
+    "gap": "A gap: events are missing here, and the server no longer has them.",
+    "pruned": "Earlier turns of this session were pruned.",
 }
+Kind = Entry.Kind
 
 
 @dataclass(frozen=True)
@@ -69,19 +65,13 @@ def calls_in_full() -> QuerySet[Call]:
     return calls.prefetch_related(deliveries, "notifications")
 
 
-def events_of(session: Session) -> QuerySet[Any]:
-    """Each `is_kept` if it is in the stored conversation, or in the advance that is under way."""
-    is_committed = Exists(Checkpoint.objects.filter(session=OuterRef("session"), fence=OuterRef("fence")))
-    is_kept = Q(is_committed) | Q(fence=session.fence) if session.lease_until else is_committed
-    return Event.objects.annotate(is_kept=is_kept)
-
-
 def version(session: Session) -> str:
     """Changes whenever the page would."""
     facts = [
         (session.fence, session.due_at, session.lease_until is None, time.time() // REFRESH_SECONDS),
         session.turns.aggregate(Max("number"), Max("ended_at")),
-        list(session.turns.open().values_list("id", "state", Max("events__id"))),
+        list(session.turns.open().values_list("id", "state")),
+        session.entries.values_list("id").last(),
         list(session.calls.open().values_list("id", "state", "deadline", "delegation__fence")),
         list(OutboundCallback.objects.filter(turn__session=session).values_list("state", "fence")),
         [rows.filter(call__session=session).aggregate(Max("id")) for rows in (Delivery.objects, Notification.objects)],
@@ -112,13 +102,9 @@ def conversation(scope: Scope, session: Session, query: QueryDict) -> dict[str, 
     turns = list(on_page.prefetch_related("outbound", "attachments"))
     usage = usage_of_turns(turns)
     calls = list(calls_in_full().filter(turn__in=turns).prefetch_related("attachments"))
-    kinds = ["assistant.turn_start", "assistant.message", "skill.invoked", REASONING, *CHANGES, *NOTES]
-    kinds += ["user.message"] * bool(session.remote_id)
-    events = events_of(session).filter(turn__in=turns)
-    builtin_turns = {call.turn_id for call in calls if call.builtin and not call.variant}
-    has_builtins = Q(turn__in=builtin_turns) | Exists(FolderSnapshot.objects.filter(session=session))
-    events = events.filter(type__in=kinds) | events.filter(has_builtins, type="tool.execution_complete")
-    calls_of, events_by_turn = by_turn(calls), by_turn(events)
+    entries = Entry.objects.filter(turn__in=turns).exclude(kind__in=[Kind.CALL_SETTLED, Kind.STATUS])
+    calls_of, entries_of = by_turn(calls), by_turn(entries)
+    fence = session.fence if session.lease_until else None
     open_calls = list(calls_in_full().filter(turn=current).exclude(state=Call.State.SETTLED))
     passed_over = all_turns.not_followed_up().exclude(pk=current.pk).order_by("-number")[:FAILURES_SHOWN]
     return {
@@ -134,7 +120,7 @@ def conversation(scope: Scope, session: Session, query: QueryDict) -> dict[str, 
         "why_before": current.number if current in turns else turns[0].number,
         "is_current_elsewhere": current not in turns,
         "page": page,
-        "turns": [_view(turn, usage[turn.id], calls_of[turn.id], events_by_turn[turn.id]) for turn in turns],
+        "turns": [_view(turn, usage[turn.id], calls_of[turn.id], entries_of[turn.id], fence) for turn in turns],
         "record": _record([session, *turns, *calls]),
         "hook": Hook.objects.filter(session=session).exclude(last_error="").first(),
         "folder": folder_of(session),
@@ -155,38 +141,27 @@ def _record(rows: list[Any]) -> QuerySet[LogEntry]:
     return entries.select_related("user")[:RECORD_ENTRIES]
 
 
-def _view(turn: Turn, usage: Usage, calls: list[Call], events: list[Any]) -> TurnView:
+def _view(turn: Turn, usage: Usage, calls: list[Call], entries: list[Entry], fence: int | None) -> TurnView:
+    by_id, remarks = {call.pk: call for call in calls}, remarks_among(entries)
     builtin = {call.tool_call_id for call in calls if call.builtin and call.status == "approved"}
-    entries: list[tuple[str, Any]] = [("call", call) for call in calls]
-    entries += [("prompt", event) for event in added_prompts(turn, events)]
-    entries += watching.injected_messages(events)
-    commentary = commentary_among(kept := [event for event in events if event.is_kept])
-    for event in kept:
-        if event.type in NOTES:
-            entries.append(("note", event))
-        elif event.type == "tool.execution_complete" and event.data.get("toolCallId") in builtin:
-            entries.append(("output", event))
-        elif event.type == "tool.execution_complete" and _refusal_in(event):
-            entries.append(("refusal", event))
-        elif event.type == "skill.invoked":
-            entries.append(("skill", event))
-        elif event.type in CHANGES:
-            entries.append(("change", event))
-        elif event.type == REASONING and event.data.get("content"):
-            entries.append(("thoughts", event))
-        elif event.data.get("content") and (event.data.get("toolRequests") or event.id in commentary):
-            entries.append(("remark", event))
-    entries.sort(key=lambda entry: entry[1].created_at)
-    as_text = {"note": lambda event: NOTES[event.type], "refusal": _refusal_in}
-    shown = [(kind, as_text[kind](row) if kind in as_text else row) for kind, row in entries]
-    return TurnView(turn, usage, shown, waterfall(turn, calls, [each for each in events if "agentId" not in each.data]))
-
-
-def _refusal_in(event: Event) -> str:
-    """Return why Layover refused a built-in tool before it asked anyone, or "" if this is another result."""
-    error = event.data.get("error")
-    message = str(error.get("message")) if isinstance(error, dict) else ""
-    return message.removeprefix(REFUSED) if message.startswith(REFUSED) else ""
+    stood_in_for = {
+        call.tool_call_id for call in calls if not call.behaviour.answers_its_request and call.status == "succeeded"
+    }
+    shown: list[tuple[str, Any]] = []
+    for entry in sorted(entries, key=lambda entry: entry.created_at):
+        match entry.kind, entry.data:
+            case Kind.CALL_OPENED, _ if entry.call_id in by_id:
+                shown.append(("call", by_id[entry.call_id]))
+            case Kind.OUTPUT, {"use": use} if use in builtin:
+                shown += [] if use in stood_in_for else [("output", entry)]
+            case Kind.OUTPUT, {"refusal": refusal}:
+                shown.append(("refusal", refusal))
+            case Kind.NOTE, {"code": code}:
+                shown.append(("note", NOTES[code]))
+            case kind, {"text": _} if kind != Kind.REPLY or entry.id in remarks:
+                shown.append((kind, entry))
+    own = [entry for entry in entries if not entry.data.get("sub_agent")]
+    return TurnView(turn, usage, shown, waterfall(turn, calls, own, fence))
 
 
 def _family(scope: Scope, session: Session, calls: list[Call]) -> dict[str, Any]:

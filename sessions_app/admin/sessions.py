@@ -14,19 +14,20 @@ from django.utils.html import format_html, format_html_join
 from django.utils.text import Truncator
 from django.views.decorators.http import require_GET
 
+from sessions_app.engine.advance.raw_events import events_after
 from sessions_app.engine.stream.follower import Follower
 from sessions_app.engine.stream.runs import Run
 from sessions_app.engine.stream.telling import MIDWAY
 from sessions_app.event_streams import TooManyStreams, place_for_stream
 from sessions_app.formatting import plain
 from sessions_app.locked_requests import form_retried_while_locked
-from sessions_app.models import Call, Session, Turn
+from sessions_app.models import Call, EventBatch, Session, Turn
 from sessions_app.scope import forget_scope, scope_of
 
 from . import action_views, cells, folder_views, links, search, values
 from .admin_site import console_page
 from .base import ConsoleAdmin, for_the_reader
-from .conversation import conversation, events_of, version
+from .conversation import conversation, version
 from .forms import PromptForm
 from .session_filters import FILTERS, MetadataFilter
 
@@ -125,7 +126,9 @@ class SessionAdmin(ConsoleAdmin):
         session = self.row(request, id)
         if not (turn := session.turns.filter(number=number).first()):
             raise Http404
-        page = Paginator(events_of(session).filter(turn=turn), EVENTS_PER_PAGE).get_page(request.GET.get("page"))
+        page = Paginator(
+            events_after(EventBatch.objects.filter(session=session, turn=turn), 0), EVENTS_PER_PAGE
+        ).get_page(request.GET.get("page"))
         context = {"title": f"Events of turn {number}", "opts": self.opts, "row": session, "page": page}
         return console_page(request, "events.html", context)
 

@@ -10,7 +10,17 @@ from django.utils.html import format_html
 
 from sdk_bridge import jsontext
 from sessions_app.downloads import download
-from sessions_app.models import Call, Delivery, Event, OutboundCallback, StoredAttachment, TerminalEvent, Turn
+from sessions_app.engine.advance.raw_events import events_of
+from sessions_app.models import (
+    Call,
+    Delivery,
+    Entry,
+    EventBatch,
+    OutboundCallback,
+    StoredAttachment,
+    TerminalEvent,
+    Turn,
+)
 from sessions_app.scope import scope_of
 
 from . import access, cells
@@ -21,13 +31,10 @@ VALUES: dict[str, tuple[Any, str, str]] = {
     "prompt": (Turn, "pk", "prompt"),
     "output": (Turn, "pk", "output"),
     "error": (Turn, "pk", "error"),
-    "event": (Event, "pk", "data"),
-    "remark": (Event, "pk", "data.content"),
-    "thoughts": (Event, "pk", "data.content"),
-    "change": (Event, "pk", "data.text"),
-    "added-prompt": (Event, "pk", "data.content"),
-    "tool-output": (Event, "pk", "data.result.content"),
-    "tool-error": (Event, "pk", "data.error"),
+    "event": (EventBatch, "pk", "data"),
+    "remark": (Entry, "pk", "data.text"),
+    "text": (Entry, "pk", "data.text"),
+    "tool-output": (Entry, "pk", "data.output"),
     "arguments": (Call, "pk", "arguments"),
     "result": (TerminalEvent, "call", "output"),
     "late": (Call, "pk", "late_result"),
@@ -46,11 +53,13 @@ def whole(request: HttpRequest, kind: str, key: str) -> HttpResponse:
     if not access.has(request, *(["view_session"] if kind == "late" else access.SHOWN_BY[model])):
         raise PermissionDenied
     try:
-        row = scope_of(request).narrow(model.objects.all()).get(**{column: key})
+        row = scope_of(request).narrow(model.objects.all()).get(**{column: key.partition("_")[0]})
     except (ObjectDoesNotExist, ValidationError, ValueError):
         raise Http404 from None
     if not access.may_see(request, row):
         raise PermissionDenied
+    if kind == "event":  # its key is its batch's id, and then its own
+        row = next((event for event in events_of(row) if str(event.id) == key.partition("_")[2]), None)
     content = _content(row, attribute)
     if "HX-Request" in request.headers:
         return HttpResponse(format_html(IN_PAGE, kind, key, _in_page(kind, row, content)))
@@ -66,6 +75,8 @@ def attachment(request: HttpRequest, id: UUID) -> HttpResponse:
 
 def _content(row: Any, path: str) -> Any:
     attribute, *keys = path.split(".")
+    if not row:
+        raise Http404
     content = getattr(row, attribute)
     for key in keys:
         if not (isinstance(content, dict) and key in content):

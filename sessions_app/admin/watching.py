@@ -3,11 +3,8 @@
 from django.utils import timezone
 
 from sdk_bridge.copilot.watch.errors import Trouble
-from sdk_bridge.copilot.watch.events import injected_by
-from sessions_app.engine.watch.transcript import GAP, PRUNED
 from sessions_app.formatting import counted, duration, plain, since
-from sessions_app.models import Call, Event, Turn, WatchedServer, WatchedSession
-from sessions_app.models.messages import PROMPT, REPLY, commentary_among
+from sessions_app.models import Call, Turn, WatchedServer, WatchedSession
 from sessions_app.models.watch import RUNTIME_LIMIT, UNLOADED_WAIT
 
 TROUBLES: dict[str, str] = {
@@ -16,10 +13,6 @@ TROUBLES: dict[str, str] = {
     Trouble.PROTOCOL: "Server's protocol refused",
     Trouble.HANGS: "Server hangs",
     Trouble.GARBAGE: "Server sends garbage",
-}
-NOTES = {
-    GAP: "A gap: events are missing here, and the server no longer has them.",
-    PRUNED: "Earlier turns of this session were pruned.",
 }
 
 
@@ -84,7 +77,7 @@ def what_became_of_answer(call: Call) -> str:
     if call.variant == Call.Variant.SERVED and not (
         call.handed_over_at or call.sending or call.terminal_event.source == "cancel"
     ):
-        is_answer = not (call.parent_id or (call.behaviour.is_approval and call.terminal_event.ok))
+        is_answer = not (call.parent_id or (call.is_approval and call.terminal_event.ok))
         return f"This is stored, and waits to be sent to the server. {runtime_limit(call)}" if is_answer else ""
     if call.sending != Call.Sending.LOST:
         return ""
@@ -92,20 +85,3 @@ def what_became_of_answer(call: Call) -> str:
         by = f" by {decision['actor']}" if decision["actor"] else ""
         return f"The {'approval' if decision['ok'] else 'denial'}{by} came too late, and had no effect."
     return "The model did not get Layover's result: the server's request had ended by then."
-
-
-def injected_messages(events: list[Event]) -> list[tuple[str, Event]]:
-    """Return a turn's entries for the messages that no person wrote, each with the reply that it follows."""
-    spoken = [each for each in events if each.type in (PROMPT, REPLY) and "agentId" not in each.data]
-    entries, commentary = [], commentary_among(events)
-    for before, event in zip([None, *spoken], spoken, strict=False):
-        if event.type == PROMPT and injected_by(event.data):
-            if before and _is_answer(before) and before.id not in commentary:
-                entries.append(("remark", before))
-            entries.append(("injected", event))
-    return entries
-
-
-def _is_answer(event: Event) -> bool:
-    """Whether a reply was meant as the answer. Other replies are shown as remarks anyway."""
-    return bool(event.type == REPLY and event.data.get("content") and not event.data.get("toolRequests"))

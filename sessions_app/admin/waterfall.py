@@ -3,13 +3,12 @@
 import math
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import accumulate, groupby, pairwise
-from typing import Any
+from itertools import accumulate, pairwise
 
 from django.utils import timezone
 
 from sessions_app.formatting import counted, duration
-from sessions_app.models import Call, Event, Turn
+from sessions_app.models import Call, Entry, Turn
 
 # A stretch between two moments is as wide as the logarithm of its length, so days and milliseconds both show.
 SHORT_SECONDS = 0.05
@@ -24,6 +23,7 @@ MARKS = {
     "noted": "i",
     "early": "«",
 }
+Span = tuple[datetime, datetime]
 
 
 @dataclass(frozen=True)
@@ -48,11 +48,10 @@ class Row:
     marks: list[Mark]
 
 
-def waterfall(turn: Turn, calls: list[Call], events: list[Any]) -> list[Row]:
-    """Each of the events says whether it `is_kept`."""
+def waterfall(turn: Turn, calls: list[Call], entries: list[Entry], fence: int | None) -> list[Row]:
+    """Lay out a turn's model requests and calls. `fence` is that of the advance that is under way, if one is."""
     now = turn.ended_at or timezone.now()
-    thinking = _model_spans([event for event in events if event.is_kept], now)
-    lost = _lost_attempts([event for event in events if not event.is_kept])
+    thinking, lost = _model_spans(entries, fence, now)
     waits = {
         call: (call.created_at, call.terminal_event.created_at if call.state == "settled" else now) for call in calls
     }
@@ -74,19 +73,28 @@ def waterfall(turn: Turn, calls: list[Call], events: list[Any]) -> list[Row]:
     return rows
 
 
-def _model_spans(events: list[Event], now: datetime) -> list[tuple[datetime, datetime]]:
-    steps = [event for event in events if event.type in ("assistant.turn_start", "assistant.message")]
-    return [
-        (event.created_at, following.created_at if following else now)
-        for event, following in pairwise([*steps, None])
-        if event and event.type == "assistant.turn_start"
-    ]
-
-
-def _lost_attempts(events: list[Event]) -> list[tuple[datetime, datetime]]:
-    """One for each advance that asked the model, and reached no checkpoint."""
-    attempts = [list(group) for _, group in groupby(events, key=lambda event: event.fence)]
-    return [(attempt[0].created_at, attempt[-1].created_at) for attempt in attempts]
+def _model_spans(entries: list[Entry], fence: int | None, now: datetime) -> tuple[list[Span], list[Span]]:
+    """Return when the model was at work: for each request that was kept, and for each advance that was not."""
+    kinds = Entry.Kind.MODEL_REQUEST, Entry.Kind.REPLY
+    steps = sorted((entry for entry in entries if entry.kind in kinds), key=lambda entry: entry.created_at)
+    ends = [entry.created_at for entry in entries if entry.kind == Entry.Kind.USAGE]
+    kept, lost = list[Span](), dict[int, Span]()
+    for request, following in pairwise([*steps, None]):
+        if not request or request.kind != Entry.Kind.MODEL_REQUEST:
+            continue
+        start, end, attempt = (
+            request.created_at,
+            following.created_at if following else now,
+            request.data.get("attempt"),
+        )
+        if attempt in (None, fence) or (following and following.kind == Entry.Kind.REPLY):
+            kept.append((start, end))
+        else:
+            lost[attempt] = (
+                lost.get(attempt, (start,))[0],
+                max(at for at in (start, *ends) if start <= at <= max(end, start)),
+            )
+    return kept, list(lost.values())
 
 
 def _scale(moments: list[datetime]) -> dict[datetime, float]:

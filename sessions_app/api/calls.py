@@ -31,7 +31,7 @@ class OneCallView(UserView):
     def to_decide(self, id: UUID) -> Call:
         """The engine's own refusal would tell an owner who decided."""
         call = self.row(Call, id)
-        if self.as_owner and call.behaviour.is_approval and call.approver != "owner":
+        if self.as_owner and call.is_approval and call.approver != "owner":
             raise PermissionDenied("Only staff may decide this approval.")
         if self.as_owner and call.result:
             raise engine.Conflict(f"Nothing was changed: this call has already ended ({call.result.outcome}).")

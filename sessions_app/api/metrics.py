@@ -18,7 +18,7 @@ from sessions_app.models import (
     Call,
     Checkpoint,
     Delivery,
-    Event,
+    Entry,
     Hook,
     HungHandler,
     Session,
@@ -76,7 +76,7 @@ class Figures(Collector):
         yield GaugeMetricFamily("layover_failing_hooks", "Hooks that keep failing.", failing)
         yield _hung_handlers()
         yield _silences()
-        yield from _usage(Event.objects.filter(type=USAGE, created_at__gt=now - WINDOW))
+        yield from _usage(Entry.objects.filter(kind=USAGE, created_at__gt=now - WINDOW))
         yield from _resumes(Checkpoint.objects.filter(created_at__gt=now - WINDOW).exclude(resume_seconds=None))
 
 
@@ -108,7 +108,7 @@ def _silences() -> Metric:
     return family
 
 
-def _usage(requests: QuerySet[Event]) -> Iterator[Metric]:
+def _usage(requests: QuerySet[Entry]) -> Iterator[Metric]:
     """An agent has a cost only if some price is known."""
     lately = "of the last 5 minutes."
     counts = GaugeMetricFamily("layover_recent_model_requests", f"Model requests {lately}", labels=["agent", "price"])

@@ -5,8 +5,9 @@ from uuid import UUID
 from django.db.models import OuterRef, Prefetch, QuerySet, Subquery
 
 from sessions_app.engine.db.fetch import not_found
-from sessions_app.models import Call, Event, Session, StoredAttachment, Turn
-from sessions_app.models.session import SessionQuerySet, by_turn
+from sessions_app.models import Call, Entry, Session, StoredAttachment, Turn
+from sessions_app.models.messages import by_turn
+from sessions_app.models.session import SessionQuerySet
 from sessions_app.models.usage import USAGE, Usage, sums, usage_of_turns
 
 
@@ -34,7 +35,7 @@ def whole_session(key: UUID) -> Session:
     if any(hasattr(call, "child") for call in its_calls):
         usage = usage_of_turns(turns)
     else:
-        own = Event.objects.filter(session=key, type=USAGE).values("turn").annotate(**sums())
+        own = Entry.objects.filter(session=key, kind=USAGE).values("turn").annotate(**sums())
         usage = {row["turn"]: Usage.of(row) for row in own}
     for turn in turns:
         turn.session = session

@@ -8,7 +8,7 @@ from django.db.models import DateTimeField
 from django.urls import reverse
 from rest_framework import ISO_8601, serializers
 
-from sessions_app.models import Call, Event, FolderNotice, Session, StoredAttachment, TerminalEvent, Turn
+from sessions_app.models import Call, FolderNotice, Session, StoredAttachment, TerminalEvent, Turn
 from sessions_app.models.changed_file import ChangedFile
 from sessions_app.models.messages import shows_text
 
@@ -142,7 +142,7 @@ class CallSerializer(RowSerializer):
         return call.key or None
 
     def get_approver(self, call: Call) -> str | None:
-        return call.approver if call.behaviour.is_approval else None
+        return call.approver if call.is_approval else None
 
     def for_owner(self, instance: Call) -> dict[str, Any]:
         return {"key": None, **({} if instance.tool_shown else {"arguments": None})}
@@ -247,13 +247,12 @@ class SessionSerializer(SessionSummarySerializer):
         fields = [*SessionSummarySerializer.Meta.fields, "turns"]
 
 
-class EventSerializer(RowSerializer):
+class EventSerializer(serializers.Serializer[Any]):
+    id = serializers.IntegerField(read_only=True)
     turn = serializers.UUIDField(source="turn_id")
+    type = serializers.CharField()
     data = AnyJSON()  # type: ignore[assignment]
-
-    class Meta:
-        model = Event
-        fields = ["id", "turn", "type", "data", "created_at"]
+    created_at = Moment(required=False)
 
 
 class ChangedFileSerializer(serializers.Serializer[Any]):

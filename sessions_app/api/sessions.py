@@ -9,10 +9,11 @@ from rest_framework.response import Response
 
 from sessions_app import engine, registry
 from sessions_app.engine import files
+from sessions_app.engine.advance.raw_events import events_after
 from sessions_app.engine.db.transactions import limited_transaction
 from sessions_app.engine.limits import MAX_METADATA_FILTERS, check_key, owner_id, senders_key
 from sessions_app.engine.sessions import add_or_find_turn, start_or_find_session
-from sessions_app.models import Event, Session, Turn
+from sessions_app.models import EventBatch, Session, Turn
 from sessions_app.models.messages import messages_of
 from sessions_app.models.session import SessionQuerySet
 from sessions_app.scope import OUTSIDE, scope_of
@@ -130,8 +131,10 @@ class EventsView(UserView):
     def get(self, request: Request, id: UUID) -> Response:
         """One advance commits at a time, so no event can appear behind a cursor."""
         query = self.query(inputs.EventQuery)
-        events = Event.objects.committed().filter(session=self.row(Session, id))
-        return Response(pagination.by_id(events, partial(self.shown, serializers.EventSerializer), **query))
+        batches, limit = EventBatch.objects.filter(session=self.row(Session, id), is_kept=True), query["limit"]
+        events = events_after(batches, query["cursor"], limit + 1)
+        following = events[limit - 1].id if len(events) > limit else None
+        return Response({"results": self.shown(serializers.EventSerializer, events[:limit]), "next_cursor": following})
 
 
 class TurnsView(UserView):

@@ -106,7 +106,7 @@ def overruled(agent: Agent, user: Any, request: ChatRequest) -> str:
         event = TerminalEvent.objects.filter(call=call).first()
         if not event or event.cut_short:
             sentences.append(f"Your answer came too late: {call.name} had timed out or been cancelled.")
-        elif event.ok != ok or (not call.behaviour.is_approval and event.output != output):
+        elif event.ok != ok or (not call.is_approval and event.output != output):
             sentences.append(f"Your answer came too late: {call.name} had already been {event.outcome}.")
     return " ".join(sentences)
 

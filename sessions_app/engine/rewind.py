@@ -9,24 +9,24 @@ import zlib
 from collections.abc import Sequence
 from itertools import takewhile
 
-from django.db.models import F, Max
+from django.db.models import Max
 
 from sdk_bridge.copilot.journal import Journal
 from sessions_app import registry
 from sessions_app.agents import ask_user
-from sessions_app.models import Call, Checkpoint, Event, Session, Turn
-from sessions_app.models.messages import PROMPT
+from sessions_app.models import Call, EventBatch, Session, Turn
 from sessions_app.redaction import hide_secrets_of, piece_of_work
 
 from . import files
+from .advance.checkpoints import StoredConversation
+from .advance.raw_events import events_of
 from .advance.results import UndeliveredResults, fitted_results
+from .advance.translation import STEP_START
 from .db.locks import locked
 from .db.transactions import limited_transaction
 from .errors import Conflict
-from .sessions import add_or_find_turn
+from .sessions import add_or_find_turn, add_turn
 from .wake import mark_due
-
-STEP_START = "assistant.turn_start"
 
 
 def edit_prompt(turn: Turn, prompt: str, attachments: Sequence[files.ReadAttachment]) -> Turn:
@@ -54,7 +54,7 @@ def regenerate(turn: Turn) -> Turn:
         _take_back(turns[len(answering) :], journal)
         Turn.objects.filter(pk=answering[-1].pk).update(replaced=Turn.Replaced.ANSWER)
         number = session.turns.aggregate(last=Max("number"))["last"] + 1
-        new = Turn.objects.create(session=session, number=number, prompt="", before_model=True)
+        new = add_turn(session, number, "", before_model=True)
         journal.cut_answer()
         journal.add_results(UndeliveredResults.of(new).left_over)
         journal.save()
@@ -93,7 +93,7 @@ def _first_effect(turns: list[Turn]) -> Call | None:
 
 def _may_have_taken_effect(call: Call) -> bool:
     """An idempotent tool counts too, since a new call of it would get a new idempotency key."""
-    if call.behaviour.is_approval:
+    if call.is_approval:
         return bool(call.builtin and call.terminal_event.ok)  # any other tool has a call of its own after it
     if call.behaviour.runs_handler:
         agent = registry.find(call.session.agent)
@@ -102,19 +102,21 @@ def _may_have_taken_effect(call: Call) -> bool:
 
 
 class _StoredJournal:
-    """A session's journal, to be cut short and written back into its checkpoints. Hold the session's lock."""
+    """A session's journal, to be cut short by a checkpoint of its own. Hold the session's lock."""
 
     def __init__(self, session: Session) -> None:
+        session.fence += 1  # a worker that holds the session has the old journal in hand, so it loses its lease
         self._session = session
-        self._pieces = {key: zlib.decompress(piece) for key, piece in session.checkpoints.values_list("pk", "piece")}
-        self._content = b"".join(self._pieces.values())
+        self._content = StoredConversation(session).journal.content
+        self._kept = len(self._content)
 
     def cut_turns(self, turns: list[Turn]) -> None:
         """Cut just before the first of these turns' prompts. A turn that reached no checkpoint is not in it."""
-        events = Event.objects.committed().filter(turn__in=turns)
-        if prompt := events.filter(type=PROMPT).first():
-            self._cut_before_last("id", prompt.event_id)
-            self._session.checkpoints.filter(fence__gte=prompt.fence).update(notes=None)
+        for batch in EventBatch.objects.filter(session=self._session, turn__in=turns, is_kept=True):
+            if prompt := next((event for event in events_of(batch) if event.type == "user.message"), None):
+                self._cut_before_last("id", prompt.journal_id)
+                self._session.checkpoints.filter(fence__gte=batch.fence).update(notes=None)
+                return
 
     def cut_answer(self) -> None:
         """Cut just before the last model request, if that gave a final answer."""
@@ -130,26 +132,16 @@ class _StoredJournal:
         self._content = journal.content
 
     def save(self) -> None:
-        """Store the journal, with its last line padded so that it is longer than it has ever been.
-
-        A worker tells by the size whether the copy in its runtime is current, so no size may come twice.
-        """
-        if not self._pieces:
-            return
-        content = self._content.removesuffix(b"\n").ljust(self._session.journal_size) + b"\n"
-        start, last = 0, next(reversed(self._pieces))
-        for key, old in self._pieces.items():
-            if (new := content[start : None if key == last else start + len(old)]) != old:
-                Checkpoint.objects.filter(pk=key).update(piece=zlib.compress(new, 1))
-            start += len(old)
-        # A worker that holds the session still has the old size in hand, so it loses its lease.
-        session = Session.objects.filter(pk=self._session.pk)
-        session.update(journal_size=len(content), fence=F("fence") + 1, lease_until=None)
+        session, kept = self._session, self._kept
+        session.checkpoints.create(fence=session.fence, cut_at=kept, piece=zlib.compress(self._content[kept:], 1))
+        fields = {"journal_size": len(self._content), "fence": session.fence, "checkpoint_fence": session.fence}
+        Session.objects.filter(pk=session.pk).update(**fields, lease_until=None)
 
     def _cut_before_last(self, field: str, value: str) -> None:
         lines = self._content.split(b"\n")[:-1]
         for number in reversed(range(len(lines))):
             if json.loads(lines[number]).get(field) == value:
                 self._content = b"".join(line + b"\n" for line in lines[:number])
+                self._kept = len(self._content)
                 return
         raise Conflict("The stored conversation cannot be taken back to that message. Send a new message instead.")

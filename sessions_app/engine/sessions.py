@@ -10,10 +10,10 @@ from django.db.models.functions import Now
 
 from sessions_app import registry
 from sessions_app.agents import Agent, Attachment
-from sessions_app.models import Call, Caller, Session, Turn
+from sessions_app.models import Call, Caller, Entry, Session, Turn
 from sessions_app.models.session import NO_FAILURES
 
-from . import files, limits, search_index, steering
+from . import files, limits, log, steering
 from .db.fetch import Id, fetch
 from .db.locks import lock_parent, lock_session, locked
 from .db.transactions import limited_transaction
@@ -85,8 +85,8 @@ def insert_session(session: Session, prompt: str, attachments: Sequence[files.Re
     session.due_at = Now()
     session.save(force_insert=True)
     session.due_at = session.created_at  # in place of the expression
-    files.add_to_prompt(turn := Turn.objects.create(session=session, number=1, prompt=prompt), attachments)
-    search_index.add_session(session, prompt, [each.name for each in attachments], turn_id=turn.id)
+    add_turn(session, 1, prompt, attachments)
+    log.add_session(session)
     wake(ADVANCE, session.id)
 
 
@@ -116,10 +116,18 @@ def add_or_find_turn(
         if not (last := session.turns.aggregate(last=Max("number"))["last"]):
             # guard: a prompt sees that the session is pruned
             raise NotFound(f"The session {session.id} has just been pruned.")
-        turn = Turn.objects.create(session=session, number=last + 1, prompt=prompt, idempotency_key=idempotency_key)
-        files.add_to_prompt(turn, attachments)
-        search_index.add_words(session.id, prompt, [each.name for each in attachments], turn_id=turn.id)
-    return turn, True
+        return add_turn(session, last + 1, prompt, attachments, idempotency_key=idempotency_key), True
+
+
+def add_turn(
+    session: Session, number: int, prompt: str, attachments: Sequence[files.ReadAttachment] = (), **fields: Any
+) -> Turn:
+    """Insert a turn with its prompt's files and its entry in the log. The caller holds the session's lock."""
+    turn = Turn.objects.create(session=session, number=number, prompt=prompt, **fields)
+    files.add_to_prompt(turn, attachments)
+    entry = Entry.of(turn, Entry.Kind.PROMPT, created_at=turn.created_at)
+    log.append(entry, words=[prompt, [each.name for each in attachments]])
+    return turn
 
 
 def cancel(session: Session | Id, *, actor: str = "") -> list[Turn]:
@@ -173,6 +181,7 @@ def retry_turn(turn: Turn | Id) -> Turn:
             raise Conflict("The agent that delegated this turn has been told that it failed, and that cannot change.")
         no_error = {"error": "", "error_code": "", "is_refused": False}
         turn.move(Turn.State.QUEUED, output=None, **no_error, steps=0, corrections=0, ended_at=None)
+        log.append(Entry.of(turn, Entry.Kind.STATUS, {"state": turn.state}))
         _forget_failures(turn.session_id)
         mark_due(turn.session_id)
     return turn

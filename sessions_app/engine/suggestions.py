@@ -1,7 +1,6 @@
 """Asking a session's model what its user could say next. That is one request, with no turn and none of the tools."""
 
 import time
-import uuid
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -14,11 +13,11 @@ from sdk_bridge.providers.history import Prompt, Reply, Request, ToolSpec, Usage
 from sdk_bridge.providers.mend_search import ask_or_mend
 from sdk_bridge.providers.window import cut
 from sessions_app.agents import Agent
-from sessions_app.models import Event, Session, Turn
+from sessions_app.models import Session, Turn
 from sessions_app.models.messages import messages_of
-from sessions_app.models.usage import USAGE
 from sessions_app.redaction import without_secrets
 
+from . import log
 from .advance.session_config import KeyFunction
 from .calls.session_agent import configured
 
@@ -74,10 +73,8 @@ def _reply_in_time(endpoint: Endpoint, request: Request, on_usage: OnUsage) -> R
 
 
 def _count(agent: Agent, session: Session, turn: Turn, usage: Usage, ending: str) -> None:
-    """Add the request to the turn's usage, as an event of no advance."""
-    data = {"model": agent.model, "purpose": "suggestions", "inputTokens": usage.input, "outputTokens": usage.output}
-    dollars = prices.cost(agent.provider, agent.model, usage)
-    Event.of(str(uuid.uuid4()), USAGE, data, dollars=dollars, session=session, turn=turn, fence=0).save()
+    """Add the request to the turn's usage."""
+    log.append(log.usage_entry(turn, usage.input, usage.output, prices.cost(agent.provider, agent.model, usage)))
 
 
 def _read(arguments: str) -> list[dict[str, str]]:

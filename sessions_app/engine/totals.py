@@ -6,7 +6,7 @@ from typing import Any
 from django.db.models import QuerySet
 
 from sessions_app.agents import Agent
-from sessions_app.models import Event, Session
+from sessions_app.models import Entry, Session
 from sessions_app.models.fields import printable
 from sessions_app.models.usage import USAGE, Usage, sums
 
@@ -35,7 +35,7 @@ def usage(
 
 
 def usage_of_sessions(sessions: QuerySet[Session], since: datetime | None, until: datetime | None) -> Usage:
-    requests = Event.objects.filter(type=USAGE)
+    requests = Entry.objects.filter(kind=USAGE)
     if sessions.query.has_filters():
         requests = requests.filter(session__in=sessions.values("pk"))
     for name, lookup, moment in (("since", "created_at__gte", since), ("until", "created_at__lt", until)):

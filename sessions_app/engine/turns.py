@@ -6,11 +6,11 @@ from typing import Any
 
 from django.utils import timezone
 
-from sessions_app.models import Call, TerminalEvent, Turn
+from sessions_app.models import Call, Entry, TerminalEvent, Turn
 from sessions_app.redaction import storable
 from sessions_app.signals import turn_finished
 
-from . import hooks, search_index
+from . import hooks, log
 from .calls.settle import settle
 from .errors import code_of_message, error_text
 from .jobs.user_code import send_on_commit
@@ -52,9 +52,9 @@ def record_end(
 ) -> None:
     failure = {"error": error_text(error), "error_code": error_text(code) or (error and code_of_message(error))}
     turn.move(state, output=storable(output), **failure, is_refused=is_refused, ended_at=at)
-    search_index.add_words(turn.session_id, turn.output, turn.error, turn_id=turn.id)
     for call in turn.calls.open():
         call.behaviour.on_cancel(call, actor)
+    log.append(Entry.of(turn, Entry.Kind.STATUS, {"state": state}, created_at=at), words=[turn.output, turn.error])
 
 
 def announce_end(turn: Turn) -> None:

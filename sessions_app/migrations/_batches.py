@@ -20,7 +20,7 @@ def in_batches(title: str, rows: Any, change: Callable[[Any], object], size: int
     rest = rows
     while keys := list(rest.values_list("pk", flat=True)[:size]):
         with transaction.atomic(rows.db):
-            change(rows.filter(pk__range=(keys[0], keys[-1])))
+            change(rows.filter(pk__gte=keys[0], pk__lte=keys[-1]))
         rest, done = rows.filter(pk__gt=keys[-1]), done + len(keys)
         if time.monotonic() - reported_at >= REPORT_SECONDS:
             reported_at = time.monotonic()

@@ -3,9 +3,10 @@
 from .attachment import StoredAttachment
 from .call import Call, PendingCall, TerminalEvent
 from .delivery import Delivery, KeyedEvent, RejectedEvent, UnknownTokenCount
+from .entry import Entry
 from .folder import FileContent, FolderNotice, FolderSnapshot
-from .history import Checkpoint, Event
 from .job import Hook, Job
+from .journal import Checkpoint, EventBatch, SharedValue
 from .mcp import MCPListing
 from .outbox import Caller, InboundMessage, OutboundAttempt, OutboundCallback, Subscription
 from .queued_result import QueuedResult
@@ -13,7 +14,7 @@ from .remote import Delegation, Notification, Peer, ResultPiece
 from .runtime import Runtime
 from .search import MetadataValue, SearchEntry
 from .session import Session, Turn
-from .watch import WatchedServer, WatchedSession
+from .watch import SeenEvent, WatchedServer, WatchedSession
 from .worker import HungHandler, Worker
 
 __all__ = [
@@ -22,7 +23,8 @@ __all__ = [
     "Checkpoint",
     "Delegation",
     "Delivery",
-    "Event",
+    "Entry",
+    "EventBatch",
     "FileContent",
     "FolderNotice",
     "FolderSnapshot",
@@ -43,7 +45,9 @@ __all__ = [
     "ResultPiece",
     "Runtime",
     "SearchEntry",
+    "SeenEvent",
     "Session",
+    "SharedValue",
     "StoredAttachment",
     "Subscription",
     "TerminalEvent",

@@ -19,7 +19,7 @@ class StoredAttachment(models.Model):
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)
     # With no constraints in the database, a handler can store its files while another transaction holds the session.
-    session = models.ForeignKey("Session", models.CASCADE, related_name="+", db_constraint=False)
+    session = models.ForeignKey("Session", models.CASCADE, related_name="attachments", db_constraint=False)
     turn = models.ForeignKey(
         Turn, models.DO_NOTHING, null=True, blank=True, related_name="attachments", db_constraint=False
     )

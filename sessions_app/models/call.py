@@ -187,6 +187,11 @@ class Call(Work, Stateful):
         return self.state != self.State.SETTLED
 
     @property
+    def is_approval(self) -> bool:
+        """Whether it ends with a yes or a no to another call."""
+        return self.kind == self.Kind.PERMISSION
+
+    @property
     def shows_result(self) -> bool:
         """Whether its session's owner may read what it ended with. An error is never shown: it may hold a traceback."""
         return bool(self.result and self.result.ok) and (self.tool_shown or self.kind == self.Kind.QUESTION)

@@ -1,4 +1,4 @@
-"""What sessions are found by. `engine/search_index.py` writes it."""
+"""What sessions are found by. `engine/log.py` writes it."""
 
 from typing import Any
 

@@ -1,6 +1,4 @@
 import uuid
-from collections import defaultdict
-from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, Self
 
@@ -92,6 +90,7 @@ class Session(Work):
         Runtime, models.PROTECT, null=True, blank=True, related_name="+", db_index=False
     )
     journal_size = models.PositiveBigIntegerField(default=0)
+    checkpoint_fence = models.PositiveBigIntegerField(default=0)  # of its last one, to tell a stale copy in a runtime
     unfit_version = models.TextField(blank=True)  # of its agent, that lacked a called tool
     outage_since = models.DateTimeField(
         null=True, blank=True
@@ -268,10 +267,3 @@ class Turn(Stateful):
             raise LookupError(f"This process does not declare the agent {self.session.agent}, so it lacks its type.")
         adapter = agent.output_adapter
         return adapter.validate_json(jsontext.dumps_well_formed(self.output)) if adapter else self.output
-
-
-def by_turn(rows: Iterable[Any]) -> defaultdict[uuid.UUID, list[Any]]:
-    groups = defaultdict(list)
-    for row in rows:
-        groups[row.turn_id].append(row)
-    return groups

@@ -1,4 +1,4 @@
-"""Tokens and cost, as sums over the events that each record one model request."""
+"""Tokens and cost, as sums over the entries that each record one model request."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import astuple, dataclass
@@ -8,8 +8,8 @@ from uuid import UUID
 
 from django.db.models import Count, Q, Sum
 
-USAGE = "assistant.usage"
-SUMMED = ["input_tokens", "output_tokens", "cost"]  # the indexes have them, so that a sum need not read the events
+USAGE = "usage"  # the kind of those entries
+SUMMED = ["input_tokens", "output_tokens", "cost"]  # the indexes have them, so that a sum need not read the entries
 NANO = Decimal("1e-9")
 
 
@@ -37,9 +37,9 @@ class Usage:
 
 
 def sums(path: str = "") -> dict[str, Any]:
-    """`path` leads to the events, such as "events__". With none, the rows must be of the type `USAGE`."""
+    """`path` leads to the entries, such as "entries__". With none, the rows must be of the kind `USAGE`."""
     return {
-        "count": Count(f"{path}created_at", filter=Q(**{f"{path}type": USAGE}) if path else None),
+        "count": Count(f"{path}created_at", filter=Q(**{f"{path}kind": USAGE}) if path else None),
         "priced": Count(f"{path}cost"),
         "read": Sum(f"{path}input_tokens", default=0),
         "written": Sum(f"{path}output_tokens", default=0),
@@ -54,7 +54,7 @@ def usage_of_turns(turns: Iterable[Any]) -> dict[UUID, Usage]:
     rows, parent = type(turns[0]).objects.order_by(), "session__parent_call__turn"
     totals = {turn.pk: Usage() for turn in turns}
     counts_for, level = {key: key for key in totals}, Q(pk__in=totals)
-    while found := list(rows.filter(level).values("pk", parent).annotate(**sums("events__"))):
+    while found := list(rows.filter(level).values("pk", parent).annotate(**sums("entries__"))):
         for row in found:
             top = counts_for[row["pk"]] = counts_for.get(row["pk"]) or counts_for[row[parent]]
             totals[top] += Usage.of(row)

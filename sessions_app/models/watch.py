@@ -87,3 +87,14 @@ class WatchedSession(models.Model):
     @property
     def is_loaded(self) -> bool:
         return self.presence not in ("", "unloaded", "gone")
+
+
+class SeenEvent(models.Model):
+    """The id of a watched session's event that has been stored. A reader may give an event twice."""
+
+    session = models.ForeignKey(Session, models.CASCADE, related_name="+", db_index=False)
+    event_id = models.TextField()
+
+    class Meta:
+        default_permissions = ()
+        constraints = [models.UniqueConstraint(fields=["session", "event_id"], name="layover_event_seen_once")]

@@ -9,7 +9,8 @@ from django.test import Client
 from django.urls import URLResolver, get_resolver
 
 from sessions_app.admin.actions import ACTIONS
-from sessions_app.engine import search_index
+from sessions_app.engine import log
+from sessions_app.models import SearchEntry
 from tests.support.console import CONSOLE, button, listed, said, tags, words
 from tests.support.route_walk import (
     PERMISSIONS,
@@ -119,9 +120,9 @@ def test_no_list_takes_a_lookup_or_an_order_that_it_does_not_offer(scene, client
     ],
 )
 def test_a_search_finds_only_by_what_the_user_may_read(scene, client, permission, name, term, count):
-    search_index.add_words(scene.session.pk, "sesame")
+    log.add_words(scene.session.pk, "sesame")
     for call in scene.calls:
-        search_index.add_words(scene.session.pk, "cents4711", call_id=call.pk)
+        SearchEntry.objects.create(session=scene.session, call=call, words=" cents4711 ")
     client.force_login(user_with(permission))
 
     assert len(listed(client.get(f"{CONSOLE}{name}/", {"q": term}))) == count

@@ -9,9 +9,10 @@ from django.utils import timezone
 
 from sessions_app.admin.actions import ACTIONS
 from sessions_app.checks import check_configuration
-from sessions_app.engine import search_index
-from sessions_app.models import Call, Event, Hook, HungHandler, MCPListing, Peer, Session, Turn, Worker
+from sessions_app.engine import log
+from sessions_app.models import Call, Hook, HungHandler, MCPListing, Peer, Session, Turn, Worker
 from tests.support.console import CONSOLE, listed, said, tags, words
+from tests.support.events import add_event
 from tests.support.route_walk import (
     PERMISSIONS,
     api_rules,
@@ -70,7 +71,7 @@ def every_trouble():
         failing_since=long_ago,
     )
     failing_hook(turn := ended_turn("failed"), "theirs")
-    Event.of("u", "assistant.usage", {"inputTokens": 7}, session=turn.session, turn=turn, fence=0).save()
+    add_event(turn, "assistant.usage", {"inputTokens": 7})
 
 
 def test_no_page_count_or_list_changes_when_other_tenants_arrive(client, api_as, staff, admin_client, monkeypatch):
@@ -94,7 +95,7 @@ def test_no_page_count_or_list_changes_when_other_tenants_arrive(client, api_as,
     new_scene("globex")
     every_trouble()
     for session in Session.objects.exclude(pk__in=Session.objects.with_metadata(tenant="acme")):
-        search_index.add_words(session.pk, "theirs")
+        log.add_words(session.pk, "theirs")
 
     assert everything() == before
     assert len(before) > 100 and "the-prompt" in str(before)

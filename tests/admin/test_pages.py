@@ -221,7 +221,7 @@ def test_a_wait_of_days_does_not_flatten_the_rest():
         each = parked_call(turn=turn, state="settled", created_at=start + timedelta(seconds=begins))
         TerminalEvent.objects.create(call=each, source="handler", ok=True, created_at=start + timedelta(seconds=ends))
 
-    short, twin, long = (row.bars[0] for row in waterfall(turn, list(turn.calls.all()), []))
+    short, twin, long = (row.bars[0] for row in waterfall(turn, list(turn.calls.all()), [], None))
 
     assert short.left == twin.left == 0
     assert 5 < short.width < twin.width < long.left

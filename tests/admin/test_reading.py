@@ -9,8 +9,9 @@ from django.utils import timezone
 from sdk_bridge.testing import call
 from sessions_app.admin.arguments import arguments_of
 from sessions_app.admin.markdown import rendered
-from sessions_app.models import Checkpoint, TerminalEvent, Turn
+from sessions_app.models import TerminalEvent, Turn
 from tests.support.console import CONSOLE, tags, words
+from tests.support.events import add_event
 from tests.support.repositories import write
 from tests.support.rows import ended_turn, parked_call
 from tests.support.shop import agent_with
@@ -66,7 +67,6 @@ def test_a_long_value_comes_whole_as_a_piece_of_the_page(admin_client):
 def test_show_all_gives_the_value_that_was_cut_and_not_its_whole_event(admin_client, get):
     approval = parked_call("permission", "bash", builtin=True, state="settled")
     TerminalEvent.objects.create(call=approval, source="operator", ok=True)
-    Checkpoint.objects.create(session=approval.session, fence=1, piece=b"")
     long, ended = "x" * 5000, {"toolCallId": approval.tool_call_id}
     Turn.objects.update(error=f"Error {long}")
     for kind, data in [
@@ -74,15 +74,13 @@ def test_show_all_gives_the_value_that_was_cut_and_not_its_whole_event(admin_cli
         ("tool.execution_complete", {**ended, "success": True, "result": {"content": f"Output {long}"}}),
         ("tool.execution_complete", {**ended, "success": False, "error": f"Failure {long}"}),
     ]:
-        approval.turn.events.create(
-            session=approval.session, fence=1, event_id=str(data)[-20:] + kind, type=kind, data=data
-        )
+        add_event(approval.turn, kind, data)
 
     page = get(f"session/{approval.session_id}/change/")
 
     wholes = [admin_client.get(each["href"]).text for _, each in tags(page) if each.get("class") == "lay-more"]
     assert wholes == [f"{name} {long}" for name in ("Remark", "Output", "Failure", "Error")]
-    assert get(f"session/value/tool-output/{approval.turn.events.first().pk}/").status_code == 404
+    assert get(f"session/value/tool-output/{approval.turn.entries.get(kind='reply').pk}/").status_code == 404
 
 
 def with_turns(session, count, **fields):

@@ -93,7 +93,7 @@ def test_a_hook_that_keeps_failing_is_one_concern_that_leads_to_its_runs(get, re
     Hook.objects.filter(pk=hooks[2].pk).update(attempts=2)
 
     assert "Hook keeps failing 2 runs of on_finished of shop failed again and again" in read("")
-    assert listed(get("hook/", last_error_code="failing")) == hooks[:2]
+    assert listed(get("hook/", trouble="failing")) == hooks[:2]
     page = get(page_of(hooks[0]))
     assert "The hook on_finished is owed. It has failed 3 times: OSError: No mail. It runs in" in words(page)
     admin_client.post(button(page, "retry-hook", hooks[0]))

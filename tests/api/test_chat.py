@@ -9,7 +9,7 @@ from django.test import Client
 from sdk_bridge.testing import Fail, call
 from sessions_app import engine
 from sessions_app.agents import Ask, ask_user, tool
-from sessions_app.engine.search_index import add_session
+from sessions_app.engine.log import add_session
 from sessions_app.engine.stream import runs
 from sessions_app.models import Call, Session, Turn
 from tests.support.ag_ui import Reader, events_in, user

@@ -122,7 +122,7 @@ def verdict(cluster, owned):
             is_answered = any(event["data"].get("content") == "Done." for event in journal)
             figures.update({"watched turns": 1, "  with a restart of their server": bool(each.restarts)})
             figures.update({"  answered": is_answered, "watched events compared": len(ids), "watched calls": len(made)})
-            usage = types.count("session.usage_record") - rows("t.type", "event").count(("assistant.usage",))
+            usage = types.count("session.usage_record") - rows("t.kind", "entry").count(("usage",))
             # A crash takes back the server's last events, so it may make a call again that Layover has seen end.
             doubled = sum(count > 1 + each.restarts for count in stored.values())
             interrupted = failed_by_the_server(journal)
@@ -135,7 +135,8 @@ def verdict(cluster, owned):
             taken = [key for key, *how in rows("t.tool_call_id, t.variant, t.sending", "call") if how == TAKEN]
             broken.update(
                 {
-                    "watched events lost": len(ids - {key for (key,) in rows("t.event_id", "event")}) + max(usage, 0),
+                    "watched events lost": len(ids - {key for (key,) in rows("t.event_id", "seenevent")})
+                    + max(usage, 0),
                     "watched turns lost or doubled": [turn[0] for turn in turns].count(json.dumps(each.prompt)) != 1,
                     "watched turns left open or stuck": bool(each.stuck_on) or not all(turn[2] for turn in turns),
                     "watched answers not shown as completed": is_answered

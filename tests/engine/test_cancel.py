@@ -5,6 +5,7 @@ from sdk_bridge.testing import Slow, call
 from sessions_app import engine
 from sessions_app.agents import ToolContext, tool
 from tests.support import clis
+from tests.support.events import raw_events
 from tests.support.shop import agent_with, post, unload
 
 everywhere = pytest.mark.parametrize("version", clis.EVERY, indirect=True)
@@ -30,7 +31,7 @@ def test_a_running_turn_stops_without_waiting_for_the_model(layover, shop):
 
     turn = layover.run(session, cancel_then_dawdle)
 
-    assert (turn.state, turn.calls.count(), turn.events.committed().count()) == ("cancelled", 0, 0)
+    assert (turn.state, turn.calls.count(), len(raw_events(turn, kept=True))) == ("cancelled", 0, 0)
     assert layover.run(session, "Hello.").output == "Hello."
 
 

@@ -31,11 +31,11 @@ def trips(django_assert_num_queries, monkeypatch):
 def test_a_callback_is_one_read_and_one_write(layover, shop, client, trips):
     job = layover.run(shop.agent, call("build")).calls.get()
 
-    with trips(postgresql=2, sqlite=7):
+    with trips(postgresql=2, sqlite=8):
         assert post(client, job, output="built").json()["verdict"] == "accepted"
 
 
-@pytest.mark.parametrize(("restored", "count"), [(False, 19), (True, 20)])
+@pytest.mark.parametrize(("restored", "count"), [(False, 20), (True, 21)])
 @pytest.mark.parametrize("earlier_turns", [0, 3])
 def test_a_step_takes_as_many_however_long_the_session_is(layover, shop, client, trips, earlier_turns, restored, count):
     session = shop.agent
@@ -46,7 +46,7 @@ def test_a_step_takes_as_many_however_long_the_session_is(layover, shop, client,
     if restored:
         unload(layover)
 
-    with trips(postgresql=count + 2, sqlite=count):  # each transaction sets its time limits
+    with trips(postgresql=count, sqlite=count + 1):
         layover.work()
 
     assert layover.resume(turn).state == "completed"
@@ -57,7 +57,7 @@ def test_a_turn_with_one_tool_call_takes_as_many_however_slow_the_model_is(layov
     layover.run(shop.agent, "The runtime has started.")
     session = engine.start_session("shop", layover.model.script(Slow(model_seconds, call("look", value="a"))))
 
-    with trips(postgresql=45, sqlite=45):
+    with trips(postgresql=43, sqlite=50):
         layover.work()
 
     assert session.state == "completed"
@@ -67,7 +67,7 @@ def test_a_folder_adds_two_reads_to_a_step_that_changes_no_file(layover, shop, c
     turn = layover.run(replace(shop.agent, builtin_tools=["edit"]), call("build"))
     post(client, turn.calls.get(), output="built")
 
-    with trips(postgresql=23, sqlite=21):
+    with trips(postgresql=22, sqlite=23):
         layover.work()
 
     assert layover.resume(turn).state == "completed"

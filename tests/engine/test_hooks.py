@@ -120,7 +120,7 @@ class TestWithoutARuntime:
         cancelled_turns(1)
         layover.work()
         assert len(notes.heard) == 1
-        with pytest.raises(engine.Conflict, match="waits for an earlier hook"):
+        with pytest.raises(engine.Conflict, match="waits for an earlier one"):
             queue.run_again(second)
 
         queue.run_again(first)
@@ -159,7 +159,7 @@ class TestWithoutARuntime:
         monkeypatch.setattr("sessions_app.engine.jobs.base.MOST_HUNG", 1)
         go_on, started = threading.Event(), []
         layover.use(agent_with(on_finished=slow))
-        first, other = cancelled_turns(2).jobs.first(), cancelled_turns(1).hooks.get()
+        first, other = cancelled_turns(2).jobs.first(), cancelled_turns(1).jobs.get()
         layover.pass_time(MINUTE)
         assert (started, Hook.objects.failing().get(), fresh(other).fence) == ([1], first, 0)
 

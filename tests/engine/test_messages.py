@@ -104,5 +104,5 @@ def test_the_route_gives_whole_turns_in_pages(layover, shop, api, django_assert_
         "output": "<3>",
     }
     assert (second["results"][1]["tool"], second["next_cursor"]) == (used, None)
-    with django_assert_num_queries(5):
+    with django_assert_num_queries(4):
         session.messages()

@@ -1,7 +1,6 @@
 """A state machine over the engine's verbs, on the real runtime. It checks the promises after every step."""
 
 import json
-import zlib
 from collections import Counter, defaultdict
 from contextlib import suppress
 from datetime import timedelta
@@ -17,6 +16,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 from sdk_bridge.testing import call
 from sessions_app import engine
 from sessions_app.agents import Ask, Sleep, WaitFor, tool
+from sessions_app.engine.advance.shared_values import unpack_pieces
 from sessions_app.engine.db.leases import Lease
 from sessions_app.models import Call, Hook, Session, TerminalEvent, Turn
 from tests.support.shop import agent_with, expire, past, post, skip_back_off, sub_agent, unload
@@ -236,7 +236,7 @@ class Promises(RuleBasedStateMachine):
             self.check_conversation(session)
 
     def check_conversation(self, session):
-        journal = b"".join(zlib.decompress(each.piece) for each in session.checkpoints.all())
+        journal = b"".join(unpack_pieces(session.pk, (each.piece for each in session.checkpoints.all())))
         assert len(journal) == session.journal_size
         events = map(json.loads, journal.split(b"\n")[:-1])
         ended = Counter(event["data"]["toolCallId"] for event in events if event["type"] == "tool.execution_complete")

@@ -8,7 +8,7 @@ from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from sdk_bridge.testing import call
-from sessions_app.models import Call, Event, FileContent, FolderNotice, FolderSnapshot, OutboundCallback, Session, Turn
+from sessions_app.models import Call, Entry, FileContent, FolderNotice, FolderSnapshot, OutboundCallback, Session, Turn
 from tests.support.rows import child_turn, ended_turn
 from tests.support.snapshots import notice, snapshot
 
@@ -31,7 +31,7 @@ def test_prune_deletes_only_old_finished_sessions(layover, shop):
     assert (prune("--dry-run").startswith("Would delete 3 sessions"), Session.objects.count()) == (True, 6)
     assert prune("--batch-size", "2").startswith("Deleted 3 sessions")
     assert set(Session.objects.all()) == {turn.session for turn in (parked, owing, continued)}
-    assert (Call.objects.get().name, Event.objects.filter(turn__in=[turn.pk for turn in old]).count()) == ("build", 0)
+    assert (Call.objects.get().name, Entry.objects.filter(turn__in=[turn.pk for turn in old]).count()) == ("build", 0)
 
 
 def test_prune_deletes_a_sessions_files_without_reading_them(db):

@@ -11,9 +11,9 @@ from sessions_app.engine import rewind
 from sessions_app.engine.advance.job import Runtimes
 from sessions_app.engine.db.leases import LeaseLost
 from sessions_app.engine.worker import Worker
-from sessions_app.models import Session
 from tests.support import clis
 from tests.support.book import TASK, Reader
+from tests.support.events import raw_events
 from tests.support.races import race
 from tests.support.rows import ended_turn, lease_on
 from tests.support.shop import agent_with, parked_on, skip_back_off
@@ -69,17 +69,16 @@ def test_a_runtime_that_makes_its_own_requests_regenerates_too(layover, shop, wi
 
 def test_a_worker_that_has_the_old_answer_loaded_does_not_go_on_from_it(layover, shop):
     turn, other = layover.run(shop.agent, in_order("Aye.", "Nay.")), Worker("other")
-    sizes = [Session.objects.get().journal_size]
     try:
         rewind.regenerate(turn)
-        sizes.append(Session.objects.get().journal_size)
         other.perform("layover.advance", turn.session_id)
     finally:
         other[Runtimes].supervisor.stop()
 
     say(layover, turn.session, "Next.")
 
-    assert (answers_read(layover), sizes[1] > sizes[0]) == (["Nay."], True)
+    assert answers_read(layover) == ["Nay."]
+    assert [each.data["content"] for each in raw_events(turn.session, "assistant.message")][:2] == ["Aye.", "Nay."]
 
 
 def test_a_worker_that_holds_the_session_loses_it(layover, shop):

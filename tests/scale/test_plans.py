@@ -4,7 +4,7 @@ from django.test.utils import CaptureQueriesContext
 from rest_framework.authtoken.models import Token
 
 from sessions_app.engine.worker.sweeper import sweep
-from sessions_app.models import Event
+from sessions_app.models import Entry
 from tests.support import bulk
 
 SESSIONS = 100_000
@@ -56,7 +56,7 @@ def test_the_sweeper_and_every_list_use_indexes_on_a_million_events(admin_client
     pages = {name: widest_scan(lambda address=address: fetch(address)) for name, address in addresses.items()}
     found = {name: admin_client.get(address, headers=bearer).text for name, address in bulk.SEARCHES.items()}
 
-    assert widest_scan(Event.objects.filter(type="no index").exists)[0] > 0.99 * 10 * SESSIONS
+    assert widest_scan(Entry.objects.filter(kind="no index").exists)[0] > 0.99 * 10 * SESSIONS
     assert widest_scan(lambda: sweep(lambda wake_ups: True))[0] == 0
     assert [name for name in found if "one has" in name and str(bulk.key("session", 77)) not in found[name]] == [
         "a word that none has",

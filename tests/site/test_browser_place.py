@@ -88,9 +88,9 @@ def test_a_session_opens_on_what_waits_though_a_later_turn_is_queued(shared, tab
 def test_show_all_gives_the_rest_formatted_and_in_place(shared, tab, kind, block, lines_below):
     session = shared.python(f"""
         turn, text = ended_turn(), {LONG_TEXT!r}
-        Checkpoint.objects.create(session=turn.session, fence=1, piece=b'')
+        from tests.support.events import add_event
         data = dict(content=text if {kind == "remark"} else 'Short.', toolRequests=[dict(name='look')])
-        turn.events.create(session=turn.session, fence=1, type='assistant.message', data=data)
+        add_event(turn, 'assistant.message', data)
         Turn.objects.filter(pk=turn.pk).update(output=text if {kind == "answer"} else 'Short.')
         turn.session.turns.create(number=2, prompt='More.\\n' * {lines_below})
         turn.session_id

@@ -188,8 +188,8 @@ def test_the_api_reference_is_linked_and_tells_of_tokens_and_callbacks(page):
 def test_metadata_filters_add_up(page, python):
     python(
         "for n in (1, 2): Session.objects.filter(pk=ended_turn().session_id).update(metadata={'a': 1, 'b': n})\n"
-        "from sessions_app.engine.search_index import add_session\n"
-        "for session in Session.objects.all(): add_session(session, '')"
+        "from sessions_app.engine.log import add_session\n"
+        "for session in Session.objects.all(): add_session(session)"
     )
     page.goto("session/")
 

@@ -4,7 +4,9 @@ Its sessions were started over 30 days. Each has a turn that is parked on a call
 that has ended, with 10 events, a checkpoint, a settled call and a delivery. One in ten was delegated to us.
 """
 
+import json
 import uuid
+import zlib
 from hashlib import md5
 
 
@@ -74,6 +76,7 @@ SEARCHES = {
 
 RECENT = 600  # at any size these are less than a day old, so that lists of the last 24 hours fill a page
 WORK = {"fence": "1", "attempts": "0"}
+EVENTS = zlib.compress(json.dumps([{"type": "any", "at": "2026-01-01T00:00Z", "data": {}}] * 10).encode())
 OF_SESSION = {"session_id": "md5('session' || n)::uuid"}
 OF_ENDED_TURN = {**OF_SESSION, "turn_id": "md5('ended' || n)::uuid"}
 TURN = {
@@ -183,19 +186,18 @@ FINISHED = [
     ("searchentry", {**entry(4), "call_id": "md5('settled' || n)::uuid", "words": "' build ' || n || ' '"}, ""),
     ("checkpoint", {**OF_SESSION, "fence": "1", "piece": "''", "resume_seconds": "0.05", "created_at": "at"}, ""),
     (
-        "event",
+        "entry",
         {
             **OF_ENDED_TURN,
-            "fence": "1",
-            "event_id": "gen_random_uuid()",
-            "type": "(ARRAY['assistant.turn_start', 'assistant.message', 'assistant.usage'])[mod(step, 3) + 1]",
-            "data": "'{\"content\": \"' || repeat('word ', 20) || '\"}'",
+            "kind": "(ARRAY['model_request', 'reply', 'usage'])[mod(step, 3) + 1]",
+            "data": "'{\"text\": \"' || repeat('word ', 20) || '\"}'",
             "input_tokens": "100",
             "output_tokens": "10",
             "created_at": "at",
         },
         ", generate_series(1, 10) step ORDER BY n",
     ),
+    ("eventbatch", {**OF_ENDED_TURN, "fence": "1", "is_kept": "true", "packed": f"'\\x{EVENTS.hex()}'"}, ""),
     (
         "outboundcallback",
         {

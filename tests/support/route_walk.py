@@ -11,10 +11,11 @@ from django.utils import timezone
 from sessions_app import engine
 from sessions_app.admin.actions import ACTIONS
 from sessions_app.agents import Attachment
-from sessions_app.engine import files, search_index
-from sessions_app.models import Checkpoint, Delegation, Delivery, Event, Peer, Runtime, Session, TerminalEvent, Turn
+from sessions_app.engine import files, log
+from sessions_app.models import Delegation, Delivery, Peer, Runtime, Session, TerminalEvent, Turn
 from sessions_app.models.changed_file import id_of
 from tests.support.console import tags
+from tests.support.events import add_event
 from tests.support.rows import child_turn, ended_turn, failing_hook, outbound, parked_call
 from tests.support.snapshots import notice, snapshot
 from tests.test_surface import permission_lines
@@ -74,8 +75,7 @@ def new_scene(tenant="acme", owner=None):
     texts = {"prompt": f"the-prompt{LONG}", "output": f"the-answer{LONG}"}
     ended = Turn.objects.create(session=session, number=1, state="completed", ended_at=timezone.now(), **texts)
     turn = Turn.objects.create(session=session, number=2, state="parked", prompt="Go.")
-    Checkpoint.objects.create(session=session, fence=1, piece=b"")
-    event = Event.objects.create(session=session, turn=ended, fence=1, type="any", data={"a": f"the-event{LONG}"})
+    event = add_event(ended, "any", {"a": f"the-event{LONG}"})
 
     def made(kind, word, output=None, **fields):
         call = parked_call(
@@ -113,7 +113,8 @@ def new_scene(tenant="acme", owner=None):
     for each in (session, child, rows["failed"].session):
         each.metadata, each.owner = each.metadata | {"tenant": tenant}, owner
         each.save()
-        search_index.add_session(each, "Go.")
+        log.add_session(each)
+        log.add_words(each.pk, "Go.")
     rows |= {"file": file, "child": child}
     rows["hook"] = failing_hook(ended, "the-hooks-error")
     return SimpleNamespace(
@@ -155,7 +156,7 @@ def console_rules(it):
         "value": [
             rule("view_session", "prompt", it.ended.pk),
             rule("view_session", "output", it.ended.pk),
-            rule("view_session", "event", it.event.pk),
+            rule("view_session", "event", it.event.key),
             rule("view_session", "late", it.settled.pk),
             rule("view_session", "result", it.settled.pk),
             rule({"view_session", "view_delivery"}, "result", it.contested.pk),

@@ -16,7 +16,7 @@ from sessions_app.engine.db.leases import Lease
 from sessions_app.engine.db.statements import START_CALL
 from sessions_app.engine.declarations import ANY_TOOL
 from sessions_app.engine.jobs.base import job_types
-from sessions_app.models import Call, Delegation, Hook, OutboundCallback, Session, Turn, Worker
+from sessions_app.models import Call, Delegation, Entry, Hook, OutboundCallback, Session, Turn, Worker
 from sessions_app.models.work import in_seconds
 from sessions_app.redaction import new_token
 
@@ -37,7 +37,9 @@ def parked_call(kind="deferred", name="build", turn=None, **fields):
         "tool_call_id": "call_1",
         "number": turn.calls.count() + 1,
     }
-    return Call.objects.create(session=turn.session, turn=turn, kind=kind, name=name, **defaults | fields)
+    call = Call.objects.create(session=turn.session, turn=turn, kind=kind, name=name, **defaults | fields)
+    Entry.of_call(call, Entry.Kind.CALL_OPENED, created_at=call.created_at).save()
+    return call
 
 
 def remote_call(**delegation):

@@ -11,7 +11,6 @@ from sessions_app.models import (
     Checkpoint,
     Delegation,
     Delivery,
-    Event,
     Notification,
     OutboundCallback,
     Peer,
@@ -21,6 +20,7 @@ from sessions_app.models import (
     Turn,
 )
 from sessions_app.models.changed_file import id_of
+from tests.support.events import add_event
 
 from .rows import child_turn, failing_hook, parked_call, timer, worker
 from .snapshots import UNSTORED, notice, snapshot
@@ -44,8 +44,8 @@ def one_of_everything(text="text"):
     turn = Turn.objects.create(session=session, number=2, state="parked", prompt=text)
     Checkpoint.objects.create(session=session, fence=1, piece=b"", resume_seconds=0.04)
     for kind in ("assistant.turn_start", "assistant.message", "session.truncation", text):
-        data = {"content": text, "toolRequests": [text]}
-        Event.objects.create(session=session, turn=turn, fence=1, event_id=kind, type=kind, data=data)
+        data = {"content": text, "toolRequests": [{"name": text}]}
+        add_event(turn, kind, data)
 
     fields = {"name": text, "arguments": {text: text}}
     settled = parked_call(turn=done, state="settled", late_result=text, created_at=now - timedelta(days=2), **fields)

@@ -11,10 +11,11 @@ from django.utils import timezone
 from sdk_bridge.copilot.watch.controls import Controls
 from sessions_app import registry
 from sessions_app.agents import CopilotServer
+from sessions_app.engine.advance.raw_events import events_after
 from sessions_app.engine.db.leases import LeaseLost
 from sessions_app.engine.watch.watcher import Watchers
 from sessions_app.engine.worker import Worker
-from sessions_app.models import Event, Turn, WatchedServer
+from sessions_app.models import Entry, EventBatch, Turn, WatchedServer
 
 from .waiting import eventually
 
@@ -80,9 +81,10 @@ def check_events(session, server):
     def both():
         journal = [json.loads(line) for line in server.written(session.session_id).splitlines()]
         usage = [each["data"]["usage"]["inputTokens"] for each in journal if each["type"] == "session.usage_record"]
-        events = Event.objects.filter(session__remote_id=session.session_id)
-        ids = sorted(events.exclude(type__in=UNWRITTEN).values_list("event_id", flat=True))
-        tokens = sorted(events.filter(type="assistant.usage").values_list("input_tokens", flat=True))
+        ours = {"session__remote_id": session.session_id}
+        events = events_after(EventBatch.objects.filter(**ours), 0)
+        ids = sorted(event.journal_id for event in events if event.type not in UNWRITTEN)
+        tokens = sorted(Entry.objects.filter(**ours, kind="usage").values_list("input_tokens", flat=True))
         return (ids, tokens), (sorted(each["id"] for each in journal if each["type"] not in UNWRITTEN), sorted(usage))
 
     try:

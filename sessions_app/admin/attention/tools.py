@@ -8,16 +8,15 @@ from django.db.models import Max
 from django.utils import timezone
 from django.utils.text import Truncator
 
-from sdk_bridge.copilot.events import TOOLS_CHANGED
 from sessions_app.admin.listings import Listing
 from sessions_app.formatting import since
-from sessions_app.models import Event, Session
+from sessions_app.models import Entry, Session
 from sessions_app.scope import Scope
 
 from .concern import Concern, for_each_cause
 
 SEEN_WITHIN = timedelta(days=1)
-EVENTS_READ = 5000  # each session of such an agent has some, so only the newest are read
+ENTRIES_READ = 5000  # each session of such an agent has some, so only the newest are read
 CHARACTERS = 500
 
 
@@ -27,16 +26,16 @@ def concerns(scope: Scope) -> Iterator[Concern]:
 
 def _causes(scope: Scope) -> Iterator[Concern]:
     """Tell of each agent's latest session with such tools."""
-    recent = scope.narrow(Event.objects.filter(type=TOOLS_CHANGED, created_at__gt=timezone.now() - SEEN_WITHIN))
-    newest = Event.objects.filter(pk__in=recent.order_by("-created_at").values("pk")[:EVENTS_READ])
+    recent = scope.narrow(Entry.objects.filter(kind=Entry.Kind.TOOLS_MEND, created_at__gt=timezone.now() - SEEN_WITHIN))
+    newest = Entry.objects.filter(pk__in=recent.order_by("-created_at").values("pk")[:ENTRIES_READ])
     if not (latest := list(newest.order_by().values("session__agent").annotate(last=Max("pk")).values_list("last"))):
         return
-    sessions = Event.objects.filter(pk__in=[key for (key,) in latest]).values("session")
+    sessions = Entry.objects.filter(pk__in=[key for (key,) in latest]).values("session")
     groups = defaultdict(list)
-    for event in recent.filter(session__in=sessions).select_related("session"):
-        groups[not event.data["leftOut"], event.session.agent].append(event)
-    for (is_mended, agent), events in sorted(groups.items()):
-        last, texts = events[-1], dict.fromkeys(event.data["text"] for event in events)
+    for entry in recent.filter(session__in=sessions).select_related("session"):
+        groups[not entry.data["left_out"], entry.session.agent].append(entry)
+    for (is_mended, agent), entries in sorted(groups.items()):
+        last, texts = entries[-1], dict.fromkeys(entry.data["text"] for entry in entries)
         text = f"Last in {last.session}, {since(last.created_at)} ago. {Truncator(' '.join(texts)).chars(CHARACTERS)}"
         what, state = ("mended", "noted") if is_mended else ("left out", "failed")
         yield Concern(f"Tools of {agent} are {what}", text, last.session, state=state)

@@ -26,17 +26,18 @@ class Slot:
     conversation: Conversation | None = None
     lock: threading.Lock = field(default_factory=threading.Lock)
     users: int = 0
+    fence: int | None = None  # of the checkpoint that its conversation is at
     given: dict[str, str] = field(default_factory=dict, repr=False)  # values that its commands got, with their names
     _since: float = 0
     _awaits_handler: bool = False
     _waiting: frozenset[str] = frozenset()
 
-    def keep(self, *, awaits_handler: bool = False) -> None:
+    def keep(self, fence: int, *, awaits_handler: bool = False) -> None:
         """Call at a checkpoint. The age counts from the oldest request that is still open."""
         waiting = frozenset(self.conversation.waiting if self.conversation else ())
         if not waiting & self._waiting:
             self._since = time.monotonic()
-        self._waiting, self._awaits_handler = waiting, awaits_handler
+        self.fence, self._waiting, self._awaits_handler = fence, waiting, awaits_handler
 
     @property
     def will_soon_go_on(self) -> bool:

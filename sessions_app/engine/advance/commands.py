@@ -12,7 +12,7 @@ from sessions_app.engine.calls.create import create_call
 from sessions_app.engine.calls.plan import CallPlan, KnownOutcome
 from sessions_app.engine.workspaces.notices import undone
 from sessions_app.engine.workspaces.workspace import store_notice
-from sessions_app.models import Call, TerminalEvent, Turn
+from sessions_app.models import Call, Entry, TerminalEvent, Turn
 
 ONLY_READ = {"glob", "grep", "rg", "view", "web_fetch"}
 
@@ -40,11 +40,8 @@ def stand_in_for(approval: Call, turn: Turn) -> None:
 
 
 def _recorded_outcome(approval: Call, turn: Turn) -> KnownOutcome | None:
-    """The advance that was cut short may have stored the event that ended the command."""
-    ends = turn.events.filter(type="tool.execution_complete", created_at__gte=approval.started_at)
-    for end in ends.values_list("data", flat=True):
-        if end.get("toolCallId") == approval.tool_call_id:
-            ok = bool(end.get("success"))
-            output = (end.get("result") or {}).get("content") if ok else (end.get("error") or {}).get("message")
-            return KnownOutcome(TerminalEvent.Source.HANDLER, ok, output)
+    """Return the command's output, if the advance that was cut short had stored it."""
+    outputs = turn.entries.filter(kind=Entry.Kind.OUTPUT, created_at__gte=approval.started_at)
+    for found in (each for each in outputs.values_list("data", flat=True) if each["use"] == approval.tool_call_id):
+        return KnownOutcome(TerminalEvent.Source.HANDLER, found["ok"], found["output"])
     return None

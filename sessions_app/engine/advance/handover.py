@@ -22,14 +22,9 @@ BeforeAnswers = Callable[[Conversation], dict[Call, str]]
 
 
 def loaded_at_checkpoint(slot: Slot, runtime: Runtime, session: Session) -> Conversation | None:
-    """Return the slot's conversation if it is at the session's last checkpoint, and otherwise unload it.
-
-    The journal only grows, and only a committed copy stays loaded, so its size names a checkpoint.
-    """
+    """Return the slot's conversation if it is at the session's last checkpoint, and otherwise unload it."""
     loaded = slot.conversation
-    if loaded and (
-        loaded.compacted or (loaded.runtime, len(loaded.journal.content)) != (runtime, session.journal_size)
-    ):
+    if loaded and (loaded.compacted or (loaded.runtime, slot.fence) != (runtime, session.checkpoint_fence)):
         slot.unload()  # a resume would keep the stale copy and ignore our journal
     return slot.conversation
 

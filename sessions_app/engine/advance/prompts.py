@@ -7,8 +7,7 @@ from django.db.models import Exists, OuterRef
 
 from sessions_app import registry
 from sessions_app.engine import files
-from sessions_app.models import Event, Session, Turn
-from sessions_app.models.messages import PROMPT
+from sessions_app.models import EventBatch, Session, Turn
 
 MOST_RETOLD = 3
 STOPPED = (
@@ -31,7 +30,7 @@ def prompt_of(turn: Turn, session: Session) -> str:
 def _stopped_before(turn: Turn) -> Sequence[Turn]:
     """A turn that failed ends the search, since what it was told may be why it failed."""
     earlier = Turn.objects.filter(session=turn.session_id, number__lt=turn.number).exclude(replaced=Turn.Replaced.TURN)
-    is_known = Exists(Event.objects.committed().filter(turn=OuterRef("pk"), type=PROMPT))
+    is_known = Exists(EventBatch.objects.filter(session=turn.session_id, turn=OuterRef("pk"), is_kept=True))
     latest = earlier.annotate(is_known=is_known).defer("output").order_by("-number")[:MOST_RETOLD]
     return list(takewhile(lambda each: each.state == Turn.State.CANCELLED and not each.is_known, latest))[::-1]
 

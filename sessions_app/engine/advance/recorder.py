@@ -1,75 +1,119 @@
-"""Storing a runtime's events as they come, in batches."""
+"""Turning an advance's events into entries of the log, and storing each once it is true."""
 
 import math
 import time
+from collections.abc import Iterator
+from dataclasses import replace
 from decimal import Decimal
 from functools import partial
 from typing import Any
+from uuid import uuid4
 
 from django.db import transaction
+from django.utils import timezone
 
 from sdk_bridge.copilot import events
 from sdk_bridge.providers import prices
 from sdk_bridge.providers.history import Usage
 from sessions_app.agents import Agent
+from sessions_app.engine import log
+from sessions_app.engine.db.statements import execute, insertions
 from sessions_app.engine.workspaces.workspace import Workspace
-from sessions_app.models import Event, Session, Turn
-from sessions_app.models.history import token_count
-from sessions_app.models.usage import USAGE
+from sessions_app.models import Entry, Session, Turn
 from sessions_app.redaction import fingerprints_to_store, storable
 
-from . import unsaved_usage
+from .raw_events import RawEvent, rows_for
+from .translation import USAGE, entry_for
 
+Kind = Entry.Kind
 # Other ephemeral events are deltas and snapshots of the whole conversation.
 KEPT_EPHEMERAL = {USAGE, "session.truncation", *events.BROADCASTS}
 FLUSH_SECONDS = 0.5
-END = "tool.execution_complete"
-# What comes before a model's reply. Nobody waits for these, so they are mostly stored with the checkpoint.
-ROUTINE = {"session.start", "session.resume", "system.message", "user.message", "assistant.turn_start"}
-ROUTINE |= {"external_tool.completed", END, "assistant.turn_end"}
-ROUTINE_FACTOR = 10  # they may wait so many times as long
+REQUEST_FACTOR = 10  # nobody waits for the entry of a model request, so it may wait so many times as long
 
 
 class Recorder:
+    """Collects one advance's entries. What the model said is true only with a checkpoint, and is stored with that.
+
+    A model request, its cost and a command's output are true whatever becomes of the advance, and are stored soon.
+    """
+
     def __init__(self, turn: Turn, fence: int) -> None:
         self._turn, self._fence = turn, fence
         self.agent: Agent | None = None  # once it is known. Its provider has the prices.
-        self.workspace: Workspace | None = None  # a command's changes are stored with the event that ends it
-        self._rows: list[Event] = []
+        self.workspace: Workspace | None = None  # a command's changes are stored with its output
+        self.answered: set[str] = (
+            set()
+        )  # the ids of the uses whose calls have their results, so that they need no entry
+        self.commands: set[str] = set()  # the ids of the uses that run as commands
+        self._entries: list[Entry] = []
+        self._events: list[tuple[RawEvent, bool]] = []  # each with whether a secret was taken out
         self._due_at = math.inf
 
     @property
     def is_due(self) -> bool:
         return time.monotonic() >= self._due_at
 
-    def add(self, batch: list[events.Event], *, in_command: bool = False) -> None:
-        """A command's end is never routine, since no other record has it."""
-        if kept := [event for event in batch if not event.ephemeral or event.type in KEPT_EPHEMERAL]:
-            self._rows += map(self._row, kept)
-            can_wait = not in_command and all(event.type in ROUTINE for event in kept)
-            self._due_at = min(self._due_at, time.monotonic() + FLUSH_SECONDS * (ROUTINE_FACTOR if can_wait else 1))
+    def add(self, batch: list[events.Event]) -> None:
+        for event in (each for each in batch if not each.ephemeral or each.type in KEPT_EPHEMERAL):
+            data = storable(event.data)
+            self._events.append((RawEvent(event.type, data, timezone.now(), event.id), data is not event.data))
+            entry = entry_for(self._turn, event.type, data, self._price)
+            if entry and entry.kind == Kind.OUTPUT and entry.data["use"] in self.answered:
+                self.answered.remove(entry.data["use"])
+            elif entry:
+                self._add(entry)
 
     def flush(self) -> None:
-        """Call inside a fenced transaction."""
-        self._store_fingerprints()
-        if self.workspace:
-            self.workspace.flush()  # guard: a command's files are stored with its result
-        self._store_events()
+        """Store what is true already. Call inside a fenced transaction. A rollback loses nothing."""
+        uncaptured = self.workspace.uncaptured if self.workspace else ()
+        self._store([each for each in self._entries if each.key and each.data.get("use") not in uncaptured])
+
+    def batches(self, piece: bytes | None) -> list[Any]:
+        """Return the rows for the raw events, given the checkpoint's piece of the journal, if there is one."""
+        return rows_for(self._turn, self._fence, self._listed(piece or b""), is_kept=piece is not None)
+
+    def commit(self, rows: list[Any]) -> None:
+        """Store all entries, together with the rows of their checkpoint."""
+        self._store(self._entries, *rows)
+
+    def give_up(self) -> None:
+        """Store what is true of an advance that reaches no checkpoint. Call inside a fenced transaction."""
+        self.flush()
+        execute(*insertions(*self.batches(None)))
 
     def flush_usage(self) -> None:
         """Store only the usage, after the lease or the database is lost. These requests were paid for."""
-        unsaved_usage.store([row for row in self._rows if row.type == USAGE])
+        log.store_usage(entry for entry in self._entries if entry.kind == Kind.USAGE)
 
     def put_off(self) -> None:
         self._due_at = time.monotonic() + FLUSH_SECONDS
 
-    def _store_events(self) -> None:
-        """Store the events, but for the end of a command whose changes are not captured. A rollback loses none."""
-        uncaptured = self.workspace.uncaptured if self.workspace else ()
-        held = [row for row in self._rows if row.type == END and row.data.get("toolCallId") in uncaptured]
-        Event.objects.bulk_create([row for row in self._rows if row not in held], ignore_conflicts=True)
-        self._due_at = math.inf
-        transaction.on_commit(partial(setattr, self, "_rows", held))
+    def _add(self, entry: Entry) -> None:
+        self._entries.append(entry)
+        if is_request := entry.kind == Kind.MODEL_REQUEST:
+            entry.data["attempt"] = self._fence
+        if is_request or entry.kind == Kind.USAGE or entry.data.get("use") in self.commands:
+            entry.key = entry.key or uuid4()
+            self._due_at = min(self._due_at, time.monotonic() + FLUSH_SECONDS * (REQUEST_FACTOR if is_request else 1))
+
+    def _store(self, entries: list[Entry], *rows: Any) -> None:
+        self._store_fingerprints()
+        if self.workspace:
+            self.workspace.flush()  # guard: a command's files are stored with its result
+        execute(*insertions(*entries, *rows))
+        stored, self._due_at = set(map(id, entries)), math.inf
+        transaction.on_commit(
+            partial(setattr, self, "_entries", [each for each in self._entries if id(each) not in stored])
+        )
+
+    def _listed(self, piece: bytes) -> Iterator[RawEvent]:
+        """Yield the raw events, without the data that can be read from this piece of the journal."""
+        for event, is_redacted in self._events:
+            if f'"id":"{event.journal_id}"'.encode() not in piece:
+                yield replace(event, journal_id="")
+            else:
+                yield event if is_redacted else replace(event, data=None)
 
     def _store_fingerprints(self) -> None:
         """Let the session's handlers, hooks and callbacks recognise the keys that this advance was given."""
@@ -78,19 +122,5 @@ class Recorder:
             Session.objects.filter(pk=session.pk).update(key_fingerprints=fingerprints)
             transaction.on_commit(partial(setattr, session, "key_fingerprints", fingerprints))
 
-    def _row(self, event: events.Event) -> Event:
-        where = {"session_id": self._turn.session_id, "turn": self._turn, "fence": self._fence}
-        return Event.of(event.id, event.type, storable(event.data), dollars=self._cost(event), **where)
-
-    def _cost(self, event: events.Event) -> Decimal | None:
-        if event.type != USAGE or not self.agent:
-            return None
-        return prices.cost(self.agent.provider, self.agent.model, _usage_in(event.data))
-
-
-def _usage_in(data: dict[str, Any]) -> Usage:
-    fields: dict[str, Any] = {}
-    for name, default in vars(Usage()).items():
-        value = data.get(events.USAGE_KEYS[name], default)
-        fields[name] = str(value) if isinstance(default, str) else token_count(value)
-    return Usage(**fields)
+    def _price(self, usage: Usage) -> Decimal | None:
+        return prices.cost(self.agent.provider, self.agent.model, usage) if self.agent else None

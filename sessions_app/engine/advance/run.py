@@ -30,7 +30,6 @@ from sessions_app.engine.calls.session_agent import configured
 from sessions_app.engine.db.connections import release_connection
 from sessions_app.engine.db.leases import Lease, LeaseLost
 from sessions_app.engine.db.locks import lock_parent
-from sessions_app.engine.db.statements import execute, insertion
 from sessions_app.engine.db.transactions import LOCK_SECONDS, SHORT_LOCK_SECONDS, is_lock_timeout, limited_transaction
 from sessions_app.engine.declarations import Need, given_up, version_here
 from sessions_app.engine.errors import MISSED_SCHEMA, SCHEMA_NOT_FULFILLED, WORKER_DIED, TurnFailure
@@ -45,7 +44,7 @@ from sessions_app.models.states import IllegalTransition
 
 from . import commands
 from .cache import Slot
-from .checkpoints import next_checkpoint
+from .checkpoints import checkpoint_rows
 from .client_tools import with_client_tools
 from .failures import Cancelled, FailedAdvance, HandBack
 from .folder import SessionFolder
@@ -105,7 +104,7 @@ class Advance:
             outcome = FailedAdvance(self.session, self.turn, error, progress, self.has_runtime).outcome()
             with limited_transaction():
                 self.lease.renew()
-                self.recorder.flush()  # its usage still counts
+                self.recorder.give_up()
             return outcome
         return None
 
@@ -135,6 +134,9 @@ class Advance:
         self._begin(active.record)
         self.recheck.clear()  # it is set for any turn that is not running yet
         ready = results.ready
+        self.recorder.answered = {
+            call.tool_call_id for call in ready if not call.builtin and call.behaviour.answers_its_request
+        }
         conversation = handover.give(self.turn, shape, results, partial(self._use_approvals, ready))
         settled_at = max((call.terminal_event.created_at for call in ready), default=None)
         self.resume_seconds = (timezone.now() - settled_at).total_seconds() if settled_at else None
@@ -191,6 +193,7 @@ class Advance:
             if self.stopping.is_set():
                 raise HandBack
             self.folder.prepare_for(approvals, conversation)
+            self.recorder.commands = {call.tool_call_id for call in approvals}
             with self._still_wanted():  # guard: the mark is made under the fence
                 commands.mark_used(approvals)  # guard: an approval is marked as used
                 self.recorder.flush()
@@ -211,7 +214,7 @@ class Advance:
             drafter.hear(events)
             if self.folder:
                 self.folder.hear(events)
-            self.recorder.add(events, in_command=conversation.is_running_command)
+            self.recorder.add(events)
             if self.turn.steps + conversation.progress.steps > options().MAX_STEPS:
                 limit = f"the limit of {options().MAX_STEPS} model steps (MAX_STEPS)"
                 raise TurnFailure(f"The turn reached {limit}.", code="max_steps")
@@ -262,7 +265,9 @@ class Advance:
             self.folder.capture_rest(conversation)
         plans = self._plan_new_calls(conversation, agent, results)
         handed = [call.request_id for call in results.ready + results.left_over]
-        checkpoint = next_checkpoint(self.session, conversation, self.resume_seconds)
+        piece = conversation.journal.content[self.session.journal_size :]
+        rows = checkpoint_rows(self.session, piece, conversation.notes.take_unsaved(), self.resume_seconds)
+        rows += self.recorder.batches(piece)
         end_lease: Callable[..., None]
         if not conversation.before_model:
             end_lease = release
@@ -274,10 +279,9 @@ class Advance:
             if not conversation.before_model and conversation.journal.answer is not None:
                 lock_parent(self.session)  # guard: a child's answer locks its parent first
             # guard: a checkpoint is committed under the fence
-            end_lease(self.lease, journal_size=len(conversation.journal.content))
+            end_lease(self.lease, journal_size=len(conversation.journal.content), checkpoint_fence=self.session.fence)
             self._raise_if_cancelled()  # guard: a cancel is noticed at the commit
-            self.recorder.flush()
-            execute(insertion(checkpoint))
+            self.recorder.commit(rows)
             if self.folder:
                 self.folder.end_commands(conversation)
             if handed:
@@ -288,7 +292,7 @@ class Advance:
                 self._park_or_end(answer, plans)
         if conversation.left_background:  # guard: a background command's session is unloaded
             self.slot.unload()  # or the command's end would set the model going, outside any turn
-        self.slot.keep(awaits_handler=any(plan.kind == Call.Kind.TOOL for plan in plans))
+        self.slot.keep(self.session.fence, awaits_handler=any(plan.kind == Call.Kind.TOOL for plan in plans))
 
     def _plan_new_calls(self, conversation: Conversation, agent: Agent, results: UndeliveredResults) -> list[CallPlan]:
         waiting = conversation.waiting

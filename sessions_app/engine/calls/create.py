@@ -6,8 +6,8 @@ from typing import Any
 from django.db.models import Value
 from django.db.models.functions import Greatest, Least
 
-from sessions_app.engine import hooks, search_index
-from sessions_app.models import Call, Turn
+from sessions_app.engine import hooks, log
+from sessions_app.models import Call, Entry, Turn
 from sessions_app.models.fields import printable
 from sessions_app.models.watch import RUNTIME_LIMIT
 from sessions_app.models.work import in_seconds
@@ -45,7 +45,8 @@ def create_call(turn: Turn, plan: CallPlan, **fields: Any) -> Call:
     is_new = "id" not in fields
     call.save(force_insert=is_new, force_update=not is_new)
     if is_new:
-        search_index.add_words(turn.session_id, call.name, call.arguments, call.question, call.key, call_id=call.id)
+        entry = Entry.of_call(call, Entry.Kind.CALL_OPENED, created_at=call.created_at)
+        log.append(entry, words=[call.name, call.arguments, call.question, call.key])
     if known := plan.outcome:
         settle(call, known.source, ok=known.ok, output=known.output)
     else:

@@ -11,7 +11,7 @@ from django.db.models.functions import Now
 
 from sdk_bridge import jsontext
 from sessions_app.attachments import Attachment, check_limits
-from sessions_app.engine import files, limits, search_index
+from sessions_app.engine import files, limits, log
 from sessions_app.engine.db.connections import release_connection
 from sessions_app.engine.db.locks import update_rows
 from sessions_app.engine.db.transactions import LOCK_SECONDS, SHORT_LOCK_SECONDS, is_lock_timeout, limited_transaction
@@ -101,7 +101,7 @@ def _settle_with(call: Call, result: dict[str, Any], lock_seconds: float = LOCK_
     returned = files.of_result(call, jsontext.dumps(result["output"]))
     with limited_transaction(lock_seconds) if returned else nullcontext():
         if has_won := settle(call, TerminalEvent.Source.HANDLER, **result, lock_seconds=lock_seconds):
-            search_index.add_file_names(call, returned)
+            log.add_file_names(call, returned)
     return has_won
 
 

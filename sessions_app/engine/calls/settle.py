@@ -10,12 +10,12 @@ from django.db import IntegrityError
 from django.db.models.functions import Coalesce, Now
 
 from sessions_app.engine.db.locks import update_rows
-from sessions_app.engine.db.statements import LOCK_SESSION, MARK_DUE, MARK_SETTLED, insertion, on_row, together
+from sessions_app.engine.db.statements import LOCK_SESSION, MARK_DUE, MARK_SETTLED, insertions, on_row, together
 from sessions_app.engine.db.transactions import LOCK_SECONDS, limited_transaction
 from sessions_app.engine.steering import mark_to_send
 from sessions_app.engine.wake import ADVANCE, wake
 from sessions_app.lock_waits import note_lock
-from sessions_app.models import Call, Delivery, Session, TerminalEvent
+from sessions_app.models import Call, Delivery, Entry, Session, TerminalEvent
 from sessions_app.redaction import storable
 
 logger = logging.getLogger("layover")
@@ -39,7 +39,7 @@ def settle(
     """Give a call its terminal event, with the delivery that brought it. False, and no change, if it has one."""
     event = TerminalEvent(call_id=call.id, source=source, ok=ok, output=storable(output), usage=usage, actor=actor)
     event.created_at, event.may_have_run = at or event.created_at, may_have_run
-    rows = [event, delivery] if delivery else [event]
+    rows = [event, Entry.of_call(call, Entry.Kind.CALL_SETTLED, created_at=event.created_at), *filter(None, [delivery])]
     behaviour, is_served = call.behaviour, call.variant == Call.Variant.SERVED
     first = on_row(LOCK_SESSION if call.variant else MARK_DUE, call.session_id)  # a watched session is never advanced
     note_lock(call.session_id)
@@ -47,7 +47,7 @@ def settle(
         # guard: what follows a settling is in its transaction
         with limited_transaction(lock_seconds) if behaviour.acts_once_settled or is_served else nullcontext():
             # guard: settling writes the session first
-            together(first, *map(insertion, rows), on_row(MARK_SETTLED, call.id), lock_seconds=lock_seconds)
+            together(first, *insertions(*rows), on_row(MARK_SETTLED, call.id), lock_seconds=lock_seconds)
             behaviour.once_settled(call, event)
             if is_served:
                 mark_to_send(call.session_id)
@@ -62,12 +62,13 @@ def settle(
 
 
 def settle_together(calls: Sequence[Call], source: TerminalEvent.Source) -> None:
-    """The same in three statements, for successes with no output and with nothing to do once they are settled.
+    """The same in four statements, for successes with no output and with nothing to do once they are settled.
 
     The caller has locked them and their sessions, and found them open.
     """
     Session.objects.filter(pk__in={call.session_id for call in calls}).update(due_at=Coalesce("due_at", Now()))
     TerminalEvent.objects.bulk_create(TerminalEvent(call_id=call.id, source=source, ok=True) for call in calls)
+    Entry.objects.bulk_create(Entry.of_call(call, Entry.Kind.CALL_SETTLED) for call in calls)
     update_rows(Call.objects.filter(pk__in=[call.id for call in calls]), state=Call.State.SETTLED)
     for call in calls:
         wake(ADVANCE, call.session_id)

@@ -1,6 +1,8 @@
 """The few statements that are written in SQL, because each saves round trips on a hot path. The rest is the ORM."""
 
+from collections.abc import Iterator
 from datetime import timedelta
+from itertools import groupby
 from typing import Any, TypeVar
 from uuid import UUID
 
@@ -8,12 +10,14 @@ from django.db import connection, transaction
 from django.db.models import Model
 
 from sessions_app.conf import options
-from sessions_app.models import Call
+from sessions_app.models import Call, Entry, SharedValue
 
 from .transactions import LOCK_LIMIT, LOCK_SECONDS, SHORT_LOCK_SECONDS, can_set_limits, limited_transaction, lock_limit
 
 M = TypeVar("M", bound=Model)
 Statement = tuple[str, list[Any]]
+
+ROWS_AT_ONCE = 500  # a statement can have only so many parameters
 
 # The database's clock, now and after an interval.
 CLOCKS = {
@@ -78,13 +82,19 @@ def lease_row(model: type[M], key: object, sql: str = TAKE_LEASE) -> M | None:
     return next(iter(model._default_manager.raw(f"{sql} RETURNING *", values)), None)
 
 
-def insertion(row: Model) -> Statement:
-    """Return the statement that inserts a row whose id the database picks, and nobody needs."""
-    quote, fields = connection.ops.quote_name, [each for each in row._meta.concrete_fields if not each.primary_key]
-    columns, blanks = ", ".join(quote(str(field.column)) for field in fields), ", ".join(["%s"] * len(fields))
+def insertions(*rows: Model) -> Iterator[Statement]:
+    """Yield the statements that insert these rows in their order. The database picks their ids, which nobody needs."""
     database = transaction.get_connection()
-    values = [field.get_db_prep_save(getattr(row, field.attname), database) for field in fields]
-    return f"INSERT INTO {quote(row._meta.db_table)} ({columns}) VALUES ({blanks})", values
+    for (model, _), group in groupby(enumerate(rows), key=lambda each: (type(each[1]), each[0] // ROWS_AT_ONCE)):
+        fields, alike = (
+            [each for each in model._meta.concrete_fields if not each.primary_key],
+            [row for _, row in group],
+        )
+        columns = ", ".join(database.ops.quote_name(str(field.column)) for field in fields)
+        blanks = ", ".join([f"({', '.join(['%s'] * len(fields))})"] * len(alike))
+        values = [field.get_db_prep_save(getattr(row, field.attname), database) for row in alike for field in fields]
+        once = " ON CONFLICT DO NOTHING" if model in (Entry, SharedValue) else ""  # each has a key for that
+        yield f"INSERT INTO {model._meta.db_table} ({columns}) VALUES {blanks}{once}", values
 
 
 def execute(*statements: Statement) -> None:

@@ -8,10 +8,11 @@ from itertools import islice
 from typing import Any
 from uuid import UUID
 
-from django.db.models import Count, Sum
+from django.db.models import BooleanField, ExpressionWrapper, OuterRef, Q, Subquery
+from django.db.models.functions import Coalesce
 
 from sessions_app.engine.background import BackgroundLoop
-from sessions_app.models import Session, Turn
+from sessions_app.models import Entry, Session, Turn
 
 from . import mailboxes, over_redis
 from .mailboxes import Mailbox
@@ -59,12 +60,15 @@ def listening(channel: str, wake: Callable[[], object]) -> Iterator[Mailbox]:
 
 
 def _stamps(channels: set[str]) -> defaultdict[str, list[Any]]:
-    """Each changes with all that a follower is told. Every call's end leads to an advance, which raises the fence."""
+    """Return, for each channel, values that change with all that its followers are told."""
     stamps, left = defaultdict(list), map(UUID, channels)
+    last_entry = Subquery(Entry.objects.filter(session=OuterRef("pk")).order_by("-id").values("id")[:1])
     while ids := list(islice(left, IDS_AT_ONCE)):
-        roots = Session.objects.filter(pk__in=ids).values_list("pk", "fence", "watch__last_event_at")
-        below = Session.objects.filter(root__in=ids).values_list("root").annotate(Sum("fence"), Count("lease_until"))
+        sessions = Session.objects.filter(Q(pk__in=ids) | Q(root__in=ids)).order_by("pk")
+        facts = sessions.values_list(
+            Coalesce("root", "pk"), "fence", ExpressionWrapper(Q(lease_until=None), BooleanField()), last_entry
+        )
         turns = Turn.objects.filter(session__in=ids).open().values_list("session", "number", "state")
-        for key, *facts in (*roots.annotate(Count("lease_until")), *below, *turns):
-            stamps[str(key)].append(facts)
+        for key, *values in (*facts, *turns):
+            stamps[str(key)].append(values)
     return stamps

@@ -6,7 +6,7 @@ from django.utils import timezone
 
 from sdk_bridge.remote import CallerMessage, Terms
 from sessions_app.agents import Agent
-from sessions_app.engine import limits, search_index
+from sessions_app.engine import limits, log
 from sessions_app.engine.db.fetch import fetch
 from sessions_app.engine.db.locks import lock_session
 from sessions_app.engine.db.transactions import limited_transaction
@@ -73,4 +73,4 @@ def _prepare_reply(caller: Caller, turn: Turn, message: CallerMessage) -> None:
             protocol_name=caller.protocol_name,
             dialects=caller.dialects,
         )
-        search_index.add_words(turn.session_id, callback.host, callback.subagent_name, turn_id=turn.id)
+        log.add_words(turn.session_id, callback.host, callback.subagent_name, turn_id=turn.id)

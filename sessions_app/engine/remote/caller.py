@@ -228,7 +228,7 @@ class DelegationStep:
         session_id = self.delegation.remote_session_id
         decided = self.call.approvals.filter(state=Call.State.SETTLED, handed_over_at=None)
         for asked in decided.select_related("terminal_event"):
-            if asked.behaviour.is_approval:
+            if asked.is_approval:
                 self._client.answer(session_id, asked.tool_call_id, approved=asked.terminal_event.ok)
             else:
                 self._send_answer(asked)

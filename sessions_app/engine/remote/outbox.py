@@ -106,7 +106,7 @@ def announce_progress(turn: Turn) -> None:
 def send_progress(turn_id: Any) -> None:
     """Tell the caller how things stand, if that has changed. There is one try: progress may be lost."""
     calls = [call for call in Call.objects.filter(turn=turn_id).open() if call.behaviour.needs_person]
-    names = [call.name for call in calls if call.behaviour.is_approval]
+    names = [call.name for call in calls if call.is_approval]
     status = "input_required" if calls else "working"
     message = f"It waits for approval of {', '.join(names)}." if names else "It is working."
     if calls and not names:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from datetime import datetime
+from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
 from django.db.models import Exists, OuterRef, Q, QuerySet, Subquery, prefetch_related_objects
@@ -10,7 +12,7 @@ from django.db.models.functions import Coalesce
 from sdk_bridge.remote import CANCELLED, Outcome, Usage
 from sdk_bridge.reports import Phase, Report, Said, Status
 from sessions_app.engine.errors import MISSED_SCHEMA, SCHEMA_NOT_FULFILLED
-from sessions_app.models import Call, Turn
+from sessions_app.models import Call, Entry, Turn
 from sessions_app.models.call import CallQuerySet
 
 AWAITS_STAFF = "It waits for an operator's approval."
@@ -52,10 +54,16 @@ def statuses_of(turn: Turn) -> list[Status]:
     """All that it has had. There is one for each moment at which it began or ceased to wait for a person."""
     statuses = [Status(Phase.QUEUED, turn.created_at)]
     if turn.started_at:
-        calls = list(_asked_in(turn, turn.session_id, turn.started_at).select_related("terminal_event"))
-        moments = {each for call in calls for each in (call.created_at, call.result and call.result.created_at) if each}
-        moments = {at for at in moments if not turn.ended_at or at < turn.ended_at}
-        statuses += [Status(Phase.WORKING, turn.started_at), *(_status_at(at, calls) for at in sorted(moments))]
+        statuses.append(Status(Phase.WORKING, turn.started_at))
+        asked, waiting = _asked_in(turn, turn.session_id, turn.started_at), dict[Any, Any]()
+        entries = Entry.objects.filter(turn__in=asked.values("turn"), call__in=asked.values("pk")).select_related(
+            "call"
+        )
+        for at, changes in groupby(entries.order_by("created_at", "id"), key=attrgetter("created_at")):
+            for entry in changes:
+                waiting[entry.call_id] = entry.call if entry.kind == Entry.Kind.CALL_OPENED else None
+            if not turn.ended_at or at < turn.ended_at:
+                statuses.append(_status_at(at, [*filter(None, waiting.values())]))
     return [*statuses, ending] if (ending := _ending(turn)) else statuses
 
 
@@ -98,8 +106,7 @@ def _asked_in_outer() -> CallQuerySet:
     return _asked_in(OuterRef("pk"), OuterRef("session"), OuterRef("started_at"))
 
 
-def _status_at(at: datetime, calls: list[Call]) -> Status:
-    waiting = [call for call in calls if call.created_at <= at and not (call.result and call.result.created_at <= at)]
+def _status_at(at: datetime, waiting: list[Call]) -> Status:
     if question := next(filter(None, (call.behaviour.in_words(call) for call in waiting)), None):
         return Status(Phase.ASKING, at, question=question)
     return Status(Phase.WORKING, at, AWAITS_STAFF if waiting else "")

@@ -5,7 +5,7 @@ from typing import Any
 from sdk_bridge.http import get_guarded
 from sdk_bridge.remote import Outcome, RemoteError, RemoteFile
 from sessions_app.attachments import ANY_BYTES, MAX_BYTES, MAX_FILES, MAX_NAME_CHARACTERS, Attachment
-from sessions_app.engine import files, search_index
+from sessions_app.engine import files, log
 from sessions_app.engine.calls.settle import settle
 from sessions_app.engine.db.connections import release_connection
 from sessions_app.engine.db.locks import lock_session
@@ -28,7 +28,7 @@ def settle_with(call: Call, source: TerminalEvent.Source, outcome: Outcome) -> N
         was_pushed = outcome.ok and Delegation.objects.get(pk=call.pk).has_succeeded
         if settle(call, Source.CALLBACK if was_pushed else source, ok=outcome.ok, output=output, usage=usage):
             StoredAttachment.objects.bulk_create(kept.rows)
-            search_index.add_file_names(call, kept.rows)
+            log.add_file_names(call, kept.rows)
             if was_pushed:
                 call.deliveries.filter(verdict=Delivery.Verdict.HELD).update(verdict=Delivery.Verdict.ACCEPTED)
 

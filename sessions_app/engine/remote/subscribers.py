@@ -9,7 +9,7 @@ from functools import partial
 from sdk_bridge.remote import AfterSending
 from sdk_bridge.remote_protocols import PROTOCOLS
 from sdk_bridge.reports import Subscriber
-from sessions_app.engine import search_index
+from sessions_app.engine import log
 from sessions_app.engine.db.leases import Lease
 from sessions_app.engine.db.locks import lock_session, locked
 from sessions_app.engine.db.transactions import limited_transaction
@@ -44,7 +44,7 @@ def subscribe(turn: Turn, subscriber: Subscriber) -> None:
         outbox.start_sending(turn.pk, outcome=outcome and outbox.stored_form(outcome))
         callback.subscriptions.filter(name=subscriber.name).delete()
         subscription = callback.subscriptions.create(**vars(subscriber))
-        search_index.add_words(turn.session_id, subscription.host, turn_id=turn.id)
+        log.add_words(turn.session_id, subscription.host, turn_id=turn.id)
 
 
 def unsubscribe(turn: Turn, name: str) -> None:

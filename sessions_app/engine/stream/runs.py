@@ -136,7 +136,7 @@ def _wait(call: Call, use: str | None) -> dict[str, Any]:
         "name": call.name,
         "question": call.question,
         "choices": call.choices,
-        "approver": call.approver if call.behaviour.is_approval else None,
+        "approver": call.approver if call.is_approval else None,
         "wakesAt": call.wakes_at and call.wakes_at.isoformat(),
     }
     return {name: value for name, value in facts.items() if value is not None}

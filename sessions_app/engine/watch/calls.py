@@ -6,10 +6,11 @@ from typing import Any
 from sdk_bridge.copilot.events import NO_REASON, PermissionRequest, ToolRequest
 from sdk_bridge.copilot.watch.events import PermissionEnded, ToolEnded, ToolStarted, what_is_asked
 from sdk_bridge.jsontext import well_formed
+from sessions_app.engine import log
 from sessions_app.engine.calls.create import create_call
 from sessions_app.engine.calls.plan import CallPlan
 from sessions_app.engine.calls.settle import settle
-from sessions_app.models import Call, TerminalEvent, Turn, WatchedServer
+from sessions_app.models import Call, Entry, TerminalEvent, Turn, WatchedServer
 from sessions_app.models.call import CallQuerySet
 from sessions_app.models.fields import printable
 
@@ -43,13 +44,15 @@ class WatchedCalls:
             call.request_id, call.arguments, call.asked_at = printable(request.id), request.arguments, at
             call.save(update_fields=["request_id", "arguments", "asked_at"])
 
-    def end_tool(self, ended: ToolEnded, at: datetime) -> None:
+    def end_tool(self, ended: ToolEnded, at: datetime) -> bool:
+        """Settle the calls of a tool's use. Returns False if it has none."""
         uses = self._uses(ended.tool_call_id)
         for call in (use for use in uses if use.request_id == uses[0].request_id):
-            if call.behaviour.is_approval:  # of a served tool, and nobody has decided it
+            if call.is_approval:  # of a served tool, and nobody has decided it
                 self._finish(call, at, Source.CANCEL, ok=False)
             else:
                 self._finish(call, at, Source.SERVER, ok=ended.ok, output=ended.output)
+        return bool(uses)
 
     def ask_permission(self, request: PermissionRequest, at: datetime) -> None:
         if self._turn.calls.filter(kind=Call.Kind.PERMISSION, request_id=printable(request.id)).exists():
@@ -80,6 +83,7 @@ class WatchedCalls:
         """The calls of a sub-agent that is still at work go on in the next turn."""
         for number, call in enumerate(list(self._turn.calls.filter(handed_over_at=None)), 1):
             Call.objects.filter(pk=call.pk).update(turn=turn, number=number)
+            log.append(Entry.of(turn, Entry.Kind.CALL_OPENED, call=call, created_at=call.created_at))
 
     def note_ended(self, at: datetime) -> None:
         self.unfinished().update(handed_over_at=at)
@@ -106,9 +110,7 @@ class WatchedCalls:
     def _settle(self, call: Call, at: datetime, source: Source, **outcome: Any) -> None:
         was_open = call.is_open and settle(call, source, at=at, **outcome)
         has_answer = (
-            call.decision
-            if call.ends_on_server
-            else (call.started_at or not was_open) and not call.behaviour.is_approval
+            call.decision if call.ends_on_server else (call.started_at or not was_open) and not call.is_approval
         )
         is_taken = source == Source.OPERATOR if call.ends_on_server else call.sending == Call.Sending.SENT
         if has_answer and not is_taken:
@@ -123,7 +125,7 @@ def _could_be(decision: dict[str, Any], ended: PermissionEnded) -> bool:
 
 def _is_use(call: Call) -> bool:
     """It stands for the model's call of a tool. A served tool's own approval does, and the runtime's does not."""
-    return not (call.ends_on_server and call.behaviour.is_approval)
+    return not (call.ends_on_server and call.is_approval)
 
 
 def variant_of(kind: str, server: WatchedServer) -> str:

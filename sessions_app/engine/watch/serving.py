@@ -8,7 +8,7 @@ from sdk_bridge.copilot.events import PermissionRequest
 from sdk_bridge.copilot.journal import ToolUse
 from sessions_app.engine.calls.create import create_call
 from sessions_app.engine.calls.plan import CallPlan, KnownOutcome
-from sessions_app.models import Call, Event, TerminalEvent
+from sessions_app.models import Call, Entry, TerminalEvent
 
 from .transcript import Transcript
 
@@ -29,11 +29,10 @@ def serve(transcript: Transcript, watched: Call, plan: CallPlan) -> None:
 
 def uses_of(call: Call) -> list[ToolUse]:
     """The calls with this one's id, in the latest step that has any. Sub-agents' steps may have followed it."""
-    steps = Event.objects.filter(turn=call.turn_id, type="assistant.message").order_by("-id")
+    steps = Entry.objects.filter(turn=call.turn_id, kind=Entry.Kind.REPLY).order_by("-id")
     for step in steps.values_list("data", flat=True)[:STEPS_LOOKED_AT]:
-        asked = [each for each in step.get("toolRequests") or () if each.get("toolCallId") == call.tool_call_id]
-        if asked:
-            return [ToolUse(call.tool_call_id, each.get("name"), each.get("arguments")) for each in asked]
+        if asked := [each for each in step["uses"] if each["id"] == call.tool_call_id]:
+            return [ToolUse(call.tool_call_id, each["name"], each["arguments"]) for each in asked]
     return []
 
 

@@ -68,7 +68,7 @@ class Steering:
             transcript.watch.aborts[str(turn.id)]["is_sent"] = True
 
     def _answer(self, calls: list[Call]) -> None:
-        uses = [call for call in calls if call.variant == Variant.WATCHED and not call.behaviour.is_approval]
+        uses = [call for call in calls if call.variant == Variant.WATCHED and not call.is_approval]
         ours = [call for call in uses if self._declaration.described_tool(call.name)]
         results = _results(calls)
         listed = self._controls.open_tool_requests(self._remote_id) if ours or results else []

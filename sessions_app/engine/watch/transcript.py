@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 from datetime import datetime
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 from django.db.models import Max
@@ -16,20 +18,24 @@ from sdk_bridge.copilot.watch.events import (
     ToolEnded,
     ToolStarted,
     WatchedEvent,
+    injected_by,
     meaning_of,
 )
 from sdk_bridge.jsontext import well_formed
-from sessions_app.engine import search_index
+from sessions_app.engine import log
+from sessions_app.engine.advance.raw_events import RawEvent, rows_for
+from sessions_app.engine.advance.translation import TOOL_END, entry_for
+from sessions_app.engine.db.statements import execute, insertions
 from sessions_app.engine.news.sending import announce_change
+from sessions_app.engine.sessions import add_turn
 from sessions_app.engine.turns import announce_end, record_end
-from sessions_app.models import Checkpoint, Event, Session, Turn, WatchedSession
+from sessions_app.models import Entry, SeenEvent, Session, Turn, WatchedSession
 from sessions_app.models.fields import printable
 from sessions_app.redaction import storable
 
 from .calls import WatchedCalls
 
 State = Turn.State
-GAP, PRUNED = "layover.gap", "layover.pruned"
 NO_PROMPT = Prompted("", "", joins_turn=False)
 # Outside a turn, these begin one with no prompt: a background task has ended, or the turn had been given up here.
 WORK = {"assistant.turn_start", "assistant.message", "tool.execution_start"}
@@ -40,7 +46,9 @@ class Transcript:
     def __init__(self, watch: WatchedSession, session: Session | None) -> None:
         self.watch, self.session = watch, session
         self.ending = Ending(**watch.ending)
-        self._rows: list[Event] = []
+        self._entries: list[Entry] = []
+        self._events: list[tuple[Turn, RawEvent]] = []
+        self._seen: list[SeenEvent] = []
         self._latest = _latest_turn(session) if session else None
         self.has_new_events = False
 
@@ -77,6 +85,7 @@ class Transcript:
         ending, at = self.ending, (None if self.ending.is_final else at) or self.watch.last_event_at or turn.created_at
         output = ending.text if ending.stage == Stage.COMPLETED else None
         error = cause if not ending.is_final else ending.text if ending.stage == Stage.FAILED else ""
+        self._flush()
         self.calls.cancel_all(at, self._aborter)
         if ending.is_final:
             self.calls.note_ended(at)
@@ -89,7 +98,10 @@ class Transcript:
         self.watch.aborts.pop(str(turn.id), None)
 
     def save(self) -> None:
-        Event.objects.bulk_create(self._rows)
+        self._flush()
+        SeenEvent.objects.bulk_create(self._seen)
+        for of_turn, events in groupby(self._events, key=itemgetter(0)):
+            execute(*insertions(*rows_for(of_turn, 0, map(itemgetter(1), events))))
         if turn := self.turn:
             self._move(turn, State.PARKED if self.calls.holds_up_turn() else State.RUNNING)
         self.watch.ending = vars(self.ending)
@@ -106,7 +118,7 @@ class Transcript:
         floor = self.watch.pruned_until
         by_id = {printable(event.id): event for event in events if not floor or event.at > floor}
         parents = [printable(event.parent_id) for event in by_id.values() if event.follows_gap]
-        stored = Event.objects.filter(session=self.session, event_id__in=[*by_id, *parents]).order_by()
+        stored = SeenEvent.objects.filter(session=self.session, event_id__in=[*by_id, *parents]).order_by()
         known = set(stored.values_list("event_id", flat=True)) if self.session and by_id else set()
         return [
             replace(event, id=key, follows_gap=event.follows_gap and event.parent_id not in known)
@@ -115,9 +127,10 @@ class Transcript:
         ]
 
     def _apply(self, event: WatchedEvent) -> None:
-        meaning = meaning_of(event)
+        if meaning := meaning_of(event):
+            self._flush()  # so that its own entries follow these
         if isinstance(meaning, Prompted):
-            self._take_prompt(meaning, event.at)
+            self._take_prompt(meaning, event)
         elif not self.turn and event.type in (SUB_AGENTS_WORK if event.agent_id else WORK):
             self._begin(NO_PROMPT, event.at)
             self.ending = Ending(Stage.COMPLETED, None, [event.agent_id]) if event.agent_id else self.ending
@@ -132,7 +145,8 @@ class Transcript:
             case ToolRequest():
                 self.calls.ask_tool(meaning, event.at)
             case ToolEnded():
-                self.calls.end_tool(meaning, event.at)
+                if not self.calls.end_tool(meaning, event.at):
+                    self._entries += filter(None, [entry_for(self.turn, event.type, _data_of(event))])
             case PermissionRequest():
                 self.calls.ask_permission(meaning, event.at)
             case PermissionEnded():
@@ -141,16 +155,18 @@ class Transcript:
         if self.ending.is_final and (is_idle or event.type == "session.shutdown"):
             self.end()
 
-    def _take_prompt(self, prompt: Prompted, at: datetime) -> None:
-        """Begin a turn with it, or add it to the open one."""
-        turn, has_no_work = self.turn, self.ending.stage == Stage.PROMPTED
-        if not (turn and (prompt.joins_turn or has_no_work)) or self._sent_turn(prompt):
-            self._begin(prompt, at)
-        elif prompt.text:
-            search_index.add_words(turn.session_id, prompt.text, turn_id=turn.id)
-            if has_no_work and not turn.prompt:  # an injected message came just before it
-                turn.prompt = prompt.text
-                Turn.objects.filter(pk=turn.pk).update(prompt=turn.prompt)
+    def _take_prompt(self, prompt: Prompted, event: WatchedEvent) -> None:
+        """Begin a turn with a prompt, or add it to the open one."""
+        turn, has_no_work, source = self.turn, self.ending.stage == Stage.PROMPTED, injected_by(event.data)
+        if is_own := not (turn and (prompt.joins_turn or has_no_work)) or bool(self._sent_turn(prompt)):
+            self._begin(prompt, event.at)
+        elif turn and (is_own := bool(prompt.text and has_no_work and not turn.prompt)):  # an injected one came first
+            turn.prompt = prompt.text
+            Turn.objects.filter(pk=turn.pk).update(prompt=turn.prompt)
+            log.add_words(turn.session_id, prompt.text, turn_id=turn.id)
+        if self.turn and (source or not is_own):
+            data = {"text": event.text("content")} | ({"source": source} if source else {})
+            log.append(Entry.of(self.turn, Entry.Kind.PROMPT, data, created_at=event.at), words=prompt.text)
 
     def _resume(self, event: WatchedEvent, *, is_kept: bool) -> None:
         self.ending = replace(self.ending, sub_agents=())  # they ended with the session's last life
@@ -168,15 +184,14 @@ class Transcript:
         session = self.session or self._create_session(at)
         if not (turn := self._sent_turn(prompt)):
             number = _make_room(session)
-            turn = Turn.objects.create(session=session, number=number, prompt=prompt.text, created_at=at, started_at=at)
-            search_index.add_words(session.id, prompt.text, turn_id=turn.id)
+            turn = add_turn(session, number, prompt.text, created_at=at, started_at=at)
         sub_agents = self.ending.sub_agents if self.turn and self.ending.is_final else ()
         if sub_agents:
             self.calls.move_to(turn)
         self.end("The next prompt came before it had ended.")
         turn.move(State.RUNNING)
         if not self._latest and self.watch.pruned_until:
-            self._rows.append(Event.of(PRUNED, PRUNED, {}, session=session, turn=turn, fence=0, created_at=at))
+            self._note(turn, "pruned", at)
         self._latest, self.ending = turn, Ending(sub_agents=sub_agents)
 
     def _sent_turn(self, prompt: Prompted) -> Turn | None:
@@ -191,8 +206,7 @@ class Transcript:
         server = self.watch.server
         fields = {"agent": server.name, "remote_id": self.watch.remote_id, "runtime_id": server.runtime_id}
         self.watch.session = self.session = Session.objects.create(**fields, created_at=at)
-        Checkpoint.objects.create(session=self.session, fence=0, piece=b"")
-        search_index.add_words(self.session.id, server.name)
+        log.add_words(self.session.id, server.name)
         return self.session
 
     def _keep(self, event: WatchedEvent, turn: Turn) -> None:
@@ -201,18 +215,34 @@ class Transcript:
         if event.type in MAY_COME_LATE and event.at < turn.created_at:
             earlier = Turn.objects.filter(session=turn.session_id, created_at__lte=event.at).exclude(started_at=None)
             turn = earlier.exclude(state=State.QUEUED).last() or turn
-        where: dict[str, Any] = {"session_id": turn.session_id, "turn": turn, "fence": 0, "created_at": event.at}
         if event.follows_gap:
-            self._rows.append(Event.of(f"gap:{event.id}", GAP, {}, **where))
-        data = {**event.data, "agentId": event.agent_id} if event.agent_id else event.data
-        self._rows.append(Event.of(event.id, event.type, data, **where))
+            self._note(turn, "gap", event.at)
+        self._seen.append(SeenEvent(session_id=turn.session_id, event_id=event.id))
+        self._events.append((turn, RawEvent(event.type, _data_of(event), event.at, event.id)))
+        if event.type != TOOL_END and (entry := entry_for(turn, event.type, _data_of(event))):
+            # The runtime does not correct its model here, so every reply but the last was said on the way.
+            entry.data |= {"is_remark": True} if entry.kind == Entry.Kind.REPLY and not event.agent_id else {}
+            entry.created_at = event.at
+            self._entries.append(entry)
         self.watch.last_event_id = event.id if event.is_durable else self.watch.last_event_id
         self.watch.last_event_at = max(event.at, self.watch.last_event_at or event.at)
         self.has_new_events = True
 
+    def _note(self, turn: Turn, code: str, at: datetime) -> None:
+        self._events.append((turn, RawEvent(f"layover.{code}", {}, at)))
+        self._entries.append(Entry.of(turn, Entry.Kind.NOTE, {"code": code}, created_at=at))
+
+    def _flush(self) -> None:
+        log.append(*self._entries)
+        self._entries = []
+
     def _move(self, turn: Turn, state: State) -> None:
         if turn.state != state:
             turn.move(state)
+
+
+def _data_of(event: WatchedEvent) -> dict[str, Any]:
+    return {**event.data, "agentId": event.agent_id} if event.agent_id else event.data
 
 
 def _latest_turn(session: Session) -> Turn | None:

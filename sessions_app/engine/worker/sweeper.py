@@ -14,7 +14,7 @@ from django.db.models import Exists, F, OuterRef, Q, QuerySet
 from django.db.models.functions import Now
 
 from sessions_app.conf import options
-from sessions_app.engine.advance import unsaved_usage
+from sessions_app.engine import log
 from sessions_app.engine.background import BackgroundLoop
 from sessions_app.engine.callbacks import inbox
 from sessions_app.engine.callbacks.deliveries import deliver_queued
@@ -68,7 +68,7 @@ def sweep(send: Send, send_seconds: float = math.inf) -> None:
     """A busy worker publishes slowly. Past `send_seconds`, most wake-ups are left, so that deadlines need not wait."""
     run_all(
         _deliver_queued_results,
-        unsaved_usage.store,
+        log.store_usage,
         _end_timers,
         inbox.settle_owed_waits,
         inbox.forget_expired_events,

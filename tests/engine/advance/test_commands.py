@@ -134,7 +134,7 @@ def test_of_two_commands_only_the_one_that_had_not_ended_is_unknown(
     for approval in turn.calls.all():
         engine.approve(approval)
 
-    during_command(lambda: eventually(turn.events.filter(type="tool.execution_complete").exists) and kill_runtime())
+    during_command(lambda: eventually(turn.entries.filter(kind="output").exists) and kill_runtime())
 
     quick, slow = go_on(layover, turn).calls.filter(kind="command").order_by("state")
     assert (quick.terminal_event.output.split()[0], slow.state) == ("quick", "unknown")

@@ -10,6 +10,7 @@ from sessions_app.engine import files
 from sessions_app.engine.prune import prune
 from sessions_app.models import Session, StoredAttachment
 from tests.support import clis
+from tests.support.events import raw_events
 from tests.support.files import PDF, png
 from tests.support.shop import agent_with, past, unload
 
@@ -42,7 +43,9 @@ def test_pictures_and_pdfs_reach_the_model_after_a_restore(layover, declare, alw
     assert (last.count("image/png;base64") or last.count("'media_type': 'image/png'")) == 2  # by the bytes
     assert {"completions": "'type': 'file'", "responses": "'input_file'", "anthropic": "'document'"}[wire] in last
     assert layover.model.refusals == []
-    assert turn.session.journal_size and base64.b64encode(png(1)).decode() not in str(list(turn.events.values("data")))
+    assert turn.session.journal_size and base64.b64encode(png(1)).decode() not in str(
+        [raw_events(turn), *turn.entries.values("data")]
+    )
 
 
 def test_without_the_gateway_the_runtime_gets_the_picture(layover, declare, without_gateway):
@@ -148,7 +151,7 @@ def test_a_picture_that_the_model_has_yet_to_see_outlives_a_summary(layover, dec
 
     layover.run(turn.session, "Seen.", attachments=[Attachment("a.png", png(1))])
 
-    assert turn.session.events.filter(type="session.compaction_complete").count() == 1
+    assert len(raw_events(turn.session, "session.compaction_complete")) == 1
     assert layover.model.requests[-1].files == [png(1)]
 
 

@@ -11,6 +11,7 @@ from sessions_app.engine.advance import cache
 from sessions_app.engine.worker import Worker
 from sessions_app.models import Checkpoint, Runtime
 from tests.support import clis
+from tests.support.events import raw_events
 from tests.support.shop import parked_on, post, unload
 
 on_old_runtimes = pytest.mark.parametrize("version", clis.OLD, indirect=True)
@@ -147,4 +148,4 @@ def test_sessions_whose_handlers_are_about_to_run_are_not_unloaded_for_others(la
 
     layover.sweep()
 
-    assert (layover.resume(turn).state, turn.events.filter(type="session.resume").count()) == ("completed", 0)
+    assert (layover.resume(turn).state, len(raw_events(turn, "session.resume"))) == ("completed", 0)

@@ -9,6 +9,7 @@ import pytest
 from sdk_bridge.testing import Fail, Stop, Think, call, in_order
 from sessions_app import engine
 from sessions_app.agents import tool
+from tests.support.events import raw_events
 from tests.support.models import chunk, raw_provider, streamed
 from tests.support.shop import agent_with, skip_back_off, unload
 
@@ -45,7 +46,7 @@ def decide_all(layover, turn):
 
 
 def restores(session):
-    return session.events.filter(type="session.resume").count()
+    return len(raw_events(session, "session.resume"))
 
 
 @pytest.mark.every_wire

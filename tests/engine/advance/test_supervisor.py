@@ -6,8 +6,8 @@ import pytest
 
 from sdk_bridge.testing import call
 from sessions_app import engine
-from sessions_app.models import Event
 from tests.support import clis
+from tests.support.events import raw_events
 from tests.support.shop import agent_with, unload
 
 
@@ -67,7 +67,7 @@ def test_a_full_runtime_gets_a_neighbour_which_is_stopped_once_it_is_empty(layov
     for turn in reversed(turns):
         engine.approve(turn.calls.get())
         assert layover.resume(turn).state == "completed"
-    assert not Event.objects.filter(type="session.resume")  # each went on where it was loaded
+    assert not raw_events(type="session.resume")  # each went on where it was loaded
 
     unload(layover)
     supervisor.stop_spare()

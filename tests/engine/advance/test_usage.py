@@ -13,7 +13,8 @@ from sdk_bridge.providers.history import Usage
 from sdk_bridge.testing import Stop, call, in_order
 from sessions_app import engine
 from sessions_app.agents import Provider
-from sessions_app.models import Event, Session
+from sessions_app.engine.db.statements import execute
+from sessions_app.models import Entry, Session
 from tests.support.book import TASK, Reader
 from tests.support.console import CONSOLE, words
 from tests.support.models import chunk, raw_provider, streamed, usage_chunk
@@ -72,14 +73,15 @@ def test_the_request_of_a_worker_that_lost_its_lease_counts(layover, monkeypatch
 
 @pytest.mark.parametrize("failures", [1, 3], ids=["the checkpoint's", "and its recovery's, and one more"])
 def test_usage_survives_a_failed_transaction(layover, shop, monkeypatch, failures):
-    def fail_after_storing(rows, **options):
-        store(rows, **options)
-        if len(layover.model.requests) == 2 and any(row.type == "assistant.usage" for row in rows) and next(left, None):
+    def fail_after_storing(*statements):
+        execute(*statements)
+        if len(layover.model.requests) == 2 and any("usage" in values for _, values in statements) and next(left, None):
             raise OperationalError("the database restarted")
 
-    store, left = Event.objects.bulk_create, iter([True] * failures)
+    left = iter([True] * failures)
     monkeypatch.setattr("sessions_app.engine.advance.recorder.FLUSH_SECONDS", 600)
-    monkeypatch.setattr(Event.objects, "bulk_create", fail_after_storing)
+    monkeypatch.setattr("sessions_app.engine.advance.recorder.execute", fail_after_storing)
+    monkeypatch.setattr("sessions_app.engine.log.execute", fail_after_storing)
     session = engine.start_session(layover.use(shop.agent), layover.model.script(call("look", value="a"), "Found."))
 
     with suppress(OperationalError):
@@ -171,7 +173,7 @@ def test_an_unknown_price_is_never_shown_as_zero(layover, declare, start, api, a
 def test_usage_is_summed_by_agent_owner_metadata_and_time(layover, api):
     ana, now = user_with(), timezone.now()
     old = layover.run(agent_with(), owner=ana, metadata={"tenant": "acme"})
-    Event.objects.filter(turn=old).update(created_at=now - timedelta(days=40))
+    Entry.objects.filter(turn=old).update(created_at=now - timedelta(days=40))
     layover.run(agent_with(), metadata={"tenant": "acme"})
     layover.run(sub_agent("other"), owner=ana, metadata={"tenant": "globex"})
     since = now - timedelta(days=30)

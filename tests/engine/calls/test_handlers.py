@@ -12,8 +12,9 @@ from sdk_bridge.testing import call
 from sdk_bridge.testing.script import ToolCall
 from sessions_app import engine, registry
 from sessions_app.agents import RemoteAgent, ToolContext, tool
-from sessions_app.models import Event, Session, TerminalEvent
+from sessions_app.models import Entry, Session, TerminalEvent
 from tests.support import clis
+from tests.support.events import raw_events
 from tests.support.shop import agent_with, post, unload
 
 
@@ -196,7 +197,7 @@ def test_a_token_that_a_handler_lets_slip_goes_no_further(layover, caplog):
     turn = layover.run(agent_with(leaky), call("leaky"))
     unload(layover)
 
-    stored = [*TerminalEvent.objects.values_list("output"), *Event.objects.values_list("data")]
+    stored = [*TerminalEvent.objects.values_list("output"), *Entry.objects.values_list("data"), *raw_events()]
     everything = f"{stored} {caplog.text} {layover.model.requests[-1].text}"
     assert "cannot register" in everything
     assert turn.calls.get().token not in everything

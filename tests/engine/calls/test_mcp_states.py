@@ -180,7 +180,9 @@ def test_a_worker_closes_what_an_ended_child_or_a_pruned_session_holds(layover, 
     assert read(layover, turn.session, CURRENT) == "payroll"
 
     assert sum(prune(timezone.now(), 10)) == 2
-    eventually(lambda: UnwantedConnections().close() or browser.http.requests().count("DELETE") == 2)
+    eventually(
+        lambda: UnwantedConnections(layover.worker).check_running_work() or browser.http.requests().count("DELETE") == 2
+    )
     assert (connections(), MCPState.objects.count()) == ([], 0)
 
 

@@ -8,7 +8,7 @@ from sdk_bridge.testing import Slow, call
 from sessions_app import engine
 from sessions_app.agents import tool
 from sessions_app.engine.db.leases import Lease
-from sessions_app.models import Call, Session
+from sessions_app.models import Call, EventBatch, Session
 from sessions_app.models.usage import USAGE
 from tests.support.shop import agent_with, past
 from tests.support.waiting import eventually
@@ -69,7 +69,7 @@ def test_a_worker_that_wakes_after_its_lease_expired_writes_nothing(layover, sho
             layover.work()
         else:
             Lease.take(Session, session.id)
-        kept = session.checkpoints, session.calls, session.events.committed(), session.events.exclude(type=USAGE)
+        kept = session.checkpoints, session.calls, EventBatch.objects.all(), session.entries.exclude(kind=USAGE)
         before = [rows.count() for rows in kept]
         zombie.thaw()
 

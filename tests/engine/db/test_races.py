@@ -4,7 +4,7 @@ from django.db import IntegrityError
 from sessions_app import engine
 from sessions_app.engine.db.leases import LeaseLost
 from sessions_app.engine.jobs.base import TASKS
-from sessions_app.models import Checkpoint, Event, Peer, Session, Turn
+from sessions_app.models import Checkpoint, Entry, Peer, Session, Turn
 from sessions_app.models.states import IllegalTransition
 from tests.support.races import race
 from tests.support.rows import ended_turn, fresh, lease_on, outbound, parked_call, remote_call
@@ -68,7 +68,7 @@ def test_of_two_equal_moves_one_is_refused_though_the_table_allows_a_repeat():
         lambda turn, side: parked_call(turn=turn),
         lambda turn, side: parked_call(turn=turn, request_id="same", number=side),
         lambda turn, side: Checkpoint.objects.create(session=turn.session, fence=1, piece=b""),
-        lambda turn, side: Event.objects.create(session=turn.session, turn=turn, fence=1, event_id="same", data={}),
+        lambda turn, side: Entry.of(turn, "usage", key=turn.pk).save(),
         lambda turn, side: Peer.objects.create(name="scout", url="https://scout.example"),
     ],
     ids=["turn number", "turn under way", "call number", "request", "checkpoint", "event", "peer"],

@@ -18,9 +18,9 @@ from sessions_app.engine.news import listening, mailboxes, sending
 from sessions_app.engine.stream.follower import Follower
 from sessions_app.engine.stream.runs import Run
 from sessions_app.event_streams import KEEP_ALIVE, encoded, place_for_stream
-from sessions_app.models import Event
 from sessions_app.redaction import StreamRedactor, hide, new_token, piece_of_work, without_secrets
 from tests.support.ag_ui import Reader, events_in, plain
+from tests.support.events import raw_events
 from tests.support.models import chunk, raw_provider, streamed
 from tests.support.rows import everything_stored, fresh, parked_call, user_with
 from tests.support.shop import agent_with, skip_back_off, sub_agent
@@ -82,7 +82,7 @@ def test_text_comes_while_the_model_writes_and_is_never_a_row(shop, declare, wor
     assert reader.messages == {each.id: (each.role, each.text) for each in turn.session.messages()}
     assert (reader.events[-1]["result"], reader.events[-1]["outcome"]) == ("One, two, three.", {"type": "success"})
     assert "MESSAGES_SNAPSHOT" not in [event["type"] for event in reader.events]
-    assert not Event.objects.filter(type__contains="delta").exists()
+    assert not [event for event in raw_events() if "delta" in event.type]
 
 
 def test_a_repeated_attempt_takes_its_draft_back(layover, shop, declare, work_aside, gate):

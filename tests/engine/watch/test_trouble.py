@@ -9,7 +9,8 @@ from sdk_bridge.testing import call
 from sessions_app import engine, registry
 from sessions_app.agents import CopilotServer
 from sessions_app.checks import check_configuration
-from sessions_app.models import Event, Runtime, Turn, WatchedServer, WatchedSession
+from sessions_app.models import Runtime, Turn, WatchedServer, WatchedSession
+from tests.support.events import raw_events
 from tests.support.headless import TOKEN, Headless
 from tests.support.network import free_port
 from tests.support.waiting import eventually
@@ -121,7 +122,7 @@ def test_unknown_events_and_odd_fields_pass(owner, tap, watch, admin_client):
     owner.run(session := owner.create(), call("look", value=1), "Done.")
 
     turn = turn_of(session)
-    assert json.dumps(Event.objects.get(type="weather.changed").data) == '{"to": "rain\\u0000\\ud800"}'
+    assert json.dumps(raw_events(type="weather.changed")[0].data) == '{"to": "rain\\u0000\\ud800"}'
     assert "Done." in admin_client.get(f"{OVERVIEW}session/{turn.session_id}/change/").text
 
 

@@ -13,9 +13,10 @@ from sessions_app import engine
 from sessions_app.engine.db.locks import lock_session
 from sessions_app.engine.prune import prune
 from sessions_app.engine.watch import presence
-from sessions_app.models import Call, Event, Session, Turn, WatchedSession
+from sessions_app.models import Call, Session, Turn, WatchedSession
 from sessions_app.signals import approval_requested, turn_finished
 from tests.support.ag_ui import Reader, plain
+from tests.support.events import raw_events
 from tests.support.headless import TOKEN
 from tests.support.waiting import eventually
 from tests.support.watcher import Watcher, calls_of, check_events, page_of, turn_of
@@ -369,4 +370,4 @@ def test_a_watched_turn_can_be_followed_as_it_is_written(owner, watch):
 
     assert not reader.has("word49")
     assert reader.read(source).said[1:] == [("look", '{"value": 1}'), ("tool", "<1>"), ("assistant", words)]
-    assert not Event.objects.filter(type__contains="delta").exists()
+    assert not [event for event in raw_events() if "delta" in event.type]

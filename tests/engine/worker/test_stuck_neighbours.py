@@ -224,7 +224,7 @@ def test_a_stage_of_the_sweep_that_keeps_failing_starves_no_later_one(
         eventually(lambda: rounds, PATIENCE_SECONDS)
 
     assert (fresh(job).status, sent[:1]) == ("timed out", [(wake.ADVANCE, str(job.session_id))])
-    assert "Sweeping" in caplog.text
+    assert "layover-sweep" in caplog.text
 
 
 @pytest.mark.postgres

@@ -6,6 +6,7 @@ from sessions_app.engine.advance.job import Runtimes
 from sessions_app.engine.worker import Worker
 from sessions_app.engine.worker.pool import CeleryPool
 from sessions_app.models import Session
+from tests.support.events import raw_events
 from tests.support.rows import fresh
 
 
@@ -17,12 +18,12 @@ def test_a_stopping_worker_hands_its_turn_back_and_the_usage_still_counts(layove
     steps = [stop_then_dawdle, "Said by another worker."]
     turn = layover.run(shop.agent, call("no_such_tool"), lambda request: steps.pop(0))
     stopping.clear()
-    assert (turn.session.attempts, Session.objects.due().count(), turn.events.committed().count()) == (0, 1, 0)
+    assert (turn.session.attempts, Session.objects.due().count(), len(raw_events(turn, kept=True))) == (0, 1, 0)
 
     layover.sweep()
 
     assert layover.resume(turn).output == "Said by another worker."
-    assert turn.events.filter(type="assistant.usage").count() == 3
+    assert turn.usage.requests == 3
 
 
 def test_two_workers_in_one_process_share_nothing(layover, shop):

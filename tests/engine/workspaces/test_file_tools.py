@@ -10,6 +10,7 @@ from sessions_app import engine, registry
 from sessions_app.agents import Sandbox
 from tests.support import clis
 from tests.support.coding import bash, coder, own_folder, results
+from tests.support.events import raw_events
 from tests.support.repositories import write
 from tests.support.shop import unload
 
@@ -67,7 +68,7 @@ def test_each_path_outside_is_refused_before_the_rule(layover, folder, outside, 
     turn = layover.run(agent, steps := tries(folder, outside), "Done.")
 
     assert ["is outside what this session may" in text for text in results(layover)] == [True] * len(steps)
-    assert not asked and SECRET not in str(list(turn.events.values("data")))
+    assert not asked and SECRET not in str([raw_events(turn), *turn.entries.values("data")])
     assert {path.name: path.read_text() for path in outside.iterdir()} == {"key": SECRET}
 
 

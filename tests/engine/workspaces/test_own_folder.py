@@ -316,7 +316,7 @@ def test_a_result_and_its_files_stay_together_when_their_transaction_is_rolled_b
 
     turn = layover.run(coder(approval_rule=None), bash("echo one >> file"), bash("cat file"), "Done.")
     monkeypatch.setattr("sessions_app.engine.advance.recorder.FLUSH_SECONDS", 60)
-    monkeypatch.setattr("sessions_app.engine.advance.run.execute", fail)
+    monkeypatch.setattr("sessions_app.engine.advance.recorder.insertions", fail)
     disks.approve_on("a", turn)
     skip_back_off(layover)
     layover.resume(turn)
