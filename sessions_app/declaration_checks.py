@@ -12,7 +12,6 @@ from types import NoneType
 from typing import Any
 
 import httpx
-from django.apps import apps
 from django.core import checks
 from pydantic import TypeAdapter, ValidationError
 
@@ -23,7 +22,7 @@ from sdk_bridge.providers.endpoint import Endpoint
 from . import registry
 from .agents import HOOKS, Agent, CopilotServer, Declaration, MCPServer, Provider, Sandbox
 from .conf import options
-from .tool_sources import ToolDescription, ToolSource
+from .tool_sources import RUNS_HANDLER, ToolDescription, ToolSource
 
 NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 SHORTEST_TOKEN = 12
@@ -232,11 +231,10 @@ def check_source(source: object, where: str) -> tuple[list[ToolDescription], lis
 
 
 def _check_kind(tool: ToolDescription, where: str) -> Iterator[checks.CheckMessage]:
-    call = apps.get_model("sessions_app", "Call")
-    if tool.kind not in call.Kind.values:
-        hint = f"Choose from: {', '.join(call.Kind.values)}."
+    if tool.kind not in RUNS_HANDLER:
+        hint = f"Choose from: {', '.join(RUNS_HANDLER)}."
         yield checks.Error(f"{tool.name} has the unknown kind {tool.kind!r}.", hint, where, id="layover.E014")
-    elif call(kind=tool.kind).behaviour.runs_handler and tool.handler is None:
+    elif RUNS_HANDLER[tool.kind] and tool.handler is None:
         yield checks.Error(f"{tool.name} has no handler.", "Give its description one.", where, id="layover.E014")
 
 

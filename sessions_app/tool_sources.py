@@ -10,6 +10,8 @@ from .arguments import Arguments
 
 APPROVERS = ("staff", "owner")
 
+RUNS_HANDLER: dict[str, bool] = {}  # for each registered kind of call, whether its tool needs a handler
+
 
 class HandlerFailed(Exception):
     """The message is written for the model."""

@@ -6,6 +6,7 @@ from typing import Any
 from django.db.models import Model
 from django.http import HttpRequest
 
+from sessions_app.engine.calls.origin import kind_of
 from sessions_app.models import (
     Call,
     Delivery,
@@ -34,7 +35,7 @@ def _may_be_approved(call: Call) -> bool:
 
 
 def _may_be_answered(call: Call) -> bool:
-    return "answer" in call.behaviour.decisions
+    return "answer" in kind_of(call).decisions
 
 
 def _is_decision(event: TerminalEvent) -> bool:
@@ -58,7 +59,7 @@ SHOWN_BY: dict[type[Model], dict[str, Callable[[Any], bool]]] = {
         "approve_call": _may_be_approved,
         "deny_call": _may_be_approved,
         "answer_call": _may_be_answered,
-        "resolve_call": lambda call: call.is_open and "resolve" in call.behaviour.decisions,
+        "resolve_call": lambda call: call.is_open and "resolve" in kind_of(call).decisions,
         "extend_call": lambda call: call.is_open,
         "retry_call": lambda call: call.state == Call.State.UNKNOWN,
     },

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 from django.db.models import Exists, Model, OuterRef
@@ -9,11 +10,12 @@ from django.forms import Form
 from django.http import HttpRequest
 
 from sessions_app import engine
+from sessions_app.engine.calls.deadlines import is_extendable
+from sessions_app.engine.calls.origin import kind_of, origin_of
 from sessions_app.engine.files import ReadAttachment
 from sessions_app.engine.jobs import queue
 from sessions_app.engine.remote import outbox
 from sessions_app.engine.sessions import add_or_find_turn, cancel_turn
-from sessions_app.engine.steering import needs_abort
 from sessions_app.formatting import until
 from sessions_app.models import Call, Caller, Hook, OutboundCallback, Session, TerminalEvent, Turn
 
@@ -77,7 +79,7 @@ class Action:
 
 
 def _is_open_to(decision: str) -> Callable[[Call], bool]:
-    return lambda call: call.is_open and decision in call.behaviour.decisions and not call.decision
+    return lambda call: call.is_open and decision in kind_of(call).decisions and not origin_of(call).is_decided(call)
 
 
 def _run_of(call: Call) -> str:
@@ -90,7 +92,7 @@ def _approved_if_unchanged(call: Call) -> str:
 
 
 def _what_resolving_stops(call: Call) -> str:
-    if call.behaviour.has_child:
+    if hasattr(call, "child"):
         return "This also cancels its child session, with all that it waits for and every session below it."
     if hasattr(call, "delegation"):
         return "This also tells the remote agent to stop, and cancels its open approvals and questions."
@@ -99,8 +101,8 @@ def _what_resolving_stops(call: Call) -> str:
 
 def _limit_on_extending(call: Call) -> str:
     """Name the first deadline above a call, if an extension on offer could pass it."""
-    above = min(calls_above(call), key=lambda each: each.deadline, default=None)
-    if not above or above.deadline >= call.deadline + forms.LONGEST_EXTENSION:
+    above = min(calls_above(call), key=attrgetter("deadline"), default=None)
+    if not (above and above.deadline and call.deadline) or above.deadline >= call.deadline + forms.LONGEST_EXTENSION:
         return ""
     whose = name_from_below(call, above)
     return f"However far you extend it, it is cancelled in {until(above.deadline)}, when {whose} times out."
@@ -122,26 +124,22 @@ def _is_ours_to_follow_up(turn: Any) -> bool:
     return turn.state == Turn.State.FAILED and not (turn.has_caller or turn.session.parent_id)
 
 
-def is_only_watched(session: Session) -> bool:
-    return bool(session.remote_id) and not session.watch.server.steer
-
-
 def takes_prompts(session: Session) -> bool:
-    is_gone = session.remote_id and session.watch.presence == "gone"
-    return not (session.parent_id or is_only_watched(session) or is_gone)
+    return not (session.parent_id or origin_of(session).refusal(session, "prompt"))
 
 
 def _can_be_retried(turn: Any) -> bool:
-    return _is_ours_to_follow_up(turn) and not (turn.has_later or turn.session.remote_id)
+    is_refused = turn.has_later or origin_of(turn.session).refusal(turn.session, "retry", turn)
+    return _is_ours_to_follow_up(turn) and not is_refused
 
 
 def _can_be_sent_again(turn: Any) -> bool:
-    has_prompt = turn.prompt or not turn.session.remote_id  # a turn of our own with no text has files
+    has_prompt = turn.prompt or turn.session.is_advanced  # a turn of our own with no text has files
     return _is_ours_to_follow_up(turn) and not _can_be_retried(turn) and has_prompt and takes_prompts(turn.session)
 
 
 def _can_be_cancelled(turn: Turn) -> bool:
-    return not turn.ended_at and not (is_only_watched(turn.session) and needs_abort(turn, turn.session.watch))
+    return not (turn.ended_at or origin_of(turn.session).refusal(turn.session, "cancel", turn))
 
 
 def _is_between_tries(hook: Hook) -> bool:
@@ -177,7 +175,7 @@ ACTIONS = {
             permission="approve_call",
             model=Call,
             verb=engine.approve,
-            applies=lambda call: call.is_open and call.behaviour.takes_changes(call),
+            applies=lambda call: call.is_open and call.takes_changes,
             form=forms.ArgumentsForm,
             runs_user_code=True,
             names_actor=True,
@@ -211,7 +209,7 @@ ACTIONS = {
             permission="resolve_call",
             model=Call,
             verb=engine.resolve,
-            applies=lambda call: call.is_open and not call.behaviour.times_out,
+            applies=lambda call: call.is_open and not kind_of(call).times_out,
             names_actor=True,
             warning="The turn goes on before its time. The model is told so.",
         ),
@@ -222,7 +220,7 @@ ACTIONS = {
             permission="resolve_call",
             model=Call,
             verb=engine.resolve,
-            applies=lambda call: _is_open_to("resolve")(call) and call.behaviour.times_out,
+            applies=lambda call: _is_open_to("resolve")(call) and kind_of(call).times_out,
             rests_on=_run_of,
             form=forms.ResolveForm,
             names_actor=True,
@@ -248,7 +246,7 @@ ACTIONS = {
             permission="extend_call",
             model=Call,
             verb=engine.extend,
-            applies=lambda call: call.is_open and call.is_extendable,
+            applies=lambda call: call.is_open and is_extendable(call),
             rests_on=lambda call: call.deadline.timestamp(),
             form=forms.ExtendForm,
             side_effect=_limit_on_extending,

@@ -8,6 +8,7 @@ from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 
 from sdk_bridge import jsontext
+from sessions_app.engine.calls.origin import kind_of
 from sessions_app.formatting import plain
 from sessions_app.models import Call
 
@@ -35,7 +36,7 @@ def is_cut(call: Call, limit: int) -> bool:
 
 def subject_of(call: Call, limit: int = cells.NO_LIMIT) -> SafeString | str:
     """What a wait is for, such as its question."""
-    facts = [(label, cells.value(value, limit=limit)) for label, value in call.behaviour.subject(call)]
+    facts = [(label, cells.value(value, limit=limit)) for label, value in kind_of(call).words.subject(call)]
     return (
         format_html('<dl class="lay-facts">{}</dl>', format_html_join("", "<dt>{}</dt><dd>{}</dd>", facts))
         if facts

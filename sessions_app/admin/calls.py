@@ -8,15 +8,17 @@ from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.text import capfirst
 
+from sessions_app.engine.calls.kind import KINDS
 from sessions_app.formatting import plain, since
 from sessions_app.models import Call, Delegation, PendingCall
+from sessions_app.models.call import kind_choices
 
 from . import access, cells, links, search
 from .admin_site import console_page
 from .arguments import arguments_of, subject_of
 from .base import ARGUMENT_CHARACTERS, ConsoleAdmin, for_the_reader
 from .deadlines import first_to_end, is_above_any, with_calls_above
-from .listings import named, offer, one_of
+from .listings import named, offer
 from .paging import has_any
 from .performing import as_it_is, name_of
 from .session_filters import agents
@@ -28,7 +30,7 @@ SHOW_WHILE_THEY_APPLY = ("resolve_call", "extend_call", "retry_call")
 
 
 def _kinds(question: Any) -> list[str]:
-    return [kind for kind in Call.Kind.values if question(Call(kind=kind).behaviour)]
+    return [name for name, kind in KINDS.items() if question(kind)]
 
 
 def _near_deadline(rows: Any) -> Any:
@@ -59,7 +61,7 @@ class PendingCallAdmin(ConsoleAdmin):
     opened_by = ("view_pendingcall", "approve_call", "deny_call", "answer_call", *SHOW_WHILE_THEY_APPLY)
     list_display = ["call", "call_kind", "why", "timing"]
     list_filter = [
-        one_of("kind__exact", "kind", Call.Kind.choices),
+        offer("kind__exact", "kind", lambda rows, kind: rows.filter(kind=kind), lambda scope: kind_choices()),
         named(
             "state",
             "state",
@@ -72,7 +74,7 @@ class PendingCallAdmin(ConsoleAdmin):
         offer("agent", "agent", lambda rows, name: rows.filter(session__agent=name), agents),
         offer("tool", "tool", lambda rows, name: rows.filter(name=name)),
     ]
-    ordering = ["deadline", "id"]
+    ordering = [F("deadline").asc(nulls_last=True), "id"]
     search_help_text = search.HELP
     row_actions = "approve change deny answer wake resolve retry-call extend"
     bulk_actions = "approve deny wake resolve retry-call extend"
@@ -81,19 +83,18 @@ class PendingCallAdmin(ConsoleAdmin):
 
     def listed(self) -> Any:
         asking = has_any(Call.objects.open().filter(parent=OuterRef("pk")))
-        calls = PendingCall.objects.select_related("session__watch", "delegation").open()
+        calls = PendingCall.objects.select_related("session__watch", "watched", "delegation").open()
         return with_calls_above(calls).annotate(is_asking=asking)
 
     def listed_for(self, request: HttpRequest) -> QuerySet[Call]:
         calls: QuerySet[Call] = self.listed()
         if access.has(request, "view_pendingcall", "view_session", "extend_call"):
             return calls
-        approvals = _kinds(lambda kind: kind.is_approval) if access.has(request, "approve_call", "deny_call") else []
+        approvals = [Call.Kind.PERMISSION] if access.has(request, "approve_call", "deny_call") else []
         questions = _kinds(lambda kind: "answer" in kind.decisions) if access.has(request, "answer_call") else []
         shown = Q(kind__in=[*approvals, *questions])
         if access.has(request, "resolve_call"):
-            on_server = Q(variant__in=[Call.Variant.WATCHED, Call.Variant.STEERED])
-            shown |= Q(kind__in=_kinds(lambda kind: "resolve" in kind.decisions)) & ~on_server
+            shown |= Q(kind__in=_kinds(lambda kind: "resolve" in kind.decisions), deadline__isnull=False)
         if access.has(request, "retry_call"):
             shown |= Q(state=Call.State.UNKNOWN)
         return calls.filter(shown)
@@ -132,6 +133,6 @@ class PendingCallAdmin(ConsoleAdmin):
 
     @admin.display(description="Age and deadline")
     def timing(self, call: Call) -> str:
-        deadline = "" if call.ends_on_server else cells.moment(first_to_end(call).deadline)
+        deadline = cells.moment(first_to_end(call).deadline) if call.deadline else ""
         lines = "{} old<br>{}<br><small>{}</small>"
         return format_html(lines, since(call.created_at), time_left(call), deadline)

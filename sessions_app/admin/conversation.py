@@ -12,6 +12,7 @@ from django.contrib.auth import get_user_model
 from django.db.models import Max, Prefetch, QuerySet
 from django.http import QueryDict
 
+from sessions_app.engine.calls.origin import kind_of, origin_of
 from sessions_app.models import (
     Call,
     Caller,
@@ -28,7 +29,6 @@ from sessions_app.models.messages import by_turn, remarks_among
 from sessions_app.models.usage import Usage, usage_of_turns
 from sessions_app.scope import Scope
 
-from . import watching
 from .actions import takes_prompts, turns_to_act_on
 from .deadlines import with_calls_above
 from .folder import facts_of_folder, folder_of
@@ -61,7 +61,9 @@ class TurnView:
 
 def calls_in_full() -> QuerySet[Call]:
     deliveries = Prefetch("deliveries", Delivery.objects.defer("body"))
-    calls: QuerySet[Call] = with_calls_above(Call.objects.select_related("terminal_event", "delegation", "child"))
+    calls: QuerySet[Call] = with_calls_above(
+        Call.objects.select_related("terminal_event", "delegation", "child", "watched")
+    )
     return calls.prefetch_related(deliveries, "notifications")
 
 
@@ -78,15 +80,9 @@ def version(session: Session) -> str:
         list(session.jobs.values_list("pk", "fence", "due_at", "last_error_code")),
         facts_of_tree(session),
         facts_of_folder(session),
-        _watched_facts(session) if session.remote_id else None,
+        origin_of(session).words.facts(session),
     ]
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
-
-
-def _watched_facts(session: Session) -> list[Any]:
-    watch, calls = session.watch, session.calls.filter(handed_over_at=None)
-    of_watch = watch.presence, watch.last_event_at, watch.has_unread, watch.failures, watch.aborts
-    return [of_watch, watch.server.is_followed, list(calls.values_list("variant", "decision", "sending"))]
 
 
 def conversation(scope: Scope, session: Session, query: QueryDict) -> dict[str, Any]:
@@ -104,7 +100,7 @@ def conversation(scope: Scope, session: Session, query: QueryDict) -> dict[str, 
     calls = list(calls_in_full().filter(turn__in=turns).prefetch_related("attachments"))
     entries = Entry.objects.filter(turn__in=turns).exclude(kind__in=[Kind.CALL_SETTLED, Kind.STATUS])
     calls_of, entries_of = by_turn(calls), by_turn(entries)
-    fence = session.fence if session.lease_until else None
+    fence, origin = session.fence if session.lease_until else None, origin_of(session)
     open_calls = list(calls_in_full().filter(turn=current).exclude(state=Call.State.SETTLED))
     passed_over = all_turns.not_followed_up().exclude(pk=current.pk).order_by("-number")[:FAILURES_SHOWN]
     return {
@@ -114,7 +110,10 @@ def conversation(scope: Scope, session: Session, query: QueryDict) -> dict[str, 
         "why": why_session(session, current, open_calls),
         "current": current,
         "takes_prompts": takes_prompts(session),
-        "missing": watching.what_is_missing(session.watch) if session.remote_id and not page.later_page else "",
+        "missing": "" if page.later_page else origin.words.what_is_missing(session),
+        "where": origin.words.where(session),
+        "no_prompt": origin.words.no_prompt,
+        "takes_files": not origin.refusal(session, "attach"),
         "to_cancel": open_turns[::-1][:MOST_TO_CANCEL],  # newest first, so that cancelling one does not start the next
         "failures": [(turn, why_failed(turn)) for turn in passed_over],
         "why_before": current.number if current in turns else turns[0].number,
@@ -145,7 +144,7 @@ def _view(turn: Turn, usage: Usage, calls: list[Call], entries: list[Entry], fen
     by_id, remarks = {call.pk: call for call in calls}, remarks_among(entries)
     builtin = {call.tool_call_id for call in calls if call.builtin and call.status == "approved"}
     stood_in_for = {
-        call.tool_call_id for call in calls if not call.behaviour.answers_its_request and call.status == "succeeded"
+        call.tool_call_id for call in calls if not kind_of(call).answers_its_request and call.status == "succeeded"
     }
     shown: list[tuple[str, Any]] = []
     for entry in sorted(entries, key=lambda entry: entry.created_at):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import reduce
-from operator import or_
+from operator import attrgetter, or_
 from typing import Any
 
 from django.db.models import Exists, OuterRef, Q
@@ -38,7 +38,8 @@ def calls_above(call: Call) -> Iterator[Call]:
 
 def first_to_end(call: Call) -> Call:
     """Return the call whose deadline ends this one. That is the call itself, unless one above it times out sooner."""
-    return min([call, *(each for each in calls_above(call) if each.is_open)], key=lambda each: each.deadline)
+    timed = [each for each in (call, *calls_above(call)) if each.deadline and (each.is_open or each is call)]
+    return min(timed, key=attrgetter("deadline"), default=call)
 
 
 def name_from_below(call: Call, above: Call) -> str:

@@ -10,6 +10,7 @@ from django.db import OperationalError
 from django.http import HttpRequest
 
 from sessions_app import engine
+from sessions_app.engine.calls.origin import kind_of, origin_of
 from sessions_app.engine.db.locks import lock_parent, lock_session
 from sessions_app.engine.db.transactions import is_lock_timeout, limited_transaction
 from sessions_app.formatting import counted, plain, since
@@ -17,7 +18,7 @@ from sessions_app.lock_waits import stop_retrying, will_retry
 from sessions_app.models import Call, Hook, OutboundCallback, PendingCall, Session, Turn
 
 from . import access
-from .actions import Action, is_only_watched
+from .actions import Action
 from .why import time_left, why_cancelled, why_hook
 
 HOOK_IS_GONE = "A hook is removed once it has succeeded or been skipped."
@@ -56,7 +57,7 @@ def confirm(request: HttpRequest, row: Any, give_up_at: float) -> Refusal | None
     """After `perform`. A watched server takes the first answer that it gets, which may be another client's."""
     try:
         if isinstance(row, Call):
-            row.behaviour.confirm_decision(row, give_up_at)
+            kind_of(row).confirm_decision(row, give_up_at)
     except engine.Conflict as error:
         return _refusal(f"Nothing was changed for {name_of(request, row)}.", error)
     return None
@@ -84,14 +85,13 @@ def as_it_is(row: Call | Turn | OutboundCallback | Hook) -> str:
     if isinstance(row, Turn):
         ended = f" It ended {since(row.ended_at)} ago." if row.ended_at else ""
         followed = " A later turn has followed it." if getattr(row, "has_later", False) and row.ended_at else ""
-        watched = " Layover only watches its server." if is_only_watched(row.session) else ""
-        return f"It is {row.state}.{ended}{followed}{watched}"
-    if row.is_open and row.ends_on_server:
-        return plain(row.behaviour.why(row))
+        return f"It is {row.state}.{ended}{followed} {origin_of(row.session).refusal(row.session, 'prompt')}".strip()
+    if row.is_open and not row.deadline:
+        return plain(kind_of(row).words.why(row))
     if row.is_open:
         return f"This {row.kind} call's state is “{row.status}”. {time_left(row)}"
     by = f" by {plain(row.terminal_event.decider)}" if row.terminal_event.decider else ""
-    is_changed = row.behaviour.takes_changes(row) and row.terminal_event.ok and row.terminal_event.output
+    is_changed = row.takes_changes and row.terminal_event.ok and row.terminal_event.output
     ended = f"It has already ended ({row.status}{by}{', with changed arguments' if is_changed else ''})."
     return f"{ended} {why_cancelled(row.session)}".strip() if row.status == "cancelled" else ended
 

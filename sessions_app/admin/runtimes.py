@@ -14,11 +14,13 @@ from sdk_bridge.copilot.errors import PROTOCOL_REFUSED
 from sdk_bridge.copilot.protocol import Protocol
 from sdk_bridge.copilot.watch.errors import Trouble
 from sdk_bridge.remote_protocols import PROTOCOLS
+from sessions_app.engine.watch import words as watching
+from sessions_app.engine.watch.models import WatchedServer
 from sessions_app.formatting import plain, since
-from sessions_app.models import Peer, Runtime, Session, WatchedServer
+from sessions_app.models import Peer, Runtime, Session
 from sessions_app.scope import scope_of
 
-from . import cells, links, search, watching
+from . import cells, links, search
 from .base import ConsoleAdmin, for_the_reader
 from .listings import Listing, named
 

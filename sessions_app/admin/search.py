@@ -12,7 +12,8 @@ from django.db.models.functions import Coalesce
 from django.http import HttpRequest
 
 from sessions_app.engine.db.transactions import limited_transaction
-from sessions_app.models import Call, Delegation, OutboundCallback, Peer, SearchEntry, Session, Turn, WatchedServer
+from sessions_app.engine.watch.models import WatchedServer
+from sessions_app.models import Call, Delegation, OutboundCallback, Peer, SearchEntry, Session, Turn
 from sessions_app.models.search import HasWord, is_prefix
 from sessions_app.scope import scope_of
 from sessions_app.words import WORD, WORD_CHARACTERS, words_in

@@ -7,6 +7,7 @@ from itertools import accumulate, pairwise
 
 from django.utils import timezone
 
+from sessions_app.engine.calls.origin import kind_of
 from sessions_app.formatting import counted, duration
 from sessions_app.models import Call, Entry, Turn
 
@@ -69,7 +70,7 @@ def waterfall(turn: Turn, calls: list[Call], entries: list[Entry], fence: int | 
     for call, (start, end) in waits.items():
         marks = [Mark(at[each.received_at], each.verdict, MARKS[each.verdict]) for each in call.deliveries.all()]
         time = f"{duration(end - start)}, {call.status}"
-        rows.append(Row(call.behaviour.title(call), time, [bar(start, end, call.status)], marks))
+        rows.append(Row(call.name + kind_of(call).words.suffix, time, [bar(start, end, call.status)], marks))
     return rows
 
 

@@ -6,16 +6,16 @@ from django.utils import timezone
 from django.utils.text import Truncator
 
 from sessions_app.conf import options
+from sessions_app.engine.calls.kind import CallWords
+from sessions_app.engine.calls.origin import kind_of, origin_of
 from sessions_app.engine.db.locks import held_by_others
 from sessions_app.engine.declarations import Need, live_workers
 from sessions_app.engine.jobs.base import job_types
 from sessions_app.engine.wake import ADVANCE, RUN_TOOL, TEND_REMOTE
 from sessions_app.formatting import counted, duration, plain, since, until
 from sessions_app.models import Call, Delivery, Hook, Session, TerminalEvent, Turn
-from sessions_app.models.watch import RUNTIME_LIMIT
 
 from .deadlines import first_to_end, name_from_below
-from .watching import runtime_limit, why_watched
 
 NAMES_SHOWN = 3
 LATE_AFTER = timedelta(seconds=3)  # Layover's own locks are held for much less
@@ -31,7 +31,7 @@ def why_session(session: Session, turn: Turn, calls: list[Call]) -> str:
         cause = why_cancelled(session) if turn.state == Turn.State.CANCELLED else ""
         cause = cause or Truncator(turn.error).chars(600)
         return f"{ended}: {cause}" if cause else f"{ended}. Nothing is waiting."
-    if session.remote_id and (reason := why_watched(session.watch, turn)):
+    if reason := origin_of(session).words.why_turn(session, turn):
         return reason
     if _is_late(session, calls) and held_by_others([session.pk]):
         return LOCKED
@@ -53,7 +53,7 @@ def why_session(session: Session, turn: Turn, calls: list[Call]) -> str:
     if session.due_at and not session.lease_until:
         what = "Queued" if turn.state == Turn.State.QUEUED else "Ready to go on"
         return f"{what} for {since(session.due_at)}. It waits for a worker to take it."
-    at_work = "tool" if session.remote_id else "built-in tool"
+    at_work = "built-in tool" if session.is_advanced else "tool"
     return f"Running for {since(turn.started_at or turn.created_at)}. The model or a {at_work} is at work."
 
 
@@ -86,23 +86,23 @@ def why_call(call: Call) -> str:
         return (
             f"Its worker went silent {since(call.lease_until)} ago, while it ran. The next live worker deals with it."
         )
-    if call.variant and (unloaded_at := call.session.watch.unloaded_at):
-        return f"No client has had its session loaded for {since(unloaded_at)}, so nothing may come of it."
-    return call.behaviour.why(call)
+    return origin_of(call).words.why_call(call) or kind_of(call).words.why(call)
+
+
+def what_became_of_result(call: Call) -> str:
+    return origin_of(call).words.why_call(call)
+
+
+def words_of(call: Call) -> CallWords:
+    return kind_of(call).words
 
 
 def time_left(call: Call) -> str:
-    if call.ends_on_server:
-        return runtime_limit(call) or "It has no deadline."
-    if (first := first_to_end(call)) is not call:
+    if (first := first_to_end(call)) is not call and first.deadline:
         return f"It is cancelled {_when(first.deadline)}, when {name_from_below(call, first)} times out."
-    if (
-        call.asked_at
-        and call.wakes_at != call.deadline
-        and call.asked_at + RUNTIME_LIMIT <= call.deadline + timedelta(seconds=1)
-    ):
-        return runtime_limit(call)
-    if not call.behaviour.times_out:
+    if (words := origin_of(call).words.time_left(call)) or not call.deadline:
+        return words or "It has no deadline."
+    if not kind_of(call).times_out:
         return f"It ends {_when(call.deadline)}."
     if call.deadline < timezone.now():
         return f"Its deadline passed {since(call.deadline)} ago."
@@ -118,9 +118,14 @@ def why_hook(hook: Hook, *, with_cause: bool = True) -> str:
     return f"{failures}It runs {_when(hook.due_at)}." if hook.due_at else "It waits for an earlier hook of its session."
 
 
-def urgency(call: Call) -> tuple[bool, bool, datetime]:
+def urgency(call: Call) -> tuple[bool, bool, bool, datetime]:
     """The call that most needs a person sorts first."""
-    return call.state != Call.State.UNKNOWN, not call.behaviour.needs_person, call.deadline
+    return (
+        call.state != Call.State.UNKNOWN,
+        not kind_of(call).needs_person,
+        not call.deadline,
+        call.deadline or call.created_at,
+    )
 
 
 def why_failed(turn: Turn) -> str:

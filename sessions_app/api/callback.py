@@ -19,7 +19,8 @@ from sdk_bridge.eve.callback import (
 from sdk_bridge.eve.facts import within
 from sdk_bridge.remote import Outcome
 from sessions_app.engine.callbacks import deliveries, webhooks
-from sessions_app.engine.callbacks.deliveries import Received, ReceivedResult
+from sessions_app.engine.calls.kind import Received, ReceivedResult
+from sessions_app.engine.calls.origin import kind_of
 from sessions_app.engine.calls.progress import record_progress
 from sessions_app.engine.errors import Conflict
 from sessions_app.models import Call, Delivery
@@ -130,7 +131,7 @@ def _take_envelope(call: Call, text: str) -> str:
 
 def _take_plain(call: Call, request: Request, body: bytes, *, ok: bool) -> HttpResponseBase:
     """Take a webhook that knows nothing of eve. Its whole body is the output or, unless `ok`, the error."""
-    if not call.behaviour.takes_plain_result:
+    if not kind_of(call).runs_handler:
         raise InvalidCallback("Only a deferred call takes a plain result.", "Post eve's envelope to the URL itself.")
     text = _as_text(request, body) or request.META.get("QUERY_STRING", "")
     value = cache(partial(webhook_value, request, body))

@@ -6,7 +6,7 @@ from rest_framework.response import Response
 
 from sessions_app import engine
 from sessions_app.engine.callbacks import inbox
-from sessions_app.engine.callbacks.deliveries import Received
+from sessions_app.engine.calls.kind import Received
 
 from . import bodies, inputs
 from .base import sentences, validated

@@ -5,6 +5,7 @@ from typing import Any
 from rest_framework import ISO_8601, serializers
 
 from sessions_app.attachments import MAX_FILES, Attachment
+from sessions_app.engine.calls.kind import KINDS
 from sessions_app.models import Call, Turn
 
 from .base import refuse_unknown
@@ -116,7 +117,7 @@ class SessionQuery(PageQuery, SessionFilters):
 
 class CallQuery(PageQuery):
     session = serializers.UUIDField(required=False)
-    kind = serializers.ChoiceField(Call.Kind.values, required=False)
+    kind = serializers.ChoiceField(list(KINDS), required=False)
     state = serializers.ChoiceField(Call.State.values, required=False)
 
 

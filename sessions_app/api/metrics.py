@@ -13,18 +13,10 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 from rest_framework.request import Request
 
+from sessions_app.engine.calls.kind import KINDS
 from sessions_app.engine.declarations import live_workers
-from sessions_app.models import (
-    Call,
-    Checkpoint,
-    Delivery,
-    Entry,
-    Hook,
-    HungHandler,
-    Session,
-    Turn,
-    WatchedServer,
-)
+from sessions_app.engine.watch.models import WatchedServer
+from sessions_app.models import Call, Checkpoint, Delivery, Entry, Hook, HungHandler, Session, Turn
 from sessions_app.models.usage import USAGE, Usage, sums
 from sessions_app.models.work import database_now
 from sessions_app.scope import Scope
@@ -58,7 +50,7 @@ class Figures(Collector):
             "recent_turns", "Turns that ended in the last 5 minutes.", ended, state=["completed", "failed", "cancelled"]
         )
         yield _counts(
-            "waits", "Open calls.", Call.objects.open(), kind=Call.Kind.values, state=["pending", "running", "unknown"]
+            "waits", "Open calls.", Call.objects.open(), kind=list(KINDS), state=["pending", "running", "unknown"]
         )
         yield _counts(
             "recent_deliveries",

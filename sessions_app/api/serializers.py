@@ -137,6 +137,7 @@ class CallSerializer(RowSerializer):
             "created_at",
             "deadline",
         ]
+        extra_kwargs = {"deadline": {"required": True, "help_text": "Null if another program ends the call."}}
 
     def get_key(self, call: Call) -> str | None:
         return call.key or None

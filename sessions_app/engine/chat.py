@@ -11,6 +11,7 @@ from django.core.exceptions import ValidationError
 
 from sdk_bridge import jsontext
 from sessions_app.agents import Agent, Attachment
+from sessions_app.engine.calls.origin import kind_of
 from sessions_app.models import Call, Session, TerminalEvent, Turn
 from sessions_app.models.messages import messages_of
 
@@ -187,11 +188,14 @@ def _decision(session: Session | None, number: int, resume: Resume) -> tuple[Cal
     with suppress(ValidationError):
         call = Call.objects.filter(pk=resume.interrupt_id).select_related("session").first()
     if not (
-        call and session and session.pk in (call.session_id, call.session.root_id) and call.behaviour.interrupt(call)
+        call
+        and session
+        and session.pk in (call.session_id, call.session.root_id)
+        and kind_of(call).answering.interrupt(call)
     ):
         raise InvalidInput(f"resume.{number}.interruptId: This thread has no such interrupt.")
     with naming(f"resume.{number}.payload"):
-        return call, *call.behaviour.resumed(call, resume.payload, is_cancelled=resume.is_cancelled)
+        return call, *kind_of(call).answering.read_resume(call, resume.payload, is_cancelled=resume.is_cancelled)
 
 
 @contextmanager
@@ -203,7 +207,7 @@ def naming(field: str) -> Iterator[None]:
 
 
 def _client_calls(turns: Sequence[Turn]) -> list[Call]:
-    return [call for call in Call.objects.filter(turn__in=turns).open() if call.behaviour.is_for_client]
+    return list(Call.objects.filter(turn__in=turns, kind=Call.Kind.CLIENT).open())
 
 
 def _client_results(

@@ -11,6 +11,7 @@ from django.db.models import QuerySet
 from sdk_bridge.remote import Terms
 from sdk_bridge.reports import Subscriber
 from sessions_app.agents import Agent
+from sessions_app.engine.calls.origin import kind_of
 from sessions_app.models import Caller, InboundMessage, Session, Turn
 from sessions_app.redaction import storable
 
@@ -131,13 +132,13 @@ class Sender:
     def _answer(self, message: Inbound) -> tuple[Turn, dict[str, str]]:
         turn = locked(self.turn(message.turn_id))  # guard: answers are taken one at a time
         self._check_session(turn, message)
-        if not ((call := open_question(turn)) and (question := call.behaviour.in_words(call))):
+        if not ((call := open_question(turn)) and (question := kind_of(call).answering.in_words(call))):
             why = f"is {turn.state}" if turn.ended_at else "asks nothing just now"
             raise Conflict(f"The task {why}. To add a task to its context, send a message with no task's id.")
         if message.question_id not in ("", question.id):
             raise Conflict("That question has ended, and the task now asks another.")
         if message.attachments:
             raise InvalidInput("An answer is only text, and takes no file. The question stays open.")
-        ok, output = call.behaviour.read_words(call, message.text)
+        ok, output = kind_of(call).answering.read_words(call, message.text)
         decide_in_time(call, self.name, ok=ok, output=output)
         return turn, storable({"id": question.id, "question": question.text, "answer": message.text})

@@ -15,9 +15,9 @@ from sessions_app.models import (
     Session,
     Turn,
     UnknownTokenCount,
-    WatchedSession,
 )
 
+from .calls.origin import ORIGINS
 from .db.locks import lock_session
 from .db.transactions import limited_transaction
 
@@ -41,8 +41,8 @@ def prune(before: datetime, batch_size: int) -> Iterator[int]:
             # guard: prune looks again
             _, deleted = prunable(before).filter(pk__in=batch).delete()  # one may have got a prompt meanwhile
         yield deleted.get(Session._meta.label, 0)
-    # Nothing can bring back a session that its server has deleted too.
-    WatchedSession.objects.filter(~Exists(Session.objects.filter(pk=OuterRef("session"))), presence="gone").delete()
+    for origin in ORIGINS.values():
+        origin.prune()
     MCPListing.objects.filter(asked_at__lt=before).delete()
     UnknownTokenCount.objects.filter(day__lt=before.date()).delete()
     unclaimed = Delivery.objects.filter(~Exists(KeyedEvent.objects.filter(pk=OuterRef("event"))), call=None)

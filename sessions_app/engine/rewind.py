@@ -14,6 +14,7 @@ from django.db.models import Max
 from sdk_bridge.copilot.journal import Journal
 from sessions_app import registry
 from sessions_app.agents import ask_user
+from sessions_app.engine.calls.origin import kind_of
 from sessions_app.models import Call, EventBatch, Session, Turn
 from sessions_app.redaction import hide_secrets_of, piece_of_work
 
@@ -95,10 +96,10 @@ def _may_have_taken_effect(call: Call) -> bool:
     """An idempotent tool counts too, since a new call of it would get a new idempotency key."""
     if call.is_approval:
         return bool(call.builtin and call.terminal_event.ok)  # any other tool has a call of its own after it
-    if call.behaviour.runs_handler:
+    if kind_of(call).runs_handler:
         agent = registry.find(call.session.agent)
         return bool(call.started_at) and not (agent and agent.tool_named(call.name) is ask_user)
-    return not call.behaviour.needs_person
+    return not kind_of(call).needs_person
 
 
 class _StoredJournal:

@@ -10,10 +10,11 @@ from django.db.models.functions import Now
 
 from sessions_app import registry
 from sessions_app.agents import Agent, Attachment
-from sessions_app.models import Call, Caller, Entry, Session, Turn
+from sessions_app.models import Caller, Entry, Session, Turn
 from sessions_app.models.session import NO_FAILURES
 
-from . import files, limits, log, steering
+from . import files, limits, log
+from .calls.origin import origin_of, require
 from .db.fetch import Id, fetch
 from .db.locks import lock_parent, lock_session, locked
 from .db.transactions import limited_transaction
@@ -54,7 +55,7 @@ def start_or_find_session(
     name = agent if isinstance(agent, str) else agent.name
     if not registry.find(name):
         if registry.find_declaration(name):
-            raise InvalidInput(f"{name} is a watched server, whose sessions only its own clients start.")
+            raise InvalidInput(f"{name} is no agent of Layover's own. Only its own clients start its sessions.")
         known = ", ".join(sorted(agent.name for agent in registry.declared())) or "none"
         raise InvalidInput(f"There is no agent named {name[:80]!r}. The declared agents are: {known}.")
     limits.check_prompt(prompt, attachments)
@@ -104,13 +105,12 @@ def add_or_find_turn(
     limits.check_prompt(prompt, attachments)
     limits.check_key(idempotency_key)
     attachments, session = limits.attachments(attachments), fetch(Session, session)
-    if session.remote_id and attachments:
-        raise Conflict(f"{session} is a watched session, whose prompts take no attachments from here.")
+    require(session, "attach" if attachments else "prompt")
     if session.parent_id:
         raise Conflict(f"{session} is a child session, which has only the task that its parent gave it.")
     attachments = files.read(attachments)
     with limited_transaction():
-        _prepare_for_prompt(session)
+        origin_of(session).take_prompt(session)
         if idempotency_key and (turn := session.turns.filter(idempotency_key=idempotency_key).first()):
             return turn, False
         if not (last := session.turns.aggregate(last=Max("number"))["last"]):
@@ -133,7 +133,7 @@ def add_turn(
 def cancel(session: Session | Id, *, actor: str = "") -> list[Turn]:
     """Cancel every turn that has not ended, and return them. The session still takes new prompts.
 
-    Its child sessions are cancelled with it. A watched server is asked to abort its turn, which ends a moment later.
+    Its child sessions are cancelled with it. A turn that another program runs may end a moment later.
     """
     session = fetch(Session, session)
     with limited_transaction():
@@ -141,7 +141,7 @@ def cancel(session: Session | Id, *, actor: str = "") -> list[Turn]:
         lock_session(session.id)  # guard: a cancel locks the session
         turns = list(session.turns.open())
         for turn in turns:
-            _cancel(turn, actor, is_watched=bool(session.remote_id))
+            _cancel(turn, actor)
         _forget_failures(session.id)
     return turns
 
@@ -156,7 +156,7 @@ def cancel_turn(turn: Turn | Id, *, actor: str = "") -> None:
             raise Conflict(f"Only an open turn can be cancelled, and this one is {turn.state}.")
         if turn == Turn.objects.filter(session=turn.session_id).open().first():
             _forget_failures(turn.session_id)
-        _cancel(turn, actor, is_watched=bool(turn.session.remote_id))
+        _cancel(turn, actor)
 
 
 def retry_turn(turn: Turn | Id) -> Turn:
@@ -167,8 +167,7 @@ def retry_turn(turn: Turn | Id) -> Turn:
     turn = fetch(Turn, turn)
     with limited_transaction():
         turn = locked(turn)  # guard: a turn's retry locks the session
-        if turn.session.remote_id:
-            raise Conflict("A turn of a watched session cannot be retried. Send its prompt again instead.")
+        require(turn.session, "retry", turn)
         waiting = Session.objects.in_outage().filter(pk=turn.session_id)  # guard: trying now needs an outage
         if turn.state == Turn.State.RUNNING and waiting.update(due_at=Now()):
             wake(ADVANCE, turn.session_id)
@@ -187,28 +186,10 @@ def retry_turn(turn: Turn | Id) -> Turn:
     return turn
 
 
-def _prepare_for_prompt(session: Session) -> None:
-    """Takes the session's lock."""
-    if not session.remote_id:
-        mark_due(session.id)  # guard: a prompt locks the session
-        return
-    lock_session(session.id)  # guard: a watched session's prompt takes the lock
-    steering.check_steered(watch := steering.watch_of(session.id))
-    if watch.presence == "gone":
-        raise Conflict(f"The server {session.agent} no longer has this session.")
-    steering.mark_to_send(session.id)
-
-
-def _cancel(turn: Turn, actor: str, *, is_watched: bool) -> None:
-    """A turn that is at work on a watched server ends when that says so."""
-    watch = steering.watch_of(turn.session_id) if is_watched else None
-    if not watch or not steering.needs_abort(turn, watch):
+def _cancel(turn: Turn, actor: str) -> None:
+    require(turn.session, "cancel", turn)
+    if not origin_of(turn.session).defers_cancel(turn, actor):
         end_turn(turn, Turn.State.CANCELLED, actor=actor)
-        return
-    steering.check_steered(watch)
-    for call in Call.objects.filter(turn=turn, variant=Call.Variant.SERVED).open():  # so that no handler starts
-        call.behaviour.on_cancel(call, actor)
-    steering.mark_to_send(turn.session_id, aborts={**watch.aborts, str(turn.id): {"actor": actor, "is_sent": False}})
 
 
 def _forget_failures(session_id: UUID) -> None:

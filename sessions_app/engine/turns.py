@@ -1,25 +1,27 @@
 """Ending a turn: completed, failed or cancelled. The caller holds the session's lock, and its parent's."""
 
 import logging
+from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
 from django.utils import timezone
 
+from sdk_bridge.remote import Usage
 from sessions_app.models import Call, Entry, TerminalEvent, Turn
 from sessions_app.redaction import storable
 from sessions_app.signals import turn_finished
 
 from . import hooks, log
+from .calls.origin import origin_of
 from .calls.settle import settle
 from .errors import code_of_message, error_text
 from .jobs.user_code import send_on_commit
 from .news.sending import announce_change
-from .remote.outbox import post_result
-from .remote.reports import outcome_of
-from .wake import mark_due
 
 logger = logging.getLogger("layover")
+
+ON_TURN_END: list[Callable[[Turn], None]] = []  # features, which are called in the transaction that ends a turn
 
 
 def end_turn(
@@ -35,8 +37,8 @@ def end_turn(
     """End a turn now. `code` names the cause of its `error`, which needs none if it is a fixed sentence."""
     record_end(turn, state, timezone.now(), output=output, error=error, code=code, actor=actor, is_refused=is_refused)
     announce_end(turn)
-    if not turn.session.remote_id and Turn.objects.filter(session=turn.session_id).open().exists():
-        mark_due(turn.session_id)
+    if Turn.objects.filter(session=turn.session_id).open().exists():
+        origin_of(turn.session).go_on(turn.session_id)
 
 
 def record_end(
@@ -53,12 +55,13 @@ def record_end(
     failure = {"error": error_text(error), "error_code": error_text(code) or (error and code_of_message(error))}
     turn.move(state, output=storable(output), **failure, is_refused=is_refused, ended_at=at)
     for call in turn.calls.open():
-        call.behaviour.on_cancel(call, actor)
+        settle(call, TerminalEvent.Source.CANCEL, ok=False, actor=actor)
     log.append(Entry.of(turn, Entry.Kind.STATUS, {"state": state}, created_at=at), words=[turn.output, turn.error])
 
 
 def announce_end(turn: Turn) -> None:
-    post_result(turn)
+    for listener in ON_TURN_END:
+        listener(turn)
     _tell_parent(turn)
     announce_change(turn.session)
     hooks.add_on_finished(turn)
@@ -70,8 +73,7 @@ def _tell_parent(turn: Turn) -> None:
     call_id = turn.session.parent_call_id
     if not (call := call_id and Call.objects.filter(pk=call_id).open().first()):
         return
-    outcome = outcome_of(turn)
-    usage = outcome.usage.wire() if outcome and outcome.usage else None
+    usage = Usage((spent := turn.usage).input_tokens, spent.output_tokens).wire()
     ok = turn.state == Turn.State.COMPLETED
     output = turn.output if ok else turn.error or "The agent's turn was cancelled."
     settle(call, TerminalEvent.Source.AGENT, ok=ok, output=output, usage=usage)

@@ -14,7 +14,6 @@ from .remote import Delegation, Notification, Peer, ResultPiece
 from .runtime import Runtime
 from .search import MetadataValue, SearchEntry
 from .session import Session, Turn
-from .watch import SeenEvent, WatchedServer, WatchedSession
 from .worker import HungHandler, Worker
 
 __all__ = [
@@ -45,7 +44,6 @@ __all__ = [
     "ResultPiece",
     "Runtime",
     "SearchEntry",
-    "SeenEvent",
     "Session",
     "SharedValue",
     "StoredAttachment",
@@ -53,7 +51,5 @@ __all__ = [
     "TerminalEvent",
     "Turn",
     "UnknownTokenCount",
-    "WatchedServer",
-    "WatchedSession",
     "Worker",
 ]

@@ -1,29 +1,26 @@
 import uuid
-from typing import TYPE_CHECKING, Self, cast
+from typing import Self
 
 from django.db import models
 from django.db.models import Q
 from django.db.models.functions import Now
 from django.utils import timezone
 from django.utils.functional import cached_property
-from django.utils.module_loading import import_string
 
 from sessions_app.conf import options
 
 from .fields import ExactJSONField
+from .plugins import OUTCOME_WORDS
 from .session import Session, Turn
 from .states import Stateful
 from .work import Work, WorkQuerySet
-
-if TYPE_CHECKING:
-    from sessions_app.engine.calls.kinds.base import CallKind
 
 CALLBACK_PATH = "eve/v1/callback/"
 
 
 def kind_choices() -> list[tuple[str, str]]:
     """A function, so that a new kind needs no migration."""
-    return [(kind.value, str(kind.label)) for kind in Call.Kind]
+    return [(kind, kind.capitalize()) for kind in OUTCOME_WORDS]
 
 
 class CallQuerySet(WorkQuerySet["Call"]):
@@ -52,7 +49,7 @@ class Call(Work, Stateful):
     """One thing that a turn waits for. It is due when a worker has something to do for it, such as run its handler."""
 
     class Kind(models.TextChoices):
-        """Each has a file of the same name in `engine/calls/kinds/`."""
+        """The built-in kinds."""
 
         TOOL = "tool"
         PERMISSION = "permission"
@@ -64,19 +61,6 @@ class Call(Work, Stateful):
         EVENT = "event"
         AGENT = "agent"
         CLIENT = "client"
-
-    class Variant(models.TextChoices):
-        """Who ends a call of a watched session. Other calls have none."""
-
-        WATCHED = "watched"  # its owner, and Layover only records it
-        STEERED = "steered"  # a permission that an operator may decide too, if they are first
-        SERVED = "served"  # Layover, as for an agent's own call, and it sends the result to the server
-
-    class Sending(models.TextChoices):
-        """What became of Layover's answer to a server's request."""
-
-        SENT = "sent"  # stored before it is
-        LOST = "lost"  # the request had ended by then
 
     class State(models.TextChoices):
         PENDING = "pending"
@@ -99,7 +83,7 @@ class Call(Work, Stateful):
     number = models.PositiveIntegerField()
     kind = models.CharField(max_length=16, choices=kind_choices)
     state = models.CharField(max_length=16, choices=State, default=State.PENDING)
-    variant = models.CharField(max_length=16, blank=True)
+    origin = models.CharField(max_length=16, default="copilot")  # its session's
     name = models.TextField()
     arguments = ExactJSONField(null=True, blank=True)
     arguments_changed = models.BooleanField(default=False)  # by whoever approved it
@@ -116,26 +100,21 @@ class Call(Work, Stateful):
     token = models.CharField(max_length=64, null=True, blank=True, unique=True)
     question = ExactJSONField(null=True, blank=True)
     choices = ExactJSONField(null=True, blank=True)  # the only answers that the question takes
-    # A timer's. It is its deadline too, unless a watched server's is sooner.
+    # A timer's. It is its deadline too, unless its origin allows less time.
     wakes_at = models.DateTimeField(null=True, blank=True)
     key = models.CharField(max_length=255, blank=True)  # of the event that it waits for
-    late_result = ExactJSONField(
-        null=True, blank=True
-    )  # a handler's: after the call was settled, or its session was locked
+    # A handler's: after the call was settled, or its session was locked.
+    late_result = ExactJSONField(null=True, blank=True)
     unfit_version = models.TextField(blank=True)  # of its agent, on the last worker that could not start it
     lost_state_of = models.CharField(max_length=64, blank=True)  # the MCP server that it found without earlier state
-    decision = ExactJSONField(
-        null=True, blank=True
-    )  # an operator's on a steered permission. The server decides whether it counts.
-    sending = models.CharField(max_length=16, blank=True)
-    deadline = models.DateTimeField()
-    asked_at = models.DateTimeField(null=True, blank=True)  # when a watched server asked its clients to run this tool
+    is_superseded = models.BooleanField(default=False)  # it has ended, and another call may take its request
+    # None if another program ends it, and Layover only records it.
+    deadline = models.DateTimeField(null=True, blank=True)
     created_at = models.DateTimeField(default=timezone.now)
-    # For a command's approval, when the runtime got it. For a watched permission, when it was found left open.
+    # For a command's approval, when the runtime got it.
     started_at = models.DateTimeField(null=True, blank=True)
-    handed_over_at = models.DateTimeField(
-        null=True, blank=True
-    )  # set with the checkpoint, or the event, that holds its result
+    # Set with the checkpoint, or the event, that holds its result.
+    handed_over_at = models.DateTimeField(null=True, blank=True)
 
     objects = CallQuerySet.as_manager()
 
@@ -157,15 +136,17 @@ class Call(Work, Stateful):
             models.Index(fields=["deadline", "id"], condition=~Q(state="settled"), name="layover_call_deadline"),
             models.Index(fields=["kind", "deadline"], condition=~Q(state="settled"), name="layover_call_kind"),
             models.Index(fields=["deadline"], condition=Q(state="unknown"), name="layover_call_unknown"),
-            # For the Overview's results that a watched server did not take.
-            models.Index(fields=["started_at"], condition=Q(sending="lost"), name="layover_call_lost"),
             models.Index(fields=["key"], condition=Q(key__gt="") & ~Q(state="settled"), name="layover_call_key"),
             # For a key's recent waits, in which an operator may have stood in for an event.
             models.Index(fields=["key", "deadline"], condition=Q(key__gt=""), name="layover_call_key_recent"),
         ]
         constraints = [
             models.UniqueConstraint(fields=["turn", "number"], name="layover_call_number"),
-            models.UniqueConstraint(fields=["request_id", "kind", "turn"], name="layover_one_call_per_request"),
+            models.UniqueConstraint(
+                fields=["request_id", "kind", "turn"],
+                condition=Q(is_superseded=False),
+                name="layover_one_call_per_request",
+            ),
             models.CheckConstraint(
                 condition=Q(state__in=["pending", "unknown", "settled"], lease_until=None)
                 | Q(state="running", lease_until__isnull=False),
@@ -177,12 +158,6 @@ class Call(Work, Stateful):
         return f"{self.name} {str(self.id)[:8]}"
 
     @property
-    def behaviour(self) -> "CallKind":
-        """The object that answers every question about this kind of call."""
-        file = f"{self.variant}_{self.kind}" if self.ends_on_server else self.kind
-        return cast("CallKind", import_string(f"sessions_app.engine.calls.kinds.{file}.kind"))
-
-    @property
     def is_open(self) -> bool:
         return self.state != self.State.SETTLED
 
@@ -192,18 +167,19 @@ class Call(Work, Stateful):
         return self.kind == self.Kind.PERMISSION
 
     @property
+    def is_for_client(self) -> bool:
+        """Whether a chat's front end runs it."""
+        return self.kind == self.Kind.CLIENT
+
+    @property
+    def takes_changes(self) -> bool:
+        """Whether its approver may change its arguments. A runtime and a remote agent take only a yes or a no."""
+        return self.is_approval and bool(self.tool_kind) and not (self.builtin or self.parent_id)
+
+    @property
     def shows_result(self) -> bool:
         """Whether its session's owner may read what it ended with. An error is never shown: it may hold a traceback."""
         return bool(self.result and self.result.ok) and (self.tool_shown or self.kind == self.Kind.QUESTION)
-
-    @property
-    def ends_on_server(self) -> bool:
-        """Only a watched server's events say how it ends."""
-        return self.variant in (self.Variant.WATCHED, self.Variant.STEERED)
-
-    @property
-    def is_extendable(self) -> bool:
-        return self.behaviour.times_out and not (self.ends_on_server or self.asked_at)
 
     @cached_property
     def is_asking(self) -> bool:
@@ -244,7 +220,7 @@ class TerminalEvent(models.Model):
         RULE = "rule"
         DEADLINE = "deadline"
         CANCEL = "cancel"
-        SERVER = "server"  # a watched one
+        SERVER = "server"  # the program that runs its session, if Layover does not
         TIMER = "timer"
         EVENT = "event"  # one with a key
         AGENT = "agent"  # a child session
@@ -278,4 +254,4 @@ class TerminalEvent(models.Model):
             return "timed out" if self.source == self.Source.DEADLINE else "cancelled"
         if self.may_have_run:
             return "cut short"
-        return self.call.behaviour.ok_word if self.ok else self.call.behaviour.not_ok_word
+        return OUTCOME_WORDS[self.call.kind][not self.ok]

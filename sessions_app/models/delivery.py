@@ -44,9 +44,8 @@ class Delivery(models.Model):
         NOTED = "noted"
         EARLY = "early"
 
-    call = models.ForeignKey(
-        Call, models.CASCADE, null=True, blank=True, related_name="deliveries"
-    )  # none for an unclaimed event
+    # None for an unclaimed event.
+    call = models.ForeignKey(Call, models.CASCADE, null=True, blank=True, related_name="deliveries")
     key = models.CharField(max_length=255, blank=True)
     event = models.ForeignKey(  # which expires before its deliveries are pruned
         KeyedEvent,

@@ -145,7 +145,7 @@ def _uses_by_reply(entries: list[Any], calls: dict[Any, Any]) -> dict[int, list[
         if entry.kind == OUTPUT and (use := by_id.get(entry.data["use"])):
             use.output = entry.data
         call = calls.get(entry.call_id)
-        is_counted = call and call.turn_id == entry.turn_id and call.request_id != str(call.id)
+        is_counted = call and call.turn_id == entry.turn_id and not call.is_superseded
         if call and is_counted and (use := by_id.get(str(call.tool_call_id))):
             by_request.setdefault(call.request_id, use).calls.append(call)
     return by_reply

@@ -64,9 +64,8 @@ class Delegation(Work, Stateful):
     calls_back = models.BooleanField(default=False)
     # {"error": …} of a failure that may be false, or {"ok": true} for a success whose result has to be fetched.
     held = ExactJSONField(null=True, blank=True)
-    status_at = models.DateTimeField(
-        null=True, blank=True
-    )  # of the newest status that its callee has pushed, by its clock
+    # Of the newest status that its callee has pushed, by its clock.
+    status_at = models.DateTimeField(null=True, blank=True)
 
     objects = DelegationQuerySet.as_manager()
 

@@ -13,7 +13,7 @@ class Runtime(models.Model):
     reported_protocol = ExactJSONField(null=True, blank=True)
     negotiated_protocol = models.PositiveSmallIntegerField(null=True, blank=True)
     refusal = models.TextField(blank=True)
-    refusal_code = models.TextField(blank=True)  # a watched server has its own `trouble`
+    refusal_code = models.TextField(blank=True)
     started_at = models.DateTimeField(default=timezone.now)
 
     class Meta:

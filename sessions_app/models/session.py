@@ -16,6 +16,7 @@ from .changed_file import ChangedFile
 from .fields import ExactJSONField
 from .folder_changes import folder_changes
 from .messages import Message, messages_of
+from .plugins import ADVANCED_ORIGINS
 from .runtime import Runtime
 from .states import Stateful
 from .usage import Usage, usage_of_turns
@@ -56,11 +57,12 @@ class SessionQuerySet(WorkQuerySet["Session"]):
 
 
 class Session(Work):
-    """One conversation with an agent. For a watched one, `agent` is its server's name."""
+    """One conversation with an agent. Its `origin` says who runs it."""
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)
     agent = models.CharField(max_length=64)
-    remote_id = models.TextField(blank=True)  # of a watched session, the runtime's own id
+    origin = models.CharField(max_length=16, default="copilot")
+    remote_id = models.TextField(blank=True)  # its id in the program that runs it, if Layover does not
     # Of a child session: the call that it answers, that call's session, and the session at the top of their tree.
     # They have no constraints in the database, since a tree is only ever deleted whole.
     parent_call = models.OneToOneField(
@@ -92,9 +94,8 @@ class Session(Work):
     journal_size = models.PositiveBigIntegerField(default=0)
     checkpoint_fence = models.PositiveBigIntegerField(default=0)  # of its last one, to tell a stale copy in a runtime
     unfit_version = models.TextField(blank=True)  # of its agent, that lacked a called tool
-    outage_since = models.DateTimeField(
-        null=True, blank=True
-    )  # set while the session waits for its provider to come back
+    # Set while the session waits for its provider to come back.
+    outage_since = models.DateTimeField(null=True, blank=True)
     outage_provider = models.TextField(blank=True)  # that provider's host
     key_fingerprints = models.TextField(blank=True)  # of the keys that `configure` or an `api_key` function gave
     created_at = models.DateTimeField(default=timezone.now)
@@ -134,6 +135,11 @@ class Session(Work):
 
     def __str__(self) -> str:
         return f"{self.agent} {str(self.id)[:8]}"
+
+    @property
+    def is_advanced(self) -> bool:
+        """Whether Layover's own workers run it, as one of the declared agents."""
+        return self.origin in ADVANCED_ORIGINS
 
     @property
     def protocol_version(self) -> int | None:
@@ -261,7 +267,7 @@ class Turn(Stateful):
         """The answer as its agent's `output_type`. None unless the turn is completed."""
         if self.state != self.State.COMPLETED:
             return None
-        if self.output_schema or self.session.remote_id:
+        if self.output_schema or not self.session.is_advanced:
             return self.output
         if not (agent := registry.find(self.session.agent)):
             raise LookupError(f"This process does not declare the agent {self.session.agent}, so it lacks its type.")

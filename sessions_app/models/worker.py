@@ -29,9 +29,8 @@ class Worker(models.Model):
     took_work_at = models.DateTimeField(null=True, blank=True)
     stopped = models.BooleanField(default=False)
     tasks = models.JSONField(blank=True, default=list)  # the names of those whose queues it reads
-    agents = models.JSONField(
-        blank=True, default=dict
-    )  # those that it declares, by name, with their tools' kinds and schemas
+    # Those that it declares, by name, with their tools' kinds and schemas.
+    agents = models.JSONField(blank=True, default=dict)
     threads = models.PositiveIntegerField(default=0)  # or processes; 0 if it has no pool of a fixed size
     busy = models.PositiveIntegerField(default=0)
     is_full = models.BooleanField(default=False)  # further work has to wait for a thread

@@ -9,7 +9,7 @@ from django.http import HttpRequest
 from django.template import RequestContext
 
 from sessions_app import formatting, registry
-from sessions_app.admin import access, arguments, buttons, cells, diffs, links, overview, watching, why
+from sessions_app.admin import access, arguments, buttons, cells, diffs, links, overview, why
 from sessions_app.admin.actions import ACTIONS
 from sessions_app.admin.listings import Listing
 from sessions_app.models import Delivery
@@ -33,7 +33,8 @@ for function in (
     formatting.since,
     formatting.tokens_and_cost,
     formatting.until,
-    watching.what_became_of_answer,
+    why.what_became_of_result,
+    why.words_of,
     why.time_left,
     why.why_call,
     why.why_hook,

@@ -18,7 +18,7 @@ from sessions_app.agents import Agent, Attachment
 from sessions_app.checks import undescribable_tools
 from sessions_app.conf import options
 from sessions_app.engine import wake
-from sessions_app.engine.advance.job import Runtimes
+from sessions_app.engine.advance.origin import Runtimes
 from sessions_app.engine.worker import Worker
 from sessions_app.engine.worker.sweeper import sweep
 from sessions_app.models import Call, Session, Turn

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 @pytest.fixture(scope="session")
 def _layover_worker() -> Iterator["Worker"]:
-    from sessions_app.engine.advance.job import Runtimes
+    from sessions_app.engine.advance.origin import Runtimes
     from sessions_app.engine.worker import Worker
 
     yield (worker := Worker())

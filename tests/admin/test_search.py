@@ -17,6 +17,7 @@ from sessions_app.engine.calls.handler_results import as_result, store_returned
 from sessions_app.engine.calls.plan import CallPlan
 from sessions_app.engine.remote.results import settle_with
 from sessions_app.engine.turns import end_turn
+from sessions_app.engine.watch.models import WatchedServer
 from sessions_app.models import (
     Delegation,
     Delivery,
@@ -27,7 +28,6 @@ from sessions_app.models import (
     SearchEntry,
     Session,
     Turn,
-    WatchedServer,
 )
 from tests.support.console import CONSOLE, listed
 from tests.support.rows import parked_call, remote_call, user_with

@@ -15,9 +15,20 @@ from sessions_app.admin.calls import PendingCallAdmin
 from sessions_app.admin.deadlines import first_to_end, with_calls_above
 from sessions_app.engine.calls.deadlines import time_out
 from sessions_app.engine.limits import MAX_DEPTH
-from sessions_app.models import Call, Hook, Runtime, Session, Turn, WatchedServer
+from sessions_app.engine.watch.models import WatchedServer
+from sessions_app.models import Call, Hook, Runtime, Session, Turn
 from tests.support.console import CONSOLE, button, listed, said, submit, tags, words
-from tests.support.rows import child_turn, ended_turn, failing_hook, fresh, parked_call, remote_call, timer, user_with
+from tests.support.rows import (
+    child_turn,
+    ended_turn,
+    failing_hook,
+    fresh,
+    parked_call,
+    recorded_call,
+    remote_call,
+    timer,
+    user_with,
+)
 
 pytestmark = [pytest.mark.no_runtime, pytest.mark.usefixtures("layover")]
 
@@ -208,7 +219,7 @@ def test_approve_takes_one_click_only_beside_whole_arguments(get, admin_client, 
 @pytest.mark.parametrize("permission", [each for each in PendingCallAdmin.opened_by if each.endswith("_call")])
 def test_whoever_may_act_on_a_call_finds_it_in_the_list(client, permission):
     calls = [parked_call(kind) for kind in ("deferred", "permission", "question")]
-    calls += [parked_call("tool", state="unknown"), timer(after(days=1)), parked_call("tool", variant="watched")]
+    calls += [parked_call("tool", state="unknown"), timer(after(days=1)), recorded_call()]
     runtime = Runtime.objects.create(worker="a", cli_version="1", reported_protocol=3, negotiated_protocol=3)
     WatchedServer.objects.create(name="prod", runtime=runtime).sessions.create(session=calls[-1].session)
     client.force_login(user_with(permission))

@@ -16,7 +16,8 @@ from tests.support.headless import Owner
 from .people import PATIENCE_SECONDS, POLL_SECONDS
 
 UNWRITTEN = ("session.usage_record", "system.message")
-TAKEN = ["served", "sent"]  # a call's variant, and what became of its result
+TAKEN = ["served", "sent"]  # a call's mode, and what became of its result
+WATCHED = "JOIN sessions_app_watchedcall w ON w.call_id = t.id"
 
 
 @dataclass
@@ -104,11 +105,11 @@ def verdict(cluster, owned):
     with psycopg.connect(cluster.postgres.url()) as database:
         for each in owned:
 
-            def rows(columns, table, each=each):
+            def rows(columns, table, joined="", each=each):
                 query = (
                     f"SELECT {columns} FROM sessions_app_{table} t JOIN sessions_app_session s ON s.id = t.session_id"
                 )
-                return database.execute(f"{query} WHERE s.remote_id = %s", [each.session_id]).fetchall()
+                return database.execute(f"{query} {joined} WHERE s.remote_id = %s", [each.session_id]).fetchall()
 
             journal = [json.loads(line) for line in cluster.watched.written(each.session_id).split("\n")[:-1]]
             ids = {event["id"] for event in journal if event["type"] not in UNWRITTEN}
@@ -132,7 +133,7 @@ def verdict(cluster, owned):
                 for value in each.values
                 if each.requests
             ]
-            taken = [key for key, *how in rows("t.tool_call_id, t.variant, t.sending", "call") if how == TAKEN]
+            taken = [key for key, *how in rows("t.tool_call_id, w.mode, w.sending", "call", WATCHED) if how == TAKEN]
             broken.update(
                 {
                     "watched events lost": len(ids - {key for (key,) in rows("t.event_id", "seenevent")})

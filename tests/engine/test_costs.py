@@ -7,7 +7,7 @@ from django.db import connection
 
 from sdk_bridge.testing import Slow, call
 from sessions_app import engine
-from sessions_app.engine.advance.job import Runtimes
+from sessions_app.engine.advance.origin import Runtimes
 from tests.support.shop import post, unload
 
 pytestmark = pytest.mark.both_databases

@@ -8,7 +8,7 @@ from sdk_bridge.testing import Comment, Fail, Think, call, in_order
 from sessions_app import engine, registry
 from sessions_app.agents import Provider, ask_user
 from sessions_app.engine import rewind
-from sessions_app.engine.advance.job import Runtimes
+from sessions_app.engine.advance.origin import Runtimes
 from sessions_app.engine.db.leases import LeaseLost
 from sessions_app.engine.worker import Worker
 from tests.support import clis

@@ -16,7 +16,8 @@ from sessions_app.engine.db.leases import Lease
 from sessions_app.engine.db.statements import START_CALL
 from sessions_app.engine.declarations import ANY_TOOL
 from sessions_app.engine.jobs.base import job_types
-from sessions_app.models import Call, Delegation, Entry, Hook, OutboundCallback, Session, Turn, Worker
+from sessions_app.engine.watch.models import WatchedCall, WatchedServer, WatchedSession
+from sessions_app.models import Call, Delegation, Entry, Hook, OutboundCallback, Runtime, Session, Turn, Worker
 from sessions_app.models.work import in_seconds
 from sessions_app.redaction import new_token
 
@@ -40,6 +41,17 @@ def parked_call(kind="deferred", name="build", turn=None, **fields):
     call = Call.objects.create(session=turn.session, turn=turn, kind=kind, name=name, **defaults | fields)
     Entry.of_call(call, Entry.Kind.CALL_OPENED, created_at=call.created_at).save()
     return call
+
+
+def recorded_call():
+    """A tool's call in a watched session."""
+    call = parked_call("tool", origin="watched", deadline=None)
+    Session.objects.filter(pk=call.session_id).update(origin="watched", remote_id="theirs")
+    runtime = Runtime.objects.create(worker="", negotiated_protocol=3)
+    server = WatchedServer.objects.create(name=str(call.pk), runtime=runtime)
+    WatchedSession.objects.create(server=server, remote_id="theirs", session=call.session)
+    WatchedCall.objects.create(call=call, mode="recorded")
+    return fresh(call)
 
 
 def remote_call(**delegation):

@@ -8,7 +8,7 @@ from sdk_bridge.remote import Outcome
 from sessions_app import engine
 from sessions_app.agents import Agent, ToolContext, WaitFor, tool
 from sessions_app.engine.callbacks import deliveries
-from sessions_app.engine.callbacks.deliveries import Received, ReceivedResult
+from sessions_app.engine.calls.kind import Received, ReceivedResult
 from sessions_app.models import Call, Delegation, Hook, OutboundCallback, Session
 
 from .deployment import envelope

@@ -13,9 +13,10 @@ from sessions_app import registry
 from sessions_app.agents import CopilotServer
 from sessions_app.engine.advance.raw_events import events_after
 from sessions_app.engine.db.leases import LeaseLost
+from sessions_app.engine.watch.models import WatchedServer
 from sessions_app.engine.watch.watcher import Watchers
 from sessions_app.engine.worker import Worker
-from sessions_app.models import Entry, EventBatch, Turn, WatchedServer
+from sessions_app.models import Entry, EventBatch, Turn
 
 from .waiting import eventually
 

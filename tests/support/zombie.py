@@ -6,7 +6,7 @@ from unittest.mock import patch
 
 from django.db import connection
 
-from sessions_app.engine.advance.job import Runtimes
+from sessions_app.engine.advance.origin import Runtimes
 from sessions_app.engine.advance.run import Advance
 from sessions_app.engine.worker import Worker
 from sessions_app.models import Call, Session

@@ -12,7 +12,8 @@ from .release_2 import COMMIT
 pytestmark = [pytest.mark.full, pytest.mark.ci]  # it needs git's history
 
 DOCUMENT = "sessions_app/api/openapi.json"
-CHANGED = {"EventPage.next_cursor: integer, required"}  # each has its step in the changelog
+# Each has its step in the changelog.
+CHANGED = {"EventPage.next_cursor: integer, required", "Call.deadline: string, required"}
 
 
 def promises_in(document):

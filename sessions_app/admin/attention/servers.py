@@ -6,9 +6,10 @@ from datetime import timedelta
 from django.utils import timezone
 
 from sessions_app import registry
-from sessions_app.admin.watching import TROUBLES, why_unheard
+from sessions_app.engine.watch.models import WatchedCall, WatchedServer, WatchedSession
+from sessions_app.engine.watch.words import TROUBLES, why_unheard
 from sessions_app.formatting import counted, since
-from sessions_app.models import Call, Turn, WatchedServer, WatchedSession
+from sessions_app.models import Call, Turn
 from sessions_app.scope import Scope
 
 from .concern import ROWS_SHOWN, Concern
@@ -38,10 +39,12 @@ def concerns(scope: Scope) -> Iterator[Concern]:
 
 
 def _unread_results(scope: Scope) -> Iterator[Concern]:
-    lost = Call.objects.filter(sending=Call.Sending.LOST, started_at__gt=timezone.now() - timedelta(days=1))
+    lost = Call.objects.filter(
+        watched__sending=WatchedCall.Sending.LOST, started_at__gt=timezone.now() - timedelta(days=1)
+    )
     for call in (
         scope.narrow(lost)
-        .filter(variant=Call.Variant.SERVED)
+        .filter(watched__mode=WatchedCall.Mode.SERVED)
         .select_related("session")
         .order_by("-started_at")[:ROWS_SHOWN]
     ):

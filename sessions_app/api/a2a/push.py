@@ -11,7 +11,7 @@ from sdk_bridge.a2a.protocol import TOKEN_HEADER
 from sessions_app import engine
 from sessions_app.api import bodies
 from sessions_app.api.callback import CallbackView, Rejected, require_post, taken
-from sessions_app.engine.callbacks.deliveries import Received
+from sessions_app.engine.calls.kind import Received
 from sessions_app.engine.remote.updates import take_update
 from sessions_app.models import Call
 

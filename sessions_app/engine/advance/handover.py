@@ -5,9 +5,11 @@ from functools import partial
 
 from sdk_bridge.copilot.config import SessionConfig
 from sdk_bridge.copilot.conversation import Conversation
-from sdk_bridge.copilot.events import Decision
+from sdk_bridge.copilot.events import Answer, Decision, ToolResult
 from sdk_bridge.copilot.runtime import Runtime
 from sessions_app.engine import files
+from sessions_app.engine.calls.kind import denial
+from sessions_app.engine.calls.origin import kind_of
 from sessions_app.engine.db.connections import release_connection
 from sessions_app.models import Call, Session, Turn
 
@@ -27,6 +29,13 @@ def loaded_at_checkpoint(slot: Slot, runtime: Runtime, session: Session) -> Conv
     if loaded and (loaded.compacted or (loaded.runtime, slot.fence) != (runtime, session.checkpoint_fence)):
         slot.unload()  # a resume would keep the stale copy and ignore our journal
     return slot.conversation
+
+
+def _answer_to(call: Call, result: ToolResult) -> Answer:
+    """Return what a runtime gets that still has the call's request open. A built-in tool's takes only a decision."""
+    if not call.builtin:
+        return result
+    return Decision(True) if call.terminal_event.ok else Decision(False, denial(call))
 
 
 class Handover:
@@ -63,8 +72,8 @@ class Handover:
 
     def _answer(self, calls: list[Call], before_answers: BeforeAnswers) -> None:
         results = list(zip(calls, fitted_results(calls), strict=True))
-        answers = [(call, result) for call, result in results if call.behaviour.answers_its_request]
-        if written := {call.tool_call_id: result for call, result in results if not call.behaviour.answers_its_request}:
+        answers = [(call, result) for call, result in results if kind_of(call).answers_its_request]
+        if written := {call.tool_call_id: result for call, result in results if not kind_of(call).answers_its_request}:
             self._slot.unload()
             self._stored.journal.close_only(written)
         conversation = self._load()
@@ -72,7 +81,7 @@ class Handover:
         order = {use.tool_call_id: number for number, use in enumerate(conversation.journal.unfinished)}
         for call, result in sorted(answers, key=lambda answer: order.get(answer[0].tool_call_id, 0)):
             refusal = Decision(False, refusals[call]) if call in refusals else None
-            conversation.answer(call.request_id, refusal or call.behaviour.answer(call, result))
+            conversation.answer(call.request_id, refusal or _answer_to(call, result))
         if not answers:
             conversation.go_on()
 

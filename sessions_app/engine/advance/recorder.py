@@ -42,9 +42,8 @@ class Recorder:
         self._turn, self._fence = turn, fence
         self.agent: Agent | None = None  # once it is known. Its provider has the prices.
         self.workspace: Workspace | None = None  # a command's changes are stored with its output
-        self.answered: set[str] = (
-            set()
-        )  # the ids of the uses whose calls have their results, so that they need no entry
+        # The ids of the uses whose calls have their results, so that they need no entry.
+        self.answered: set[str] = set()
         self.commands: set[str] = set()  # the ids of the uses that run as commands
         self._entries: list[Entry] = []
         self._events: list[tuple[RawEvent, bool]] = []  # each with whether a secret was taken out

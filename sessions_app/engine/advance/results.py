@@ -10,6 +10,7 @@ from sdk_bridge.copilot.events import ToolResult
 from sdk_bridge.providers.window import fair_share, first_lines
 from sessions_app.conf import options
 from sessions_app.engine import files
+from sessions_app.engine.calls.origin import kind_of
 from sessions_app.models import Call, Turn
 from sessions_app.redaction import without_secrets
 
@@ -74,7 +75,7 @@ def fitted_results(calls: Sequence[Call]) -> list[ToolResult]:
 
 
 def _result(call: Call) -> ToolResult:
-    result = call.behaviour.result(call)
+    result = kind_of(call).result(call)
     note = CHANGE_NOTE.format(arguments=jsontext.dumps(call.arguments)) if call.arguments_changed else ""
     note += LOST_STATE_NOTE.format(server=call.lost_state_of) if call.lost_state_of else ""
     # A keyed event was stored before it had a session, so nobody could know that session's keys.

@@ -23,8 +23,10 @@ from sdk_bridge.copilot.progress import Progress
 from sessions_app import registry
 from sessions_app.agents import Agent
 from sessions_app.conf import options
+from sessions_app.engine.advancing import release, take_next_lease
 from sessions_app.engine.calls import mcp_listings
 from sessions_app.engine.calls.create import create_call
+from sessions_app.engine.calls.origin import kind_of
 from sessions_app.engine.calls.plan import CallPlan, plan_call
 from sessions_app.engine.calls.session_agent import configured
 from sessions_app.engine.db.connections import release_connection
@@ -53,7 +55,6 @@ from .output_schema import MAX_TRIES, Answer, Shape
 from .recorder import Recorder
 from .results import UndeliveredResults
 from .session_config import require_model, session_config
-from .session_lease import release, take_next_lease
 from .supervisor import ActiveRuntime, Supervisor
 
 GRACE_SECONDS = 0.5  # in which a step may still end on a worker that is stopping
@@ -135,7 +136,7 @@ class Advance:
         self.recheck.clear()  # it is set for any turn that is not running yet
         ready = results.ready
         self.recorder.answered = {
-            call.tool_call_id for call in ready if not call.builtin and call.behaviour.answers_its_request
+            call.tool_call_id for call in ready if not call.builtin and kind_of(call).answers_its_request
         }
         conversation = handover.give(self.turn, shape, results, partial(self._use_approvals, ready))
         settled_at = max((call.terminal_event.created_at for call in ready), default=None)
@@ -285,7 +286,9 @@ class Advance:
             if self.folder:
                 self.folder.end_commands(conversation)
             if handed:
-                Call.objects.filter(session=self.session, request_id__in=handed).update(handed_over_at=timezone.now())
+                Call.objects.filter(session=self.session, request_id__in=handed, is_superseded=False).update(
+                    handed_over_at=timezone.now()
+                )
             if conversation.before_model or self.turn.before_model:
                 self.turn.move(Turn.State.RUNNING, before_model=conversation.before_model, **self._counts())
             if not conversation.before_model:

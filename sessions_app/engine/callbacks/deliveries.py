@@ -1,6 +1,5 @@
 """Giving each request to a callback URL its verdict (accepted, duplicate, conflict, late...), and recording it."""
 
-from dataclasses import dataclass
 from uuid import UUID
 
 from django.db import OperationalError
@@ -9,6 +8,8 @@ from django.utils import timezone
 
 from sdk_bridge import jsontext
 from sdk_bridge.remote import Interactions, Outcome, Usage
+from sessions_app.engine.calls.kind import Received, ReceivedResult
+from sessions_app.engine.calls.origin import kind_of
 from sessions_app.engine.calls.settle import settle
 from sessions_app.engine.db.locks import lock_session
 from sessions_app.engine.db.statements import CALL_BY_TOKEN
@@ -25,26 +26,6 @@ STATUS_CHARACTERS = 64
 MOST_QUEUED = 100  # for one call
 
 Verdict = Delivery.Verdict
-
-
-@dataclass(frozen=True)
-class Received:
-    """A request, for the record."""
-
-    body: str
-    dialect: str = ""
-    status: str = ""
-    ok: bool | None = None
-    key: str = ""  # of a keyed event
-    event: int | None = None  # the id of that event's row
-
-
-@dataclass(frozen=True)
-class ReceivedResult:
-    request: Received
-    outcome: Outcome
-    suspect: bool = False  # a failure that may be false
-    session_id: str = ""  # the sender's own
 
 
 def call_for(token: str) -> Call | None:
@@ -93,7 +74,7 @@ def deliver_queued(call: Call) -> bool:
 
 
 def _deliver_now(call: Call, result: ReceivedResult) -> Verdict:
-    if verdict := call.behaviour.on_callback(call, result):
+    if verdict := kind_of(call).on_callback(call, result):
         return verdict
     outcome, accepted = result.outcome, new_delivery(call.id, result.request, Verdict.ACCEPTED)
     usage = outcome.usage.wire() if outcome.usage else None
@@ -108,7 +89,7 @@ def note(call: Call, received: Received, *, changes: Interactions | None = None,
     """Record a request that ends nothing."""
     with limited_transaction():
         if changes:
-            call.behaviour.on_interactions(call, changes)
+            kind_of(call).on_interactions(call, changes)
         return record(call, received, Verdict.NOTED, reason)
 
 

@@ -21,6 +21,7 @@ from django.utils import timezone
 from sdk_bridge import jsontext
 from sessions_app.conf import options
 from sessions_app.engine import limits
+from sessions_app.engine.calls.kind import Received
 from sessions_app.engine.calls.settle import settle
 from sessions_app.engine.db.locks import lock_key, skipping_locked
 from sessions_app.engine.db.stages import run_all
@@ -30,7 +31,7 @@ from sessions_app.models import Call, Delivery, KeyedEvent, TerminalEvent
 from sessions_app.models.work import in_seconds
 from sessions_app.redaction import storable
 
-from .deliveries import Received, Verdict, new_delivery, save_or_count
+from .deliveries import Verdict, new_delivery, save_or_count
 
 DIALECT = "event"
 BATCH = 200

@@ -14,6 +14,7 @@ from sdk_bridge.remote import Outcome
 from sessions_app import registry
 from sessions_app.agents import Refuse
 from sessions_app.conf import options
+from sessions_app.engine.calls.kind import Received, ReceivedResult
 from sessions_app.engine.calls.progress import record_progress
 from sessions_app.engine.calls.session_agent import SetUpFailed, configured
 from sessions_app.engine.db.locks import locked
@@ -27,7 +28,7 @@ from sessions_app.models import Call
 from sessions_app.redaction import safe_traceback, storable
 
 from . import deliveries
-from .deliveries import Received, ReceivedResult, Verdict
+from .deliveries import Verdict
 
 logger = logging.getLogger("layover")
 

@@ -7,6 +7,7 @@ import time
 from typing import Any
 
 from django.db import connection
+from django.db.models.functions import Greatest, Now
 
 from sdk_bridge import jsontext
 from sessions_app import registry
@@ -17,12 +18,16 @@ from sessions_app.engine.db.fetch import Id, fetch
 from sessions_app.engine.db.locks import locked
 from sessions_app.engine.db.transactions import limited_transaction
 from sessions_app.engine.errors import Conflict, InvalidInput, error_text
+from sessions_app.engine.wake import RUN_TOOL, wake
 from sessions_app.models import Call, TerminalEvent
 from sessions_app.redaction import hide_secrets_of, piece_of_work
 
 from . import mcp_listings
+from .deadlines import deadline_from_now
+from .origin import kind_of, origin_of
 from .plan import ruling_on, validated
 from .session_agent import SetUpFailed, configured
+from .settle import settle
 
 CONFIRM_SECONDS = 3.0
 
@@ -61,13 +66,19 @@ def retry_call(call: Call | Id, *, actor: str = "") -> None:
         call = locked(call)  # guard: a call's retry locks the session
         if call.state != Call.State.UNKNOWN:
             raise Conflict(f"Only a call whose outcome is unknown can be retried, and this one is {call.state}.")
-        call.behaviour.run_again(call, actor)
+        if not kind_of(call).run_again(call, actor):
+            deadline = Greatest("deadline", deadline_from_now(call, call.tool_time_limit))
+            afresh = {"woken_at": None, "snoozes": 0, "last_error": "", "tool_idempotent": False}
+            call.move(Call.State.PENDING, due_at=Now(), deadline=deadline, **afresh)
+            wake(RUN_TOOL, call.id)
 
 
 def _open_to(decision: str, call: Call | Id) -> Call:
     call = fetch(Call, call)
-    if decision not in call.behaviour.decisions:
-        raise Conflict(call.behaviour.wrong_decision(call, decision))
+    if decision not in kind_of(call).decisions:
+        awaited = "an answer" if decision == "answer" else "an approval"
+        words = kind_of(call).wrong_decision or f"This {call.kind} call of {{name}} does not wait for {awaited}."
+        raise Conflict(words.format(name=call.name))
     return call
 
 
@@ -75,8 +86,8 @@ def _checked_change(call: Call, arguments: Any) -> dict[str, Any] | None:
     """What the approval's terminal event keeps. The new arguments have to pass all that the model's did."""
     if jsontext.dumps(arguments, sort_keys=True) == jsontext.dumps(call.arguments, sort_keys=True):
         return None
-    if not call.behaviour.takes_changes(call):
-        whose = "its session's owner's" if call.ends_on_server else "a built-in tool, or a remote agent's"
+    if not call.takes_changes:
+        whose = "a built-in tool, or a remote agent's" if call.deadline else "another program's"
         raise Conflict(f"The arguments of {call.name} cannot be changed: it is {whose}.")
     with piece_of_work():
         _check_change(call, arguments)
@@ -112,9 +123,12 @@ def decide_in_time(call: Call, actor: str, *, ok: bool, output: Any) -> None:
 
 
 def _decide(call: Call, actor: str, *, ok: bool, output: Any = None) -> None:
-    if not call.behaviour.decide(call, ok=ok, output=output, actor=actor):
+    origin_of(call).check_decision(call, ok=ok)
+    if (is_taken := kind_of(call).decide(call, ok=ok, output=output, actor=actor)) is None:
+        is_taken = settle(call, TerminalEvent.Source.OPERATOR, ok=ok, output=output, actor=actor)
+    if not is_taken:
         event = TerminalEvent.objects.get(call=call)
         by = f" by {event.decider}" if event.decider else ""
         raise Conflict(f"Nothing was changed: this call of {call.name} has already ended ({event.outcome}{by}).")
     if not connection.in_atomic_block:
-        call.behaviour.confirm_decision(call, time.monotonic() + CONFIRM_SECONDS)
+        kind_of(call).confirm_decision(call, time.monotonic() + CONFIRM_SECONDS)

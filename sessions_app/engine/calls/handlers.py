@@ -3,8 +3,9 @@
 import logging
 from collections.abc import Callable
 from contextlib import ExitStack
+from datetime import datetime
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from django.db.models.functions import Coalesce, Now
 
@@ -138,7 +139,7 @@ def _context(call: Call) -> ToolContext:
         turn_id=str(call.turn_id),
         call_id=str(call.id),
         attempt=call.attempts,
-        deadline=call.deadline,
+        deadline=cast(datetime, call.deadline),  # only a call that another program ends has none
         metadata=call.session.metadata,
         owner_id=call.session.owner_id,
         callback_url=call.callback_url,

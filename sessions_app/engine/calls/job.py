@@ -9,6 +9,7 @@ from django.db.models.functions import Now
 
 from sessions_app.conf import options
 from sessions_app.engine.background import logged_round
+from sessions_app.engine.calls.origin import kind_of
 from sessions_app.engine.db.leases import Lease
 from sessions_app.engine.db.statements import START_CALL
 from sessions_app.engine.declarations import Need
@@ -19,6 +20,8 @@ from sessions_app.engine.jobs.side_thread import SideThread
 from sessions_app.engine.wake import RUN_TOOL
 from sessions_app.models import Call, HungHandler, TerminalEvent
 from sessions_app.models.work import in_seconds
+
+from .kind import KINDS
 
 logger = logging.getLogger("layover")
 
@@ -38,10 +41,10 @@ class CallJob(JobType[Call]):
 
     @classmethod
     def need(cls, agent: str, name: str, kind: str) -> Need | None:
-        return Need(cls.task, agent, name, kind) if Call(kind=kind).behaviour.runs_handler else None
+        return Need(cls.task, agent, name, kind) if KINDS[kind].runs_handler else None
 
     def run(self, lease: Lease[Call]) -> Outcome | None:
-        return lease.row.behaviour.run(lease)
+        return kind_of(lease.row).run(lease)
 
     def perform(self, lease: Lease[Call], need: Need | None) -> None:
         try:

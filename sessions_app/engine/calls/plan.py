@@ -43,7 +43,6 @@ class CallPlan:
     state: str = Call.State.PENDING
     arguments_changed: bool = False
     builtin: bool = False
-    variant: str = ""
     approver: str = "staff"
     parent: Call | None = None
     outcome: KnownOutcome | None = None  # the call is settled with it at once

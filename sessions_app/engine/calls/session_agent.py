@@ -56,7 +56,7 @@ def _configured(declared: Agent, session: Session) -> tuple[Agent, Choice | None
 def _choice_above(session: Session) -> Choice | None:
     if not (parent := session.parent):
         return None
-    if parent.remote_id:  # a watched session, whose server has no `configure`
+    if not parent.is_advanced:  # so it has no `configure`
         return None
     if declared := registry.find(parent.agent):
         return _configured(declared, parent)[1]

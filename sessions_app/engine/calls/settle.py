@@ -10,13 +10,15 @@ from django.db import IntegrityError
 from django.db.models.functions import Coalesce, Now
 
 from sessions_app.engine.db.locks import update_rows
-from sessions_app.engine.db.statements import LOCK_SESSION, MARK_DUE, MARK_SETTLED, insertions, on_row, together
+from sessions_app.engine.db.statements import MARK_SETTLED, insertions, on_row, together
 from sessions_app.engine.db.transactions import LOCK_SECONDS, limited_transaction
-from sessions_app.engine.steering import mark_to_send
 from sessions_app.engine.wake import ADVANCE, wake
 from sessions_app.lock_waits import note_lock
 from sessions_app.models import Call, Delivery, Entry, Session, TerminalEvent
 from sessions_app.redaction import storable
+
+from .kind import CallKind
+from .origin import kind_of, origin_of
 
 logger = logging.getLogger("layover")
 
@@ -40,23 +42,21 @@ def settle(
     event = TerminalEvent(call_id=call.id, source=source, ok=ok, output=storable(output), usage=usage, actor=actor)
     event.created_at, event.may_have_run = at or event.created_at, may_have_run
     rows = [event, Entry.of_call(call, Entry.Kind.CALL_SETTLED, created_at=event.created_at), *filter(None, [delivery])]
-    behaviour, is_served = call.behaviour, call.variant == Call.Variant.SERVED
-    first = on_row(LOCK_SESSION if call.variant else MARK_DUE, call.session_id)  # a watched session is never advanced
+    kind, origin = kind_of(call), origin_of(call)
+    # Unless its kind acts on it, settling takes one round trip, and needs no transaction around it.
+    has_more, last = type(kind).once_settled is not CallKind.once_settled, on_row(MARK_SETTLED, call.id)
     note_lock(call.session_id)
     try:
         # guard: what follows a settling is in its transaction
-        with limited_transaction(lock_seconds) if behaviour.acts_once_settled or is_served else nullcontext():
+        with limited_transaction(lock_seconds) if has_more else nullcontext():
             # guard: settling writes the session first
-            together(first, *insertions(*rows), on_row(MARK_SETTLED, call.id), lock_seconds=lock_seconds)
-            behaviour.once_settled(call, event)
-            if is_served:
-                mark_to_send(call.session_id)
+            together(*origin.settling(call), *insertions(*rows), last, lock_seconds=lock_seconds)
+            kind.once_settled(call, event)
     except IntegrityError:
         if not TerminalEvent.objects.filter(call=call.id).exists():
             raise
         return False
-    if not call.variant:
-        wake(ADVANCE, call.session_id)
+    origin.after_settling(call)
     logger.info(SETTLED, call.session_id, call.turn_id, call.id, source)
     return True
 
@@ -64,7 +64,7 @@ def settle(
 def settle_together(calls: Sequence[Call], source: TerminalEvent.Source) -> None:
     """The same in four statements, for successes with no output and with nothing to do once they are settled.
 
-    The caller has locked them and their sessions, and found them open.
+    Their sessions are advanced ones. The caller has locked both, and found the calls open.
     """
     Session.objects.filter(pk__in={call.session_id for call in calls}).update(due_at=Coalesce("due_at", Now()))
     TerminalEvent.objects.bulk_create(TerminalEvent(call_id=call.id, source=source, ok=True) for call in calls)

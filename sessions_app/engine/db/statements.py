@@ -58,7 +58,7 @@ LOCK_SESSION = "UPDATE sessions_app_session SET fence = fence WHERE id = %s"  # 
 MARK_SETTLED = "UPDATE sessions_app_call SET state = 'settled', due_at = NULL, lease_until = NULL WHERE id = %s"
 
 CALL_BY_TOKEN = """
-    SELECT id, session_id, turn_id, parent_id, kind, variant, tool_has_is_result,
+    SELECT id, session_id, turn_id, parent_id, kind, origin, tool_has_is_result,
         (SELECT key_fingerprints FROM sessions_app_session s WHERE s.id = session_id) AS key_fingerprints,
         EXISTS (SELECT 1 FROM sessions_app_queuedresult WHERE call_id = sessions_app_call.id) AS has_queued_results
     FROM sessions_app_call WHERE token = %s

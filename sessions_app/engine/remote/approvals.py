@@ -28,7 +28,7 @@ def note_interactions(call: Call, changes: Interactions) -> None:
     new = [each for each in changes.opened if each.id not in known and len(each.id) <= MAX_ID_CHARACTERS]
     for number, approval in enumerate(new[: MAX_APPROVALS - len(known)], len(known)):
         ids, name = (f"{call.id}/{number}", approval.id), f"{call.name}: {approval.name[:64]}"
-        plan = CallPlan(Call.Kind.PERMISSION, *ids, name, _details(approval), variant=call.variant, parent=call)
+        plan = CallPlan(Call.Kind.PERMISSION, *ids, name, _details(approval), parent=call)
         create_call(call.turn, plan)
     for key in known.keys() & set(changes.closed):
         withdraw(known[key])

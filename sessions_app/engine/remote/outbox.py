@@ -17,6 +17,7 @@ from sdk_bridge.redaction import REDACTED
 from sdk_bridge.remote import AfterSending, OutboundPost, Outcome, RemoteError, ReplyTo, Usage
 from sdk_bridge.remote_protocols import PROTOCOLS
 from sessions_app.conf import options
+from sessions_app.engine.calls.origin import kind_of
 from sessions_app.engine.db.connections import release_connection
 from sessions_app.engine.db.fetch import Id, fetch
 from sessions_app.engine.db.leases import Lease
@@ -105,7 +106,7 @@ def announce_progress(turn: Turn) -> None:
 
 def send_progress(turn_id: Any) -> None:
     """Tell the caller how things stand, if that has changed. There is one try: progress may be lost."""
-    calls = [call for call in Call.objects.filter(turn=turn_id).open() if call.behaviour.needs_person]
+    calls = [call for call in Call.objects.filter(turn=turn_id).open() if kind_of(call).needs_person]
     names = [call.name for call in calls if call.is_approval]
     status = "input_required" if calls else "working"
     message = f"It waits for approval of {', '.join(names)}." if names else "It is working."

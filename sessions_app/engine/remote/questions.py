@@ -6,11 +6,11 @@ from sdk_bridge.providers.window import cut
 from sdk_bridge.remote import Question
 from sessions_app import waits
 from sessions_app.engine.calls.create import create_call
+from sessions_app.engine.calls.origin import origin_of
 from sessions_app.engine.calls.plan import CallPlan
 from sessions_app.engine.calls.progress import record_progress
 from sessions_app.engine.db.locks import locked
 from sessions_app.engine.db.transactions import limited_transaction
-from sessions_app.engine.wake import mark_due
 from sessions_app.models import Call, TerminalEvent
 from sessions_app.redaction import storable
 
@@ -56,11 +56,10 @@ def _ask(call: Call, key: str, text: str, choices: list[str] | None) -> None:
     if (number := call.approvals.count()) >= MAX_APPROVALS:
         record_progress(call, "input_required", "", {"message": f"It asks more than {MAX_APPROVALS} questions."})
         return
-    plan = CallPlan(Call.Kind.QUESTION, f"{call.id}/{number}", key, call.name, {}, variant=call.variant, parent=call)
+    plan = CallPlan(Call.Kind.QUESTION, f"{call.id}/{number}", key, call.name, {}, parent=call)
     text = cut(storable(text), waits.MAX_QUESTION_CHARACTERS)
     create_call(call.turn, plan, question=text, choices=_usable(choices), started_at=timezone.now())
-    if not call.variant:
-        mark_due(call.session_id)  # its followers hear of the advance
+    origin_of(call).go_on(call.session_id)  # its followers hear of the advance
 
 
 def _usable(choices: list[str] | None) -> list[str] | None:

@@ -11,6 +11,7 @@ from django.db.models.functions import Coalesce
 
 from sdk_bridge.remote import CANCELLED, Outcome, Usage
 from sdk_bridge.reports import Phase, Report, Said, Status
+from sessions_app.engine.calls.origin import kind_of
 from sessions_app.engine.errors import MISSED_SCHEMA, SCHEMA_NOT_FULFILLED
 from sessions_app.models import Call, Entry, Turn
 from sessions_app.models.call import CallQuerySet
@@ -107,7 +108,7 @@ def _asked_in_outer() -> CallQuerySet:
 
 
 def _status_at(at: datetime, waiting: list[Call]) -> Status:
-    if question := next(filter(None, (call.behaviour.in_words(call) for call in waiting)), None):
+    if question := next(filter(None, (kind_of(call).answering.in_words(call) for call in waiting)), None):
         return Status(Phase.ASKING, at, question=question)
     return Status(Phase.WORKING, at, AWAITS_STAFF if waiting else "")
 

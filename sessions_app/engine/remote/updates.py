@@ -6,7 +6,8 @@ and for a question, the callee is polled, and the poll decides.
 
 from sdk_bridge import jsontext
 from sdk_bridge.remote import Outcome, Update, is_session_id
-from sessions_app.engine.callbacks.deliveries import Received, new_delivery, record, verdict_on_loser
+from sessions_app.engine.callbacks.deliveries import new_delivery, record, verdict_on_loser
+from sessions_app.engine.calls.kind import Received
 from sessions_app.engine.calls.progress import record_progress
 from sessions_app.engine.calls.settle import settle
 from sessions_app.engine.db.locks import lock_session

@@ -8,6 +8,7 @@ from uuid import UUID
 from ag_ui import core as ag
 from django.db.models import QuerySet
 
+from sessions_app.engine.calls.origin import kind_of
 from sessions_app.engine.news.mailboxes import channel_of
 from sessions_app.models import Call, Turn
 from sessions_app.models.messages import Message, messages_of, shows_text
@@ -20,7 +21,7 @@ from .telling import Stored, Writer
 class Run:
     session_id: UUID
     channel: str
-    turn_ids: tuple[UUID, ...]  # by id, since a watched session's turns may be renumbered
+    turn_ids: tuple[UUID, ...]  # by id, since an origin may renumber turns
     thread_id: str
     run_id: str
     as_owner: bool = False
@@ -87,9 +88,9 @@ class Run:
         """A chat's run ends when its client has something to answer."""
         if not self.is_chat:
             return None
-        if interrupts := [_interrupt(*each) for each in calls if each[0].behaviour.interrupt(each[0])]:
+        if interrupts := [_interrupt(*each) for each in calls if kind_of(each[0]).answering.interrupt(each[0])]:
             return self._finished(ag.RunFinishedInterruptOutcome(interrupts=interrupts))
-        pending = [use for call, use in calls if use and call.behaviour.is_for_client]
+        pending = [use for call, use in calls if use and call.is_for_client]
         return self._finished(ag.RunFinishedSuccessOutcome(pending_tool_call_ids=pending)) if pending else None
 
     def _finished(self, outcome: Any, result: Any = None) -> ag.RunFinishedEvent:
@@ -98,7 +99,7 @@ class Run:
 
 def _writer(turn: Turn) -> Writer | None:
     session = turn.session
-    is_at_work = turn.state != Turn.State.QUEUED and (session.remote_id or session.lease_until)
+    is_at_work = turn.state != Turn.State.QUEUED and (session.lease_until or not session.is_advanced)
     return Writer(str(turn.id), session.fence) if is_at_work else None
 
 
@@ -123,9 +124,9 @@ def _open_calls(turn: Turn | None) -> list[Call]:
         return []
     own = level = list(turn.calls.open())
     below: list[Call] = []
-    while parents := [call.id for call in level if call.behaviour.has_child]:
+    while parents := [call.id for call in level]:
         below += (level := list(Call.objects.open().filter(session__parent_call__in=parents)))
-    return [*own, *(call for call in below if call.behaviour.needs_person)]
+    return [*own, *(call for call in below if kind_of(call).needs_person)]
 
 
 def _wait(call: Call, use: str | None) -> dict[str, Any]:
@@ -147,5 +148,7 @@ def _outage(turn: Turn | None) -> list[dict[str, Any]]:
 
 
 def _interrupt(call: Call, use: str | None) -> ag.Interrupt:
-    fields = plain_json(call.behaviour.interrupt(call))
-    return ag.Interrupt(id=str(call.id), tool_call_id=use, expires_at=call.deadline.isoformat(), **fields)
+    fields = plain_json(kind_of(call).answering.interrupt(call))
+    return ag.Interrupt(
+        id=str(call.id), tool_call_id=use, expires_at=call.deadline and call.deadline.isoformat(), **fields
+    )

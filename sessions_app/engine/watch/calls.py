@@ -7,15 +7,17 @@ from sdk_bridge.copilot.events import NO_REASON, PermissionRequest, ToolRequest
 from sdk_bridge.copilot.watch.events import PermissionEnded, ToolEnded, ToolStarted, what_is_asked
 from sdk_bridge.jsontext import well_formed
 from sessions_app.engine import log
-from sessions_app.engine.calls.create import create_call
+from sessions_app.engine.calls.create import insert_call, new_call
 from sessions_app.engine.calls.plan import CallPlan
 from sessions_app.engine.calls.settle import settle
-from sessions_app.models import Call, Entry, TerminalEvent, Turn, WatchedServer
+from sessions_app.models import Call, Entry, TerminalEvent, Turn
 from sessions_app.models.call import CallQuerySet
 from sessions_app.models.fields import printable
 
+from .models import WatchedCall, WatchedServer
+
 Source = TerminalEvent.Source
-Variant = Call.Variant
+Mode, Sending = WatchedCall.Mode, WatchedCall.Sending
 
 
 class WatchedCalls:
@@ -24,12 +26,14 @@ class WatchedCalls:
 
     def unfinished(self) -> CallQuerySet:
         """Those that the runtime has not ended. One that Layover serves may be settled all the same."""
-        return Call.objects.filter(turn=self._turn, handed_over_at=None, parent=None)
+        return Call.objects.filter(
+            turn=self._turn, handed_over_at=None, parent=None, is_superseded=False
+        ).select_related("watched")
 
     def holds_up_turn(self) -> bool:
         """The turn waits for a client's answer."""
         calls = self.unfinished()
-        return calls.exclude(kind=Call.Kind.TOOL, variant=Variant.WATCHED, asked_at=None).exists()
+        return calls.exclude(kind=Call.Kind.TOOL, watched__mode=Mode.RECORDED, watched__asked_at=None).exists()
 
     def start_tool(self, started: ToolStarted, event_id: str, at: datetime) -> None:
         if not self._uses(started.tool_call_id):  # loading a session starts its unfinished calls again
@@ -38,11 +42,11 @@ class WatchedCalls:
     def ask_tool(self, request: ToolRequest, at: datetime) -> None:
         """The request's arguments are those that count, since an owner's hook may have changed the model's."""
         uses = self._uses(request.tool_call_id)
-        call = next((use for use in uses if use.request_id == printable(request.id) or not use.asked_at), None)
+        call = next((use for use in uses if use.request_id == printable(request.id) or not use.watched.asked_at), None)
         call = call or self._create(Call.Kind.TOOL, request.id, request.tool_call_id, request.name, {}, at)
-        if not call.asked_at:
-            call.request_id, call.arguments, call.asked_at = printable(request.id), request.arguments, at
-            call.save(update_fields=["request_id", "arguments", "asked_at"])
+        if not call.watched.asked_at:
+            Call.objects.filter(pk=call.pk).update(request_id=printable(request.id), arguments=request.arguments)
+            call.watched.write(asked_at=at)
 
     def end_tool(self, ended: ToolEnded, at: datetime) -> bool:
         """Settle the calls of a tool's use. Returns False if it has none."""
@@ -55,7 +59,7 @@ class WatchedCalls:
         return bool(uses)
 
     def ask_permission(self, request: PermissionRequest, at: datetime) -> None:
-        if self._turn.calls.filter(kind=Call.Kind.PERMISSION, request_id=printable(request.id)).exists():
+        if self._turn.calls.filter(kind=Call.Kind.PERMISSION, request_id=printable(request.id), is_superseded=False):
             return
         use = next(iter(self._uses(request.tool_call_id)), None)
         name = use.name if use else str(request.details.get("toolName") or request.kind)  # it may precede its use
@@ -66,10 +70,10 @@ class WatchedCalls:
     def end_permission(self, ended: PermissionEnded, at: datetime, actor: str) -> None:
         """`actor` is whoever has aborted the turn."""
         for call in self.unfinished().filter(kind=Call.Kind.PERMISSION, request_id=printable(ended.request_id)):
-            decision = call.decision
+            decision = call.watched.decision
             if ended.approved is None:
                 self._finish(call, at, Source.CANCEL, ok=False, actor=actor)
-            elif call.sending == Call.Sending.SENT and _could_be(decision, ended):
+            elif call.watched.sending == Sending.SENT and _could_be(decision, ended):
                 self._finish(call, at, Source.OPERATOR, **decision)
             else:
                 self._finish(call, at, Source.SERVER, ok=ended.approved, output=ended.reason or None)
@@ -99,9 +103,12 @@ class WatchedCalls:
     def _create(
         self, kind: str, request_id: str, call_id: str, name: str, arguments: Any, at: datetime, builtin: bool = False
     ) -> Call:
-        variant = variant_of(kind, self._server)
-        plan = CallPlan(kind, printable(request_id), call_id, name, arguments, builtin=builtin, variant=variant)
-        return create_call(self._turn, plan, created_at=at)
+        plan = CallPlan(kind, printable(request_id), call_id, name, arguments, builtin=builtin)
+        insert_call(call := new_call(self._turn, plan, created_at=at))
+        WatchedCall.objects.create(
+            call=call, mode=mode_of_permissions(self._server) if call.is_approval else Mode.RECORDED
+        )
+        return call
 
     def _finish(self, call: Call, at: datetime, source: Source, **outcome: Any) -> None:
         self._settle(call, at, source, **outcome)
@@ -109,12 +116,12 @@ class WatchedCalls:
 
     def _settle(self, call: Call, at: datetime, source: Source, **outcome: Any) -> None:
         was_open = call.is_open and settle(call, source, at=at, **outcome)
-        has_answer = (
-            call.decision if call.ends_on_server else (call.started_at or not was_open) and not call.is_approval
-        )
-        is_taken = source == Source.OPERATOR if call.ends_on_server else call.sending == Call.Sending.SENT
-        if has_answer and not is_taken:
-            Call.objects.filter(pk=call.pk).update(sending=Call.Sending.LOST)
+        if (watched := call.watched).is_served:
+            is_lost = (call.started_at or not was_open) and not call.is_approval and watched.sending != Sending.SENT
+        else:
+            is_lost = watched.decision and source != Source.OPERATOR
+        if is_lost:
+            watched.write(sending=Sending.LOST)
 
 
 def _could_be(decision: dict[str, Any], ended: PermissionEnded) -> bool:
@@ -125,8 +132,8 @@ def _could_be(decision: dict[str, Any], ended: PermissionEnded) -> bool:
 
 def _is_use(call: Call) -> bool:
     """It stands for the model's call of a tool. A served tool's own approval does, and the runtime's does not."""
-    return not (call.ends_on_server and call.is_approval)
+    return call.watched.is_served or not call.is_approval
 
 
-def variant_of(kind: str, server: WatchedServer) -> str:
-    return Variant.STEERED if kind == Call.Kind.PERMISSION and server.takes_answers else Variant.WATCHED
+def mode_of_permissions(server: WatchedServer) -> str:
+    return Mode.STEERED if server.takes_answers else Mode.RECORDED

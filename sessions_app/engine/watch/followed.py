@@ -15,9 +15,10 @@ from sdk_bridge.copilot.watch.server import Presence, Server
 from sessions_app.agents import CopilotServer
 from sessions_app.engine.db.leases import Lease
 from sessions_app.engine.news.sending import Drafter
-from sessions_app.models import Call, Turn, WatchedServer, WatchedSession
+from sessions_app.models import Turn
 
-from .calls import variant_of
+from .calls import mode_of_permissions
+from .models import WatchedCall, WatchedServer, WatchedSession
 from .presence import announce_approvals, come_to_rest, note_presence
 from .steer import Steering
 from .transaction import open_transcript
@@ -151,9 +152,9 @@ class FollowedSession:
         if transcript.turn and transcript.turn.state == Turn.State.PARKED:
             announce_approvals(transcript, 0)
             # A deploy may have turned steering on or off.
-            theirs = transcript.calls.unfinished().awaiting_approval().exclude(variant=Call.Variant.SERVED)
-            variant = variant_of(Call.Kind.PERMISSION, watch.server)
-            theirs.exclude(variant=variant).update(variant=variant)
+            theirs = WatchedCall.objects.filter(call__in=transcript.calls.unfinished().awaiting_approval())
+            mode = mode_of_permissions(watch.server)
+            theirs.exclude(mode__in=[mode, WatchedCall.Mode.SERVED]).update(mode=mode)
 
     def _check(self, reader: Reader) -> None:
         """Asks whether an open turn is still at work."""

@@ -8,10 +8,10 @@ from sdk_bridge.copilot.watch.server import Presence
 from sessions_app.engine.jobs.user_code import send_on_commit
 from sessions_app.engine.turns import end_turn
 from sessions_app.models import Call, Turn
-from sessions_app.models.watch import UNLOADED_WAIT
 from sessions_app.models.work import database_now
 from sessions_app.signals import approval_requested
 
+from .models import UNLOADED_WAIT, WatchedCall
 from .transcript import Transcript
 
 QUIET_SECONDS = 5.0  # a runtime is idle for a moment after it has taken a prompt, or loaded a session
@@ -50,10 +50,14 @@ def announce_approvals(transcript: Transcript, quiet_seconds: float) -> None:
     if not (transcript.turn and watch.is_loaded and watch.last_event_at):
         return
     asked_before = watch.last_event_at + timedelta(seconds=quiet_seconds) - LEFT_OPEN_AFTER  # on the server's clock
-    waiting = transcript.calls.unfinished().awaiting_approval().filter(started_at=None, created_at__lte=asked_before)
-    for call in waiting.exclude(variant=Call.Variant.SERVED):
-        Call.objects.filter(pk=call.pk).update(started_at=timezone.now())
-        if not call.decision:
+    waiting = (
+        transcript.calls.unfinished()
+        .awaiting_approval()
+        .filter(watched__announced_at=None, created_at__lte=asked_before)
+    )
+    for call in waiting.exclude(watched__mode=WatchedCall.Mode.SERVED):
+        call.watched.write(announced_at=timezone.now())
+        if not call.watched.decision:
             send_on_commit(approval_requested, Call, call=call)
 
 

@@ -15,10 +15,11 @@ from sessions_app.engine.db.leases import LeaseLost, back_off
 from sessions_app.engine.db.locks import skipping_locked, update_unlocked
 from sessions_app.engine.db.transactions import is_lock_timeout, limited_transaction
 from sessions_app.engine.errors import error_text
-from sessions_app.models import Turn, WatchedSession
+from sessions_app.models import Turn
 from sessions_app.redaction import safe_traceback
 
 from .followed import FollowedSession, Watching
+from .models import WatchedSession
 from .transaction import SessionLocked
 
 logger = logging.getLogger("layover")

@@ -13,14 +13,15 @@ from sdk_bridge.copilot.watch.errors import NotLoaded
 from sessions_app.agents import CopilotServer
 from sessions_app.engine.advance.results import fitted_results
 from sessions_app.engine.calls.plan import plan_request
-from sessions_app.models import Call, Turn, WatchedSession
+from sessions_app.models import Call, Turn
 from sessions_app.redaction import storable
 
 from . import serving
+from .models import WatchedCall, WatchedSession
 from .presence import NOT_LOADED, fail_prompt
 from .transcript import Transcript
 
-Variant, Sending = Call.Variant, Call.Sending
+Sending = WatchedCall.Sending
 
 
 class Steering:
@@ -68,7 +69,7 @@ class Steering:
             transcript.watch.aborts[str(turn.id)]["is_sent"] = True
 
     def _answer(self, calls: list[Call]) -> None:
-        uses = [call for call in calls if call.variant == Variant.WATCHED and not call.is_approval]
+        uses = [call for call in calls if not call.watched.is_served and not call.is_approval]
         ours = [call for call in uses if self._declaration.described_tool(call.name)]
         results = _results(calls)
         listed = self._controls.open_tool_requests(self._remote_id) if ours or results else []
@@ -79,9 +80,9 @@ class Steering:
             if listed is None or any(request.id == call.request_id for request in listed):
                 self._send(call, fitted_results([call])[0])
         for call in calls:
-            if (decision := call.decision) and call.is_open and call.sending != Sending.LOST:
+            if (decision := call.watched.decision) and call.is_open and call.watched.sending != Sending.LOST:
                 self._send(call, Decision(decision["ok"], decision["output"] or ""))
-        self._find_restored_permissions([use for use in uses if not use.asked_at], calls)
+        self._find_restored_permissions([use for use in uses if not use.watched.asked_at], calls)
 
     def _serve(self, call: Call, request: ToolRequest) -> None:
         self._controls.save(self._remote_id)
@@ -92,7 +93,7 @@ class Steering:
 
     def _send(self, call: Call, answer: ToolResult | Decision) -> None:
         """If an earlier try may have got through, a refusal says nothing about whose answer the runtime took."""
-        row, before = Call.objects.filter(pk=call.pk), call.sending
+        row, before = WatchedCall.objects.filter(pk=call.pk), call.watched.sending
         with self._open_transcript():
             row.update(sending=Sending.SENT)
         try:
@@ -115,15 +116,21 @@ class Steering:
 
 def _results(calls: list[Call]) -> list[Call]:
     """The served calls that have something for the model to read. An approval has, only if it was not given."""
-    last = {call.request_id: call for call in calls if call.variant == Variant.SERVED}
+    last = {call.request_id: call for call in calls if call.watched.is_served}
     return [call for call in last.values() if not call.is_open]
 
 
 def _request_of(call: Call, listed: list[ToolRequest] | None) -> ToolRequest | None:
     """The open request for this call. The server's list may be ahead of what has been read, so it must be known."""
     if listed is None:
-        return ToolRequest(call.request_id, call.tool_call_id, call.name, call.arguments) if call.asked_at else None
+        return (
+            ToolRequest(call.request_id, call.tool_call_id, call.name, call.arguments)
+            if call.watched.asked_at
+            else None
+        )
     for request in (each for each in listed if each.tool_call_id == call.tool_call_id and each.name == call.name):
-        if request.id == call.request_id or (not call.asked_at and serving.ended_requests(call, request.id).exists()):
+        if request.id == call.request_id or (
+            not call.watched.asked_at and serving.ended_requests(call, request.id).exists()
+        ):
             return request
     return None

@@ -9,8 +9,9 @@ from django.db.models.functions import Now
 from sessions_app.engine.db.leases import Lease
 from sessions_app.engine.db.locks import update_unlocked
 from sessions_app.engine.db.transactions import SHORT_LOCK_SECONDS, limited_transaction
-from sessions_app.models import Session, WatchedServer, WatchedSession
+from sessions_app.models import Session
 
+from .models import WatchedServer, WatchedSession
 from .transcript import Transcript
 
 

@@ -29,11 +29,12 @@ from sessions_app.engine.db.statements import execute, insertions
 from sessions_app.engine.news.sending import announce_change
 from sessions_app.engine.sessions import add_turn
 from sessions_app.engine.turns import announce_end, record_end
-from sessions_app.models import Entry, SeenEvent, Session, Turn, WatchedSession
+from sessions_app.models import Entry, Session, Turn
 from sessions_app.models.fields import printable
 from sessions_app.redaction import storable
 
 from .calls import WatchedCalls
+from .models import SeenEvent, WatchedSession
 
 State = Turn.State
 NO_PROMPT = Prompted("", "", joins_turn=False)
@@ -204,7 +205,12 @@ class Transcript:
 
     def _create_session(self, at: datetime) -> Session:
         server = self.watch.server
-        fields = {"agent": server.name, "remote_id": self.watch.remote_id, "runtime_id": server.runtime_id}
+        fields = {
+            "agent": server.name,
+            "origin": "watched",
+            "remote_id": self.watch.remote_id,
+            "runtime_id": server.runtime_id,
+        }
         self.watch.session = self.session = Session.objects.create(**fields, created_at=at)
         log.add_words(self.session.id, server.name)
         return self.session

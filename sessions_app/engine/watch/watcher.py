@@ -29,10 +29,11 @@ from sessions_app.engine.jobs.host import Host
 from sessions_app.engine.jobs.outcomes import JobError, Outcome, Retry, Snooze
 from sessions_app.engine.stop_signal import StopSignal
 from sessions_app.engine.wake import ADVANCE
-from sessions_app.models import Runtime, WatchedServer
+from sessions_app.models import Runtime
 from sessions_app.redaction import safe_traceback
 
 from .followed import Watching
+from .models import WatchedServer
 from .rounds import Rounds
 
 logger = logging.getLogger("layover")

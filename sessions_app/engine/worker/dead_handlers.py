@@ -4,6 +4,7 @@ import logging
 
 from sessions_app.conf import options
 from sessions_app.engine.calls.job import OUTCOME_UNKNOWN
+from sessions_app.engine.calls.origin import kind_of
 from sessions_app.engine.calls.settle import settle
 from sessions_app.engine.db.leases import back_off
 from sessions_app.engine.db.locks import held_by_others
@@ -17,14 +18,14 @@ logger = logging.getLogger("layover")
 
 def reclaim(call: Call) -> None:
     """For a running call whose lease has expired. The caller holds the session's lock."""
-    if not call.behaviour.is_safe_to_repeat(call):
+    if not kind_of(call).is_safe_to_repeat(call):
         logger.warning(OUTCOME_UNKNOWN, call.session_id, call.id, call.name)
         call.move(Call.State.UNKNOWN, lease_until=None)
     elif call.attempts < options().MAX_ATTEMPTS:
         call.move(Call.State.PENDING, lease_until=None, due_at=in_seconds(back_off(call.attempts)))
     else:
         error = f"Gave up on {call.name} after {call.attempts} attempts: its worker died or froze each time."
-        if call.variant:  # the turn is its owner's
+        if not call.session.is_advanced:  # the turn is another program's
             settle(call, TerminalEvent.Source.HANDLER, ok=False, output=error)
         elif not _parent_is_locked(call.session):  # guard: the sweeper does not wait for a child's parent
             # While the parent is locked, this is left to a later sweep.

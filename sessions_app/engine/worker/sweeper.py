@@ -18,6 +18,7 @@ from sessions_app.engine import log
 from sessions_app.engine.background import BackgroundLoop
 from sessions_app.engine.callbacks import inbox
 from sessions_app.engine.callbacks.deliveries import deliver_queued
+from sessions_app.engine.calls.deadlines import time_out
 from sessions_app.engine.calls.handler_results import settle_with_kept_result
 from sessions_app.engine.calls.settle import settle_together
 from sessions_app.engine.db.locks import skipping_locked, update_unlocked
@@ -27,6 +28,7 @@ from sessions_app.engine.jobs.base import job_types
 from sessions_app.engine.stop_signal import StopSignal
 from sessions_app.engine.wake import Publisher, WakeUp
 from sessions_app.models import Call, QueuedResult, Session, TerminalEvent
+from sessions_app.models.plugins import ADVANCED_ORIGINS
 from sessions_app.models.work import WorkQuerySet
 from sessions_app.redaction import safe_traceback
 
@@ -37,7 +39,7 @@ logger = logging.getLogger("layover")
 
 BATCH = 500
 SENT_TOGETHER = 50
-ENDS_AS_TIMER = Q(wakes_at__lte=F("deadline"), variant="")
+ENDS_AS_TIMER = Q(wakes_at__lte=F("deadline"), origin__in=ADVANCED_ORIGINS)
 
 Send = Callable[[Iterable[WakeUp]], bool]  # returns whether they were sent
 
@@ -86,7 +88,7 @@ def _deliver_queued_results() -> None:
 
 def _end_at_deadline(call: Call) -> None:
     if not _take_stored_result(call):
-        call.behaviour.at_deadline(call)
+        time_out(call)
 
 
 def _reclaim(call: Call) -> None:

@@ -10,7 +10,8 @@ from django.db import DatabaseError
 from sessions_app import engine
 from sessions_app.attachments import MAX_BYTES, Attachment
 from sessions_app.checks import reasons_not_to_work
-from sessions_app.engine.advance.job import Runtimes
+from sessions_app.engine.advance.origin import Runtimes
+from sessions_app.engine.calls.origin import kind_of
 from sessions_app.engine.declarations import live_workers
 from sessions_app.engine.wake import WakeUp
 from sessions_app.engine.worker import Worker
@@ -100,8 +101,8 @@ def _progress_lines(turn: Turn) -> Iterator[tuple[object, str]]:
     """Of its child sessions too, since they may need a person."""
     below = Call.objects.filter(session__root=turn.session_id).order_by("created_at")
     for call in (*turn.calls.select_related("terminal_event"), *below.select_related("terminal_event")):
-        subject = dict(call.behaviour.subject(call)) or call.arguments
-        yield call.pk, f"  {call.name} {call.behaviour.opening_words} (call {call.pk}): {plain(subject)}"
+        subject = dict(kind_of(call).words.subject(call)) or call.arguments
+        yield call.pk, f"  {call.name} {kind_of(call).words.opening} (call {call.pk}): {plain(subject)}"
         if call.state in (Call.State.UNKNOWN, Call.State.SETTLED):
             output = None if call.is_open else call.terminal_event.output
             yield (call.pk, call.state), f"  {call.name}: {call.status} {plain(output)}"

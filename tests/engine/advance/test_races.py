@@ -5,7 +5,7 @@ import pytest
 from sdk_bridge.testing import Fail, call
 from sessions_app import engine
 from sessions_app.engine.advance.checkpoints import StoredConversation
-from sessions_app.engine.advance.session_lease import release, take_next_lease
+from sessions_app.engine.advancing import release, take_next_lease
 from sessions_app.engine.db.leases import LeaseLost
 from sessions_app.engine.turns import end_turn
 from sessions_app.models import Session

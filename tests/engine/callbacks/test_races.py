@@ -2,7 +2,7 @@ import pytest
 
 from sdk_bridge.remote import Outcome
 from sessions_app.engine.callbacks import deliveries, webhooks
-from sessions_app.engine.callbacks.deliveries import Received, ReceivedResult
+from sessions_app.engine.calls.kind import Received, ReceivedResult
 from sessions_app.engine.calls.progress import record_progress
 from sessions_app.models import Delivery, Hook, UnknownTokenCount
 from tests.support.races import race

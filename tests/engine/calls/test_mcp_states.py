@@ -16,6 +16,7 @@ from sdk_bridge.testing import call
 from sessions_app import engine
 from sessions_app.agents import MCPServer
 from sessions_app.engine.calls.mcp_states import UnwantedConnections, labels_of
+from sessions_app.engine.calls.origin import kind_of
 from sessions_app.engine.prune import prune
 from sessions_app.models import MCPListing, Session
 from sessions_app.models.mcp import MCPState
@@ -222,7 +223,7 @@ def test_a_tenant_at_the_bound_waits_without_using_up_tries_and_holds_up_no_othe
             None,
             0,
         )
-        assert "no connection to an MCP server free" in put_off.behaviour.why(put_off)
+        assert "no connection to an MCP server free" in kind_of(put_off).why(put_off)
 
     skip_back_off(layover)
     assert (layover.resume(waiting).state, fresh(put_off).attempts) == ("completed", 1)

@@ -4,7 +4,7 @@ from sdk_bridge.remote import Approval, CallerMessage, Interactions, ReplyTo, Te
 from sessions_app import engine
 from sessions_app.agents import RemoteAgent
 from sessions_app.engine.callbacks import deliveries
-from sessions_app.engine.callbacks.deliveries import Received
+from sessions_app.engine.calls.kind import Received
 from sessions_app.engine.remote import callee, outbox
 from sessions_app.engine.remote.caller import make_delegation_due
 from sessions_app.models import Delegation, OutboundCallback

@@ -3,7 +3,7 @@ from django.utils import timezone
 
 from sdk_bridge.copilot.watch.events import permission_request
 from sessions_app.engine.watch.calls import WatchedCalls
-from sessions_app.models import WatchedServer
+from sessions_app.engine.watch.models import WatchedServer
 from tests.support.rows import parked_call
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from sdk_bridge.copilot.watch.link import NO_SUCH_SESSION
 from sdk_bridge.testing import Slow, call
-from sessions_app.models import WatchedSession
+from sessions_app.engine.watch.models import WatchedSession
 from tests.support.headless import Headless, Owner
 from tests.support.waiting import eventually
 from tests.support.watcher import Watcher, turn_of

@@ -13,7 +13,8 @@ from sessions_app import engine
 from sessions_app.agents import tool
 from sessions_app.engine.db.leases import LeaseLost
 from sessions_app.engine.watch import watcher as watchers
-from sessions_app.models import Call, Turn, WatchedServer
+from sessions_app.engine.watch.models import WatchedServer
+from sessions_app.models import Call, Turn
 from tests.support.waiting import eventually
 from tests.support.watcher import calls_of, check_events, turn_of
 
@@ -48,7 +49,7 @@ def test_a_watcher_that_keeps_dying(server, owner, watch, layover, monkeypatch, 
     def work_until(is_done):
         layover.work()
         for approval in Call.objects.awaiting_approval():
-            if not approval.decision:
+            if not approval.watched.decision:
                 engine.approve(approval)
         return is_done()
 

@@ -3,7 +3,8 @@ import pytest
 from sdk_bridge.testing import Slow, call
 from sessions_app import engine
 from sessions_app.agents import tool
-from sessions_app.models import Call, Turn, WatchedSession
+from sessions_app.engine.watch.models import WatchedSession
+from sessions_app.models import Call, Turn
 from tests.support import clis
 from tests.support.headless import OldOwner
 from tests.support.waiting import eventually
@@ -88,7 +89,7 @@ def test_a_cli_that_pushes_its_requests_is_steered(owner, watch, layover):
     watch(steer=True, tools=[refund])
     owner.ask(session := owner.create(), call("refund", value=1), "Done.")
     engine.approve(eventually(Call.objects.awaiting_approval().first))
-    eventually(Call.objects.filter(variant="served").exists)
+    eventually(Call.objects.filter(watched__mode="served").exists)
     layover.work()
 
     assert calls_of(turn_of(session)) == [("refund", "succeeded", "<refunded>"), ("refund", "approved", None)]

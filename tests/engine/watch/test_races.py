@@ -4,7 +4,8 @@ from django.utils import timezone
 
 from sdk_bridge.testing import call
 from sessions_app import engine
-from sessions_app.models import Call, WatchedSession
+from sessions_app.engine.watch.models import WatchedSession
+from sessions_app.models import Call
 from tests.support.races import race
 from tests.support.waiting import eventually
 from tests.support.watcher import Watcher, turn_of
@@ -24,7 +25,7 @@ def approval(server, owner, monkeypatch):
 
 def test_of_two_decisions_on_a_steered_permission_one_is_stored(approval):
     assert race(lambda: engine.approve(approval), lambda: engine.deny(approval)) == (None, engine.Conflict)
-    assert Call.objects.get(pk=approval.pk).decision["ok"]
+    assert Call.objects.get(pk=approval.pk).watched.decision["ok"]
 
 
 def test_a_prompt_for_a_watched_session_waits_for_its_watcher(approval):

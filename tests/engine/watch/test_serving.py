@@ -34,7 +34,7 @@ def refund():
 
 
 def served_call(**filters):
-    found = eventually(Call.objects.filter(variant="served", **filters).open().first, 30)
+    found = eventually(Call.objects.filter(watched__mode="served", **filters).open().first, 30)
     wake(RUN_TOOL, found.id)  # the watcher sends its own only a moment after the commit
     return found
 
@@ -58,7 +58,7 @@ def test_a_served_tool_runs_once_and_its_result_is_read_once(owner, watch, layov
     turn = turn_of(session)
     assert calls_of(turn) == [("refund", "succeeded", "<refunded 7>"), ("look", "succeeded", "<1>")]
     assert (refund.starts, owner.model.requests[-1].results) == ([7], ["<refunded 7>", "<1>"])
-    assert (turn.calls.first().sending, turn.calls.first().terminal_event.source) == ("sent", "handler")
+    assert (turn.calls.first().watched.sending, turn.calls.first().terminal_event.source) == ("sent", "handler")
     assert turn.session.due_at is None
 
 
@@ -179,7 +179,7 @@ def test_an_approval_is_announced_while_other_work_goes_on(owner, watch):
     busy = [Slow(0.3, call("look", value=number)) for number in range(30)]
     owner.ask(session, in_background(owner, *busy, "Inner."), call("guarded", value=1))
 
-    eventually(Call.objects.awaiting_approval().exclude(started_at=None).exists)
+    eventually(Call.objects.awaiting_approval().exclude(watched__announced_at=None).exists)
 
     assert len(owner.starts) < 30
 

@@ -10,7 +10,8 @@ from sdk_bridge.copilot.watch.errors import ServerError, Trouble
 from sdk_bridge.testing import Slow, call
 from sessions_app import engine
 from sessions_app.engine.watch import presence
-from sessions_app.models import Call, Turn, WatchedSession
+from sessions_app.engine.watch.models import WatchedSession
+from sessions_app.models import Call, Turn
 from tests.chaos.owners import failed_by_the_server
 from tests.support.waiting import eventually
 from tests.support.watcher import Watcher, die_once, page_of, turn_of
@@ -111,7 +112,7 @@ def test_turning_steering_on_reaches_an_approval_that_waits(server, owner, watch
     with Watcher(server):
         session, _, approval = open_approval(owner)
     watch(steer=True)
-    eventually(Call.objects.filter(variant="steered").exists)
+    eventually(Call.objects.filter(watched__mode="steered").exists)
 
     engine.approve(approval)
 

@@ -6,8 +6,9 @@ import pytest
 from django.utils import timezone
 
 from sdk_bridge.copilot.watch.events import parse_events
+from sessions_app.engine.watch.models import WatchedServer, WatchedSession
 from sessions_app.engine.watch.transcript import Transcript
-from sessions_app.models import Runtime, WatchedServer, WatchedSession
+from sessions_app.models import Runtime
 
 WORKS, ANSWERS = ("assistant.turn_start", {}), ("assistant.message", {"content": "Done."})
 

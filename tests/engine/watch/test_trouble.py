@@ -9,7 +9,8 @@ from sdk_bridge.testing import call
 from sessions_app import engine, registry
 from sessions_app.agents import CopilotServer
 from sessions_app.checks import check_configuration
-from sessions_app.models import Runtime, Turn, WatchedServer, WatchedSession
+from sessions_app.engine.watch.models import WatchedServer, WatchedSession
+from sessions_app.models import Runtime, Turn
 from tests.support.events import raw_events
 from tests.support.headless import TOKEN, Headless
 from tests.support.network import free_port

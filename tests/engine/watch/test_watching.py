@@ -13,7 +13,8 @@ from sessions_app import engine
 from sessions_app.engine.db.locks import lock_session
 from sessions_app.engine.prune import prune
 from sessions_app.engine.watch import presence
-from sessions_app.models import Call, Session, Turn, WatchedSession
+from sessions_app.engine.watch.models import WatchedSession
+from sessions_app.models import Call, Session, Turn
 from sessions_app.signals import approval_requested, turn_finished
 from tests.support.ag_ui import Reader, plain
 from tests.support.events import raw_events

@@ -16,7 +16,7 @@ from sessions_app import registry
 from sessions_app.agents import CopilotServer, RemoteAgent
 from sessions_app.engine import wake
 from sessions_app.engine.advance import checkpoints
-from sessions_app.engine.advance.job import Runtimes
+from sessions_app.engine.advance.origin import Runtimes
 from sessions_app.engine.advance.supervisor import Reach, Supervisor
 from sessions_app.engine.callbacks import inbox
 from sessions_app.engine.calls.job import CallJob

@@ -6,7 +6,7 @@ from functools import partial
 from types import SimpleNamespace
 
 from sessions_app.engine.advance.cache import SessionCache
-from sessions_app.engine.advance.job import Runtimes
+from sessions_app.engine.advance.origin import Runtimes
 from sessions_app.engine.advance.supervisor import Reach
 from sessions_app.engine.worker import Worker
 from sessions_app.engine.worker.thread_shares import Share, WaitingWork

@@ -2,7 +2,7 @@ import pytest
 
 from sdk_bridge.testing import Slow, call
 from sessions_app import engine
-from sessions_app.engine.advance.job import Runtimes
+from sessions_app.engine.advance.origin import Runtimes
 from sessions_app.engine.worker import Worker
 from sessions_app.engine.worker.pool import CeleryPool
 from sessions_app.models import Session

@@ -12,11 +12,13 @@ from sdk_bridge.testing import Fail, call, in_order
 from sessions_app import engine, registry
 from sessions_app.agents import ask_user
 from sessions_app.engine.calls import mcp_listings
+from sessions_app.engine.calls.origin import kind_of
 from sessions_app.engine.declarations import live_workers
 from sessions_app.engine.remote.reports import open_question
+from sessions_app.engine.watch.models import WatchedServer
 from sessions_app.engine.worker import Worker
 from sessions_app.engine.worker.heartbeat import Heartbeat
-from sessions_app.models import Call, MCPListing, Session, WatchedServer
+from sessions_app.models import Call, MCPListing, Session
 from sessions_app.models.work import database_now
 from tests.support.rows import ended_turn, fresh, timer, worker
 from tests.support.shop import agent_with, past, sub_agent
@@ -98,7 +100,7 @@ def test_a_model_that_wakes_is_told_the_true_time(layover, step_clock):
     layover.sweep()
     step_clock(days=-800)
 
-    assert f", {database_now().year}-" in slept.behaviour.result(fresh(slept)).text
+    assert f", {database_now().year}-" in kind_of(slept).result(fresh(slept)).text
 
 
 def test_a_childs_question_reaches_the_caller_though_a_worker_whose_clock_is_ahead_began_the_turn(layover, shop):

@@ -1,4 +1,1 @@
-"""One file for each member of `Call.Kind`, with the same name. Each ends with the object `kind`.
-
-A call that a watched server ends has its variant before that name.
-"""
+"""The built-in kinds of call, one in each module. `sessions_app/installed.py` registers them."""

@@ -6,24 +6,26 @@ The end of that turn settles the call (`engine/turns.py`). Any other end of the 
 from django.utils import timezone
 
 from sessions_app.engine import limits
+from sessions_app.engine.calls.kind import CallKind, CallWords
 from sessions_app.engine.calls.settle import settle
 from sessions_app.engine.errors import InvalidInput
 from sessions_app.engine.sessions import cancel, insert_session
 from sessions_app.models import Call, Session, TerminalEvent, Turn
 from sessions_app.waits import LONGEST
 
-from .base import CallKind
-
 MAX_CHILDREN = 20  # of one session, at work at once
 MAX_DESCENDANTS = 200  # of one tree, at work at once. Parents that start children at the same moment can overshoot it.
 
 
-class AgentKind(CallKind):
-    has_child = True
+class AgentWords(CallWords):
+    label, output_label, opening = "Agent", "Answer", "is given a task"
 
-    label = "Agent"
-    output_label = "Answer"
-    opening_words = "is given a task"
+    def why(self, call: Call) -> str:
+        return f"It waits for the agent {call.name}, in a child session."
+
+
+class AgentKind(CallKind):
+    name, words = "agent", AgentWords()
 
     def default_seconds(self) -> float:
         return LONGEST.total_seconds()  # the child's own waits have deadlines, which this must not cut short
@@ -50,9 +52,6 @@ class AgentKind(CallKind):
         if turn := Turn.objects.filter(session__parent_call=call.id).open().first():
             cancel(turn.session_id, actor=event.actor)
 
-    def why(self, call: Call) -> str:
-        return f"It waits for the agent {call.name}, in a child session."
-
 
 def _check_room(parent: Session) -> None:
     if _depth(parent) >= limits.MAX_DEPTH:
@@ -66,6 +65,3 @@ def _check_room(parent: Session) -> None:
 
 def _depth(session: Session) -> int:
     return 1 + _depth(session.parent) if session.parent else 0
-
-
-kind = AgentKind()

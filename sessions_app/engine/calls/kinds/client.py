@@ -3,22 +3,19 @@
 from django.utils import timezone
 
 from sessions_app.conf import options
+from sessions_app.engine.calls.kind import CallKind, CallWords
 from sessions_app.models import Call
 
-from .base import CallKind
+
+class ClientWords(CallWords):
+    waiting = "It waits for the chat's front end to run it."
 
 
 class ClientKind(CallKind):
-    is_for_client = True
+    name, words = "client", ClientWords()
 
     def default_seconds(self) -> float:
         return options().APPROVAL_DEADLINE_SECONDS  # such a tool often asks its user
 
     def prepare(self, call: Call) -> None:
         call.started_at = timezone.now()
-
-    def why(self, call: Call) -> str:
-        return "It waits for the chat's front end to run it."
-
-
-kind = ClientKind()

@@ -11,11 +11,18 @@ from sessions_app.redaction import new_token
 from sessions_app.tool_sources import HandlerFailed
 from sessions_app.waits import Wait
 
-from .tool import ToolKind
+from .tool import ToolKind, ToolWords
+
+
+class DeferredWords(ToolWords):
+    def why(self, call: Call) -> str:
+        job_has_started = call.state == Call.State.PENDING and not call.due_at
+        return "It waits for its callback." if job_has_started else super().why(call)
 
 
 class DeferredKind(ToolKind):
-    takes_plain_result = is_wait = True
+    name, words = "deferred", DeferredWords()
+    is_wait = True
 
     def default_seconds(self) -> float:
         return options().DEFERRED_DEADLINE_SECONDS
@@ -26,10 +33,6 @@ class DeferredKind(ToolKind):
 
     def run(self, lease: Lease[Call]) -> Outcome | None:
         return run_handler(lease, read=_refuse_a_wait, on_return=lambda call, _: _await_callback(call))
-
-    def why(self, call: Call) -> str:
-        job_has_started = call.state == Call.State.PENDING and not call.due_at
-        return "It waits for its callback." if job_has_started else super().why(call)
 
 
 def _refuse_a_wait(call: Call, value: object) -> None:
@@ -43,6 +46,3 @@ def _await_callback(call: Call) -> None:
     retry_while_database_is_down(
         lambda: update_rows(this_attempt, state=Call.State.PENDING, lease_until=None, due_at=None)
     )
-
-
-kind = DeferredKind()

@@ -8,18 +8,26 @@ from django.utils import timezone
 from sdk_bridge.copilot.events import ToolResult
 from sessions_app.conf import options
 from sessions_app.engine.callbacks import inbox
+from sessions_app.engine.calls.kind import CallKind, CallWords
 from sessions_app.formatting import duration
 from sessions_app.models import Call, Delivery, TerminalEvent
-
-from .base import CallKind
 
 JUST_BEFORE = timedelta(minutes=1)  # an event may outrun the handler that asked for it
 
 
+class EventWords(CallWords):
+    label, opening, suffix = "Event", "waits for an event", " (event)"
+    outcomes = "received", "failed"
+
+    def why(self, call: Call) -> str:
+        return f"It waits for an event with the key “{call.key}”."
+
+    def subject(self, call: Call) -> list[tuple[str, Any]]:
+        return [("Key", call.key)]
+
+
 class EventKind(CallKind):
-    label = "Event"
-    opening_words = "waits for an event"
-    ok_word = "received"
+    name, words = "event", EventWords()
 
     def default_seconds(self) -> float:
         return options().DEFERRED_DEADLINE_SECONDS
@@ -27,9 +35,8 @@ class EventKind(CallKind):
     def on_open(self, call: Call) -> None:
         inbox.claim_early_event(call)
 
-    def at_deadline(self, call: Call) -> None:
-        if not inbox.settle_if_owed(call):
-            super().at_deadline(call)
+    def at_deadline(self, call: Call) -> bool:
+        return inbox.settle_if_owed(call)
 
     def result(self, call: Call) -> ToolResult:
         event = call.terminal_event
@@ -37,15 +44,6 @@ class EventKind(CallKind):
             return ToolResult("The wait timed out: the event did not come.", ok=False)
         result = ToolResult("The event has come.") if event.ok and event.output in (None, "") else super().result(call)
         return ToolResult(_note_of_age(call) + result.text, result.ok)
-
-    def why(self, call: Call) -> str:
-        return f"It waits for an event with the key “{call.key}”."
-
-    def title(self, call: Call) -> str:
-        return f"{call.name} (event)"
-
-    def subject(self, call: Call) -> list[tuple[str, Any]]:
-        return [("Key", call.key)]
 
 
 def _note_of_age(call: Call) -> str:
@@ -55,6 +53,3 @@ def _note_of_age(call: Call) -> str:
         return ""
     at, age = timezone.localtime(came, timezone.get_default_timezone()), duration(call.created_at - came)
     return f"[This event came {age} before the wait began, on {at:%A}, {at.isoformat(timespec='seconds')}.]\n\n"
-
-
-kind = EventKind()

@@ -10,21 +10,15 @@ from sdk_bridge.copilot.events import ToolResult
 from sdk_bridge.remote import Question
 from sessions_app.conf import options
 from sessions_app.engine.calls.create import create_next_call
-from sessions_app.engine.errors import Conflict, InvalidInput
+from sessions_app.engine.calls.kind import Answering, CallKind, CallWords, denial
+from sessions_app.engine.errors import InvalidInput
 from sessions_app.engine.jobs.user_code import send_on_commit
 from sessions_app.engine.limits import MAX_REASON_CHARACTERS, check_length
 from sessions_app.engine.remote.caller import pass_on_decision
 from sessions_app.engine.remote.outbox import announce_progress
-from sessions_app.engine.steering import watch_of
 from sessions_app.models import Call, TerminalEvent
 from sessions_app.signals import approval_requested
 
-from .base import CallKind, denial
-
-OWNER_HAS_LEFT = (
-    "no client has this session loaded, so the model might never hear that the tool ran. "
-    "It can be approved once its owner has resumed it with its pending work."
-)
 LAPSED = (
     "It was approved, but the session was moved before the approval could be used, and it lapsed. "
     "Make the call again if it is still needed."
@@ -38,43 +32,16 @@ DECISION = {
 }
 
 
-class PermissionKind(CallKind):
-    decisions = frozenset({"approve", "deny"})
-    is_approval = needs_person = True
+class PermissionWords(CallWords):
+    label, output_label, opening, suffix = "Approval", "Approved with this change", "waits for approval", " (approval)"
+    outcomes = "approved", "denied"
 
-    label = "Approval"
-    output_label = "Approved with this change"
-    opening_words = "waits for approval"
-    ok_word, not_ok_word = "approved", "denied"
+    def why(self, call: Call) -> str:
+        who = "its session's owner, or an operator," if call.approver == "owner" else "a person"
+        return f"It waits for {who} to approve or deny it."
 
-    def default_seconds(self) -> float:
-        return options().APPROVAL_DEADLINE_SECONDS
 
-    def on_open(self, call: Call) -> None:
-        call.refresh_from_db(fields=["deadline"])
-        send_on_commit(approval_requested, Call, call=call)
-        if call.parent_id:  # any other opens as its turn parks, which is announced
-            announce_progress(call.turn)
-
-    def decide(self, call: Call, *, ok: bool, output: Any, actor: str) -> bool:
-        if ok and call.variant and call.is_open and not watch_of(call.session_id).is_loaded:
-            raise Conflict(f"Nothing was changed: {OWNER_HAS_LEFT}")
-        return super().decide(call, ok=ok, output=output, actor=actor)
-
-    def once_settled(self, call: Call, event: TerminalEvent) -> None:
-        """An approval lets the tool's own call through. A remote agent is sent any decision on its request."""
-        pass_on_decision(call, event)
-        if event.ok and not call.parent_id and call.tool_kind:
-            create_next_call(call, call.tool_kind, call.tool_time_limit, event.output and event.output["arguments"])
-        announce_progress(call.turn)
-
-    def result(self, call: Call) -> ToolResult:
-        """The model reads of an approval only if it was never used."""
-        if not call.terminal_event.ok:
-            return ToolResult(f"{denial(call)} The tool did not run.", ok=False)
-        ended = call.turn.ended_at is not None
-        return ToolResult("It was approved, then interrupted. It may have taken effect." if ended else LAPSED, False)
-
+class PermissionAnswering(Answering):
     def interrupt(self, call: Call) -> dict[str, Any] | None:
         if call.approver != "owner":
             return None
@@ -86,7 +53,7 @@ class PermissionKind(CallKind):
             "metadata": asked,
         }
 
-    def resumed(self, call: Call, payload: Any, *, is_cancelled: bool) -> tuple[bool, Any]:
+    def read_resume(self, call: Call, payload: Any, *, is_cancelled: bool) -> tuple[bool, Any]:
         """Any other field is refused: one who tries to change the arguments must not approve the model's."""
         if is_cancelled:
             return False, ""
@@ -105,19 +72,33 @@ class PermissionKind(CallKind):
         check_length("reason", reason := found["reason"] or "", MAX_REASON_CHARACTERS)
         return (True, None) if found["yes"] else (False, reason)
 
-    def why(self, call: Call) -> str:
-        who = "its session's owner, or an operator," if call.approver == "owner" else "a person"
-        return f"It waits for {who} to approve or deny it."
 
-    def title(self, call: Call) -> str:
-        return f"{call.name} (approval)"
+class PermissionKind(CallKind):
+    name, words = "permission", PermissionWords()
+    answering = PermissionAnswering()
+    wrong_decision = "{name} waits for an approval. Approve or deny it."
+    decisions = frozenset({"approve", "deny"})
+    needs_person = True
 
-    def takes_changes(self, call: Call) -> bool:
-        """A runtime and a remote agent take only a yes or a no."""
-        return not (call.builtin or call.parent_id)
+    def default_seconds(self) -> float:
+        return options().APPROVAL_DEADLINE_SECONDS
 
-    def wrong_decision(self, call: Call, verb: str) -> str:
-        return f"{call.name} waits for an approval. Approve or deny it."
+    def on_open(self, call: Call) -> None:
+        call.refresh_from_db(fields=["deadline"])
+        send_on_commit(approval_requested, Call, call=call)
+        if call.parent_id:  # any other opens as its turn parks, which is announced
+            announce_progress(call.turn)
 
+    def once_settled(self, call: Call, event: TerminalEvent) -> None:
+        """An approval lets the tool's own call through. A remote agent is sent any decision on its request."""
+        pass_on_decision(call, event)
+        if event.ok and not call.parent_id and call.tool_kind:
+            create_next_call(call, call.tool_kind, call.tool_time_limit, event.output and event.output["arguments"])
+        announce_progress(call.turn)
 
-kind = PermissionKind()
+    def result(self, call: Call) -> ToolResult:
+        """The model reads of an approval only if it was never used."""
+        if not call.terminal_event.ok:
+            return ToolResult(f"{denial(call)} The tool did not run.", ok=False)
+        ended = call.turn.ended_at is not None
+        return ToolResult("It was approved, then interrupted. It may have taken effect." if ended else LAPSED, False)

@@ -4,7 +4,8 @@ from django.db.models.functions import Now
 
 from sdk_bridge.remote import Interactions, is_session_id
 from sessions_app.conf import options
-from sessions_app.engine.callbacks.deliveries import ReceivedResult, record
+from sessions_app.engine.callbacks.deliveries import record
+from sessions_app.engine.calls.kind import CallKind, CallWords, ReceivedResult
 from sessions_app.engine.db.locks import lock_session
 from sessions_app.engine.db.transactions import limited_transaction
 from sessions_app.engine.remote.approvals import note_interactions
@@ -13,10 +14,26 @@ from sessions_app.engine.wake import TEND_REMOTE, wake
 from sessions_app.models import Call, Delegation, Delivery, TerminalEvent
 from sessions_app.redaction import new_token, storable
 
-from .base import CallKind
+
+class RemoteWords(CallWords):
+    def why(self, call: Call) -> str:
+        delegation = call.delegation
+        trouble = f" The last request failed. {delegation.last_error[:200]}" if delegation.last_error else ""
+        if delegation.has_succeeded:
+            return f"The remote agent has finished, and its result is being fetched.{trouble}"
+        if delegation.held:
+            return f"The remote agent reported a failure that may be false, so its stream is being checked.{trouble}"
+        if not delegation.remote_session_id:
+            return f"It waits to be sent to the remote agent.{trouble}"
+        if call.is_asking:
+            return f"The remote agent waits for an answer from here.{trouble}"
+        awaited = "callback" if delegation.calls_back else "answer, which is polled"
+        return f"It waits for the remote agent's {awaited}.{trouble}"
 
 
 class RemoteKind(CallKind):
+    name, words = "remote", RemoteWords()
+
     def default_seconds(self) -> float:
         return options().REMOTE_DEADLINE_SECONDS
 
@@ -48,20 +65,3 @@ class RemoteKind(CallKind):
 
     def once_settled(self, call: Call, event: TerminalEvent) -> None:
         make_delegation_due(call.id)  # to tell the callee
-
-    def why(self, call: Call) -> str:
-        delegation = call.delegation
-        trouble = f" The last request failed. {delegation.last_error[:200]}" if delegation.last_error else ""
-        if delegation.has_succeeded:
-            return f"The remote agent has finished, and its result is being fetched.{trouble}"
-        if delegation.held:
-            return f"The remote agent reported a failure that may be false, so its stream is being checked.{trouble}"
-        if not delegation.remote_session_id:
-            return f"It waits to be sent to the remote agent.{trouble}"
-        if call.is_asking:
-            return f"The remote agent waits for an answer from here.{trouble}"
-        awaited = "callback" if delegation.calls_back else "answer, which is polled"
-        return f"It waits for the remote agent's {awaited}.{trouble}"
-
-
-kind = RemoteKind()

@@ -7,20 +7,23 @@ from django.utils import timezone
 
 from sdk_bridge import jsontext
 from sdk_bridge.copilot.events import ToolResult
+from sessions_app.engine.calls.kind import CallKind, CallWords
 from sessions_app.engine.calls.settle import settle
 from sessions_app.models import Call, TerminalEvent
 from sessions_app.models.work import database_now
 
-from .base import CallKind
+
+class TimerWords(CallWords):
+    label, output_label, opening, suffix = "Timer", "Note", "sleeps", " (timer)"
+    outcomes = "woke", "failed"
+
+    def why(self, call: Call) -> str:
+        return f"It sleeps until {timezone.localtime(call.wakes_at):%a %d %b %Y, %H:%M:%S %Z}."
 
 
 class TimerKind(CallKind):
+    name, words = "timer", TimerWords()
     times_out = False
-
-    label = "Timer"
-    output_label = "Note"
-    opening_words = "sleeps"
-    ok_word = "woke"
 
     def default_seconds(self) -> float:
         return 0  # every sleep has a length or a moment
@@ -29,11 +32,12 @@ class TimerKind(CallKind):
         call.wakes_at = call.deadline = datetime.fromisoformat(str(call.wakes_at)) if call.wakes_at else call.deadline
 
     def on_open(self, call: Call) -> None:
-        self._wake_if_due(call)
+        self.at_deadline(call)
 
-    def at_deadline(self, call: Call) -> None:
-        if not self._wake_if_due(call):  # a watched server waits no longer
-            super().at_deadline(call)
+    def at_deadline(self, call: Call) -> bool:
+        """Wake it, unless its origin has set a deadline before its moment."""
+        is_due = Call.objects.filter(pk=call.pk, wakes_at__lte=Now()).exists()
+        return is_due and settle(call, TerminalEvent.Source.TIMER, ok=True)
 
     def result(self, call: Call) -> ToolResult:
         """With the time at which the model reads it, which another call of its step may have put off."""
@@ -45,16 +49,3 @@ class TimerKind(CallKind):
         )
         note = f" Their note: {jsontext.as_text(event.output)}" if event.output not in (None, "") else ""
         return ToolResult(f"{how} It is now {now:%A}, {now.isoformat(timespec='seconds')}.{note}")
-
-    def why(self, call: Call) -> str:
-        return f"It sleeps until {timezone.localtime(call.wakes_at):%a %d %b %Y, %H:%M:%S %Z}."
-
-    def title(self, call: Call) -> str:
-        return f"{call.name} (timer)"
-
-    def _wake_if_due(self, call: Call) -> bool:
-        is_due = Call.objects.filter(pk=call.pk, wakes_at__lte=Now()).exists()
-        return is_due and settle(call, TerminalEvent.Source.TIMER, ok=True)
-
-
-kind = TimerKind()

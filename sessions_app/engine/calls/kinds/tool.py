@@ -6,15 +6,27 @@ from sdk_bridge.copilot.events import ToolResult
 from sessions_app.conf import options
 from sessions_app.engine.calls.handler_results import as_result, store_returned
 from sessions_app.engine.calls.handlers import run_handler
+from sessions_app.engine.calls.kind import CallKind, CallWords
 from sessions_app.engine.db.leases import Lease
 from sessions_app.engine.jobs.outcomes import Outcome
 from sessions_app.engine.wake import RUN_TOOL, wake
 from sessions_app.models import Call
 
-from .base import CallKind
+
+class ToolWords(CallWords):
+    def why(self, call: Call) -> str:
+        if call.state == Call.State.UNKNOWN:
+            cause = f"{call.last_error[:300]} So" if call.last_error else "Its worker died or froze, so"
+            return f"{cause} it may have taken effect. Find out, then resolve it or run it again."
+        if call.state == Call.State.RUNNING:
+            return "Its handler has returned." if call.late_result else "Its handler is running."
+        if call.last_error:
+            return f"It waits for another try. {call.last_error[:300]}"
+        return "It waits for a worker to run its handler" + (" again." if call.attempts else ".")
 
 
 class ToolKind(CallKind):
+    name, words = "tool", ToolWords()
     runs_handler = True
     is_wait = False
 
@@ -40,16 +52,3 @@ class ToolKind(CallKind):
         result = super().result(call)
         was_unknown = call.terminal_event.cut_short and call.started_at and call.last_error
         return ToolResult(f"{result.text} {call.last_error}", ok=False) if was_unknown else result
-
-    def why(self, call: Call) -> str:
-        if call.state == Call.State.UNKNOWN:
-            cause = f"{call.last_error[:300]} So" if call.last_error else "Its worker died or froze, so"
-            return f"{cause} it may have taken effect. Find out, then resolve it or run it again."
-        if call.state == Call.State.RUNNING:
-            return "Its handler has returned." if call.late_result else "Its handler is running."
-        if call.last_error:
-            return f"It waits for another try. {call.last_error[:300]}"
-        return "It waits for a worker to run its handler" + (" again." if call.attempts else ".")
-
-
-kind = ToolKind()

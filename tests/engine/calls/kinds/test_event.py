@@ -10,6 +10,7 @@ from sessions_app import engine
 from sessions_app.agents import WaitFor, tool
 from sessions_app.engine.callbacks import inbox
 from sessions_app.engine.calls import handlers
+from sessions_app.engine.calls.deadlines import time_out
 from sessions_app.engine.prune import prune
 from sessions_app.models import Call, Delivery, KeyedEvent
 from tests.support.rows import fresh, parked_call
@@ -164,7 +165,7 @@ class TestInbox:
         waits = [wait_on("k"), wait_on("k")]
         engine.deliver("k", "in time")
 
-        (owed := Call.objects.open().get()).behaviour.at_deadline(owed)
+        time_out(Call.objects.open().get())
 
         assert list(map(output_of, waits)) == ["in time"] * 2
 

@@ -8,6 +8,7 @@ import pytest
 
 from sdk_bridge.testing.script import ToolCall
 from sessions_app.checks import check_configuration
+from sessions_app.engine.calls.kind import KINDS as REGISTERED
 from sessions_app.models import Call
 from sessions_app.tool_sources import ToolSource
 from tests.support.deployment import ROOT
@@ -19,9 +20,7 @@ BRANCH = re.compile(r"""\b(call|row|self)\.kind *([=!]= *(Call\.|["'])|(not )?in
 
 
 def test_each_kind_has_its_file():
-    variants = {"watched_tool", "watched_permission", "steered_permission"}
-
-    assert {path.stem for path in KINDS.glob("*.py")} - {"__init__", "base"} == {*Call.Kind.values, *variants}
+    assert {path.stem for path in KINDS.glob("*.py")} - {"__init__"} == set(Call.Kind.values) == set(REGISTERED)
 
 
 def test_nothing_else_branches_on_a_kind():
@@ -31,7 +30,7 @@ def test_nothing_else_branches_on_a_kind():
     assert [
         path.name
         for path in files
-        if path.parent not in (KINDS, ROOT / "sessions_app/migrations") and BRANCH.search(path.read_text())
+        if path.parent.name not in ("kinds", "migrations", "models") and BRANCH.search(path.read_text())
     ] == []
 
 

@@ -12,8 +12,8 @@ from sessions_app import engine
 from sessions_app.admin.actions import ACTIONS
 from sessions_app.agents import WaitFor
 from sessions_app.engine.callbacks import inbox
-from sessions_app.engine.callbacks.deliveries import Received
 from sessions_app.engine.calls import handlers
+from sessions_app.engine.calls.kind import Received
 from sessions_app.engine.calls.settle import settle
 from sessions_app.engine.db.locks import lock_session
 from sessions_app.engine.jobs import queue

@@ -3,7 +3,7 @@ import pytest
 from sdk_bridge.remote import Outcome, Question, Terms, Update
 from sdk_bridge.reports import Subscriber
 from sessions_app import engine
-from sessions_app.engine.callbacks.deliveries import Received
+from sessions_app.engine.calls.kind import Received
 from sessions_app.engine.db.leases import Lease
 from sessions_app.engine.inbound import Inbound, Sender
 from sessions_app.engine.remote import questions, subscribers

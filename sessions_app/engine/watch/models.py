@@ -1,13 +1,16 @@
+"""The rows that only watching needs."""
+
 from datetime import timedelta
+from uuid import UUID
 
 from django.db import models
 from django.db.models import Q
+from django.db.models.functions import Now
 from django.utils import timezone
 
-from .fields import ExactJSONField
-from .runtime import Runtime
-from .session import Session
-from .work import Work, WorkQuerySet, database_now
+from sessions_app.models import Call, Runtime, Session, Turn
+from sessions_app.models.fields import ExactJSONField
+from sessions_app.models.work import Work, WorkQuerySet, database_now
 
 RUNTIME_LIMIT = timedelta(minutes=30)  # after which a runtime fails a tool call that no client has answered
 UNLOADED_WAIT = timedelta(minutes=30)  # for an owner to load a session again, whose turn has open requests
@@ -43,6 +46,15 @@ class WatchedServer(Work):
         )
 
     @property
+    def refusal(self) -> str:
+        """Why Layover may not act on it. Empty if it may."""
+        return (
+            ""
+            if self.steer
+            else f"Layover only watches the server {self.name}. To act on it, declare it with steer=True."
+        )
+
+    @property
     def is_lost(self) -> bool:
         """It has not been heard for so long that an operator may end its turns here."""
         return database_now() - (self.heard_at or self.created_at) > LOST_AFTER
@@ -57,9 +69,8 @@ class WatchedSession(models.Model):
     session = models.OneToOneField(
         Session, models.DO_NOTHING, null=True, blank=True, related_name="watch", db_constraint=False
     )
-    listed_at = models.DateTimeField(
-        null=True, blank=True
-    )  # its time in the server's list, when it was last read to its end
+    # Its time in the server's list, when it was last read to its end.
+    listed_at = models.DateTimeField(null=True, blank=True)
     last_event_id = models.TextField(blank=True)
     last_event_at = models.DateTimeField(null=True, blank=True)
     pruned_until = models.DateTimeField(null=True, blank=True)  # events up to then are not stored again
@@ -70,9 +81,8 @@ class WatchedSession(models.Model):
     failures = models.PositiveIntegerField(default=0)  # of reading it, in a row
     failure = models.TextField(blank=True)
     due_at = models.DateTimeField(null=True, blank=True)  # set while there is something to send
-    aborts = ExactJSONField(
-        blank=True, default=dict
-    )  # by the id of each turn to abort: who asked, and whether it is sent
+    # By the id of each turn to abort: who asked, and whether it is sent.
+    aborts = ExactJSONField(blank=True, default=dict)
     sent_message_id = models.TextField(blank=True)  # of the last prompt that was sent from here
 
     class Meta:
@@ -88,6 +98,18 @@ class WatchedSession(models.Model):
     def is_loaded(self) -> bool:
         return self.presence not in ("", "unloaded", "gone")
 
+    def needs_abort(self, turn: Turn) -> bool:
+        """Whether the turn is at work where Layover can reach it. If not, a cancel ends it here."""
+        return bool(turn.started_at) and self.is_loaded and not self.server.is_lost
+
+    def mark_to_send(self, **fields: object) -> None:
+        """Have the watcher look for something to send. The caller holds the session's lock."""
+        WatchedSession.objects.filter(pk=self.pk).update(due_at=Now(), **fields)
+
+
+def watch_of(session_id: UUID) -> WatchedSession:
+    return WatchedSession.objects.select_related("server").get(session=session_id)
+
 
 class SeenEvent(models.Model):
     """The id of a watched session's event that has been stored. A reader may give an event twice."""
@@ -98,3 +120,38 @@ class SeenEvent(models.Model):
     class Meta:
         default_permissions = ()
         constraints = [models.UniqueConstraint(fields=["session", "event_id"], name="layover_event_seen_once")]
+
+
+class WatchedCall(models.Model):
+    """What a watched session's call has beyond any other."""
+
+    class Mode(models.TextChoices):
+        """Who ends the call."""
+
+        RECORDED = "recorded"  # the program that runs the session, and Layover only records it
+        STEERED = "steered"  # a permission that an operator may decide too, if they are first
+        SERVED = "served"  # Layover, as for an agent's own call, and it sends the result to the server
+
+    class Sending(models.TextChoices):
+        """What became of Layover's answer to the server's request."""
+
+        SENT = "sent"  # stored before it is
+        LOST = "lost"  # the request had ended by then
+
+    call = models.OneToOneField(Call, models.CASCADE, primary_key=True, related_name="watched")
+    mode = models.CharField(max_length=16, choices=Mode)
+    asked_at = models.DateTimeField(null=True, blank=True)  # when the server asked its clients to run the tool
+    announced_at = models.DateTimeField(null=True, blank=True)  # when a permission was found left open
+    decision = ExactJSONField(null=True, blank=True)  # an operator's. The server decides whether it counts.
+    sending = models.CharField(max_length=16, choices=Sending, blank=True)
+
+    class Meta:
+        default_permissions = ()
+        indexes = [models.Index(fields=["call"], condition=Q(sending="lost"), name="layover_watched_lost")]  # Overview
+
+    @property
+    def is_served(self) -> bool:
+        return self.mode == self.Mode.SERVED
+
+    def write(self, **fields: object) -> None:
+        WatchedCall.objects.filter(pk=self.pk).update(**fields)

@@ -1,60 +1,25 @@
-"""The job that advances a session, and what a worker keeps for that: its runtimes, and the sessions loaded there."""
+"""The job that advances a session, whatever its origin, and the two ways in which a checkpoint ends its lease."""
 
-import threading
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
+from django.db import transaction
 from django.db.models import F, Value
 
+from sessions_app.conf import options
+from sessions_app.engine.calls.origin import AdvancedOrigin, origin_of
 from sessions_app.engine.db.leases import Lease
 from sessions_app.engine.db.locks import lock_parent
 from sessions_app.engine.db.transactions import limited_transaction
 from sessions_app.engine.declarations import Need
 from sessions_app.engine.jobs.base import JobType, Lane
-from sessions_app.engine.jobs.host import Host, Service
 from sessions_app.engine.jobs.outcomes import Done, Fail, Outcome, Snooze
 from sessions_app.engine.news.sending import announce_change
 from sessions_app.engine.turns import end_turn
-from sessions_app.engine.wake import ADVANCE, RETRY_MODEL
+from sessions_app.engine.wake import ADVANCE, RETRY_MODEL, wake
 from sessions_app.models import Session, Turn
 from sessions_app.models.session import NO_FAILURES
-from sessions_app.models.work import WorkQuerySet
-
-from .cache import SessionCache
-from .run import Advance
-from .session_lease import release
-from .supervisor import Supervisor
-
-
-class Runtimes(Service):
-    """A worker's Copilot runtimes, the sessions that are loaded in them, and the advances that are under way."""
-
-    def __init__(self, host: Host) -> None:
-        super().__init__(host)
-        self.supervisor, self.cache = Supervisor(host.name), SessionCache()
-        self._advancing: dict[threading.Event, Lease[Session]] = {}
-
-    def advance(self, lease: Lease[Session], turn: Turn) -> Outcome | None:
-        self._advancing[recheck := threading.Event()] = lease
-        try:
-            with self.cache.slot(lease.row.id) as slot:
-                return Advance(lease, turn, slot, self.supervisor, self.host.stopping, recheck).run()
-        finally:
-            del self._advancing[recheck]
-            self.cache.tidy()
-
-    def check_running_work(self) -> None:
-        """Tell each advance whose turn may be cancelled, or whose lease may be lost. So none has to poll for that."""
-        if sessions := {recheck: lease.row for recheck, lease in self._advancing.copy().items()}:
-            ours = Turn.objects.filter(session__in=sessions.values(), session__lease_until__isnull=False)
-            wanted = set(ours.filter(state=Turn.State.RUNNING).values_list("session", "session__fence"))
-            for recheck in (each for each, session in sessions.items() if (session.pk, session.fence) not in wanted):
-                recheck.set()  # guard: an advance that waits hears of a cancel
-
-    def after_sweep(self) -> None:
-        self.supervisor.stop_spare()
-
-    def close(self) -> None:
-        self.supervisor.stop()
+from sessions_app.models.work import WorkQuerySet, in_seconds
 
 
 class AdvanceJob(JobType[Session]):
@@ -74,13 +39,14 @@ class AdvanceJob(JobType[Session]):
     def perform(self, lease: Lease[Session], need: Need | None) -> None:
         """Advance on this thread, since an advance heeds the stop signal itself. It goes on if it takes a new lease."""
         fence, turns = 0, Turn.objects.filter(session=lease.row).open().select_related("session__caller")
+        origin = cast(AdvancedOrigin, origin_of(lease.row))
         while fence != lease.row.fence:
             announce_change(lease.row)  # whatever made it due, such as a call's end
             if not (turn := turns.first()):
-                self.host[Runtimes].cache.unload_if_unused(lease.row.id)
+                origin.rest(lease.row, self.host)
                 return release(lease)
             fence = lease.row.fence
-            if outcome := self.host[Runtimes].advance(lease, turn):
+            if outcome := origin.advance(lease, turn, self.host):
                 self._finish_turn(lease, turn, self.final(lease, outcome))
         return announce_change(lease.row)
 
@@ -109,3 +75,17 @@ class OutageJob(AdvanceJob):
     @classmethod
     def rows(cls) -> WorkQuerySet[Any]:
         return Session.objects.in_outage()
+
+
+def release(lease: Lease[Session], **fields: Any) -> None:
+    """If the session became due during the lease, its wake-up found it taken, so send another."""
+    if lease.release(fields := NO_FAILURES | fields, fields) or "due_at" in fields:
+        wake(ADVANCE, lease.row.pk)  # guard: an advance sends the wake-up that it hid
+
+
+def take_next_lease(lease: Lease[Session], **fields: Any) -> None:
+    """Replace the lease with the next in one write, so that no other worker gets the session in between."""
+    # guard: the next lease has a higher fence
+    following = {"fence": F("fence") + 1, "attempts": 1, "lease_until": in_seconds(options().LEASE_SECONDS)}
+    lease.write(**NO_FAILURES | following, **fields)
+    transaction.on_commit(partial(setattr, lease, "row", lease.read()))
