@@ -13,7 +13,7 @@ PROGRAMS := postgresql redis bubblewrap slirp4netns iptables git gcc
 ON_POSTGRES := (postgres or both_databases)
 NEED_NEWER_PYDANTIC := tests/makers tests/engine/calls/mcp
 
-LEAN_ON_LIBRARIES := tests/engine/calls/test_user_code.py tests/engine/calls/test_callables.py tests/engine/advance/test_streaming.py \
+LEAN_ON_LIBRARIES := tests/engine/calls/test_user_code.py tests/engine/calls/test_callables.py tests/origins/copilot/test_streaming.py \
 	tests/engine/db/test_connections.py \
 	tests/site/test_distributed.py::test_the_whole_story_with_a_separate_worker \
 	tests/site/test_streams.py::test_an_open_stream_holds_no_thread_and_no_connection \
@@ -45,7 +45,8 @@ test-full: test test-rest test-oldest test-newest guards  ## Both tiers.
 test-rest: $(VENV)/.dev  ## The tests with the mark `full`, and on PostgreSQL those that `test` ran only on SQLite.
 	$(NEEDS) $(PROGRAMS) chromium pgbouncer systemd
 	$(BIN)/$(PYTEST) -m full $(FLAGS)
-	$(BIN)/$(PYTEST) --postgres -m "full or not $(ON_POSTGRES)" $(FLAGS) tests/engine tests/api tests/admin tests/scale \
+	$(BIN)/$(PYTEST) --postgres -m "full or not $(ON_POSTGRES)" $(FLAGS) tests/engine tests/kinds tests/features \
+		tests/origins tests/api tests/admin tests/scale \
 		tests/upgrade/test_migrations.py --ignore-glob "*/test_real_*.py" -k "not test_the_machine_notices"
 
 coverage: $(VENV)/.dev  ## Branch coverage of the first tier. TIERS="test test-rest" measures both.
@@ -62,7 +63,7 @@ test-versions: $(VENV)/.dev  ## The tests whose result depends on the version of
 	$(NEEDS) $(PROGRAMS) chromium
 	$(BIN)/$(PYTEST) --quick $(FLAGS)
 	$(BIN)/$(PYTEST) --postgres $(FLAGS) $(LEAN_ON_LIBRARIES) tests/engine/calls/test_sdk_tools.py tests/bridge/test_runtime.py \
-		tests/engine/stream/test_following.py tests/engine/db tests/engine/test_costs.py \
+		tests/engine/streams/test_following.py tests/engine/db tests/engine/test_costs.py \
 		tests/admin/test_pages.py tests/admin/test_search.py tests/admin/test_overview.py tests/api/test_callback.py tests/api/test_lists.py \
 		tests/upgrade/test_release_1.py::test_every_turn_that_release_1_parked_is_finished_after_the_upgrade \
 		tests/site/test_install.py::test_the_wheel_serves_the_demo_and_the_quickstart \

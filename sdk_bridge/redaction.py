@@ -100,7 +100,7 @@ def spans_in_error(text: str, secrets: Iterable[str]) -> Iterator[Span]:
                 yield at, end
 
 
-def error_without(secrets: Iterable[str], text: str) -> str:
+def redact_error(secrets: Iterable[str], text: str) -> str:
     """Redact these secrets from a peer's error message, in every spelling, and even if they are truncated."""
     return redacted(text, spans_in_error(text, spellings(secrets)))
 

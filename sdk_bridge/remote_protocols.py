@@ -2,6 +2,6 @@
 
 from .a2a.protocol import A2A
 from .eve.protocol import Eve
-from .remote import RemoteProtocol
+from .remote_interface import RemoteProtocol
 
 PROTOCOLS: dict[str, RemoteProtocol] = {protocol.name: protocol for protocol in [Eve(), A2A()]}

@@ -31,7 +31,7 @@ class Status:
 
 
 @dataclass(frozen=True)
-class Said:
+class HistoryMessage:
     """A caller's message, or a question that it has answered."""
 
     id: str
@@ -44,7 +44,7 @@ class Report:
     turn_id: str
     session_name: str  # as its caller knows it
     status: Status
-    history: tuple[Said, ...] = ()
+    history: tuple[HistoryMessage, ...] = ()
     left_out: tuple[tuple[str, str], ...] = ()  # each file's name, with what the model does not get of it
 
 

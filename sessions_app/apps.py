@@ -5,8 +5,8 @@ from importlib.util import find_spec
 from django.apps import AppConfig
 from django.core import checks
 
-from .checks import check_configuration
-from .host_checks import check_console
+from .declarations.host_checks import check_console
+from .declarations.system_checks import check_configuration
 from .redaction import HideTokens
 
 # The loggers through which Django, its servers and httpx name a request.

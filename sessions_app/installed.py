@@ -1,22 +1,22 @@
 """Everything that plugs into the engine. The engine imports none of it, and the app loads this when it is ready."""
 
-from .engine.advance.origin import CopilotOrigin, Runtimes
 from .engine.advancing import AdvanceJob, OutageJob
 from .engine.callbacks.webhooks import IS_RESULT, judge_held
 from .engine.calls.job import CallJob
 from .engine.calls.kind import register_kind
-from .engine.calls.kinds import agent, client, command, deferred, event, permission, question, remote, timer, tool
 from .engine.calls.mcp_states import UnwantedConnections
 from .engine.calls.origin import register_origin
 from .engine.hooks import OWN_HOOKS, HookJob
 from .engine.jobs.base import register_service
-from .engine.remote.caller import DelegationJob
-from .engine.remote.outbox import post_result
-from .engine.remote.subscribers import CallbackJob, RelayTask
 from .engine.turns import ON_TURN_END
-from .engine.watch.origin import WatchedOrigin
-from .engine.watch.watcher import Watchers
-from .engine.workspaces.clearing import Clearer
+from .features.remote.caller import DelegationJob
+from .features.remote.outbox import post_result
+from .features.remote.subscribers import CallbackJob, RelayTask
+from .features.workspaces.clearing import Clearer
+from .kinds import agent, client, command, deferred, event, permission, question, remote, timer, tool
+from .origins.copilot.origin import CopilotOrigin, Runtimes
+from .origins.watched.origin import WatchedOrigin
+from .origins.watched.watcher import Watchers
 
 register_kind(tool.ToolKind, permission.PermissionKind, deferred.DeferredKind, remote.RemoteKind, command.CommandKind)
 register_kind(question.QuestionKind, timer.TimerKind, event.EventKind, agent.AgentKind, client.ClientKind)

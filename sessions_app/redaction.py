@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import lru_cache
 from itertools import chain
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sdk_bridge import jsontext
 from sdk_bridge.credentials import credentials_among, likely_keys_in
@@ -28,12 +28,9 @@ from sdk_bridge.redaction import (
     spellings,
 )
 
-from . import registry
 from .conf import options
-from .fingerprints import Fingerprints
-
-if TYPE_CHECKING:
-    from .models import Session
+from .declarations import registry
+from .text.fingerprints import Fingerprints
 
 # The prefix lets a token be recognised in any text, with no lookup.
 TOKEN = re.compile(r"lcb_[A-Za-z0-9_-]{43}")
@@ -71,7 +68,7 @@ on_start_of_work: list[Callable[[], None]] = []
 
 
 @contextmanager
-def piece_of_work() -> Iterator[None]:
+def redaction_scope() -> Iterator[None]:
     """What is given to `hide` inside it is redacted until its end, also on the threads that it starts."""
     for prepare in on_start_of_work:
         prepare()
@@ -88,7 +85,7 @@ def hide(keys: Iterable[str]) -> None:
         work.add(keys)
 
 
-def hide_secrets_of(session: "Session") -> None:
+def hide_secrets_of(session: Any) -> None:
     """Redact its declared agent's credentials, and those that its model steps used, for the rest of this work."""
     hide_fingerprinted(session.id, session.key_fingerprints)
     if declared := registry.find_declaration(session.agent):
@@ -114,13 +111,13 @@ def _messages(error: traceback.TracebackException) -> Iterator[str]:
         yield from _messages(other)
 
 
-def fingerprints_to_store(session: "Session") -> str:
+def fingerprints_to_store(session: Any) -> str:
     """Return a session's fingerprints, with those of this work's undeclared credentials, such as a tenant's."""
     work, stored = _work.get(None), session.key_fingerprints.split()
     undeclared = work.credentials - _declared_credentials(*_declarations_version()) if work else ()
     current = set(map(Fingerprints(session.id, "").of, undeclared)) if undeclared else set()
     if current <= set(stored):
-        return session.key_fingerprints
+        return str(session.key_fingerprints)
     return " ".join([*sorted(current), *[each for each in stored if each not in current][:OLD_FINGERPRINTS]])
 
 

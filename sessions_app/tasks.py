@@ -13,7 +13,7 @@ from celery.worker.state import reserved_requests
 from django.db import Error
 
 from . import installed  # noqa: F401 (it registers the tasks)
-from .checks import reasons_not_to_work
+from .declarations.system_checks import reasons_not_to_work
 from .engine import wake
 from .engine.jobs.base import TASKS, Task
 from .engine.worker import Worker

@@ -15,7 +15,7 @@ pytest.register_assert_rewrite("tests.support")  # so that a helper's failed che
 
 from sdk_bridge.copilot.runtime import Runtime
 from sdk_bridge.testing import ScriptedModel
-from sessions_app.engine.advance.supervisor import Reach
+from sessions_app.origins.copilot.supervisor import NetworkMode
 from tests.support import clis, database
 from tests.support.network import keep_to_loopback
 from tests.support.servers import Postgres, Redis
@@ -188,7 +188,7 @@ def without_gateway(layover, supervisor, switch_cli, monkeypatch):
     layover.model.strict = False
     switch_cli(clis.cli())
     with monkeypatch.context() as patch:
-        patch.setattr(Reach, "start", lambda reach: Runtime(clis.cli()))
+        patch.setattr(NetworkMode, "start", lambda reach: Runtime(clis.cli()))
         yield SimpleNamespace(end=lambda: (patch.undo(), supervisor.stop()))
 
 

@@ -10,11 +10,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sessions_app.git_diff import Version, git_diff
-from sessions_app.line_matching import LineMatcher
 from sessions_app.models import FileContent
 from sessions_app.models.changed_file import MOST_BINARY_DIFF_BYTES, MOST_DIFF_LINES, as_bytes
 from sessions_app.models.folder_history import Entry
+from sessions_app.text.git_diff import Version, git_diff
+from sessions_app.text.line_matching import LineMatcher
 from tests.support.rows import ended_turn
 from tests.support.snapshots import DIRECTORY, ODD_NAMES, UNSTORED, File, executable, link, snapshot
 

@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import pytest
 from celery import current_app
 
-from sessions_app import registry
 from sessions_app.agents import Agent, Provider, RemoteAgent, Sandbox, tool
-from sessions_app.checks import check_configuration
+from sessions_app.declarations import registry
+from sessions_app.declarations.system_checks import check_configuration
 
 PROVIDER = Provider(base_url="http://127.0.0.1:1/v1")
 
@@ -123,7 +123,9 @@ def test_a_host_setting_that_would_break_leases_is_named(settings, name, value, 
 
 
 def test_another_database_is_refused(monkeypatch):
-    monkeypatch.setattr("sessions_app.host_checks.connection", SimpleNamespace(vendor="mysql", display_name="MySQL"))
+    monkeypatch.setattr(
+        "sessions_app.declarations.host_checks.connection", SimpleNamespace(vendor="mysql", display_name="MySQL")
+    )
 
     (complaint,) = complaints()
 

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from sdk_bridge import jsontext
 from sessions_app.agents import ToolContext
-from sessions_app.arguments import Arguments
+from sessions_app.declarations.arguments import Arguments
 
 LONG = "1.234567890123456789"
 

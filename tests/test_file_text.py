@@ -19,9 +19,9 @@ from odf.text import P
 
 from sdk_bridge import jsontext
 from sdk_bridge.providers.window import cut, first_lines
-from sessions_app import spreadsheets
-from sessions_app.file_text import PIECE_BYTES, FileText, text_of
-from sessions_app.spreadsheets import Unreadable
+from sessions_app.text import spreadsheets
+from sessions_app.text.file_text import PIECE_BYTES, FileText, text_of
+from sessions_app.text.spreadsheets import Unreadable
 from tests.support.files import ORDERS, ROWS, png, xlsx
 
 SAMPLES = [

@@ -9,7 +9,7 @@ from itertools import groupby, pairwise
 from a2a import types as pb
 
 
-class Chunks:
+class ChunkJoiner:
     """Joins the chunks in a task's artifacts, using what is known of how they were sent.
 
     `updates` returns the artifact updates that were pushed, of which any may be missing. Without evidence from them,

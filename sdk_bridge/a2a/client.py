@@ -14,7 +14,6 @@ from sdk_bridge.remote import (
     MayHaveStarted,
     Outcome,
     Receipt,
-    RemoteClient,
     RemoteError,
     RemoteLost,
     RemoteMismatch,
@@ -22,11 +21,11 @@ from sdk_bridge.remote import (
     ReplyTo,
     is_session_id,
 )
+from sdk_bridge.remote_interface import RemoteClient
 
-from . import card, kept_cards, results, wire
-from .chunks import Chunks
-from .protocol import PUSH_ROUTE
-from .versions import HEADER, SPOKEN, Version
+from . import card, card_cache, results, wire
+from .chunks import ChunkJoiner
+from .versions import HEADER, PUSH_ROUTE, SPOKEN, Version
 
 MAX_CARD_BYTES = 2**20
 MAX_REPLY_BYTES = 32 * 2**20
@@ -70,11 +69,11 @@ class A2AClient(RemoteClient):
         self._agreement: card.Agreement | None = None
 
     def probe(self) -> str:
-        kept_cards.forget(self._card_key)
+        card_cache.forget(self._card_key)
         return ", ".join([f"A2A {self._agreed.version.text}", *self._agreed.capabilities])
 
     def create(self, message: str, *, operation_id: str, reply_to: ReplyTo | None, schema: Any) -> Receipt:
-        kept_cards.forget(self._card_key)
+        card_cache.forget(self._card_key)
         text = message + ANSWER_IN_JSON + jsontext.dumps(schema) if schema else message
         request, metadata = _send_request(text, operation_id), {"outputSchema": schema} if schema else {}
         if reply_to and self._agreed.pushes:
@@ -93,7 +92,7 @@ class A2AClient(RemoteClient):
 
         Sending the message again is not safe, since few agents deduplicate messages by id.
         """
-        kept_cards.forget(self._card_key)
+        card_cache.forget(self._card_key)
         agreed = self._agreed
         if not wire.LIST.name_in(agreed.version):
             raise MayHaveStarted(CANNOT_FIND, transient=True)
@@ -115,7 +114,7 @@ class A2AClient(RemoteClient):
             task = self._task(session_id)
         except http.TooLong as error:
             return RemoteStatus(obstacle=f"The remote agent's task is too large to take. {error}")
-        chunks = Chunks(streams=self._agreed.streams, updates=lambda: results.artifact_updates(pieces()))
+        chunks = ChunkJoiner(streams=self._agreed.streams, updates=lambda: results.artifact_updates(pieces()))
         return results.status_of_task(task, chunks)
 
     def reply(self, session_id: str, question_key: str, text: str, *, operation_id: str) -> None:
@@ -124,7 +123,7 @@ class A2AClient(RemoteClient):
         The callee would take a late or repeated message as the answer to its next question.
         """
         task = self._task(session_id)
-        question = results.status_of_task(task, Chunks(streams=self._agreed.streams)).question
+        question = results.status_of_task(task, ChunkJoiner(streams=self._agreed.streams)).question
         has_answer = any(each.message_id == operation_id for each in task.history)
         if has_answer or not (question and question.is_same_as(question_key)):
             return
@@ -144,11 +143,11 @@ class A2AClient(RemoteClient):
             streams = self._agreed.streams
         except RemoteError:  # the agent is gone, so its card cannot be read
             streams = True
-        chunks = Chunks(streams=streams, updates=lambda: results.artifact_updates(pieces))
+        chunks = ChunkJoiner(streams=streams, updates=lambda: results.artifact_updates(pieces))
         return results.assembled(session_id, pieces, chunks)
 
     def cancel(self, session_id: str) -> None:
-        kept_cards.forget(self._card_key)  # use a fresh card, since a refused cancel is not retried
+        card_cache.forget(self._card_key)  # use a fresh card, since a refused cancel is not retried
         try:
             self._call(wire.CANCEL, pb.CancelTaskRequest(id=session_id))
         except Refused as refusal:
@@ -164,7 +163,7 @@ class A2AClient(RemoteClient):
 
         This is no `cached_property`, because on Python 3.11 that holds one lock for all clients while it computes.
         """
-        self._agreement = self._agreement or kept_cards.recall(self._card_key) or self._read_card()
+        self._agreement = self._agreement or card_cache.recall(self._card_key) or self._read_card()
         return self._agreement
 
     def _read_card(self) -> card.Agreement:
@@ -180,7 +179,7 @@ class A2AClient(RemoteClient):
                 problem, code=reply.refusal().error_code, transient=reply.refusal().transient, was_sent=False
             )
         agreed = card.agree(body, self._card_url)
-        kept_cards.keep(self._card_key, agreed, response.headers.get("Cache-Control", ""))
+        card_cache.keep(self._card_key, agreed, response.headers.get("Cache-Control", ""))
         return agreed
 
     def _start(self, request: pb.SendMessageRequest, metadata: dict[str, Any], *, calls_back: bool) -> Receipt:
@@ -196,7 +195,7 @@ class A2AClient(RemoteClient):
         if event.HasField("message"):
             status = results.status_of_message(event.message)
         elif is_session_id(event.task.id):
-            status = results.status_of_task(event.task, Chunks(streams=agreed.streams))
+            status = results.status_of_task(event.task, ChunkJoiner(streams=agreed.streams))
         else:
             raise MayHaveStarted("It answered with neither a message nor a task that has a usable id.")
         return Receipt(event.task.id, agreed.version, calls_back, agreed.capabilities, status)
@@ -235,7 +234,7 @@ class A2AClient(RemoteClient):
         response, body = self._request(agreed.url, call, agreed.version, seconds)
         reply = http.Reply(response.status_code, body if isinstance(body, dict) else {})
         if "result" not in reply.fields and not reply.refusal().transient:  # its route or its version may have changed
-            kept_cards.forget(self._card_key)
+            card_cache.forget(self._card_key)
         if isinstance(error := reply.fields.get("error"), dict):
             refusal = Refused(error, transient=reply.refusal().transient, was_sent=reply.refusal().was_sent)
             if refusal.kind is errors.VersionNotSupportedError:

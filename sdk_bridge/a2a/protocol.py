@@ -3,14 +3,13 @@
 from importlib.util import find_spec
 
 from sdk_bridge.http import Reply
-from sdk_bridge.remote import AfterSending, OutboundPost, RemoteClient, RemoteProtocol
+from sdk_bridge.remote import AfterSending, OutboundPost
+from sdk_bridge.remote_interface import RemoteClient, RemoteProtocol
 from sdk_bridge.reports import Report, Subscriber
 
 from .versions import Version
 
 NAME = "a2a"
-TOKEN_HEADER = "X-A2A-Notification-Token"
-PUSH_ROUTE = "a2a"  # under a call's callback URL
 
 
 class A2A(RemoteProtocol):

@@ -11,7 +11,7 @@ from sdk_bridge import jsontext
 from sdk_bridge.remote import Outcome, Progress, Question, RemoteStatus, Update
 
 from . import wire
-from .chunks import Chunks, could_continue
+from .chunks import ChunkJoiner, could_continue
 
 State = pb.TaskState
 FAILURES = {
@@ -27,7 +27,7 @@ FROM_PUSHES = (
 )
 
 
-def status_of_task(task: pb.Task, chunks: Chunks) -> RemoteStatus:
+def status_of_task(task: pb.Task, chunks: ChunkJoiner) -> RemoteStatus:
     status = task.status
     if outcome := _outcome(task, chunks):
         return RemoteStatus(outcome)
@@ -53,7 +53,7 @@ def update_of(body: Any) -> Update:
     if not task.HasField("status"):
         raise wire.Malformed("It has no status.")
     at = task.status.timestamp.ToDatetime(UTC) if task.status.HasField("timestamp") else None
-    if not (outcome := _outcome(task, Chunks(streams=False))):
+    if not (outcome := _outcome(task, ChunkJoiner(streams=False))):
         return Update(task.id, _progress(task.status), at, is_stalled=task.status.state in STALLED)
     parts = [part for artifact in task.artifacts for part in artifact.parts]
     has_files = any(map(_is_file, [*parts, *task.status.message.parts]))
@@ -66,7 +66,7 @@ def artifact_updates(pieces: Iterable[Any]) -> list[pb.TaskArtifactUpdateEvent]:
     return [event.artifact_update for event in map(_event_of, pieces) if event.HasField("artifact_update")]
 
 
-def assembled(task_id: str, pieces: list[Any], chunks: Chunks) -> Outcome | None:
+def assembled(task_id: str, pieces: list[Any], chunks: ChunkJoiner) -> Outcome | None:
     """Rebuild a completed task's outcome from the `piece` of each update. Return None if they hold no result."""
     artifacts: dict[str, pb.Artifact] = {}
     ending = pb.Task()
@@ -95,7 +95,7 @@ def _task_in(event: pb.StreamResponse) -> pb.Task:
     return event.task
 
 
-def _outcome(task: pb.Task, chunks: Chunks) -> Outcome | None:
+def _outcome(task: pb.Task, chunks: ChunkJoiner) -> Outcome | None:
     state = task.status.state
     if state in FAILURES:
         words = _with_words(FAILURES[state], task.status.message)
@@ -103,7 +103,7 @@ def _outcome(task: pb.Task, chunks: Chunks) -> Outcome | None:
     return Outcome(True, _output(task, chunks)) if state == State.TASK_STATE_COMPLETED else None
 
 
-def _output(task: pb.Task, chunks: Chunks) -> Any:
+def _output(task: pb.Task, chunks: ChunkJoiner) -> Any:
     """Return a task's output: its one artifact's content, or a list of named artifacts.
 
     Without artifacts, the output is the agent's last message.

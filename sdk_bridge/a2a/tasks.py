@@ -9,8 +9,7 @@ from sdk_bridge.remote import OutboundPost
 from sdk_bridge.reports import Phase, Report, Status, Subscriber
 
 from . import wire
-from .protocol import TOKEN_HEADER
-from .versions import Version
+from .versions import TOKEN_HEADER, Version
 
 STATES = {
     Phase.QUEUED: pb.TaskState.TASK_STATE_SUBMITTED,

@@ -3,6 +3,9 @@ from typing import Self
 
 HEADER = "A2A-Version"
 
+TOKEN_HEADER = "X-A2A-Notification-Token"
+PUSH_ROUTE = "a2a"  # under a call's callback URL
+
 
 class Version(IntEnum):
     """The A2A versions that Layover supports, newest first. The integer value is what is stored."""

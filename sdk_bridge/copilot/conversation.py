@@ -21,7 +21,7 @@ from .gateway import Gateway
 from .inference import MODEL_REQUEST
 from .journal import Journal
 from .journal_file import JournalFile
-from .progress import Progress
+from .progress import TurnProgress
 from .requests import OpenRequests
 from .runtime import Runtime
 from .runtime_replies import RuntimeReplies
@@ -55,7 +55,7 @@ class Conversation:
     ) -> None:
         self.runtime, self.session_id, self.config, self.journal = runtime, session_id, config, journal
         self.notes = notes or Notes()
-        self.progress = Progress()
+        self.progress = TurnProgress()
         self.before_model = self.compacted = False
         self._ran_builtin = False  # a built-in tool has been approved since the last stop
         self._lost_shells = journal.background  # background commands from before this restore
@@ -95,7 +95,7 @@ class Conversation:
         return self._replies.answer(text, is_typed=self.config.answer_schema is not None)
 
     @property
-    def is_running_command(self) -> bool:
+    def is_running_builtin(self) -> bool:
         """True from when a built-in tool starts until its result is in a journal that is safe to checkpoint."""
         return self._ran_builtin or self.has_background
 
@@ -110,7 +110,7 @@ class Conversation:
         return self.journal.shells_started > self._shells_before
 
     @property
-    def word_of_lost_commands(self) -> str | None:
+    def lost_commands_notice(self) -> str | None:
         """A prompt that tells the model which background commands were lost in a restore, or None.
 
         There is one only after the model has ended its reply, when it may be waiting for those commands.
@@ -149,7 +149,7 @@ class Conversation:
 
     def run(self, silence_seconds: float) -> Iterator[list[Event]]:
         """Yield new events, or an empty list at every tick, until the turn is at rest or has ended."""
-        progress = self.progress = Progress(steps=int(self.before_model), compacting=self.progress.compacting)
+        progress = self.progress = TurnProgress(steps=int(self.before_model), compacting=self.progress.compacting)
         self.before_model = False
         heard_at = time.monotonic()
         while True:

@@ -20,14 +20,14 @@ from .framing import Message
 from .inference import PendingRequest, parse_request
 from .journal import Journal
 from .replay import Replay
-from .rpc import Connection
+from .rpc import RpcConnection
 from .step_events import StepEvents
 
 
 class Gateway:
     def __init__(
         self,
-        connection: Connection,
+        connection: RpcConnection,
         config: SessionConfig,
         journal: Journal,
         notes: Notes,

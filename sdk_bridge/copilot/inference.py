@@ -7,10 +7,10 @@ from queue import SimpleQueue
 from typing import Any
 
 from sdk_bridge import jsontext
-from sdk_bridge.providers.history import Call, Entry, File, Prompt, Reply, Request, Result, Results, ToolSpec
+from sdk_bridge.providers.history import Call, CallResult, Entry, File, Prompt, Reply, Request, Results, ToolSpec
 
 from .framing import Message
-from .rpc import Connection
+from .rpc import RpcConnection
 
 START, CHUNK = "llmInference.httpRequestStart", "llmInference.httpRequestChunk"
 MODEL_REQUEST = "model request"  # the method of the internal message that takes a whole request to its session
@@ -25,7 +25,7 @@ class IncomingRequests:
     def __init__(self) -> None:
         self._partial: dict[str, tuple[SimpleQueue[Message], list[str]]] = {}
 
-    def receive(self, message: Message, inbox: SimpleQueue[Message] | None, connection: Connection) -> None:
+    def receive(self, message: Message, inbox: SimpleQueue[Message] | None, connection: RpcConnection) -> None:
         params = message["params"]
         request_id = params["requestId"]
         if message["method"] == START and not inbox:
@@ -47,7 +47,7 @@ class IncomingRequests:
 class PendingRequest:
     """A chat-completions request that the runtime waits on, and the stream that answers it."""
 
-    connection: Connection
+    connection: RpcConnection
     id: str
     request: Request
     _sent_at: float = field(default_factory=time.monotonic)
@@ -101,7 +101,7 @@ def parse_request(body: str) -> Request:
             case "tool":
                 earlier = history.pop() if isinstance(history[-1], Results) else None
                 others = earlier.results if isinstance(earlier, Results) else ()
-                history.append(Results((*others, Result(message["tool_call_id"], text))))
+                history.append(Results((*others, CallResult(message["tool_call_id"], text))))
             case _:
                 history.append(Prompt(text, images))
     functions = (tool["function"] for tool in fields.get("tools") or [])

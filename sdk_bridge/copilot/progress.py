@@ -18,7 +18,7 @@ PROGRESS_EVENTS = {
 
 
 @dataclass
-class Progress:
+class TurnProgress:
     steps: int = 0
     text: str = ""  # the model's latest text, finished or not
     last_progress: Event | None = None

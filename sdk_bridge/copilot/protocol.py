@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from .errors import ProtocolMismatch, RpcError
 from .events import NO_REASON, Answer, Decision, ToolResult
 from .framing import Message
-from .rpc import METHOD_NOT_FOUND, Connection
+from .rpc import METHOD_NOT_FOUND, RpcConnection
 
 MIN_PROTOCOL = 2
 MAX_PROTOCOL = 3
@@ -69,7 +69,7 @@ class Protocol:
         return self.broadcasts and (not numbers or numbers >= release)
 
 
-def negotiate(connection: Connection, token: str = "", seconds: float = START_SECONDS) -> Protocol:
+def negotiate(connection: RpcConnection, token: str = "", seconds: float = START_SECONDS) -> Protocol:
     """Perform the handshake, and return the runtime's protocol. Raises `ProtocolMismatch`.
 
     `token` is the connection token of a headless server. CLIs that have no `connect` method take none.
@@ -87,7 +87,7 @@ def negotiate(connection: Connection, token: str = "", seconds: float = START_SE
     return Protocol(reported, cli_version)
 
 
-def _status(connection: Connection, seconds: float) -> Message:
+def _status(connection: RpcConnection, seconds: float) -> Message:
     with suppress(RpcError):
         return connection.request("status.get", {}, seconds) or {}
     return {}

@@ -10,7 +10,7 @@ from itertools import islice
 
 from sdk_bridge import jsontext
 from sdk_bridge.providers.endpoint import Endpoint
-from sdk_bridge.providers.history import Call, Prompt, Reply, Request, Result, Results, json_object
+from sdk_bridge.providers.history import Call, CallResult, Prompt, Reply, Request, Results, json_object
 from sdk_bridge.providers.notes import Notes
 from sdk_bridge.providers.window import SUMMARY_LEAD
 from sdk_bridge.providers.wires.anthropic import Anthropic
@@ -31,7 +31,7 @@ class Replay:
         history = list(request.history)
         for index, step, reply, texts in self._tool_steps(request):
             results = (
-                Result(call.id, self._notes.fact(step.id, call.id) or step.errors.get(call.id) or text)
+                CallResult(call.id, self._notes.fact(step.id, call.id) or step.errors.get(call.id) or text)
                 for call, text in zip(reply.calls, texts, strict=True)
             )
             history[index : index + 2] = self._with_thinking(reply, step), Results(tuple(results))

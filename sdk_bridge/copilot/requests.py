@@ -19,7 +19,7 @@ from .events import (
 from .framing import Message
 from .journal import Journal
 from .protocol import Protocol
-from .rpc import Connection
+from .rpc import RpcConnection
 
 RPC_REQUESTS: dict[str, type[Request]] = {"tool.call": ToolRequest, "permission.request": PermissionRequest}
 
@@ -28,7 +28,7 @@ class OpenRequests:
     def __init__(
         self,
         protocol: Protocol,
-        connection: Connection,
+        connection: RpcConnection,
         call: Callable[..., Any],
         config: SessionConfig,
         journal: Journal,

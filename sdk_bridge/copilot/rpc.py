@@ -15,7 +15,7 @@ METHOD_NOT_FOUND = -32601
 REQUEST_SECONDS = 30.0
 
 
-class Connection:
+class RpcConnection:
     """A thread-safe JSON-RPC connection over a pair of byte streams.
 
     One thread reads and another writes, so a peer that stops reading cannot block a request past its timeout.

@@ -12,7 +12,7 @@ from .inference import CHUNK, START, IncomingRequests
 from .process import Process
 from .protocol import negotiate
 from .requests import RPC_REQUESTS
-from .rpc import METHOD_NOT_FOUND, Connection
+from .rpc import METHOD_NOT_FOUND, RpcConnection
 
 LOADS_AT_ONCE = 8  # more concurrent loads would only slow each other, until one timed out
 
@@ -35,7 +35,7 @@ class Runtime:
         self.loading = threading.Semaphore(LOADS_AT_ONCE)
         self.process = Process(executable, github_token, online)
         self.sessions_folder = self.process.sessions_folder
-        self.connection = Connection(self.process.stdout, self.process.stdin, self._route)
+        self.connection = RpcConnection(self.process.stdout, self.process.stdin, self._route)
         try:
             self.protocol = negotiate(self.connection)
             self.has_gateway = gateway and self._take_model_requests()

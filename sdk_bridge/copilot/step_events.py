@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Iterable
 
-from sdk_bridge.providers.history import Delta, Usage
+from sdk_bridge.providers.history import Delta, RequestUsage
 from sdk_bridge.providers.offer import Change
 
 from .events import COMMENTARY, DELTA, MESSAGE, REASONING, REQUEST_CHANGED, TOOLS_CHANGED, USAGE_KEYS, Event
@@ -32,7 +32,7 @@ class StepEvents:
             phase = {"phase": COMMENTARY} if delta.is_commentary else {}
             self._add(DELTA, {"messageId": message_id, "deltaContent": delta.text, **phase}, ephemeral=True)
 
-    def add_usage(self, usage: Usage, ending: str) -> None:
+    def add_usage(self, usage: RequestUsage, ending: str) -> None:
         counts = {USAGE_KEYS[name]: value for name, value in vars(usage).items() if value or name in ALWAYS_GIVEN}
         data = {"model": self._model, **counts, "finishReason": ending or "broken_off"}
         self._add("assistant.usage", data, ephemeral=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
-from sdk_bridge.remote import Interactions, Outcome, Usage
+from sdk_bridge.remote import Interactions, Outcome, ReportedUsage
 
 from .facts import interactions, within
 
@@ -73,7 +73,7 @@ class Termination(Callback):
 
     def wire(self) -> dict[str, Any]:
         names = {"callId": self.call_id, "subagentName": self.subagent_name, "sessionId": self.session_id}
-        outcome, usage = self.outcome, (self.outcome.usage or Usage()).wire()
+        outcome, usage = self.outcome, (self.outcome.usage or ReportedUsage()).wire()
         payload = {"output" if outcome.ok else "error": outcome.output}
         ending = "completed" if outcome.ok else "failed"
         if self.dialect == Dialect.TURN:
@@ -149,12 +149,12 @@ def _turn_end(names: tuple[str, str, str], body: dict[str, Any]) -> Termination:
     error = body.get("error", result.get("error", DEFAULT_ERROR))
     # After a model's failure the session is parked. A failed delivery ends it.
     suspect = within(body, "outcome").get("kind") != "parked" and _blames_delivery(error)
-    outcome = Outcome(False, error, Usage.parse(usage), cancelled=result.get("kind") == "cancelled")
+    outcome = Outcome(False, error, ReportedUsage.parse(usage), cancelled=result.get("kind") == "cancelled")
     return Termination(*names, Dialect.TURN, outcome, suspect)
 
 
 def _success(output: Any, usage: Any) -> Outcome:
-    return Outcome(True, "" if output is None else output, Usage.parse(usage))
+    return Outcome(True, "" if output is None else output, ReportedUsage.parse(usage))
 
 
 def _blames_delivery(error: Any) -> bool:

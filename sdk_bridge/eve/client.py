@@ -9,7 +9,8 @@ import httpx
 
 from sdk_bridge import http, jsontext
 from sdk_bridge.http import Reply
-from sdk_bridge.remote import Receipt, RemoteClient, RemoteError, RemoteMismatch, RemoteStatus, ReplyTo, is_session_id
+from sdk_bridge.remote import Receipt, RemoteError, RemoteMismatch, RemoteStatus, ReplyTo, is_session_id
+from sdk_bridge.remote_interface import RemoteClient
 
 from .requests import MAX_PROTOCOL, MISMATCH_CODE, UNVERSIONED
 from .stream import read_stream

@@ -3,7 +3,8 @@
 from urllib.parse import urlsplit
 
 from sdk_bridge.http import Reply
-from sdk_bridge.remote import AfterSending, OutboundPost, Outcome, RemoteClient, RemoteProtocol, ReplyTo
+from sdk_bridge.remote import AfterSending, OutboundPost, Outcome, ReplyTo
+from sdk_bridge.remote_interface import RemoteClient, RemoteProtocol
 
 from .callback import RESERVED_STATUSES, UNSUPPORTED_KIND, Dialect, Notice, Termination
 from .client import EveClient

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from sdk_bridge.jsontext import as_text
-from sdk_bridge.remote import CANCELLED, Outcome, RemoteStatus, Usage
+from sdk_bridge.remote import CANCELLED, Outcome, RemoteStatus, ReportedUsage
 
 from .callback import DEFAULT_ERROR
 from .facts import interactions, listed, within
@@ -21,14 +21,14 @@ def read_stream(lines: Iterable[Any]) -> RemoteStatus:
     Later outcomes are ignored, since a failed delivery adds a false failure after the real outcome. A line of eve 1.x
     holds a list of facts, and a line of eve 0.27 is one fact.
     """
-    seen, parts, usage = [], {}, Usage()
+    seen, parts, usage = [], {}, ReportedUsage()
     said: Any = ""
     for fact in (within(fact) for line in map(within, lines) for fact in listed(line.get("facts", [line]))):
         seen.append(fact)
         data = within(fact, "data")
         match fact.get("type"), data.get("outcome"):
             case (("usage.recorded" | "step.completed"), _):
-                usage += Usage.parse(data.get("usage")) or Usage()
+                usage += ReportedUsage.parse(data.get("usage")) or ReportedUsage()
             case "content.completed", _:
                 parts[as_text(data.get("partId"))] = data.get("value")
             case "message.completed", _:
@@ -54,7 +54,7 @@ def turn_lines(turn_id: str, began: datetime, ended: datetime | None, outcome: O
     lines = [line(began, {"turn.started": {"turnId": turn_id}, "delivery.consumed": ids})]
     if not (ended and outcome):
         return lines
-    facts: dict[str, Any] = {"usage.recorded": {"kind": "model", "usage": (outcome.usage or Usage()).wire()}}
+    facts: dict[str, Any] = {"usage.recorded": {"kind": "model", "usage": (outcome.usage or ReportedUsage()).wire()}}
     if outcome.ok:
         kind = "text" if isinstance(outcome.output, str) else "result"
         facts["content.completed"] = {"kind": kind, "partId": turn_id, "phase": "reply", "value": outcome.output}
@@ -73,5 +73,5 @@ def _reply(values: list[Any]) -> Any:
     return "".join(values) if all(isinstance(value, str) for value in values) else values[-1]
 
 
-def _success(output: Any, usage: Usage) -> RemoteStatus:
+def _success(output: Any, usage: ReportedUsage) -> RemoteStatus:
     return RemoteStatus(Outcome(True, "" if output is None else output, usage))

@@ -12,7 +12,7 @@ from pydantic import RootModel, ValidationError
 
 from .endings import Exchange
 from .errors import CallFailed, ServerFault
-from .values import ListedTool, OnProgress, Progress, Route
+from .values import ListedTool, MCPProgress, OnProgress, Route
 
 EXCHANGE: ContextVar[Exchange] = ContextVar("layover_mcp_exchange")  # of the call that makes the request
 AS_TASK: ContextVar[bool] = ContextVar("layover_mcp_as_task", default=False)
@@ -45,7 +45,7 @@ async def call_tool(
     """
 
     async def pass_on(progress: float, total: float | None, message: str | None) -> None:
-        on_progress(Progress(message or "", progress, total))
+        on_progress(MCPProgress(message or "", progress, total))
 
     if tool.route == Route.RESOURCE:
         return await _read_resource(client, arguments["uri"])
@@ -85,7 +85,7 @@ async def _result_of_task(client: Client, task_id: str, on_progress: OnProgress)
         if task.status == "cancelled":
             raise ServerFault(f"cancelled the call's task: {(task.status_message or 'it gave no cause').rstrip('.')}.")
         if task.status_message:
-            on_progress(Progress(task.status_message))
+            on_progress(MCPProgress(task.status_message))
         await asyncio.sleep(min(max(task.poll_interval / 1000, least), most) if task.poll_interval else default)
     fetch = types.GetTaskPayloadRequest(params=types.GetTaskPayloadRequestParams(task_id=task_id))
     try:

@@ -17,13 +17,13 @@ from mcp.client.streamable_http import MCP_SESSION_ID, streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
 
 from sdk_bridge.reaper import Reaper
-from sdk_bridge.redaction import error_without
+from sdk_bridge.redaction import redact_error
 
 from . import calling, listing, logs
 from .endings import NO_JSON_RPC_ERROR, CallEnding, Exchange, ending_of
 from .errors import CallFailed, ConnectionLost, ServerFault, Unreachable
 from .results import ResultUnreadable, result_of, unreadable
-from .values import Address, Catalog, ListedTool, OnProgress, Result
+from .values import Address, Catalog, ListedTool, MCPResult, OnProgress
 
 T = TypeVar("T")
 MARK = "LAYOVER_MCP_CONNECTION"  # a variable that marks a server and its child processes for the reaper
@@ -86,7 +86,7 @@ class MCPConnection:
 
     async def call(
         self, tool: ListedTool, arguments: dict[str, Any], cookies: CookieJar, on_progress: OnProgress
-    ) -> Result:
+    ) -> MCPResult:
         """Call a tool, sending only these cookies, and add to the jar those that the server sets.
 
         Raises `Unreachable` or `CallFailed` where the outcome is known, and else `ServerFault` or `ConnectionLost`.
@@ -106,7 +106,7 @@ class MCPConnection:
         finally:
             self.calls -= 1
 
-    def _after_error(self, error: Exception, exchange: Exchange) -> Result:
+    def _after_error(self, error: Exception, exchange: Exchange) -> MCPResult:
         words = self._describe(error, exchange.http_status)
         match ending_of(error, exchange):
             case CallEnding.NOT_SENT:
@@ -217,7 +217,7 @@ class MCPConnection:
         return self._without_secrets(f"{words}." + (f" It last wrote: {wrote}" if wrote else ""))
 
     def _without_secrets(self, text: str) -> str:
-        return error_without(self._secrets, text)
+        return redact_error(self._secrets, text)
 
 
 @cache

@@ -3,7 +3,7 @@
 import logging
 from contextvars import ContextVar
 
-from sdk_bridge.redaction import error_without
+from sdk_bridge.redaction import redact_error
 
 PACKAGES = ("mcp", "client", "httpx2", "httpcore2")  # the package names one of its loggers "client"
 SECRETS: ContextVar[list[str]] = ContextVar("layover_mcp_secrets")  # set in the tasks of a connection
@@ -25,7 +25,7 @@ def _without_secrets(record: logging.LogRecord) -> bool:
     An exception's text quotes what the server wrote, and may hold a truncated key.
     """
     if (secrets := SECRETS.get(None)) is not None:
-        message = error_without(secrets, record.getMessage())
+        message = redact_error(secrets, record.getMessage())
         error = f" ({record.exc_info[0].__name__})" if record.exc_info and record.exc_info[0] else ""
         record.msg, record.args, record.exc_info = message + error, (), None
     return True

@@ -14,8 +14,8 @@ from http.cookiejar import CookieJar
 from typing import Any, TypeVar
 
 from .errors import NoRoom, Unreachable
-from .places import LISTING, SHARED, ConnectionSlots, Key, Labels, Slot
-from .values import Address, Catalog, ListedTool, OnProgress, Result
+from .slots import LISTING, SHARED, ConnectionSlots, Key, Labels, Slot
+from .values import Address, Catalog, ListedTool, MCPResult, OnProgress
 
 T = TypeVar("T")
 TIDY_SECONDS = 30.0
@@ -31,7 +31,7 @@ class Hold:
     """
 
     def __init__(self, slots: ConnectionSlots, key: Key, slot: Slot) -> None:
-        self._loop, self._places, self._key, self._held = asyncio.get_running_loop(), slots, key, [slot]
+        self._loop, self._slots, self._key, self._held = asyncio.get_running_loop(), slots, key, [slot]
         self._connection, self._labels = slot.connection, slot.labels
         is_own = key[1] != SHARED and slots.by_key.get(key) is slot
         self._lends_cookies = key[1] != SHARED and not is_own
@@ -39,7 +39,7 @@ class Hold:
         self.catalog = self._connection.catalog or Catalog([])
         self.are_tools_private = is_own and self._connection.has_been_called  # they may show the session's state
 
-    async def call(self, tool: ListedTool, arguments: dict[str, Any], on_progress: OnProgress) -> Result:
+    async def call(self, tool: ListedTool, arguments: dict[str, Any], on_progress: OnProgress) -> MCPResult:
         """Call a tool, from any loop. `on_progress` runs on the pool's loop, and must not block."""
         work = self._call(tool, arguments, on_progress)
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._loop))
@@ -47,7 +47,7 @@ class Hold:
     def release(self) -> None:
         self._loop.call_soon_threadsafe(self._release)
 
-    async def _call(self, tool: ListedTool, arguments: dict[str, Any], on_progress: OnProgress) -> Result:
+    async def _call(self, tool: ListedTool, arguments: dict[str, Any], on_progress: OnProgress) -> MCPResult:
         if not self._connection.is_open:
             raise Unreachable("closed its connection just before the call.")
         cookies = CookieJar() if self._lends_cookies else self._connection.cookies
@@ -61,19 +61,19 @@ class Hold:
         """Give the session its own connection with these cookies, after a server that seemed stateless has set one."""
         self.state_id = uuid.uuid4().hex  # if no slot is free, the next call finds that this state is lost
         with suppress(NoRoom):
-            self._held.append(slot := self._places.acquire_now(self._key, self._labels))
+            self._held.append(slot := self._slots.acquire_now(self._key, self._labels))
             self.state_id, slot.connection.has_been_called = slot.connection.id, True
             for cookie in cookies:
                 slot.connection.cookies.set_cookie(cookie)
 
     def _release(self) -> None:
         while self._held:
-            self._places.release(self._held.pop())
+            self._slots.release(self._held.pop())
 
 
 class Pool:
     def __init__(self) -> None:
-        self._places = ConnectionSlots()
+        self._slots = ConnectionSlots()
         self._loop = asyncio.new_event_loop()
         self._loop.call_later(TIDY_SECONDS, self._keep_tidy)
         threading.Thread(target=self._loop.run_forever, name="layover-mcp", daemon=True).start()
@@ -97,14 +97,14 @@ class Pool:
 
     def private_tools(self, address: Address, session: str) -> list[ListedTool] | None:
         """Return the tools that the session's own connection in this process last listed, or None. Makes no request."""
-        slot = self._places.find((address, session))
+        slot = self._slots.find((address, session))
         return slot.connection.catalog.tools if slot and slot.connection.catalog else None
 
     def close_unwanted(self, wanted: Callable[[set[str]], Collection[str]]) -> None:
         """Close sessions' idle connections, except those whose state ids `wanted` returns for these sessions."""
         idle = {
             key: (slot, slot.used_at)
-            for key, slot in self._places.by_key.copy().items()
+            for key, slot in self._slots.by_key.copy().items()
             if key[1] not in (LISTING, SHARED) and slot.connection.has_been_called and not slot.users
         }
         kept = wanted({session for _, session in idle}) if idle else ()
@@ -114,32 +114,32 @@ class Pool:
 
     def close(self) -> None:
         """End every connection, and wait for the servers that were started here."""
-        self._run(self._places.close())
+        self._run(self._slots.close())
 
     def _run(self, work: Coroutine[Any, Any, T]) -> T:
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
     async def _catalog(self, key: Key, seconds: float, labels: Labels) -> Catalog:
-        self._places.release(slot := await self._acquire_and_list(key, seconds, labels))
+        self._slots.release(slot := await self._acquire_and_list(key, seconds, labels))
         return slot.connection.catalog or Catalog([])
 
     async def _hold(self, key: Key, seconds: float, labels: Labels, state_id: str) -> Hold:
-        (address, session), own = key, self._places.find(key)
+        (address, session), own = key, self._slots.find(key)
         if own and not own.users and own.connection.has_been_called and state_id not in ("", own.connection.id):
             own.connection.close()
-        if address.url and session != SHARED and not self._places.find(key):
+        if address.url and session != SHARED and not self._slots.find(key):
             common = await self._acquire_and_list((address, LISTING), seconds, labels)
             if common.connection.is_stateless:
-                return Hold(self._places, key, common)
-            self._places.release(common)
-        return Hold(self._places, key, await self._acquire_and_list(key, seconds, labels))
+                return Hold(self._slots, key, common)
+            self._slots.release(common)
+        return Hold(self._slots, key, await self._acquire_and_list(key, seconds, labels))
 
     async def _acquire_and_list(self, key: Key, seconds: float, labels: Labels) -> Slot:
         """Acquire a slot and list its server's tools, reconnecting once if an existing connection is broken.
 
         The caller must release the slot, unless this raises.
         """
-        slot = await self._places.acquire(key, labels)
+        slot = await self._slots.acquire(key, labels)
         try:
             async with asyncio.timeout(seconds):
                 was_connected = slot.connection.has_started
@@ -149,13 +149,13 @@ class Pool:
                     if not was_connected or slot.connection.calls:
                         raise
                     slot.connection.close()
-                    broken, slot = slot, self._places.acquire_now(key, labels)
-                    self._places.release(broken)
+                    broken, slot = slot, self._slots.acquire_now(key, labels)
+                    self._slots.release(broken)
                     await slot.connection.list_tools()
         except BaseException as error:
             if slot.connection.has_started and not slot.connection.calls:  # or else it may only be busy
                 slot.connection.close()
-            self._places.release(slot)
+            self._slots.release(slot)
             if isinstance(error, TimeoutError):
                 raise Unreachable(f"did not list its tools in {seconds:g} s.") from None
             raise
@@ -164,11 +164,11 @@ class Pool:
     def _close_if_unused_since(self, slot: Slot, used_at: float) -> None:
         if not slot.users and slot.used_at == used_at:
             slot.connection.close()
-            self._places.tidy()
+            self._slots.tidy()
 
     def _keep_tidy(self) -> None:
         self._loop.call_later(TIDY_SECONDS, self._keep_tidy)
-        self._places.tidy()
+        self._slots.tidy()
 
 
 def pool() -> Pool:

@@ -13,7 +13,7 @@ from sdk_bridge.file_names import file_name
 from .endings import is_withheld
 from .errors import CallFailed
 from .repeats import merge_content
-from .values import Blob, Result
+from .values import Blob, MCPResult
 
 Block = dict[str, Any]
 UNREADABLE = (
@@ -26,7 +26,7 @@ class ResultUnreadable(Exception):
     """The server's error says that the tool ran, and that only its result was rejected."""
 
 
-def result_of(answer: dict[str, Any]) -> Result:
+def result_of(answer: dict[str, Any]) -> MCPResult:
     """Read a result's JSON. Raises `CallFailed` or `ResultUnreadable` for one that reports an error."""
     content, structured = answer.get("content"), answer.get("structuredContent")
     if content is None and structured is None:  # as from a server older than the field, or one that has it wrong
@@ -41,12 +41,12 @@ def result_of(answer: dict[str, Any]) -> Result:
         if is_withheld(words := jsontext.as_text(value)):
             raise ResultUnreadable(words)
         raise CallFailed(words + (f" [Files left out, since the call failed: {len(blobs)}.]" if blobs else ""))
-    return Result(value, blobs)
+    return MCPResult(value, blobs)
 
 
-def unreadable(cause: str) -> Result:
+def unreadable(cause: str) -> MCPResult:
     """Return a stand-in for a result that cannot be read. It is no failure, which would invite a second run."""
-    return Result(UNREADABLE.format(cause[:500]), [])
+    return MCPResult(UNREADABLE.format(cause[:500]), [])
 
 
 def _part(block: Any) -> str | Blob:

@@ -60,13 +60,13 @@ class Catalog:
 
 
 @dataclass(frozen=True)
-class Progress:
+class MCPProgress:
     message: str
     progress: float | None = None
     total: float | None = None
 
 
-OnProgress = Callable[[Progress], None]
+OnProgress = Callable[[MCPProgress], None]
 
 
 @dataclass(frozen=True)
@@ -77,6 +77,6 @@ class Blob:
 
 
 @dataclass(frozen=True)
-class Result:
+class MCPResult:
     value: Any  # JSON
     blobs: list[Blob]

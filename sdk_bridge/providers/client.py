@@ -5,11 +5,11 @@ from collections.abc import Callable, Generator, Iterator
 from itertools import groupby
 
 from sdk_bridge import jsontext
-from sdk_bridge.redaction import error_without
+from sdk_bridge.redaction import redact_error
 
 from .endpoint import Endpoint
 from .errors import BadRequest, NoSuchAddress, Outage, ProviderError, Silence, Unauthorised, http_error
-from .history import Delta, Ending, Request, Response, Usage
+from .history import Delta, Ending, Request, RequestUsage, Response
 from .sse import EventStream
 from .transport import StreamingPost
 from .wires.base import Reader
@@ -21,7 +21,7 @@ WRONG_WIRE = "Check its Provider's `base_url`, `type` and `wire_api`."
 
 
 # Called for every billed request, with its usage and ending. The ending is empty for a reply that was broken off.
-OnUsage = Callable[[Usage, str], None]
+OnUsage = Callable[[RequestUsage, str], None]
 
 
 def ask(
@@ -43,9 +43,9 @@ def ask(
         return (yield from _ask_with(keys[1], endpoint, request, silence_seconds, on_usage))
     except ProviderError as error:
         secrets = [*keys, *endpoint.provider.possible_secrets()]  # providers quote a wrong key
-        error.host, error.what = endpoint.host, error_without(secrets, error.what)
+        error.host, error.what = endpoint.host, redact_error(secrets, error.what)
         if isinstance(error, NoSuchAddress):
-            error.remedy = f"The request went to {error_without(secrets, endpoint.url.path)}. {error.remedy}"
+            error.remedy = f"The request went to {redact_error(secrets, endpoint.url.path)}. {error.remedy}"
         raise
 
 

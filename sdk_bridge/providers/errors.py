@@ -80,7 +80,7 @@ class NoSuchAddress(ProviderError):
     """The request's URL serves no such model, or no model at all."""
 
 
-class TooLong(ProviderError):
+class ContextOverflow(ProviderError):
     """The request does not fit the model's context."""
 
 
@@ -126,9 +126,9 @@ def _classified(status: int, headers: Mapping[str, str], body: str) -> ProviderE
         return ProviderError(what, "Add credit or quota to the account of its Provider's `api_key`.", code="no_quota")
     # "Request too large" with a 429 means that this one request is over the limit for a whole minute.
     if status == 413 or (status == 429 and "request too large" in body.lower()):
-        return TooLong(what, code="too_long")
+        return ContextOverflow(what, code="too_long")
     if status != 429 and TOO_LONG.search(body):
-        return TooLong(what, code="too_long")
+        return ContextOverflow(what, code="too_long")
     if status in (404, 500, 501) and NO_PICTURES.search(body):
         return BadRequest(what)
     is_transient = _is_transient(status) or STATUSES.get(name_in(_fields(body).get("code"))) == 429

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from .history import Entry, File, Prompt, Reply, Result, Results
+from .history import CallResult, Entry, File, Prompt, Reply, Results
 
 MARK = re.compile(r"\[File ([0-9a-f]{32}): ")
 TOO_OLD = "\n\n[The file {} is no longer sent, since newer files take up the room.]"
@@ -14,7 +14,7 @@ TOO_OLD = "\n\n[The file {} is no longer sent, since newer files take up the roo
 LoadFiles = Callable[[list[str]], Mapping[str, File | None]]
 # Called with the ids of the files that were left out of a request because the provider refused them.
 OnRefused = Callable[[list[str]], object]
-PromptOrResult = TypeVar("PromptOrResult", Prompt, Result)
+PromptOrResult = TypeVar("PromptOrResult", Prompt, CallResult)
 
 
 def mark(file_id: str, description: str) -> str:

@@ -63,7 +63,7 @@ class Reply:
 
 
 @dataclass(frozen=True)
-class Result:
+class CallResult:
     call_id: str
     text: str
     files: tuple[File, ...] = ()
@@ -73,7 +73,7 @@ class Result:
 class Results:
     """The results of the tool calls in the preceding reply."""
 
-    results: tuple[Result, ...]
+    results: tuple[CallResult, ...]
 
     @property
     def files(self) -> tuple[File, ...]:
@@ -116,7 +116,7 @@ class Ending(StrEnum):
 
 
 @dataclass(frozen=True)
-class Usage:
+class RequestUsage:
     """The tokens and other quantities that one model request is billed for."""
 
     input: int = 0  # includes the tokens that were read from the cache, or written to it

@@ -11,7 +11,7 @@ from itertools import pairwise
 from sdk_bridge import jsontext
 
 from .files import PromptOrResult, change_texts, without_files
-from .history import Entry, File, Prompt, Reply, Request, Result, Results, ToolSpec, as_prompt, digest
+from .history import CallResult, Entry, File, Prompt, Reply, Request, Results, ToolSpec, as_prompt, digest
 from .schemas import valid_names, with_valid_names
 
 FILE_NOTE = "\n\n[A {kind} is left out here, since {cause}: {name}.]"
@@ -74,7 +74,7 @@ def leave_out_reasoning(replies: Sequence[Reply]) -> Mend:
     return Mend(frozenset(map(_reply_name, replies)), f"The model no longer gets its reasoning for {which}")
 
 
-def withhold(texts: Sequence[Prompt | Result]) -> Mend:
+def withhold(texts: Sequence[Prompt | CallResult]) -> Mend:
     which = "a prompt or a result" if len(texts) == 1 else f"{len(texts)} prompts or results"
     return Mend(frozenset(map(_text_name, texts)), f"The model does not get {which} of an earlier turn")
 
@@ -166,5 +166,5 @@ def _reply_name(reply: Reply) -> str:
     return f"plain reply {digest(reply.items)}"
 
 
-def _text_name(item: Prompt | Result) -> str:
+def _text_name(item: Prompt | CallResult) -> str:
     return f"withheld {digest(item.text)}"

@@ -10,7 +10,7 @@ from typing import Any
 import httpx
 
 from .families import gpt_version
-from .history import Usage
+from .history import RequestUsage
 from .provider import PriceName, Provider
 
 MILLION = 1_000_000
@@ -20,7 +20,7 @@ REGIONAL = Decimal("1.1")  # OpenAI's and Anthropic's factor for regional proces
 DEARER_TIERS = {"priority", "fast", "ultrafast", "scale"}
 
 
-def cost(provider: Provider | None, model: str, usage: Usage) -> Decimal | None:
+def cost(provider: Provider | None, model: str, usage: RequestUsage) -> Decimal | None:
     """Return a request's cost in US dollars, or None if it is not known, as when the provider reports no tokens."""
     if not provider or not usage.input or usage.cached > usage.input:
         return None
@@ -38,7 +38,7 @@ def cost(provider: Provider | None, model: str, usage: Usage) -> Decimal | None:
     return None
 
 
-def _own_cost(prices: Mapping[PriceName, float | Decimal], usage: Usage) -> Decimal:
+def _own_cost(prices: Mapping[PriceName, float | Decimal], usage: RequestUsage) -> Decimal:
     parts = [
         (usage.input - usage.cached - usage.cache_written, prices["input"]),
         (usage.cached, prices.get("cache_read", prices["input"])),
@@ -58,7 +58,7 @@ def _sellers(provider: Provider, host: str) -> list[dict[str, Any]]:
     return [seller, {}] if provider.base_model else [seller]
 
 
-def _listed_cost(seller: dict[str, Any], model: str, usage: Usage) -> Decimal | None:
+def _listed_cost(seller: dict[str, Any], model: str, usage: RequestUsage) -> Decimal | None:
     """Return the cost by genai-prices, or None if that lacks the model or a surcharge that applies.
 
     For the models of a subscription, genai-prices gives 0.
@@ -70,7 +70,7 @@ def _listed_cost(seller: dict[str, Any], model: str, usage: Usage) -> Decimal | 
     return price
 
 
-def _look_up(seller: dict[str, Any], model: str, usage: Usage) -> Decimal | None:
+def _look_up(seller: dict[str, Any], model: str, usage: RequestUsage) -> Decimal | None:
     import genai_prices  # it takes 0.3 s and 20 MB, which a web process need not spend
 
     tokens = genai_prices.Usage(

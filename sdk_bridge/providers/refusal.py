@@ -15,7 +15,7 @@ from .endpoint import Endpoint
 from .errors import BadRequest, Filtered
 from .families import is_claude
 from .files import all_files
-from .history import File, Prompt, Reply, Request, Result, Results, ToolSpec
+from .history import CallResult, File, Prompt, Reply, Request, Results, ToolSpec
 from .mends import Mend
 from .window import SUMMARY_LEAD
 from .wires.anthropic import Anthropic
@@ -121,7 +121,7 @@ class Refusal:
 
         The newest input is never withheld.
         """
-        texts: list[Prompt | Result] = []
+        texts: list[Prompt | CallResult] = []
         for entry, following in pairwise(self._request.history):
             if isinstance(following, Prompt) and following.text.strip() and isinstance(entry, Prompt | Results):
                 texts += entry.results if isinstance(entry, Results) else [entry]

@@ -9,9 +9,9 @@ from . import mends
 from .answer_schema import AnswerSchema
 from .client import OnUsage, ask
 from .endpoint import Endpoint
-from .errors import Filtered, ProviderError, TooLong
+from .errors import ContextOverflow, Filtered, ProviderError
 from .files import all_files
-from .history import Delta, Ending, Entry, File, Prompt, Reply, Request, Response, Usage, digest
+from .history import Delta, Ending, Entry, File, Prompt, Reply, Request, RequestUsage, Response, digest
 from .mend_search import FoundMends, ask_or_mend
 from .notes import Notes
 from .offer import Change, OfferedTools
@@ -43,7 +43,9 @@ class ModelStep:
         self._tokens_read = 0  # the input tokens of the last request
         self._token_limit = endpoint.provider.max_prompt_tokens or DEFAULT_PROMPT_TOKENS
         self._limit_name = f"bytes in {self._token_limit} tokens"
-        self._too_long: tuple[int, TooLong] | None = None  # the last request's size and error, if it was too long
+        self._too_long: tuple[int, ContextOverflow] | None = (
+            None  # the last request's size and error, if it was too long
+        )
         self._large_files: FoundMends = []  # left out tentatively, since the request was too long
         self._files_are_blameless = False  # it was too long without any of them
         self.builder = ReplyBuilder(endpoint.wire)
@@ -74,7 +76,7 @@ class ModelStep:
                 if split := window.split(history):
                     return (yield from self._compact(window, split))
                 response = yield from self._ask_or_mend(replace(request, history=history + self.builder.so_far))
-            except TooLong:
+            except ContextOverflow:
                 continue  # the limit is lower now, or a file is left out
             if reply := self.builder.add(response, is_typed=request.answer_schema is not None):
                 reply = replace(reply, text=self._unwrapped(reply.text), calls=tuple(map(offer.restore, reply.calls)))
@@ -106,7 +108,7 @@ class ModelStep:
         asking = ask(self._endpoint, request, self._silence_seconds, self._note_usage)
         try:
             response = yield from self.builder.stream(asking)
-        except TooLong as error:
+        except ContextOverflow as error:
             self._make_room(request, error)
             raise
         self._too_long, self.sent = None, request
@@ -117,7 +119,7 @@ class ModelStep:
                 self._notes.keep_fact(self._origin, self._limit_name, fits)
         return response
 
-    def _make_room(self, request: Request, error: TooLong) -> None:
+    def _make_room(self, request: Request, error: ContextOverflow) -> None:
         """Prepare the retry of a request that was too long, by leaving out a file or by lowering the byte limit.
 
         If there is little text, the largest file is left out. If the request is too long without any of the files, they
@@ -132,7 +134,7 @@ class ModelStep:
         self._too_long = size, error
         self._notes.keep_fact(self._origin, self._limit_name, min(size, self._byte_limit) * 2 // 3)
 
-    def _leave_out_largest(self, files: list[File], error: TooLong) -> None:
+    def _leave_out_largest(self, files: list[File], error: ContextOverflow) -> None:
         largest = max(files, key=lambda file: len(file.base64))
         self._large_files.append((mends.leave_out_files([largest], mends.LARGE_FILE), error))
 
@@ -147,7 +149,7 @@ class ModelStep:
             self._notes.keep_fact("", name, True)
             self.changes.append(change)
 
-    def _note_usage(self, usage: Usage, ending: str) -> None:
+    def _note_usage(self, usage: RequestUsage, ending: str) -> None:
         self._tokens_read = usage.input
         self._on_usage(usage, ending)
 

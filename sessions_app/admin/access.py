@@ -21,7 +21,7 @@ from sessions_app.models import (
     TerminalEvent,
     Turn,
 )
-from sessions_app.scope import scope_of
+from sessions_app.web.scope import scope_of
 
 Verdict = Delivery.Verdict
 

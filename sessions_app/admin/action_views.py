@@ -18,9 +18,9 @@ from sessions_app import engine
 from sessions_app.engine.calls.decisions import CONFIRM_SECONDS
 from sessions_app.engine.db.transactions import limited_transaction
 from sessions_app.engine.sessions import start_or_find_session
-from sessions_app.formatting import counted
 from sessions_app.models import Call, Hook, Turn
-from sessions_app.scope import OUTSIDE, scope_of
+from sessions_app.text.formatting import counted
+from sessions_app.web.scope import OUTSIDE, scope_of
 
 from . import access, links
 from .actions import ACTIONS, Action

@@ -14,10 +14,10 @@ from sessions_app.engine.calls.deadlines import is_extendable
 from sessions_app.engine.calls.origin import kind_of, origin_of
 from sessions_app.engine.files import ReadAttachment
 from sessions_app.engine.jobs import queue
-from sessions_app.engine.remote import outbox
 from sessions_app.engine.sessions import add_or_find_turn, cancel_turn
-from sessions_app.formatting import until
+from sessions_app.features.remote import outbox
 from sessions_app.models import Call, Caller, Hook, OutboundCallback, Session, TerminalEvent, Turn
+from sessions_app.text.formatting import until
 
 from . import access, forms
 from .admin_site import console_url

@@ -9,8 +9,8 @@ from django.utils.safestring import SafeString
 
 from sdk_bridge import jsontext
 from sessions_app.engine.calls.origin import kind_of
-from sessions_app.formatting import plain
 from sessions_app.models import Call
+from sessions_app.text.formatting import plain
 
 from . import cells
 

@@ -12,8 +12,8 @@ from django.shortcuts import redirect
 from django.urls import URLPattern, path
 from django.utils.html import format_html
 
-from sessions_app.formatting import plain
-from sessions_app.scope import scope_of
+from sessions_app.text.formatting import plain
+from sessions_app.web.scope import scope_of
 
 from . import access, action_views
 from .actions import ACTIONS

@@ -7,7 +7,7 @@ from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 
 from sessions_app.models import Call
-from sessions_app.scope import scope_of
+from sessions_app.web.scope import scope_of
 
 from .actions import ACTIONS, Action
 from .arguments import is_cut

@@ -9,9 +9,9 @@ from django.utils.html import format_html
 from django.utils.text import capfirst
 
 from sessions_app.engine.calls.kind import KINDS
-from sessions_app.formatting import plain, since
 from sessions_app.models import Call, Delegation, PendingCall
 from sessions_app.models.call import kind_choices
+from sessions_app.text.formatting import plain, since
 
 from . import access, cells, links, search
 from .admin_site import console_page

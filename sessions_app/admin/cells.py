@@ -7,7 +7,7 @@ from django.utils import formats, timezone
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
-from sessions_app.formatting import plain
+from sessions_app.text.formatting import plain
 
 from .admin_site import console_url
 from .markdown import rendered

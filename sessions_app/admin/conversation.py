@@ -27,7 +27,7 @@ from sessions_app.models import (
 )
 from sessions_app.models.messages import by_turn, remarks_among
 from sessions_app.models.usage import Usage, usage_of_turns
-from sessions_app.scope import Scope
+from sessions_app.web.scope import Scope
 
 from .actions import takes_prompts, turns_to_act_on
 from .deadlines import with_calls_above

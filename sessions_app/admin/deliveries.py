@@ -9,8 +9,8 @@ from django.utils.html import format_html
 
 from sdk_bridge.remote_protocols import PROTOCOLS
 from sessions_app.engine.callbacks import inbox, webhooks
-from sessions_app.formatting import plain
 from sessions_app.models import Delivery, KeyedEvent, RejectedEvent
+from sessions_app.text.formatting import plain
 
 from . import access, cells, links, search
 from .base import ConsoleAdmin, for_the_reader

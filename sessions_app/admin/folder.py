@@ -8,10 +8,10 @@ from typing import Any
 
 from django.db.models import Max
 
-from sessions_app.formatting import plain_path
 from sessions_app.models import FolderNotice, Session
 from sessions_app.models.changed_file import ChangedFile
 from sessions_app.models.folder_changes import folder_changes, last_snapshot_stamp, path_of
+from sessions_app.text.formatting import plain_path
 
 MOST_ROWS = 60
 NOTICES_SHOWN = 10

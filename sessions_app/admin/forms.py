@@ -8,12 +8,12 @@ from typing import Any
 from django import forms
 
 from sdk_bridge import jsontext
-from sessions_app import registry
-from sessions_app.attachments import MAX_BYTES, MAX_FILES, Attachment
+from sessions_app.declarations import registry
+from sessions_app.declarations.attachments import MAX_BYTES, MAX_FILES, Attachment
 from sessions_app.engine import limits
 from sessions_app.engine.files import ReadAttachment, read
-from sessions_app.formatting import plain
 from sessions_app.models import Call
+from sessions_app.text.formatting import plain
 
 FILE_LIMITS = f"At most {MAX_FILES} files, of {MAX_BYTES // 2**20} MiB together."
 LONGEST_EXTENSION = timedelta(days=30)

@@ -4,8 +4,8 @@ from django.contrib import admin
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
-from sessions_app.formatting import plain
 from sessions_app.models import Hook
+from sessions_app.text.formatting import plain
 
 from . import cells, links, search
 from .base import ConsoleAdmin, for_the_reader

@@ -10,9 +10,9 @@ from django.http import HttpRequest
 from django.utils import timezone
 from django.utils.text import Truncator
 
-from sessions_app.formatting import counted, plain
 from sessions_app.models.fields import printable
-from sessions_app.scope import Scope, scope_of
+from sessions_app.text.formatting import counted, plain
+from sessions_app.web.scope import Scope, scope_of
 
 from .admin_site import console_url, model_admin_of
 from .paging import COUNT_CAP, capped_count

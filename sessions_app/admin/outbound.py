@@ -7,8 +7,8 @@ from django.db.models import Count, OuterRef, Q, QuerySet, Subquery
 from django.http import HttpRequest
 from django.utils import timezone
 
-from sessions_app.formatting import plain
 from sessions_app.models import OutboundAttempt, OutboundCallback
+from sessions_app.text.formatting import plain
 
 from . import access, cells, links, search
 from .base import ConsoleAdmin, for_the_reader

@@ -9,11 +9,11 @@ from typing import Any
 from django.db.models import Sum
 from django.utils import timezone
 
-from sessions_app.formatting import duration, tokens_and_cost
 from sessions_app.models import Delivery, PendingCall, RejectedEvent, Turn, UnknownTokenCount, Worker
 from sessions_app.models.usage import Usage
-from sessions_app.scope import Scope
-from sessions_app.stats import Hour, last_day
+from sessions_app.text.formatting import duration, tokens_and_cost
+from sessions_app.web.scope import Scope
+from sessions_app.web.stats import Hour, last_day
 
 from .attention import concerns
 from .listings import Listing

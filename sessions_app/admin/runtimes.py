@@ -14,11 +14,11 @@ from sdk_bridge.copilot.errors import PROTOCOL_REFUSED
 from sdk_bridge.copilot.protocol import Protocol
 from sdk_bridge.copilot.watch.errors import Trouble
 from sdk_bridge.remote_protocols import PROTOCOLS
-from sessions_app.engine.watch import words as watching
-from sessions_app.engine.watch.models import WatchedServer
-from sessions_app.formatting import plain, since
 from sessions_app.models import Peer, Runtime, Session
-from sessions_app.scope import scope_of
+from sessions_app.origins.watched import words as watching
+from sessions_app.origins.watched.models import WatchedServer
+from sessions_app.text.formatting import plain, since
+from sessions_app.web.scope import scope_of
 
 from . import cells, links, search
 from .base import ConsoleAdmin, for_the_reader

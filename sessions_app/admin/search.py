@@ -12,11 +12,11 @@ from django.db.models.functions import Coalesce
 from django.http import HttpRequest
 
 from sessions_app.engine.db.transactions import limited_transaction
-from sessions_app.engine.watch.models import WatchedServer
 from sessions_app.models import Call, Delegation, OutboundCallback, Peer, SearchEntry, Session, Turn
 from sessions_app.models.search import HasWord, is_prefix
-from sessions_app.scope import scope_of
-from sessions_app.words import WORD, WORD_CHARACTERS, words_in
+from sessions_app.origins.watched.models import WatchedServer
+from sessions_app.text.words import WORD, WORD_CHARACTERS, words_in
+from sessions_app.web.scope import scope_of
 
 from . import access
 

@@ -14,15 +14,15 @@ from django.utils.html import format_html, format_html_join
 from django.utils.text import Truncator
 from django.views.decorators.http import require_GET
 
-from sessions_app.engine.advance.raw_events import events_after
-from sessions_app.engine.stream.follower import Follower
-from sessions_app.engine.stream.runs import Run
-from sessions_app.engine.stream.telling import MIDWAY
-from sessions_app.event_streams import TooManyStreams, place_for_stream
-from sessions_app.formatting import plain
-from sessions_app.locked_requests import form_retried_while_locked
+from sessions_app.engine.streams.client_state import MIDWAY
+from sessions_app.engine.streams.follower import Follower
+from sessions_app.engine.streams.runs import Run
 from sessions_app.models import Call, EventBatch, Session, Turn
-from sessions_app.scope import forget_scope, scope_of
+from sessions_app.origins.copilot.raw_events import events_after
+from sessions_app.text.formatting import plain
+from sessions_app.web.event_streams import TooManyStreams, place_for_stream
+from sessions_app.web.locked_requests import form_retried_while_locked
+from sessions_app.web.scope import forget_scope, scope_of
 
 from . import action_views, cells, folder_views, links, search, values
 from .admin_site import console_page
@@ -53,7 +53,7 @@ class SessionAdmin(ConsoleAdmin):
         turns = Turn.objects.open() | Turn.objects.filter(~Exists(later)) | Turn.objects.not_followed_up()
         turns = turns.only("session", "number", "state", "prompt", "ended_at").order_by("number")
         turns = turns.annotate(call_count=Count("calls"), failed_count=Count("calls", filter=failed))
-        return Session.objects.select_related("runtime").prefetch_related(Prefetch("turns", turns, "telling"))
+        return Session.objects.select_related("runtime").prefetch_related(Prefetch("turns", turns, "shown_turns"))
 
     def takes(self, parameter: str) -> bool:
         return super().takes(parameter) or MetadataFilter.takes(parameter)
@@ -147,7 +147,7 @@ class SessionAdmin(ConsoleAdmin):
     @for_the_reader
     def state(self, request: HttpRequest, session: Any) -> str:
         current = _current_turn(session)
-        failed = [turn for turn in session.telling if turn.state == Turn.State.FAILED and turn != current]
+        failed = [turn for turn in session.shown_turns if turn.state == Turn.State.FAILED and turn != current]
         notes = ((links.link(request, turn, f"{turn} failed"),) for turn in failed[-3:])
         return format_html("{}{}", cells.badge(current.state), format_html_join("", "<br><small>{}</small>", notes))
 
@@ -167,4 +167,4 @@ class SessionAdmin(ConsoleAdmin):
 
 
 def _current_turn(session: Any) -> Any:
-    return next((turn for turn in session.telling if not turn.ended_at), session.telling[-1])
+    return next((turn for turn in session.shown_turns if not turn.ended_at), session.shown_turns[-1])

@@ -9,7 +9,7 @@ from uuid import UUID
 from django.db.models import Q
 
 from sessions_app.models import Call, Session, Turn
-from sessions_app.scope import Scope
+from sessions_app.web.scope import Scope
 
 from .why import urgency, why_session
 

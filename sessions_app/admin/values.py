@@ -9,8 +9,6 @@ from django.shortcuts import get_object_or_404
 from django.utils.html import format_html
 
 from sdk_bridge import jsontext
-from sessions_app.downloads import download
-from sessions_app.engine.advance.raw_events import events_of
 from sessions_app.models import (
     Call,
     Delivery,
@@ -21,7 +19,9 @@ from sessions_app.models import (
     TerminalEvent,
     Turn,
 )
-from sessions_app.scope import scope_of
+from sessions_app.origins.copilot.raw_events import events_of
+from sessions_app.web.downloads import download
+from sessions_app.web.scope import scope_of
 
 from . import access, cells
 from .arguments import arguments_of
@@ -37,7 +37,7 @@ VALUES: dict[str, tuple[Any, str, str]] = {
     "tool-output": (Entry, "pk", "data.output"),
     "arguments": (Call, "pk", "arguments"),
     "result": (TerminalEvent, "call", "output"),
-    "late": (Call, "pk", "late_result"),
+    "late": (Call, "pk", "kept_result"),
     "body": (Delivery, "pk", "body"),
     "outcome": (OutboundCallback, "pk", "outcome"),
 }

@@ -8,8 +8,8 @@ from itertools import accumulate, pairwise
 from django.utils import timezone
 
 from sessions_app.engine.calls.origin import kind_of
-from sessions_app.formatting import counted, duration
 from sessions_app.models import Call, Entry, Turn
+from sessions_app.text.formatting import counted, duration
 
 # A stretch between two moments is as wide as the logarithm of its length, so days and milliseconds both show.
 SHORT_SECONDS = 0.05

@@ -9,11 +9,11 @@ from sessions_app.conf import options
 from sessions_app.engine.calls.kind import CallWords
 from sessions_app.engine.calls.origin import kind_of, origin_of
 from sessions_app.engine.db.locks import held_by_others
-from sessions_app.engine.declarations import Need, live_workers
 from sessions_app.engine.jobs.base import job_types
+from sessions_app.engine.requirements import Requirement, live_workers
 from sessions_app.engine.wake import ADVANCE, RUN_TOOL, TEND_REMOTE
-from sessions_app.formatting import counted, duration, plain, since, until
 from sessions_app.models import Call, Delivery, Hook, Session, TerminalEvent, Turn
+from sessions_app.text.formatting import counted, duration, plain, since, until
 
 from .deadlines import first_to_end, name_from_below
 
@@ -46,8 +46,8 @@ def why_session(session: Session, turn: Turn, calls: list[Call]) -> str:
         failed = f"Attempt {session.attempts} of {options().MAX_ATTEMPTS}" if session.attempts else "The last try"
         attempt = f"{failed} failed: {session.last_error[:300]}"
         return f"{attempt} The next starts {_when(session.due_at)}."
-    if need := _lacking(session, calls):
-        return why_undeclared(need)
+    if requirement := _lacking(session, calls):
+        return why_undeclared(requirement)
     if calls and turn.state == Turn.State.PARKED:
         return _parked(calls)
     if session.due_at and not session.lease_until:
@@ -76,9 +76,9 @@ def why_outage(session: Session) -> str:
     return f"{Truncator(session.last_error).chars(400)} The next try {following}."
 
 
-def why_undeclared(need: Need) -> str:
+def why_undeclared(requirement: Requirement) -> str:
     limit = duration(options().UNDECLARED_SECONDS)
-    return f"No live worker declares {need}. Its work waits for one, and fails after {limit}."
+    return f"No live worker declares {requirement}. Its work waits for one, and fails after {limit}."
 
 
 def why_call(call: Call) -> str:
@@ -139,15 +139,17 @@ def _is_late(session: Session, calls: list[Call]) -> bool:
     return any(at < timezone.now() - LATE_AFTER for at in moments if at)
 
 
-def _lacking(session: Session, calls: list[Call]) -> Need | None:
+def _lacking(session: Session, calls: list[Call]) -> Requirement | None:
     """What the session's due work needs, and no live worker has."""
     due = [(ADVANCE, "", "")] if session.due_at else []
     due += [(RUN_TOOL, call.name, call.kind) for call in calls if call.due_at]
     remote = [call for call in calls if hasattr(call, "delegation") and call.delegation.due_at]
     due += [(TEND_REMOTE, call.name, call.kind) for call in remote]
     workers = live_workers() if due else []
-    needs = (job_types()[task].need(session.agent, tool, kind) for task, tool, kind in due)
-    return next((need for need in needs if need and need.is_lacked_by(workers)), None)
+    requirements = (job_types()[task].requirement(session.agent, tool, kind) for task, tool, kind in due)
+    return next(
+        (requirement for requirement in requirements if requirement and requirement.is_lacked_by(workers)), None
+    )
 
 
 def _when(due_at: datetime) -> str:

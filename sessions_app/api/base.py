@@ -15,10 +15,10 @@ from rest_framework.views import APIView
 
 from sessions_app import engine
 from sessions_app.engine.db.transactions import is_lock_timeout
-from sessions_app.event_streams import TooManyStreams
 from sessions_app.lock_waits import will_retry
-from sessions_app.locked_requests import retried_while_locked
 from sessions_app.redaction import safe_traceback
+from sessions_app.web.event_streams import TooManyStreams
+from sessions_app.web.locked_requests import retried_while_locked
 
 from . import bodies
 

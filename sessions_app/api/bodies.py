@@ -15,9 +15,9 @@ from rest_framework.renderers import BaseRenderer
 from rest_framework.request import Request
 
 from sdk_bridge import jsontext
-from sessions_app.attachments import MAX_FILES
-from sessions_app.file_text import WORKBOOK_SIGNATURES, text_of
-from sessions_app.spreadsheets import Unreadable
+from sessions_app.declarations.attachments import MAX_FILES
+from sessions_app.text.file_text import WORKBOOK_SIGNATURES, text_of
+from sessions_app.text.spreadsheets import Unreadable
 
 MAX_BODY_BYTES = 4 * 2**20
 MAX_PROMPT_BODY_BYTES = 15 * 2**20  # a prompt's attachments, in base64

@@ -24,7 +24,7 @@ from sessions_app.engine.calls.origin import kind_of
 from sessions_app.engine.calls.progress import record_progress
 from sessions_app.engine.errors import Conflict
 from sessions_app.models import Call, Delivery
-from sessions_app.redaction import piece_of_work
+from sessions_app.redaction import redaction_scope
 
 from . import bodies
 from .base import JSONView
@@ -62,7 +62,7 @@ class CallbackView(JSONView):
     http_method_names = ["post"]
     route = ""  # unless the URL pattern names it, it is what follows the token
 
-    @piece_of_work()
+    @redaction_scope()
     def post(self, request: Request, token: str) -> HttpResponseBase:
         token, _, rest = token.partition("/")
         if not (token or rest):

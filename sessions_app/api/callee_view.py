@@ -1,8 +1,9 @@
 """What the routes share on which remote agents delegate to an agent here."""
 
-from sessions_app import engine, registry
+from sessions_app import engine
 from sessions_app.agents import Agent
-from sessions_app.scope import scope_of
+from sessions_app.declarations import registry
+from sessions_app.web.scope import scope_of
 
 from .user_view import UserView
 

@@ -13,17 +13,18 @@ from rest_framework.exceptions import PermissionDenied
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from sessions_app import engine, registry
+from sessions_app import engine
 from sessions_app.agents import Agent
-from sessions_app.engine.chat import STORED_PROMPT, ChatRequest, overruled, session_of, take_run, turns_to_follow
-from sessions_app.engine.stream.copilotkit import CopilotKitRun, Refusal, notice
-from sessions_app.engine.stream.follower import Follower
-from sessions_app.engine.stream.parts import Text, snapshot
-from sessions_app.engine.stream.runs import Run
-from sessions_app.engine.stream.suggesting import SuggestionRun
-from sessions_app.engine.stream.telling import MIDWAY
-from sessions_app.event_streams import HEADERS, encoded, place_for_stream
+from sessions_app.declarations import registry
+from sessions_app.engine.streams.client_state import MIDWAY
+from sessions_app.engine.streams.follower import Follower
+from sessions_app.engine.streams.parts import Text, snapshot
+from sessions_app.engine.streams.runs import Run
+from sessions_app.features.chat.copilotkit import CopilotKitRun, Refusal, notice
+from sessions_app.features.chat.runs import STORED_PROMPT, ChatRequest, overruled, session_of, take_run, turns_to_follow
+from sessions_app.features.chat.suggesting import SuggestionRun
 from sessions_app.models import Session, Turn
+from sessions_app.web.event_streams import HEADERS, encoded, place_for_stream
 
 from . import bodies, copilotkit_input
 from .chat_input import chat_request, run_input, text_of

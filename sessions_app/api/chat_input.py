@@ -9,9 +9,9 @@ from pydantic import ValidationError
 from sdk_bridge import jsontext
 from sdk_bridge.file_names import file_name
 from sessions_app.agents import Agent, Attachment
-from sessions_app.declaration_checks import NAME
+from sessions_app.declarations.checks import NAME
 from sessions_app.engine import InvalidInput, limits
-from sessions_app.engine.chat import STORED_PROMPT, ChatRequest, Resume, UserMessage, naming
+from sessions_app.features.chat.runs import STORED_PROMPT, ChatRequest, Resume, UserMessage, naming
 
 from .bodies import from_base64
 

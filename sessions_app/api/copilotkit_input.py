@@ -7,8 +7,8 @@ from uuid import UUID
 from ag_ui import core as ag
 
 from sessions_app.engine import InvalidInput, limits
-from sessions_app.engine.chat import STORED_PROMPT, Redo, naming
-from sessions_app.engine.suggestions import TOOL
+from sessions_app.features.chat.runs import STORED_PROMPT, Redo, naming
+from sessions_app.features.chat.suggestions import TOOL
 
 from .chat_input import check_id, user_message
 

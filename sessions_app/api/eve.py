@@ -11,7 +11,7 @@ from sdk_bridge import jsontext
 from sdk_bridge.eve import requests, stream
 from sdk_bridge.remote import CallerMessage, RemoteMismatch
 from sessions_app import engine
-from sessions_app.engine.remote import callee, outbox, reports
+from sessions_app.features.remote import callee, outbox, reports
 from sessions_app.models import Caller, Turn
 
 from .callee_view import CalleeView, served_agent

@@ -4,7 +4,7 @@ from typing import Any
 
 from rest_framework import ISO_8601, serializers
 
-from sessions_app.attachments import MAX_FILES, Attachment
+from sessions_app.declarations.attachments import MAX_FILES, Attachment
 from sessions_app.engine.calls.kind import KINDS
 from sessions_app.models import Call, Turn
 

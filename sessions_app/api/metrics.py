@@ -14,13 +14,13 @@ from prometheus_client.registry import Collector
 from rest_framework.request import Request
 
 from sessions_app.engine.calls.kind import KINDS
-from sessions_app.engine.declarations import live_workers
-from sessions_app.engine.watch.models import WatchedServer
+from sessions_app.engine.requirements import live_workers
 from sessions_app.models import Call, Checkpoint, Delivery, Entry, Hook, HungHandler, Session, Turn
 from sessions_app.models.usage import USAGE, Usage, sums
 from sessions_app.models.work import database_now
-from sessions_app.scope import Scope
-from sessions_app.stats import oldest_due
+from sessions_app.origins.watched.models import WatchedServer
+from sessions_app.web.scope import Scope
+from sessions_app.web.stats import oldest_due
 
 from .user_view import UserView
 

@@ -4,11 +4,11 @@ from uuid import UUID
 from django.http import HttpResponse, HttpResponseBase
 from rest_framework.request import Request
 
-from sessions_app.engine.stream.follower import Follower
-from sessions_app.engine.stream.runs import Run
-from sessions_app.engine.stream.telling import END
-from sessions_app.event_streams import place_for_stream
+from sessions_app.engine.streams.client_state import END
+from sessions_app.engine.streams.follower import Follower
+from sessions_app.engine.streams.runs import Run
 from sessions_app.models import Turn
+from sessions_app.web.event_streams import place_for_stream
 
 from .user_view import UserView
 

@@ -11,13 +11,13 @@ from rest_framework.authentication import BaseAuthentication
 from rest_framework.request import Request
 
 from sdk_bridge import jsontext
-from sessions_app import registry
 from sessions_app.agents import Refuse
 from sessions_app.conf import options
+from sessions_app.declarations import registry
 from sessions_app.engine import limits
 from sessions_app.engine.db.fetch import not_found
 from sessions_app.models import Session
-from sessions_app.scope import Rows, Scope, forget_scope, scope_of
+from sessions_app.web.scope import Rows, Scope, forget_scope, scope_of
 
 from . import bodies
 from .authentication import authenticators

@@ -7,8 +7,8 @@ from .callbacks.inbox import deliver
 from .calls.deadlines import extend
 from .calls.decisions import answer, approve, deny, resolve, retry_call
 from .errors import Conflict, InvalidInput, LayoverError, NotFound
-from .following import afollow, follow
 from .sessions import cancel, retry_turn, send_prompt, start_session
+from .streams.following import afollow, follow
 from .totals import usage
 
 __all__ = [

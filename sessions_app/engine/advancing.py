@@ -11,15 +11,16 @@ from sessions_app.engine.calls.origin import AdvancedOrigin, origin_of
 from sessions_app.engine.db.leases import Lease
 from sessions_app.engine.db.locks import lock_parent
 from sessions_app.engine.db.transactions import limited_transaction
-from sessions_app.engine.declarations import Need
 from sessions_app.engine.jobs.base import JobType, Lane
-from sessions_app.engine.jobs.outcomes import Done, Fail, Outcome, Snooze
-from sessions_app.engine.news.sending import announce_change
+from sessions_app.engine.jobs.outcomes import Done, Fail, JobOutcome, Snooze
 from sessions_app.engine.turns import end_turn
 from sessions_app.engine.wake import ADVANCE, RETRY_MODEL, wake
 from sessions_app.models import Session, Turn
 from sessions_app.models.session import NO_FAILURES
 from sessions_app.models.work import WorkQuerySet, in_seconds
+
+from .pubsub.sending import announce_change
+from .requirements import Requirement
 
 
 class AdvanceJob(JobType[Session]):
@@ -33,10 +34,10 @@ class AdvanceJob(JobType[Session]):
         return super().rows().filter(outage_since=None)
 
     @classmethod
-    def need(cls, agent: str, name: str = "", kind: str = "") -> Need:
-        return Need(cls.task, agent)
+    def requirement(cls, agent: str, name: str = "", kind: str = "") -> Requirement:
+        return Requirement(cls.task, agent)
 
-    def perform(self, lease: Lease[Session], need: Need | None) -> None:
+    def perform(self, lease: Lease[Session], requirement: Requirement | None) -> None:
         """Advance on this thread, since an advance heeds the stop signal itself. It goes on if it takes a new lease."""
         fence, turns = 0, Turn.objects.filter(session=lease.row).open().select_related("session__caller")
         origin = cast(AdvancedOrigin, origin_of(lease.row))
@@ -50,7 +51,7 @@ class AdvanceJob(JobType[Session]):
                 self._finish_turn(lease, turn, self.final(lease, outcome))
         return announce_change(lease.row)
 
-    def _finish_turn(self, lease: Lease[Session], turn: Turn, outcome: Outcome) -> None:
+    def _finish_turn(self, lease: Lease[Session], turn: Turn, outcome: JobOutcome) -> None:
         """Store the outcome of an advance that reached no checkpoint. A `Fail`'s fields are for the turn."""
         with limited_transaction():
             if isinstance(outcome, Fail):

@@ -7,21 +7,22 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
-from sessions_app import registry
 from sessions_app.conf import options
+from sessions_app.declarations import registry
 from sessions_app.engine.background import logged_round
 from sessions_app.engine.db.leases import Lease
-from sessions_app.engine.declarations import Need, given_up
 from sessions_app.engine.errors import code_of, error_text
 from sessions_app.engine.jobs.base import Lane
-from sessions_app.engine.jobs.outcomes import Done, JobError, Outcome, Retry
+from sessions_app.engine.jobs.outcomes import Done, JobError, JobOutcome, Retry
 from sessions_app.engine.jobs.queue import QueuedJob
 from sessions_app.engine.jobs.side_thread import Cancelled, SideThread
 from sessions_app.engine.jobs.user_code import UserCodeFailed, run_user_code
-from sessions_app.formatting import duration
 from sessions_app.models import Call, Job, Turn, Worker
 from sessions_app.models.job import HANGING, RUN_HOOK
 from sessions_app.redaction import safe_traceback
+from sessions_app.text.formatting import duration
+
+from .requirements import Requirement, given_up
 
 logger = logging.getLogger("layover")
 
@@ -33,8 +34,8 @@ class HookJob(QueuedJob):
     task, argument, lane, longest_pause = RUN_HOOK, "hook_id", Lane.HANDLER, 3600
 
     @classmethod
-    def need(cls, agent: str, name: str, kind: str = "") -> Need:
-        return Need(cls.task, agent, hook="" if name in OWN_HOOKS else name)
+    def requirement(cls, agent: str, name: str, kind: str = "") -> Requirement:
+        return Requirement(cls.task, agent, hook="" if name in OWN_HOOKS else name)
 
     def max_attempts(self) -> float:
         return math.inf
@@ -49,12 +50,12 @@ class HookJob(QueuedJob):
                 lease.still_ours().update(last_error=f"{_too_slow()} It still runs.", last_error_code=HANGING)
             thread.wait()
 
-    def work(self, job: Job) -> Outcome:
+    def work(self, job: Job) -> JobOutcome:
         function = getattr(registry.find_declaration(job.session.agent), job.name, None)
         if own := OWN_HOOKS.get(job.name):
             function = lambda call: own(call, job.attempts)  # noqa: E731
         if not function:
-            return Retry(JobError("undeclared", given_up(self.need(job.session.agent, job.name))))
+            return Retry(JobError("undeclared", given_up(self.requirement(job.session.agent, job.name))))
         try:
             run_user_code(partial(function, _subject(job)))
         except Cancelled:
@@ -86,10 +87,10 @@ def add_on_waiting(call: Call) -> None:
 
 def _has_hook(turn: Turn, name: str) -> bool:
     """Whether the turn's agent has this hook. A process that lacks the agent goes by what the workers declare."""
-    need = HookJob.need(turn.session.agent, name)
-    if registry.find_declaration(need.agent):
-        return need.is_met_here()
-    return any(map(need.is_met_by, Worker.objects.all()))
+    requirement = HookJob.requirement(turn.session.agent, name)
+    if registry.find_declaration(requirement.agent):
+        return requirement.is_met_here()
+    return any(map(requirement.is_met_by, Worker.objects.all()))
 
 
 def _subject(job: Job) -> Call | Turn:

@@ -12,9 +12,9 @@ from jsonschema import Draft202012Validator, SchemaError
 from jsonschema.validators import validator_for
 
 from sdk_bridge import jsontext
-from sessions_app import waits
-from sessions_app.attachments import Attachment, check_limits
-from sessions_app.json_values import to_json_value
+from sessions_app.declarations import waits
+from sessions_app.declarations.attachments import Attachment, check_limits
+from sessions_app.declarations.json_values import to_json_value
 from sessions_app.redaction import without_secrets
 
 from .errors import InvalidInput

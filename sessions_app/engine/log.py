@@ -11,7 +11,7 @@ from django.db import Error, IntegrityError
 
 from sessions_app.models import Call, Entry, MetadataValue, SearchEntry, Session, StoredAttachment, Turn
 from sessions_app.models.usage import NANO
-from sessions_app.words import lines_of_words, metadata_digest
+from sessions_app.text.words import lines_of_words, metadata_digest
 
 from .db.statements import execute, insertions
 from .db.transactions import SWEEP_LOCK_SECONDS, limited_transaction

@@ -8,8 +8,8 @@ from django.db import IntegrityError
 from django.db.models import Max
 from django.db.models.functions import Now
 
-from sessions_app import registry
 from sessions_app.agents import Agent, Attachment
+from sessions_app.declarations import registry
 from sessions_app.models import Caller, Entry, Session, Turn
 from sessions_app.models.session import NO_FAILURES
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from django.utils import timezone
 
-from sdk_bridge.remote import Usage
+from sdk_bridge.remote import ReportedUsage
 from sessions_app.models import Call, Entry, TerminalEvent, Turn
 from sessions_app.redaction import storable
 from sessions_app.signals import turn_finished
@@ -17,7 +17,7 @@ from .calls.origin import origin_of
 from .calls.settle import settle
 from .errors import code_of_message, error_text
 from .jobs.user_code import send_on_commit
-from .news.sending import announce_change
+from .pubsub.sending import announce_change
 
 logger = logging.getLogger("layover")
 
@@ -73,7 +73,7 @@ def _tell_parent(turn: Turn) -> None:
     call_id = turn.session.parent_call_id
     if not (call := call_id and Call.objects.filter(pk=call_id).open().first()):
         return
-    usage = Usage((spent := turn.usage).input_tokens, spent.output_tokens).wire()
+    usage = ReportedUsage((spent := turn.usage).input_tokens, spent.output_tokens).wire()
     ok = turn.state == Turn.State.COMPLETED
     output = turn.output if ok else turn.error or "The agent's turn was cancelled."
     settle(call, TerminalEvent.Source.AGENT, ok=ok, output=output, usage=usage)

@@ -19,17 +19,17 @@ from sdk_bridge.copilot.journal import Journal
 from sdk_bridge.copilot.runtime import Runtime
 from sdk_bridge.providers.errors import Outage, ProviderError
 from sdk_bridge.providers.notes import Notes
-from sessions_app import registry
 from sessions_app.agents import Agent, Refuse
 from sessions_app.conf import options
-from sessions_app.declaration_checks import TOO_MANY_TOOLS, may_inherit_provider
-from sessions_app.engine.advance.session_config import session_config
-from sessions_app.engine.advance.supervisor import Reach
+from sessions_app.declarations import registry
+from sessions_app.declarations.checks import TOO_MANY_TOOLS, may_inherit_provider
+from sessions_app.declarations.json_values import to_json_value
 from sessions_app.engine.calls import mcp_listings
 from sessions_app.engine.calls.session_agent import SetUpFailed, configured
-from sessions_app.formatting import counted
-from sessions_app.json_values import to_json_value
 from sessions_app.models import Session
+from sessions_app.origins.copilot.session_config import session_config
+from sessions_app.origins.copilot.supervisor import NetworkMode
+from sessions_app.text.formatting import counted
 
 PATIENCE_SECONDS = 180  # a small model on a CPU reads its tools slowly
 MOST_LEVELS = 4  # as deep as children run. `configure` can make an agent its own sub-agent.
@@ -50,7 +50,7 @@ def try_agent(agent: Agent) -> str:
     if not (agent.provider or options().GITHUB_TOKEN):
         raise DiagnosisFailed("it has neither a provider nor a GitHub token")
     listed = mcp_listings.for_model(agent, None)
-    with closing(Reach.of(agent).start()) as runtime, tempfile.TemporaryDirectory() as folder:
+    with closing(NetworkMode.of(agent).start()) as runtime, tempfile.TemporaryDirectory() as folder:
         config = session_config(listed, runtime.protocol, Access(folder=Path(folder).resolve()))
         schema = to_json_value(agent.output_adapter.json_schema()) if agent.output_adapter else None
         config, events = replace(config, answer_schema=schema), list[Event]()

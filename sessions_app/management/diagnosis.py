@@ -15,21 +15,21 @@ from django.db.migrations.executor import MigrationExecutor
 from sdk_bridge.copilot.runtime import Runtime
 from sdk_bridge.mcp.pool import pool
 from sdk_bridge.remote_protocols import PROTOCOLS
-from sessions_app import registry
 from sessions_app.agents import Agent, CopilotServer, MCPServer, Refuse, RemoteAgent
-from sessions_app.checks import check_configuration
 from sessions_app.conf import options
-from sessions_app.declaration_checks import NO_PUBLIC_URL
-from sessions_app.engine.advance.folder import why_no_commands
-from sessions_app.engine.advance.supervisor import executable
+from sessions_app.declarations import registry
+from sessions_app.declarations.checks import NO_PUBLIC_URL
+from sessions_app.declarations.mcp_servers import ListedServer
+from sessions_app.declarations.system_checks import check_configuration
 from sessions_app.engine.calls.session_agent import SetUpFailed, configured
-from sessions_app.engine.declarations import live_workers
+from sessions_app.engine.requirements import live_workers
 from sessions_app.engine.wake import ADVANCE, RUN_TOOL, Publisher
-from sessions_app.engine.watch.watcher import connect
-from sessions_app.formatting import counted
-from sessions_app.mcp_servers import ListedServer
 from sessions_app.models import Session, Worker
 from sessions_app.models.work import database_now
+from sessions_app.origins.copilot.folder import why_no_commands
+from sessions_app.origins.copilot.supervisor import executable
+from sessions_app.origins.watched.watcher import connect
+from sessions_app.text.formatting import counted
 
 from .agent_trial import DiagnosisFailed, children_to_try, try_agent
 

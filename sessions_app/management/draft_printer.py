@@ -7,8 +7,8 @@ from ag_ui import core as ag
 from django.db import connection
 
 from sessions_app import engine
-from sessions_app.formatting import plain
 from sessions_app.models import Turn
+from sessions_app.text.formatting import plain
 
 END_SECONDS = 5
 TAKEN_BACK = "  (The text above is taken back.)\n"

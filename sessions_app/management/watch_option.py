@@ -7,8 +7,8 @@ from contextlib import AbstractContextManager
 from django.core.management import CommandError, CommandParser
 
 from sdk_bridge.copilot.watch.link import host_and_port
-from sessions_app import registry
 from sessions_app.agents import CopilotServer
+from sessions_app.declarations import registry
 
 TOKEN_VARIABLE = "COPILOT_CONNECTION_TOKEN"
 

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from django.db import migrations, transaction
 
-from sessions_app.words import lines_of_words, metadata_digest
+from sessions_app.text.words import lines_of_words, metadata_digest
 
 BATCH = 200
 # New entries wait in a list that every search reads through, so it is kept short.

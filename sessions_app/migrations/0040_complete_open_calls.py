@@ -10,8 +10,8 @@ from django.core.management import CommandError
 from django.db import migrations
 from django.db.models import Q
 
-from sessions_app import registry
-from sessions_app.arguments import PREFIX
+from sessions_app.declarations import registry
+from sessions_app.declarations.arguments import PREFIX
 
 UNDECLARED = """Open calls need these declarations, which this process lacks:
 {}

@@ -9,7 +9,7 @@ from typing import Any
 from django.db import migrations
 from django.db.models import Exists, OuterRef
 
-from sessions_app.words import lines_of_words, metadata_digest, words_in
+from sessions_app.text.words import lines_of_words, metadata_digest, words_in
 
 BATCH = 200
 UNCONSTRAINED = {"SearchEntry": ["session", "call"], "MetadataValue": ["session"], "Hook": ["session", "turn", "call"]}

@@ -6,7 +6,7 @@ from typing import Any
 from django.db import migrations
 from django.db.models import Exists, OuterRef, Q
 
-from sessions_app import registry
+from sessions_app.declarations import registry
 
 
 def mark_shown_calls(apps: Any, schema_editor: Any) -> None:

@@ -9,7 +9,7 @@ from django.db import migrations, models
 
 from sdk_bridge.providers.window import fair_share
 from sessions_app.conf import options
-from sessions_app.file_text import FileText
+from sessions_app.text.file_text import FileText
 
 WITHHELD = "The model gets only its name, since it is no picture, PDF or UTF-8 text, and an earlier release stored it."
 

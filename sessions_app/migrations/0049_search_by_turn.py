@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 import django.db.models.deletion
 from django.db import migrations, models
 
-from sessions_app.words import lines_of_words, words_in
+from sessions_app.text.words import lines_of_words, words_in
 
 BATCH = 200
 

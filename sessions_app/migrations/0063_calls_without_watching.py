@@ -1,4 +1,4 @@
-"""Drops the columns of a call that only watching needed."""
+"""Drops the columns of a call that only watching needed, and renames two others."""
 
 from django.db import migrations, models
 
@@ -9,6 +9,12 @@ class Migration(migrations.Migration):
     operations = [
         migrations.RemoveIndex("call", "layover_call_lost"),
         *(migrations.RemoveField("call", name) for name in ("variant", "decision", "sending", "asked_at")),
+        migrations.RenameField("call", "late_result", "kept_result"),
+        migrations.AlterField(
+            "call",
+            "parent",
+            models.ForeignKey("sessions_app.call", models.CASCADE, null=True, blank=True, related_name="sub_calls"),
+        ),
         migrations.RemoveConstraint("call", "layover_one_call_per_request"),
         migrations.AddConstraint(
             "call",

@@ -79,7 +79,7 @@ class Call(Work, Stateful):
     session = models.ForeignKey(Session, models.CASCADE, related_name="calls")
     turn = models.ForeignKey(Turn, models.CASCADE, related_name="calls", db_index=False)
     # A permission or an answer that a remote agent asks for stands under its remote call.
-    parent = models.ForeignKey("self", models.CASCADE, null=True, blank=True, related_name="approvals")
+    parent = models.ForeignKey("self", models.CASCADE, null=True, blank=True, related_name="sub_calls")
     number = models.PositiveIntegerField()
     kind = models.CharField(max_length=16, choices=kind_choices)
     state = models.CharField(max_length=16, choices=State, default=State.PENDING)
@@ -104,7 +104,7 @@ class Call(Work, Stateful):
     wakes_at = models.DateTimeField(null=True, blank=True)
     key = models.CharField(max_length=255, blank=True)  # of the event that it waits for
     # A handler's: after the call was settled, or its session was locked.
-    late_result = ExactJSONField(null=True, blank=True)
+    kept_result = ExactJSONField(null=True, blank=True)
     unfit_version = models.TextField(blank=True)  # of its agent, on the last worker that could not start it
     lost_state_of = models.CharField(max_length=64, blank=True)  # the MCP server that it found without earlier state
     is_superseded = models.BooleanField(default=False)  # it has ended, and another call may take its request
@@ -184,7 +184,7 @@ class Call(Work, Stateful):
     @cached_property
     def is_asking(self) -> bool:
         """Its callee has an approval or a question open here. A list gets this as an annotation."""
-        return self.approvals.open().exists()
+        return self.sub_calls.open().exists()
 
     @property
     def status(self) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 from uuid import UUID
 
-from sessions_app.git_diff import Version, binary_diff, git_diff, quoted, unusable_diff
+from sessions_app.text.git_diff import Version, binary_diff, git_diff, quoted, unusable_diff
 
 from .file_contents import ContentMissing, FileContents
 from .folder_history import Entry

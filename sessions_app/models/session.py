@@ -8,9 +8,9 @@ from django.db.models import Exists, OuterRef, Q
 from django.utils import timezone
 
 from sdk_bridge import jsontext
-from sessions_app import registry
-from sessions_app.json_values import to_json_value
-from sessions_app.words import metadata_digest
+from sessions_app.declarations import registry
+from sessions_app.declarations.json_values import to_json_value
+from sessions_app.text.words import metadata_digest
 
 from .changed_file import ChangedFile
 from .fields import ExactJSONField
@@ -251,6 +251,10 @@ class Turn(Stateful):
 
     def __str__(self) -> str:
         return f"Turn {self.number}"
+
+    @property
+    def has_prompt(self) -> bool:
+        return bool(self.prompt) or self.attachments.exists()
 
     @property
     def error_for_owner(self) -> str:

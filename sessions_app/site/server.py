@@ -13,8 +13,8 @@ from django.db import OperationalError
 
 from sdk_bridge.copilot.download import pinned_runtime
 from sdk_bridge.copilot.errors import DownloadError
-from sessions_app import registry
 from sessions_app.conf import options
+from sessions_app.declarations import registry
 
 from .celery import WORKER_THREADS, app
 from .web import WebServer

@@ -8,12 +8,13 @@ from django.conf import settings
 from django.http import HttpRequest
 from django.template import RequestContext
 
-from sessions_app import formatting, registry
 from sessions_app.admin import access, arguments, buttons, cells, diffs, links, overview, why
 from sessions_app.admin.actions import ACTIONS
 from sessions_app.admin.listings import Listing
+from sessions_app.declarations import registry
 from sessions_app.models import Delivery
-from sessions_app.scope import scope_of
+from sessions_app.text import formatting
+from sessions_app.web.scope import scope_of
 
 register = template.Library()
 

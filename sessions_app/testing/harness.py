@@ -13,15 +13,16 @@ from django.core.exceptions import ImproperlyConfigured
 from sdk_bridge.mcp.pool import close_connections
 from sdk_bridge.testing import ScriptedModel
 from sdk_bridge.testing.script import Step
-from sessions_app import engine, registry
+from sessions_app import engine
 from sessions_app.agents import Agent, Attachment
-from sessions_app.checks import undescribable_tools
 from sessions_app.conf import options
+from sessions_app.declarations import registry
+from sessions_app.declarations.system_checks import undescribable_tools
 from sessions_app.engine import wake
-from sessions_app.engine.advance.origin import Runtimes
 from sessions_app.engine.worker import Worker
 from sessions_app.engine.worker.sweeper import sweep
 from sessions_app.models import Call, Session, Turn
+from sessions_app.origins.copilot.origin import Runtimes
 
 from . import clock
 

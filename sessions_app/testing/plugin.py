@@ -14,8 +14,8 @@ if TYPE_CHECKING:
 
 @pytest.fixture(scope="session")
 def _layover_worker() -> Iterator["Worker"]:
-    from sessions_app.engine.advance.origin import Runtimes
     from sessions_app.engine.worker import Worker
+    from sessions_app.origins.copilot.origin import Runtimes
 
     yield (worker := Worker())
     worker[Runtimes].close()

@@ -10,7 +10,7 @@ from django.test import Client
 from sessions_app import engine
 from sessions_app.admin import action_views
 from sessions_app.admin.actions import ACTIONS
-from sessions_app.engine.advance.results import fitted_results
+from sessions_app.engine.calls.results import fitted_results
 from sessions_app.models import Call, Hook, OutboundAttempt, OutboundCallback, Session, Turn
 from tests.support.console import CONSOLE, button, said, submit, words
 from tests.support.rows import ended_turn, fresh, outbound, parked_call, user_with, viewer

@@ -7,8 +7,8 @@ from django.utils import timezone
 
 from sdk_bridge.copilot.errors import PROTOCOL_REFUSED
 from sessions_app.admin.cells import moment
-from sessions_app.engine.watch.models import WatchedServer
 from sessions_app.models import Peer, Runtime
+from sessions_app.origins.watched.models import WatchedServer
 from tests.support.console import listed
 
 pytestmark = [pytest.mark.usefixtures("db"), pytest.mark.both_databases]

@@ -8,7 +8,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.utils import timezone
 
 from sessions_app.admin.actions import ACTIONS
-from sessions_app.checks import check_configuration
+from sessions_app.declarations.system_checks import check_configuration
 from sessions_app.engine import log
 from sessions_app.models import Call, Hook, HungHandler, MCPListing, Peer, Session, Turn, Worker
 from tests.support.console import CONSOLE, listed, said, tags, words

@@ -8,7 +8,7 @@ from django.contrib import admin
 from django.urls import include, path
 
 from sessions_app.admin import register
-from sessions_app.host_checks import check_console
+from sessions_app.declarations.host_checks import check_console
 from tests.support.scenes import one_of_everything
 
 

@@ -12,8 +12,8 @@ from sdk_bridge.testing import Fail, call
 from sessions_app import engine
 from sessions_app.admin import paging
 from sessions_app.admin.waterfall import waterfall
-from sessions_app.formatting import duration
 from sessions_app.models import Call, Delivery, Session, TerminalEvent, Turn
+from sessions_app.text.formatting import duration
 from tests.support.console import CONSOLE, button, tags
 from tests.support.rows import parked_call, user_with, viewer
 from tests.support.scenes import one_of_everything

@@ -15,9 +15,8 @@ from sessions_app.agents import Attachment, tool
 from sessions_app.engine.calls.create import create_call
 from sessions_app.engine.calls.handler_results import as_result, store_returned
 from sessions_app.engine.calls.plan import CallPlan
-from sessions_app.engine.remote.results import settle_with
 from sessions_app.engine.turns import end_turn
-from sessions_app.engine.watch.models import WatchedServer
+from sessions_app.features.remote.results import settle_with
 from sessions_app.models import (
     Delegation,
     Delivery,
@@ -29,6 +28,7 @@ from sessions_app.models import (
     Session,
     Turn,
 )
+from sessions_app.origins.watched.models import WatchedServer
 from tests.support.console import CONSOLE, listed
 from tests.support.rows import parked_call, remote_call, user_with
 from tests.support.scenes import one_of_everything

@@ -15,8 +15,8 @@ from sessions_app.admin.calls import PendingCallAdmin
 from sessions_app.admin.deadlines import first_to_end, with_calls_above
 from sessions_app.engine.calls.deadlines import time_out
 from sessions_app.engine.limits import MAX_DEPTH
-from sessions_app.engine.watch.models import WatchedServer
 from sessions_app.models import Call, Hook, Runtime, Session, Turn
+from sessions_app.origins.watched.models import WatchedServer
 from tests.support.console import CONSOLE, button, listed, said, submit, tags, words
 from tests.support.rows import (
     child_turn,

@@ -7,7 +7,7 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 
 from sessions_app import engine
 from sessions_app.agents import Attachment
-from sessions_app.attachments import MAX_BYTES
+from sessions_app.declarations.attachments import MAX_BYTES
 from sessions_app.models import Session, StoredAttachment, Turn
 from tests.support.console import CONSOLE, button, tags, words
 from tests.support.files import png

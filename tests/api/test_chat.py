@@ -10,7 +10,7 @@ from sdk_bridge.testing import Fail, call
 from sessions_app import engine
 from sessions_app.agents import Ask, ask_user, tool
 from sessions_app.engine.log import add_session
-from sessions_app.engine.stream import runs
+from sessions_app.engine.streams import runs
 from sessions_app.models import Call, Session, Turn
 from tests.support.ag_ui import Reader, events_in, user
 from tests.support.races import race

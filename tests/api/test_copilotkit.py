@@ -9,8 +9,8 @@ import pytest
 from sdk_bridge.testing import Fail, call, in_order
 from sessions_app import engine
 from sessions_app.agents import Refuse, ask_user
-from sessions_app.engine.advance.prompts import STOPPED
 from sessions_app.models import Call, Session, Turn
+from sessions_app.origins.copilot.prompts import STOPPED
 from tests.support.ag_ui import events_in, user
 from tests.support.files import png
 from tests.support.rows import user_with

@@ -14,9 +14,9 @@ from sdk_bridge.testing import call
 from sessions_app import engine
 from sessions_app.agents import Attachment, MCPServer, tool
 from sessions_app.engine import files
-from sessions_app.engine.remote.results import settle_with
-from sessions_app.file_text import text_of
+from sessions_app.features.remote.results import settle_with
 from sessions_app.models import Session, StoredAttachment, TerminalEvent, Turn
+from sessions_app.text.file_text import text_of
 from tests.support.ag_ui import events_in, user
 from tests.support.console import CONSOLE, button, words
 from tests.support.files import ORDERS, ROWS, WINDOWS_CSV, xlsx

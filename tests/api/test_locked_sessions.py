@@ -15,7 +15,7 @@ from django.db import connection
 from django.test import Client
 from rest_framework.authtoken.models import Token
 
-from sessions_app import engine, lock_waits, locked_requests
+from sessions_app import engine, lock_waits
 from sessions_app.agents import tool
 from sessions_app.engine.callbacks.deliveries import call_for
 from sessions_app.engine.calls.settle import settle
@@ -26,6 +26,7 @@ from sessions_app.signals import turn_finished
 from sessions_app.site import asgi, waiting_room
 from sessions_app.site.web import WebServer
 from sessions_app.site.wsgi import application
+from sessions_app.web import locked_requests
 from tests.support.deployment import envelope
 from tests.support.long_transactions import held_open
 from tests.support.races import in_thread, race

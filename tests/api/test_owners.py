@@ -10,7 +10,7 @@ from rest_framework.authentication import BaseAuthentication
 from sdk_bridge.testing import Fail, call
 from sessions_app import engine
 from sessions_app.agents import Refuse, ask_user, tool
-from sessions_app.checks import check_configuration
+from sessions_app.declarations.system_checks import check_configuration
 from sessions_app.models import Session
 from tests.support.ag_ui import user as said
 from tests.support.route_walk import ANYONE, api_rules, console_address, console_rules, new_scene, tried

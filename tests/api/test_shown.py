@@ -8,9 +8,9 @@ from sdk_bridge.testing import call
 from sessions_app import engine
 from sessions_app.agents import Ask, Attachment, RemoteAgent, tool
 from sessions_app.engine.calls.policy import Policy
-from sessions_app.engine.news.mailboxes import Piece
-from sessions_app.engine.stream.follower import Follower
-from sessions_app.engine.stream.runs import Run
+from sessions_app.engine.pubsub.mailboxes import DraftPiece
+from sessions_app.engine.streams.follower import Follower
+from sessions_app.engine.streams.runs import Run
 from sessions_app.models import Call, Session, StoredAttachment, Turn
 from tests.support.ag_ui import Reader, events_in, user
 from tests.support.rows import child_turn, user_with
@@ -137,7 +137,7 @@ def test_a_hidden_sub_agents_draft_is_not_streamed(layover, is_shown):
         bool(
             follower.add_pieces(
                 [
-                    Piece(str(turn.session_id), turn.session.fence, "m", 0, "A draft."),
+                    DraftPiece(str(turn.session_id), turn.session.fence, "m", 0, "A draft."),
                 ]
             )
         )

@@ -10,10 +10,11 @@ from django.db import OperationalError
 from django.test import AsyncClient, Client
 from rest_framework.authtoken.models import Token
 
-from sessions_app import engine, stream_access
-from sessions_app.engine.stream.loop import FollowingLoop
-from sessions_app.engine.stream.statuses import StatusFollower
+from sessions_app import engine
+from sessions_app.engine.streams.loop import FollowingLoop
+from sessions_app.features.remote.statuses import StatusFollower
 from sessions_app.models import Turn
+from sessions_app.web import stream_access
 from tests.support.ag_ui import user
 from tests.support.rows import user_with
 from tests.support.shop import agent_with

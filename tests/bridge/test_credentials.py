@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from sdk_bridge.credentials import credentials_among, likely_keys_in
 from sdk_bridge.mcp.values import Address
-from sdk_bridge.redaction import REDACTED, SecretIndex, error_without, redacted, spellings
+from sdk_bridge.redaction import REDACTED, SecretIndex, redact_error, redacted, spellings
 
 VALUE = "made-up-Value-77"
 GENERATED = "madeUp0123456789abcdefXYZ"
@@ -94,7 +94,7 @@ def test_a_credential_is_known_on_a_command_line(arguments):
     [address(WIBBLE=VALUE), address("--wibble", VALUE), address(url=f"https://crm.example/s/{VALUE}/mcp")],
 )
 def test_any_value_may_be_a_credential_in_its_own_servers_error(given_to):
-    assert (list(given_to.secrets()), error_without(given_to.possible_secrets(), f"No {VALUE}.")) == (
+    assert (list(given_to.secrets()), redact_error(given_to.possible_secrets(), f"No {VALUE}.")) == (
         [],
         f"No {REDACTED}.",
     )
@@ -105,12 +105,12 @@ def test_plain_settings_stay_in_their_own_servers_error():
     settings |= {"TZ": "Europe/Berlin", "AWS_REGION": "eu-central-1", "LANG": "de_DE.UTF-8", "SHOP_NAME": "North Side"}
     error = f"@shop/mcp-server2 failed: {' '.join(settings.values())}"
 
-    assert error_without(address("-y", "@shop/mcp-server2", **settings).possible_secrets(), error) == error
+    assert redact_error(address("-y", "@shop/mcp-server2", **settings).possible_secrets(), error) == error
 
 
 @pytest.mark.parametrize("text", ["task-1234", "sk-12345", "sk-123"])
 def test_a_short_key_is_not_found_inside_another_word(text):
-    assert (without(["sk-1234"], text), error_without(["sk-1234"], text)) == (text, text)
+    assert (without(["sk-1234"], text), redact_error(["sk-1234"], text)) == (text, text)
 
 
 @pytest.mark.parametrize("before", ["", "key=", "Bearer%20", "line\\n", "\x1b[31m", "密钥"])
@@ -130,7 +130,7 @@ def test_secrets_that_overlap_leave_no_part():
 
 
 def test_an_error_that_is_cut_inside_a_key_keeps_none_of_it():
-    assert error_without([GENERATED], f"Bad key {GENERATED[:-3]}…") == f"Bad key {REDACTED}…"
+    assert redact_error([GENERATED], f"Bad key {GENERATED[:-3]}…") == f"Bad key {REDACTED}…"
 
 
 @given(st.sets(st.text("ab(\n", min_size=5, max_size=14).map("({}".format)), st.text(" .", min_size=1, max_size=9))

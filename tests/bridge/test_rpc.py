@@ -5,14 +5,14 @@ import pytest
 
 from sdk_bridge.copilot.errors import RequestTimeout, RpcError, RuntimeGone
 from sdk_bridge.copilot.framing import frame, read_message
-from sdk_bridge.copilot.rpc import Connection
+from sdk_bridge.copilot.rpc import RpcConnection
 
 
 class Peer:
     def __init__(self):
         (ours_in, theirs_out), (theirs_in, ours_out) = os.pipe(), os.pipe()
         self.reader, self.writer = os.fdopen(theirs_in, "rb"), os.fdopen(theirs_out, "wb", buffering=0)
-        self.connection = Connection(os.fdopen(ours_in, "rb"), os.fdopen(ours_out, "wb"), lambda message: None)
+        self.connection = RpcConnection(os.fdopen(ours_in, "rb"), os.fdopen(ours_out, "wb"), lambda message: None)
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 import pytest
 
 from sdk_bridge.testing import ModelRequest
-from sessions_app.engine.workspaces.notices import missing, undone
+from sessions_app.features.workspaces.notices import missing, undone
 from tests.support.repositories import make_origin
 
 from . import files, judge

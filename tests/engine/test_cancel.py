@@ -110,7 +110,7 @@ def test_a_handler_that_outlives_a_cancel_has_its_result_kept(layover):
     turn = layover.run(agent_with(pay), call("pay"))
     layover.run(turn.session, "Checking.")
 
-    assert turn.calls.get().late_result == {"ok": True, "output": "paid"}
+    assert turn.calls.get().kept_result == {"ok": True, "output": "paid"}
     assert layover.model.requests[-1].results == [
         "The call was cancelled. It had started, so it may have taken effect."
     ]

@@ -7,7 +7,7 @@ from django.db import connection
 
 from sdk_bridge.testing import Slow, call
 from sessions_app import engine
-from sessions_app.engine.advance.origin import Runtimes
+from sessions_app.origins.copilot.origin import Runtimes
 from tests.support.shop import post, unload
 
 pytestmark = pytest.mark.both_databases
@@ -23,7 +23,7 @@ def shop(shop):
 @pytest.fixture
 def trips(django_assert_num_queries, monkeypatch):
     """On a slow machine, events would also be stored on the way, and a turn asked after."""
-    monkeypatch.setattr("sessions_app.engine.advance.recorder.FLUSH_SECONDS", 60)
+    monkeypatch.setattr("sessions_app.origins.copilot.recorder.FLUSH_SECONDS", 60)
     monkeypatch.setattr(Runtimes, "check_running_work", lambda self: None)
     return lambda **by_vendor: django_assert_num_queries(by_vendor[connection.vendor])
 

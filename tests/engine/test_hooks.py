@@ -6,11 +6,12 @@ import pytest
 from django.db import transaction
 
 from sdk_bridge.testing import Fail, call, in_order
-from sessions_app import engine, registry
+from sessions_app import engine
 from sessions_app.agents import ask_user, sleep
-from sessions_app.checks import check_configuration
-from sessions_app.engine.declarations import declared_here
+from sessions_app.declarations import registry
+from sessions_app.declarations.system_checks import check_configuration
 from sessions_app.engine.jobs import queue
+from sessions_app.engine.requirements import declared_here
 from sessions_app.models import Hook, Worker
 from sessions_app.models.job import RUN_HOOK
 from sessions_app.signals import turn_finished

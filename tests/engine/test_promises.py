@@ -16,9 +16,9 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 from sdk_bridge.testing import call
 from sessions_app import engine
 from sessions_app.agents import Ask, Sleep, WaitFor, tool
-from sessions_app.engine.advance.shared_values import unpack_pieces
 from sessions_app.engine.db.leases import Lease
 from sessions_app.models import Call, Hook, Session, TerminalEvent, Turn
+from sessions_app.origins.copilot.shared_values import unpack_pieces
 from tests.support.shop import agent_with, expire, past, post, skip_back_off, sub_agent, unload
 from tests.support.zombie import Zombie, die_in_handler
 

@@ -8,10 +8,11 @@ import pytest
 from uvicorn.logging import AccessFormatter
 
 from sdk_bridge.testing import Fail, call
-from sessions_app import engine, registry
+from sessions_app import engine
 from sessions_app.agents import Agent, MCPServer, Provider, Refuse, RemoteAgent, tool
+from sessions_app.declarations import registry
 from sessions_app.models import Hook, Session
-from sessions_app.redaction import StreamRedactor, piece_of_work, storable, without_secrets
+from sessions_app.redaction import StreamRedactor, redaction_scope, storable, without_secrets
 from tests.support.mcp_servers import CHANGING
 from tests.support.peers import fake_peer
 from tests.support.rows import everything_stored, fresh
@@ -307,7 +308,7 @@ def agents(count):
 
 def test_redaction_makes_as_many_calls_with_a_hundred_agents_as_with_one():
     def redact():
-        with piece_of_work():
+        with redaction_scope():
             assert storable({"key": "tok-a000-07"}) == {"key": "[redacted]"}
             assert StreamRedactor().feed("Take tok-a000-07 or tok-") == "Take [redacted] or "
 

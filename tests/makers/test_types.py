@@ -11,7 +11,7 @@ import pytest
 from pydantic import BaseModel
 
 from sdk_bridge.providers.endpoint import Endpoint
-from sdk_bridge.providers.history import Call, Prompt, Reply, Result, Results
+from sdk_bridge.providers.history import Call, CallResult, Prompt, Reply, Results
 from sdk_bridge.providers.provider import Provider
 from sdk_bridge.testing import Comment, Fail, Stop, Think, call, in_order
 from tests.support.steps import MODELS, Steps, document, picture, spec
@@ -61,10 +61,10 @@ def post(model, wire):
 def hold_a_conversation(steps, model):
     """It has every kind of entry: another model's step, files, pieces, reasoning, calls, and a summary."""
     foreign = Reply("Let me look.", (Call("call_0", "look", "{}"),))
-    steps.request.history.extend([Prompt("Begin."), foreign, Results((Result("call_0", "Seen."),)), Reply("")])
+    steps.request.history.extend([Prompt("Begin."), foreign, Results((CallResult("call_0", "Seen."),)), Reply("")])
     model.default = in_order(Stop("length", "Half, "), REPLIES[2], "Done.")
     calls = steps.say("Look.", picture("photo"), document("terms")).calls
-    steps.add(Results((Result(calls[0].id, "Drawn.", (picture("chart"),)), Result(calls[1].id, ""))))
+    steps.add(Results((CallResult(calls[0].id, "Drawn.", (picture("chart"),)), CallResult(calls[1].id, ""))))
     steps.request.history.extend([Prompt("word " * 90_000), Reply("Long.")])
     assert steps.say().summary
 

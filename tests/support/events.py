@@ -2,9 +2,9 @@
 
 from django.utils import timezone
 
-from sessions_app.engine.advance.raw_events import RawEvent, events_after, rows_for
-from sessions_app.engine.advance.translation import entry_for
 from sessions_app.models import EventBatch, Session, Turn
+from sessions_app.origins.copilot.raw_events import RawEvent, events_after, rows_for
+from sessions_app.origins.copilot.translation import entry_for
 
 
 def raw_events(row=None, type=None, *, kept=None):

@@ -11,7 +11,7 @@ from concurrent.futures import Future
 
 from sdk_bridge.copilot.download import cache_folder
 from sdk_bridge.copilot.process import OFFLINE
-from sdk_bridge.copilot.rpc import Connection
+from sdk_bridge.copilot.rpc import RpcConnection
 
 from . import clis
 from .servers import Service
@@ -175,7 +175,7 @@ class OldOwner:
     def __init__(self, server, model):
         self.model, self._idle = model, {}
         self._socket = socket.create_connection(("127.0.0.1", server.port))
-        self.connection = Connection(self._socket.makefile("rb"), self._socket.makefile("wb"), self._receive)
+        self.connection = RpcConnection(self._socket.makefile("rb"), self._socket.makefile("wb"), self._receive)
 
     def __enter__(self):
         return self

@@ -75,7 +75,7 @@ class BrowserOverHTTP(Service):
 
 def connections():
     """This process's open ones."""
-    return [place.connection for place in pool()._places.by_key.copy().values() if place.connection.is_open]
+    return [place.connection for place in pool()._slots.by_key.copy().values() if place.connection.is_open]
 
 
 def repository(folder):

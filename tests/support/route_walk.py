@@ -87,7 +87,7 @@ def new_scene(tenant="acme", owner=None):
 
     calls = {
         "settled": made(
-            "tool", "settled", "the-handlers-result", state="settled", late_result=f"the-late-result{LONG}"
+            "tool", "settled", "the-handlers-result", state="settled", kept_result=f"the-late-result{LONG}"
         ),
         "contested": made("deferred", "settled", "the-winner", state="settled"),
         "approval": made("permission", "approval"),

@@ -10,15 +10,15 @@ from django.db import transaction
 from django.db.models import F
 from django.utils import timezone
 
-from sessions_app import registry
+from sessions_app.declarations import registry
 from sessions_app.engine.calls.policy import NO_TOOL, Policy
 from sessions_app.engine.db.leases import Lease
 from sessions_app.engine.db.statements import START_CALL
-from sessions_app.engine.declarations import ANY_TOOL
 from sessions_app.engine.jobs.base import job_types
-from sessions_app.engine.watch.models import WatchedCall, WatchedServer, WatchedSession
+from sessions_app.engine.requirements import ANY_TOOL
 from sessions_app.models import Call, Delegation, Entry, Hook, OutboundCallback, Runtime, Session, Turn, Worker
 from sessions_app.models.work import in_seconds
+from sessions_app.origins.watched.models import WatchedCall, WatchedServer, WatchedSession
 from sessions_app.redaction import new_token
 
 

@@ -48,7 +48,7 @@ def one_of_everything(text="text"):
         add_event(turn, kind, data)
 
     fields = {"name": text, "arguments": {text: text}}
-    settled = parked_call(turn=done, state="settled", late_result=text, created_at=now - timedelta(days=2), **fields)
+    settled = parked_call(turn=done, state="settled", kept_result=text, created_at=now - timedelta(days=2), **fields)
     TerminalEvent.objects.create(call=settled, source="callback", ok=False, output=text, actor=text)
     approval = parked_call("permission", turn=turn, **fields)
     unknown = parked_call("tool", turn=turn, state="unknown", **fields)

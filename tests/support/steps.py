@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from sdk_bridge.providers.endpoint import Endpoint
-from sdk_bridge.providers.history import File, Prompt, Reply, Request, Result, Results, ToolSpec
+from sdk_bridge.providers.history import CallResult, File, Prompt, Reply, Request, Results, ToolSpec
 from sdk_bridge.providers.notes import Notes
 from sdk_bridge.providers.provider import Provider
 from sdk_bridge.providers.step import ModelStep
@@ -28,7 +28,7 @@ class Steps:
         return self.add(Prompt(text, files))
 
     def give(self, reply, text="Fine."):
-        return self.add(Results(tuple(Result(call.id, text) for call in reply.calls)))
+        return self.add(Results(tuple(CallResult(call.id, text) for call in reply.calls)))
 
     def change(self, **fields):
         self.request = replace(self.request, **fields)

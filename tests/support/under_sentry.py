@@ -15,7 +15,7 @@ from sentry_sdk.integrations.logging import LoggingIntegration
 from sdk_bridge.testing import call
 from sessions_app.agents import Provider, RemoteAgent, ToolContext, tool
 from sessions_app.engine.callbacks import deliveries
-from sessions_app.engine.remote import callee
+from sessions_app.features.remote import callee
 from sessions_app.redaction import new_token
 from tests.support.peers import fake_peer, this_layover
 from tests.support.rows import user_with

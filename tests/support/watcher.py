@@ -9,14 +9,14 @@ from django.db import connection
 from django.utils import timezone
 
 from sdk_bridge.copilot.watch.controls import Controls
-from sessions_app import registry
 from sessions_app.agents import CopilotServer
-from sessions_app.engine.advance.raw_events import events_after
+from sessions_app.declarations import registry
 from sessions_app.engine.db.leases import LeaseLost
-from sessions_app.engine.watch.models import WatchedServer
-from sessions_app.engine.watch.watcher import Watchers
 from sessions_app.engine.worker import Worker
 from sessions_app.models import Entry, EventBatch, Turn
+from sessions_app.origins.copilot.raw_events import events_after
+from sessions_app.origins.watched.models import WatchedServer
+from sessions_app.origins.watched.watcher import Watchers
 
 from .waiting import eventually
 

@@ -6,10 +6,10 @@ from unittest.mock import patch
 
 from django.db import connection
 
-from sessions_app.engine.advance.origin import Runtimes
-from sessions_app.engine.advance.run import Advance
 from sessions_app.engine.worker import Worker
 from sessions_app.models import Call, Session
+from sessions_app.origins.copilot.origin import Runtimes
+from sessions_app.origins.copilot.run import Advance
 
 from .rows import lease_on
 from .shop import past

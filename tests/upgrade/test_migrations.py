@@ -13,8 +13,9 @@ from django.utils import timezone
 
 from sdk_bridge.copilot.errors import ProtocolMismatch
 from sdk_bridge.providers.errors import http_error
-from sessions_app import engine, registry
+from sessions_app import engine
 from sessions_app.agents import RemoteAgent, tool
+from sessions_app.declarations import registry
 from sessions_app.models import (
     Call,
     Delegation,

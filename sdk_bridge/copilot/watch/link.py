@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from sdk_bridge.copilot.errors import ProtocolMismatch, RequestTimeout, RpcError, RuntimeGone
 from sdk_bridge.copilot.framing import Message
 from sdk_bridge.copilot.protocol import negotiate
-from sdk_bridge.copilot.rpc import METHOD_NOT_FOUND, Connection
+from sdk_bridge.copilot.rpc import METHOD_NOT_FOUND, RpcConnection
 from sdk_bridge.redaction import REDACTED
 
 from .errors import NoJournal, NotLoaded, RefusedProtocol, ServerError, Trouble
@@ -42,7 +42,7 @@ class Link:
             raise ServerError(Trouble.DOWN, f"Cannot connect: {error}.") from None
         self._socket.settimeout(None)
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self.connection = Connection(self._socket.makefile("rb"), self._socket.makefile("wb"), self._receive)
+        self.connection = RpcConnection(self._socket.makefile("rb"), self._socket.makefile("wb"), self._receive)
         try:
             with self._named_errors("connect"):
                 self.protocol = negotiate(self.connection, self._token, seconds)

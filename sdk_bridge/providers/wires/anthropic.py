@@ -13,9 +13,9 @@ from sdk_bridge.providers.history import (
     Prompt,
     Reply,
     Request,
+    RequestUsage,
     Response,
     Results,
-    Usage,
     json_object,
     new_call_id,
 )
@@ -85,10 +85,10 @@ class AnthropicReader(Reader):
             thoughts="\n\n".join(block["thinking"] for block in blocks if block.get("thinking")),
         )
 
-    def usage(self) -> Usage:
+    def usage(self) -> RequestUsage:
         usage = self._usage
         cached, written = count(usage, "cache_read_input_tokens"), count(usage, "cache_creation_input_tokens")
-        return Usage(
+        return RequestUsage(
             count(usage, "input_tokens") + cached + written,
             count(usage, "output_tokens"),
             cached,

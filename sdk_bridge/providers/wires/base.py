@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from sdk_bridge.error_codes import name_in
 from sdk_bridge.providers.answer_schema import AnswerSchema
-from sdk_bridge.providers.history import Delta, Entry, Json, Prompt, Reply, Request, Response, Results, Usage
+from sdk_bridge.providers.history import Delta, Entry, Json, Prompt, Reply, Request, RequestUsage, Response, Results
 
 NO_ANSWER = "(no answer)"  # providers refuse a message that is empty
 CACHED = {"cache_control": {"type": "ephemeral"}}  # a cache breakpoint: the provider caches the request up to here
@@ -30,7 +30,7 @@ class Reader(ABC):
     def response(self) -> Response: ...
 
     @abstractmethod
-    def usage(self) -> Usage:
+    def usage(self) -> RequestUsage:
         """Return the usage that the provider has reported so far."""
 
 
@@ -94,7 +94,7 @@ def count(usage: Any, *paths: str) -> int:
     return 0
 
 
-def openai_usage(usage: Any, read: str, written: str, service_tier: Any) -> Usage:
+def openai_usage(usage: Any, read: str, written: str, service_tier: Any) -> RequestUsage:
     """Parse the usage of either OpenAI wire. `read` and `written` are its keys for input and output tokens.
 
     Gemini and xAI leave reasoning out of the output tokens, and have it only in the total.
@@ -102,7 +102,7 @@ def openai_usage(usage: Any, read: str, written: str, service_tier: Any) -> Usag
     details, tokens_read = f"{read}_details", count(usage, read)
     unlisted = count(usage, "total_tokens") - tokens_read if tokens_read else 0
     cache_writes = ("cache_write_tokens", "cache_creation_tokens", "cache_creation_input_tokens")
-    return Usage(
+    return RequestUsage(
         tokens_read,
         max(count(usage, written), unlisted),
         count(usage, f"{details}.cached_tokens", "prompt_cache_hit_tokens", "cached_tokens", "cache_read_input_tokens"),

@@ -14,9 +14,9 @@ from sdk_bridge.providers.history import (
     Prompt,
     Reply,
     Request,
+    RequestUsage,
     Response,
     Results,
-    Usage,
     json_object,
     new_call_id,
 )
@@ -88,7 +88,7 @@ class CompletionsReader(Reader):
         ending, thoughts = Ending.REFUSED if refusal else self._ending(), _thoughts(fields, self._parts)
         return Response(Reply(text, parsed, [message]), ending, self._reason or "none", refusal, thoughts=thoughts)
 
-    def usage(self) -> Usage:
+    def usage(self) -> RequestUsage:
         return openai_usage(self._usage, "prompt_tokens", "completion_tokens", self._service_tier)
 
     def _ending(self) -> Ending:

@@ -13,9 +13,9 @@ from sdk_bridge.providers.history import (
     Prompt,
     Reply,
     Request,
+    RequestUsage,
     Response,
     Results,
-    Usage,
     new_call_id,
 )
 
@@ -82,7 +82,7 @@ class ResponsesReader(Reader):
         reply = Reply(text, tuple(Call(call["call_id"], call["name"], call["arguments"]) for call in calls), items)
         return Response(reply, ending, reason, refusal, commentary, _thoughts(output))
 
-    def usage(self) -> Usage:
+    def usage(self) -> RequestUsage:
         usage = openai_usage(self._final.get("usage"), "input_tokens", "output_tokens", self._final.get("service_tier"))
         return replace(usage, web_searches=sum(item.get("type") == "web_search_call" for item in self._items))
 

@@ -1,7 +1,7 @@
 """What needs a person, worst first. Each cause is named once, and leads to its rows."""
 
 from sessions_app.models import Worker
-from sessions_app.scope import Scope
+from sessions_app.web.scope import Scope
 
 from . import failing, folders, mcp, servers, stuck, tools
 from .concern import Concern

@@ -12,8 +12,7 @@ from sdk_bridge.copilot.errors import PROTOCOL_REFUSED
 from sessions_app.admin.listings import Listing
 from sessions_app.admin.why import time_left
 from sessions_app.conf import options
-from sessions_app.engine.declarations import live_workers
-from sessions_app.formatting import counted, since
+from sessions_app.engine.requirements import live_workers
 from sessions_app.models import (
     Delivery,
     Hook,
@@ -25,7 +24,8 @@ from sessions_app.models import (
     TerminalEvent,
     Turn,
 )
-from sessions_app.scope import Scope
+from sessions_app.text.formatting import counted, since
+from sessions_app.web.scope import Scope
 
 from .concern import CAUSES_SHOWN, Concern, by_cause, for_each_cause, for_each_row
 

@@ -10,9 +10,9 @@ from django.utils import timezone
 from django.utils.text import Truncator
 
 from sessions_app.admin.listings import Listing
-from sessions_app.formatting import since
 from sessions_app.models import MCPListing, Session
-from sessions_app.scope import Scope
+from sessions_app.text.formatting import since
+from sessions_app.web.scope import Scope
 
 from .concern import Concern, for_each_cause
 

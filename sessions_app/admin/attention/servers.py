@@ -5,12 +5,12 @@ from datetime import timedelta
 
 from django.utils import timezone
 
-from sessions_app import registry
-from sessions_app.engine.watch.models import WatchedCall, WatchedServer, WatchedSession
-from sessions_app.engine.watch.words import TROUBLES, why_unheard
-from sessions_app.formatting import counted, since
+from sessions_app.declarations import registry
 from sessions_app.models import Call, Turn
-from sessions_app.scope import Scope
+from sessions_app.origins.watched.models import WatchedCall, WatchedServer, WatchedSession
+from sessions_app.origins.watched.words import TROUBLES, why_unheard
+from sessions_app.text.formatting import counted, since
+from sessions_app.web.scope import Scope
 
 from .concern import ROWS_SHOWN, Concern
 

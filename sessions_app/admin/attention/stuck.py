@@ -9,13 +9,13 @@ from django.utils import timezone
 from sessions_app.admin.listings import Listing
 from sessions_app.admin.why import LATE_AFTER, LOCKED, why_outage, why_undeclared
 from sessions_app.conf import options
-from sessions_app.engine.declarations import live_workers
 from sessions_app.engine.jobs.base import job_types
+from sessions_app.engine.requirements import live_workers
 from sessions_app.engine.wake import ADVANCE, RETRY_MODEL, chosen_queue
-from sessions_app.formatting import counted, since
 from sessions_app.models import Hook, HungHandler, PendingCall, Session, Worker
-from sessions_app.scope import Scope
-from sessions_app.stats import oldest_due
+from sessions_app.text.formatting import counted, since
+from sessions_app.web.scope import Scope
+from sessions_app.web.stats import oldest_due
 
 from .concern import Concern, for_each_cause
 
@@ -49,7 +49,7 @@ def _unread_queues(scope: Scope, alive: list[Worker]) -> Iterator[Concern]:
 def _undeclared(scope: Scope, alive: list[Worker]) -> Iterator[Concern]:
     """Work that every live worker leaves."""
     jobs = job_types().values()
-    needs = [each for job in jobs for each in job.needs(scope.narrow(job.rows())) if each[0].is_lacked_by(alive)]
+    needs = [each for job in jobs for each in job.requirements(scope.narrow(job.rows())) if each[0].is_lacked_by(alive)]
     for need, start in {(each[0].agent, each[0].tool, each[0].hook): each for each in needs}.values():
         if need.tool:
             rows, noun = Listing(scope, PendingCall, state="due", agent=need.agent, tool=need.tool), "call"

@@ -13,7 +13,7 @@ from sessions_app.api.base import JSONView
 from sessions_app.api.callee_view import served_agent
 from sessions_app.conf import options
 from sessions_app.engine.files import SIGNATURES
-from sessions_app.event_streams import has_streams
+from sessions_app.web.event_streams import has_streams
 
 SPREADSHEETS = [
     "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",

@@ -10,8 +10,8 @@ from django.db.models import Q
 from sdk_bridge.a2a import requests, tasks, wire
 from sdk_bridge.a2a.versions import Version
 from sessions_app.api.pagination import read_cursor, write_cursor
-from sessions_app.engine.inbound import Sender
-from sessions_app.engine.remote import reports
+from sessions_app.features.remote import reports
+from sessions_app.features.remote.inbound import Sender
 
 PAGE_SIZE, MAX_PAGE_SIZE = 50, 100
 PHASES = {state: phase for phase, state in tasks.STATES.items()}

@@ -7,12 +7,12 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from sdk_bridge.a2a import results, wire
-from sdk_bridge.a2a.protocol import TOKEN_HEADER
+from sdk_bridge.a2a.versions import TOKEN_HEADER
 from sessions_app import engine
 from sessions_app.api import bodies
 from sessions_app.api.callback import CallbackView, Rejected, require_post, taken
 from sessions_app.engine.calls.kind import Received
-from sessions_app.engine.remote.updates import take_update
+from sessions_app.features.remote.updates import take_update
 from sessions_app.models import Call
 
 EXPECTED = "Post a StreamResponse of A2A 1.0, or a task of 0.3, about the task that this call started."

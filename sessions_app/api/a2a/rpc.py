@@ -22,15 +22,15 @@ from sessions_app.agents import Attachment
 from sessions_app.api import bodies
 from sessions_app.api.callee_view import CalleeView, served_agent
 from sessions_app.engine import files
-from sessions_app.engine.inbound import Inbound, Sender
-from sessions_app.engine.remote import subscribers
-from sessions_app.engine.remote.outbox import address_policy
-from sessions_app.engine.remote.reports import report_of
 from sessions_app.engine.sessions import cancel_turn
-from sessions_app.engine.stream.statuses import StatusFollower
-from sessions_app.event_streams import KEEP_ALIVE, has_streams, place_for_stream
+from sessions_app.features.remote import subscribers
+from sessions_app.features.remote.inbound import Inbound, Sender
+from sessions_app.features.remote.outbox import address_policy
+from sessions_app.features.remote.reports import report_of
+from sessions_app.features.remote.statuses import StatusFollower
 from sessions_app.models import Turn
-from sessions_app.stream_access import LOST
+from sessions_app.web.event_streams import KEEP_ALIVE, has_streams, place_for_stream
+from sessions_app.web.stream_access import LOST
 
 from .listing import list_tasks
 

@@ -7,7 +7,7 @@ from django.db.models import F
 from django.utils import timezone
 
 from sdk_bridge import jsontext
-from sdk_bridge.remote import Interactions, Outcome, Usage
+from sdk_bridge.remote import Interactions, Outcome, ReportedUsage
 from sessions_app.engine.calls.kind import Received, ReceivedResult
 from sessions_app.engine.calls.origin import kind_of
 from sessions_app.engine.calls.settle import settle
@@ -67,7 +67,7 @@ def deliver_queued(call: Call) -> bool:
     for key in keys:  # one at a time, since each may have megabytes
         stored = (queued := QueuedResult.objects.get(pk=key)).result
         usage = stored["outcome"]["usage"]
-        outcome = Outcome(**stored["outcome"] | {"usage": usage and Usage(**usage)})
+        outcome = Outcome(**stored["outcome"] | {"usage": usage and ReportedUsage(**usage)})
         _deliver_now(call, ReceivedResult(**stored | {"request": Received(**stored["request"]), "outcome": outcome}))
         queued.delete()
     return bool(keys)

@@ -11,9 +11,9 @@ from functools import partial
 
 from sdk_bridge import jsontext
 from sdk_bridge.remote import Outcome
-from sessions_app import registry
 from sessions_app.agents import Refuse
 from sessions_app.conf import options
+from sessions_app.declarations import registry
 from sessions_app.engine.calls.kind import Received, ReceivedResult
 from sessions_app.engine.calls.progress import record_progress
 from sessions_app.engine.calls.session_agent import SetUpFailed, configured

@@ -10,9 +10,9 @@ from django.db import connection
 from django.db.models.functions import Greatest, Now
 
 from sdk_bridge import jsontext
-from sessions_app import registry
 from sessions_app.agents import Deny, Refuse
-from sessions_app.arguments import InvalidArguments
+from sessions_app.declarations import registry
+from sessions_app.declarations.arguments import InvalidArguments
 from sessions_app.engine import limits
 from sessions_app.engine.db.fetch import Id, fetch
 from sessions_app.engine.db.locks import locked
@@ -20,7 +20,7 @@ from sessions_app.engine.db.transactions import limited_transaction
 from sessions_app.engine.errors import Conflict, InvalidInput, error_text
 from sessions_app.engine.wake import RUN_TOOL, wake
 from sessions_app.models import Call, TerminalEvent
-from sessions_app.redaction import hide_secrets_of, piece_of_work
+from sessions_app.redaction import hide_secrets_of, redaction_scope
 
 from . import mcp_listings
 from .deadlines import deadline_from_now
@@ -54,7 +54,7 @@ def answer(call: Call | Id, answer: str, *, actor: str = "") -> None:
 def resolve(call: Call | Id, output: Any = None, *, failed: bool = False, actor: str = "") -> None:
     """Settle a call by hand with any JSON value: its result or, if `failed`, its error."""
     call = _open_to("resolve", call)
-    with piece_of_work():
+    with redaction_scope():
         hide_secrets_of(call.session)
         _decide(call, actor, ok=not failed, output=limits.json_value("output", output))
 
@@ -89,7 +89,7 @@ def _checked_change(call: Call, arguments: Any) -> dict[str, Any] | None:
     if not call.takes_changes:
         whose = "a built-in tool, or a remote agent's" if call.deadline else "another program's"
         raise Conflict(f"The arguments of {call.name} cannot be changed: it is {whose}.")
-    with piece_of_work():
+    with redaction_scope():
         _check_change(call, arguments)
     return {"arguments": arguments}
 

@@ -10,16 +10,16 @@ from django.db import InterfaceError, OperationalError, connection
 from django.db.models.functions import Now
 
 from sdk_bridge import jsontext
-from sessions_app.attachments import Attachment, check_limits
+from sessions_app.declarations.attachments import Attachment, check_limits
+from sessions_app.declarations.json_values import to_json_value
+from sessions_app.declarations.tool_sources import HandlerFailed
+from sessions_app.declarations.waits import Wait, WaitFor
 from sessions_app.engine import files, limits, log
 from sessions_app.engine.db.connections import release_connection
 from sessions_app.engine.db.locks import update_rows
 from sessions_app.engine.db.transactions import LOCK_SECONDS, SHORT_LOCK_SECONDS, is_lock_timeout, limited_transaction
-from sessions_app.json_values import to_json_value
 from sessions_app.models import Call, StoredAttachment, TerminalEvent
 from sessions_app.redaction import storable
-from sessions_app.tool_sources import HandlerFailed
-from sessions_app.waits import Wait, WaitFor
 
 from .returned_waits import settle_and_wait
 from .settle import settle
@@ -90,7 +90,7 @@ def store_result(call: Call, *, ok: bool, output: Any, may_have_run: bool = Fals
         if not has_won:
             winner, late = TerminalEvent.objects.get(call=call), storable(result["output"])
             if (winner.ok, winner.output) != (ok, late):
-                Call.objects.filter(pk=call.pk).update(late_result=result | {"output": late})
+                Call.objects.filter(pk=call.pk).update(kept_result=result | {"output": late})
 
     retry_while_database_is_down(store)
 
@@ -108,13 +108,13 @@ def _settle_with(call: Call, result: dict[str, Any], lock_seconds: float = LOCK_
 def _keep_for_sweeper(call: Call, result: dict[str, Any]) -> bool:
     """Its session is locked. The result is safe in the call's own row, and the worker need not wait."""
     running = Call.objects.filter(pk=call.pk, state=Call.State.RUNNING)
-    return bool(update_rows(running, SHORT_LOCK_SECONDS, late_result=result, lease_until=Now()))
+    return bool(update_rows(running, SHORT_LOCK_SECONDS, kept_result=result, lease_until=Now()))
 
 
 def settle_with_kept_result(call: Call) -> bool:
     """For an open call. False if it has none. The caller holds the session's lock."""
-    if kept := call.late_result:
-        Call.objects.filter(pk=call.pk).update(late_result=None)
+    if kept := call.kept_result:
+        Call.objects.filter(pk=call.pk).update(kept_result=None)
         _settle_with(call, kept)
     return bool(kept)
 

@@ -10,26 +10,27 @@ from typing import Any, cast
 from django.db.models.functions import Coalesce, Now
 
 from sdk_bridge.mcp.errors import NoRoom
-from sessions_app import registry
-from sessions_app.agents import Declaration, Refuse, ToolContext
-from sessions_app.arguments import InvalidArguments
+from sessions_app.agents import Refuse, ToolContext
 from sessions_app.conf import options
-from sessions_app.engine.db.leases import Lease, LeaseLost, back_off
-from sessions_app.engine.db.locks import update_rows
-from sessions_app.engine.declarations import Need, given_up, version_here
-from sessions_app.engine.errors import error_text
-from sessions_app.engine.jobs.outcomes import NO_ERROR, Fail, JobError, Outcome, Retry, Snooze
-from sessions_app.engine.jobs.user_code import UserCodeFailed, run_user_code
-from sessions_app.engine.wake import RUN_TOOL
-from sessions_app.models import Call
-from sessions_app.redaction import error_without_secrets, hide_secrets_of, safe_traceback
-from sessions_app.tool_sources import (
+from sessions_app.declarations import registry
+from sessions_app.declarations.agent import Declaration
+from sessions_app.declarations.arguments import InvalidArguments
+from sessions_app.declarations.tool_sources import (
     FailureReported,
     HandlerCutOff,
     HandlerFailed,
     HandlerNotStarted,
     ToolDescription,
 )
+from sessions_app.engine.db.leases import Lease, LeaseLost, back_off
+from sessions_app.engine.db.locks import update_rows
+from sessions_app.engine.errors import error_text
+from sessions_app.engine.jobs.outcomes import NO_ERROR, Fail, JobError, JobOutcome, Retry, Snooze
+from sessions_app.engine.jobs.user_code import UserCodeFailed, run_user_code
+from sessions_app.engine.requirements import Requirement, given_up, version_here
+from sessions_app.engine.wake import RUN_TOOL
+from sessions_app.models import Call
+from sessions_app.redaction import error_without_secrets, hide_secrets_of, safe_traceback
 
 from . import mcp_listings
 from .handler_results import store_result
@@ -44,14 +45,14 @@ NO_ROOM_SECONDS = 3
 
 def run_handler(
     lease: Lease[Call], read: Callable[[Call, Any], Any], on_return: Callable[[Call, Any], None]
-) -> Outcome | None:
+) -> JobOutcome | None:
     """Find a call's tool, and run its handler. `read` converts what that returns, and `on_return` stores it."""
     call, declared = lease.row, registry.find_declaration(lease.row.session.agent)
     hide_secrets_of(call.session)
     try:
         with ExitStack() as held:  # an MCP server's connection, until the handler has ended
             tool = declared.described_tool(call.name) if declared else None
-            may_be_of_mcp = not tool and _need(call).is_declared_here()
+            may_be_of_mcp = not tool and _requirement(call).is_declared_here()
             if declared and (declared.configure or call.session.parent_id or may_be_of_mcp):
                 tool = _find_tool(lease, declared, held)
             if call.tool_idempotent and not (tool and tool.idempotent):  # a deploy has changed it
@@ -87,7 +88,7 @@ def _find_tool(lease: Lease[Call], declared: Declaration, held: ExitStack) -> To
     if call.attempts == 1:
         lease.write(started_at=None)
     tool = mcp_listings.for_call(configured(declared, call.session), lease, held)
-    if not tool and declared.configure and _has_tries_left(call) and _need(call).has_several_workers():
+    if not tool and declared.configure and _has_tries_left(call) and _requirement(call).has_several_workers():
         raise HandlerNotStarted(f"This worker's `configure` does not give {call.name}. Another's may.")
     if not update_rows(lease.still_ours().exclude(deadline__lte=Now()), started_at=Coalesce("started_at", Now())):
         raise LeaseLost  # guard: a handler starts only if its call is still wanted
@@ -116,13 +117,13 @@ def _invoke(call: Call, tool: ToolDescription | None, read: Callable[[Any], Any]
 
 
 def _why_missing(call: Call, tool: ToolDescription | None) -> str:
-    if _need(call).is_met_here():  # by its `configure` or an MCP server, as far as the declaration can tell
+    if _requirement(call).is_met_here():  # by its `configure` or an MCP server, as far as the declaration can tell
         return f"The agent no longer has {call.name}, as it was when this call was made."
-    return ("Its declaration changed while this call waited. " if tool else "") + given_up(_need(call))
+    return ("Its declaration changed while this call waited. " if tool else "") + given_up(_requirement(call))
 
 
-def _need(call: Call) -> Need:
-    return Need(RUN_TOOL, call.session.agent, call.name, call.kind)
+def _requirement(call: Call) -> Requirement:
+    return Requirement(RUN_TOOL, call.session.agent, call.name, call.kind)
 
 
 def _has_tries_left(call: Call) -> bool:
@@ -130,7 +131,7 @@ def _has_tries_left(call: Call) -> bool:
 
 
 def _may_fit_elsewhere(call: Call, tool: ToolDescription) -> bool:
-    return _has_tries_left(call) and _need(call).has_other_schema_elsewhere(tool)
+    return _has_tries_left(call) and _requirement(call).has_other_schema_elsewhere(tool)
 
 
 def _context(call: Call) -> ToolContext:

@@ -12,11 +12,11 @@ from sessions_app.engine.background import logged_round
 from sessions_app.engine.calls.origin import kind_of
 from sessions_app.engine.db.leases import Lease
 from sessions_app.engine.db.statements import START_CALL
-from sessions_app.engine.declarations import Need
 from sessions_app.engine.jobs.base import JobType, Lane
 from sessions_app.engine.jobs.host import Host
-from sessions_app.engine.jobs.outcomes import Fail, Outcome
+from sessions_app.engine.jobs.outcomes import Fail, JobOutcome
 from sessions_app.engine.jobs.side_thread import SideThread
+from sessions_app.engine.requirements import Requirement
 from sessions_app.engine.wake import RUN_TOOL
 from sessions_app.models import Call, HungHandler, TerminalEvent
 from sessions_app.models.work import in_seconds
@@ -40,19 +40,19 @@ class CallJob(JobType[Call]):
         self._ended: set[object] = set()  # those among them that were cancelled, or are overdue
 
     @classmethod
-    def need(cls, agent: str, name: str, kind: str) -> Need | None:
-        return Need(cls.task, agent, name, kind) if KINDS[kind].runs_handler else None
+    def requirement(cls, agent: str, name: str, kind: str) -> Requirement | None:
+        return Requirement(cls.task, agent, name, kind) if KINDS[kind].runs_handler else None
 
-    def run(self, lease: Lease[Call]) -> Outcome | None:
+    def run(self, lease: Lease[Call]) -> JobOutcome | None:
         return kind_of(lease.row).run(lease)
 
-    def perform(self, lease: Lease[Call], need: Need | None) -> None:
+    def perform(self, lease: Lease[Call], requirement: Requirement | None) -> None:
         try:
-            super().perform(lease, need)
+            super().perform(lease, requirement)
         finally:
             self._slow.pop(lease, None)
 
-    def finish(self, lease: Lease[Call], outcome: Outcome) -> None:
+    def finish(self, lease: Lease[Call], outcome: JobOutcome) -> None:
         if is_unknown := isinstance(outcome := self.final(lease, outcome), Fail):
             logger.warning(OUTCOME_UNKNOWN, lease.row.session_id, lease.row.id, lease.row.name)
             outcome.fields["attempts"] = lease.row.attempts

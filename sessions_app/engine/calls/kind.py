@@ -6,11 +6,11 @@ from typing import Any
 from sdk_bridge import jsontext
 from sdk_bridge.copilot.events import ToolResult
 from sdk_bridge.remote import Interactions, Outcome, Question
+from sessions_app.declarations.tool_sources import RUNS_HANDLER
 from sessions_app.engine.db.leases import Lease
-from sessions_app.engine.jobs.outcomes import Outcome as JobOutcome
+from sessions_app.engine.jobs.outcomes import JobOutcome
 from sessions_app.models import Call, Delivery, TerminalEvent
 from sessions_app.models.plugins import OUTCOME_WORDS
-from sessions_app.tool_sources import RUNS_HANDLER
 
 
 @dataclass(frozen=True)

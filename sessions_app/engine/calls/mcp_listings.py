@@ -13,19 +13,19 @@ from django.utils.crypto import salted_hmac
 from sdk_bridge.mcp.errors import NoRoom, Unreachable
 from sdk_bridge.mcp.pool import pool
 from sdk_bridge.mcp.values import Catalog, ListedTool
-from sessions_app import registry
 from sessions_app.agents import Agent, MCPServer
 from sessions_app.conf import options
+from sessions_app.declarations import registry
+from sessions_app.declarations.mcp_servers import ListedServer, full_name
+from sessions_app.declarations.tool_sources import HandlerNotStarted, ToolDescription
 from sessions_app.engine.db.connections import release_connection
 from sessions_app.engine.db.leases import Lease
 from sessions_app.engine.db.transactions import limited_transaction
 from sessions_app.engine.errors import error_text
-from sessions_app.mcp_servers import ListedServer, full_name
 from sessions_app.models import Call, MCPListing, Session
 from sessions_app.models.fields import printable
 from sessions_app.models.work import database_now
 from sessions_app.redaction import storable
-from sessions_app.tool_sources import HandlerNotStarted, ToolDescription
 
 from .mcp_states import connection_for, labels_of
 

@@ -9,7 +9,7 @@ from typing import Any
 from asgiref.sync import sync_to_async
 from django.db import Error as DatabaseError
 
-from sdk_bridge.mcp.values import OnProgress, Progress, Result
+from sdk_bridge.mcp.values import MCPProgress, MCPResult, OnProgress
 from sessions_app.models import Call
 
 from .progress import record_progress
@@ -17,9 +17,9 @@ from .progress import record_progress
 EVERY_SECONDS = 1.0
 
 
-async def with_progress(call: Call, start: Callable[[OnProgress], Coroutine[Any, Any, Result]]) -> Result:
+async def with_progress(call: Call, start: Callable[[OnProgress], Coroutine[Any, Any, MCPResult]]) -> MCPResult:
     """Run a tool, and store its latest progress once a second, however often the server reports."""
-    latest: deque[Progress] = deque(maxlen=1)  # filled from another thread
+    latest: deque[MCPProgress] = deque(maxlen=1)  # filled from another thread
     work = asyncio.ensure_future(start(latest.append))
     try:
         while not (await asyncio.wait([work], timeout=EVERY_SECONDS))[0]:

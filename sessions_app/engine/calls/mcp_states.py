@@ -9,9 +9,9 @@ from typing import Any
 from asgiref.sync import sync_to_async
 
 from sdk_bridge import jsontext
-from sdk_bridge.mcp.places import Labels
 from sdk_bridge.mcp.pool import Hold, close_connections, pool, started_pool
-from sdk_bridge.mcp.values import ListedTool, Result, Route
+from sdk_bridge.mcp.slots import Labels
+from sdk_bridge.mcp.values import ListedTool, MCPResult, Route
 from sessions_app.agents import MCPServer
 from sessions_app.conf import options
 from sessions_app.engine.db.connections import release_connection
@@ -46,7 +46,7 @@ class SessionConnection:
                 MCPState.objects.filter(pk=state.pk).update(connection=state_id)
         self._recorded = state_id
 
-    async def call(self, instructions: str, tool: ListedTool, arguments: dict[str, Any]) -> Result:
+    async def call(self, instructions: str, tool: ListedTool, arguments: dict[str, Any]) -> MCPResult:
         """Call a tool, and show its progress on the call. `instructions` are the server's, as the model has them."""
         call = self._lease.row
         if tool.route == Route.RESOURCE:

@@ -1,5 +1,6 @@
 """A session's origin: who runs it, and so what a prompt, a cancel, a settled call and a turn's end mean for it."""
 
+from collections.abc import Sequence
 from typing import Any
 from uuid import UUID
 
@@ -7,7 +8,7 @@ from sessions_app.engine.db.leases import Lease
 from sessions_app.engine.db.statements import LOCK_SESSION, MARK_DUE, Statement, on_row
 from sessions_app.engine.errors import Conflict
 from sessions_app.engine.jobs.host import Host
-from sessions_app.engine.jobs.outcomes import Outcome
+from sessions_app.engine.jobs.outcomes import JobOutcome
 from sessions_app.engine.wake import ADVANCE, mark_due, wake
 from sessions_app.models import Call, Session, Turn
 from sessions_app.models.plugins import ADVANCED_ORIGINS
@@ -94,8 +95,16 @@ class Origin:
 class AdvancedOrigin(Origin):
     """An origin whose sessions Layover's workers run, one advance at a time."""
 
-    def advance(self, lease: Lease[Session], turn: Turn, host: Host) -> Outcome | None:
+    def advance(self, lease: Lease[Session], turn: Turn, host: Host) -> JobOutcome | None:
         """Take a turn to its next checkpoint, which ends the lease or takes the next. Or return what is to follow."""
+        raise NotImplementedError
+
+    def edit_prompt(self, turn: Turn, prompt: str, attachments: Sequence[Any]) -> Turn:
+        """Replace a turn, and all after it, with a new one that has this prompt. A chat's Edit does this."""
+        raise NotImplementedError
+
+    def regenerate(self, turn: Turn) -> Turn:
+        """Have the model answer a turn's prompt again, in a new turn."""
         raise NotImplementedError
 
     def rest(self, session: Session, host: Host) -> None:

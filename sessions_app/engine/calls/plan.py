@@ -8,12 +8,13 @@ from typing import Any
 
 from sdk_bridge.copilot.events import PermissionRequest, Request
 from sdk_bridge.copilot.journal import Journal, ToolUse
-from sessions_app.agents import ApprovalRequest, Declaration, Deny, Ruling
-from sessions_app.arguments import InvalidArguments
+from sessions_app.agents import ApprovalRequest, Deny
+from sessions_app.declarations.agent import Declaration, Ruling
+from sessions_app.declarations.arguments import InvalidArguments
+from sessions_app.declarations.tool_sources import ToolDescription
 from sessions_app.engine.jobs.user_code import UserCodeFailed, run_rule
 from sessions_app.models import Call, Session, TerminalEvent
 from sessions_app.redaction import safe_traceback
-from sessions_app.tool_sources import ToolDescription
 
 from .policy import NO_TOOL, Policy
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Self
 
+from sessions_app.declarations.tool_sources import ToolDescription
 from sessions_app.models import Call
-from sessions_app.tool_sources import ToolDescription
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@ from datetime import timedelta
 
 from django.utils import timezone
 
+from sessions_app.declarations.waits import WaitPlan
 from sessions_app.engine.db.transactions import limited_transaction
 from sessions_app.models import Call, TerminalEvent
-from sessions_app.waits import WaitPlan
 
 from .create import create_next_call
 from .settle import settle

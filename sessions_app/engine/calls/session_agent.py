@@ -7,16 +7,18 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from copy import deepcopy
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from sdk_bridge.error_codes import CodedError
-from sessions_app import registry
-from sessions_app.agents import HOOKS, Agent, Declaration, Refuse
-from sessions_app.declaration_checks import NO_PUBLIC_URL, check_agent
-from sessions_app.engine.declarations import ANY_TOOL, live_workers
+from sessions_app.agents import Agent, Refuse
+from sessions_app.declarations import registry
+from sessions_app.declarations.agent import HOOKS, Declaration
+from sessions_app.declarations.checks import NO_PUBLIC_URL, check_agent
 from sessions_app.engine.errors import code_of
 from sessions_app.engine.jobs.user_code import UserCodeFailed, run_rule
+from sessions_app.engine.requirements import ANY_TOOL, live_workers
 from sessions_app.models import Session
 from sessions_app.redaction import hide, hide_likely_keys_in, safe_traceback
 
@@ -106,3 +108,19 @@ def _faults(declared: Declaration, agent: Agent) -> Iterator[str]:
     for sub_agent in () if messages else (source for source in agent.tools if isinstance(source, Agent)):
         if not registry.is_declared(sub_agent):  # a child session is given only its agent's name
             yield f"The sub-agent {sub_agent.name} must be a declared agent, unchanged. Give it its own `configure`."
+
+
+@dataclass(frozen=True)
+class KeyFunction:
+    """A user's function, run as their rules are. A class, so that two configurations with it can be equal."""
+
+    function: Callable[[], str]
+
+    def __call__(self) -> Any:
+        try:
+            key = run_rule(self.function)
+        except UserCodeFailed as failure:
+            hide_likely_keys_in(failure.error)
+            raise failure.error if isinstance(failure.error, Exception) else failure from None
+        hide([key] if isinstance(key, str) else [])
+        return key

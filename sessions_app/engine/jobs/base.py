@@ -16,13 +16,13 @@ from sessions_app.engine.db.leases import Lease, W, back_off
 from sessions_app.engine.db.locks import update_unlocked
 from sessions_app.engine.db.statements import TAKE_LEASE
 from sessions_app.engine.db.transactions import limited_transaction
-from sessions_app.engine.declarations import Need
+from sessions_app.engine.requirements import Requirement
 from sessions_app.engine.wake import wake
 from sessions_app.models.work import WorkQuerySet, in_seconds
-from sessions_app.redaction import piece_of_work
+from sessions_app.redaction import redaction_scope
 
 from .host import Service
-from .outcomes import Fail, JobError, Outcome, Retry, Snooze
+from .outcomes import Fail, JobError, JobOutcome, Retry, Snooze
 from .side_thread import SideThread, TimeUp, run_limited
 
 PASSED_OVER_SECONDS = 0.5  # a wake-up takes less than this, unless it stands behind others
@@ -48,7 +48,7 @@ class DueWork:
     since: datetime
     now: datetime  # on the database's clock too
     agent: str
-    need: Need | None
+    requirement: Requirement | None
     unfit_version: str  # of the agent, on the last worker that could not do it
 
     @property
@@ -72,7 +72,11 @@ class JobType(Task, Generic[W]):
 
     model: ClassVar[type[Any]]
     session_path: ClassVar[str] = "session__"  # from its row to its session
-    facts: ClassVar[tuple[Any, Any, Any]] = Value(""), Value(""), Value("")  # a name and a kind for `need`, a version
+    facts: ClassVar[tuple[Any, Any, Any]] = (
+        Value(""),
+        Value(""),
+        Value(""),
+    )  # a name and a kind for `requirement`, a version
     lease_sql: ClassVar[str] = TAKE_LEASE
     is_repeatable: ClassVar[bool] = True  # if its worker dies, another just runs it again
     longest_pause: ClassVar[float] = 60  # between two attempts
@@ -80,14 +84,14 @@ class JobType(Task, Generic[W]):
 
     def __init__(self, host: Any) -> None:
         super().__init__(host)
-        self._hung: dict[SideThread[None], Need | None] = {}
+        self._hung: dict[SideThread[None], Requirement | None] = {}
 
-    def run(self, lease: Lease[W]) -> Outcome | None:
+    def run(self, lease: Lease[W]) -> JobOutcome | None:
         """Do the work, and say how it ended. None means that a transaction of the job's own has ended the lease."""
         raise NotImplementedError
 
     @classmethod
-    def need(cls, agent: str, name: str, kind: str) -> Need | None:
+    def requirement(cls, agent: str, name: str, kind: str) -> Requirement | None:
         """Return what a worker must declare to run such a row. By default, the row holds all that is needed."""
         return None
 
@@ -101,12 +105,12 @@ class JobType(Task, Generic[W]):
     def hang(self, lease: Lease[W], thread: SideThread[None]) -> None:
         """Wait, outside the pool, for a run that has outlasted its time limit. It still stores its outcome."""
 
-    def receive(self, row_id: str, need: Need | None = None) -> None:
+    def receive(self, row_id: str, requirement: Requirement | None = None) -> None:
         if lease := Lease.take(self.model, row_id, self.lease_sql):
-            with self.host.renewer.holding(lease), piece_of_work():
-                self.perform(lease, need)
+            with self.host.renewer.holding(lease), redaction_scope():
+                self.perform(lease, requirement)
 
-    def perform(self, lease: Lease[W], need: Need | None) -> None:
+    def perform(self, lease: Lease[W], requirement: Requirement | None) -> None:
         """Run the job on a thread that can be left behind, so that one that hangs gives its place in the pool back."""
 
         def work() -> None:
@@ -118,21 +122,21 @@ class JobType(Task, Generic[W]):
         except TimeUp as late:
             self.host.has_left_work_behind = True
             if not (late.thread.wait(0) or self.host.stopping.is_overdue()):
-                self._hung[late.thread] = need
+                self._hung[late.thread] = requirement
                 late.thread.outcome.add_done_callback(lambda _, thread=late.thread: self._hung.pop(thread))  # type: ignore[misc]
                 run_in_background("layover-hung", partial(self.hang, lease, late.thread))
 
-    def too_many_hang(self, need: Need | None) -> bool:
-        return list(self._hung.values()).count(need) >= MOST_HUNG
+    def too_many_hang(self, requirement: Requirement | None) -> bool:
+        return list(self._hung.values()).count(requirement) >= MOST_HUNG
 
-    def final(self, lease: Lease[W], outcome: Outcome) -> Outcome:
+    def final(self, lease: Lease[W], outcome: JobOutcome) -> JobOutcome:
         """Turn a `Retry` that has no attempt left into a `Fail`."""
         if isinstance(outcome, Retry) and (attempts := lease.row.attempts) >= self.max_attempts():
             error = JobError(outcome.error.code, f"Gave up after {attempts} attempts: {outcome.error.message}")
             return Fail(error, fields=outcome.if_final)
         return outcome
 
-    def finish(self, lease: Lease[W], outcome: Outcome) -> None:
+    def finish(self, lease: Lease[W], outcome: JobOutcome) -> None:
         """End the lease, and schedule the next run if the outcome asks for one."""
         row, outcome, counts = lease.row, self.final(lease, outcome), {"attempts": 0, "snoozes": 0}
         seconds = outcome.seconds if isinstance(outcome, Snooze | Retry) else None
@@ -175,18 +179,18 @@ class JobType(Task, Generic[W]):
             yield work
 
     @classmethod
-    def needs(cls, rows: WorkQuerySet[Any]) -> Iterator[tuple[Need, datetime]]:
+    def requirements(cls, rows: WorkQuerySet[Any]) -> Iterator[tuple[Requirement, datetime]]:
         """Yield what the due ones among these rows need of a worker, each with since when the oldest has waited."""
         groups = rows.due().order_by().values_list(f"{cls.session_path}agent", *cls.facts[:2])
         for *facts, since in groups.annotate(since=Min("due_at")):
-            if need := cls.need(*facts):
-                yield need, since
+            if requirement := cls.requirement(*facts):
+                yield requirement, since
 
     @classmethod
     def _first(cls, rows: QuerySet[Any]) -> DueWork | None:
         columns = "pk", Coalesce("due_at", "lease_until"), Now(), f"{cls.session_path}agent", *cls.facts
         for key, since, now, agent, name, kind, version in rows.values_list(*columns)[:1]:
-            return DueWork(cls, str(key), since, now, agent, cls.need(agent, name, kind), version)
+            return DueWork(cls, str(key), since, now, agent, cls.requirement(agent, name, kind), version)
         return None
 
 

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable
 from typing import TypeVar, cast
 
 from sessions_app.engine.db.stages import run_all
-from sessions_app.engine.stop_signal import StopSignal
 
 from .renewal import Renewer
+from .stop_signal import StopSignal
 
 S = TypeVar("S", bound="Service")
 

@@ -58,4 +58,4 @@ class Fail(_Outcome):
     error: JobError
 
 
-Outcome = Done | Snooze | Retry | Fail
+JobOutcome = Done | Snooze | Retry | Fail

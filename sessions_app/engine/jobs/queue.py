@@ -17,7 +17,7 @@ from sessions_app.models.work import WorkQuerySet
 from sessions_app.redaction import hide_secrets_of, safe_traceback
 
 from .base import JobType
-from .outcomes import Done, Fail, JobError, Outcome, Retry, Snooze
+from .outcomes import Done, Fail, JobError, JobOutcome, Retry, Snooze
 
 logger = logging.getLogger("layover")
 
@@ -28,7 +28,7 @@ class QueuedJob(JobType[Job]):
     model, argument = Job, "job_id"
     facts = F("name"), Value(""), Value("")
 
-    def work(self, job: Job) -> Outcome:
+    def work(self, job: Job) -> JobOutcome:
         """Do the job. It may be repeated if its worker dies. An error that it raises counts as a `Retry`."""
         raise NotImplementedError
 
@@ -47,7 +47,7 @@ class QueuedJob(JobType[Job]):
     def rows(cls) -> WorkQuerySet[Any]:
         return super().rows().filter(task=cls.task)
 
-    def run(self, lease: Lease[Job]) -> Outcome:
+    def run(self, lease: Lease[Job]) -> JobOutcome:
         if (job := lease.row).has_run:  # guard: a job that has run is not run again
             return Done()
         if job.attempts > 1 and not job.last_error:  # it may be what kills workers, so it backs off first
@@ -60,7 +60,7 @@ class QueuedJob(JobType[Job]):
             logger.error("session=%s The job %s raised:\n%s", job.session_id, job, safe_traceback(error))
             return Retry(JobError.of(error))
 
-    def finish(self, lease: Lease[Job], outcome: Outcome) -> None:
+    def finish(self, lease: Lease[Job], outcome: JobOutcome) -> None:
         if isinstance(outcome := self.final(lease, outcome), Snooze | Retry):
             return super().finish(lease, outcome)
         if isinstance(outcome, Fail):

@@ -18,7 +18,7 @@ from sessions_app.engine.db.connections import TransactionLeftOpen, own_connecti
 from sessions_app.engine.jobs import side_thread
 from sessions_app.engine.jobs.side_thread import Cancelled, TimeUp, run_limited
 from sessions_app.engine.wake import in_user_code
-from sessions_app.formatting import duration
+from sessions_app.text.formatting import duration
 
 from .event_loop import finish_on_shared_loop
 

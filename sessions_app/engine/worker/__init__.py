@@ -44,7 +44,7 @@ class Worker(Host):
                 job.receive(row_id)
             elif (work := job.find(row_id)) and self._takes(job, work):
                 current_agent.set(work.agent)
-                job.receive(row_id, work.need)
+                job.receive(row_id, work.requirement)
         except LeaseLost:
             logger.warning("%s(%s) lost its lease to another worker, so its work was dropped.", task, row_id)
 
@@ -57,6 +57,6 @@ class Worker(Host):
         if self.stopping.is_set():
             job.wake_again(work.row_id)
             return False
-        if job.too_many_hang(work.need):  # guard: hung handlers are limited
+        if job.too_many_hang(work.requirement):  # guard: hung handlers are limited
             return False
         return not leave_if_undeclared(work, self.heartbeat)  # guard: undeclared work is left

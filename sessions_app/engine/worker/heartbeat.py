@@ -8,7 +8,7 @@ from typing import NamedTuple
 from django.utils.functional import cached_property
 
 from sessions_app import models
-from sessions_app.engine.declarations import declared_here
+from sessions_app.engine.requirements import declared_here
 from sessions_app.models.work import database_now
 from sessions_app.models.worker import BEAT_SECONDS
 

@@ -9,12 +9,12 @@ from functools import partial
 
 from django.db import InterfaceError, OperationalError, close_old_connections
 
-from sessions_app import registry
+from sessions_app.declarations import registry
 from sessions_app.engine import wake
 from sessions_app.engine.db.connections import WorkerPools, pooled, release_connection
 from sessions_app.engine.db.transactions import is_lock_timeout
 from sessions_app.engine.jobs.base import PASSED_OVER_SECONDS, TASKS, DueWork, Lane, job_types
-from sessions_app.engine.stop_signal import StopSignal
+from sessions_app.engine.jobs.stop_signal import StopSignal
 from sessions_app.models import Session
 
 from .heartbeat import Load

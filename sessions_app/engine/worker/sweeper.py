@@ -25,7 +25,7 @@ from sessions_app.engine.db.locks import skipping_locked, update_unlocked
 from sessions_app.engine.db.stages import has_lost_database, run_all
 from sessions_app.engine.db.transactions import SWEEP_LOCK_SECONDS, limited_transaction, passing_over_locks
 from sessions_app.engine.jobs.base import job_types
-from sessions_app.engine.stop_signal import StopSignal
+from sessions_app.engine.jobs.stop_signal import StopSignal
 from sessions_app.engine.wake import Publisher, WakeUp
 from sessions_app.models import Call, QueuedResult, Session, TerminalEvent
 from sessions_app.models.plugins import ADVANCED_ORIGINS

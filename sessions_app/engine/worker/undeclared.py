@@ -14,15 +14,15 @@ PASS_ON_SECONDS = 1.0  # for so long, its wake-up goes round the workers. After 
 
 def leave_if_undeclared(waiting: DueWork, heartbeat: Heartbeat) -> bool:
     """False if the work is to be taken: this worker has what it needs, or is to fail it, since nobody has for long."""
-    if not waiting.need:
+    if not waiting.requirement:
         return False
     # guard: a retry is left to another version of the agent
-    if waiting.need.is_for_another_version(waiting.unfit_version):
+    if waiting.requirement.is_for_another_version(waiting.unfit_version):
         _pass_on(waiting)
         return True
-    if waiting.need.is_met_here():
+    if waiting.requirement.is_met_here():
         return False
-    able = [worker for worker in Worker.objects.with_read_at() if waiting.need.is_met_by(worker)]
+    able = [worker for worker in Worker.objects.with_read_at() if waiting.requirement.is_met_by(worker)]
     if any(worker.is_alive for worker in able):
         _pass_on(waiting)
         return True

@@ -5,11 +5,11 @@ from typing import Any
 from django.core.management import BaseCommand, CommandError, CommandParser
 
 from sdk_bridge.mcp.pool import close_connections
-from sessions_app.formatting import counted, plain
 from sessions_app.management import session_options, watch_option
 from sessions_app.management.diagnosis import diagnoses
 from sessions_app.models import Session
-from sessions_app.redaction import error_without_secrets, piece_of_work
+from sessions_app.redaction import error_without_secrets, redaction_scope
+from sessions_app.text.formatting import counted, plain
 
 SLOW_SECONDS = 5
 
@@ -23,7 +23,7 @@ class Command(BaseCommand):
         session_options.add_to(parser)
 
     def handle(self, *args: Any, watch: str | None, metadata: Any, owner: str | None, **options: Any) -> None:
-        with watch_option.declared(watch), piece_of_work():
+        with watch_option.declared(watch), redaction_scope():
             try:
                 self.diagnose(session_options.sample_session(metadata, owner))
             finally:

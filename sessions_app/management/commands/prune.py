@@ -4,8 +4,8 @@ from typing import Any
 from django.core.management import BaseCommand, CommandError, CommandParser
 
 from sessions_app.engine.prune import count_prunable, prune
-from sessions_app.formatting import counted
 from sessions_app.models.work import database_now
+from sessions_app.text.formatting import counted
 
 
 class Command(BaseCommand):

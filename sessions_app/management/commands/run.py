@@ -8,18 +8,18 @@ from django.core.management import BaseCommand, CommandError, CommandParser
 from django.db import DatabaseError
 
 from sessions_app import engine
-from sessions_app.attachments import MAX_BYTES, Attachment
-from sessions_app.checks import reasons_not_to_work
-from sessions_app.engine.advance.origin import Runtimes
+from sessions_app.declarations.attachments import MAX_BYTES, Attachment
+from sessions_app.declarations.system_checks import reasons_not_to_work
 from sessions_app.engine.calls.origin import kind_of
-from sessions_app.engine.declarations import live_workers
+from sessions_app.engine.requirements import live_workers
 from sessions_app.engine.wake import WakeUp
 from sessions_app.engine.worker import Worker
 from sessions_app.engine.worker.sweeper import sweep
-from sessions_app.formatting import plain
 from sessions_app.management import session_options
 from sessions_app.management.draft_printer import DraftPrinter
 from sessions_app.models import Call, Turn
+from sessions_app.origins.copilot.origin import Runtimes
+from sessions_app.text.formatting import plain
 
 POLL_SECONDS = 0.2
 LINE_CHARACTERS = 300

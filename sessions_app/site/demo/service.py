@@ -11,7 +11,7 @@ from sdk_bridge.copilot.protocol import START_SECONDS
 from sdk_bridge.copilot.watch.link import Link
 from sdk_bridge.testing import call
 from sessions_app.agents import CopilotServer, tool
-from sessions_app.engine.advance.supervisor import executable
+from sessions_app.origins.copilot.supervisor import executable
 
 from .agents import model, report
 

@@ -12,7 +12,7 @@ LISTED = tomllib.loads(Path(__file__).with_name("requirements.toml").read_text()
 # Where the tests are in which Layover has each role.
 PLACES = {
     "callee": ("tests/api/a2a/", "tests/site/test_a2a.py"),
-    "caller": ("tests/engine/remote/a2a/", "tests/engine/remote/test_real_a2a.py"),
+    "caller": ("tests/features/remote/a2a/", "tests/features/remote/test_real_a2a.py"),
 }
 
 

@@ -9,7 +9,7 @@ from sdk_bridge.testing import Fail, call
 from sessions_app import engine
 from sessions_app.agents import RemoteAgent
 from sessions_app.engine.calls.settle import settle
-from sessions_app.engine.remote import outbox
+from sessions_app.features.remote import outbox
 from sessions_app.models import Call, OutboundAttempt, OutboundCallback, Session, Turn
 from tests.support.console import CONSOLE
 from tests.support.peers import fake_peer, this_layover

@@ -7,34 +7,37 @@ import pytest
 
 from sdk_bridge.providers import prices
 from sdk_bridge.providers.endpoint import Endpoint
-from sdk_bridge.providers.history import Prompt, Request, Usage
+from sdk_bridge.providers.history import Prompt, Request, RequestUsage
 from sdk_bridge.providers.provider import Provider
 from tests.support.models import chunk, event, usage_chunk
 from tests.support.steps import one_step
 
 OPENAI, CLAUDE, ROUTER = "https://api.openai.com/v1", "https://api.anthropic.com", "https://openrouter.ai/api/v1"
-PLAIN = Usage(input=100_000, output=10_000)
+PLAIN = RequestUsage(input=100_000, output=10_000)
 
 
 def cost(base_url, model, **usage):
-    return prices.cost(Provider(base_url=base_url), model, Usage(**vars(PLAIN) | usage))
+    return prices.cost(Provider(base_url=base_url), model, RequestUsage(**vars(PLAIN) | usage))
 
 
 @pytest.mark.parametrize(
     ("reported", "expected"),
     [
-        ({"completion_tokens": 40, "total_tokens": 1200}, Usage(200, 1000)),
+        ({"completion_tokens": 40, "total_tokens": 1200}, RequestUsage(200, 1000)),
         (
             {"completion_tokens": 1000, "total_tokens": 1200, "completion_tokens_details": {"reasoning_tokens": 960}},
-            Usage(200, 1000),
+            RequestUsage(200, 1000),
         ),
-        ({"completion_tokens": 40}, Usage(200, 40)),
-        ({"prompt_tokens_details": {"cached_tokens": 50, "cache_write_tokens": 70}}, Usage(200, 0, 50, 70)),
-        ({"prompt_tokens_details": None, "prompt_cache_hit_tokens": 50}, Usage(200, 0, 50)),
-        ({"cache_read_input_tokens": 50, "cache_creation_input_tokens": 70}, Usage(200, 0, 50, 70)),
-        ({"cost": 0.25, "cost_details": {"upstream_inference_cost": 5}}, Usage(200, dollars="0.25")),
-        ({"cost": 0.25, "is_byok": True, "cost_details": {"upstream_inference_cost": 5}}, Usage(200, dollars="5.25")),
-        ({"cost": {"total": 1}}, Usage(200)),
+        ({"completion_tokens": 40}, RequestUsage(200, 40)),
+        ({"prompt_tokens_details": {"cached_tokens": 50, "cache_write_tokens": 70}}, RequestUsage(200, 0, 50, 70)),
+        ({"prompt_tokens_details": None, "prompt_cache_hit_tokens": 50}, RequestUsage(200, 0, 50)),
+        ({"cache_read_input_tokens": 50, "cache_creation_input_tokens": 70}, RequestUsage(200, 0, 50, 70)),
+        ({"cost": 0.25, "cost_details": {"upstream_inference_cost": 5}}, RequestUsage(200, dollars="0.25")),
+        (
+            {"cost": 0.25, "is_byok": True, "cost_details": {"upstream_inference_cost": 5}},
+            RequestUsage(200, dollars="5.25"),
+        ),
+        ({"cost": {"total": 1}}, RequestUsage(200)),
     ],
     ids=str,
 )
@@ -51,7 +54,7 @@ def test_tokens_and_tier_on_responses():
 
     ending = event(type="response.completed", response={"usage": usage, "service_tier": "priority"})
 
-    assert one_step(search, ending, wire="responses")[0].usage == [Usage(200, 40, 50, 70, 9, 1, "priority")]
+    assert one_step(search, ending, wire="responses")[0].usage == [RequestUsage(200, 40, 50, 70, 9, 1, "priority")]
 
 
 def test_tokens_speed_and_region_on_anthropics_messages():
@@ -65,7 +68,7 @@ def test_tokens_speed_and_region_on_anthropics_messages():
         wire="anthropic",
     )
 
-    assert steps.usage == [Usage(200, 40, 50, 70, 9, 2, "standard", "fast", "us")]
+    assert steps.usage == [RequestUsage(200, 40, 50, 70, 9, 2, "standard", "fast", "us")]
 
 
 @pytest.mark.parametrize(

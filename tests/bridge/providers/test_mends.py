@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from sdk_bridge.providers.errors import BadRequest, Filtered
-from sdk_bridge.providers.history import Prompt, Reply, Result, Results
+from sdk_bridge.providers.history import CallResult, Prompt, Reply, Results
 from sdk_bridge.providers.mends import WITHHELD
 from sdk_bridge.testing import Fail, Think, call, in_order
 from sdk_bridge.testing.strict import BOUND
@@ -241,7 +241,7 @@ def test_a_result_that_the_content_filter_refuses_fails_its_turn_and_no_later_on
     model.default = lambda request: Fail(400, "Filtered", "content_filter") if "vile" in request.text else "Yes."
 
     with pytest.raises(Filtered):
-        steps.add(Results((Result(first.id, "A vile page."), Result(second.id, "A good page."))))
+        steps.add(Results((CallResult(first.id, "A vile page."), CallResult(second.id, "A good page."))))
 
     assert (steps.say("Never mind.").text, model.requests[-1].results) == ("Yes.", [WITHHELD, "A good page."])
     with pytest.raises(Filtered):

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from sdk_bridge.providers.client import ask
 from sdk_bridge.providers.endpoint import Endpoint
-from sdk_bridge.providers.errors import BadRequest, Outage, ProviderError, TooLong, http_error
+from sdk_bridge.providers.errors import BadRequest, ContextOverflow, Outage, ProviderError, http_error
 from sdk_bridge.providers.history import Prompt, Request
 from sdk_bridge.providers.provider import Provider
 from sdk_bridge.providers.sse import EventStream
@@ -71,12 +71,12 @@ def test_a_key_cannot_add_a_header():
 @pytest.mark.parametrize(
     ("status", "message", "kind"),
     [
-        (400, "the request exceeds the available context size, try increasing it", TooLong),
-        (400, "prompt is too long: 210000 tokens > 200000 maximum", TooLong),
-        (400, "The input token count (9) exceeds the maximum number of tokens allowed (8)", TooLong),
-        (400, "Input exceeds the token limit of this route (6000)", TooLong),
+        (400, "the request exceeds the available context size, try increasing it", ContextOverflow),
+        (400, "prompt is too long: 210000 tokens > 200000 maximum", ContextOverflow),
+        (400, "The input token count (9) exceeds the maximum number of tokens allowed (8)", ContextOverflow),
+        (400, "Input exceeds the token limit of this route (6000)", ContextOverflow),
         (400, "max_tokens is too large: 99999", BadRequest),
-        (429, "Request too large for gpt-4.1 on tokens per min", TooLong),
+        (429, "Request too large for gpt-4.1 on tokens per min", ContextOverflow),
         (429, "Rate limit reached. Please reduce the length of your prompts, or wait", Outage),
         (529, "Overloaded", Outage),
         (400, "Your credit balance is too low", ProviderError),

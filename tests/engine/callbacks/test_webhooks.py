@@ -7,9 +7,10 @@ from datetime import timedelta
 import pytest
 
 from sdk_bridge.testing import call
-from sessions_app import engine, registry
+from sessions_app import engine
 from sessions_app.agents import Refuse, ToolContext, tool
-from sessions_app.checks import check_configuration
+from sessions_app.declarations import registry
+from sessions_app.declarations.system_checks import check_configuration
 from sessions_app.engine.callbacks import webhooks
 from sessions_app.models import Hook
 from tests.support.rows import fresh, parked_call

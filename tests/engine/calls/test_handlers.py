@@ -10,8 +10,9 @@ import pytest
 
 from sdk_bridge.testing import call
 from sdk_bridge.testing.script import ToolCall
-from sessions_app import engine, registry
+from sessions_app import engine
 from sessions_app.agents import RemoteAgent, ToolContext, tool
+from sessions_app.declarations import registry
 from sessions_app.models import Entry, Session, TerminalEvent
 from tests.support import clis
 from tests.support.events import raw_events

@@ -7,11 +7,12 @@ import pytest
 from django.core.management import CommandError, call_command
 
 from sdk_bridge.testing import Fail, ScriptedModel, call
-from sessions_app import engine, registry
+from sessions_app import engine
 from sessions_app.agents import Agent, Provider, Refuse, tool
-from sessions_app.checks import check_configuration
+from sessions_app.declarations import registry
+from sessions_app.declarations.system_checks import check_configuration
 from sessions_app.engine.calls.session_agent import SetUpFailed, configured
-from sessions_app.engine.declarations import ANY_TOOL
+from sessions_app.engine.requirements import ANY_TOOL
 from sessions_app.engine.wake import ADVANCE
 from sessions_app.models import Session, Turn, Worker
 from tests.support.rows import everything_stored

@@ -8,13 +8,13 @@ import pytest
 from django.core.management import CommandError, call_command
 from django.utils import timezone
 
-from sdk_bridge.mcp import places
 from sdk_bridge.mcp import pool as pools
+from sdk_bridge.mcp import slots
 from sdk_bridge.mcp.values import Catalog
 from sdk_bridge.testing import call
 from sessions_app import engine
 from sessions_app.agents import MCPServer
-from sessions_app.checks import check_configuration
+from sessions_app.declarations.system_checks import check_configuration
 from sessions_app.engine.calls import mcp_listings
 from sessions_app.models import MCPListing, Session
 from tests.support import clis
@@ -178,7 +178,7 @@ def test_an_idle_connection_ends_with_all_that_its_server_started(layover, chang
     layover.run(agent_with(changing("spawn")), call("x_spawn"), call("x_spawn"))
     family = started_by()
     assert len(family) == 2
-    monkeypatch.setattr(places, "IDLE_SECONDS", 0)
+    monkeypatch.setattr(slots, "IDLE_SECONDS", 0)
 
     pools.pool()._loop.call_soon_threadsafe(pools.pool()._places.tidy)
 

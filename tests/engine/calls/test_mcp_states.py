@@ -9,8 +9,8 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from sdk_bridge.mcp import places
 from sdk_bridge.mcp import pool as pools
+from sdk_bridge.mcp import slots
 from sdk_bridge.mcp.errors import NoRoom
 from sdk_bridge.testing import call
 from sessions_app import engine
@@ -135,11 +135,11 @@ def test_the_model_is_told_however_the_state_was_lost(layover, monkeypatch, caus
     if cause == "death":
         started_by()[0].kill()
     elif cause == "idleness":
-        monkeypatch.setattr(places, "IDLE_SECONDS", 0)
+        monkeypatch.setattr(slots, "IDLE_SECONDS", 0)
         pools.pool()._loop.call_soon_threadsafe(pools.pool()._places.tidy)
         eventually(lambda: not started_by())
     elif cause == "eviction":
-        monkeypatch.setattr(places, "MOST_PROCESSES", 1)
+        monkeypatch.setattr(slots, "MOST_PROCESSES", 1)
         layover.run(agent_with(STDIO), CURRENT)
         assert len(started_by()) == 1
     else:
@@ -200,8 +200,8 @@ def in_use(server, count, agent="shop", **metadata):
 
 @pytest.fixture
 def four_places(browser, monkeypatch):
-    monkeypatch.setattr(places, "MOST_OVER_HTTP", 4)
-    monkeypatch.setattr(places, "WAIT_SECONDS", 0.05)
+    monkeypatch.setattr(slots, "MOST_OVER_HTTP", 4)
+    monkeypatch.setattr(slots, "WAIT_SECONDS", 0.05)
     return browser("session")
 
 
@@ -235,7 +235,7 @@ def test_no_connection_in_use_is_taken_and_a_call_that_finds_none_ends_at_its_de
     layover.run(agent := agent_with(replace(four_places, deadline=timedelta(seconds=10))), "Hello.")
     with in_use(four_places, 2, tenant="a"), in_use(four_places, 2, agent="other"):
         held = set(connections())
-        monkeypatch.setattr(places, "IDLE_SECONDS", 0)
+        monkeypatch.setattr(slots, "IDLE_SECONDS", 0)
         pools.pool()._loop.call_soon_threadsafe(pools.pool()._places.tidy)
 
         turn = layover.run(agent, CURRENT, metadata={"tenant": "c"})
@@ -278,7 +278,7 @@ def test_sessions_that_all_come_at_once_stay_apart_and_within_the_bound(db, brow
             hold.release()
             again.release()
 
-    monkeypatch.setattr(places, "MOST_PROCESSES", 2)
+    monkeypatch.setattr(slots, "MOST_PROCESSES", 2)
     server, pages, processes = browser(keeps), list("abcde"), []
 
     with ThreadPoolExecutor(len(pages)) as threads:

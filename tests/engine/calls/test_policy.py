@@ -7,8 +7,9 @@ import pytest
 from django.utils import timezone
 
 from sdk_bridge.testing import call
-from sessions_app import engine, registry
+from sessions_app import engine
 from sessions_app.agents import RemoteAgent, tool
+from sessions_app.declarations import registry
 from sessions_app.models import Call
 from tests.support.shop import agent_with, parked_on, past, skip_back_off
 from tests.support.zombie import die_in_handler

@@ -132,14 +132,14 @@ def test_a_wait_that_comes_after_a_cancel_does_not_open(layover):
 
     store_result(running, ok=True, output=Ask("Which?"))
 
-    assert (Call.objects.get().status, "It returned Ask" in fresh(running).late_result["output"]) == ("cancelled", True)
+    assert (Call.objects.get().status, "It returned Ask" in fresh(running).kept_result["output"]) == ("cancelled", True)
 
 
 @pytest.mark.no_runtime
 def test_a_wait_that_was_kept_while_its_session_was_locked_is_opened_by_the_sweeper(layover):
     moment = datetime.now(UTC) + WEEK
     kept = {"ok": True, "output": "-", "wait": Sleep(moment).plan()}
-    parked_call("tool", state="running", lease_until=past(), late_result=kept)
+    parked_call("tool", state="running", lease_until=past(), kept_result=kept)
 
     layover.sweep()
 

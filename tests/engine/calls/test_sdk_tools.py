@@ -11,7 +11,7 @@ from copilot.tools import Tool, ToolBinaryResult, ToolInvocation, ToolResult
 from pydantic import BaseModel
 
 from sdk_bridge.testing import call
-from sessions_app.checks import check_configuration
+from sessions_app.declarations.system_checks import check_configuration
 from tests.support.files import png
 from tests.support.shop import agent_with
 

@@ -11,7 +11,7 @@ from django.utils.translation import gettext_lazy
 from sdk_bridge.testing import Fail, call
 from sessions_app import engine, models
 from sessions_app.agents import Agent, Provider, Refuse, RemoteAgent, ToolContext, tool
-from sessions_app.engine.declarations import declared_here
+from sessions_app.engine.requirements import declared_here
 from sessions_app.engine.wake import ADVANCE, RUN_TOOL
 from sessions_app.engine.worker.dead_handlers import reclaim
 from tests.support.peers import fake_peer

@@ -3,7 +3,7 @@ import threading
 import pytest
 from django.db import OperationalError, connections
 
-from sessions_app.engine.stop_signal import StopSignal
+from sessions_app.engine.jobs.stop_signal import StopSignal
 from sessions_app.engine.worker.heartbeat import Heartbeat
 from sessions_app.engine.worker.sweeper import Sweeper
 from sessions_app.models import Worker

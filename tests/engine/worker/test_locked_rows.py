@@ -71,7 +71,7 @@ def test_a_handlers_result_waits_for_a_locked_session_without_its_worker(layover
     assert "Another database transaction" not in admin_client.get("/admin/sessions_app/").text
     layover.sweep()
 
-    assert (fresh(call).terminal_event.output, fresh(call).late_result) == ("<a>", None)
+    assert (fresh(call).terminal_event.output, fresh(call).kept_result) == ("<a>", None)
 
 
 def test_a_callback_for_a_locked_session_gets_a_503_in_the_end(client, monkeypatch):

@@ -10,8 +10,9 @@ from django.db import connection
 from pydantic import AfterValidator
 
 from sdk_bridge.testing import call
-from sessions_app import engine, registry
+from sessions_app import engine
 from sessions_app.agents import Provider, tool
+from sessions_app.declarations import registry
 from sessions_app.models import Call, HungHandler, Session
 from tests.support.races import in_thread
 from tests.support.rows import fresh
@@ -59,7 +60,7 @@ def test_a_hung_handler_gives_its_place_back_and_is_named_until_it_returns(layov
     assert "of shop had a call of stall whose handler still runs" in admin_client.get("/admin/sessions_app/").text
     release.set()
     eventually(lambda: not HungHandler.objects.exists())
-    assert fresh(hung).late_result == {"ok": True, "output": 1}
+    assert fresh(hung).kept_result == {"ok": True, "output": 1}
 
 
 def test_a_tool_that_hangs_too_often_is_left_to_other_workers_and_its_neighbours_are_not(
@@ -106,7 +107,7 @@ def test_an_async_handler_is_cancelled(layover, ending, caplog):
     work_and(layover, started, ENDINGS[ending])
     layover.sweep()
 
-    assert (cleaned_up, fresh(hung).status, fresh(hung).late_result, caplog.text) == ([True], ending, None, "")
+    assert (cleaned_up, fresh(hung).status, fresh(hung).kept_result, caplog.text) == ([True], ending, None, "")
 
 
 @pytest.mark.parametrize("act", ["extend", "call back"])

@@ -12,21 +12,21 @@ from celery import Celery
 from django.db import OperationalError, connection
 
 from sdk_bridge.a2a.client import A2AClient
-from sessions_app import registry
 from sessions_app.agents import CopilotServer, RemoteAgent
+from sessions_app.declarations import registry
 from sessions_app.engine import wake
-from sessions_app.engine.advance import checkpoints
-from sessions_app.engine.advance.origin import Runtimes
-from sessions_app.engine.advance.supervisor import Reach, Supervisor
 from sessions_app.engine.callbacks import inbox
 from sessions_app.engine.calls.job import CallJob
 from sessions_app.engine.db.stages import run_all
 from sessions_app.engine.jobs import renewal
-from sessions_app.engine.stop_signal import StopSignal
-from sessions_app.engine.watch.watcher import Watchers
+from sessions_app.engine.jobs.stop_signal import StopSignal
 from sessions_app.engine.worker import Worker, sweeper
 from sessions_app.engine.worker.heartbeat import Heartbeat
 from sessions_app.models import Delegation, Session
+from sessions_app.origins.copilot import checkpoints
+from sessions_app.origins.copilot.origin import Runtimes
+from sessions_app.origins.copilot.supervisor import NetworkMode, Supervisor
+from sessions_app.origins.watched.watcher import Watchers
 from tests.support.a2a_forms import interface
 from tests.support.peers import fake_peer
 from tests.support.races import in_thread
@@ -109,14 +109,14 @@ def test_a_slow_read_of_one_sessions_checkpoints_holds_up_no_other(monkeypatch):
 @pytest.mark.parametrize("slow_is", ["of another reach", "a further one"])
 def test_a_runtime_that_is_slow_to_start_holds_up_only_the_sessions_that_need_it(layover, shop, monkeypatch, slow_is):
     def start_slowly(hang):
-        monkeypatch.setattr(Reach, "start", lambda reach: broken(hang()))
+        monkeypatch.setattr(NetworkMode, "start", lambda reach: broken(hang()))
         supervisor.current(agent if slow_is == "a further one" else replace(agent, builtin_tools=["web_fetch"]))
 
     def place_of(session_id):
         with supervisor.place_for(agent, session_id) as active:
             return active
 
-    monkeypatch.setattr("sessions_app.engine.advance.supervisor.MOST_SESSIONS", 1)
+    monkeypatch.setattr("sessions_app.origins.copilot.supervisor.MOST_SESSIONS", 1)
     supervisor, agent = Supervisor(lambda: "ours"), layover.use(shop.agent)
     with ExitStack() as stack:
         stack.callback(supervisor.stop)

@@ -5,11 +5,11 @@ from contextlib import ExitStack
 from functools import partial
 from types import SimpleNamespace
 
-from sessions_app.engine.advance.cache import SessionCache
-from sessions_app.engine.advance.origin import Runtimes
-from sessions_app.engine.advance.supervisor import Reach
 from sessions_app.engine.worker import Worker
 from sessions_app.engine.worker.thread_shares import Share, WaitingWork
+from sessions_app.origins.copilot.cache import SessionCache
+from sessions_app.origins.copilot.origin import Runtimes
+from sessions_app.origins.copilot.supervisor import NetworkMode
 from tests.support.races import let_in
 
 
@@ -51,13 +51,13 @@ def test_two_threads_that_need_a_runtime_start_one(layover, shop, monkeypatch):
         return supervisor.current(agent)
 
     def start_with_a_rival(reach):
-        monkeypatch.setattr(Reach, "start", start)
+        monkeypatch.setattr(NetworkMode, "start", start)
         locks = SimpleNamespace(lock=supervisor._starting[reach])
         others.append(let_in(partial(enter, reach, locks), locks, "lock"))
         return start(reach)
 
-    supervisor, agent, start, others = Worker()[Runtimes].supervisor, layover.use(shop.agent), Reach.start, []
-    monkeypatch.setattr(Reach, "start", start_with_a_rival)
+    supervisor, agent, start, others = Worker()[Runtimes].supervisor, layover.use(shop.agent), NetworkMode.start, []
+    monkeypatch.setattr(NetworkMode, "start", start_with_a_rival)
 
     ours, theirs = supervisor.current(agent), others[0].result()
 

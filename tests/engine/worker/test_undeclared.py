@@ -7,10 +7,11 @@ from django.db.models.functions import Now
 from django.utils import timezone
 
 from sdk_bridge.testing import call, in_order
-from sessions_app import engine, models, registry
+from sessions_app import engine, models
 from sessions_app.agents import Agent, RemoteAgent, tool
-from sessions_app.engine.declarations import declared_here
+from sessions_app.declarations import registry
 from sessions_app.engine.jobs.base import TASKS
+from sessions_app.engine.requirements import declared_here
 from sessions_app.engine.worker import Worker
 from sessions_app.models import Call, Delegation, Session
 from tests.support.rows import fresh

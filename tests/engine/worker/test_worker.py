@@ -2,10 +2,10 @@ import pytest
 
 from sdk_bridge.testing import Slow, call
 from sessions_app import engine
-from sessions_app.engine.advance.origin import Runtimes
 from sessions_app.engine.worker import Worker
 from sessions_app.engine.worker.pool import CeleryPool
 from sessions_app.models import Session
+from sessions_app.origins.copilot.origin import Runtimes
 from tests.support.events import raw_events
 from tests.support.rows import fresh
 

@@ -9,17 +9,18 @@ from django.db.models.functions import Now
 from django.utils import timezone
 
 from sdk_bridge.testing import Fail, call, in_order
-from sessions_app import engine, registry
+from sessions_app import engine
 from sessions_app.agents import ask_user
+from sessions_app.declarations import registry
 from sessions_app.engine.calls import mcp_listings
 from sessions_app.engine.calls.origin import kind_of
-from sessions_app.engine.declarations import live_workers
-from sessions_app.engine.remote.reports import open_question
-from sessions_app.engine.watch.models import WatchedServer
+from sessions_app.engine.requirements import live_workers
 from sessions_app.engine.worker import Worker
 from sessions_app.engine.worker.heartbeat import Heartbeat
+from sessions_app.features.remote.reports import open_question
 from sessions_app.models import Call, MCPListing, Session
 from sessions_app.models.work import database_now
+from sessions_app.origins.watched.models import WatchedServer
 from tests.support.rows import ended_turn, fresh, timer, worker
 from tests.support.shop import agent_with, past, sub_agent
 

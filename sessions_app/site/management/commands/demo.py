@@ -7,7 +7,7 @@ from django.contrib.auth.models import User
 from django.core.management import BaseCommand, CommandError, CommandParser
 
 from sdk_bridge.copilot.errors import BridgeError
-from sessions_app import registry
+from sessions_app.declarations import registry
 from sessions_app.site.data_folder import kept_secret
 from sessions_app.site.server import Server
 

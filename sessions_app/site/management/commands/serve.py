@@ -3,7 +3,7 @@ from typing import Any
 from django.contrib.auth import get_user_model
 from django.core.management import BaseCommand, CommandError, CommandParser
 
-from sessions_app import registry
+from sessions_app.declarations import registry
 from sessions_app.management import watch_option
 from sessions_app.site.celery import WORKER_THREADS
 from sessions_app.site.server import Server

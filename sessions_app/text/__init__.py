@@ -1,0 +1,1 @@
+"""Reading, comparing and formatting text. No module here knows of a session."""
