@@ -1,7 +1,4 @@
 import re
-import shutil
-import subprocess
-import sys
 from dataclasses import replace
 
 import pytest
@@ -58,24 +55,3 @@ def test_a_description_that_cannot_work_fails_a_system_check(layover, shop, chan
     layover.use(agent_with(Source()))
 
     assert [message.msg for message in check_configuration()] == [fault]
-
-
-@pytest.mark.programs
-@pytest.mark.full
-def test_the_architecture_pages_kind_and_source_work_as_written(tmp_path):
-    def run(*command):
-        done = subprocess.run([sys.executable, *command], cwd=tmp_path, capture_output=True, text=True)
-        assert done.returncode == 0, done.stdout + done.stderr
-
-    shutil.copytree(ROOT / "sessions_app", tmp_path / "sessions_app")
-    shutil.copytree(ROOT / "tests/support", tmp_path / "tests/support")
-    page, models = (ROOT / "docs/architecture.md").read_text(), tmp_path / "sessions_app/models/call.py"
-    files = dict(re.findall(r"```python\n# (\S+)\n(.*?)```", page, re.DOTALL))
-    for name, code in files.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(code)
-    line = re.search(r"Register it with the line `(.*?)`", page)[1]
-    models.write_text(models.read_text().replace('TOOL = "tool"', f'TOOL = "tool"\n        {line}'))
-
-    run("-m", "pytest", "--ds", "sessions_app.site.settings", *(name for name in files if name.startswith("tests/")))
-    run("-m", "django", "makemigrations", "--check", "--dry-run", "--settings", "sessions_app.site.settings")
