@@ -1,4 +1,4 @@
-"""What users declare: agents and their tools. These are the public names of `declarations/`."""
+"""The public names with which users declare agents and their tools. They are defined in `declarations/`."""
 
 from sdk_bridge.copilot.config import Provider
 

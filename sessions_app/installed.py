@@ -1,4 +1,7 @@
-"""Everything that plugs into the engine. The engine imports none of it, and the app loads this when it is ready."""
+"""The registration of everything that plugs into the engine.
+
+The engine imports none of it, and the app loads this when it is ready.
+"""
 
 from .engine.advancing import AdvanceJob, OutageJob
 from .engine.callbacks.webhooks import IS_RESULT, judge_held

@@ -1,4 +1,4 @@
-"""How long the request that a thread serves may wait for a database lock.
+"""The limit on how long the current request may wait for a database lock.
 
 A request that waits inside PostgreSQL holds a thread and a connection, and a web process has few of each. So an attempt
 at a request gives up on a lock almost at once, and the request is run again later. `locked_requests.py` does that.

@@ -1,7 +1,7 @@
 """Keeping credentials and callback tokens out of whatever is logged, stored or shown.
 
-A credential is known from a declaration, from the piece of work under way, or from its session's fingerprints.
-One that is an ordinary word is taken only out of the errors of its own agent's work.
+A credential is known from a declaration, from the piece of work under way, or from its session's fingerprints. One that
+is an ordinary word is taken only out of the errors of its own agent's work.
 """
 
 import logging
@@ -36,7 +36,7 @@ from .text.fingerprints import Fingerprints
 TOKEN = re.compile(r"lcb_[A-Za-z0-9_-]{43}")
 TOKEN_START = re.compile(r"l|lc|lcb|lcb_[A-Za-z0-9_-]{0,42}")
 TOKEN_CHARACTERS = 47
-OLD_FINGERPRINTS = 32  # a session keeps so many of keys that are no longer in use
+OLD_FINGERPRINTS = 32  # the most that a session keeps for keys that are no longer in use
 
 
 class WorkSecrets:
@@ -56,7 +56,7 @@ class WorkSecrets:
                 self.fingerprints.drop(new)
 
     def spans(self, text: str, but_for: frozenset[str] = frozenset()) -> Iterable[Span]:
-        """Where the text has its secrets. It is not searched if all of them are in `but_for`."""
+        """Find this work's secrets in a text. The search is skipped if all of them are in `but_for`."""
         if self.fingerprints:
             self.add(self.fingerprints.secrets_in(text))
         return () if self.index.secrets <= but_for else self.index.spans(text)
@@ -69,7 +69,10 @@ on_start_of_work: list[Callable[[], None]] = []
 
 @contextmanager
 def redaction_scope() -> Iterator[None]:
-    """What is given to `hide` inside it is redacted until its end, also on the threads that it starts."""
+    """Start a scope for secrets.
+
+    What `hide` gets inside it is redacted until its end, also on threads that it starts.
+    """
     for prepare in on_start_of_work:
         prepare()
     token = _work.set(WorkSecrets())
@@ -147,17 +150,23 @@ def without_work_secrets(text: str) -> str:
 
 
 def safe_traceback(error: BaseException) -> str:
-    """Log this and not `exc_info`, which hands every frame's locals to error reporters."""
+    """Format a traceback without secrets.
+
+    Log this and not `exc_info`, which hands every frame's locals to error reporters.
+    """
     return error_without_secrets("".join(traceback.format_exception(error)))
 
 
 def storable(value: Any) -> Any:
-    """A JSON value without secrets. Jobs echo their callback URL, and a result goes on to the model and the API."""
+    """Return a JSON value without its secrets.
+
+    Jobs echo their callback URL, and a result goes on to the model and the API.
+    """
     return _redacted(value) if any(_spans(jsontext.dumps(value))) else value
 
 
 def _redacted(value: Any) -> Any:
-    """Part by part, since a secret may be a number, or begin in the middle of an escape."""
+    """Redact a JSON value part by part, since a secret may be a number, or begin in the middle of an escape."""
     match value:
         case str():
             return without_secrets(value)
@@ -173,26 +182,26 @@ class StreamRedactor:
     """Redacts text that comes in pieces. It holds back an end that may be the start of a secret."""
 
     def __init__(self) -> None:
-        self._told = self._held = ""  # of what was told, only enough to see where a word starts
+        self._emitted = self._held = ""  # `_emitted` keeps only enough to see where a word starts
 
     def feed(self, piece: str) -> str:
-        text, indexes = self._told + self._held + piece, (_declared(), _work.get(NO_WORK).index)
+        text, indexes = self._emitted + self._held + piece, (_declared(), _work.get(NO_WORK).index)
 
         def may_start_secret(at: int) -> bool:
             rest = text[at:]
             return bool(TOKEN_START.fullmatch(rest)) or any(each.has_one_that_starts_with(rest) for each in indexes)
 
-        first = max(len(self._told), len(text) - max(TOKEN_CHARACTERS, *(each.longest for each in indexes)))
-        return self._tell(text, next(filter(may_start_secret, range(first, len(text))), len(text)))
+        first = max(len(self._emitted), len(text) - max(TOKEN_CHARACTERS, *(each.longest for each in indexes)))
+        return self._emit(text, next(filter(may_start_secret, range(first, len(text))), len(text)))
 
     def rest(self) -> str:
-        return self._tell(text := self._told + self._held, len(text))
+        return self._emit(text := self._emitted + self._held, len(text))
 
-    def _tell(self, text: str, end: int) -> str:
-        start = len(self._told)
+    def _emit(self, text: str, end: int) -> str:
+        start = len(self._emitted)
         spans = merged(span for span in _spans(text) if span[0] >= start)
         end = next((first for first, last in spans if first < end < last), end)
-        self._told, self._held = text[:end][-LOOK_BEHIND:], text[end:]
+        self._emitted, self._held = text[:end][-LOOK_BEHIND:], text[end:]
         return redacted(text[:end], (span for span in spans if span[1] <= end))[start:]
 
 
@@ -207,7 +216,7 @@ def _declared() -> SecretIndex:
 
 
 def _declarations_version() -> tuple[object, ...]:
-    """All that the declared credentials depend on. It takes the same time however many agents there are."""
+    """Return a cache key for the declared credentials. It takes the same time however many agents there are."""
     return registry.version(), options().GITHUB_TOKEN, options().STREAM_REDIS_URL
 
 
@@ -223,7 +232,10 @@ def _declared_index(*version: object) -> SecretIndex:
 
 
 class HideTokens(logging.Filter):
-    """Django logs the path of every 4xx and 5xx, and its error mail prints the request. httpx logs every URL."""
+    """A log filter that redacts callback tokens and the current work's secrets.
+
+    Django logs the path of every 4xx and 5xx, and its error mail prints the request. httpx logs every URL.
+    """
 
     def filter(self, record: logging.LogRecord) -> bool:
         if isinstance(record.args, tuple):  # uvicorn's formatter needs them as they are, one by one

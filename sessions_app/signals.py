@@ -1,4 +1,7 @@
-"""Sent after the commit, in the process that made the change. A receiver that raises is only logged."""
+"""Layover's Django signals.
+
+Each is sent after the commit, in the process that made the change. A receiver that raises is only logged.
+"""
 
 from django.dispatch import Signal
 

@@ -45,7 +45,10 @@ for each in TASKS.values():
 
 @signals.worker_init.connect
 def prepare(sender: Any, **kwargs: object) -> None:
-    """Before a prefork pool forks, so that its processes get what is set here."""
+    """Check that this worker can run agents, and join its pool.
+
+    This runs before a prefork pool forks, so that its processes get what is set here.
+    """
     reasons = reasons_not_to_work()
     tasks = [] if reasons else [task for task in TASKS if _reads_queue_of(task, sender.app)]
     pool = get_implementation(sender.pool_cls)
@@ -90,7 +93,10 @@ def end_process(**kwargs: object) -> None:
 
 @signals.worker_shutdown.connect
 def exit_in_spite_of_handlers(**kwargs: object) -> None:
-    """Python waits for some threads at its exit, such as those in which an `async` handler runs blocking code."""
+    """Force the process to exit soon if it has abandoned any work.
+
+    Python waits for some threads at its exit, such as those in which an `async` handler runs blocking code.
+    """
     if worker.has_left_work_behind:
         timer = threading.Timer(EXIT_SECONDS, os._exit, [0])
         timer.daemon = True

@@ -1,4 +1,4 @@
-"""The verbs. State changes here and nowhere else.
+"""The engine's verbs. State changes here and nowhere else.
 
 Every verb that writes several rows writes the session's first. That is the one lock order.
 """

@@ -38,7 +38,10 @@ class AdvanceJob(JobType[Session]):
         return Requirement(cls.task, agent)
 
     def perform(self, lease: Lease[Session], requirement: Requirement | None) -> None:
-        """Advance on this thread, since an advance heeds the stop signal itself. It goes on if it takes a new lease."""
+        """Advance the session, and again for as long as each checkpoint takes a new lease.
+
+        This needs no side thread, since an advance heeds the stop signal itself.
+        """
         fence, turns = 0, Turn.objects.filter(session=lease.row).open().select_related("session__caller")
         origin = cast(AdvancedOrigin, origin_of(lease.row))
         while fence != lease.row.fence:
@@ -69,7 +72,10 @@ class AdvanceJob(JobType[Session]):
 
 
 class OutageJob(AdvanceJob):
-    """Tries a provider again. However many sessions wait for one, they get only some of a worker's threads."""
+    """Retries a session whose provider is down.
+
+    However many sessions wait, they get only some of a worker's threads.
+    """
 
     task, lane = RETRY_MODEL, Lane.OUTAGE
 
@@ -79,7 +85,10 @@ class OutageJob(AdvanceJob):
 
 
 def release(lease: Lease[Session], **fields: Any) -> None:
-    """If the session became due during the lease, its wake-up found it taken, so send another."""
+    """End a session's lease, and clear its failures.
+
+    If it became due during the lease, its wake-up found it taken, so this sends another.
+    """
     if lease.release(fields := NO_FAILURES | fields, fields) or "due_at" in fields:
         wake(ADVANCE, lease.row.pk)  # guard: an advance sends the wake-up that it hid
 

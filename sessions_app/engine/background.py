@@ -46,12 +46,12 @@ class BackgroundLoop:
             thread.join(seconds)
 
     def run(self) -> None:
-        while self._goes_on():
+        while self._should_continue():
             with logged_round(self.name, keep=self.stays_connected):
                 self.run_round()
             self.pause()
 
-    def _goes_on(self) -> bool:
+    def _should_continue(self) -> bool:
         with self._starting:
             self._thread = self._thread if (is_needed := self.is_needed()) else None
             return is_needed
@@ -68,7 +68,7 @@ def run_in_background(name: str, work: Callable[[], object]) -> threading.Thread
 def logged_round(name: str, *, keep: bool = False) -> Iterator[None]:
     """Log any error of the block. With `keep`, the connection stays open afterwards, whatever `CONN_MAX_AGE` says."""
     # guard: renewals and sweeps stay connected
-    keep = keep and connection.vendor != "sqlite"  # which has no limit, and whose connections must not cross a fork
+    keep = keep and connection.vendor != "sqlite"  # SQLite has no limit, and its connections must not cross a fork
     with suppress(Error):  # the round then meets the error itself, and the next one tries again
         if connection.connection and not connection.is_usable():
             connection.close()
@@ -89,7 +89,7 @@ class BackgroundSender(BackgroundLoop, Generic[T]):
     """Sends items that may be lost, in batches. A fork leaves the thread behind, so each process needs its own."""
 
     def __init__(self, name: str, backlog: int, send: Callable[[list[T]], object]) -> None:
-        """`send` gets all that has come meanwhile, without repeats."""
+        """Start the thread. `send` gets all the items that were queued since its last call, without duplicates."""
         super().__init__()
         self._queue: Queue[T] = Queue(backlog)
         self.name, self._send = name, send

@@ -16,19 +16,19 @@ class LayoverError(Exception):
 
 
 class InvalidInput(LayoverError, ValueError):
-    """The arguments are wrong, whatever the state."""
+    """A verb's arguments are wrong, whatever the state."""
 
 
 class NotFound(LayoverError, LookupError):
-    """No row has that id."""
+    """No row has the id that a verb was given."""
 
 
 class Conflict(LayoverError):
-    """The row's present state does not allow it."""
+    """A row's present state does not allow the verb."""
 
 
 class TurnFailure(CodedError):
-    """Inside a worker: the turn cannot go on, and another try would not help."""
+    """Raised inside a worker when a turn cannot go on, and a retry would not help."""
 
 
 def error_text(error: object) -> str:

@@ -85,23 +85,29 @@ def add_to_prompt(turn: Turn, attachments: Sequence[ReadAttachment]) -> None:
 
 
 def in_result(file: StoredAttachment) -> dict[str, Any]:
-    """What stands in the file's place in its call's output."""
+    """Return the JSON that stands for a file in its call's output."""
     return {"attachment": str(file.id), "name": file.name, "media_type": file.media_type, "size": file.size}
 
 
 def of_result(call: Call, text: str) -> list[StoredAttachment]:
-    """Those that the result names. Another run of its handler may have stored others."""
+    """Return the call's files that its result names. Another run of its handler may have stored others."""
     ids = set(IN_RESULT.findall(text))
     return [file for file in call.attachments.all() if str(file.id) in ids] if ids else []
 
 
 def words_for(files: Iterable[StoredAttachment]) -> str:
-    """To follow a prompt or a result. Texts are given in full or cut, and pictures and PDFs by a mark."""
+    """Return the text that gives these files to a model, after a prompt or a result.
+
+    Texts are given in full or cut, and pictures and PDFs by a mark.
+    """
     return "".join(f"\n\n{_words(file)}" for file in files)
 
 
 def load_for_model(session_id: UUID, ids: list[str]) -> dict[str, File | None]:
-    """The first ids get the room."""
+    """Load a session's pictures and PDFs for one model request.
+
+    The first ids have priority, and a file past the request's limits maps to None.
+    """
     rows = StoredAttachment.objects.filter(session=session_id, form__in=SIGNATURES).in_bulk(
         [UUID(each) for each in ids]
     )

@@ -26,7 +26,7 @@ from .requirements import Requirement, given_up
 
 logger = logging.getLogger("layover")
 
-# Hooks that are no field of an agent, by name. Each gets its call, and the number of this try.
+# Layover's own hooks, which no agent declares, by name. Each gets its call, and the number of this try.
 OWN_HOOKS: dict[str, Callable[[Call, int], None]] = {}
 
 

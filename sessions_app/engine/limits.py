@@ -52,7 +52,7 @@ def attachments(value: Any) -> list[Attachment]:
 
 
 def owner_id(owner: Any) -> Any:
-    """Of a user, who may be given by that id."""
+    """Return the primary key of a user who is given as an instance or by id."""
     users = get_user_model()
     key = owner.pk if isinstance(owner, users) else owner
     with suppress(ValidationError):
@@ -92,7 +92,7 @@ def event_id(value: object) -> str:
 
 
 def senders_key(identity: str, key: str) -> str:
-    """Two senders may choose the same idempotency key, so the stored one includes the sender."""
+    """Hash an idempotency key together with its sender, since two senders may choose the same key."""
     return hashlib.sha256(ascii((identity, key)).encode()).hexdigest() if key else ""
 
 

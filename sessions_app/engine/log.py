@@ -20,13 +20,13 @@ _unsaved_usage: deque[Entry] = deque(maxlen=10_000)
 
 
 def append(*entries: Entry, words: Any = ()) -> None:
-    """Store entries in one round trip, and have search find the first one's turn or call by these `words`."""
+    """Store entries in one round trip, and index the first one's turn or call under these `words`."""
     found_by = _index(entries[0].session_id, words, entries[0].turn_id, entries[0].call_id) if words else []
     execute(*insertions(*entries, *found_by))
 
 
 def add_words(session_id: UUID, *words: Any, turn_id: UUID | None = None) -> None:
-    """Have search find a turn, or else a session as a whole, by words that are in no entry."""
+    """Index a turn, or else a session as a whole, under words that are in no entry."""
     execute(*insertions(*_index(session_id, words, turn_id)))
 
 

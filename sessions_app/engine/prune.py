@@ -23,7 +23,10 @@ from .db.transactions import limited_transaction
 
 
 def prunable(before: datetime) -> QuerySet[Session]:
-    """Those with no parent that have finished, as have all of their descendants. These are deleted with them."""
+    """Select the root sessions that finished before this time, as did all of their descendants.
+
+    Deleting a root deletes its descendants.
+    """
     unfinished = Session.objects.filter(root=OuterRef("pk")).exclude(_has_finished(before))
     return Session.objects.filter(_has_finished(before), ~Exists(unfinished), root=None)
 
@@ -33,7 +36,7 @@ def count_prunable(before: datetime) -> int:
 
 
 def prune(before: datetime, batch_size: int) -> Iterator[int]:
-    """Yields how many sessions each batch deleted. A batch is one short transaction."""
+    """Delete the prunable sessions, and yield how many each batch deleted. A batch is one short transaction."""
     while batch := sorted(prunable(before).order_by("created_at").values_list("pk", flat=True)[:batch_size]):
         with limited_transaction():
             for session_id in batch:
@@ -50,7 +53,7 @@ def prune(before: datetime, batch_size: int) -> Iterator[int]:
 
 
 def _has_finished(before: datetime) -> Q:
-    """Every turn ended before then, and no callback, end request or hook is still owed."""
+    """Match sessions whose turns all ended before this time, and that owe no callback, end request or job."""
     recent = Turn.objects.filter(Q(ended_at=None) | Q(ended_at__gte=before), session=OuterRef("pk"))
     unsent = OutboundCallback.objects.filter(turn__session=OuterRef("pk"), state=OutboundCallback.State.SENDING)
     unended = Delegation.objects.filter(call__session=OuterRef("pk")).exclude(due_at=None, lease_until=None)

@@ -14,7 +14,7 @@ from sessions_app.models import Worker
 from sessions_app.text.formatting import duration
 
 Declared = dict[str, dict[str, dict[str, Any]]]  # by agent and then by tool, as in a worker's row
-ANY_TOOL = "any tool"  # among the tools of an agent with a `configure`, which may give it others
+ANY_TOOL = "any tool"  # listed among the tools of an agent whose `configure` may give it others
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Requirement:
         return f"the tool {self.tool} of the agent {self.agent}" if self.tool else f"the agent {self.agent}"
 
     def is_met_here(self) -> bool:
-        """A tool that no declaration names may come from `configure`."""
+        """Whether this process can do the work. A tool that no declaration names may come from `configure`."""
         if self.is_declared_here():
             return True
         agent = registry.find_declaration(self.agent)
@@ -51,14 +51,14 @@ class Requirement:
         return self._takes(tool.kind) if tool else self._has_its_prefix(_prefix_entries(agent))
 
     def is_declared_by_a_worker(self) -> bool:
-        """One that is alive."""
+        """Whether a live worker declares what is required."""
         return any(map(self._is_declared_by, live_workers()))
 
     def has_several_workers(self) -> bool:
         return sum(map(self.is_met_by, live_workers())) > 1
 
     def is_lacked_by(self, workers: list[Worker]) -> bool:
-        """Some of them would take the work, and none has what it needs."""
+        """Whether some of these workers read the work's queue, and none has what it needs."""
         return any(self.task in worker.tasks for worker in workers) and not any(map(self.is_met_by, workers))
 
     def has_other_schema_elsewhere(self, tool: ToolDescription) -> bool:
@@ -67,7 +67,7 @@ class Requirement:
         return any(agents[self.agent].get(self.tool, ours) != ours for agents in declared)
 
     def is_for_another_version(self, unfit_version: str) -> bool:
-        """This worker has the version of the agent that could not do the work, and a live worker has another."""
+        """Whether this worker has the agent's version that could not do the work, and a live worker has another."""
         if not unfit_version or unfit_version != version_here(self.agent):
             return False
         able = filter(self.is_met_by, live_workers())
@@ -83,7 +83,10 @@ class Requirement:
         return not self.tool or self._has_its_prefix(entries)
 
     def _entries_of(self, worker: Worker) -> dict[str, Any] | None:
-        """None if it does not take this agent's work of this task."""
+        """Return what a worker declares for this agent.
+
+        None if it lacks the agent, or does not read the task's queue.
+        """
         return worker.agents.get(self.agent) if self.task in worker.tasks else None
 
     def _has_its_prefix(self, entries: dict[str, Any]) -> bool:
@@ -120,12 +123,12 @@ def _described(agents: list[Declaration]) -> Declared:
 
 
 def _entry_of(hook: str) -> str:
-    """Among an agent's tools, in a worker's row. No tool can have such a name."""
+    """Return a hook's key among an agent's tools in a worker's row. No tool can have such a name."""
     return f"hook {hook}"
 
 
 def _prefix_entries(agent: Declaration) -> dict[str, Any]:
-    """For the sources whose tools only a running server can list."""
+    """Return a worker row's entries for the name prefixes of sources whose tools only a running server can list."""
     prefixes = filter(None, (source.name_prefix() for source in agent.tools))
     return {f"tools of {prefix}": {"prefix": prefix} for prefix in prefixes}
 
@@ -135,7 +138,7 @@ def _summary(tool: ToolDescription) -> dict[str, Any]:
 
 
 def _version(entries: dict[str, Any] | None) -> str:
-    """The same on all workers that declare the same tools and hooks for an agent."""
+    """Return a checksum that is equal on all workers that declare the same tools and hooks for an agent."""
     return str(_checksum(entries))
 
 

@@ -51,7 +51,7 @@ def start_or_find_session(
     attachments: Sequence[Attachment] = (),
     is_self_served: bool = False,
 ) -> tuple[Session, bool]:
-    """Also returns whether it is new."""
+    """Start a session as `start_session` does, and also return whether it is new."""
     name = agent if isinstance(agent, str) else agent.name
     if not registry.find(name):
         if registry.find_declaration(name):
@@ -82,7 +82,7 @@ def start_or_find_session(
 
 
 def insert_session(session: Session, prompt: str, attachments: Sequence[files.ReadAttachment] = ()) -> None:
-    """With its first turn. Call inside a transaction."""
+    """Insert a session with its first turn, and wake a worker. Call inside a transaction."""
     session.due_at = Now()
     session.save(force_insert=True)
     session.due_at = session.created_at  # in place of the expression
@@ -101,7 +101,7 @@ def send_prompt(
 def add_or_find_turn(
     session: Session | Id, prompt: str, *, idempotency_key: str = "", attachments: Sequence[Attachment] = ()
 ) -> tuple[Turn, bool]:
-    """Also returns whether it is new."""
+    """Add a turn as `send_prompt` does, and also return whether it is new."""
     limits.check_prompt(prompt, attachments)
     limits.check_key(idempotency_key)
     attachments, session = limits.attachments(attachments), fetch(Session, session)

@@ -22,7 +22,7 @@ def usage(
     since: datetime | None = None,
     until: datetime | None = None,
 ) -> Usage:
-    """Of the model requests that meet every filter given, from `since` up to, but without, `until`.
+    """Sum the usage of the model requests that meet every filter given, from `since` up to, but without, `until`.
 
     An `owner` of None stands for the sessions that have none, so that a deleted user's is not the whole site's.
     """

@@ -21,7 +21,7 @@ from .pubsub.sending import announce_change
 
 logger = logging.getLogger("layover")
 
-ON_TURN_END: list[Callable[[Turn], None]] = []  # features, which are called in the transaction that ends a turn
+ON_TURN_END: list[Callable[[Turn], None]] = []  # features' listeners, called in the transaction that ends a turn
 
 
 def end_turn(
@@ -62,14 +62,14 @@ def record_end(
 def announce_end(turn: Turn) -> None:
     for listener in ON_TURN_END:
         listener(turn)
-    _tell_parent(turn)
+    _settle_parent_call(turn)
     announce_change(turn.session)
     hooks.add_on_finished(turn)
     logger.info("session=%s turn=%s The turn is %s.", turn.session_id, turn.id, turn.state)
     send_on_commit(turn_finished, Turn, turn=turn)
 
 
-def _tell_parent(turn: Turn) -> None:
+def _settle_parent_call(turn: Turn) -> None:
     call_id = turn.session.parent_call_id
     if not (call := call_id and Call.objects.filter(pk=call_id).open().first()):
         return

@@ -52,13 +52,13 @@ def mark_due(session_id: UUID) -> None:
 
 
 def chosen_queue(task: str) -> str | None:
-    """None leaves it to Celery's routes."""
+    """Return the queue that the settings choose for a task. None leaves it to Celery's routes."""
     return (task == RUN_TOOL and options().TOOL_QUEUE) or options().QUEUE or None
 
 
 @contextmanager
 def received_by(receiver: Callable[[WakeUp], None]) -> Iterator[None]:
-    """For a while, this process's wake-ups go to `receiver` and not to the broker."""
+    """Divert this process's wake-ups from the broker to `receiver` during the block."""
     _receivers.append(receiver)
     try:
         yield
@@ -68,7 +68,10 @@ def received_by(receiver: Callable[[WakeUp], None]) -> Iterator[None]:
 
 @contextmanager
 def keeping_first(wanted: Callable[[str], bool]) -> Iterator[list[WakeUp]]:
-    """The block's first wake-up for a wanted task goes into the list, for the caller to act on or to `wake`."""
+    """Intercept the block's first wake-up for a wanted task, and put it in the list.
+
+    The caller must act on it, or `wake` it again.
+    """
     kept: list[WakeUp] = []
     is_open, lock = True, threading.Lock()  # a thread that the block leaves behind may wake something later
 
@@ -89,7 +92,7 @@ def keeping_first(wanted: Callable[[str], bool]) -> Iterator[list[WakeUp]]:
 
 
 def is_diverted() -> bool:
-    """As in a test, which reaches no broker."""
+    """Whether wake-ups bypass the broker, as they do in a test."""
     return bool(_receivers)
 
 
@@ -103,7 +106,7 @@ def _post(wake_up: WakeUp) -> None:
 
 
 class Publisher:
-    """A broker connection of our own, since the host's settings may let a publish block for minutes."""
+    """Sends wake-ups on its own broker connection, since the host's settings may let a publish block for minutes."""
 
     def __init__(self) -> None:
         self._connection: Connection | None = None

@@ -1,4 +1,4 @@
-"""A call of an agent that stands among another's tools. It runs as a child session, which has one turn.
+"""A call of an agent that is one of another agent's tools. It runs as a child session, which has one turn.
 
 The end of that turn settles the call (`engine/turns.py`). Any other end of the call cancels the turn.
 """

@@ -1,6 +1,6 @@
 """An approved built-in tool that was started, in an advance that reached no checkpoint.
 
-A command that ends normally has only its approval. This call is made afterwards, by `advance/commands.py`.
+A command that ends normally has only its approval. This call is made afterwards, by `origins/copilot/commands.py`.
 """
 
 import logging

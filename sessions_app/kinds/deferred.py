@@ -41,7 +41,10 @@ def _refuse_a_wait(call: Call, value: object) -> None:
 
 
 def _await_callback(call: Call) -> None:
-    """Even if the lease has expired meanwhile: the job is known to have started after all."""
+    """Put the call back to pending, to wait for its callback.
+
+    This holds even if the lease has expired meanwhile, since the job is known to have started after all.
+    """
     this_attempt = Call.objects.filter(pk=call.pk, fence=call.fence)  # guard: a job's start names its attempt
     retry_while_database_is_down(
         lambda: update_rows(this_attempt, state=Call.State.PENDING, lease_until=None, due_at=None)

@@ -1,4 +1,4 @@
-"""A wait for a keyed event, which a handler returned as `WaitFor`. Events come through `callbacks/inbox.py`."""
+"""A wait for a keyed event, which a handler returned as `WaitFor`. Events come through `engine/callbacks/inbox.py`."""
 
 from datetime import timedelta
 from typing import Any

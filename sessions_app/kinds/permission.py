@@ -54,7 +54,10 @@ class PermissionAnswering(Answering):
         }
 
     def read_resume(self, call: Call, payload: Any, *, is_cancelled: bool) -> tuple[bool, Any]:
-        """Any other field is refused: one who tries to change the arguments must not approve the model's."""
+        """Read an approval or a denial from an AG-UI resume.
+
+        Any other field is refused: one who tries to change the arguments must not approve the model's.
+        """
         if is_cancelled:
             return False, ""
         if not Draft202012Validator(DECISION).is_valid(payload):
@@ -66,7 +69,7 @@ class PermissionAnswering(Answering):
         return Question(str(call.id), words, ("approve", "deny")) if call.approver == "owner" else None
 
     def read_words(self, call: Call, answer: str) -> tuple[bool, Any]:
-        """An approval with a condition is none."""
+        """Read "approve", or "deny" with an optional reason. An approval with a condition is refused."""
         if not (found := IN_WORDS.fullmatch(answer.strip())):
             raise InvalidInput('The answer has to be "approve", "deny", or "deny: " and a reason. It stays open.')
         check_length("reason", reason := found["reason"] or "", MAX_REASON_CHARACTERS)
@@ -90,14 +93,14 @@ class PermissionKind(CallKind):
             announce_progress(call.turn)
 
     def once_settled(self, call: Call, event: TerminalEvent) -> None:
-        """An approval lets the tool's own call through. A remote agent is sent any decision on its request."""
+        """Open the tool's own call after an approval, or pass any decision on to the remote agent that asked."""
         pass_on_decision(call, event)
         if event.ok and not call.parent_id and call.tool_kind:
             create_next_call(call, call.tool_kind, call.tool_time_limit, event.output and event.output["arguments"])
         announce_progress(call.turn)
 
     def result(self, call: Call) -> ToolResult:
-        """The model reads of an approval only if it was never used."""
+        """Tell the model of a denial, or of an approval whose tool gave no result."""
         if not call.terminal_event.ok:
             return ToolResult(f"{denial(call)} The tool did not run.", ok=False)
         ended = call.turn.ended_at is not None

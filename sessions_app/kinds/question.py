@@ -69,7 +69,10 @@ class QuestionKind(CallKind):
 
 
 def _chosen(answer: str, choices: list[str]) -> str:
-    """The choice as it was offered. Letter case and spaces matter only where two choices differ by them."""
+    """Return the choice that an answer names, as it was offered.
+
+    Letter case and spaces matter only where two choices differ by them.
+    """
     alike = [choice for choice in choices if _folded(choice) == _folded(answer)]
     if answer not in choices and len(alike) != 1:
         raise InvalidInput(f"The answer has to be one of {jsontext.dumps(choices)}. The question stays open.")

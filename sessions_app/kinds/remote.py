@@ -1,4 +1,4 @@
-"""A remote agent's call. Its `Delegation` row does the sending and the polling, in `engine/remote/caller.py`."""
+"""A remote agent's call. Its `Delegation` row does the sending and the polling, in `features/remote/caller.py`."""
 
 from django.db.models.functions import Now
 
@@ -45,7 +45,7 @@ class RemoteKind(CallKind):
         wake(TEND_REMOTE, call.id)
 
     def on_callback(self, call: Call, result: ReceivedResult) -> Delivery.Verdict | None:
-        """A failure that may be false is held, and a poll of the callee decides."""
+        """Note the callee's session id, and hold a failure that may be false until a poll of the callee decides."""
         with limited_transaction():
             lock_session(call.session_id)  # guard: a remote callback locks the session
             delegation = Delegation.objects.filter(pk=call.pk)

@@ -35,12 +35,15 @@ class TimerKind(CallKind):
         self.at_deadline(call)
 
     def at_deadline(self, call: Call) -> bool:
-        """Wake it, unless its origin has set a deadline before its moment."""
+        """End the sleep, unless its origin has set a deadline before the time when it wakes."""
         is_due = Call.objects.filter(pk=call.pk, wakes_at__lte=Now()).exists()
         return is_due and settle(call, TerminalEvent.Source.TIMER, ok=True)
 
     def result(self, call: Call) -> ToolResult:
-        """With the time at which the model reads it, which another call of its step may have put off."""
+        """Tell the model that the sleep is over, and what time it is.
+
+        That is the time of reading, which another call of its step may have delayed.
+        """
         if not (event := call.terminal_event).ok:
             return super().result(call)
         now = timezone.localtime(database_now(), timezone.get_default_timezone())

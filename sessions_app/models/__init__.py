@@ -1,4 +1,4 @@
-"""The records. The engine's verbs change them; nothing else should."""
+"""Layover's models. The engine's verbs change them; nothing else should."""
 
 from .attachment import StoredAttachment
 from .call import Call, PendingCall, TerminalEvent

@@ -10,7 +10,7 @@ from .session import Turn
 
 class AttachmentManager(models.Manager["StoredAttachment"]):
     def get_queryset(self) -> Any:
-        """The bytes and the text are read only when they are asked for."""
+        """Defer the bytes and the text, so that they are read only when they are asked for."""
         return super().get_queryset().defer("content", "text")
 
 
@@ -29,7 +29,7 @@ class StoredAttachment(models.Model):
     number = models.PositiveSmallIntegerField()
     name = models.TextField()
     media_type = models.TextField()  # as its sender gave it
-    form = models.CharField(max_length=32, blank=True)  # in which a model can take it, going by its bytes
+    form = models.CharField(max_length=32, blank=True)  # "text", or the media type that its bytes show
     size = models.PositiveIntegerField()
     content = models.BinaryField()  # exactly as it was given
     text = models.TextField(blank=True)  # what a model reads of a text file or a spreadsheet

@@ -19,7 +19,7 @@ CALLBACK_PATH = "eve/v1/callback/"
 
 
 def kind_choices() -> list[tuple[str, str]]:
-    """A function, so that a new kind needs no migration."""
+    """Return the registered kinds as choices. It is a function so that a new kind needs no migration."""
     return [(kind, kind.capitalize()) for kind in OUTCOME_WORDS]
 
 
@@ -41,7 +41,7 @@ class CallQuerySet(WorkQuerySet["Call"]):
         return self.filter(kind__in=kinds).exclude(terminal_event__source=TerminalEvent.Source.RULE)
 
     def for_the_owner(self) -> Self:
-        """Those that a session's owner may decide, and so may its remote caller."""
+        """Select the calls that a session's owner may decide, as may its remote caller."""
         return self.filter(Q(kind=Call.Kind.QUESTION) | Q(kind=Call.Kind.PERMISSION, approver="owner"))
 
 
@@ -94,16 +94,16 @@ class Call(Work, Stateful):
     tool_time_limit = models.DurationField(null=True, blank=True)
     tool_shown = models.BooleanField(default=False)
     tool_has_is_result = models.BooleanField(default=False)
-    approver = models.CharField(max_length=16, default="staff")  # with "owner", they may decide too
+    approver = models.CharField(max_length=16, default="staff")  # with "owner", the session's owner may decide too
     request_id = models.TextField()  # the runtime's; an approval and the call that it lets through share it
     tool_call_id = ExactJSONField()  # the model's, which may repeat
     token = models.CharField(max_length=64, null=True, blank=True, unique=True)
     question = ExactJSONField(null=True, blank=True)
     choices = ExactJSONField(null=True, blank=True)  # the only answers that the question takes
-    # A timer's. It is its deadline too, unless its origin allows less time.
+    # When a timer ends. That is its deadline too, unless its origin allows less time.
     wakes_at = models.DateTimeField(null=True, blank=True)
     key = models.CharField(max_length=255, blank=True)  # of the event that it waits for
-    # A handler's: after the call was settled, or its session was locked.
+    # A handler's result that came after the call was settled, or while its session was locked.
     kept_result = ExactJSONField(null=True, blank=True)
     unfit_version = models.TextField(blank=True)  # of its agent, on the last worker that could not start it
     lost_state_of = models.CharField(max_length=64, blank=True)  # the MCP server that it found without earlier state
@@ -111,7 +111,7 @@ class Call(Work, Stateful):
     # None if another program ends it, and Layover only records it.
     deadline = models.DateTimeField(null=True, blank=True)
     created_at = models.DateTimeField(default=timezone.now)
-    # For a command's approval, when the runtime got it.
+    # When its work began. For a command's approval, when the runtime got it.
     started_at = models.DateTimeField(null=True, blank=True)
     # Set with the checkpoint, or the event, that holds its result.
     handed_over_at = models.DateTimeField(null=True, blank=True)
@@ -183,12 +183,12 @@ class Call(Work, Stateful):
 
     @cached_property
     def is_asking(self) -> bool:
-        """Its callee has an approval or a question open here. A list gets this as an annotation."""
+        """Whether its callee has an approval or a question open here. A list gets this as an annotation."""
         return self.sub_calls.open().exists()
 
     @property
     def status(self) -> str:
-        """For people: its outcome if it has one, or else its state."""
+        """The call's status for people: its outcome if it has one, or else its state."""
         return self.get_state_display().lower() if self.is_open else self.terminal_event.outcome
 
     @property
@@ -222,7 +222,7 @@ class TerminalEvent(models.Model):
         CANCEL = "cancel"
         SERVER = "server"  # the program that runs its session, if Layover does not
         TIMER = "timer"
-        EVENT = "event"  # one with a key
+        EVENT = "event"  # a keyed event
         AGENT = "agent"  # a child session
 
     call = models.OneToOneField(Call, models.CASCADE, related_name="terminal_event")  # unique: it picks the winner

@@ -10,7 +10,7 @@ class KeyedEvent(models.Model):
     """An event that was sent to a key. It is kept for a wait that is yet to open, and to tell a repeat of it."""
 
     key = models.CharField(max_length=255)
-    event_id = models.CharField(max_length=255, blank=True)  # its sender's
+    event_id = models.CharField(max_length=255, blank=True)  # the id that its sender gave it
     ok = models.BooleanField()
     output = ExactJSONField(null=True, blank=True)  # until its waits have it
     size = models.PositiveBigIntegerField()  # of the output, in characters
@@ -47,7 +47,7 @@ class Delivery(models.Model):
     # None for an unclaimed event.
     call = models.ForeignKey(Call, models.CASCADE, null=True, blank=True, related_name="deliveries")
     key = models.CharField(max_length=255, blank=True)
-    event = models.ForeignKey(  # which expires before its deliveries are pruned
+    event = models.ForeignKey(  # an event expires before its deliveries are pruned
         KeyedEvent,
         models.DO_NOTHING,
         null=True,

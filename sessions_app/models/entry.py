@@ -14,14 +14,17 @@ class Entry(models.Model):
     """One thing that happened in a session, in words that no runtime's version changes. Entries are only ever added.
 
     They are written under their session's lock, so within a session their ids rise in the order of their commits.
+    The exception is usage that is stored after its advance has lost the lease or the database.
     """
 
     class Kind(models.TextChoices):
-        """The comments name the keys of each kind's `data`. With `sub_agent`, a runtime's own sub-agent did it."""
+        """The kinds of entry.
 
-        PROMPT = (
-            "prompt"  # none for its turn's own. One that came later has `text`, and `source` if no person wrote it.
-        )
+        The comments name the keys of each kind's `data`. With `sub_agent`, a runtime's own sub-agent did it.
+        """
+
+        # A turn's own prompt has no data. One that came later has `text`, and `source` if no person wrote it.
+        PROMPT = "prompt"
         MODEL_REQUEST = "model_request"  # `attempt`, which is the fence of the advance that made it
         USAGE = USAGE  # none: its columns have what one model request cost
         REPLY = "reply"  # `id`, `text`, `uses` of tools, and `is_remark` if it is shown although it is no answer
@@ -31,7 +34,7 @@ class Entry(models.Model):
         CALL_SETTLED = "call_settled"
         SKILL = "skill"  # `text`, which is its name
         MEND = "mend"  # `text`, which says how the model's requests were changed
-        TOOLS_MEND = "tools_mend"  # `text` likewise, and whether tools were `left_out`
+        TOOLS_MEND = "tools_mend"  # `text`, as for a mend, and whether tools were `left_out`
         NOTE = "note"  # `code`: compacted, truncated, gap or pruned
         STATUS = "status"  # the `state` that its turn ended in, or was retried into
 
@@ -43,7 +46,7 @@ class Entry(models.Model):
     )
     kind = models.CharField(max_length=16)
     data = ExactJSONField(blank=True, default=dict)
-    key = models.UUIDField(null=True, blank=True)  # of an entry that may be stored twice, after a commit in doubt
+    key = models.UUIDField(null=True, blank=True)  # deduplicates an insert that is retried after a commit in doubt
     input_tokens = models.PositiveBigIntegerField(default=0)
     output_tokens = models.PositiveBigIntegerField(default=0)
     cost = models.BigIntegerField(null=True, blank=True)  # in billionths of a dollar, so that sums are exact on SQLite

@@ -1,4 +1,4 @@
-"""Columns for what outsiders write."""
+"""Columns for text and JSON from outside, which may hold any character."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +16,10 @@ class ExactJSONField(AnyField):
     """Any JSON value, kept as text: PostgreSQL's `jsonb` and `text` refuse NUL and lone surrogates."""
 
     def __init__(self, *args: Any, as_floats: bool = False, **kwargs: Any) -> None:
-        """With `as_floats`, numbers are read back as Python's own, however many digits they were given."""
+        """Make the field.
+
+        With `as_floats`, numbers are read back as Python's own, however many digits they were given.
+        """
         super().__init__(*args, **kwargs)
         self._loads = jsontext.loads_as_floats if as_floats else jsontext.loads
 
@@ -34,10 +37,10 @@ class ExactJSONField(AnyField):
         return jsontext.dumps(self.value_from_object(obj))
 
     def to_python(self, value: Any) -> Any:
-        """Reads what `value_to_string` wrote into a fixture."""
+        """Read what `value_to_string` wrote into a fixture."""
         return jsontext.loads(value) if isinstance(value, str) else value
 
 
 def printable(text: str) -> str:
-    """Text for an ordinary column, for where a faithful copy is not needed."""
+    """Replace the characters that an ordinary text column refuses. Use it where a faithful copy is not needed."""
     return jsontext.well_formed(text).replace("\0", "\ufffd")

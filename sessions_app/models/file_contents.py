@@ -13,7 +13,7 @@ else:
     from backports import zstd
 
 PART_BYTES = 8 * 2**20
-BATCH_BYTES, BATCH_FILES = 16 * 2**20, 400  # that are read or written with one query
+BATCH_BYTES, BATCH_FILES = 16 * 2**20, 400  # the most that one query reads or writes
 SMALLEST_DELTA_BYTES = 512  # a smaller file is stored whole
 DELTA: dict[int, int] = {
     zstd.CompressionParameter.window_log: 25,  # reaches from the end of a part to the start of its base

@@ -93,5 +93,5 @@ class FolderHistory:
         return {path: states[-1] for path, states in self.states.items()}
 
     def net_changes(self) -> Changes:
-        """What differs between the folder before the session and the folder now."""
+        """Return what differs between the folder before the session and the folder now."""
         return {path: Change(each[0], each[-1]) for path, each in self.states.items() if each[0] != each[-1]}

@@ -31,7 +31,7 @@ class Job(Work):
     turn = models.ForeignKey(Turn, models.CASCADE, related_name="+")
     call = models.ForeignKey(Call, models.CASCADE, null=True, blank=True, related_name="+")
     arguments = ExactJSONField(null=True, blank=True)
-    serial_key = models.CharField(max_length=64, blank=True)  # of a session's jobs with one, only the first is due
+    serial_key = models.CharField(max_length=64, blank=True)  # a session's jobs with the same key run in order
     number = models.PositiveIntegerField()
     has_run = models.BooleanField(default=False)
     created_at = models.DateTimeField(default=timezone.now)

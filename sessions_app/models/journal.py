@@ -11,7 +11,7 @@ class Checkpoint(models.Model):
 
     session = models.ForeignKey(Session, models.CASCADE, related_name="checkpoints", db_index=False)
     fence = models.PositiveBigIntegerField()
-    cut_at = models.PositiveBigIntegerField(null=True, blank=True)  # a rewind's: the bytes before it that still count
+    cut_at = models.PositiveBigIntegerField(null=True, blank=True)  # after a rewind: how many earlier bytes still count
     piece = models.BinaryField()
     notes = models.BinaryField(null=True, blank=True)  # the next piece of the gateway's notes, stored likewise
     # Seconds from the call's result being stored to the runtime getting it.
@@ -26,13 +26,13 @@ class Checkpoint(models.Model):
 
 
 class EventBatch(models.Model):
-    """A list of the runtime's raw events, for `/events`. It only points to those that its checkpoint has."""
+    """A list of the runtime's raw events, for `/events`. An event that its checkpoint has is only referred to."""
 
     session = models.ForeignKey(Session, models.CASCADE, related_name="+")
     turn = models.ForeignKey(Turn, models.DO_NOTHING, related_name="+", db_constraint=False, db_index=False)
     fence = models.PositiveBigIntegerField()
     is_kept = models.BooleanField()  # False if its advance reached no checkpoint
-    packed = models.BinaryField()  # see `raw_events.py`
+    packed = models.BinaryField()  # see `origins/copilot/raw_events.py`
     last_id = models.BigIntegerField(null=True, blank=True)  # if its events have ids from an earlier release
 
     class Meta:

@@ -9,7 +9,7 @@ class MCPListing(models.Model):
     key = models.CharField(max_length=64, primary_key=True)  # a keyed hash, since an address holds credentials
     agent = models.CharField(max_length=64)
     name = models.CharField(max_length=64)
-    # The one that it was last asked for. With a constraint, asking would wait for whoever has locked that session.
+    # The session that last asked. With a constraint, asking would wait for whoever has locked that session.
     session = models.ForeignKey(
         "Session", models.SET_NULL, null=True, blank=True, related_name="+", db_constraint=False
     )

@@ -1,4 +1,4 @@
-"""A session's transcript, as its log tells it. `Session.messages()`, REST and every stream read this."""
+"""A session's transcript, built from its log. `Session.messages()`, REST and every stream read this."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -100,7 +100,10 @@ class _Use:
     output: Any = None  # the data of the runtime's record of its result
 
     def as_tool_use(self, *, is_over: bool) -> ToolUse:
-        """Take the outcome from its last call, unless that only approved it."""
+        """Return the use with its outcome.
+
+        That comes from its last call that did more than approve it, or else from the runtime's record.
+        """
         call = self.calls[-1] if self.calls else None
         deciding = [each for each in self.calls if not (each.is_approval and each.result and each.result.ok)]
         ending = vars(deciding[-1].result) if deciding and deciding[-1].result else self.output

@@ -1,4 +1,4 @@
-"""Layover as the callee."""
+"""The rows of Layover as the callee: its callers, and what it has to send to them."""
 
 from urllib.parse import urlsplit
 
@@ -14,7 +14,7 @@ from .work import Work, WorkQuerySet
 
 
 def _shown_host(url: str) -> str:
-    """The rest of it may be secret."""
+    """Return only a URL's host and port, since the rest may be secret."""
     return urlsplit(url).netloc.rpartition("@")[2]
 
 
@@ -50,7 +50,7 @@ class InboundMessage(models.Model):
 
 
 class OutboundCallbackQuerySet(WorkQuerySet["OutboundCallback"]):
-    """The type checker needs a class for each model."""
+    """A queryset of outbound callbacks. The type checker needs a class for each model."""
 
 
 class OutboundCallback(Work, Stateful):

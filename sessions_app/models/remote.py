@@ -1,4 +1,4 @@
-"""Layover as the caller."""
+"""The rows of Layover as the caller: remote agents, delegations to them, and what they report."""
 
 from django.db import models
 from django.utils import timezone
@@ -35,7 +35,7 @@ class Peer(models.Model):
 
 
 class DelegationQuerySet(WorkQuerySet["Delegation"]):
-    """The type checker needs a class for each model."""
+    """A queryset of delegations. The type checker needs a class for each model."""
 
 
 class Delegation(Work, Stateful):
@@ -64,7 +64,7 @@ class Delegation(Work, Stateful):
     calls_back = models.BooleanField(default=False)
     # {"error": …} of a failure that may be false, or {"ok": true} for a success whose result has to be fetched.
     held = ExactJSONField(null=True, blank=True)
-    # Of the newest status that its callee has pushed, by its clock.
+    # The time of the newest status that its callee has pushed, on the callee's clock.
     status_at = models.DateTimeField(null=True, blank=True)
 
     objects = DelegationQuerySet.as_manager()

@@ -1,4 +1,4 @@
-"""What sessions are found by. `engine/log.py` writes it."""
+"""The search index of sessions. `engine/log.py` writes it."""
 
 from typing import Any
 
@@ -31,13 +31,13 @@ def is_prefix(word: str) -> bool:
 
 
 class HasWord(models.Lookup):
-    """An entry has this word, or one that starts with it. A number or a very short word has to be whole."""
+    """A lookup for entries with a word, or one that starts with it. A number or a very short word has to be whole."""
 
     output_field = models.BooleanField()
     prepare_rhs = False
 
     def __init__(self, word: str, *, by_index: bool = True) -> None:
-        """Without the index, it is cheaper for the entries of a few known sessions."""
+        """Make the lookup. For the entries of a few known sessions, it is cheaper without `by_index`."""
         super().__init__(models.F("words"), word)
         self.by_index, self.is_prefix = by_index, is_prefix(word)
 

@@ -40,13 +40,13 @@ class SessionQuerySet(WorkQuerySet["Session"]):
         return self.filter(remote_id=remote_id, remote_id__gt="")  # SQLite uses an index only if its condition is named
 
     def with_metadata(self, /, **values: Any) -> Self:
-        """Those whose metadata has each of these top-level keys, with an equal value."""
+        """Select the sessions whose metadata has each of these top-level keys, with an equal value."""
         for key, value in values.items():
             self = self._with_any(key, [jsontext.loads(jsontext.dumps_strictly(value, to_json_value))])
         return self
 
     def with_metadata_text(self, key: str, text: str) -> Self:
-        """For a value from a URL, where "7" may stand for the text or for the number."""
+        """Filter by a metadata value from a URL, where "7" may stand for the text or for the number."""
         values = [text]
         with suppress(ValueError):
             values.append(jsontext.loads_bounded(text))
@@ -92,8 +92,8 @@ class Session(Work):
         Runtime, models.PROTECT, null=True, blank=True, related_name="+", db_index=False
     )
     journal_size = models.PositiveBigIntegerField(default=0)
-    checkpoint_fence = models.PositiveBigIntegerField(default=0)  # of its last one, to tell a stale copy in a runtime
-    unfit_version = models.TextField(blank=True)  # of its agent, that lacked a called tool
+    checkpoint_fence = models.PositiveBigIntegerField(default=0)  # of its last checkpoint, to detect a stale copy
+    unfit_version = models.TextField(blank=True)  # the version of its agent that lacked a tool that the model called
     # Set while the session waits for its provider to come back.
     outage_since = models.DateTimeField(null=True, blank=True)
     outage_provider = models.TextField(blank=True)  # that provider's host
@@ -147,15 +147,15 @@ class Session(Work):
 
     @property
     def state(self) -> str:
-        """Of its latest turn."""
+        """The state of the session's latest turn."""
         return self.turns.values_list("state", flat=True).latest("number")
 
     def messages(self) -> list[Message]:
-        """The conversation, oldest first."""
+        """Return the conversation, oldest first."""
         return messages_of(self.turns.all())
 
     def changed_files(self) -> list[ChangedFile]:
-        """The files that its built-in tools added, modified or deleted, sorted by path."""
+        """Return the files that the session's built-in tools added, modified or deleted, sorted by path."""
         return list(folder_changes(self.pk).files)
 
 
@@ -164,7 +164,7 @@ class TurnQuerySet(models.QuerySet["Turn"]):
         return self.filter(ended_at=None)
 
     def not_followed_up(self) -> Self:
-        """Failed, and no prompt has been sent to the session since. One that was already queued does not count."""
+        """Select the failed turns whose session has had no prompt since. One that was already queued does not count."""
         later = Turn.objects.filter(session=OuterRef("session"), number__gt=OuterRef("number"))
         later = later.filter(created_at__gt=OuterRef("ended_at"))
         return self.filter(~Exists(later), state=Turn.State.FAILED)
@@ -205,7 +205,7 @@ class Turn(Stateful):
     prompt = ExactJSONField(blank=True)
     output_schema = ExactJSONField(null=True, blank=True)  # a remote caller's
     client_tools = ExactJSONField(null=True, blank=True)  # those that a chat's front end declared with the prompt
-    corrections = models.PositiveSmallIntegerField(default=0)  # answers that did not match it
+    corrections = models.PositiveSmallIntegerField(default=0)  # how many answers did not match the schema or the type
     output = ExactJSONField(null=True, blank=True)
     error = models.TextField(blank=True)
     error_code = models.TextField(blank=True)  # equal for failures with one cause
@@ -258,12 +258,15 @@ class Turn(Stateful):
 
     @property
     def error_for_owner(self) -> str:
-        """A provider's error may quote the instructions."""
+        """The error as the session's owner may see it.
+
+        Only a refusal is given in full, since a provider's error may quote the instructions.
+        """
         return "The turn failed." if self.error and not self.is_refused else self.error
 
     @property
     def usage(self) -> Usage:
-        """Of all its model requests, with those of attempts that were repeated, and of its child sessions."""
+        """The usage of all the turn's model requests, with those of repeated attempts and of its child sessions."""
         return usage_of_turns([self])[self.pk]
 
     @property

@@ -19,7 +19,7 @@ class Stateful(models.Model):
 
     @classmethod
     def can_move_to(cls, state: str) -> Q:
-        """The table as a filter, for updates that do not read the row first."""
+        """Return a filter for the rows that may move to this state, for updates that do not read the row first."""
         return Q(state__in=[before for before, following in cls.TRANSITIONS.items() if state in following])
 
     def move(self, state: str, **fields: Any) -> None:

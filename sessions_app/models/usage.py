@@ -23,7 +23,7 @@ class Usage:
 
     @property
     def cost(self) -> Decimal | None:
-        """None if the price of any request is unknown."""
+        """The cost in US dollars, or None if the price of any request is unknown."""
         return None if self.unpriced_requests else self.known_cost
 
     def __add__(self, other: Self) -> Self:
@@ -31,13 +31,16 @@ class Usage:
 
     @classmethod
     def of(cls, row: Mapping[str, Any]) -> Self:
-        """From a row with the `sums`."""
+        """Make a `Usage` from a row that was aggregated with `sums`."""
         dollars = Decimal(f"{(row['nanos'] * NANO).normalize():f}")  # with no trailing zeros, and no exponent
         return cls(row["count"], row["read"], row["written"], row["count"] - row["priced"], dollars)
 
 
 def sums(path: str = "") -> dict[str, Any]:
-    """`path` leads to the entries, such as "entries__". With none, the rows must be of the kind `USAGE`."""
+    """Return the aggregates that `Usage.of` reads.
+
+    `path` leads to the entries, such as "entries__". With none, the rows must be of the kind `USAGE`.
+    """
     return {
         "count": Count(f"{path}created_at", filter=Q(**{f"{path}kind": USAGE}) if path else None),
         "priced": Count(f"{path}cost"),
@@ -48,7 +51,7 @@ def sums(path: str = "") -> dict[str, Any]:
 
 
 def usage_of_turns(turns: Iterable[Any]) -> dict[UUID, Usage]:
-    """By id, each with the turns of its child sessions, at any depth."""
+    """Return each turn's usage by its id, including the turns of its child sessions at any depth."""
     if not (turns := list(turns)):
         return {}
     rows, parent = type(turns[0]).objects.order_by(), "session__parent_call__turn"

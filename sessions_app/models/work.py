@@ -14,7 +14,7 @@ W = TypeVar("W", bound="Work")
 
 @lru_cache(64)
 def in_seconds(seconds: float) -> Combinable:
-    """Schedules follow the database's clock, so the workers' clocks need not agree."""
+    """Return an expression for a time this far ahead on the database's clock, so workers' clocks need not agree."""
     return Now() + timedelta(seconds=seconds)
 
 
@@ -36,7 +36,7 @@ class WorkQuerySet(models.QuerySet[W]):
         return self.filter(lease_until__lt=Now())
 
     def ready(self) -> Self:
-        """For work that is safe to repeat, an expired lease counts as due."""
+        """Select the rows that are due, or whose lease has expired. Use it for work that is safe to repeat."""
         return self.due() | self.abandoned()
 
     def not_woken_within(self, seconds: float) -> Self:
@@ -44,7 +44,7 @@ class WorkQuerySet(models.QuerySet[W]):
 
 
 class Work(models.Model):
-    """A row is due, then leased. Each lease has a higher fence, and its holder's writes check it."""
+    """A row that becomes due, and is then leased. Each lease has a higher fence, and its holder's writes check it."""
 
     due_at = models.DateTimeField(null=True, blank=True)
     woken_at = models.DateTimeField(null=True, blank=True)

@@ -16,7 +16,7 @@ BEAT_SECONDS = 10
 
 class WorkerQuerySet(models.QuerySet["Worker"]):
     def with_read_at(self) -> Self:
-        """Saves `is_alive` a query for each row."""
+        """Annotate each row with the database's time, which saves `is_alive` a query."""
         return self.annotate(read_at=Now())
 
 
@@ -28,8 +28,8 @@ class Worker(models.Model):
     alive_at = models.DateTimeField(default=timezone.now)
     took_work_at = models.DateTimeField(null=True, blank=True)
     stopped = models.BooleanField(default=False)
-    tasks = models.JSONField(blank=True, default=list)  # the names of those whose queues it reads
-    # Those that it declares, by name, with their tools' kinds and schemas.
+    tasks = models.JSONField(blank=True, default=list)  # the Celery tasks whose queues it reads
+    # The agents that it declares, by name, with their tools' kinds and schemas.
     agents = models.JSONField(blank=True, default=dict)
     threads = models.PositiveIntegerField(default=0)  # or processes; 0 if it has no pool of a fixed size
     busy = models.PositiveIntegerField(default=0)

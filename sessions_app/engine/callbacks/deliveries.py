@@ -29,7 +29,7 @@ Verdict = Delivery.Verdict
 
 
 def call_for(token: str) -> Call | None:
-    """The call that a token belongs to. A request with an unknown token is only counted."""
+    """Return the call that a token belongs to. A request with an unknown token is only counted."""
     if TOKEN.fullmatch(token) and (found := list(Call.objects.raw(CALL_BY_TOKEN, [token]))):
         hide_fingerprinted(found[0].session_id, vars(found[0])["key_fingerprints"])
         return found[0]
@@ -41,7 +41,9 @@ def call_for(token: str) -> Call | None:
 
 
 def deliver(call: Call, result: ReceivedResult) -> Verdict:
-    """The event and its record are committed when this returns.
+    """Settle a call with a result from its callback URL, and return the verdict.
+
+    The event and its record are committed when this returns.
 
     If the session stays locked, the result is queued instead, and the verdict is "held": its sender may never retry.
     """
@@ -110,7 +112,7 @@ def record(
 
 
 def save_or_count(delivery: Delivery, earlier: list[Delivery]) -> None:
-    """Past the cap on such `earlier` ones, a delivery is only counted, unless its cause is a new one."""
+    """Save a delivery, or only count it if the `earlier` ones have reached their cap. A new cause has a higher cap."""
     alike = [each for each in earlier if (each.reason, each.status) == (delivery.reason, delivery.status)]
     if len(earlier) < (ROWS_PER_VERDICT if alike else ROWS_WITH_NEW_CAUSES):
         delivery.save()
@@ -119,6 +121,7 @@ def save_or_count(delivery: Delivery, earlier: list[Delivery]) -> None:
 
 
 def verdict_on_loser(outcome: Outcome, winner: TerminalEvent) -> Verdict:
+    """Judge a result that came after its call was settled: late, a duplicate or a conflict."""
     if winner.cut_short:
         return Verdict.LATE
     if winner.source == TerminalEvent.Source.POLL and not (winner.ok or outcome.ok):

@@ -40,7 +40,7 @@ MAX_EARLY_FOR_A_KEY = 100
 MAX_EARLY = 100_000
 MAX_EARLY_CHARACTERS = 2**30
 REJECTIONS_CAPPED_FOR = timedelta(days=1)
-HAS_EVENT = Exists(Delivery.objects.filter(call=OuterRef("pk")))  # of a wait
+HAS_EVENT = Exists(Delivery.objects.filter(call=OuterRef("pk")))  # a condition on a wait's call
 
 
 def deliver(
@@ -69,13 +69,16 @@ def reject(received: Received, reason: str, hint: str = "") -> None:
     recent = Delivery.objects.filter(verdict=Verdict.REJECTED, received_at__gt=timezone.now() - REJECTIONS_CAPPED_FOR)
     with limited_transaction():
         # guard: rejected events are counted under a lock
-        lock_key("")  # which no event has
+        lock_key("")  # no event has the empty key
         earlier = list(recent.filter(call=None).only("reason", "status"))
         save_or_count(new_delivery(None, received, Verdict.REJECTED, reason, hint), earlier)
 
 
 def claim_early_event(call: Call) -> None:
-    """A wait that is opening takes the oldest event that is kept for its key. Call inside a transaction."""
+    """Settle a wait that is opening with the oldest event that is kept for its key, if any.
+
+    Call inside a transaction.
+    """
     lock_key(call.key)  # guard: a wait locks its key
     if event := _early().filter(key=call.key).first():
         KeyedEvent.objects.filter(pk=event.pk).update(is_claimed=True, output=None)
@@ -84,7 +87,10 @@ def claim_early_event(call: Call) -> None:
 
 
 def settle_if_owed(call: Call) -> bool:
-    """For an open wait. False if no event is promised to it. The caller holds the session's lock."""
+    """Settle an open wait with the event that is promised to it.
+
+    False if there is none. The caller holds the session's lock.
+    """
     event = KeyedEvent.objects.filter(deliveries__call=call).first()
     return event is not None and _settle(call, event)
 
@@ -160,7 +166,10 @@ def _record(event: KeyedEvent, verdict: Verdict, waits: Collection[UUID | None],
 
 
 def _settle_unlocked_waits(event: KeyedEvent) -> bool:
-    """One batch, inside a transaction. False if it settled none."""
+    """Settle one batch of an event's waits, and return whether another batch is worth trying.
+
+    Call inside a transaction.
+    """
     promised = Call.objects.filter(pk__in=Delivery.objects.filter(event=event).values("call"))
     owed, most = promised.open(), min(BATCH, BATCH_CHARACTERS // event.size)
     batch = list(skipping_locked(owed.select_related("session"))[:most])  # guard: an event skips a locked session
@@ -200,7 +209,7 @@ def _settle(call: Call, event: KeyedEvent) -> bool:
 
 
 def _record_duplicate(received: Received) -> Verdict:
-    """It stands with the first wait that got the event, if one has."""
+    """Record a repeated event, under the first wait that got the original, if one has."""
     of_event = Delivery.objects.filter(event=received.event)
     earlier = list(of_event.filter(verdict=Verdict.DUPLICATE).only("reason", "status"))
     save_or_count(new_delivery(of_event.values_list("call", flat=True).first(), received, Verdict.DUPLICATE), earlier)

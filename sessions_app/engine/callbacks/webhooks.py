@@ -34,7 +34,7 @@ logger = logging.getLogger("layover")
 
 DIALECT = "plain"
 IS_RESULT = "is_result"  # the name of the hook that judges held bodies
-WEB_SECONDS = 2.0  # for which a request's thread waits for users' code
+WEB_SECONDS = 2.0  # how long a request's thread waits for users' code
 MOST_HELD = 100
 
 Judgement = bool | UserCodeFailed
@@ -85,7 +85,7 @@ def _ask(call: Call, body: object, *, may_be_gone: bool = False) -> Judgement:
     agent = declared = registry.find_declaration(call.session.agent)
     try:
         agent = declared and configured(declared, call.session)
-    except Refuse:  # which stops new work, and not the result of a job that has started
+    except Refuse:  # a refusal stops new work, and not the result of a job that has started
         pass
     except SetUpFailed as error:
         raise CannotAsk(error) from None

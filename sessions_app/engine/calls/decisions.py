@@ -33,14 +33,14 @@ CONFIRM_SECONDS = 3.0
 
 
 def approve(call: Call | Id, *, arguments: dict[str, Any] | None = None, actor: str = "") -> None:
-    """With `arguments`, the tool runs with those in place of the model's, and the model is told."""
+    """Approve a call. With `arguments`, the tool runs with those in place of the model's, and the model is told."""
     call = _open_to("approve", call)
     change = None if arguments is None else _checked_change(call, limits.json_value("arguments", arguments))
     decide_in_time(call, actor, ok=True, output=change)
 
 
 def deny(call: Call | Id, reason: str = "", *, actor: str = "") -> None:
-    """The model reads the reason, and goes on."""
+    """Deny a call. The model reads the reason, and goes on."""
     limits.check_length("reason", reason, limits.MAX_REASON_CHARACTERS)
     decide_in_time(_open_to("deny", call), actor, ok=False, output=reason)
 
@@ -83,7 +83,10 @@ def _open_to(decision: str, call: Call | Id) -> Call:
 
 
 def _checked_change(call: Call, arguments: Any) -> dict[str, Any] | None:
-    """What the approval's terminal event keeps. The new arguments have to pass all that the model's did."""
+    """Validate an approver's arguments, and return the output for the approval's terminal event.
+
+    That is None if they are unchanged. New arguments have to pass every check that the model's did.
+    """
     if jsontext.dumps(arguments, sort_keys=True) == jsontext.dumps(call.arguments, sort_keys=True):
         return None
     if not call.takes_changes:
@@ -116,7 +119,10 @@ def _check_change(call: Call, arguments: Any) -> None:
 
 
 def decide_in_time(call: Call, actor: str, *, ok: bool, output: Any) -> None:
-    """An approval or a question ends at its deadline, though no sweep may have come by yet."""
+    """Settle an approval or a question with a person's decision, unless its deadline has passed.
+
+    The deadline counts even if no sweep has timed the call out yet.
+    """
     if Call.objects.filter(pk=call.pk).overdue().exists():
         raise Conflict(f"Nothing was changed: this call of {call.name} has timed out.")
     _decide(call, actor, ok=ok, output=output)

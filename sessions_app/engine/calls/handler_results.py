@@ -34,6 +34,10 @@ class Returned:
 
 
 def as_result(call: Call, value: Any) -> Returned:
+    """Convert what a handler returned into a wait, or into JSON and files.
+
+    Raises `HandlerFailed` if it cannot be kept.
+    """
     if isinstance(value, WaitFor):
         limits.event_key(value.key)
     if isinstance(value, Wait):
@@ -63,7 +67,7 @@ def as_result(call: Call, value: Any) -> Returned:
 
 
 def store_returned(call: Call, returned: Returned) -> None:
-    """The files come first, so that no result names one that is missing."""
+    """Store a handler's files and then its result, so that no result names a file that is missing."""
     if returned.files:
         retry_while_database_is_down(
             lambda: StoredAttachment.objects.bulk_create(returned.files, ignore_conflicts=True)
@@ -72,7 +76,10 @@ def store_returned(call: Call, returned: Returned) -> None:
 
 
 def store_result(call: Call, *, ok: bool, output: Any, may_have_run: bool = False) -> None:
-    """No fence here: a result is true even if it comes from a worker that was given up for dead."""
+    """Settle a call with its handler's result. If the session is locked or the call has ended, keep it in the row.
+
+    The fence is not checked: a result is true even if it comes from a worker that was given up for dead.
+    """
     result = {"ok": ok, "output": output} | ({"may_have_run": True} if may_have_run else {})
     if isinstance(output, Wait):
         result |= {
@@ -106,13 +113,16 @@ def _settle_with(call: Call, result: dict[str, Any], lock_seconds: float = LOCK_
 
 
 def _keep_for_sweeper(call: Call, result: dict[str, Any]) -> bool:
-    """Its session is locked. The result is safe in the call's own row, and the worker need not wait."""
+    """Store a result in the running call's own row, for the sweeper to settle it with.
+
+    The worker then need not wait for a session that is locked.
+    """
     running = Call.objects.filter(pk=call.pk, state=Call.State.RUNNING)
     return bool(update_rows(running, SHORT_LOCK_SECONDS, kept_result=result, lease_until=Now()))
 
 
 def settle_with_kept_result(call: Call) -> bool:
-    """For an open call. False if it has none. The caller holds the session's lock."""
+    """Settle an open call with the result in its row. False if it has none. The caller holds the session's lock."""
     if kept := call.kept_result:
         Call.objects.filter(pk=call.pk).update(kept_result=None)
         _settle_with(call, kept)

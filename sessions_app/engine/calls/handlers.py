@@ -83,7 +83,10 @@ def run_handler(
 
 
 def _find_tool(lease: Lease[Call], declared: Declaration, held: ExitStack) -> ToolDescription | None:
-    """By `configure` and MCP servers, which take time. The call counts as started only if it is still wanted then."""
+    """Find the call's tool through `configure` and the agent's MCP servers.
+
+    That takes time, so the call counts as started only if it is still wanted afterwards.
+    """
     call = lease.row
     if call.attempts == 1:
         lease.write(started_at=None)
@@ -117,7 +120,7 @@ def _invoke(call: Call, tool: ToolDescription | None, read: Callable[[Any], Any]
 
 
 def _why_missing(call: Call, tool: ToolDescription | None) -> str:
-    if _requirement(call).is_met_here():  # by its `configure` or an MCP server, as far as the declaration can tell
+    if _requirement(call).is_met_here():  # the declaration has a `configure` or an MCP server that might give it
         return f"The agent no longer has {call.name}, as it was when this call was made."
     return ("Its declaration changed while this call waited. " if tool else "") + given_up(_requirement(call))
 

@@ -13,13 +13,16 @@ class Choice:
     given: Agent
 
     def apply_to(self, child: Agent) -> Agent:
-        """The address and the credentials are taken together, so no key goes to a host that it was not given for."""
+        """Return the child agent with the chosen provider.
+
+        The address and the credentials are taken together, so no key goes to a host that it was not given for.
+        """
         provider, own = self.given.provider, child.provider
         if not self._has_model_of(child):
             return replace(child, provider=provider, model=self.given.model)
         if provider and child.model != self.given.model:
             provider = replace(provider, base_model=own.base_model if own else None)
-        if provider and own and own != self.declared.provider:  # so it says something of the child's own model
+        if provider and own and own != self.declared.provider:  # the child's provider has settings for its own model
             provider = replace(
                 provider,
                 max_prompt_tokens=own.max_prompt_tokens or provider.max_prompt_tokens,

@@ -36,7 +36,7 @@ class CallJob(JobType[Call]):
 
     def __init__(self, host: Host) -> None:
         super().__init__(host)
-        self._slow: dict[Lease[Call], UUID] = {}  # the ids of the calls that have run for a while
+        self._slow: dict[Lease[Call], UUID] = {}  # the ids of calls that have run long enough to need checking
         self._ended: set[object] = set()  # those among them that were cancelled, or are overdue
 
     @classmethod

@@ -15,7 +15,7 @@ from sessions_app.models.plugins import OUTCOME_WORDS
 
 @dataclass(frozen=True)
 class Received:
-    """A request to a callback URL, for the record."""
+    """A request to a callback URL, as it is to be recorded."""
 
     body: str
     dialect: str = ""
@@ -82,15 +82,15 @@ class CallKind:
     words = CallWords()
     answering = Answering()
     decisions = frozenset({"resolve"})  # the verbs with which a person may settle it
-    wrong_decision = ""  # the refusal of any other verb, with `{name}` for the call's
+    wrong_decision = ""  # the error message for any other verb, with `{name}` for the call's name
     needs_person = False  # nothing happens until someone decides
-    is_wait = True  # its agent's `on_waiting` hears of it
-    times_out = True  # its deadline is a failure, which can be put off
-    runs_handler = False  # its tool has to have one
+    is_wait = True  # opening one runs its agent's `on_waiting`
+    times_out = True  # reaching its deadline is a failure, and the deadline can be extended
+    runs_handler = False  # its tool must have a handler
     answers_its_request = True  # if not, its result is written into the stored journal
 
     def default_seconds(self) -> float:
-        """Return how long it may stay open, unless its tool says."""
+        """Return how long a call may stay open if its tool sets no time limit."""
         raise NotImplementedError
 
     def prepare(self, call: Call) -> None:
@@ -126,7 +126,10 @@ class CallKind:
         return None
 
     def confirm_decision(self, call: Call, give_up_at: float) -> None:
-        """Raise `Conflict` if it shows by that time, on the monotonic clock, that another's decision counts."""
+        """Wait for a decision to take effect, and raise `Conflict` if someone else's did instead.
+
+        `give_up_at` is on the monotonic clock.
+        """
 
     def at_deadline(self, call: Call) -> bool:
         """Settle a call whose deadline has passed. False leaves it to time out."""
@@ -156,7 +159,7 @@ def register_kind(*kinds: type[CallKind]) -> None:
 
 
 def denial(call: Call) -> str:
-    """Tell the model why a tool was not allowed to run."""
+    """Return the words that tell the model why a tool was not allowed to run."""
     event = call.terminal_event
     if event.source == TerminalEvent.Source.DEADLINE:
         return "The request for approval timed out."

@@ -88,7 +88,7 @@ def for_call(agent: Agent, lease: Lease[Call], held: ExitStack) -> ToolDescripti
 
 
 def as_stored(agent: Agent, session: Session) -> Agent:
-    """The agent with its servers' stored tools. No server is asked, so a web process may call this.
+    """Return the agent with its servers' stored tools. No server is asked, so a web process may call this.
 
     Under a new credential, the server's latest list serves, unless that may be another tenant's.
     """
@@ -113,7 +113,10 @@ def _quoted_instructions(server: ListedServer) -> str:
 
 
 def _servers_that_may_have(agent: Agent, tool: str) -> list[MCPServer]:
-    """A name may fit two, such as crm and crm_eu. The one that last listed it is first, so that no other is started."""
+    """Return the agent's MCP servers whose prefix fits a tool's name.
+
+    A name may fit two, such as crm and crm_eu. The one that last listed it is first, so that no other is started.
+    """
     servers = [each for each in agent.tools if isinstance(each, MCPServer) and tool.startswith(each.name_prefix())]
 
     def lacked_it(server: MCPServer) -> bool:
@@ -137,7 +140,7 @@ def _with_catalogs(agent: Agent, catalog_of: Callable[[MCPServer], Catalog | Non
 
 
 def _stored(agent: Agent, server: MCPServer) -> MCPListing:
-    """An unsaved row, if there is none."""
+    """Return the server's stored listing, or a new unsaved one."""
     key = salted_hmac(
         "layover.mcp", ascii((agent.name, server.name, astuple(server.address))), algorithm="sha256"
     ).hexdigest()
@@ -153,7 +156,10 @@ def _catalog_for_model(agent: Agent, session: Session | None, server: MCPServer)
 
 
 def _recent(agent: Agent, session: Session | None, server: MCPServer) -> MCPListing:
-    """Of all the sessions that find it old, one asks the server. So a slow server slows only that one."""
+    """Return the server's listing, refreshed if it is stale.
+
+    Only one of the sessions that find it stale asks the server, so a slow server slows only that one.
+    """
     listing = _stored(agent, server)
     if not listing.asked_at:
         return _ask(server, listing, session)
@@ -168,7 +174,7 @@ def _is_old(listing: MCPListing) -> bool:
 
 def _ask(server: MCPServer, listing: MCPListing, session: Session | None) -> MCPListing:
     release_connection()
-    with suppress(NoRoom):  # which is no fault of the server's
+    with suppress(NoRoom):  # a full pool is no fault of the server's
         try:
             catalog = pool().catalog(
                 server.address, options().RULE_SECONDS, labels_of(session, server), shared=server.shared
@@ -222,7 +228,7 @@ def _bounded(instructions: str) -> str:
 
 
 def _change(server: MCPServer, *listings: Tools) -> str:
-    """In the tools that the agent offers. Empty if there is none."""
+    """Describe how the tools that the agent offers differ between two listings. Empty if they do not."""
     old, new = (
         {tool.name: tool for tool in _from_store(tools) if tool.is_offered and server.selects(tool.name)}
         for tools in listings

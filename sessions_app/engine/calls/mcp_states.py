@@ -73,7 +73,10 @@ def connection_for(lease: Lease[Call], server: MCPServer) -> Iterator[SessionCon
 
 
 def labels_of(session: Session | None, server: MCPServer) -> Labels:
-    """All that may tell one agent or tenant from another, for sharing a worker's connections among them."""
+    """Return the labels by which a worker shares its MCP connections fairly.
+
+    They hold all that may tell one agent or tenant from another.
+    """
     if not session:
         return frozenset([server.address])
     values = (("value", jsontext.dumps(pair, sort_keys=True)) for pair in map(list, session.metadata.items()))

@@ -55,7 +55,7 @@ class Origin:
         return "" if verb == "cancel" else f"Another program runs {session}, so Layover cannot {verb} there."
 
     def take_prompt(self, session: Session) -> None:
-        """Lock the session, and see that the turn that is about to be added gets started."""
+        """Lock the session, and arrange for the turn that is about to be added to start."""
         raise NotImplementedError
 
     def defers_cancel(self, turn: Turn, actor: str) -> bool:
@@ -72,7 +72,7 @@ class Origin:
         """Adjust one of Layover's own calls, just before it is inserted."""
 
     def check_decision(self, call: Call, *, ok: bool) -> None:
-        """Raise `Conflict` if a person may not decide an open call so just now."""
+        """Raise `Conflict` if a person may not make this decision on an open call just now."""
 
     def is_decided(self, call: Call) -> bool:
         """Whether an open call has a person's decision that has yet to take effect."""

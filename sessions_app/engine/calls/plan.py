@@ -54,7 +54,10 @@ def plan_call(request: Request, agent: Declaration, session: Session, journal: J
 
 
 def plan_request(request: Request, agent: Declaration, session: Session, uses: list[ToolUse]) -> CallPlan:
-    """`uses` are the calls of the model's step that have the request's `tool_call_id`."""
+    """Plan the call for a runtime's request: validate its arguments, and apply the approval rule.
+
+    `uses` are the calls of the model's step that have the request's `tool_call_id`.
+    """
     ids, tool = (request.id, request.tool_call_id), None
     if isinstance(request, PermissionRequest):
         name, arguments = (uses[0].name, uses[0].arguments) if uses else (request.kind, {})
@@ -77,7 +80,7 @@ def plan_request(request: Request, agent: Declaration, session: Session, uses: l
 
 
 def validated(tool: ToolDescription, arguments: Any) -> Any:
-    """Raises `InvalidArguments`, also if one of the tool's validators breaks."""
+    """Parse a tool's arguments. Raises `InvalidArguments`, also if one of the tool's validators breaks."""
     try:
         return run_rule(partial(tool.arguments.parse, arguments))
     except UserCodeFailed as failure:
@@ -86,7 +89,7 @@ def validated(tool: ToolDescription, arguments: Any) -> Any:
 
 
 def _refused(plan: CallPlan, problem: str) -> CallPlan:
-    """A call that cannot run fails at once, and nobody is asked to approve it."""
+    """Make the plan of a call that cannot run fail at once, so that nobody is asked to approve it."""
     return replace(plan, kind=Call.Kind.TOOL, outcome=KnownOutcome(TerminalEvent.Source.HANDLER, False, problem))
 
 
@@ -98,7 +101,10 @@ def _ruled(plan: CallPlan, ruling: Ruling) -> CallPlan:
 
 
 def ruling_on(agent: Declaration, session: Session, name: str, arguments: Any) -> Ruling:
-    """A rule that fails, or gives anything but a ruling, leaves the decision to a person."""
+    """Run the agent's approval rule on a call.
+
+    A rule that fails, or gives anything but a ruling, leaves the decision to a person.
+    """
     if agent.approval_rule is None:
         return None
     request = ApprovalRequest(name=name, arguments=arguments, session_id=str(session.id), metadata=session.metadata)
@@ -113,4 +119,5 @@ def ruling_on(agent: Declaration, session: Session, name: str, arguments: Any) -
 def _checked(ruling: object) -> Ruling:
     if not isinstance(ruling, bool | Deny | None):
         raise TypeError(f"An approval rule must return True, False, Deny or None, not {ruling!r}.")
-    return Deny(str(ruling.reason)) if isinstance(ruling, Deny) else ruling  # a lazy text, in the rule's language
+    # A lazy text is translated here, while the rule's language is active.
+    return Deny(str(ruling.reason)) if isinstance(ruling, Deny) else ruling

@@ -14,7 +14,7 @@ from sessions_app.models import Call
 
 @dataclass(frozen=True)
 class Policy:
-    """The fields have the names of their columns."""
+    """The options of a tool that its call keeps. The fields have the names of their columns."""
 
     tool_kind: str  # for a permission, the kind of call that its approval lets through
     tool_idempotent: bool

@@ -14,7 +14,7 @@ DATA_CHARACTERS = 8000
 
 
 def record_progress(call: Call, status: str, event_type: str, data: Any) -> None:
-    """Only the latest few are kept, and none once the call has ended."""
+    """Store a report of a call's progress. Only the latest few are kept, and none once the call has ended."""
     data, event_type = storable(data), printable(without_tokens(event_type)[:100])
     if len(text := jsontext.dumps(data)) > DATA_CHARACTERS:
         data = f"{text[:DATA_CHARACTERS]}…"

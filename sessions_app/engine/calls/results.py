@@ -43,7 +43,10 @@ class UndeliveredResults:
 
     @cached_property
     def ready(self) -> list[Call]:
-        """The model reads a step's results together, but a built-in tool runs as soon as it is approved."""
+        """The settled calls that can be handed over now.
+
+        The model reads a step's results together, but a built-in tool runs as soon as it is approved.
+        """
         settled = [call for call in self.calls if not call.is_open]
         return settled if self.complete else [call for call in settled if call.builtin]
 
@@ -53,7 +56,10 @@ class UndeliveredResults:
 
 
 def follow_up(calls: Sequence[Call]) -> str:
-    """For a runtime that cannot restore the requests. JSON keeps a result from posing as the user's words."""
+    """Return the results as a user message, for a runtime that cannot restore their requests.
+
+    JSON keeps a result from posing as the user's words.
+    """
     entries = [
         {"tool": call.name, "tool_call_id": call.tool_call_id, "ok": result.ok, "result": result.text}
         for call, result in zip(calls, fitted_results(calls), strict=True)
@@ -62,7 +68,10 @@ def follow_up(calls: Sequence[Call]) -> str:
 
 
 def fitted_results(calls: Sequence[Call]) -> list[ToolResult]:
-    """One step's results, within the budget. Without the gateway, a result that does not fit is dropped silently."""
+    """Return one step's results, cut to share `MAX_RESULT_BYTES`.
+
+    Without the gateway, the runtime silently drops a result that does not fit.
+    """
     whole = [_result(call) for call in calls]
     texts = [result.text.encode() for result in whole]
     limit = fair_share([len(text) for text in texts], options().MAX_RESULT_BYTES)

@@ -13,7 +13,11 @@ from .settle import settle
 
 
 def settle_and_wait(call: Call, output: str, wait: WaitPlan, lock_seconds: float) -> bool:
-    """False, and no wait, if the handler's call has ended. The two share the request, so the model reads the wait."""
+    """Settle a handler's call, and open the wait that it returned.
+
+    If the call has already ended, this returns False and opens no wait. The two calls share one request, so the model
+    reads the wait's result.
+    """
     with limited_transaction(lock_seconds):
         if not settle(call, TerminalEvent.Source.HANDLER, ok=True, output=output):
             return False

@@ -35,11 +35,14 @@ class SetUpFailed(CodedError):
 
 
 class Unusable(SetUpFailed):
-    """`configure` returned, but no agent that can work."""
+    """`configure` returned something other than an agent that can work."""
 
 
 def configured(agent: Declaration, session: Session) -> Any:
-    """Raises `Refuse` or `SetUpFailed`. Its keys are redacted for the rest of this piece of work."""
+    """Return the session's agent, and redact its keys for the rest of this piece of work.
+
+    Raises `Refuse` or `SetUpFailed`.
+    """
     hide(agent.secrets_in_use())
     return _configured(agent, session)[0] if isinstance(agent, Agent) else agent
 
@@ -90,7 +93,7 @@ def _checked(declared: Declaration, agent: object) -> Agent:
     if not isinstance(agent, Agent):
         raise Unusable(f"It must return an Agent, or raise Refuse. It returned a {type(agent).__name__}.")
     faults = list(_faults(declared, agent))
-    with suppress(AttributeError, TypeError):  # of a field with the wrong type, which is among the faults
+    with suppress(AttributeError, TypeError):  # a field with the wrong type is already among the faults
         hide(agent.secrets_in_use())
     if faults:
         raise Unusable(" ".join(faults))
@@ -112,7 +115,10 @@ def _faults(declared: Declaration, agent: Agent) -> Iterator[str]:
 
 @dataclass(frozen=True)
 class KeyFunction:
-    """A user's function, run as their rules are. A class, so that two configurations with it can be equal."""
+    """A user's `api_key` function, run under the time limit of a rule.
+
+    It is a class so that two configurations with the same function compare equal.
+    """
 
     function: Callable[[], str]
 

@@ -1,4 +1,4 @@
-"""The only way that a call ends. Of several outcomes, the unique constraint picks the first."""
+"""Settling a call, which is the only way that one ends. Of several outcomes, the unique constraint picks the first."""
 
 import logging
 from collections.abc import Sequence
@@ -62,9 +62,12 @@ def settle(
 
 
 def settle_together(calls: Sequence[Call], source: TerminalEvent.Source) -> None:
-    """The same in four statements, for successes with no output and with nothing to do once they are settled.
+    """Settle many calls in four statements, as successes with no output.
 
-    Their sessions are advanced ones. The caller has locked both, and found the calls open.
+    Their kinds must have nothing to do once they are settled.
+
+    Their sessions must have an `AdvancedOrigin`. The caller has locked the calls and the sessions, and found the calls
+    open.
     """
     Session.objects.filter(pk__in={call.session_id for call in calls}).update(due_at=Coalesce("due_at", Now()))
     TerminalEvent.objects.bulk_create(TerminalEvent(call_id=call.id, source=source, ok=True) for call in calls)

@@ -1,1 +1,1 @@
-"""Shared connections, locks, leases, and the few statements outside the ORM."""
+"""Connection pools, transactions, locks, leases, and the few statements outside the ORM."""

@@ -51,7 +51,7 @@ class ConnectionPool:
     """
 
     def __init__(self, slow_seconds: float, reset_sql: str = "") -> None:
-        """`reset_sql` is run on each connection that comes back."""
+        """Make an empty pool. `reset_sql` is run on each connection that comes back."""
         self._slow_seconds, self._reset_sql = slow_seconds, reset_sql
         self._idle: deque[_Pooled] = deque()  # the most recently used is last
         self._inherited: list[_Pooled] = []  # a parent's, which a forked process may neither use nor close
@@ -98,6 +98,7 @@ class ConnectionPool:
         return pooled.close()
 
     def close_idle(self, idle_seconds: float = 0, keep: int = 0) -> None:
+        """Close the connections that have been idle for this long, except for the `keep` most recently used."""
         with self._changed:
             while len(self._idle) > keep and time.monotonic() - self._idle[0].returned_at >= idle_seconds:
                 self._idle.popleft().close()

@@ -20,7 +20,7 @@ DRIVER_SETTINGS = ("isolation_level", "read_only", "readonly", "deferrable", "cu
 
 
 class WorkerPools:
-    """A worker's two pools. Users' code has its own, since it keeps a connection for as long as it runs."""
+    """A worker's two connection pools. Users' code has its own, since it keeps a connection for as long as it runs."""
 
     def __init__(self, is_stopping: Callable[[], bool]) -> None:
         self.is_stopping = is_stopping

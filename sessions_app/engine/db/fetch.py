@@ -13,7 +13,7 @@ Id = UUID | str
 
 
 def fetch(model: type[M], row: M | Id) -> M:
-    """A fresh copy of a row that is given as itself or by its id."""
+    """Read a fresh copy of a row that is given as an instance or by its id. Raises `NotFound`."""
     key = row.pk if isinstance(row, Model) else row
     try:
         return model._default_manager.get(pk=key)

@@ -15,7 +15,7 @@ W = TypeVar("W", bound=Work)
 
 
 def back_off(attempts: int, longest: float = 60) -> float:
-    """Seconds to wait after so many failed attempts: 1, 2, 4 and so on."""
+    """Return the exponential back-off after this many failed attempts: 1, 2, 4 seconds and so on."""
     return float(min(2 ** min(max(attempts - 1, 0), 30), longest))
 
 

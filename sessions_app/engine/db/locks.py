@@ -32,7 +32,10 @@ def lock_session(session_id: UUID) -> None:
 
 
 def lock_parent(session: Session) -> None:
-    """Before a child's own lock, if its turn may end: that settles a call of its parent."""
+    """Lock a child session's parent.
+
+    Call it before the child's own lock if the child's turn may end, since that settles a call of the parent.
+    """
     if session.parent_id:
         lock_session(session.parent_id)  # guard: a parent's lock
 
@@ -46,18 +49,24 @@ def lock_key(key: str) -> None:
 
 
 def locked(row: Row) -> Row:
-    """A copy that is read under its session's lock."""
+    """Lock a row's session, and return a fresh copy of the row."""
     lock_session(row.session_id)  # guard: a row is read under the lock
     return fetch(type(row), row)
 
 
 def skipping_locked(rows: QuerySet[M, R]) -> QuerySet[M, R]:
-    """Reading these in a transaction locks them and the rows joined to them, and passes over those that are locked."""
+    """Add `FOR NO KEY UPDATE SKIP LOCKED` to a query.
+
+    Reading it in a transaction locks its rows and those joined to them, and skips any that are already locked.
+    """
     return rows.select_for_update(skip_locked=True, no_key=True)  # guard: a locked row is skipped
 
 
 def update_rows(rows: QuerySet[Any], lock_seconds: float = LOCK_SECONDS, /, **fields: Any) -> int:
-    """Update rows, waiting at most so long for their locks. Those that cannot move to a new `state` are skipped."""
+    """Update rows, waiting at most `lock_seconds` for their locks.
+
+    Any that cannot move to a new `state` are skipped.
+    """
     if "state" in fields:
         rows = rows.filter(rows.model.can_move_to(fields["state"]))  # guard: an update follows the table
     if can_set_limits():  # the condition is always true, and is worked out before any row is locked
@@ -66,13 +75,13 @@ def update_rows(rows: QuerySet[Any], lock_seconds: float = LOCK_SECONDS, /, **fi
 
 
 def update_unlocked(rows: QuerySet[M], **fields: object) -> int:
-    """Call in a transaction. It waits for no row, and leaves those that are locked as they are."""
+    """Update the rows that are not locked, without waiting for the others. Call inside a transaction."""
     # guard: an update skips a locked row
     return rows.model._default_manager.filter(pk__in=skipping_locked(rows).values("pk")).update(**fields)
 
 
 def held_by_others(session_ids: Collection[UUID]) -> set[UUID]:
-    """Those of these sessions that another transaction has locked just now."""
+    """Return the ids of the given sessions that another transaction has locked just now."""
     if not session_ids or not connection.features.has_select_for_update:
         return set()
     sessions = Session.objects.filter(pk__in=session_ids).values_list("pk", flat=True)

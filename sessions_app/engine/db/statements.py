@@ -71,7 +71,7 @@ def on_row(sql: str, key: UUID) -> Statement:
 
 
 def lease_row(model: type[M], key: object, sql: str = TAKE_LEASE) -> M | None:
-    """Lease a row with one statement, and return it as it then is. None if it is not ready."""
+    """Lease a row with one statement, and return the updated row. None if it is not ready."""
     meta, seconds = model._meta, options().LEASE_SECONDS
     sql = sql.format(table=meta.db_table, key=meta.pk.column, **CLOCKS[connection.vendor])
     length = seconds if connection.vendor == "sqlite" else timedelta(seconds=seconds)
@@ -93,7 +93,7 @@ def insertions(*rows: Model) -> Iterator[Statement]:
         columns = ", ".join(database.ops.quote_name(str(field.column)) for field in fields)
         blanks = ", ".join([f"({', '.join(['%s'] * len(fields))})"] * len(alike))
         values = [field.get_db_prep_save(getattr(row, field.attname), database) for row in alike for field in fields]
-        once = " ON CONFLICT DO NOTHING" if model in (Entry, SharedValue) else ""  # each has a key for that
+        once = " ON CONFLICT DO NOTHING" if model in (Entry, SharedValue) else ""  # each has a unique key
         yield f"INSERT INTO {model._meta.db_table} ({columns}) VALUES {blanks}{once}", values
 
 

@@ -19,7 +19,10 @@ LOCK_NOT_AVAILABLE = "55P03"
 
 @contextmanager
 def limited_transaction(lock_seconds: float = LOCK_SECONDS) -> Iterator[None]:
-    """In place of `transaction.atomic`. Inside a host's transaction, the host's limits stand."""
+    """Open a transaction with time limits on lock waits and idling.
+
+    Use it in place of `transaction.atomic`. Inside a host's transaction, the host's limits stand.
+    """
     sets_limits, attempt = can_set_limits(), lock_waits.current.get()
     try:
         with transaction.atomic():
@@ -35,13 +38,13 @@ def limited_transaction(lock_seconds: float = LOCK_SECONDS) -> Iterator[None]:
 
 
 def lock_limit(lock_seconds: float) -> str:
-    """The value for `LOCK_LIMIT`."""
+    """Return the parameter for `LOCK_LIMIT`, shortened to what the current request has left."""
     return f"{lock_waits.limited(lock_seconds)}s"
 
 
 @contextmanager
 def passing_over_locks() -> Iterator[None]:
-    """Around a transaction that a later sweep will try again."""
+    """Suppress a lock timeout. Put it around a transaction that a later sweep will try again."""
     try:
         yield
     except OperationalError as error:
@@ -50,7 +53,7 @@ def passing_over_locks() -> Iterator[None]:
 
 
 def can_set_limits() -> bool:
-    """The next statement begins a transaction, on PostgreSQL."""
+    """Whether the database is PostgreSQL, and the next statement begins a transaction."""
     return connection.vendor == "postgresql" and connection.get_autocommit()  # guard: a host's transaction has none
 
 

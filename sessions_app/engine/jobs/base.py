@@ -25,7 +25,7 @@ from .host import Service
 from .outcomes import Fail, JobError, JobOutcome, Retry, Snooze
 from .side_thread import SideThread, TimeUp, run_limited
 
-PASSED_OVER_SECONDS = 0.5  # a wake-up takes less than this, unless it stands behind others
+PASSED_OVER_SECONDS = 0.5  # a wake-up takes less than this, unless it is queued behind others
 CLEAN_UP_SECONDS = 1.0  # for `async` code that has been cancelled
 MOST_HUNG = 16  # of one tool or hook, in one process: each has a thread, and may have a database connection
 
@@ -72,15 +72,12 @@ class JobType(Task, Generic[W]):
 
     model: ClassVar[type[Any]]
     session_path: ClassVar[str] = "session__"  # from its row to its session
-    facts: ClassVar[tuple[Any, Any, Any]] = (
-        Value(""),
-        Value(""),
-        Value(""),
-    )  # a name and a kind for `requirement`, a version
+    # Expressions that read a row's name and kind, for `requirement`, and its `unfit_version`.
+    facts: ClassVar[tuple[Any, Any, Any]] = (Value(""), Value(""), Value(""))
     lease_sql: ClassVar[str] = TAKE_LEASE
     is_repeatable: ClassVar[bool] = True  # if its worker dies, another just runs it again
     longest_pause: ClassVar[float] = 60  # between two attempts
-    yields_to_wake_ups: ClassVar[bool] = True  # a row that was made due while it ran does not wait for its outcome
+    yields_to_wake_ups: ClassVar[bool] = True  # a wake-up during a run overrides its outcome's schedule
 
     def __init__(self, host: Any) -> None:
         super().__init__(host)
@@ -172,7 +169,7 @@ class JobType(Task, Generic[W]):
 
     @classmethod
     def passed_over(cls, agents: Collection[str]) -> Iterator[DueWork]:
-        """Yield each of these agents' oldest work, if its wake-up seems to stand behind others."""
+        """Yield each of these agents' oldest due work, if its wake-up seems to be queued behind others."""
         rows, left = cls.rows().due().filter(due_at__lt=in_seconds(-PASSED_OVER_SECONDS)), set(agents)
         while left and (work := cls._first(rows.filter(**{f"{cls.session_path}agent__in": left}).order_by("due_at"))):
             left.remove(work.agent)
@@ -180,7 +177,7 @@ class JobType(Task, Generic[W]):
 
     @classmethod
     def requirements(cls, rows: WorkQuerySet[Any]) -> Iterator[tuple[Requirement, datetime]]:
-        """Yield what the due ones among these rows need of a worker, each with since when the oldest has waited."""
+        """Yield what the due ones among these rows need of a worker, each with its oldest row's due time."""
         groups = rows.due().order_by().values_list(f"{cls.session_path}agent", *cls.facts[:2])
         for *facts, since in groups.annotate(since=Min("due_at")):
             if requirement := cls.requirement(*facts):

@@ -32,7 +32,10 @@ def finish_on_shared_loop(value: Any, then: Callable[[Any], Any], around: Abstra
 
 
 async def _finish(value: Any, then: Callable[[Any], Any], around: AbstractContextManager[None]) -> tuple[Any, Any]:
-    """Return the result and the error, since asyncio would act on a `SystemExit` or a `CancelledError` itself."""
+    """Await `value`, give it to `then`, and return the result and the error.
+
+    The error is not raised, since asyncio would act on a `SystemExit` or a `CancelledError` itself.
+    """
     async with ThreadSensitiveContext():  # its ORM calls get a thread of their own
         try:
             await sync_to_async((stack := ExitStack()).enter_context)(around)
@@ -51,7 +54,10 @@ async def _finish(value: Any, then: Callable[[Any], Any], around: AbstractContex
 
 @contextmanager
 def _cancellable() -> Iterator[None]:
-    """A cancel that comes after the block does nothing, so it cannot cut the cleaning up short."""
+    """Cancel the current task if its side thread is cancelled during the block.
+
+    A later cancel does nothing, so it cannot cut the cleaning up short.
+    """
     loop, task, is_inside = asyncio.get_running_loop(), asyncio.current_task(), True
 
     def cancel() -> None:
@@ -67,7 +73,7 @@ def _cancellable() -> Iterator[None]:
 
 @cache
 def _loop(pid: int) -> asyncio.AbstractEventLoop:
-    """One for each process, since a fork leaves the thread behind."""
+    """Start this process's event loop. It is cached by `pid`, since a fork leaves the thread behind."""
     loop = asyncio.new_event_loop()
     threading.Thread(target=_run_for_ever, args=(loop,), name="layover-handlers-loop", daemon=True).start()
     return loop

@@ -28,14 +28,17 @@ class _Outcome:
 
 @dataclass(frozen=True)
 class Done(_Outcome):
-    """The work is finished."""
+    """The outcome of a job that is finished."""
 
     error = NO_ERROR
 
 
 @dataclass(frozen=True)
 class Snooze(_Outcome):
-    """Run the job again after a pause, which uses up no attempt. If it `is_counted`, it adds to the row's `snoozes`."""
+    """The outcome that runs a job again after a pause, and uses up no attempt.
+
+    If it `is_counted`, it adds to the row's `snoozes`.
+    """
 
     seconds: float
     error: JobError = NO_ERROR
@@ -44,7 +47,10 @@ class Snooze(_Outcome):
 
 @dataclass(frozen=True)
 class Retry(_Outcome):
-    """Run the job again after a back-off, or after `seconds`. With no attempt left, it fails instead."""
+    """The outcome that runs a job again after a back-off, or after `seconds`.
+
+    With no attempt left, it fails instead.
+    """
 
     error: JobError
     seconds: float | None = None
@@ -53,7 +59,7 @@ class Retry(_Outcome):
 
 @dataclass(frozen=True)
 class Fail(_Outcome):
-    """Give the job up."""
+    """The outcome of a job that is given up."""
 
     error: JobError
 

@@ -60,7 +60,10 @@ class Renewer(BackgroundLoop):
 
 
 def renew(leases: list[Lease[Any]]) -> None:
-    """Those that were not renewed lately. A row that is locked is left for the next round, and holds up no other."""
+    """Extend those of these leases that were not renewed lately.
+
+    A locked row is left for the next round, and holds up no other.
+    """
     by_model = defaultdict(list)
     for lease in leases:
         by_model[type(lease.row)].append(Q(pk=lease.row.pk, fence=lease.row.fence))

@@ -38,7 +38,10 @@ class SideThread(Generic[T]):
         return bool(wait([self.outcome], seconds).done)
 
     def give_up(self, seconds: float) -> bool:
-        """Cancel its `async` code, and wait so long. Returns True if it still runs: it then keeps the connections."""
+        """Cancel the thread's `async` code, wait up to `seconds`, and return whether it still runs.
+
+        If it does, it keeps the connections, and the calling thread gets new ones.
+        """
         self.cancelled.set_result(None)  # guard: an async handler is cancelled
         self.wait(seconds)
         with self._lock:

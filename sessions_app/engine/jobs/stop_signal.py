@@ -21,7 +21,7 @@ class StopSignal:
         return bool(self._set_at[0])
 
     def is_overdue(self) -> bool:
-        """The time that handlers and commands get to finish is up."""
+        """Whether the grace period that handlers and commands get after the signal is over."""
         return self.is_set() and time.monotonic() - self._set_at[0] >= options().SHUTDOWN_SECONDS
 
     def wait(self, seconds: float) -> None:

@@ -29,7 +29,7 @@ current_agent: contextvars.ContextVar[str] = contextvars.ContextVar("layover_age
 
 
 class UserCodeFailed(Exception):
-    """The message names `error`, and the errors behind it."""
+    """Raised in place of an error of users' code. The message names that `error`, and the errors behind it."""
 
     def __init__(self, error: BaseException) -> None:
         super().__init__(_in_words(error))
@@ -94,12 +94,12 @@ def _connected(group: Hashable) -> Iterator[None]:
         thread.users_connections += opened
         try:
             yield
-        finally:  # they may be another thread's next
+        finally:  # another thread may get them next
             thread.users_connections = [each for each in thread.users_connections if each not in opened]
 
 
 def _return_to_defaults() -> None:
-    """Another of the host's tasks may have left a language, a time zone or URLs active.
+    """Reset the language, the time zone and the URLconf, which another of the host's tasks may have left active.
 
     Each is set before it is cleared. asgiref only hides what another thread set, until the next `sync_to_async`.
     """
@@ -112,12 +112,12 @@ def _return_to_defaults() -> None:
 
 
 def _is_interruption(error: BaseException) -> bool:
-    """A cancel, or a failed test: these come through the code, and not from it."""
+    """Whether an error is a cancel or a failed test, which pass through users' code and do not come from it."""
     return isinstance(error, Cancelled) or any(each.__module__ == "_pytest.outcomes" for each in type(error).__mro__)
 
 
 def _in_words(error: BaseException, depth: int = 1) -> str:
-    """A group stands for its members, and `raise ... from` adds its cause."""
+    """Describe an error in one text. A group stands for its members, and `raise ... from` adds its cause."""
     if isinstance(error, BaseExceptionGroup):
         members = "; ".join(_in_words(each, depth) for each in error.exceptions[:MOST_CAUSES])
         more = len(error.exceptions) - MOST_CAUSES

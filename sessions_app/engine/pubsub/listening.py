@@ -1,4 +1,4 @@
-"""Following a channel. However many followers a process has, they share two threads, which end with the last."""
+"""Subscribing to a channel. However many followers a process has, they share two threads, which end with the last."""
 
 import time
 from collections import defaultdict
@@ -60,7 +60,7 @@ def listening(channel: str, wake: Callable[[], object]) -> Iterator[Mailbox]:
 
 
 def _stamps(channels: set[str]) -> defaultdict[str, list[Any]]:
-    """Return, for each channel, values that change with all that its followers are told."""
+    """Return, for each channel, values that change whenever there is something new for its followers."""
     stamps, left = defaultdict(list), map(UUID, channels)
     last_entry = Subquery(Entry.objects.filter(session=OuterRef("pk")).order_by("-id").values("id")[:1])
     while ids := list(islice(left, IDS_AT_ONCE)):

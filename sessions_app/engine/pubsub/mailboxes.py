@@ -1,4 +1,4 @@
-"""This process's followers, and the news that each has yet to read."""
+"""This process's followers, and the pub/sub messages that each has yet to read."""
 
 import threading
 from collections import deque
@@ -12,7 +12,7 @@ MOST_PIECES = 100  # a reader that falls further behind waits for the draft to b
 
 @dataclass(frozen=True)
 class DraftPiece:
-    """Of a draft: `text` follows its first `offset` characters."""
+    """A piece of a draft. Its `text` follows the draft's first `offset` characters."""
 
     session: str
     fence: int  # of the advance that writes it
@@ -25,7 +25,7 @@ Broadcast = DraftPiece | None  # None says that rows have changed
 
 
 class Mailbox:
-    """`wake` is called from any thread, and must not block."""
+    """One follower's unread pub/sub messages. `wake` is called from any thread, and must not block."""
 
     def __init__(self, channel: str, wake: Callable[[], object]) -> None:
         self.channel, self._wake = channel, wake
@@ -54,7 +54,7 @@ _open: dict[str, set[Mailbox]] = {}
 
 
 def channel_of(session: Session) -> str:
-    """A tree has one, since a child's question matters to those who follow its parent."""
+    """Return the channel of a session's whole tree, since a child's question matters to its parent's followers."""
     return str(session.root_id or session.pk)
 
 

@@ -1,4 +1,7 @@
-"""News between processes. One thread sends and one listens, so a Redis that is slow or down holds up nobody."""
+"""Pub/sub between processes, over Redis.
+
+One thread sends and one listens, so a Redis that is slow or down holds up nobody.
+"""
 
 import json
 import logging
@@ -23,12 +26,12 @@ logger = logging.getLogger("layover")
 PREFIX = "layover:news:"
 BACKLOG = 2000
 REDIS_SECONDS = 2
-LOOK_SECONDS = 0.02  # for followers that have come or gone
+LOOK_SECONDS = 0.02  # between two checks for followers that have come or gone
 PAUSE_SECONDS = 1.0
 
 
 def url() -> str:
-    """Empty if news stays in its process."""
+    """Return the URL of the Redis for pub/sub. Empty if messages stay in their process."""
     if wake.is_diverted():
         return ""
     broker = str(current_app.conf.broker_url)
@@ -50,12 +53,12 @@ class Subscriber(BackgroundLoop):
     def run_round(self) -> None:
         try:
             with _client(url()) as client, client.pubsub() as subscription:
-                _listen(subscription, _listening_trouble)
+                _listen(subscription, _listening_outage)
         except Exception as error:
-            _listening_trouble.note(error)
+            _listening_outage.note(error)
 
 
-def _listen(subscription: Any, trouble: "_Trouble") -> None:
+def _listen(subscription: Any, outage: "_OutageLog") -> None:
     subscribed: set[str] = set()
     look_at = 0.0
     while True:
@@ -70,15 +73,15 @@ def _listen(subscription: Any, trouble: "_Trouble") -> None:
                     change(*(PREFIX + channel for channel in channels))
             subscribed, look_at = wanted, time.monotonic() + LOOK_SECONDS
         message = subscription.get_message(timeout=LOOK_SECONDS)
-        if message and message["type"] in ("message", "subscribe"):  # before a subscription, news may have been missed
+        if message and message["type"] in ("message", "subscribe"):  # a new subscription may have missed a change
             fields = json.loads(message["data"]) if message["type"] == "message" else None
             mailboxes.deliver(message["channel"].decode().removeprefix(PREFIX), fields and DraftPiece(*fields))
-            trouble.is_told = False
+            outage.is_logged = False
 
 
 @cache
 def _sender(pid: int, address: str) -> BackgroundSender[tuple[str, Broadcast]]:
-    client, trouble = cache(partial(_client, address)), _Trouble("send to")
+    client, outage = cache(partial(_client, address)), _OutageLog("send to")
 
     def publish(batch: list[tuple[str, Broadcast]]) -> None:
         try:
@@ -86,9 +89,9 @@ def _sender(pid: int, address: str) -> BackgroundSender[tuple[str, Broadcast]]:
             for channel, broadcast in batch:
                 pipeline.publish(PREFIX + channel, json.dumps(broadcast and astuple(broadcast)))
             pipeline.execute()
-            trouble.is_told = False
+            outage.is_logged = False
         except Exception as error:
-            trouble.note(error)
+            outage.note(error)
 
     return BackgroundSender("layover-news", BACKLOG, publish)
 
@@ -103,17 +106,17 @@ def _client(address: str) -> Any:
     return redis.Redis.from_url(address, **limits)
 
 
-class _Trouble:
-    """It is logged once, however long it lasts."""
+class _OutageLog:
+    """Logs a Redis outage once, however long it lasts, and pauses after each error."""
 
     def __init__(self, verb: str) -> None:
-        self._verb, self.is_told = verb, False
+        self._verb, self.is_logged = verb, False
 
     def note(self, error: Exception) -> None:
-        if not self.is_told:
+        if not self.is_logged:
             logger.warning("Streams cannot %s Redis (%s). Text comes once it is stored.", self._verb, error)
-        self.is_told = True
+        self.is_logged = True
         time.sleep(PAUSE_SECONDS)
 
 
-_listening_trouble = _Trouble("listen to")
+_listening_outage = _OutageLog("listen to")

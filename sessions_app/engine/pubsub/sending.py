@@ -1,4 +1,4 @@
-"""Telling followers of a change, and of a draft as it grows. Neither ever waits."""
+"""Publishing a session's changes, and its draft as it grows. Neither ever blocks."""
 
 import time
 from typing import Any
@@ -24,7 +24,7 @@ def announce_change(session: Session) -> None:
 
 
 class Drafter:
-    """Sends each piece, and now and then the whole draft, for followers that came late or missed one."""
+    """Publishes each piece of a draft, and now and then all of it, for followers that came late or missed one."""
 
     def __init__(self, session: Session) -> None:
         self._session = session
@@ -33,7 +33,10 @@ class Drafter:
         self._whole_at = 0.0
 
     def hear(self, events: list[Any]) -> None:
-        """A runtime's events, or none at a tick."""
+        """Publish the text that these runtime events add to the draft.
+
+        Call it with none at a tick, to resend the draft.
+        """
         sent = len(self._text)
         for event in events:
             message, more = event.data.get("messageId"), event.data.get("deltaContent")

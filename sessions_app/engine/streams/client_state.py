@@ -34,6 +34,8 @@ class Writer:
 
 @dataclass(frozen=True)
 class Stored:
+    """What the database has of a run at one moment."""
+
     parts: list[Part]
     writer: Writer | None = None
     waiting: list[dict[str, Any]] = field(default_factory=list)
@@ -56,7 +58,7 @@ class Draft:
 
 
 class ClientState:
-    """`last_id` is that of the last event which the client got on an earlier connection."""
+    """What one client has been sent. `last_id` is the id of the last event that it got on an earlier connection."""
 
     def __init__(self, last_id: str = "") -> None:
         self._last_id = last_id
@@ -88,7 +90,7 @@ class ClientState:
         return sent
 
     def add_piece(self, piece: DraftPiece) -> list[EventWithId]:
-        """One that is late, repeated or early is passed over."""
+        """Return the events for a piece of a draft. A piece that is late, repeated or early gives none."""
         if self.has_ended or not (writer := self.writer) or piece.fence != writer.fence:
             return []
         message_id, events = f"{writer.turn}:{piece.message}", list[ag.BaseEvent]()
@@ -104,7 +106,10 @@ class ClientState:
         return self._with_ids(events)
 
     def _reconnect(self, stored: Stored, parts: Sequence[Part], results: Sequence[Part]) -> list[EventWithId]:
-        """If the client has exactly the start of what is stored, it is told only the rest."""
+        """Resume from the client's last event id, or else return a snapshot.
+
+        If the client has exactly the start of what is stored, it is told only the rest.
+        """
         last_id, self._last_id = self._last_id, ""
         if position := POSITION.fullmatch(last_id):
             self._know(parts[: int(position[1])], results[: int(position[2])])
@@ -133,7 +138,7 @@ class ClientState:
         return snapshot([*stored.earlier(), *known])
 
     def _drafts_lead_to(self, new: Sequence[Part]) -> bool:
-        """Each is the start of the next new part, or may yet become one."""
+        """Whether each draft is the start of the next new part, or may yet become one."""
         for draft, part in zip(self._drafts, new, strict=False):
             if not (isinstance(part, Text) and part.id == draft.id and draft.starts(part.text)):
                 return False
@@ -153,7 +158,10 @@ class ClientState:
         self._parts, self._results = ({part.id: checksum(part) for part in parts} for parts in (parts, results))
 
     def _with_ids(self, events: list[ag.BaseEvent]) -> list[EventWithId]:
-        """They leave the client with all that is now known here."""
+        """Pair events with their ids.
+
+        Only the last can get a position to resume from, since only it leaves the client with all that is known here.
+        """
         last = MIDWAY if self._drafts else self._position()
         return [(event, last if event is events[-1] else MIDWAY) for event in events]
 

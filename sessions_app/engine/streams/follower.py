@@ -27,7 +27,10 @@ class Follower(FollowingLoop[EventWithId]):
         return events
 
     def needs_read(self, pieces: list[DraftPiece]) -> bool:
-        """A draft of an advance that is not known yet waits for a read, which has what comes before it."""
+        """Whether these pieces come from an advance that is not known yet.
+
+        They then wait for a read, which has what comes before them.
+        """
         if not (ours := self._ours(pieces)):
             return False
         known = self._fence, self._client.writer and self._client.writer.fence

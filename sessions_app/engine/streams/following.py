@@ -1,4 +1,4 @@
-"""`follow` and `afollow`. They import the rest late, so a worker never loads AG-UI's many models."""
+"""The verbs `follow` and `afollow`. They import the rest late, so a worker never loads AG-UI's many models."""
 
 from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing, closing
@@ -16,14 +16,14 @@ if TYPE_CHECKING:
 
 
 def follow(turn: Turn | Id) -> Iterator["BaseEvent"]:
-    """The turn's AG-UI events, from its prompt to its end, however long that takes."""
+    """Yield the turn's AG-UI events, from its prompt to its end, however long that takes."""
     with closing(_follower(turn).batches()) as batches:
         for batch in batches:
             yield from (event for event, _ in batch)
 
 
 async def afollow(turn: Turn | Id) -> AsyncIterator["BaseEvent"]:
-    """The same, with no thread and no database connection of its own."""
+    """Yield the turn's AG-UI events as `follow` does, with no thread and no database connection of its own."""
     async with aclosing((await in_reader(lambda: _follower(turn))).async_batches()) as batches:
         async for batch in batches:
             for event, _ in batch:

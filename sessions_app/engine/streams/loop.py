@@ -33,10 +33,10 @@ class FollowingLoop(ABC, Generic[T]):
 
     @abstractmethod
     def read_rows(self) -> list[T]:
-        """What is new in the database. If it raises, it has to leave its own state as it was."""
+        """Return the events for what is new in the database. If it raises, it has to leave its own state as it was."""
 
     def needs_read(self, pieces: list[DraftPiece]) -> bool:
-        """Whether these pieces of a draft can be told only after a read."""
+        """Whether these pieces of a draft can be sent only after a read."""
         return False
 
     def add_pieces(self, pieces: list[DraftPiece]) -> list[T]:
@@ -60,7 +60,7 @@ class FollowingLoop(ABC, Generic[T]):
                     is_woken.wait(self._pause(until))
 
     async def async_batches(self) -> AsyncGenerator[list[T], None]:
-        """It holds no thread and no connection while it waits."""
+        """Yield batches as `batches` does, but hold no thread and no connection while waiting."""
         loop, is_woken = asyncio.get_running_loop(), asyncio.Event()
 
         def wake() -> None:
@@ -91,7 +91,7 @@ class FollowingLoop(ABC, Generic[T]):
         return pieces
 
     def _read(self) -> list[T]:
-        """While the database is down, the stream stays open."""
+        """Call `read_rows`, but return nothing while the database is down, so that the stream stays open."""
         try:
             events = self.read_rows()
         except (OperationalError, InterfaceError):

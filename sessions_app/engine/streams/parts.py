@@ -81,7 +81,7 @@ def checksum(part: Part) -> int:
 
 
 def more_text(message_id: str, text: str) -> list[ag.BaseEvent]:
-    """The protocol has no empty piece."""
+    """Return the event that appends text to a message. An empty text gets none, since the protocol forbids that."""
     return [ag.TextMessageContentEvent(message_id=message_id, delta=text)] if text else []
 
 
@@ -125,7 +125,7 @@ def snapshot(parts: Iterable[Part]) -> ag.MessagesSnapshotEvent:
 
 
 def plain_json(value: Any) -> Any:
-    """Without the numbers and characters that only Layover's own JSON keeps."""
+    """Return a value without the numbers and characters that only Layover's own JSON keeps."""
     return jsontext.loads_as_floats(jsontext.dumps_well_formed(value))
 
 

@@ -40,7 +40,10 @@ class Run:
         )
 
     def read(self) -> Stored:
-        """A turn is read before its messages. So if its advance is seen to be over, so is all that it committed."""
+        """Read the run's present state from the database.
+
+        A turn is read before its messages. So if its advance is seen to be over, so is all that it committed.
+        """
         rows = Turn.objects.filter(pk__in=self.turn_ids)
         if not (turns := list(rows.select_related("session"))):
             return Stored([], ending=ag.RunErrorEvent(message="The session has been deleted.", code="not_found"))
@@ -85,7 +88,7 @@ class Run:
         return self._finished(ag.RunFinishedSuccessOutcome(), result=result)
 
     def _pause(self, calls: list[tuple[Call, str | None]]) -> ag.BaseEvent | None:
-        """A chat's run ends when its client has something to answer."""
+        """Return the event that ends a chat's run when its client has something to answer, or else None."""
         if not self.is_chat:
             return None
         if interrupts := [_interrupt(*each) for each in calls if kind_of(each[0]).answering.interrupt(each[0])]:

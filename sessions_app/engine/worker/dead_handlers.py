@@ -1,4 +1,7 @@
-"""A handler's worker died or froze, and nobody knows how far it got: run it again, or mark its outcome unknown."""
+"""Recovering a call whose worker died or froze.
+
+Nobody knows how far it got, so it is run again, or its outcome is marked unknown.
+"""
 
 import logging
 
@@ -17,7 +20,7 @@ logger = logging.getLogger("layover")
 
 
 def reclaim(call: Call) -> None:
-    """For a running call whose lease has expired. The caller holds the session's lock."""
+    """Retry, give up or mark as unknown a running call whose lease has expired. The caller holds the session's lock."""
     if not kind_of(call).is_safe_to_repeat(call):
         logger.warning(OUTCOME_UNKNOWN, call.session_id, call.id, call.name)
         call.move(Call.State.UNKNOWN, lease_until=None)
@@ -33,5 +36,8 @@ def reclaim(call: Call) -> None:
 
 
 def _parent_is_locked(session: Session) -> bool:
-    """If not, this takes its lock. It must not wait for that, since it holds the child's."""
+    """Try to lock the session's parent, and return True if another transaction holds it.
+
+    This must not wait, since the caller holds the child's lock.
+    """
     return bool(session.parent_id and held_by_others([session.parent_id]))

@@ -22,7 +22,7 @@ class Load(NamedTuple):
 
 
 class Heartbeat:
-    """Keeps its moments on the monotonic clock, and writes them as the database's clock would have had them."""
+    """Writes a worker's row. It keeps times on the monotonic clock, and converts them to the database's."""
 
     def __init__(
         self, worker_name: Callable[[], str], load: Callable[[], Load] = Load, tasks: Sequence[str] = ()
@@ -42,7 +42,7 @@ class Heartbeat:
         self._took_work = time.monotonic()
 
     def beat(self, *, stopped: bool = False) -> None:
-        """Writes when something has changed, and otherwise every few seconds."""
+        """Write the worker's row if something has changed, and otherwise every few seconds."""
         last, load, began = self._written, self._load(), time.monotonic()
         if last and not stopped and self._is_unchanged(last, load) and began - self._wrote < BEAT_SECONDS:
             return

@@ -47,7 +47,10 @@ class Pool:
         self._looked_around_at = 0.0
 
     def set_up(self, celery: CeleryPool, tasks: list[str]) -> None:
-        """If the worker advances sessions, slow work is kept to some of its threads, so that turns can resume."""
+        """Size the shares for this Celery pool.
+
+        If the worker advances sessions, slow work is kept to some of its threads, so that turns can resume.
+        """
         self._celery, self._tasks, threads = celery, tasks, celery.size
         self._waiting.whole_pool.width = self.handler_share.width = self.network_share.width = threads
         if wake.ADVANCE in tasks:
@@ -55,13 +58,16 @@ class Pool:
             self.outage_share.set_widths(threads)
 
     def load(self) -> Load:
-        """Tries at a provider that is down wait on purpose, so they do not make a worker full."""
+        """Return how busy the pool is. Retries during an outage wait on purpose, so they do not make a worker full."""
         size, taken = self._celery.size, self._celery.taken()
         is_waiting = self._waiting.waits_for(self._shares[wake.ADVANCE], self.handler_share, self.network_share)
         return Load(size, min(taken, size), taken >= size or is_waiting) if size < UNLIMITED else Load()
 
     def submit(self, task: str, row_id: str) -> None:
-        """If there is no room for this work, a thread that finishes other work does it later."""
+        """Queue a wake-up, and do whatever waiting work has room.
+
+        If this work has none, a thread that finishes other work does it later.
+        """
         with pooled(self.connections):
             self._queue(task, row_id)
             self._waiting.run(self._perform_in_pool)
@@ -81,7 +87,10 @@ class Pool:
         self._waiting.add(self._shares[task], agent, task, row_id)
 
     def _passed_over(self, waiting: DueWork, agents: set[str]) -> Iterable[DueWork]:
-        """A wake-up that comes late has stood in a long queue. Other agents' work need not stand behind it."""
+        """Return other agents' oldest due work, if this wake-up came late.
+
+        It has then stood in a long queue, and their work need not stand behind it.
+        """
         if waiting.seconds < PASSED_OVER_SECONDS or time.monotonic() - self._looked_around_at < LOOK_AROUND_SECONDS:
             return ()
         if self._celery.has_threads and not self.load().is_full:  # so it takes every wake-up at once
@@ -92,7 +101,7 @@ class Pool:
 
     def _perform_in_pool(self, agent: str, task: str, row_id: str) -> None:
         with (
-            wake.keeping_first(partial(self._goes_on_here, agent, task)) as kept,
+            wake.keeping_first(partial(self._may_skip_broker, agent, task)) as kept,
             _left_to_sweeper_on_error(task, row_id),
         ):
             self._perform(task, row_id)
@@ -101,15 +110,18 @@ class Pool:
         for wake_up in kept:
             self._add(agent, *wake_up)
 
-    def _goes_on_here(self, agent: str, task: str, woken: str) -> bool:
-        """A turn's next piece of work skips the broker, and finds its session loaded, unless other work waits."""
+    def _may_skip_broker(self, agent: str, task: str, woken: str) -> bool:
+        """Whether a turn's next piece of work may skip the broker, and so find its session loaded.
+
+        It may not if other work waits.
+        """
         if woken != NEXT_IN_TURN.get(task) or woken not in self._tasks:
             return False
         is_free = self._celery.has_threads and not (self._stopping.is_set() or self.load().is_full)
         return is_free and self._waiting.has_room(self._shares[woken], agent)
 
     def _after_retry(self, session_id: str) -> None:
-        """Tries that fail are slowed down as well."""
+        """Resize the outage share after a retry, and pause if it failed while others wait."""
         failed = Session.objects.in_outage().filter(pk=session_id).exists()
         self.outage_share.after_try(failed=failed)
         if failed and self._waiting.waits_for(self.outage_share):

@@ -67,7 +67,10 @@ class Sweeper(BackgroundLoop):
 
 
 def sweep(send: Send, send_seconds: float = math.inf) -> None:
-    """A busy worker publishes slowly. Past `send_seconds`, most wake-ups are left, so that deadlines need not wait."""
+    """Run each stage of one sweep.
+
+    A busy worker publishes slowly. Past `send_seconds`, most wake-ups are left, so that deadlines need not wait.
+    """
     run_all(
         _deliver_queued_results,
         log.store_usage,
@@ -104,7 +107,7 @@ def _take_stored_result(call: Call) -> bool:
 
 
 def _end_timers() -> None:
-    """If a batch fails, its timers end one by one, so that only the bad one is left."""
+    """End the timers that are due. If a batch fails, its timers end one by one, so that only the bad one is left."""
     try:
         _end_timers_together()
     except Exception as error:
@@ -114,7 +117,7 @@ def _end_timers() -> None:
 
 
 def _end_timers_together() -> None:
-    """In batches, since thousands may be set for the same moment."""
+    """End the due timers in batches, since thousands may be set for the same moment."""
     timers = Call.objects.overdue().filter(ENDS_AS_TIMER).select_related("session")
     while timers.exists():
         with limited_transaction():
@@ -135,7 +138,10 @@ def _wake_all(send: Send, send_seconds: float) -> None:
 
 
 def _wake(rows: WorkQuerySet[Any], task: str, send: Send, until: float) -> None:
-    """A backlog is not sent again within one lease period, unless the broker refused it."""
+    """Send wake-ups for these rows.
+
+    A backlog is not sent again within one lease period, unless the broker refused it.
+    """
     waiting = rows.not_woken_within(options().LEASE_SECONDS)
     ids = [row_id for (row_id,) in _first_unlocked(waiting.order_by("due_at").values_list("pk"))]
     for start in range(0, len(ids), SENT_TOGETHER):
@@ -149,7 +155,10 @@ def _wake(rows: WorkQuerySet[Any], task: str, send: Send, until: float) -> None:
 
 
 def _for_each(calls: QuerySet[Call], act: Callable[[Call], object]) -> None:
-    """Each in a transaction of its own, so that a row that fails holds up no other."""
+    """Act on a batch of calls, each under its session's lock.
+
+    Each has its own transaction, so that a row that fails holds up no other.
+    """
     # With a column of the session, a call is also passed over if its session is locked.
     for call_id, session_id, _ in _first_unlocked(
         calls.order_by("deadline").values_list("pk", "session", "session__fence")
@@ -172,7 +181,7 @@ def _for_each(calls: QuerySet[Call], act: Callable[[Call], object]) -> None:
 
 
 def _first_unlocked(rows: QuerySet[Any, Any]) -> list[Any]:
-    """One batch. However many rows are locked, they do not fill it."""
+    """Return the first batch of rows that are not locked, however many locked ones come before them."""
     if not rows[:1]:
         return []
     with limited_transaction():

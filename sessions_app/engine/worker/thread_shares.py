@@ -7,12 +7,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 UNLIMITED = 1_000_000
-SOLE_AGENT = ""  # in place of its name, when there is no other to keep threads for
+SOLE_AGENT = ""  # stands for an agent's name when there is no other agent to keep threads for
 
 
 @dataclass(eq=False)
 class Share:
-    """At most `width` threads at once, of which no agent gets the last eighth."""
+    """A limit of `width` threads at once, of which no agent gets the last eighth."""
 
     width: int = UNLIMITED
     busy: Counter[str] = field(default_factory=Counter)  # by agent
@@ -24,7 +24,10 @@ class Share:
 
 
 class OutageShare(Share):
-    """Narrow while tries at a provider fail, so that they cost other turns little. Wide once they succeed."""
+    """The share for retries during a provider's outage.
+
+    It is narrow while they fail, so that they cost other turns little, and widens once they succeed.
+    """
 
     _narrow = _wide = UNLIMITED
 
@@ -37,7 +40,7 @@ class OutageShare(Share):
 
 
 class WaitingWork:
-    """Work that finds no room waits here, for a thread that finishes. The agent with the fewest threads goes first.
+    """The queues of work that waits for a thread. The agent with the fewest threads goes first.
 
     Waiting in memory is safe: the rows stay due, so the sweeper finds them if this process dies.
     """
@@ -60,7 +63,10 @@ class WaitingWork:
             return share.has_room_for(agent)
 
     def run(self, perform: Callable[[str, str, str], None]) -> None:
-        """In this thread, for as long as there is work with room. `perform` gets the agent, the task and the id."""
+        """Do waiting work on this thread, for as long as any has room.
+
+        `perform` gets the agent, the task and the id.
+        """
         while following := self._take_next():
             share, agent, work = following
             try:

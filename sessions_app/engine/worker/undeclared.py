@@ -9,11 +9,14 @@ from sessions_app.models import Worker
 
 from .heartbeat import Heartbeat
 
-PASS_ON_SECONDS = 1.0  # for so long, its wake-up goes round the workers. After that, each sweep sends one.
+PASS_ON_SECONDS = 1.0  # how long a wake-up goes round the workers. After that, each sweep sends one.
 
 
 def leave_if_undeclared(waiting: DueWork, heartbeat: Heartbeat) -> bool:
-    """False if the work is to be taken: this worker has what it needs, or is to fail it, since nobody has for long."""
+    """Leave the work for another worker if this one lacks what it needs, and return whether it was left.
+
+    Work that no worker has declared for `UNDECLARED_SECONDS` is taken, so that it fails.
+    """
     if not waiting.requirement:
         return False
     # guard: a retry is left to another version of the agent

@@ -1,4 +1,7 @@
-"""Sessions that stay loaded in a worker's runtime for a while, and unloading them. No promise depends on them."""
+"""A cache of the sessions that stay loaded in a worker's runtime.
+
+It only saves time, and no guarantee depends on it.
+"""
 
 import threading
 import time
@@ -12,7 +15,7 @@ from sessions_app.engine.background import BackgroundLoop
 from sessions_app.engine.db.connections import release_connection
 
 MAX_LOADED = 32
-# Sessions whose handlers have just started will soon go on. For so long, so many are kept beside the others.
+# Keep up to 256 more sessions loaded for 30 s while their handlers run, to avoid a restore.
 HANDLER_SECONDS, MOST_AWAITING_HANDLERS = 30.0, 256
 # The runtime fails a call that has waited for 30 minutes, and then lets the model go on unattended.
 MAX_SECONDS = 600.0
@@ -33,7 +36,10 @@ class Slot:
     _waiting: frozenset[str] = frozenset()
 
     def keep(self, fence: int, *, awaits_handler: bool = False) -> None:
-        """Call at a checkpoint. The age counts from the oldest request that is still open."""
+        """Record that the conversation is at this checkpoint.
+
+        Its age counts from the oldest request that is still open.
+        """
         waiting = frozenset(self.conversation.waiting if self.conversation else ())
         if not waiting & self._waiting:
             self._since = time.monotonic()
@@ -66,7 +72,10 @@ class SessionCache(BackgroundLoop):
 
     @contextmanager
     def slot(self, session_id: UUID) -> Iterator[Slot]:
-        """Waits for a thread of this worker that has lost the lease, but has yet to notice."""
+        """Hold a session's slot during the block.
+
+        This waits for any thread of this worker that has lost the lease, but has yet to notice.
+        """
         with self._lock:
             slot = self._slots.setdefault(session_id, Slot())
             slot.users += 1
@@ -95,7 +104,7 @@ class SessionCache(BackgroundLoop):
                 self.unload_if_unused(session_id)
 
     def unload_all(self) -> None:
-        """But those that are in use."""
+        """Unload every cached session that no thread is using."""
         for session_id in list(self._slots):
             self.unload_if_unused(session_id)
 

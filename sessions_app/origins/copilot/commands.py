@@ -27,11 +27,15 @@ def mark_used(approvals: list[Call]) -> None:
 
 
 def cut_short(undelivered: Iterable[Call]) -> list[Call]:
+    """Return the approvals that were used by an advance that reached no checkpoint."""
     return [call for call in undelivered if call.builtin and call.started_at]
 
 
 def stand_in_for(approval: Call, turn: Turn) -> None:
-    """With a call that has the command's result, or else waits for an operator."""
+    """Open a command call for a used approval.
+
+    The call has the command's recorded result, or else waits for an operator.
+    """
     request = approval.request_id, approval.tool_call_id, approval.name, approval.arguments
     outcome = _recorded_outcome(approval, turn)  # guard: a command's recorded end is its result
     if not outcome:

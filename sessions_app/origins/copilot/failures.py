@@ -1,4 +1,4 @@
-"""After an advance that reached no checkpoint: hand the turn back, try it again later, or fail it."""
+"""Deciding what follows an advance that reached no checkpoint: hand the turn back, retry it later, or fail it."""
 
 import logging
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ EXPECTED = (BridgeError, ProviderError, Refuse, SetUpFailed, TurnFailure)  # the
 
 
 class HandBack(Exception):
-    """The turn was cancelled, or this worker is shutting down."""
+    """Raised to give a turn up at no cost, because it was cancelled or this worker is shutting down."""
 
 
 class Cancelled(HandBack):
@@ -62,7 +62,9 @@ class FailedAdvance:
         return Retry(cause, fields={"outage_since": None}, if_final=ending)
 
     def _is_blameless(self) -> bool:
-        """A runtime is shared, so its death costs no attempt, unless it keeps dying under this session.
+        """Whether the runtime died, and this session is not to blame.
+
+        A runtime is shared, so its death costs no attempt, unless it keeps dying under this session.
 
         One that only waited for its model is the least likely cause. It outlasts a neighbour that is the cause.
         """

@@ -109,7 +109,7 @@ class SessionFolder:
             self.workspace.capture()
 
     def end_commands(self, conversation: Conversation) -> None:
-        """Make the commands' changes final, once the checkpoint's transaction is committed. Call it in there."""
+        """Make the commands' changes final when the checkpoint commits. Call inside the checkpoint's transaction."""
         has_background = conversation.has_background and not conversation.left_background
         transaction.on_commit(partial(self.workspace.end_commands, has_background=has_background), robust=True)
 

@@ -46,7 +46,7 @@ class Handover:
             slot.unload()
 
     def can_answer(self, calls: Iterable[Call]) -> bool:
-        """The runtime has these calls' requests open, or can restore them."""
+        """Whether the runtime has these calls' requests open, or can restore them."""
         if self._slot.conversation:
             return True
         restorable = self._stored.journal.requests if self._runtime.protocol.restores_calls else {}
@@ -55,6 +55,7 @@ class Handover:
     def give(
         self, turn: Turn, answer_format: AnswerFormat, results: UndeliveredResults, before_answers: BeforeAnswers
     ) -> Conversation:
+        """Load the session, and give it the turn's prompt or the results that it waits for."""
         if turn.before_model:
             self._load().go_on()
         elif not results.calls:

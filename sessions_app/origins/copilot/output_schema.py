@@ -51,14 +51,17 @@ class AnswerFormat:
 
     @property
     def instruction(self) -> str:
-        """To follow the prompt. A runtime's own `responseFormat` is gone after a restore."""
+        """The text that asks for the format, after the prompt.
+
+        A runtime's own `responseFormat` is gone after a restore.
+        """
         if self.schema is None:
             return ""
         schema = jsontext.dumps(self.schema)
         return f"\n\nGive your final answer as JSON and nothing else, matching this JSON Schema:\n{schema}"
 
     def read(self, text: str) -> Answer:
-        """An answer with a problem stays the text that it was."""
+        """Find and validate the answer in a model's final text. One with a problem keeps that text as its output."""
         if self.schema is None:
             return Answer(text)
         if not (values := json_in(text, self.schema)):
@@ -101,7 +104,10 @@ def _by_type(adapter: TypeAdapter[Any], value: Any) -> Answer:
 
 
 def _validated(adapter: TypeAdapter[Any], value: Any) -> Any:
-    """The value's own JSON, with its defaults and conversions, if `turn.parsed` gets the same value back from that."""
+    """Validate a value, and return the parsed value's own JSON, with its defaults and conversions.
+
+    If `turn.parsed` would not get the same value back from that, the value is returned as it came.
+    """
     parsed = adapter.validate_json(jsontext.dumps_well_formed(value))
     with suppress(Exception):
         if adapter.validate_json(clean := adapter.dump_json(parsed, by_alias=True, warnings=False)) == parsed:

@@ -28,7 +28,10 @@ def prompt_of(turn: Turn, session: Session) -> str:
 
 
 def _stopped_before(turn: Turn) -> Sequence[Turn]:
-    """A turn that failed ends the search, since what it was told may be why it failed."""
+    """Return the turns just before this one that were cancelled before any checkpoint.
+
+    A turn that failed ends the search, since what it was told may be why it failed.
+    """
     earlier = Turn.objects.filter(session=turn.session_id, number__lt=turn.number).exclude(replaced=Turn.Replaced.TURN)
     is_known = Exists(EventBatch.objects.filter(session=turn.session_id, turn=OuterRef("pk"), is_kept=True))
     latest = earlier.annotate(is_known=is_known).defer("output").order_by("-number")[:MOST_RETOLD]

@@ -1,4 +1,4 @@
-"""The runtime's raw events, which `/events` and the console list on demand. Nothing else reads them.
+"""The runtime's raw events, which `/events` and the console list on demand. A rewind finds its prompt there.
 
 A batch is a compressed JSON list. Each item has a `type` and a time `at`. `in_journal` is the event's id in the
 checkpoint with the batch's fence. An event that is not there, or that had a secret, has its `data` here, but for large
@@ -32,7 +32,7 @@ class RawEvent:
     data: Any
     created_at: datetime
     journal_id: str = ""  # the runtime's id for it, if its journal has it too. Its `data` may then be None.
-    # Of one that has been read:
+    # These are set only on an event that was read from a batch.
     id: int = 0
     turn_id: UUID | None = None
     is_kept: bool = True

@@ -1,4 +1,4 @@
-"""Turning an advance's events into entries of the log, and storing each once it is true."""
+"""Turning an advance's events into entries of the log, and storing each once no crash can undo it."""
 
 import math
 import time
@@ -29,7 +29,7 @@ Kind = Entry.Kind
 # Other ephemeral events are deltas and snapshots of the whole conversation.
 KEPT_EPHEMERAL = {USAGE, "session.truncation", *events.BROADCASTS}
 FLUSH_SECONDS = 0.5
-REQUEST_FACTOR = 10  # nobody waits for the entry of a model request, so it may wait so many times as long
+REQUEST_FACTOR = 10  # nobody waits for a model request's entry, so its flush may be this many times later
 
 
 class Recorder:
@@ -64,7 +64,7 @@ class Recorder:
                 self._add(entry)
 
     def flush(self) -> None:
-        """Store what is true already. Call inside a fenced transaction. A rollback loses nothing."""
+        """Store the entries that need no checkpoint. Call inside a fenced transaction. A rollback loses nothing."""
         uncaptured = self.workspace.uncaptured if self.workspace else ()
         self._store([each for each in self._entries if each.key and each.data.get("use") not in uncaptured])
 
@@ -77,7 +77,7 @@ class Recorder:
         self._store(self._entries, *rows)
 
     def give_up(self) -> None:
-        """Store what is true of an advance that reaches no checkpoint. Call inside a fenced transaction."""
+        """Store what remains of an advance that reaches no checkpoint. Call inside a fenced transaction."""
         self.flush()
         execute(*insertions(*self.batches(None)))
 

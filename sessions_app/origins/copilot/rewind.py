@@ -89,7 +89,10 @@ def _first_effect(turns: list[Turn]) -> Call | None:
 
 
 def _may_have_taken_effect(call: Call) -> bool:
-    """An idempotent tool counts too, since a new call of it would get a new idempotency key."""
+    """Whether a settled call may have changed anything.
+
+    An idempotent tool counts too, since a new call of it would get a new idempotency key.
+    """
     if call.is_approval:
         return bool(call.builtin and call.terminal_event.ok)  # any other tool has a call of its own after it
     if kind_of(call).runs_handler:

@@ -78,7 +78,7 @@ class Advance:
         self.resume_seconds: float | None = None
         self.has_runtime = False
         self.folder: SessionFolder | None = None
-        self._place = ExitStack()  # in a runtime, and in a folder
+        self._place = ExitStack()  # holds the session's place in a runtime, and its folder
 
     def run(self) -> JobOutcome | None:
         """Reach the next checkpoint, which ends the lease or takes the next. Failing that, return what is to follow."""
@@ -221,14 +221,14 @@ class Advance:
                 raise TurnFailure(f"The turn reached {limit}.", code="max_steps")
             self._leave_unknown_tools(conversation, events)  # guard: a step with another worker's tool is left
             if self.recorder.is_due or self.recheck.is_set():
-                self._store_events()
+                self._flush_entries()
             if time.monotonic() - began >= GRACE_SECONDS and self._must_hand_back(conversation):
                 raise HandBack
             release_connection()
         self.turn.steps += conversation.progress.steps
 
-    def _store_events(self) -> None:
-        """If a host's transaction has the session locked, they are stored later, and the work goes on."""
+    def _flush_entries(self) -> None:
+        """Flush the recorder. If a host's transaction has the session locked, that is put off, and the work goes on."""
         self.recheck.clear()
         try:
             with self._still_wanted(SHORT_LOCK_SECONDS):
@@ -243,7 +243,10 @@ class Advance:
         return self.stopping.is_overdue() if conversation.is_running_builtin else self.stopping.is_set()
 
     def _leave_unknown_tools(self, conversation: Conversation, events: list[Event]) -> None:
-        """The model may know a tool from an earlier step, on a worker with newer code. The last attempt goes on."""
+        """Fail this attempt if the model calls a tool that only other workers declare.
+
+        The model may know a tool from an earlier step, on a worker with newer code. The last attempt goes on.
+        """
         for name in (name for event in events for name in event.called_tools if not conversation.config.offers(name)):
             requirement, has_attempts = (
                 Requirement(ADVANCE, self.session.agent, name),
@@ -255,7 +258,7 @@ class Advance:
 
     @contextmanager
     def _still_wanted(self, lock_seconds: float = LOCK_SECONDS) -> Iterator[None]:
-        """A transaction in which the lease is ours, and the turn is not cancelled."""
+        """Open a transaction in which the lease is ours, and the turn is not cancelled."""
         with limited_transaction(lock_seconds):
             self.lease.renew()  # guard: events are stored under the fence
             self._raise_if_cancelled()  # guard: a cancel is noticed while the model works
@@ -332,6 +335,9 @@ class Advance:
         return {"steps": self.turn.steps, "corrections": self.turn.corrections}
 
     def _raise_if_cancelled(self) -> None:
-        """Call after a write through the lease: that locks the session, so no cancel can follow before the commit."""
+        """Raise `Cancelled` if the turn's state has changed.
+
+        Call after a write through the lease: that locks the session, so no cancel can follow before the commit.
+        """
         if not Turn.objects.filter(pk=self.turn.pk, state=self.turn.state).exists():
             raise Cancelled

@@ -20,7 +20,7 @@ from sessions_app.models.fields import printable
 
 logger = logging.getLogger("layover")
 
-# Each takes four of the usual 1,024 open files, and makes the next dearer to load.
+# For one runtime. Each session takes four of the usual 1,024 open files, and makes the next slower to load.
 MOST_SESSIONS = 128
 SPARE_SECONDS = 60.0  # after which a further runtime that has no session is stopped
 
@@ -94,7 +94,7 @@ class Supervisor:
             active.advancing.remove(session_id)
 
     def current(self, agent: Agent) -> ActiveRuntime:
-        """Where the agent's next new session would go."""
+        """Return the runtime that the agent's next new session would use."""
         with self.place_for(agent, "") as active:
             return active
 
@@ -151,9 +151,8 @@ class Supervisor:
             self._refusal = str(mismatch)
             raise TurnFailure(self._refusal, code=PROTOCOL_REFUSED) from mismatch
         except Exception as error:
-            if not (
-                self.refused and self.refused.refusal_code == code_of(error)
-            ):  # one record, however often it is tried
+            # A cause gets one record, however often it is tried.
+            if not (self.refused and self.refused.refusal_code == code_of(error)):
                 self.refused = self._record("", None, error=error)
             raise
         self.refused = None
