@@ -79,8 +79,10 @@ def read_rows(files: Sequence[StoredAttachment]) -> None:
 
 
 def add_to_prompt(turn: Turn, attachments: Sequence[ReadAttachment]) -> None:
-    place = {"session_id": turn.session_id, "turn": turn}
-    rows = (new_row(each, number, **each.fields, **place) for number, each in enumerate(attachments))
+    rows = (
+        new_row(each, number, session_id=turn.session_id, turn=turn, **each.fields)
+        for number, each in enumerate(attachments)
+    )
     StoredAttachment.objects.bulk_create(rows)
 
 

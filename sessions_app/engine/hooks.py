@@ -74,8 +74,13 @@ def add_hook(turn: Turn, name: str, **fields: Any) -> None:
 
 def add_on_finished(turn: Turn) -> None:
     if _has_hook(turn, "on_finished"):
-        ending = {"state": turn.state, "output": turn.output, "error": turn.error, "ended_at": str(turn.ended_at)}
-        ending["is_refused"] = turn.is_refused
+        ending = {
+            "state": turn.state,
+            "output": turn.output,
+            "error": turn.error,
+            "ended_at": str(turn.ended_at),
+            "is_refused": turn.is_refused,
+        }
         add_hook(turn, "on_finished", arguments=ending if turn.state == Turn.State.FAILED else None)
 
 

@@ -66,5 +66,7 @@ def _store_or_keep(entry: Entry) -> None:
 
 
 def _index(session_id: UUID, words: Any, turn_id: UUID | None, call_id: UUID | None = None) -> list[SearchEntry]:
-    place = {"session_id": session_id, "turn_id": None if call_id else turn_id, "call_id": call_id}
-    return [SearchEntry(**place, words=line) for line in lines_of_words(words)]
+    return [
+        SearchEntry(session_id=session_id, turn_id=None if call_id else turn_id, call_id=call_id, words=line)
+        for line in lines_of_words(words)
+    ]

@@ -178,8 +178,16 @@ def retry_turn(turn: Turn | Id) -> Turn:
             raise Conflict("The session has moved on to a later turn. Send the prompt again instead.")
         if turn.session.parent_id or Caller.objects.filter(session=turn.session_id).exists():
             raise Conflict("The agent that delegated this turn has been told that it failed, and that cannot change.")
-        no_error = {"error": "", "error_code": "", "is_refused": False}
-        turn.move(Turn.State.QUEUED, output=None, **no_error, steps=0, corrections=0, ended_at=None)
+        turn.move(
+            Turn.State.QUEUED,
+            output=None,
+            error="",
+            error_code="",
+            is_refused=False,
+            steps=0,
+            corrections=0,
+            ended_at=None,
+        )
         log.append(Entry.of(turn, Entry.Kind.STATUS, {"state": turn.state}))
         _forget_failures(turn.session_id)
         mark_due(turn.session_id)

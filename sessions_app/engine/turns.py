@@ -52,8 +52,14 @@ def record_end(
     actor: str,
     is_refused: bool = False,
 ) -> None:
-    failure = {"error": error_text(error), "error_code": error_text(code) or (error and code_of_message(error))}
-    turn.move(state, output=storable(output), **failure, is_refused=is_refused, ended_at=at)
+    turn.move(
+        state,
+        output=storable(output),
+        error=error_text(error),
+        error_code=error_text(code) or (error and code_of_message(error)),
+        is_refused=is_refused,
+        ended_at=at,
+    )
     for call in turn.calls.open():
         settle(call, TerminalEvent.Source.CANCEL, ok=False, actor=actor)
     log.append(Entry.of(turn, Entry.Kind.STATUS, {"state": state}, created_at=at), words=[turn.output, turn.error])

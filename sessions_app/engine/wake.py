@@ -101,8 +101,8 @@ def _post(wake_up: WakeUp) -> None:
         return
     if _receivers:
         _receivers[-1](wake_up)
-        return
-    _sender(os.getpid()).put(wake_up)
+    else:
+        _sender(os.getpid()).put(wake_up)
 
 
 class Publisher:

@@ -41,12 +41,17 @@ class AgentKind(CallKind):
         except InvalidInput as refusal:
             settle(call, TerminalEvent.Source.AGENT, ok=False, output=f"{call.name} was not started. {refusal}")
         else:
-            family = {"parent_call": call, "parent": parent, "root_id": parent.root_id or parent.id}
-            # A turn's children are those made since it began, perhaps by a worker whose clock is ahead of this one's.
-            family["created_at"] = max(timezone.now(), parent.created_at, call.turn.started_at or parent.created_at)
-            insert_session(
-                Session(agent=call.name, owner_id=parent.owner_id, metadata=parent.metadata, **family), prompt
+            child = Session(
+                agent=call.name,
+                owner_id=parent.owner_id,
+                metadata=parent.metadata,
+                parent_call=call,
+                parent=parent,
+                root_id=parent.root_id or parent.id,
+                # A turn's children are those made since it began, perhaps on a worker whose clock is ahead of ours.
+                created_at=max(timezone.now(), parent.created_at, call.turn.started_at or parent.created_at),
             )
+            insert_session(child, prompt)
 
     def once_settled(self, call: Call, event: TerminalEvent) -> None:
         if turn := Turn.objects.filter(session__parent_call=call.id).open().first():

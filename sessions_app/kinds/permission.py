@@ -45,12 +45,11 @@ class PermissionAnswering(Answering):
     def interrupt(self, call: Call) -> dict[str, Any] | None:
         if call.approver != "owner":
             return None
-        asked = {"name": call.name, "arguments": call.arguments}
         return {
             "reason": "tool_call",
             "message": f"Approve {call.name}?",
             "response_schema": DECISION,
-            "metadata": asked,
+            "metadata": {"name": call.name, "arguments": call.arguments},
         }
 
     def read_resume(self, call: Call, payload: Any, *, is_cancelled: bool) -> tuple[bool, Any]:

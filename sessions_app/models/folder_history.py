@@ -71,16 +71,15 @@ class FolderHistory:
         return self.last.number if self.last else 0
 
     def add(self, snapshot: FolderSnapshot) -> None:
-        if self.last and self.last.base_commit != snapshot.base_commit:
+        if not self.last or self.last.base_commit != snapshot.base_commit:
             self._forget_branches()
+            self.commits = {snapshot.base_commit}
         for path, (before, after) in _unpack(bytes(snapshot.changes)).items():
             self.states[path] = states = self.states.pop(path, [before])  # which moves it to the end
             states.append(after)
             self.changed_in[path] = snapshot.number
         if snapshot.folder not in self.folders:
             self.folders.append(snapshot.folder)
-        if not self.last or self.last.base_commit != snapshot.base_commit:
-            self.commits = {snapshot.base_commit}
         self.commits.add(snapshot.commit)
         self.last = snapshot
 

@@ -80,8 +80,9 @@ def _deliver_now(call: Call, result: ReceivedResult) -> Verdict:
         return verdict
     outcome, accepted = result.outcome, new_delivery(call.id, result.request, Verdict.ACCEPTED)
     usage = outcome.usage.wire() if outcome.usage else None
-    source = TerminalEvent.Source.CALLBACK
-    if settle(call, source, ok=outcome.ok, output=outcome.output, usage=usage, delivery=accepted):
+    if settle(
+        call, TerminalEvent.Source.CALLBACK, ok=outcome.ok, output=outcome.output, usage=usage, delivery=accepted
+    ):
         return Verdict.ACCEPTED
     with limited_transaction():
         return record(call, result.request, verdict_on_loser(outcome, TerminalEvent.objects.get(call=call)))

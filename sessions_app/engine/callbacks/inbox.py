@@ -80,7 +80,7 @@ def claim_early_event(call: Call) -> None:
     Call inside a transaction.
     """
     lock_key(call.key)  # guard: a wait locks its key
-    if event := _early().filter(key=call.key).first():
+    if event := KeyedEvent.objects.filter(key=call.key, is_claimed=False, expires_at__gt=Now()).first():
         KeyedEvent.objects.filter(pk=event.pk).update(is_claimed=True, output=None)
         Delivery.objects.filter(event=event, call=None).update(call=call)
         _settle(call, event)
@@ -214,10 +214,6 @@ def _record_duplicate(received: Received) -> Verdict:
     earlier = list(of_event.filter(verdict=Verdict.DUPLICATE).only("reason", "status"))
     save_or_count(new_delivery(of_event.values_list("call", flat=True).first(), received, Verdict.DUPLICATE), earlier)
     return Verdict.DUPLICATE
-
-
-def _early() -> QuerySet[KeyedEvent]:
-    return KeyedEvent.objects.filter(is_claimed=False, expires_at__gt=Now())
 
 
 def _check_room(event: KeyedEvent) -> None:

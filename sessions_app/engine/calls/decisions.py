@@ -68,8 +68,15 @@ def retry_call(call: Call | Id, *, actor: str = "") -> None:
             raise Conflict(f"Only a call whose outcome is unknown can be retried, and this one is {call.state}.")
         if not kind_of(call).run_again(call, actor):
             deadline = Greatest("deadline", deadline_from_now(call, call.tool_time_limit))
-            afresh = {"woken_at": None, "snoozes": 0, "last_error": "", "tool_idempotent": False}
-            call.move(Call.State.PENDING, due_at=Now(), deadline=deadline, **afresh)
+            call.move(
+                Call.State.PENDING,
+                due_at=Now(),
+                deadline=deadline,
+                woken_at=None,
+                snoozes=0,
+                last_error="",
+                tool_idempotent=False,
+            )
             wake(RUN_TOOL, call.id)
 
 
@@ -92,11 +99,11 @@ def _checked_change(call: Call, arguments: Any) -> dict[str, Any] | None:
     if not call.takes_changes:
         whose = "a built-in tool, or a remote agent's" if call.deadline else "another program's"
         raise Conflict(f"The arguments of {call.name} cannot be changed: it is {whose}.")
-    with redaction_scope():
-        _check_change(call, arguments)
+    _check_change(call, arguments)
     return {"arguments": arguments}
 
 
+@redaction_scope()
 def _check_change(call: Call, arguments: Any) -> None:
     declared = registry.find_declaration(call.session.agent)
     try:

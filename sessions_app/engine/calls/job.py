@@ -53,10 +53,11 @@ class CallJob(JobType[Call]):
             self._slow.pop(lease, None)
 
     def finish(self, lease: Lease[Call], outcome: JobOutcome) -> None:
-        if is_unknown := isinstance(outcome := self.final(lease, outcome), Fail):
+        if isinstance(outcome := self.final(lease, outcome), Fail):
             logger.warning(OUTCOME_UNKNOWN, lease.row.session_id, lease.row.id, lease.row.name)
-            outcome.fields["attempts"] = lease.row.attempts
-        outcome.fields["state"] = Call.State.UNKNOWN if is_unknown else Call.State.PENDING
+            outcome.fields.update(state=Call.State.UNKNOWN, attempts=lease.row.attempts)
+        else:
+            outcome.fields.update(state=Call.State.PENDING)
         super().finish(lease, outcome)
 
     def time_limit(self, lease: Lease[Call]) -> Callable[[], bool]:

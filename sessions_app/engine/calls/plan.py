@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from sdk_bridge.copilot.events import PermissionRequest, Request
-from sdk_bridge.copilot.journal import Journal, ToolUse
+from sdk_bridge.copilot.journal import ToolUse
 from sessions_app.agents import ApprovalRequest, Deny
 from sessions_app.declarations.agent import Declaration, Ruling
 from sessions_app.declarations.arguments import InvalidArguments
@@ -47,10 +47,6 @@ class CallPlan:
     approver: str = "staff"
     parent: Call | None = None
     outcome: KnownOutcome | None = None  # the call is settled with it at once
-
-
-def plan_call(request: Request, agent: Declaration, session: Session, journal: Journal) -> CallPlan:
-    return plan_request(request, agent, session, journal.uses(request.tool_call_id))
 
 
 def plan_request(request: Request, agent: Declaration, session: Session, uses: list[ToolUse]) -> CallPlan:

@@ -59,9 +59,7 @@ def _configured(declared: Agent, session: Session) -> tuple[Agent, Choice | None
 
 
 def _choice_above(session: Session) -> Choice | None:
-    if not (parent := session.parent):
-        return None
-    if not parent.is_advanced:  # so it has no `configure`
+    if not (parent := session.parent) or not parent.is_advanced:  # another program's session has no `configure`
         return None
     if declared := registry.find(parent.agent):
         return _configured(declared, parent)[1]

@@ -69,8 +69,11 @@ class ToolOutput:
     metadata: dict[str, Any]
 
     def events(self) -> list[ag.BaseEvent]:
-        fields = {"message_id": self.id, "tool_call_id": self.call, "content": self.content}
-        return [ag.ToolCallResultEvent(**fields, role="tool", metadata=self.metadata)]
+        return [
+            ag.ToolCallResultEvent(
+                message_id=self.id, tool_call_id=self.call, content=self.content, role="tool", metadata=self.metadata
+            )
+        ]
 
 
 Part = Text | ToolCall | ToolOutput
@@ -130,5 +133,11 @@ def plain_json(value: Any) -> Any:
 
 
 def _file(file: Any) -> dict[str, Any]:
-    reading = {"leftOut": file.left_out, "guessedEncoding": file.guessed_encoding}
-    return {"id": str(file.id), "name": file.name, "mediaType": file.media_type, "size": file.size, **reading}
+    return {
+        "id": str(file.id),
+        "name": file.name,
+        "mediaType": file.media_type,
+        "size": file.size,
+        "leftOut": file.left_out,
+        "guessedEncoding": file.guessed_encoding,
+    }

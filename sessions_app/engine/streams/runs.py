@@ -30,8 +30,14 @@ class Run:
 
     @classmethod
     def of_turn(cls, turn: Turn, *, as_owner: bool = False) -> Self:
-        ids: dict[str, Any] = {"thread_id": str(turn.session_id), "run_id": str(turn.id), "turn_ids": (turn.id,)}
-        return cls(session_id=turn.session_id, channel=channel_of(turn.session), as_owner=as_owner, **ids)
+        return cls(
+            session_id=turn.session_id,
+            channel=channel_of(turn.session),
+            turn_ids=(turn.id,),
+            thread_id=str(turn.session_id),
+            run_id=str(turn.id),
+            as_owner=as_owner,
+        )
 
     def started(self) -> ag.RunStartedEvent:
         ours = {"sessionId": str(self.session_id), "turnId": str(self.turn_ids[-1])}

@@ -50,10 +50,18 @@ class Heartbeat:
         if not last:
             models.Worker.objects.filter(alive_at__lt=now - FORGOTTEN_AFTER).delete()
             models.HungHandler.objects.abandoned().delete()
-        agents = last.agents if last else declared_here()
-        took_work_at = now - took_work_ago if took_work_ago else None
-        row = models.Worker(self._worker_name(), self.started_at, now, took_work_at, stopped, list(self.tasks), agents)
-        row.threads, row.busy, row.is_full = load
+        row = models.Worker(
+            name=self._worker_name(),
+            started_at=self.started_at,
+            alive_at=now,
+            took_work_at=now - took_work_ago if took_work_ago else None,
+            stopped=stopped,
+            tasks=list(self.tasks),
+            agents=last.agents if last else declared_here(),
+            threads=load.threads,
+            busy=load.busy,
+            is_full=load.is_full,
+        )
         row.save()
         self._written, self._wrote = row, began
 

@@ -40,8 +40,12 @@ class Pool:
         self._celery, self._waiting = CeleryPool(), WaitingWork()
         self.connections = WorkerPools(stopping.is_set)
         self.handler_share, self.network_share, self.outage_share = Share(), Share(), OutageShare()
-        shares = Share(), self.outage_share, self.handler_share, self.network_share
-        lanes = dict(zip((Lane.ADVANCE, Lane.OUTAGE, Lane.HANDLER, Lane.NETWORK), shares, strict=True))
+        lanes = {
+            Lane.ADVANCE: Share(),
+            Lane.OUTAGE: self.outage_share,
+            Lane.HANDLER: self.handler_share,
+            Lane.NETWORK: self.network_share,
+        }
         self._shares = {name: lanes[task.lane] for name, task in TASKS.items()}
         self._tasks: list[str] = []
         self._looked_around_at = 0.0

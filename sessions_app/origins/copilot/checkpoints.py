@@ -17,8 +17,14 @@ from .shared_values import pack_piece, unpack_pieces
 def checkpoint_rows(session: Session, piece: bytes, notes: bytes, resume_seconds: float | None) -> list[Any]:
     """Return the rows to insert for what a conversation has gained since the session's last checkpoint."""
     rows: list[Any] = []
-    packed = {"piece": pack_piece(session.pk, piece, rows), "notes": zlib.compress(notes, 1) if notes else None}
-    return [Checkpoint(session=session, fence=session.fence, resume_seconds=resume_seconds, **packed), *rows]
+    checkpoint = Checkpoint(
+        session=session,
+        fence=session.fence,
+        piece=pack_piece(session.pk, piece, rows),
+        notes=zlib.compress(notes, 1) if notes else None,
+        resume_seconds=resume_seconds,
+    )
+    return [checkpoint, *rows]
 
 
 class StoredConversation:

@@ -134,8 +134,9 @@ class _StoredJournal:
     def save(self) -> None:
         session, kept = self._session, self._kept
         session.checkpoints.create(fence=session.fence, cut_at=kept, piece=zlib.compress(self._content[kept:], 1))
-        fields = {"journal_size": len(self._content), "fence": session.fence, "checkpoint_fence": session.fence}
-        Session.objects.filter(pk=session.pk).update(**fields, lease_until=None)
+        Session.objects.filter(pk=session.pk).update(
+            journal_size=len(self._content), fence=session.fence, checkpoint_fence=session.fence, lease_until=None
+        )
 
     def _cut_before_last(self, field: str, value: str) -> None:
         lines = self._content.split(b"\n")[:-1]

@@ -27,7 +27,7 @@ from sessions_app.engine.advancing import release, take_next_lease
 from sessions_app.engine.calls import mcp_listings
 from sessions_app.engine.calls.create import create_call
 from sessions_app.engine.calls.origin import kind_of
-from sessions_app.engine.calls.plan import CallPlan, plan_call
+from sessions_app.engine.calls.plan import CallPlan, plan_request
 from sessions_app.engine.calls.results import UndeliveredResults
 from sessions_app.engine.calls.session_agent import configured
 from sessions_app.engine.db.connections import release_connection
@@ -134,12 +134,11 @@ class Advance:
             return release(self.lease)  # a follow-up message has to carry all the results at once
         self._begin(active.record)
         self.recheck.clear()  # it is set for any turn that is not running yet
-        ready = results.ready
         self.recorder.answered = {
-            call.tool_call_id for call in ready if not call.builtin and kind_of(call).answers_its_request
+            call.tool_call_id for call in results.ready if not call.builtin and kind_of(call).answers_its_request
         }
-        conversation = handover.give(self.turn, answer_format, results, partial(self._use_approvals, ready))
-        settled_at = max((call.terminal_event.created_at for call in ready), default=None)
+        conversation = handover.give(self.turn, answer_format, results, partial(self._use_approvals, results.ready))
+        settled_at = max((call.terminal_event.created_at for call in results.ready), default=None)
         self.resume_seconds = (timezone.now() - settled_at).total_seconds() if settled_at else None
         while True:
             self._listen(conversation)
@@ -316,7 +315,7 @@ class Advance:
         for request in new:
             if plans and agent.approval_rule and self.stopping.is_set():  # each ruling may take its whole time limit
                 raise HandBack
-            plans.append(plan_call(request, agent, self.session, conversation.journal))
+            plans.append(plan_request(request, agent, self.session, conversation.journal.uses(request.tool_call_id)))
         return plans
 
     def _park_or_end(self, answer: Answer | None, plans: list[CallPlan]) -> None:
