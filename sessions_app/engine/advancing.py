@@ -89,7 +89,8 @@ def release(lease: Lease[Session], **fields: Any) -> None:
 
     If it became due during the lease, its wake-up found it taken, so this sends another.
     """
-    if lease.release(fields := NO_FAILURES | fields, fields) or "due_at" in fields:
+    fields = NO_FAILURES | fields
+    if lease.release(fields, if_due=fields) or "due_at" in fields:
         wake(ADVANCE, lease.row.pk)  # guard: an advance sends the wake-up that it hid
 
 

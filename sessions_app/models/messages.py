@@ -116,12 +116,15 @@ def _of_turn(turn: Any, entries: list[Any], calls: dict[Any, Any], files: dict[A
     if turn.prompt or turn.id in files:
         yield Message(f"{turn.id}:prompt", turn.id, "user", turn.prompt, turn.created_at, (*files[turn.id],))
     entries = [entry for entry in entries if not entry.data.get("sub_agent")]
-    uses, remarks, names, key = _uses_by_reply(entries, calls), remarks_among(entries), set[Any](), ""
+    uses, remarks = _uses_by_reply(entries, calls), remarks_among(entries)
+    taken_names: set[Any] = {""}
+    answer_name = "answer"  # the last reply's name instead, if that called no tool
     for entry in (each for each in entries if "text" in each.data and "source" not in each.data):
         if turn.replaced and entry.id > max(uses, default=0):  # what followed its last calls went with its answer
             break
         # A reply has the runtime's id, which its draft has too, unless another reply has taken that.
-        names.add(name := entry.id if entry.data.get("id", "") in {*names, ""} else entry.data["id"])
+        name = entry.id if entry.data.get("id", "") in taken_names else entry.data["id"]
+        taken_names.add(name)
         if entry.id in remarks or (entry.kind == PROMPT and entry.data["text"]):
             role = "user" if entry.kind == PROMPT else "assistant"
             yield Message(f"{turn.id}:{name}", turn.id, role, entry.data["text"], entry.created_at)
@@ -129,11 +132,10 @@ def _of_turn(turn: Any, entries: list[Any], calls: dict[Any, Any], files: dict[A
             tool = use.as_tool_use(is_over=bool(turn.ended_at))
             attached = (*files.get(tool.call_id, ()),) if tool.ok else ()
             yield Message(f"{turn.id}:{name}:{number}", turn.id, "tool", "", entry.created_at, attached, tool)
-        key = key if entry.kind == PROMPT else "" if entry.id in uses else name
+        if entry.kind != PROMPT:
+            answer_name = "answer" if entry.id in uses else name
     if turn.state == "completed" and not turn.replaced:
-        yield Message(
-            f"{turn.id}:{key or 'answer'}", turn.id, "assistant", jsontext.as_text(turn.output), turn.ended_at
-        )
+        yield Message(f"{turn.id}:{answer_name}", turn.id, "assistant", jsontext.as_text(turn.output), turn.ended_at)
 
 
 def _uses_by_reply(entries: list[Any], calls: dict[Any, Any]) -> dict[int, list[_Use]]:

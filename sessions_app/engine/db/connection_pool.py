@@ -131,7 +131,7 @@ class ConnectionPool:
     def _open(self, pooled: _Pooled, connect: Callable[[], Any], is_extra: bool) -> bool:
         pooled.connection, self._refused_until = connect(), 0
         if is_extra:
-            self._crowded_until = pooled.query(IS_CROWDED) and time.monotonic() + RECONNECT_SECONDS
+            self._crowded_until = time.monotonic() + RECONNECT_SECONDS if pooled.query(IS_CROWDED) else 0
         return not (is_extra and self._crowded_until)
 
     def _is_ready(self, pooled: _Pooled) -> bool:

@@ -86,10 +86,8 @@ def insertions(*rows: Model) -> Iterator[Statement]:
     """Yield the statements that insert these rows in their order. The database picks their ids, which nobody needs."""
     database = transaction.get_connection()
     for (model, _), group in groupby(enumerate(rows), key=lambda each: (type(each[1]), each[0] // ROWS_AT_ONCE)):
-        fields, alike = (
-            [each for each in model._meta.concrete_fields if not each.primary_key],
-            [row for _, row in group],
-        )
+        fields = [each for each in model._meta.concrete_fields if not each.primary_key]
+        alike = [row for _, row in group]
         columns = ", ".join(database.ops.quote_name(str(field.column)) for field in fields)
         blanks = ", ".join([f"({', '.join(['%s'] * len(fields))})"] * len(alike))
         values = [field.get_db_prep_save(getattr(row, field.attname), database) for row in alike for field in fields]

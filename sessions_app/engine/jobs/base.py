@@ -135,12 +135,16 @@ class JobType(Task, Generic[W]):
 
     def finish(self, lease: Lease[W], outcome: JobOutcome) -> None:
         """End the lease, and schedule the next run if the outcome asks for one."""
-        row, outcome, counts = lease.row, self.final(lease, outcome), {"attempts": 0, "snoozes": 0}
-        seconds = outcome.seconds if isinstance(outcome, Snooze | Retry) else None
+        row, outcome = lease.row, self.final(lease, outcome)
+        seconds: float | None = None
         if isinstance(outcome, Snooze):
+            seconds = outcome.seconds
             counts = {"attempts": row.attempts - 1, "snoozes": row.snoozes + outcome.is_counted}
         elif isinstance(outcome, Retry):
-            counts, seconds = {}, back_off(row.attempts, self.longest_pause) if seconds is None else seconds
+            seconds = back_off(row.attempts, self.longest_pause) if outcome.seconds is None else outcome.seconds
+            counts = {}
+        else:
+            counts = {"attempts": 0, "snoozes": 0}
         error = {"last_error": outcome.error.message, "last_error_code": outcome.error.code}
         fields = {**error, **counts, **outcome.fields} | ({} if seconds is None else {"due_at": in_seconds(seconds)})
         # guard: what was made due meanwhile stands

@@ -46,8 +46,9 @@ class SideThread(Generic[T]):
         self.wait(seconds)
         with self._lock:
             self._is_left_behind = not self.outcome.done()
-        for connection in self._connections if self._is_left_behind else ():
-            replace_connection(connection.alias)
+        if self._is_left_behind:
+            for connection in self._connections:
+                replace_connection(connection.alias)
         return self._is_left_behind
 
     def close_idle_connections(self) -> None:

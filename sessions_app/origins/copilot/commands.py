@@ -46,6 +46,7 @@ def stand_in_for(approval: Call, turn: Turn) -> None:
 def _recorded_outcome(approval: Call, turn: Turn) -> KnownOutcome | None:
     """Return the command's output, if the advance that was cut short had stored it."""
     outputs = turn.entries.filter(kind=Entry.Kind.OUTPUT, created_at__gte=approval.started_at)
-    for found in (each for each in outputs.values_list("data", flat=True) if each["use"] == approval.tool_call_id):
-        return KnownOutcome(TerminalEvent.Source.HANDLER, found["ok"], found["output"])
+    for data in outputs.values_list("data", flat=True):
+        if data["use"] == approval.tool_call_id:
+            return KnownOutcome(TerminalEvent.Source.HANDLER, data["ok"], data["output"])
     return None

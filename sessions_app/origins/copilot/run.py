@@ -247,10 +247,8 @@ class Advance:
         The model may know a tool from an earlier step, on a worker with newer code. The last attempt goes on.
         """
         for name in (name for event in events for name in event.called_tools if not conversation.config.offers(name)):
-            requirement, has_attempts = (
-                Requirement(ADVANCE, self.session.agent, name),
-                self.session.attempts < options().MAX_ATTEMPTS,
-            )
+            requirement = Requirement(ADVANCE, self.session.agent, name)
+            has_attempts = self.session.attempts < options().MAX_ATTEMPTS
             if has_attempts and not requirement.is_declared_here() and requirement.is_declared_by_a_worker():
                 self.lease.renew(unfit_version=version_here(self.session.agent))
                 raise TurnError(f"The model called {name}, which only other workers declare.", transient=True)
