@@ -33,14 +33,14 @@ CONFIRM_SECONDS = 3.0
 
 
 def approve(call: Call | Id, *, arguments: dict[str, Any] | None = None, actor: str = "") -> None:
-    """With `arguments`, the tool runs with those in place of the model's, and the model is told."""
+    """Approve a call. With `arguments`, the tool runs with those in place of the model's, and the model is told."""
     call = _open_to("approve", call)
     change = None if arguments is None else _checked_change(call, limits.json_value("arguments", arguments))
     decide_in_time(call, actor, ok=True, output=change)
 
 
 def deny(call: Call | Id, reason: str = "", *, actor: str = "") -> None:
-    """The model reads the reason, and goes on."""
+    """Deny a call. The model reads the reason, and goes on."""
     limits.check_length("reason", reason, limits.MAX_REASON_CHARACTERS)
     decide_in_time(_open_to("deny", call), actor, ok=False, output=reason)
 
@@ -68,8 +68,15 @@ def retry_call(call: Call | Id, *, actor: str = "") -> None:
             raise Conflict(f"Only a call whose outcome is unknown can be retried, and this one is {call.state}.")
         if not kind_of(call).run_again(call, actor):
             deadline = Greatest("deadline", deadline_from_now(call, call.tool_time_limit))
-            afresh = {"woken_at": None, "snoozes": 0, "last_error": "", "tool_idempotent": False}
-            call.move(Call.State.PENDING, due_at=Now(), deadline=deadline, **afresh)
+            call.move(
+                Call.State.PENDING,
+                due_at=Now(),
+                deadline=deadline,
+                woken_at=None,
+                snoozes=0,
+                last_error="",
+                tool_idempotent=False,
+            )
             wake(RUN_TOOL, call.id)
 
 
@@ -83,17 +90,20 @@ def _open_to(decision: str, call: Call | Id) -> Call:
 
 
 def _checked_change(call: Call, arguments: Any) -> dict[str, Any] | None:
-    """What the approval's terminal event keeps. The new arguments have to pass all that the model's did."""
+    """Validate an approver's arguments, and return the output for the approval's terminal event.
+
+    That is None if they are unchanged. New arguments have to pass every check that the model's did.
+    """
     if jsontext.dumps(arguments, sort_keys=True) == jsontext.dumps(call.arguments, sort_keys=True):
         return None
     if not call.takes_changes:
         whose = "a built-in tool, or a remote agent's" if call.deadline else "another program's"
         raise Conflict(f"The arguments of {call.name} cannot be changed: it is {whose}.")
-    with redaction_scope():
-        _check_change(call, arguments)
+    _check_change(call, arguments)
     return {"arguments": arguments}
 
 
+@redaction_scope()
 def _check_change(call: Call, arguments: Any) -> None:
     declared = registry.find_declaration(call.session.agent)
     try:
@@ -116,7 +126,10 @@ def _check_change(call: Call, arguments: Any) -> None:
 
 
 def decide_in_time(call: Call, actor: str, *, ok: bool, output: Any) -> None:
-    """An approval or a question ends at its deadline, though no sweep may have come by yet."""
+    """Settle an approval or a question with a person's decision, unless its deadline has passed.
+
+    The deadline counts even if no sweep has timed the call out yet.
+    """
     if Call.objects.filter(pk=call.pk).overdue().exists():
         raise Conflict(f"Nothing was changed: this call of {call.name} has timed out.")
     _decide(call, actor, ok=ok, output=output)

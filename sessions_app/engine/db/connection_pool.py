@@ -51,7 +51,7 @@ class ConnectionPool:
     """
 
     def __init__(self, slow_seconds: float, reset_sql: str = "") -> None:
-        """`reset_sql` is run on each connection that comes back."""
+        """Make an empty pool. `reset_sql` is run on each connection that comes back."""
         self._slow_seconds, self._reset_sql = slow_seconds, reset_sql
         self._idle: deque[_Pooled] = deque()  # the most recently used is last
         self._inherited: list[_Pooled] = []  # a parent's, which a forked process may neither use nor close
@@ -98,6 +98,7 @@ class ConnectionPool:
         return pooled.close()
 
     def close_idle(self, idle_seconds: float = 0, keep: int = 0) -> None:
+        """Close the connections that have been idle for this long, except for the `keep` most recently used."""
         with self._changed:
             while len(self._idle) > keep and time.monotonic() - self._idle[0].returned_at >= idle_seconds:
                 self._idle.popleft().close()
@@ -130,7 +131,7 @@ class ConnectionPool:
     def _open(self, pooled: _Pooled, connect: Callable[[], Any], is_extra: bool) -> bool:
         pooled.connection, self._refused_until = connect(), 0
         if is_extra:
-            self._crowded_until = pooled.query(IS_CROWDED) and time.monotonic() + RECONNECT_SECONDS
+            self._crowded_until = time.monotonic() + RECONNECT_SECONDS if pooled.query(IS_CROWDED) else 0
         return not (is_extra and self._crowded_until)
 
     def _is_ready(self, pooled: _Pooled) -> bool:

@@ -71,7 +71,7 @@ def on_row(sql: str, key: UUID) -> Statement:
 
 
 def lease_row(model: type[M], key: object, sql: str = TAKE_LEASE) -> M | None:
-    """Lease a row with one statement, and return it as it then is. None if it is not ready."""
+    """Lease a row with one statement, and return the updated row. None if it is not ready."""
     meta, seconds = model._meta, options().LEASE_SECONDS
     sql = sql.format(table=meta.db_table, key=meta.pk.column, **CLOCKS[connection.vendor])
     length = seconds if connection.vendor == "sqlite" else timedelta(seconds=seconds)
@@ -86,14 +86,12 @@ def insertions(*rows: Model) -> Iterator[Statement]:
     """Yield the statements that insert these rows in their order. The database picks their ids, which nobody needs."""
     database = transaction.get_connection()
     for (model, _), group in groupby(enumerate(rows), key=lambda each: (type(each[1]), each[0] // ROWS_AT_ONCE)):
-        fields, alike = (
-            [each for each in model._meta.concrete_fields if not each.primary_key],
-            [row for _, row in group],
-        )
+        fields = [each for each in model._meta.concrete_fields if not each.primary_key]
+        alike = [row for _, row in group]
         columns = ", ".join(database.ops.quote_name(str(field.column)) for field in fields)
         blanks = ", ".join([f"({', '.join(['%s'] * len(fields))})"] * len(alike))
         values = [field.get_db_prep_save(getattr(row, field.attname), database) for row in alike for field in fields]
-        once = " ON CONFLICT DO NOTHING" if model in (Entry, SharedValue) else ""  # each has a key for that
+        once = " ON CONFLICT DO NOTHING" if model in (Entry, SharedValue) else ""  # each has a unique key
         yield f"INSERT INTO {model._meta.db_table} ({columns}) VALUES {blanks}{once}", values
 
 

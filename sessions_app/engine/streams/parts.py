@@ -69,8 +69,11 @@ class ToolOutput:
     metadata: dict[str, Any]
 
     def events(self) -> list[ag.BaseEvent]:
-        fields = {"message_id": self.id, "tool_call_id": self.call, "content": self.content}
-        return [ag.ToolCallResultEvent(**fields, role="tool", metadata=self.metadata)]
+        return [
+            ag.ToolCallResultEvent(
+                message_id=self.id, tool_call_id=self.call, content=self.content, role="tool", metadata=self.metadata
+            )
+        ]
 
 
 Part = Text | ToolCall | ToolOutput
@@ -81,7 +84,7 @@ def checksum(part: Part) -> int:
 
 
 def more_text(message_id: str, text: str) -> list[ag.BaseEvent]:
-    """The protocol has no empty piece."""
+    """Return the event that appends text to a message. An empty text gets none, since the protocol forbids that."""
     return [ag.TextMessageContentEvent(message_id=message_id, delta=text)] if text else []
 
 
@@ -125,10 +128,16 @@ def snapshot(parts: Iterable[Part]) -> ag.MessagesSnapshotEvent:
 
 
 def plain_json(value: Any) -> Any:
-    """Without the numbers and characters that only Layover's own JSON keeps."""
+    """Return a value without the numbers and characters that only Layover's own JSON keeps."""
     return jsontext.loads_as_floats(jsontext.dumps_well_formed(value))
 
 
 def _file(file: Any) -> dict[str, Any]:
-    reading = {"leftOut": file.left_out, "guessedEncoding": file.guessed_encoding}
-    return {"id": str(file.id), "name": file.name, "mediaType": file.media_type, "size": file.size, **reading}
+    return {
+        "id": str(file.id),
+        "name": file.name,
+        "mediaType": file.media_type,
+        "size": file.size,
+        "leftOut": file.left_out,
+        "guessedEncoding": file.guessed_encoding,
+    }

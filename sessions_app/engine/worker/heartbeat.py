@@ -22,7 +22,7 @@ class Load(NamedTuple):
 
 
 class Heartbeat:
-    """Keeps its moments on the monotonic clock, and writes them as the database's clock would have had them."""
+    """Writes a worker's row. It keeps times on the monotonic clock, and converts them to the database's."""
 
     def __init__(
         self, worker_name: Callable[[], str], load: Callable[[], Load] = Load, tasks: Sequence[str] = ()
@@ -42,7 +42,7 @@ class Heartbeat:
         self._took_work = time.monotonic()
 
     def beat(self, *, stopped: bool = False) -> None:
-        """Writes when something has changed, and otherwise every few seconds."""
+        """Write the worker's row if something has changed, and otherwise every few seconds."""
         last, load, began = self._written, self._load(), time.monotonic()
         if last and not stopped and self._is_unchanged(last, load) and began - self._wrote < BEAT_SECONDS:
             return
@@ -50,10 +50,18 @@ class Heartbeat:
         if not last:
             models.Worker.objects.filter(alive_at__lt=now - FORGOTTEN_AFTER).delete()
             models.HungHandler.objects.abandoned().delete()
-        agents = last.agents if last else declared_here()
-        took_work_at = now - took_work_ago if took_work_ago else None
-        row = models.Worker(self._worker_name(), self.started_at, now, took_work_at, stopped, list(self.tasks), agents)
-        row.threads, row.busy, row.is_full = load
+        row = models.Worker(
+            name=self._worker_name(),
+            started_at=self.started_at,
+            alive_at=now,
+            took_work_at=now - took_work_ago if took_work_ago else None,
+            stopped=stopped,
+            tasks=list(self.tasks),
+            agents=last.agents if last else declared_here(),
+            threads=load.threads,
+            busy=load.busy,
+            is_full=load.is_full,
+        )
         row.save()
         self._written, self._wrote = row, began
 

@@ -27,11 +27,15 @@ def mark_used(approvals: list[Call]) -> None:
 
 
 def cut_short(undelivered: Iterable[Call]) -> list[Call]:
+    """Return the approvals that were used by an advance that reached no checkpoint."""
     return [call for call in undelivered if call.builtin and call.started_at]
 
 
 def stand_in_for(approval: Call, turn: Turn) -> None:
-    """With a call that has the command's result, or else waits for an operator."""
+    """Open a command call for a used approval.
+
+    The call has the command's recorded result, or else waits for an operator.
+    """
     request = approval.request_id, approval.tool_call_id, approval.name, approval.arguments
     outcome = _recorded_outcome(approval, turn)  # guard: a command's recorded end is its result
     if not outcome:
@@ -42,6 +46,7 @@ def stand_in_for(approval: Call, turn: Turn) -> None:
 def _recorded_outcome(approval: Call, turn: Turn) -> KnownOutcome | None:
     """Return the command's output, if the advance that was cut short had stored it."""
     outputs = turn.entries.filter(kind=Entry.Kind.OUTPUT, created_at__gte=approval.started_at)
-    for found in (each for each in outputs.values_list("data", flat=True) if each["use"] == approval.tool_call_id):
-        return KnownOutcome(TerminalEvent.Source.HANDLER, found["ok"], found["output"])
+    for data in outputs.values_list("data", flat=True):
+        if data["use"] == approval.tool_call_id:
+            return KnownOutcome(TerminalEvent.Source.HANDLER, data["ok"], data["output"])
     return None

@@ -27,7 +27,7 @@ from sessions_app.engine.advancing import release, take_next_lease
 from sessions_app.engine.calls import mcp_listings
 from sessions_app.engine.calls.create import create_call
 from sessions_app.engine.calls.origin import kind_of
-from sessions_app.engine.calls.plan import CallPlan, plan_call
+from sessions_app.engine.calls.plan import CallPlan, plan_request
 from sessions_app.engine.calls.results import UndeliveredResults
 from sessions_app.engine.calls.session_agent import configured
 from sessions_app.engine.db.connections import release_connection
@@ -78,7 +78,7 @@ class Advance:
         self.resume_seconds: float | None = None
         self.has_runtime = False
         self.folder: SessionFolder | None = None
-        self._place = ExitStack()  # in a runtime, and in a folder
+        self._place = ExitStack()  # holds the session's place in a runtime, and its folder
 
     def run(self) -> JobOutcome | None:
         """Reach the next checkpoint, which ends the lease or takes the next. Failing that, return what is to follow."""
@@ -134,12 +134,11 @@ class Advance:
             return release(self.lease)  # a follow-up message has to carry all the results at once
         self._begin(active.record)
         self.recheck.clear()  # it is set for any turn that is not running yet
-        ready = results.ready
         self.recorder.answered = {
-            call.tool_call_id for call in ready if not call.builtin and kind_of(call).answers_its_request
+            call.tool_call_id for call in results.ready if not call.builtin and kind_of(call).answers_its_request
         }
-        conversation = handover.give(self.turn, answer_format, results, partial(self._use_approvals, ready))
-        settled_at = max((call.terminal_event.created_at for call in ready), default=None)
+        conversation = handover.give(self.turn, answer_format, results, partial(self._use_approvals, results.ready))
+        settled_at = max((call.terminal_event.created_at for call in results.ready), default=None)
         self.resume_seconds = (timezone.now() - settled_at).total_seconds() if settled_at else None
         while True:
             self._listen(conversation)
@@ -221,14 +220,14 @@ class Advance:
                 raise TurnFailure(f"The turn reached {limit}.", code="max_steps")
             self._leave_unknown_tools(conversation, events)  # guard: a step with another worker's tool is left
             if self.recorder.is_due or self.recheck.is_set():
-                self._store_events()
+                self._flush_entries()
             if time.monotonic() - began >= GRACE_SECONDS and self._must_hand_back(conversation):
                 raise HandBack
             release_connection()
         self.turn.steps += conversation.progress.steps
 
-    def _store_events(self) -> None:
-        """If a host's transaction has the session locked, they are stored later, and the work goes on."""
+    def _flush_entries(self) -> None:
+        """Flush the recorder. If a host's transaction has the session locked, that is put off, and the work goes on."""
         self.recheck.clear()
         try:
             with self._still_wanted(SHORT_LOCK_SECONDS):
@@ -243,19 +242,20 @@ class Advance:
         return self.stopping.is_overdue() if conversation.is_running_builtin else self.stopping.is_set()
 
     def _leave_unknown_tools(self, conversation: Conversation, events: list[Event]) -> None:
-        """The model may know a tool from an earlier step, on a worker with newer code. The last attempt goes on."""
+        """Fail this attempt if the model calls a tool that only other workers declare.
+
+        The model may know a tool from an earlier step, on a worker with newer code. The last attempt goes on.
+        """
         for name in (name for event in events for name in event.called_tools if not conversation.config.offers(name)):
-            requirement, has_attempts = (
-                Requirement(ADVANCE, self.session.agent, name),
-                self.session.attempts < options().MAX_ATTEMPTS,
-            )
+            requirement = Requirement(ADVANCE, self.session.agent, name)
+            has_attempts = self.session.attempts < options().MAX_ATTEMPTS
             if has_attempts and not requirement.is_declared_here() and requirement.is_declared_by_a_worker():
                 self.lease.renew(unfit_version=version_here(self.session.agent))
                 raise TurnError(f"The model called {name}, which only other workers declare.", transient=True)
 
     @contextmanager
     def _still_wanted(self, lock_seconds: float = LOCK_SECONDS) -> Iterator[None]:
-        """A transaction in which the lease is ours, and the turn is not cancelled."""
+        """Open a transaction in which the lease is ours, and the turn is not cancelled."""
         with limited_transaction(lock_seconds):
             self.lease.renew()  # guard: events are stored under the fence
             self._raise_if_cancelled()  # guard: a cancel is noticed while the model works
@@ -313,7 +313,7 @@ class Advance:
         for request in new:
             if plans and agent.approval_rule and self.stopping.is_set():  # each ruling may take its whole time limit
                 raise HandBack
-            plans.append(plan_call(request, agent, self.session, conversation.journal))
+            plans.append(plan_request(request, agent, self.session, conversation.journal.uses(request.tool_call_id)))
         return plans
 
     def _park_or_end(self, answer: Answer | None, plans: list[CallPlan]) -> None:
@@ -332,6 +332,9 @@ class Advance:
         return {"steps": self.turn.steps, "corrections": self.turn.corrections}
 
     def _raise_if_cancelled(self) -> None:
-        """Call after a write through the lease: that locks the session, so no cancel can follow before the commit."""
+        """Raise `Cancelled` if the turn's state has changed.
+
+        Call after a write through the lease: that locks the session, so no cancel can follow before the commit.
+        """
         if not Turn.objects.filter(pk=self.turn.pk, state=self.turn.state).exists():
             raise Cancelled
