@@ -11,7 +11,7 @@ from tests.support.waiting import eventually
 
 def test_a_full_worker_is_told_from_one_that_reads_another_queue(db, configure, monkeypatch):
     configure(SWEEP_SECONDS=0.01)
-    monkeypatch.setattr(diagnosis, "_in_process", lambda: False)
+    monkeypatch.setattr(diagnosis, "_is_broker_in_process", lambda: False)
     monkeypatch.setattr(diagnosis.Publisher, "send", lambda *_: True)
     Worker.objects.create(name="one", threads=8, busy=8, is_full=True)
 

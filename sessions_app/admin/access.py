@@ -1,4 +1,4 @@
-"""Who may see which row. Every page, fragment and link of the console asks here."""
+"""The rules for which user may see which row. Every page, fragment and link of the console checks them."""
 
 from collections.abc import Callable
 from typing import Any
@@ -85,7 +85,7 @@ SHOWN_BY: dict[type[Model], dict[str, Callable[[Any], bool]]] = {
 
 
 def has(request: HttpRequest, *codenames: str) -> bool:
-    """Any one of these permissions."""
+    """Whether the user has at least one of these permissions."""
     return any(request.user.has_perm(f"sessions_app.{codename}") for codename in codenames)
 
 

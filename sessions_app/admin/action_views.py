@@ -31,18 +31,21 @@ from .forms import StartForm
 from .performing import HOOK_IS_GONE, as_it_is, confirm, name_of, perform, record
 
 MOST_ROWS = 200  # each takes two of the 1,000 fields that Django allows in a form
-MOST_IN_ADDRESS = 20  # with its rows in the address, a page comes back after the Back button or a new login
+MOST_IN_ADDRESS = 20  # a page with its rows' ids in the URL survives the Back button and a new login
 
 
 def act(request: HttpRequest, name: str) -> HttpResponse:
-    """GET asks, and POST does. The rows come in the URL from a button, and in the form from the page that asks."""
+    """Show an action's confirmation page on GET, and perform the action on POST.
+
+    The rows' ids come in the URL from a button, and in the form from the confirmation page.
+    """
     action, back = _action(request, name), _back(request)
     given = request.POST if "id" in request.POST else request.GET
     seen = dict(zip(given.getlist("id"), given.getlist("seen"), strict=False))
     if not (rows := _rows(request, action, given.getlist("id"))):
         return redirect(back)
     if not (form := action.new_form(rows, *_posted(request), is_shown=access.may_see(request, rows[0]))).is_valid():
-        return _ask(request, action, rows, form, back)
+        return _confirmation_page(request, action, rows, form, back)
     refusals = {row: perform(request, action, row, seen.get(str(row.pk), ""), form.cleaned_data) for row in rows}
     give_up_at = time.monotonic() + CONFIRM_SECONDS
     refusals = {row: refusal or confirm(request, row, give_up_at) for row, refusal in refusals.items()}
@@ -51,14 +54,16 @@ def act(request: HttpRequest, name: str) -> HttpResponse:
         messages.warning(request, refusal.text)
     again = [str(row.pk) for row, refusal in refusals.items() if refusal and refusal.may_try_again]
     if again and (_typed_text(form) or request.FILES):
-        return _ask(request, action, _rows(request, action, again), form, back)
+        return _confirmation_page(request, action, _rows(request, action, again), form, back)
     if all(refusals.values()) and _typed_text(form):  # as when a colleague answered first
-        return _ask(request, action, list(action.rows().filter(pk__in=[row.pk for row in rows])), form, back)
+        return _confirmation_page(
+            request, action, list(action.rows().filter(pk__in=[row.pk for row in rows])), form, back
+        )
     return redirect(back)
 
 
 def confirm_selection(model_admin: Any, request: HttpRequest) -> HttpResponse:
-    """For the rows that were ticked in a list, also those that have left it since."""
+    """Lead to the confirmation page for the rows that were ticked in a list, even those that have left it since."""
     action, back = _action(request, request.POST.get("action", "")), request.get_full_path()
     if action not in model_admin.offered_in_bulk(request):
         raise Http404
@@ -72,7 +77,7 @@ def confirm_selection(model_admin: Any, request: HttpRequest) -> HttpResponse:
         return redirect(back)
     if len(rows) <= MOST_IN_ADDRESS:
         return redirect(action.url(rows, back))
-    return _ask(request, action, rows, action.form(), back)
+    return _confirmation_page(request, action, rows, action.form(), back)
 
 
 def start(request: HttpRequest) -> HttpResponse:
@@ -117,7 +122,7 @@ def _action(request: HttpRequest, name: str) -> Action:
 
 
 def _rows(request: HttpRequest, action: Action, ids: list[str]) -> list[Any]:
-    """In the order given. The user is told of any that are left out."""
+    """Load the selected rows in the order given, and warn the user of any that are left out."""
     keys = _uuids(ids[:MOST_ROWS])
     found = scope_of(request).narrow(action.rows()).in_bulk(keys)
     if not ids:
@@ -140,13 +145,17 @@ def _uuids(ids: list[str]) -> list[UUID]:
 
 
 def _open_or_last_turns(request: HttpRequest, session_ids: list[str]) -> list[str]:
-    """Newest first, so that cancelling one does not start the next. A last turn is there to be reported on."""
+    """Return the ids of these sessions' open turns and last turns.
+
+    They come newest first, so that cancelling one does not start the next. A last turn that has ended is included so
+    that the user is told why nothing was cancelled.
+    """
     turns = scope_of(request).narrow(ACTIONS["cancel"].rows()).filter(session__in=_uuids(session_ids))
     chosen = turns.open() | turns.filter(has_later=False)
     return [str(key) for key in chosen.order_by("session", "-number").values_list("pk", flat=True)]
 
 
-def _ask(request: HttpRequest, action: Action, rows: list[Any], form: Form, back: str) -> HttpResponse:
+def _confirmation_page(request: HttpRequest, action: Action, rows: list[Any], form: Form, back: str) -> HttpResponse:
     cards = [
         {
             "row": row,

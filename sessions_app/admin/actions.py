@@ -1,4 +1,4 @@
-"""What an operator can do. Each action is one engine verb behind one permission."""
+"""The actions that an operator can take in the console. Each is one engine verb behind one permission."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -29,25 +29,25 @@ from .paging import has_any
 class Action:
     name: str
     label: str
-    done: str  # for the message and the record
+    done: str  # in the past tense, for the success message and the admin log
     permission: str
     model: type[Model]
     verb: Callable[..., object]
     applies: Callable[[Any], object] = lambda row: True  # whether to offer it; the verb checks again
     # What the operator's choice rests on. A button carries it as it was shown, and does nothing once it has changed.
-    # None is needed where the verb can only ever succeed once for a row.
+    # An action whose verb can only ever succeed once for a row does not need this.
     rests_on: Callable[[Any], object] = lambda row: ""
     form: type[Form] = Form
     names_actor: bool = False
     runs_user_code: bool = False  # so no transaction may be open around its verb
     warning: str = ""
-    side_effect: Callable[[Any], str] = lambda row: ""  # a warning for one row, on the page that asks
+    side_effect: Callable[[Any], str] = lambda row: ""  # a warning for one row, on the confirmation page
     needs_whole_arguments: bool = False  # so it takes one click only where a call's arguments are shown uncut
     done_instead: Callable[[Any], str] = lambda row: ""  # after the verb, if `done` would not be true
 
     @property
     def is_immediate(self) -> bool:
-        """One click does it. The others go by a page that asks or warns."""
+        """Whether one click performs the action. Other actions first show a page with a form or a warning."""
         return self.form is Form and not self.warning
 
     def is_open_to(self, request: HttpRequest) -> bool:
@@ -61,7 +61,10 @@ class Action:
         return self.model._default_manager.all()
 
     def new_form(self, rows: Sequence[Any], data: Any, files: Any, *, is_shown: bool) -> Form:
-        """A form that is made for its row shows some of that row, so only to a user who may see it."""
+        """Make the action's form.
+
+        It is fitted to its row only if `is_shown`, since it then reveals some of that row.
+        """
         form = self.form(data, files)
         if isinstance(form, forms.RowForm) and is_shown:
             form.fit(rows[0])
@@ -83,7 +86,10 @@ def _is_open_to(decision: str) -> Callable[[Call], bool]:
 
 
 def _run_of(call: Call) -> str:
-    """Changes when its handler is started, and when its outcome becomes unknown."""
+    """Return a value that identifies a call's current run.
+
+    It changes when the handler is started, and when the outcome becomes unknown.
+    """
     return f"{call.state}-{call.fence}"
 
 
@@ -120,7 +126,10 @@ def _prompt_again(turn: Turn) -> None:
 
 
 def _is_ours_to_follow_up(turn: Any) -> bool:
-    """A remote caller or a parent has been told of the turn's failure, and it is for them to go on."""
+    """Whether the turn has failed, and has neither a remote caller nor a parent session.
+
+    Either of those has been told of the failure, and decides for itself how to go on.
+    """
     return turn.state == Turn.State.FAILED and not (turn.has_caller or turn.session.parent_id)
 
 
@@ -134,7 +143,7 @@ def _can_be_retried(turn: Any) -> bool:
 
 
 def _can_be_sent_again(turn: Any) -> bool:
-    has_prompt = turn.prompt or turn.session.is_advanced  # a turn of our own with no text has files
+    has_prompt = turn.prompt or turn.session.is_advanced  # in Layover's own sessions, no text means files
     return _is_ours_to_follow_up(turn) and not _can_be_retried(turn) and has_prompt and takes_prompts(turn.session)
 
 
@@ -147,7 +156,7 @@ def _is_between_tries(hook: Hook) -> bool:
 
 
 def turns_to_act_on() -> Any:
-    """With all that the actions ask of a turn."""
+    """Select turns with the session and the annotations that the actions read."""
     later = Turn.objects.filter(session=OuterRef("session"), number__gt=OuterRef("number"))
     caller = Caller.objects.filter(session=OuterRef("session"))
     return Turn.objects.select_related("session").annotate(has_later=Exists(later), has_caller=has_any(caller))

@@ -26,7 +26,7 @@ def model_admin_of(model: Any) -> Any:
 
 
 def console_url(name: str, *args: object, **query: Any) -> str:
-    """`name` is that of an admin route, without its namespace."""
+    """Return the URL of an admin route on the console's site. `name` has no namespace."""
     return reverse(f"admin:{name}", args=args, query=query, current_app=_site.name)
 
 

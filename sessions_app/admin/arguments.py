@@ -1,4 +1,4 @@
-"""A call's arguments, as the person who approves them needs to see them. None is left out."""
+"""HTML for a call's arguments, as the person who approves them needs to see them. No argument is left out."""
 
 import difflib
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ COMPARED_LINES = 1000  # comparing more would take too long, so they are shown a
 
 
 def arguments_of(call: Call, limit: int = cells.SHOWN_CHARACTERS) -> SafeString | str:
-    """A built-in tool's edit is shown as a diff, and its command as a command."""
+    """Render a call's arguments. A built-in tool's edit is shown as a diff, and its command as a shell line."""
     if not call.arguments:
         return ""
     if not (lines := _lines_of(call)):
@@ -35,7 +35,7 @@ def is_cut(call: Call, limit: int) -> bool:
 
 
 def subject_of(call: Call, limit: int = cells.NO_LIMIT) -> SafeString | str:
-    """What a wait is for, such as its question."""
+    """Render what a call waits for, such as its question, as labelled values."""
     facts = [(label, cells.value(value, limit=limit)) for label, value in kind_of(call).words.subject(call)]
     return (
         format_html('<dl class="lay-facts">{}</dl>', format_html_join("", "<dt>{}</dt><dd>{}</dd>", facts))
@@ -63,14 +63,14 @@ def _remark(name: str, value: Any) -> tuple[str, str]:
 
 
 def _take_lines(arguments: dict[str, Any]) -> Lines:
-    """Takes what it shows out of `arguments`."""
+    """Return the lines of a command or an edit, and remove the keys that they came from out of `arguments`."""
 
     def take(name: str) -> list[str]:
         return plain(arguments.pop(name)).split("\n") if isinstance(arguments.get(name), str) else []
 
     if command := take("command"):
         return [("$", command[0]), *((" ", line) for line in command[1:])]
-    if diff := take("diff"):  # a watched server's
+    if diff := take("diff"):  # a watched server sends an edit as a finished diff
         return [(line[0], line[1:]) if line[:1] in ("+", "-", " ") else ("#", line) for line in diff if line]
     old, new = take("old_str"), take("new_str") or take("file_text")
     if max(len(old), len(new)) > COMPARED_LINES:

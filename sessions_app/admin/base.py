@@ -1,4 +1,4 @@
-"""What the console's lists and pages share."""
+"""The base class of the console's lists and pages."""
 
 from collections.abc import Callable
 from functools import partial, update_wrapper
@@ -32,13 +32,13 @@ ARGUMENT_CHARACTERS = 600  # of a call's, in a list
 
 
 def for_the_reader(column: Callable[..., Any]) -> Any:
-    """Marks a column that takes the request before the row, as one with a link has to."""
+    """Mark a list column as taking the request before the row. A column with a link needs that, to check access."""
     column.takes_request = True  # type: ignore[attr-defined]
     return column
 
 
 class ConsoleAdmin(ModelAdmin):
-    """Read-only: rows change through `ACTIONS`, which call the engine's verbs."""
+    """A read-only model admin. Rows change only through `ACTIONS`, which call the engine's verbs."""
 
     opened_by: ClassVar[tuple[str, ...]]  # any of these permissions opens the list; the first shows all of it
     row_actions: ClassVar[str] = ""
@@ -56,18 +56,18 @@ class ConsoleAdmin(ModelAdmin):
     sortable_by = ()  # each list has the one order that an index serves
 
     def listed(self) -> Any:
-        """The list's rows, before any filter."""
+        """Select the list's rows, before any filter."""
         return self.model._default_manager.all()
 
     def listed_for(self, request: HttpRequest) -> Any:
-        """The same, with what the columns need, and without the kinds of row that this user may not see."""
+        """Select the list's rows with what its columns need, and without the kinds that this user may not see."""
         return self.listed()
 
     def search(self, request: HttpRequest, rows: Any, term: str) -> Any:
         raise NotImplementedError
 
     def details(self, request: HttpRequest, row: Any) -> dict[str, Any]:
-        """What a row's page needs besides the row."""
+        """Return the template context that a row's page needs besides the row."""
         return {}
 
     # Access
@@ -88,7 +88,7 @@ class ConsoleAdmin(ModelAdmin):
         return False
 
     def get_urls(self) -> list[URLPattern]:
-        """Without Django's pages to add, delete and list changes."""
+        """Route only the list and a row's page, and not Django's add, delete and history pages."""
         view, name = self.admin_site.admin_view, f"sessions_app_{self.opts.model_name}"
         return [
             path("", view(self.changelist_view), name=f"{name}_changelist"),
@@ -96,7 +96,11 @@ class ConsoleAdmin(ModelAdmin):
         ]
 
     def takes(self, parameter: str) -> bool:
-        """Django would take any lookup and any order. With those, a list's count gives away what it does not show."""
+        """Whether the list accepts this query parameter.
+
+        Django would accept any lookup and any order, and with those a list's count gives away what the list does not
+        show.
+        """
         return parameter in OF_EVERY_LIST or any(each.parameter_name == parameter for each in self.list_filter)  # type: ignore[union-attr]
 
     def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
@@ -159,7 +163,10 @@ class ConsoleAdmin(ModelAdmin):
         return console_page(request, self.page_template, context)
 
     def row(self, request: HttpRequest, key: object) -> Any:
-        """It need not be in the list, so that a link to a call outlives the call's wait."""
+        """Fetch a row that the user may see, or raise a 403 or a 404.
+
+        The row need not be in the list, so a link to a call still works once the call has ended.
+        """
         if not self.has_view_permission(request, row := self.row_in_scope(request, key)):
             raise PermissionDenied
         return row

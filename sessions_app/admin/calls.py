@@ -25,7 +25,7 @@ from .session_filters import agents
 from .why import time_left, why_call, why_cancelled
 
 NEAR = timedelta(hours=1)
-# Each of these shows a call only for as long as its action applies to the call.
+# Each of these permissions shows a call only for as long as its action applies to the call.
 SHOW_WHILE_THEY_APPLY = ("resolve_call", "extend_call", "retry_call")
 
 
@@ -106,7 +106,7 @@ class PendingCallAdmin(ConsoleAdmin):
         return search.calls(request, rows, term)
 
     def change_view(self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any) -> HttpResponse:
-        """Show a call. One who has just acted on it, and so may no longer see it, is told only its state."""
+        """Show a call. A user who has just acted on it, and so may no longer see it, is told only its state."""
         call = self.row_in_scope(request, object_id)
         if access.may_see(request, call) or not access.has(request, *SHOW_WHILE_THEY_APPLY):
             return super().change_view(request, object_id)

@@ -1,4 +1,4 @@
-"""Small pieces of HTML, for list columns and templates. Everything that they are given stays text."""
+"""Small pieces of HTML, for list columns and templates. No value that they are given can inject markup."""
 
 from datetime import datetime
 from typing import Any
@@ -23,7 +23,7 @@ OPENS_IN_PLACE = (
 
 
 def value(content: Any, kind: str = "", key: object = "", limit: int = SHOWN_CHARACTERS) -> SafeString:
-    """A block of text or JSON. If it is cut, `kind` and `key` lead to the whole."""
+    """Render a value as a block of text or JSON. If it is cut, `kind` and `key` make the link to the whole value."""
     text = plain(content)
     if not isinstance(content, str) and 60 < len(text) <= limit and len(pretty := plain(content, 2)) <= 2 * limit:
         text, limit = pretty, 2 * limit
@@ -33,7 +33,7 @@ def value(content: Any, kind: str = "", key: object = "", limit: int = SHOWN_CHA
 
 
 def answer(content: Any, kind: str = "", key: object = "", limit: int = SHOWN_CHARACTERS) -> SafeString:
-    """The same for what a model wrote, which is Markdown."""
+    """Render a model's text as Markdown, cut as `value` cuts it. Anything but text is left to `value`."""
     if not isinstance(content, str):
         return value(content, kind, key, limit)
     text = plain(content)
@@ -55,7 +55,7 @@ def badge(state: str) -> SafeString:
 
 
 def moment(at: datetime | None) -> SafeString | str:
-    """In Django's current zone, until the browser puts it in the user's."""
+    """Render a time in Django's current time zone. The browser then converts it to the user's."""
     if not at:
         return "never"
     local = timezone.localtime(at)

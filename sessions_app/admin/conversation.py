@@ -1,4 +1,4 @@
-"""What a session's page shows, in a fixed number of queries."""
+"""The template context of a session's page, built in a fixed number of queries."""
 
 import hashlib
 import time
@@ -39,7 +39,7 @@ from .waterfall import Row, waterfall
 from .why import why_failed, why_session
 
 FAILURES_SHOWN = 3
-MOST_TO_CANCEL = 50  # their ids go into an address
+MOST_TO_CANCEL = 50  # turns, since their ids go into a URL
 RECORD_ENTRIES = 20
 REFRESH_SECONDS = 30  # for the durations, when nothing else has changed
 NOTES = {
@@ -68,7 +68,7 @@ def calls_in_full() -> QuerySet[Call]:
 
 
 def version(session: Session) -> str:
-    """Changes whenever the page would."""
+    """Return a hash that changes whenever the session's page would."""
     facts = [
         (session.fence, session.due_at, session.lease_until is None, time.time() // REFRESH_SECONDS),
         session.turns.aggregate(Max("number"), Max("ended_at")),
@@ -120,7 +120,7 @@ def conversation(scope: Scope, session: Session, query: QueryDict) -> dict[str, 
         "is_current_elsewhere": current not in turns,
         "page": page,
         "turns": [_view(turn, usage[turn.id], calls_of[turn.id], entries_of[turn.id], fence) for turn in turns],
-        "record": _record([session, *turns, *calls]),
+        "record": _admin_log([session, *turns, *calls]),
         "hook": Hook.objects.filter(session=session).exclude(last_error="").first(),
         "folder": folder_of(session),
         **_family(scope, session, calls),
@@ -135,7 +135,7 @@ def _named_turn(session: Session, place: dict[str, str]) -> int:
     return row_number(place.get("turn", ""))
 
 
-def _record(rows: list[Any]) -> QuerySet[LogEntry]:
+def _admin_log(rows: list[Any]) -> QuerySet[LogEntry]:
     entries = LogEntry.objects.filter(content_type__app_label="sessions_app", object_id__in=[row.pk for row in rows])
     return entries.select_related("user")[:RECORD_ENTRIES]
 
@@ -164,7 +164,10 @@ def _view(turn: Turn, usage: Usage, calls: list[Call], entries: list[Entry], fen
 
 
 def _family(scope: Scope, session: Session, calls: list[Call]) -> dict[str, Any]:
-    """A parent or a child has a page only if it lives in this deployment too."""
+    """Look up a session's owner, its remote caller, and the sessions at the other end of its delegations.
+
+    A calling or a called session has a page only if it lives in this deployment too.
+    """
     remote_ids = [call.delegation.remote_session_id for call in calls if hasattr(call, "delegation")]
     children = scope.narrow(Session.objects.filter(pk__in=[each for each in remote_ids if _is_uuid(each)]))
     parents = scope.narrow(Delegation.objects.filter(remote_session_id=str(session.id))).select_related(

@@ -1,4 +1,4 @@
-"""What a session's page shows of its folder: the changed files, and the notices."""
+"""The part of a session's page about its folder: the changed files, and the notices."""
 
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
@@ -22,7 +22,7 @@ class Row:
     """One changed file, or a folder that stands for all of the changed files in it."""
 
     path: str  # a folder's ends with "/"
-    files: range  # their places in the sorted list
+    files: range  # their indexes in the sorted list
 
     @property
     def is_folder(self) -> bool:

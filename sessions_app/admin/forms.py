@@ -1,4 +1,4 @@
-"""What the console's actions ask for."""
+"""The forms of the console's actions."""
 
 import uuid
 import zlib
@@ -20,7 +20,7 @@ LONGEST_EXTENSION = timedelta(days=30)
 
 
 class Lines(forms.CharField):
-    """As it was typed, except that browsers send CRLF."""
+    """A multi-line text field that keeps its text as typed, except that a browser's CRLF becomes LF."""
 
     widget = forms.Textarea(attrs={"rows": 5})
 
@@ -46,7 +46,7 @@ class Attachments(forms.Field):
     widget = SeveralFilesInput
 
     def clean(self, value: Any) -> list[ReadAttachment]:
-        """Their sizes are checked before they are read."""
+        """Read the uploaded files, after checking their number and their total size."""
         if len(files := value or []) > MAX_FILES or sum(file.size for file in files) > MAX_BYTES:
             raise forms.ValidationError(f"That is too much. {FILE_LIMITS}")
         try:
@@ -59,13 +59,13 @@ class RowForm(forms.Form):
     starts_filled = False  # with values of its row, which a saved draft must not replace unasked
 
     def fit(self, call: Call) -> None:
-        """Take what depends on the row."""
+        """Adapt the form's fields and initial values to the call that it is for."""
 
 
 class PromptForm(forms.Form):
     prompt = Lines(required=False, max_length=limits.MAX_PROMPT_CHARACTERS)
     attachments = Attachments(required=False, help_text=FILE_LIMITS)
-    # So that a double click sends it once.
+    # The key makes a double click send the prompt only once.
     idempotency_key = forms.CharField(widget=forms.HiddenInput, required=False, initial=lambda: uuid.uuid4().hex)
 
     @property
@@ -75,7 +75,7 @@ class PromptForm(forms.Form):
 
     def full_clean(self) -> None:
         if self.lost_files:
-            self.fields["attachments"].widget.attrs["required"] = True  # only the browser insists
+            self.fields["attachments"].widget.attrs["required"] = True  # only the browser enforces this
         super().full_clean()
 
     def clean(self) -> None:
@@ -105,7 +105,10 @@ class AnswerForm(RowForm):
     answer = Lines(max_length=limits.MAX_PROMPT_CHARACTERS, help_text="The model reads this.")
 
     def fit(self, call: Call) -> None:
-        """A choice goes by its number, since a browser would change the line ends in its text."""
+        """Offer the question's choices, if it has any, as radio buttons.
+
+        Each is posted as its index, since a browser would change the line ends in its text.
+        """
         if choices := call.choices:
             self.fields["answer"] = forms.TypedChoiceField(
                 choices=[(number, plain(choice)) for number, choice in enumerate(choices)],
@@ -124,7 +127,10 @@ class ResolveForm(forms.Form):
     )
 
     def clean(self) -> None:
-        """JSON that the model would not read as it was typed, such as 3.10 or null, is stored as its text."""
+        """Parse the output if it is given as JSON.
+
+        A value that the model would then not read as it was typed, such as 3.10 or null, is kept as text.
+        """
         if self.cleaned_data.pop("format", "") == "json" and (text := self.cleaned_data.get("output")) is not None:
             value = _json(text)
             if value is not None and jsontext.dumps(value) == jsontext.dumps(jsontext.loads_as_written(text)):

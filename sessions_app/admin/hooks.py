@@ -16,7 +16,7 @@ from .why import why_hook
 
 @admin.register(Hook)
 class HookAdmin(ConsoleAdmin):
-    """Those that have yet to succeed. A hook's page is its session's."""
+    """The list of hooks that have yet to succeed. Each row opens its session's page."""
 
     opened_by = ("view_session",)
     list_display = ["hook", "session", "why", "created"]

@@ -1,4 +1,4 @@
-"""Links to rows. Each leads to a page that its reader may open, or is only text."""
+"""Links to rows. A row whose page the user may not open is rendered as plain text."""
 
 from typing import Any
 
@@ -10,12 +10,15 @@ from sessions_app.models import Call, Delivery, Hook, Job, PendingCall, Rejected
 
 from .admin_site import console_url, model_admin_of
 
-# For a model that has no page of its own, or several.
+# The models whose admin pages to try, for a model that has no page of its own, or several.
 OTHER_PAGES: dict[Any, list[Any]] = {Call: [PendingCall], Delivery: [Delivery, RejectedEvent], Job: [Hook]}
 
 
 def page_url(request: HttpRequest, row: Any) -> str:
-    """A turn or a call is shown in its session, and marked. Empty if the user may open no page with the row."""
+    """Return the URL of a page that shows the row, or "" if the user may open none.
+
+    A turn or a call is shown on its session's page, and highlighted there.
+    """
     if isinstance(row, Turn | Call) and model_admin_of(Session).has_view_permission(request):
         place = {"turn": row.number} if isinstance(row, Turn) else {"call": row.pk}
         return console_url("sessions_app_session_change", row.session_id, **place)
@@ -30,7 +33,7 @@ def link(request: HttpRequest, row: Any, text: object = "") -> SafeString:
 
 
 def in_session(request: HttpRequest, row: Turn | Call) -> SafeString:
-    """Its session's name, which leads to the row there."""
+    """Render the name of a row's session, as a link to the row on that session's page."""
     return link_to(page_url(request, row) if model_admin_of(Session).has_view_permission(request) else "", row.session)
 
 
@@ -39,6 +42,9 @@ def link_to(url: str, text: object) -> SafeString:
 
 
 def home_url(request: HttpRequest) -> str:
-    """The Overview, which Django shows only to those who have a list there."""
+    """Return the URL of the Overview, or of the admin's index if the user may open none of the console's lists.
+
+    Django shows the Overview only to users who may open one.
+    """
     has_lists = model_admin_of(Session).admin_site.get_app_list(request, "sessions_app")
     return console_url("app_list", "sessions_app") if has_lists else console_url("index")

@@ -1,4 +1,4 @@
-"""The filters of lists, and the counts that lead to them. A count runs the very filters of the list that it opens."""
+"""The filters of lists, and the counts that link to them. A count runs the same filters as the list that it opens."""
 
 from collections.abc import Callable, Iterable
 from datetime import timedelta
@@ -26,7 +26,7 @@ class Filter(admin.SimpleListFilter):
     offered: ClassVar[Offered]
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
-        """A chosen value is listed even if it is not offered, so that it is seen, and can be cleared."""
+        """List the offered choices, and the chosen value even if it is not offered, so that it can be cleared."""
         choices = {str(value): str(label) for value, label in type(self).offered(scope_of(request))}
         if (chosen := self.value()) is not None:
             choices.setdefault(chosen, Truncator(plain(chosen)).chars(60))
@@ -37,18 +37,18 @@ class Filter(admin.SimpleListFilter):
 
 
 def offer(parameter: str, title: str, narrow: Callable[[Any, str], Any], offered: Offered = lambda scope: ()) -> Any:
-    """A filter that takes any value. With none `offered`, it is reached only by links."""
+    """Make a list filter that accepts any value. If no choices are `offered`, only links reach it."""
     members = {"parameter_name": parameter, "title": title, "narrow": narrow, "offered": offered}
     return type("Filter", (Filter,), members)
 
 
 def one_of(parameter: str, title: str, choices: Choices) -> Any:
-    """A filter on a column with fixed choices. Django's own would read every row to find them."""
+    """Make a list filter on a column with fixed choices. Django's own would read every row to find them."""
     return offer(parameter, title, lambda rows, value: rows.filter(**{parameter: value}), lambda scope: choices)
 
 
 def named(parameter: str, title: str, choices: dict[str, tuple[str, Callable[[Any], Any]]]) -> Any:
-    """A filter whose choices each have a label, and a query of their own."""
+    """Make a list filter whose choices each have a label and a query of their own."""
     labels = [(value, label) for value, (label, _) in choices.items()]
 
     def narrow(rows: Any, value: str) -> Any:
@@ -66,7 +66,7 @@ def within(parameter: str, title: str, column: str) -> Any:
 
 
 def row_number(text: str) -> int:
-    """0, which no row has, for text that is no number."""
+    """Parse a row's number. Text that is not one gives 0, which no row has."""
     return int(text) if text.isdecimal() and len(text) < 18 else 0
 
 
@@ -79,7 +79,7 @@ class Listing:
         self._count: int | None = None
 
     def url(self, request: HttpRequest) -> str:
-        """Empty for a user who may not open it."""
+        """Return the URL of the filtered list, or "" if the user may not see all of it."""
         if not model_admin_of(self.model).lists_everything_for(request):
             return ""
         return console_url(f"sessions_app_{self.model._meta.model_name}_changelist", **self.chosen)
@@ -94,7 +94,7 @@ class Listing:
 
     @property
     def count(self) -> int:
-        """At most one more than `COUNT_CAP`."""
+        """The number of rows, counted only up to `COUNT_CAP` + 1."""
         if self._count is None:
             self._count = capped_count(self.rows())
         return self._count

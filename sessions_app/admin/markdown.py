@@ -10,12 +10,15 @@ SAFE_LINKS = ("http://", "https://", "mailto:")
 
 class SafeMarkdown(MarkdownIt):
     def validateLink(self, url: str) -> bool:
-        """Relative links are out too, since they would lead to the console's own actions."""
+        """Allow only http, https and mailto links. A relative link could lead to the console's own actions."""
         return url.lower().startswith(SAFE_LINKS)
 
 
 def _opening_with(**attributes: str) -> Any:
-    """A column's alignment moves out of the inline style, which a strict CSP would block."""
+    """Make a render rule that adds these attributes to an opening tag.
+
+    It also moves a column's alignment out of the inline style, which a strict CSP would block.
+    """
 
     def render(renderer: Any, tokens: Any, index: int, options: Any, environment: Any) -> Any:
         if style := tokens[index].attrs.pop("style", ""):
@@ -36,6 +39,6 @@ _markdown.add_render_rule("td_open", _opening_with())
 
 
 def rendered(text: str) -> SafeString:
-    """Blocks that scroll sideways can be reached with the keyboard."""
+    """Render Markdown as HTML. Code blocks and tables get a `tabindex`, so that the keyboard can scroll them."""
     html: str = _markdown.render(text)
     return mark_safe(html.replace("<pre>", '<pre tabindex="0">').replace("<table>", '<table tabindex="0">'))

@@ -26,7 +26,7 @@ def _failing(rows: Any) -> Any:
 
 @admin.register(OutboundCallback)
 class OutboundCallbackAdmin(ConsoleAdmin):
-    """It shows the caller's host and never the URL, which holds the caller's token."""
+    """The list of callbacks to remote callers. It shows a caller's host and never the URL, which holds its token."""
 
     opened_by = ("view_outboundcallback",)
     list_display = ["created", "status", "session", "caller", "all_attempts", "last_answer"]
@@ -44,7 +44,10 @@ class OutboundCallbackAdmin(ConsoleAdmin):
         return OutboundCallback.objects.select_related("turn__session").defer("outcome", "turn__prompt", "turn__output")
 
     def listed_for(self, request: HttpRequest) -> QuerySet[Any]:
-        """The row's own count of attempts starts afresh when it is sent again."""
+        """Annotate each callback with its last answer and its total number of attempts.
+
+        The row's own count of attempts starts afresh when it is sent again.
+        """
         tries = OutboundAttempt.objects.filter(callback=OuterRef("pk"))
         count = tries.order_by().values("callback").annotate(count=Count("pk")).values("count")
         latest = tries.order_by("-id").values("answer")[:1]

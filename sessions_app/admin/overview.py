@@ -1,4 +1,4 @@
-"""The console's first page."""
+"""The Overview, which is the console's first page."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -94,7 +94,7 @@ def _stacked(title: str, hours: list[Hour], states: list[str], rows_of: Callable
     legend: list[tuple[str, str, Listing | None]] = []
     for state in states:
         if total := sum(stack.get(state, 0) for stack in stacks):
-            rows = rows_of(state)  # its list counts only so far
+            rows = rows_of(state)  # its count stops at COUNT_CAP
             legend.append((state, f"{total if total > COUNT_CAP else rows.count:,.0f} {state}", rows))
     return Chart(title, _bars(stacks, peak, "{:,.0f}".format), legend, f"{peak:,.0f} an hour")
 

@@ -1,4 +1,4 @@
-"""Counting and looking without reading a whole table."""
+"""Counts, existence checks and pagination that do not read a whole table."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -16,17 +16,20 @@ COUNT_CAP = 1000
 
 
 def capped_count(rows: QuerySet[Any], cap: int = COUNT_CAP) -> int:
-    """At most one more than the cap."""
+    """Count the rows, but stop at `cap` + 1."""
     return rows.order_by().values("pk")[: cap + 1].count()
 
 
 def has_any(related: QuerySet[Any]) -> IsNull:
-    """As a column of a page's rows. For `Exists`, PostgreSQL may first hash the whole of the other table."""
+    """Return an annotation that says whether any related row exists.
+
+    It replaces `Exists`, for which PostgreSQL may first hash the whole of the other table.
+    """
     return IsNull(Subquery(related.order_by().values("pk")[:1]), False)
 
 
 class CappedPaginator(AnyPaginator):
-    """Counts only a little way past the page that is asked for."""
+    """A paginator that counts rows only up to `COUNT_CAP`, or five pages past the requested one if that is more."""
 
     def __init__(self, rows: QuerySet[Any], per_page: int, page: str) -> None:
         super().__init__(rows, per_page)

@@ -1,4 +1,4 @@
-"""Doing an action to one row: once, as it was shown, and on the record."""
+"""Performing an action on one row: only once, only if the row is as it was shown, and with an admin log entry."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -27,7 +27,7 @@ HOOK_IS_GONE = "A hook is removed once it has succeeded or been skipped."
 @dataclass(frozen=True)
 class Refusal:
     text: str
-    may_try_again: bool = False  # so what was typed is still of use
+    may_try_again: bool = False  # if so, the form is shown again with what was typed
 
 
 def perform(request: HttpRequest, action: Action, row: Any, seen: str, fields: dict[str, Any]) -> Refusal | None:
@@ -54,7 +54,10 @@ def perform(request: HttpRequest, action: Action, row: Any, seen: str, fields: d
 
 
 def confirm(request: HttpRequest, row: Any, give_up_at: float) -> Refusal | None:
-    """After `perform`. A watched server takes the first answer that it gets, which may be another client's."""
+    """Check, after `perform`, that the user's decision is the one that counted.
+
+    A watched server takes the first answer that it gets, which may be another client's.
+    """
     try:
         if isinstance(row, Call):
             kind_of(row).confirm_decision(row, give_up_at)
@@ -64,8 +67,8 @@ def confirm(request: HttpRequest, row: Any, give_up_at: float) -> Refusal | None
 
 
 def record(request: HttpRequest, row: Any, text: str, flag: int = CHANGE) -> None:
-    """In Django's own log, whose entries link to the row's page."""
-    row = row.turn if isinstance(row, Hook) else row  # which outlives it
+    """Add an entry to Django's admin log, which links to the row's page."""
+    row = row.turn if isinstance(row, Hook) else row  # a hook is deleted once it is done, and its turn stays
     with_page = PendingCall(pk=row.pk, name=row.name) if isinstance(row, Call) else row
     LogEntry.objects.log_actions(request.user.pk, [with_page], flag, text)  # type: ignore[arg-type]
 
@@ -77,7 +80,7 @@ def name_of(request: HttpRequest, row: Any) -> str:
 
 
 def as_it_is(row: Call | Turn | OutboundCallback | Hook) -> str:
-    """For a row that an action leaves alone."""
+    """Describe a row's current state, to explain why an action leaves it alone."""
     if isinstance(row, Hook):
         return why_hook(row, with_cause=False)  # which the user may not be allowed to read
     if isinstance(row, OutboundCallback):
@@ -103,12 +106,12 @@ def _refusal(left: str, error: engine.LayoverError) -> Refusal:
 
 @contextmanager
 def _session_locked(row: Any) -> Iterator[None]:
-    """So that of two clicks at the same moment, the second sees what the first did."""
-    owner = row.turn if isinstance(row, OutboundCallback) else row
+    """Open a transaction that locks the row's session, so that of two simultaneous clicks the second sees the first."""
+    part = row.turn if isinstance(row, OutboundCallback) else row  # the session, or a row that names it
     with limited_transaction():
         if isinstance(row, Turn):  # it may be cancelled
             lock_parent(row.session)  # guard: the console locks a child's parent first
-        lock_session(owner.pk if isinstance(owner, Session) else owner.session_id)  # guard: an action locks its session
+        lock_session(part.pk if isinstance(part, Session) else part.session_id)  # guard: an action locks its session
         yield
 
 

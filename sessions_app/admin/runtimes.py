@@ -1,4 +1,4 @@
-"""What Layover has negotiated with: Copilot runtimes, watched servers, and remote agents."""
+"""The lists of what Layover negotiates a protocol with: Copilot runtimes, watched servers and remote agents."""
 
 from operator import methodcaller
 from typing import Any
@@ -48,7 +48,7 @@ def _by_outcome(outcomes: dict[str, tuple[str, Q]]) -> Any:
 
 
 class NegotiatedAdmin(ConsoleAdmin):
-    """A row's page shows its columns."""
+    """The base of the lists of runtimes and remote agents. A row's page shows the same columns as the list."""
 
     page_template = "facts.html"
     searched: tuple[str, ...]

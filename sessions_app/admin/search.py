@@ -1,4 +1,4 @@
-"""The one search, by any id that a person might hold, or else by words."""
+"""The console's search, by any id that a person might hold, or else by words."""
 
 import re
 from dataclasses import dataclass, field
@@ -69,7 +69,11 @@ def server_in(term: str) -> str:
 
 
 def _with_id(request: HttpRequest, term: str) -> Named:
-    """By a session's, turn's or call's id or its first 8 digits, or a request's, a remote session's or a caller's."""
+    """Find the rows that one id names.
+
+    It may be the id of a session, a turn or a call, or at least its first 8 digits. It may also be the id of a
+    runtime's request, of a remote session or of a caller's call.
+    """
 
     def ids_of(rows: Any, session: str) -> dict[UUID, UUID]:
         return dict(scope_of(request).narrow(rows).order_by().values_list("pk", session)[:MOST_IDS])
@@ -91,7 +95,11 @@ def _with_id(request: HttpRequest, term: str) -> Named:
 
 
 def sessions(request: HttpRequest, rows: Any, term: str, path: str = "", entries: Q | None = None) -> Any:
-    """`path` leads from a row to its session, such as "turn__session__". Words count only in these `entries`."""
+    """Keep the rows whose session matches the term.
+
+    `path` leads from a row to its session, such as "turn__session__". Words count only in the search entries that match
+    `entries`.
+    """
     if ids := named_by(request, term).session_ids:
         return rows.filter(**{f"{path}pk__in": ids})
     if peers := _peers_at(request, term):
@@ -102,7 +110,10 @@ def sessions(request: HttpRequest, rows: Any, term: str, path: str = "", entries
 
 
 def turns(request: HttpRequest, rows: Any, term: str) -> Any:
-    """A turn has its own words, those of its calls, and its session's agent and metadata."""
+    """Keep the turns that match the term.
+
+    A turn matches by its own words, those of its calls, and its session's agent and metadata.
+    """
     found = named_by(request, term)
     if found.turns or found.calls:
         of_calls = Call.objects.filter(pk__in=found.calls).values_list("turn", flat=True)
@@ -112,7 +123,10 @@ def turns(request: HttpRequest, rows: Any, term: str) -> Any:
 
 
 def calls(request: HttpRequest, rows: Any, term: str, path: str = "") -> Any:
-    """A call has its own words and, for those who may read them, the words of its session's prompts and answers."""
+    """Keep the rows whose call matches the term.
+
+    A call matches by its own words and, for users who may read them, by those of its session's prompts and answers.
+    """
     if (found := named_by(request, term)).session_ids:
         ids = {"session": found.sessions, "turn": found.turns, "pk": found.calls}
         named = Q(*((f"{name}__in", list(each)) for name, each in ids.items()), _connector=Q.OR)
@@ -160,14 +174,14 @@ def _words(term: str) -> list[str]:
 
 
 def _peers_at(request: HttpRequest, term: str) -> list[int]:
-    """The remote agents whose address has this host."""
+    """Return the ids of the remote agents whose URL has this host."""
     if not re.fullmatch(r"[\w-]+([.:][\w-]+)+", term):
         return []
     return list(scope_of(request).narrow(Peer.objects.filter(url__icontains=f"//{term}")).values_list("pk", flat=True))
 
 
 def _with_words(rows: Any, term: str, session: str, entries: Q) -> Any:
-    """The rows that have every word, in any of those `entries` of their session."""
+    """Keep the rows that have every word of the term, in any of their session's search entries that match `entries`."""
     if not (words := _words(term)):
         return rows.none()
     common = _common(words)
@@ -182,7 +196,10 @@ def _with_words(rows: Any, term: str, session: str, entries: Q) -> Any:
 
 
 def _common(words: list[str]) -> set[str]:
-    """The index would list every entry that has such a word. It is quicker to try rows until a page is full."""
+    """Return the words that are too common to look up in the index.
+
+    The index would list every entry that has such a word, so it is quicker to test rows until a page is full.
+    """
     sample = SearchEntry.objects.filter(pk__in=SearchEntry.objects.order_by("-pk").values("pk")[:SAMPLE])
     counts = [Count("session", distinct=True, filter=HasWord(word, by_index=False)) for word in words]
     sessions = sample.aggregate(**{f"word_{index}": count for index, count in enumerate(counts)}).values()
@@ -190,7 +207,11 @@ def _common(words: list[str]) -> set[str]:
 
 
 def _sessions_with(word: str) -> list[UUID]:
-    """PostgreSQL takes a word that it has no statistics for to be common, and would read the whole table for it."""
+    """Return the session ids of up to `RARE` + 1 entries that have this word.
+
+    On PostgreSQL this forces the index: the planner takes a word that it has no statistics for to be common, and would
+    read the whole table.
+    """
     sessions = SearchEntry.objects.filter(HasWord(word)).values_list("session", flat=True)[: RARE + 1]
     if connection.vendor != "postgresql":  # where a transaction would hold up every writer
         return list(sessions)

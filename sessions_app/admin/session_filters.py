@@ -34,7 +34,7 @@ def _having_turn(state: str) -> Any:
 
 
 def _waiting_for(rows: Any, tasks: str) -> Any:
-    """Those with work for a worker of any of these tasks, which commas separate."""
+    """Keep the sessions that have work ready for any of these Celery tasks, whose names are separated by commas."""
     jobs = [job for task, job in job_types().items() if task in tasks.split(",")]
     ids = [job.rows().ready().order_by().values(f"{job.session_path}id") for job in jobs]
     return rows.filter(pk__in=ids[0].union(*ids[1:])) if ids else rows.none()
@@ -58,7 +58,10 @@ def _with_hung(rows: Any, tool: str) -> Any:
 
 
 def _of_runtime(rows: Any, key: str) -> Any:
-    """For a refused runtime, the sessions that any runtime was refused to for the same cause, within a day of it."""
+    """Keep the sessions of this runtime.
+
+    If it failed to start, keep those that got no runtime for the same cause, within a day of it.
+    """
     if refused := Runtime.objects.filter(pk=row_number(key)).filter(server=None).exclude(refusal="").first():
         around = (refused.started_at - timedelta(days=1), refused.started_at + timedelta(days=1))
         alike = Runtime.objects.filter(refusal_code=refused.refusal_code, started_at__range=around)
@@ -91,7 +94,10 @@ def _providers_down(scope: Scope) -> list[tuple[str, str]]:
 
 
 class MetadataFilter(admin.ListFilter):
-    """It takes `metadata.tenant=acme` as the API does, and `metadata=tenant=acme` from its own box."""
+    """A filter on metadata.
+
+    It takes `metadata.tenant=acme` as the API does, and `metadata=tenant=acme` from its box.
+    """
 
     title, parameter_name = "metadata", "metadata"
     template = "admin/sessions_app/metadata_filter.html"

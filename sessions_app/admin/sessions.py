@@ -47,7 +47,7 @@ class SessionAdmin(ConsoleAdmin):
     empty_text = "No session has been started. Start one here, with POST /api/v1/sessions, or with start_session()."
 
     def listed_for(self, request: HttpRequest) -> QuerySet[Session]:
-        """Each with the turns that its row may tell of."""
+        """Select sessions, and prefetch the turns that a row may mention: open, last, or failed with no follow-up."""
         later = Turn.objects.filter(session=OuterRef("session"), number__gt=OuterRef("number"))
         failed = Q(calls__terminal_event__ok=False) & ~Q(calls__terminal_event__source="cancel")
         turns = Turn.objects.open() | Turn.objects.filter(~Exists(later)) | Turn.objects.not_followed_up()
@@ -85,7 +85,7 @@ class SessionAdmin(ConsoleAdmin):
         ]
 
     def changelist_view(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> HttpResponse:
-        """An id that names one session leads straight to it, and to the turn or call in it."""
+        """Show the list, or redirect to a session, a turn or a call if the search is for an id in just one session."""
         term = plain(request.GET.get("q", "")).strip()
         if (
             term
@@ -109,7 +109,10 @@ class SessionAdmin(ConsoleAdmin):
         return console_page(request, "session_live.html", {"row": session, **self.details(request, session)})
 
     def stream(self, request: HttpRequest, id: object, number: int) -> Any:
-        """For the text that the model is writing. The page works without it, so it leaves a place for other streams."""
+        """Stream the text that the model is writing.
+
+        The page works without it, so it leaves one stream slot free for other requests.
+        """
         if not (turn := self.row(request, id).turns.filter(number=number).first()):
             raise Http404
 
@@ -133,7 +136,7 @@ class SessionAdmin(ConsoleAdmin):
         return console_page(request, "events.html", context)
 
     def htmx(self, request: HttpRequest) -> HttpResponse:
-        """From the django-htmx package, so that a host need not list one more app."""
+        """Serve htmx from the django-htmx package, so that a host project need not list one more app."""
         script = files("django_htmx").joinpath("static/django_htmx/htmx-2.min.js").read_bytes()
         return HttpResponse(script, "text/javascript", headers={"Cache-Control": "private, max-age=86400"})
 

@@ -1,4 +1,4 @@
-"""A session's parents and children, and the one at the bottom that holds it up."""
+"""The tree of a session's parents and children, and the descendant that holds it up."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -19,9 +19,9 @@ ENDED_SHOWN = 100  # the newest; every session that is at work is shown
 @dataclass
 class Node:
     session: Session
-    turn: Turn | None  # a child's only one
+    turn: Turn | None  # a child session's only turn, and None for the root
     children: list["Node"] = field(default_factory=list)
-    calls: list[Call] = field(default_factory=list)  # its open ones, without those that its children answer
+    calls: list[Call] = field(default_factory=list)  # its open calls, without those that its children answer
 
     def below(self) -> Iterator["Node"]:
         for child in self.children:
@@ -30,24 +30,27 @@ class Node:
 
     @property
     def is_leaf_at_work(self) -> bool:
-        """It waits for something other than its children."""
+        """Whether the session has an open turn that waits for something other than its children."""
         waits_for_child = any(child.turn and not child.turn.ended_at for child in self.children)
         return bool(self.turn and not self.turn.ended_at and (self.calls or not waits_for_child))
 
 
 def facts_of_tree(session: Session) -> list[Any]:
-    """They change when what the page shows of the other sessions does."""
+    """Return values that change whenever what the page shows of the tree's other sessions does."""
     at_work = _turns(session).open()
     of_calls = "session__calls__state", "session__calls__deadline", "session__parent_call__deadline"
     return list(at_work.values_list("pk", "state", "session__fence", "session__due_at", *of_calls))
 
 
 def tree_of(scope: Scope, session: Session, open_calls: Any) -> dict[str, Any]:
-    """`open_calls` are those of every session, with all that their words need."""
+    """Build the context for a session's tree, or {} if the tree has no child session.
+
+    `open_calls` selects the open calls of every session, with all that is needed to say why they wait.
+    """
     turns = scope.narrow(_turns(session)).select_related("session").defer("output", "output_schema")
     if not (newest := list(turns.order_by("-created_at").values_list("pk", flat=True)[:ENDED_SHOWN])):
         return {}
-    shown = Q(pk__in=newest) | Q(ended_at=None) | Q(session__in=_line_of(session))
+    shown = Q(pk__in=newest) | Q(ended_at=None) | Q(session__in=_with_ancestors(session))
     nodes = {turn.session_id: Node(turn.session, turn) for turn in turns.filter(shown).order_by("created_at")}
     if scope.has(root := session.root or session):
         nodes[root.pk] = Node(root, None)
@@ -59,10 +62,10 @@ def tree_of(scope: Scope, session: Session, open_calls: Any) -> dict[str, Any]:
         node.children = children[key]
     for call in open_calls.filter(session__in=[node.session.pk for node in nodes[session.pk].below()], child=None):
         nodes[call.session_id].calls.append(call)
-    return {"tree": top, **_holder(nodes[session.pk])}
+    return {"tree": top, **_blocking_leaf(nodes[session.pk])}
 
 
-def _holder(node: Node) -> dict[str, Any]:
+def _blocking_leaf(node: Node) -> dict[str, Any]:
     leaves = [each for each in node.below() if each.is_leaf_at_work]
     waiting = sorted((each for each in leaves if each.calls), key=lambda each: min(map(urgency, each.calls)))
     if not (leaf := next(iter(waiting or leaves), None)) or not leaf.turn:
@@ -84,5 +87,5 @@ def _turns(session: Session) -> Any:
     return Turn.objects.filter(session__root=session.root_id or session.id).order_by("created_at")
 
 
-def _line_of(session: Session) -> list[UUID]:
-    return [session.pk, *(_line_of(session.parent) if session.parent else ())]
+def _with_ancestors(session: Session) -> list[UUID]:
+    return [session.pk, *(_with_ancestors(session.parent) if session.parent else ())]

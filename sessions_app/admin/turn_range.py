@@ -1,4 +1,4 @@
-"""Which turns a session's page shows. Its updates keep to the turns that it opened with, and add new ones below."""
+"""The range of turns that a session's page shows. Live updates keep that range, and add new turns below it."""
 
 import math
 from dataclasses import dataclass

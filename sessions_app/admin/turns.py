@@ -17,7 +17,7 @@ from .session_filters import agents
 
 @admin.register(Turn)
 class TurnAdmin(ConsoleAdmin):
-    """What the Overview's counts of turns open. A turn's page is its session's."""
+    """The list of turns, which the Overview's counts link to. Each row opens its session's page."""
 
     opened_by = ("view_session",)
     list_display = ["turn", "turn_state", "what", "created"]

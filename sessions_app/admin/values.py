@@ -1,4 +1,4 @@
-"""What a page has no room for: attachments, and whole values, as a piece of the page for htmx or else as text."""
+"""Views for what a page has no room for: attachments, and uncut values as an htmx fragment or as plain text."""
 
 from typing import Any
 from uuid import UUID
@@ -26,7 +26,7 @@ from sessions_app.web.scope import scope_of
 from . import access, cells
 from .arguments import arguments_of
 
-# Each with its model, the column that its key is in, and its attribute, with any keys inside that after dots.
+# For each kind of value: its model, the column to look its key up in, and a dotted path to the value in the row.
 VALUES: dict[str, tuple[Any, str, str]] = {
     "prompt": (Turn, "pk", "prompt"),
     "output": (Turn, "pk", "output"),

@@ -99,7 +99,7 @@ def _model_spans(entries: list[Entry], fence: int | None, now: datetime) -> tupl
 
 
 def _scale(moments: list[datetime]) -> dict[datetime, float]:
-    """Each moment's place, from 0 to 100."""
+    """Map each moment to its horizontal position, from 0 to 100."""
     moments = sorted(set(moments))
     widths = (math.log1p((end - start).total_seconds() / SHORT_SECONDS) for start, end in pairwise(moments))
     places = list(accumulate(widths, initial=0.0))

@@ -1,4 +1,4 @@
-"""Why something waits, and what happens next, in words. Computed from the rows."""
+"""Sentences that say why something waits and what happens next, computed from the rows."""
 
 from datetime import datetime, timedelta
 
@@ -23,7 +23,10 @@ LOCKED = "Another database transaction holds the session. Its work, results and 
 
 
 def why_session(session: Session, turn: Turn, calls: list[Call]) -> str:
-    """`turn` is the first open one, or else the last. `calls` are its open ones, with their deliveries."""
+    """Say what a session is doing or waiting for, or how its last turn ended.
+
+    `turn` is its first open turn, or else its last. `calls` are that turn's open calls, with their deliveries.
+    """
     if turn.ended_at:
         ended = (
             f"{turn} {'was cancelled' if turn.state == Turn.State.CANCELLED else turn.state} {since(turn.ended_at)} ago"
@@ -119,7 +122,7 @@ def why_hook(hook: Hook, *, with_cause: bool = True) -> str:
 
 
 def urgency(call: Call) -> tuple[bool, bool, bool, datetime]:
-    """The call that most needs a person sorts first."""
+    """Return a sort key that puts first the call that most needs a person."""
     return (
         call.state != Call.State.UNKNOWN,
         not kind_of(call).needs_person,
@@ -129,7 +132,7 @@ def urgency(call: Call) -> tuple[bool, bool, bool, datetime]:
 
 
 def why_failed(turn: Turn) -> str:
-    """For a failure that later turns have gone past."""
+    """Describe a failed turn that later turns have gone past."""
     cause = Truncator(turn.error).chars(600)
     return f"{turn} failed {since(turn.ended_at or turn.created_at)} ago, and the session went on without it: {cause}"
 
@@ -140,7 +143,7 @@ def _is_late(session: Session, calls: list[Call]) -> bool:
 
 
 def _lacking(session: Session, calls: list[Call]) -> Requirement | None:
-    """What the session's due work needs, and no live worker has."""
+    """Return a requirement of the session's due work that no live worker meets, if there is one."""
     due = [(ADVANCE, "", "")] if session.due_at else []
     due += [(RUN_TOOL, call.name, call.kind) for call in calls if call.due_at]
     remote = [call for call in calls if hasattr(call, "delegation") and call.delegation.due_at]
@@ -157,7 +160,7 @@ def _when(due_at: datetime) -> str:
 
 
 def _parked(calls: list[Call]) -> str:
-    """Tells of the call that most needs a person."""
+    """Say what a parked turn waits for, with details of the call that most needs a person."""
     names = list(dict.fromkeys(call.name for call in calls))
     more = f" and {len(names) - NAMES_SHOWN} more" if len(names) > NAMES_SHOWN else ""
     call = min(calls, key=urgency)

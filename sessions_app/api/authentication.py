@@ -1,4 +1,4 @@
-"""Who sends a request: the holder of a DRF token, or whomever the host's own classes name."""
+"""Authentication of API requests, by a DRF token or by the host project's own classes."""
 
 from typing import Any
 

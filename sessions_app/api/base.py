@@ -1,4 +1,4 @@
-"""What Layover's views share. None of it depends on the host project's DRF settings."""
+"""The base view and the input validation of Layover's API. Neither depends on the host project's DRF settings."""
 
 import logging
 from collections.abc import Callable, Collection, Iterable
@@ -37,7 +37,7 @@ class NoSuchRoute(exceptions.NotFound):
 
 
 class JSONView(APIView):
-    """Open to anyone. Every answer is JSON, whatever the request accepts and whatever goes wrong."""
+    """A view with no authentication that answers in JSON, whatever the request accepts and whatever goes wrong."""
 
     authentication_classes: Any = ()
     permission_classes: Any = ()
@@ -50,25 +50,28 @@ class JSONView(APIView):
 
     @classmethod
     def as_view(cls, **initkwargs: Any) -> Any:
-        """Outside ATOMIC_REQUESTS: a 2xx must follow the commit, and a refusal's record must survive."""
+        """Make the view, exempt from login and from ATOMIC_REQUESTS, and retried after a lock timeout.
+
+        It has no transaction because a 2xx must follow the commit, and a refusal's record must survive.
+        """
         return login_not_required(transaction.non_atomic_requests(retried_while_locked(super().as_view(**initkwargs))))
 
     def perform_content_negotiation(self, request: Request, force: bool = False) -> tuple[Any, str]:
         return bodies.ExactJSONRenderer(), bodies.ExactJSONRenderer.media_type
 
     def get_exception_handler(self) -> Callable[..., Response]:
-        return lambda error, context: self._answer(error)
+        return lambda error, context: self._error_response(error)
 
     def refusal(self, status: int, code: str, message: str) -> Response:
         return Response({"ok": False, "code": code, "error": message}, status)
 
     def hint_for(self, error: exceptions.APIException) -> str:
-        """What would be right, where the error's own text does not say."""
+        """Return a hint on how to correct the request, where the error's own text does not say."""
         if isinstance(error, exceptions.MethodNotAllowed):
             return f"Use {' or '.join(each for each in self.allowed_methods if each not in ('HEAD', 'OPTIONS'))}."
         return error.hint if isinstance(error, bodies.BadBody) else ""
 
-    def _answer(self, error: Exception) -> Response:
+    def _error_response(self, error: Exception) -> Response:
         if is_lock_timeout(error) and will_retry():
             raise error
         if type(error) in REFUSALS:
@@ -97,7 +100,7 @@ class JSONView(APIView):
 
 
 class NowhereView(JSONView):
-    """So that a mistyped id gets an error of the same shape, and not the host's 404 page."""
+    """A JSON 404, so that a mistyped id gets an error of the usual shape, and not the host project's 404 page."""
 
     def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
         raise NoSuchRoute

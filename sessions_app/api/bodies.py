@@ -30,7 +30,7 @@ class BadBody(APIException):
     default_code = "invalid_json"
 
     def __init__(self, detail: str | None = None, code: str | None = None, *, hint: str = "") -> None:
-        """The `hint` says what would be right."""
+        """Make the error. The `hint` says how to correct the request."""
         super().__init__(detail, code)
         self.hint = hint
 
@@ -50,7 +50,7 @@ class TooLarge(BadBody):
 
 
 def read_body(request: Request, limit: int = MAX_BODY_BYTES) -> bytes:
-    """The limit holds for the bytes that are sent, and for what they inflate to."""
+    """Read and decompress a request's body. The limit applies both to the bytes sent and to what they inflate to."""
     body = _sent_bytes(request, limit)
     encoding = request.headers.get("Content-Encoding", "").strip().lower()
     if body and encoding not in ("", "identity") and len(body := _inflated(body, encoding, limit)) > limit:
@@ -59,7 +59,7 @@ def read_body(request: Request, limit: int = MAX_BODY_BYTES) -> bytes:
 
 
 def _inflated(body: bytes, encoding: str, limit: int) -> bytes:
-    """Stops one byte past the limit."""
+    """Decompress a gzip or deflate body, and stop one byte past the limit."""
     try:
         if encoding in ("gzip", "x-gzip"):
             return gzip.GzipFile(fileobj=io.BytesIO(body)).read(limit + 1)
@@ -74,7 +74,10 @@ def _inflated(body: bytes, encoding: str, limit: int) -> bytes:
 
 
 def _sent_bytes(request: Request, limit: int) -> bytes:
-    """DRF's own stream is empty for a chunked body, and Django answers a large one in HTML."""
+    """Read the raw body, within the limit.
+
+    This bypasses DRF, whose stream is empty for a chunked body, and Django, which refuses a large one in HTML.
+    """
     length = str(request.META.get("CONTENT_LENGTH") or "")
     if length.isdecimal() and int(length) > limit:
         raise TooLarge(limit)
@@ -98,7 +101,7 @@ def is_charset(name: str) -> bool:
 
 
 def charset_of(request: Request, body: bytes) -> str:
-    """The declared one, or else UTF-8, or what a byte-order mark says."""
+    """Return the declared charset, or else the Unicode encoding that the body's first bytes show: UTF-8 by default."""
     charset = request.encoding or json.detect_encoding(body)
     if not is_charset(charset):
         raise BadBody(f"The charset {charset[:40]} is not supported. Send UTF-8.")
@@ -131,7 +134,7 @@ def file_as_text(content: bytes, workbooks: Iterator[int]) -> str:
 
 
 def from_base64(text: str) -> bytes:
-    """Raises `ValueError`. White space does no harm, since the command `base64` breaks lines."""
+    """Decode base64, or raise `ValueError`. White space is ignored, since the command `base64` breaks lines."""
     return base64.b64decode("".join(text.split()), validate=True)
 
 
@@ -145,7 +148,7 @@ def parse(text: str, *, nan_as_text: bool = False, unique_keys: bool = False) ->
 
 
 class Unread(BaseParser):
-    """A check for CSRF asks for the parsed body. This leaves it to the view."""
+    """A parser that leaves the body for the view to read. DRF's CSRF check asks for the parsed body."""
 
     media_type = "*/*"
 

@@ -50,7 +50,7 @@ class TooManyHeld(bodies.BadBody):
 
 
 class Rejected(bodies.BadBody):
-    """With what is known of the request, for its record."""
+    """A refusal that carries what is known of the request, to be stored in its delivery."""
 
     def __init__(self, reason: str, received: Received, *, hint: str = "") -> None:
         super().__init__(reason, hint=hint)
@@ -60,7 +60,7 @@ class Rejected(bodies.BadBody):
 class CallbackView(JSONView):
     body_limit = bodies.MAX_BODY_BYTES
     http_method_names = ["post"]
-    route = ""  # unless the URL pattern names it, it is what follows the token
+    route = ""  # if the URL pattern does not set it, the route is whatever follows the token
 
     @redaction_scope()
     def post(self, request: Request, token: str) -> HttpResponseBase:
@@ -79,7 +79,7 @@ class CallbackView(JSONView):
             raise
 
     def http_method_not_allowed(self, request: Request, token: str) -> HttpResponseBase:  # type: ignore[override]
-        """Another method may be a handshake. If it is not, its refusal is recorded too."""
+        """Handle any other method as a POST, since it may be a handshake. If not, its refusal is recorded too."""
         return self.post(request, token)
 
     def take(self, route: str, call: Call, request: Request, body: bytes) -> HttpResponseBase:
@@ -92,7 +92,7 @@ class CallbackView(JSONView):
             raise TooManyHeld(str(error)) from None
 
     def refusal(self, status: int, code: str, message: str) -> Response:
-        """In the shape that eve's own route gives."""
+        """Make an error response in the shape that eve's own route gives."""
         return Response({"ok": False, "error": message}, status)
 
 
@@ -121,7 +121,7 @@ def _take(route: str, call: Call, request: Request, body: bytes) -> HttpResponse
 
 
 def _take_envelope(call: Call, text: str) -> str:
-    """A result, or a request for approval."""
+    """Store an eve envelope, which holds a result or a request for approval, and return the verdict."""
     event = _addressed_to(call, parse_callback(_json(text, NO_ENVELOPE)))
     if isinstance(event, Interaction):
         return deliveries.note(call, Received(text, event.dialect), changes=event.changes)
@@ -171,7 +171,7 @@ def _addressed_to(call: Call, event: C) -> C:
 
 
 def _as_text(request: Request, body: bytes) -> str:
-    """For the record, even of a body that is refused."""
+    """Decode a body for its delivery's record, with replacement characters if it cannot be decoded."""
     try:
         return bodies.decode(request, body)
     except bodies.BadBody:

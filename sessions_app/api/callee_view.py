@@ -1,4 +1,4 @@
-"""What the routes share on which remote agents delegate to an agent here."""
+"""The base view of the routes on which remote agents delegate to an agent here."""
 
 from sessions_app import engine
 from sessions_app.agents import Agent
@@ -16,9 +16,9 @@ def served_agent(name: str) -> Agent:
 
 
 class CalleeView(UserView):
-    needs = {"GET": "delegate_session", "POST": "delegate_session"}  # it reaches only the sessions that it started
+    needs = {"GET": "delegate_session", "POST": "delegate_session"}  # a caller reaches only its own sessions
 
     def has_permission(self, codename: str) -> bool:
-        """Whoever may start any session may start a served one."""
+        """Accept the permission, or else `add_session`: whoever may start any session may start a served one."""
         has = super().has_permission
         return has(codename) or (has("add_session") and not scope_of(self.request).is_narrowed)

@@ -29,7 +29,10 @@ class OneCallView(UserView):
         return Response(self.shown(serializers.CallSerializer, fetch(Call, call)))
 
     def to_decide(self, id: UUID) -> Call:
-        """The engine's own refusal would tell an owner who decided."""
+        """Fetch a call that the user wants to decide, and refuse an owner who may not.
+
+        A call that has ended is refused here too, since the engine's own refusal would tell an owner who decided it.
+        """
         call = self.row(Call, id)
         if self.as_owner and call.is_approval and call.approver != "owner":
             raise PermissionDenied("Only staff may decide this approval.")

@@ -92,18 +92,21 @@ class ChatView(UserView):
         return respond(Follower(run, MIDWAY))  # whatever the client has, a snapshot replaces it
 
     def _suggest(self, agent: Agent, given: ag.RunAgentInput) -> HttpResponseBase:
-        """A thread that has not begun gets no suggestions, since no session could count their cost."""
+        """Stream suggestions for the user's next message.
+
+        A thread that has not begun gets no suggestions, since no session could count their cost.
+        """
         task, turn_id = copilotkit_input.suggestion_task(given), copilotkit_input.last_stored_turn(given)
         own = Session.objects.filter(agent=agent.name, owner=self.request.user.pk, parent=None)
         if not (session := turn_id and own.filter(turns=turn_id).first()):
             return _empty_run(given)
         self.check_still_served(session)
-        with place_for_stream(self.request._request, self.check_again, spare=1) as respond:  # a message comes first
+        with place_for_stream(self.request._request, self.check_again, spare=1) as respond:  # keep a slot for messages
             return respond(SuggestionRun(agent, session, task, thread_id=given.thread_id, run_id=given.run_id))
 
 
 class CopilotKitView(ChatView):
-    """Stands in for CopilotKit's Node runtime, in its form with a single endpoint."""
+    """A stand-in for CopilotKit's Node runtime, in its single-endpoint form."""
 
     def post(self, request: Request, name: str) -> HttpResponseBase:
         agent, envelope = _served(name), self.json()
@@ -132,7 +135,10 @@ def _copilotkit_run(refusal: Refusal | None = None) -> Callable[..., Run]:
 
 
 def _refusal(given: ag.RunAgentInput, reason: str) -> Refusal:
-    """The words of a new message stay in the chat, above the reason, so that its user need not type them again."""
+    """Make the chat messages that explain a refused run.
+
+    The text of a new message stays in the chat, above the reason, so that its user need not type it again.
+    """
     last = given.messages[-1] if given.messages else None
     is_new = isinstance(last, ag.UserMessage) and not STORED_PROMPT.fullmatch(last.id)
     unsent = [Text(last.id, "user", text)] if last and is_new and (text := text_of(last.content)) else []
@@ -140,7 +146,7 @@ def _refusal(given: ag.RunAgentInput, reason: str) -> Refusal:
 
 
 def _empty_run(given: ag.RunAgentInput, refusal: Refusal | None = None) -> HttpResponse:
-    """Answer for a thread that has not begun."""
+    """Respond with a run that has no turn, for a thread that has not begun."""
     events: list[ag.BaseEvent] = [
         ag.RunStartedEvent(thread_id=given.thread_id, run_id=given.run_id, protocol_version=ag.PROTOCOL_VERSION),
         snapshot(refusal.parts if refusal else ()),

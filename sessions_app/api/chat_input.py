@@ -1,4 +1,4 @@
-"""An AG-UI run's request, as the little that is taken from it."""
+"""Parsing an AG-UI run's request into the few parts of it that Layover uses."""
 
 from itertools import islice
 from typing import Any
@@ -84,7 +84,10 @@ def _result(content: Any) -> str:
 
 
 def _tools(tools: list[ag.Tool], agent: Agent) -> list[dict[str, Any]]:
-    """Those that the agent allows. Front ends declare their tools to every agent, so the rest are no fault."""
+    """Validate and return the front end's tools that the agent allows.
+
+    The rest are ignored and not refused, since front ends declare their tools to every agent.
+    """
     allowed: dict[str, dict[str, Any]] = {}
     for number, tool in enumerate(tools):
         if agent.chat_tools is True or tool.name in (agent.chat_tools or ()):

@@ -1,4 +1,4 @@
-"""What CopilotKit means by a request: its envelope, and the runs that are a Regenerate, an Edit or for suggestions."""
+"""Parsing CopilotKit's requests: its envelope, and the runs that are a Regenerate, an Edit or for suggestions."""
 
 import re
 from typing import Any

@@ -79,7 +79,10 @@ class EndView(EveView):
 
 class StreamView(EveView):
     def get(self, request: Request, name: str, id: str) -> HttpResponse:
-        """What has happened so far. It does not follow: that would hold a thread for as long as a turn is parked."""
+        """Return the session's events so far.
+
+        The response does not stay open for more, since that would hold a thread for as long as a turn is parked.
+        """
         caller = self.caller(name, id)
         try:
             start = int(request.query_params.get("startIndex", 0))

@@ -18,7 +18,7 @@ class KeyedEventsView(UserView):
     is_site_wide = True  # any session may wait for a key
 
     def post(self, request: Request) -> Response:
-        """A sender that has the permission finds its refused requests among the deliveries too."""
+        """Deliver a keyed event. A refused request from a sender with the permission is recorded as a delivery too."""
         text = ""
         try:
             text = bodies.read_text(request)

@@ -39,10 +39,13 @@ class Handshake:
 
 
 def handshake_in(request: Request, read_value: Callable[[], Any]) -> Handshake | None:
-    """Recognise a handshake. `read_value` parses the body, which is left alone where the rest of a request tells."""
+    """Recognise a handshake.
+
+    `read_value` parses the body, and is called only if the method, the headers and the query do not decide.
+    """
     if request.method != "POST":
         return _without_body(request)
-    return _by_envelope(request) or _by_body(request, read_value())
+    return _by_headers_or_query(request) or _by_body(request, read_value())
 
 
 def _without_body(request: Request) -> Handshake | None:
@@ -61,7 +64,7 @@ def _without_body(request: Request) -> Handshake | None:
     return Handshake("Mailchimp's check") if "mailchimp" in headers.get("User-Agent", "").lower() else None
 
 
-def _by_envelope(request: Request) -> Handshake | None:
+def _by_headers_or_query(request: Request) -> Handshake | None:
     headers, query = request.headers, request.query_params
     if any(EVENT_HEADER.fullmatch(name) and PING.fullmatch(value) for name, value in headers.items()):
         return Handshake("A ping, as from GitHub, Bitbucket, Buildkite or CircleCI")

@@ -1,4 +1,4 @@
-"""What the REST API takes."""
+"""The serializers that validate the REST API's bodies and query parameters."""
 
 from typing import Any
 

@@ -67,13 +67,13 @@ class Figures(Collector):
         failing = Hook.objects.failing().count()
         yield GaugeMetricFamily("layover_failing_hooks", "Hooks that keep failing.", failing)
         yield _hung_handlers()
-        yield _silences()
+        yield _server_silences()
         yield from _usage(Entry.objects.filter(kind=USAGE, created_at__gt=now - WINDOW))
         yield from _resumes(Checkpoint.objects.filter(created_at__gt=now - WINDOW).exclude(resume_seconds=None))
 
 
 def _counts(name: str, help_text: str, rows: QuerySet[Any], **labels: list[str]) -> Metric:
-    """Every series is there, if only as a zero."""
+    """Make a gauge that counts rows by these labels. Every combination of values has a series, if only a zero."""
     family = GaugeMetricFamily(f"layover_{name}", help_text, labels=list(labels))
     wanted = rows.filter(**{f"{label}__in": values for label, values in labels.items()})
     counts = {row[:-1]: row[-1] for row in wanted.order_by().values_list(*labels).annotate(Count("pk"))}
@@ -91,7 +91,7 @@ def _hung_handlers() -> Metric:
     return family
 
 
-def _silences() -> Metric:
+def _server_silences() -> Metric:
     help_text = "How long ago each watched server was last heard."
     family = GaugeMetricFamily("layover_server_silence_seconds", help_text, labels=["server"])
     now = database_now()
@@ -101,7 +101,7 @@ def _silences() -> Metric:
 
 
 def _usage(requests: QuerySet[Entry]) -> Iterator[Metric]:
-    """An agent has a cost only if some price is known."""
+    """Yield each agent's model requests, tokens and cost. An agent has a cost only if some price is known."""
     lately = "of the last 5 minutes."
     counts = GaugeMetricFamily("layover_recent_model_requests", f"Model requests {lately}", labels=["agent", "price"])
     tokens = GaugeMetricFamily("layover_recent_tokens", f"Tokens {lately}", labels=["agent", "direction"])
@@ -118,7 +118,10 @@ def _usage(requests: QuerySet[Entry]) -> Iterator[Metric]:
 
 
 def _resumes(checkpoints: QuerySet[Checkpoint]) -> Iterator[Metric]:
-    """Gauges in a histogram's shape. Typed as one, they would be taken for counters that never fall."""
+    """Yield resume times as gauges in a histogram's shape.
+
+    Typed as a histogram, they would be taken for counters that never fall.
+    """
     buckets = {str(edge): Count("pk", filter=Q(resume_seconds__lte=edge)) for edge in RESUME_BUCKETS}
     found = checkpoints.aggregate(**buckets, all=Count("pk"), total=Sum("resume_seconds", default=0))
     name, help_text = "layover_recent_resume_seconds", "Resumes of the last 5 minutes"

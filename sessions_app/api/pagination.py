@@ -1,4 +1,4 @@
-"""Pages that neither skip nor repeat a row, and cost the same however deep they are."""
+"""Cursor pagination, whose pages neither skip nor repeat a row, and cost the same however deep they are."""
 
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
@@ -19,7 +19,7 @@ def write_cursor(moment: datetime, key: UUID) -> str:
 
 
 def read_cursor(text: str) -> Cursor:
-    """Raises `ValueError` or `OverflowError`."""
+    """Parse a cursor that `write_cursor` made, or raise `ValueError` or `OverflowError`."""
     microseconds, _, key = text.partition("_")
     return EPOCH + int(microseconds) * MICROSECOND, UUID(key)
 

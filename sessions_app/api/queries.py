@@ -1,4 +1,4 @@
-"""Rows with all that the serializers show of them, in a fixed number of queries."""
+"""Queries that load rows with all that the serializers show of them, with no further query for each row."""
 
 from uuid import UUID
 

@@ -21,7 +21,10 @@ ASSETS = {
 
 class DocumentView(JSONView):
     def get(self, request: Request) -> Response:
-        """It is generated ahead of time, since a generator here would follow the host's DRF settings."""
+        """Serve the OpenAPI document.
+
+        It is generated ahead of time, since a generator here would follow the host project's DRF settings.
+        """
         document = json.loads(files(__package__).joinpath("openapi.json").read_text())
         prefix = reverse("layover:health").removesuffix("/healthz")
         return Response({**document, "servers": [{"url": prefix or "/"}]})

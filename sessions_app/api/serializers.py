@@ -1,4 +1,4 @@
-"""What the REST API gives."""
+"""The serializers of the REST API's responses."""
 
 from datetime import UTC
 from functools import cache
@@ -14,7 +14,7 @@ from sessions_app.models.messages import shows_text
 
 
 class AnyJSON(serializers.JSONField):
-    """A value that was parsed at the edge, and passes as it is."""
+    """A field for any JSON value, which passes unchanged since the body has already been parsed."""
 
     def to_internal_value(self, data: Any) -> Any:
         return data
@@ -31,14 +31,14 @@ class Dollars(serializers.CharField):
 
 
 class OwnerAwareSerializer(serializers.Serializer[Any]):
-    """It shows an owner less than staff."""
+    """A record of which a session's owner sees less than staff do."""
 
     def to_representation(self, instance: Any) -> dict[str, Any]:
         shown = super().to_representation(instance)
         return shown | self.for_owner(instance) if self.context.get("as_owner") else shown
 
     def for_owner(self, instance: Any) -> dict[str, Any]:
-        """The fields that an owner gets in place of the real ones."""
+        """Return the fields that an owner gets in place of the real ones."""
         return {}
 
 
@@ -291,5 +291,5 @@ def shown(serializer: type[serializers.Serializer[Any]], row: Any, *, as_owner: 
 
 @cache
 def _instance(serializer: type[serializers.Serializer[Any]], as_owner: bool) -> serializers.Serializer[Any]:
-    """Making a serializer's fields costs more than using them."""
+    """Return a cached serializer, since making its fields costs more than using them."""
     return serializer(context={"as_owner": as_owner})

@@ -26,7 +26,10 @@ METADATA = "metadata."
 
 
 def filtered(view: UserView, rows: SessionQuerySet, query: dict[str, Any]) -> SessionQuerySet:
-    """The sessions that the user may see, by the filters that the list and the usage share."""
+    """Keep the sessions that the user may see and that match the agent, owner and metadata filters.
+
+    The list of sessions and the usage route share these filters.
+    """
     given = view.request.query_params
     metadata = {name: text for name, text in given.dict().items() if name.startswith(METADATA)}
     if metadata and view.as_owner:
@@ -50,14 +53,14 @@ def _turn_response(view: UserView, turn: Turn, status: int = 200) -> Response:
     return Response(view.shown(serializers.TurnSerializer, queries.whole_turn(turn.pk)), status)
 
 
-def _keyed(view: UserView, takes: type[inputs.NewTurn]) -> dict[str, Any]:
+def _prompt_fields(view: UserView, takes: type[inputs.NewTurn]) -> dict[str, Any]:
     fields = view.fields(takes)
     check_key(key := fields.get("idempotency_key", ""))
     return {**fields, "idempotency_key": senders_key(f"api:{view.request.user.pk}", key)}
 
 
-def _marked(response: Response, is_new: bool) -> Response:
-    """A header tells a replay from a start, since programs rely on the 201 for both."""
+def _with_replay_header(response: Response, is_new: bool) -> Response:
+    """Set the header that tells a replay from a first request, since programs rely on a 201 for both."""
     response["Idempotent-Replayed"] = "false" if is_new else "true"
     return response
 
@@ -70,7 +73,7 @@ class SessionsView(UserView):
     def get(self, request: Request) -> Response:
         query = self.query(inputs.SessionQuery, prefix=METADATA)
         rows = filtered(self, queries.session_summaries(), query)
-        if "parent" in query or self.as_owner:  # an owner's list has only the sessions that they would call theirs
+        if "parent" in query or self.as_owner:  # an owner's list leaves out child sessions by default
             rows = rows.filter(parent=query.get("parent"))
         if "remote_id" in query:
             rows = rows.with_remote_id(query["remote_id"])
@@ -80,9 +83,9 @@ class SessionsView(UserView):
         return Response(pagination.newest_first(rows, show, query["limit"], query.get("cursor")))
 
     def post(self, request: Request) -> Response:
-        fields = _keyed(self, inputs.NewSession)
+        fields = _prompt_fields(self, inputs.NewSession)
         session, is_new = self._start_own(fields) if self.as_owner else self._start_as_staff(fields)
-        return _marked(_session_response(self, session, 201), is_new)
+        return _with_replay_header(_session_response(self, session, 201), is_new)
 
     def _start_own(self, fields: dict[str, Any]) -> tuple[Session, bool]:
         if fields.get("metadata") or "owner" in fields:
@@ -116,7 +119,7 @@ class MessagesView(UserView):
     serves_owners = True
 
     def get(self, request: Request, id: UUID) -> Response:
-        """A page has whole turns."""
+        """Return a page of the transcript. A page has only whole turns."""
         turns, query = self.row(Session, id).turns, self.query(inputs.MessageQuery)
         last = query["cursor"] + query["limit"]
         messages = messages_of(turns.filter(number__gt=query["cursor"], number__lte=last), as_owner=self.as_owner)
@@ -125,12 +128,12 @@ class MessagesView(UserView):
 
 
 class EventsView(UserView):
-    """Not for owners, since the runtime's events hold the instructions."""
+    """The runtime's raw events of a session. Owners may not read them, since they hold the agent's instructions."""
 
     needs = {"GET": "view_session"}
 
     def get(self, request: Request, id: UUID) -> Response:
-        """One advance commits at a time, so no event can appear behind a cursor."""
+        """Return a page of events. One advance commits at a time, so no event can appear behind a cursor."""
         query = self.query(inputs.EventQuery)
         batches, limit = EventBatch.objects.filter(session=self.row(Session, id), is_kept=True), query["limit"]
         events = events_after(batches, query["cursor"], limit + 1)
@@ -147,8 +150,8 @@ class TurnsView(UserView):
         session = self.row(Session, id)
         if self.as_owner:
             self.check_still_served(session)
-        turn, is_new = add_or_find_turn(session, **_keyed(self, inputs.NewTurn))
-        return _marked(_turn_response(self, turn, 201), is_new)
+        turn, is_new = add_or_find_turn(session, **_prompt_fields(self, inputs.NewTurn))
+        return _with_replay_header(_turn_response(self, turn, 201), is_new)
 
 
 class CancelView(UserView):

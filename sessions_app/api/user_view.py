@@ -1,4 +1,4 @@
-"""The view of every route that needs a user: one with a permission, or the owner of a session."""
+"""The base view of every route that needs a user: one with a permission, or the owner of a session."""
 
 import re
 from functools import partial
@@ -30,12 +30,12 @@ NO_PARTS = re.compile(r"--.{1,70}--")  # only the closing boundary
 
 class UserView(JSONView):
     needs: ClassVar[dict[str, str]]  # the permission for each method
-    serves_owners: ClassVar[bool] = False  # they need none for their own sessions
+    serves_owners: ClassVar[bool] = False  # owners need no permission for their own sessions
     is_site_wide: ClassVar[bool] = False  # it cannot be narrowed to some sessions
     body_limit: ClassVar[int] = bodies.MAX_BODY_BYTES
 
     parser_classes: Any = (bodies.Unread,)
-    as_owner = False  # the user has come this far only as an owner, and is shown less
+    as_owner = False  # the user has access only as an owner, and is shown less
 
     def get_authenticators(self) -> list[BaseAuthentication]:
         return authenticators()
@@ -73,7 +73,7 @@ class UserView(JSONView):
         return (Scope.of_owner(self.request.user) if self.as_owner else scope_of(self.request)).narrow(rows)
 
     def row(self, model: type[M], key: UUID) -> M:
-        """One that the user may not see is one that does not exist."""
+        """Fetch a row, or raise `NotFound`. A row that the user may not see is treated as one that does not exist."""
         rows = model._default_manager.filter(pk=key)
         if not (row := self.visible(rows).first()) and self.serves_owners and not self.as_owner:
             self.as_owner = True  # staff may own a session outside those that they look after
@@ -83,7 +83,10 @@ class UserView(JSONView):
         return row
 
     def metadata_granted(self, agent_name: str, offer: Any) -> dict[str, Any]:
-        """By an agent's `serve_owners`, for a session of this user. One that is closed to them is like no agent."""
+        """Return the metadata that `offer`, an agent's `serve_owners`, grants to a session of this user.
+
+        An agent that is closed to the user gets the same refusal as one that does not exist.
+        """
         try:
             granted = offer(self.request.user) if callable(offer) else offer
         except Refuse as refusal:
@@ -107,7 +110,7 @@ class UserView(JSONView):
             raise exceptions.PermissionDenied("Your access has changed since this session began. Start a new one.")
 
     def shown(self, serializer: type[serializers.Serializer[Any]], rows: Any) -> Any:
-        """Of one row, or of a list."""
+        """Serialize one row or a list of rows, with only what this user may see."""
         show = partial(shown, serializer, as_owner=self.as_owner)
         return list(map(show, rows)) if isinstance(rows, list) else show(rows)
 
@@ -133,7 +136,7 @@ class UserView(JSONView):
             raise exceptions.ValidationError(f"The URL has the parameter {name[:64]!r}. Send fields as a JSON body.")
 
     def query(self, serializer_class: type[serializers.Serializer[Any]], prefix: str = "") -> dict[str, Any]:
-        """Parameters that start with `prefix` are left to the caller."""
+        """Validate and return the query parameters. Those that start with `prefix` are left to the caller."""
         for name, values in self.request.query_params.lists():
             if len(values) > 1:
                 raise exceptions.ValidationError(f"{name[:64]!r} can be given only once. Ask for each value by itself.")
@@ -143,6 +146,9 @@ class UserView(JSONView):
 
 
 def _site_has_owners() -> bool:
-    """On any other, a missing permission is a mistake, and gets a 403 and no empty list."""
+    """Whether any agent is served to owners, or any session has an owner.
+
+    On a site with neither, a missing permission is a mistake, and gets a 403 instead of an empty list.
+    """
     is_offered = any(agent.serve_owners or agent.serve_chat for agent in registry.declared())
     return is_offered or Session.objects.filter(owner__isnull=False).exists()

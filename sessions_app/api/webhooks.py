@@ -1,4 +1,4 @@
-"""What a webhook posts to `/result` or `/failure`, as one JSON value: by its content type, JSON, a form or text."""
+"""Parsing what a webhook posts to `/result` or `/failure` into one JSON value. It may be JSON, a form or text."""
 
 import email.errors
 import email.parser
@@ -35,7 +35,7 @@ class TooManyFields(BadBody):
 
 
 def webhook_value(request: Request, body: bytes) -> Any:
-    """Read the body by its content type. If there is none, the sender has said what it has to say in the query."""
+    """Parse the body by its content type. If the body is empty, parse the query string instead."""
     media_type = request.content_type.partition(";")[0].strip().lower()
     if media_type == MULTIPART and "boundary=" in request.content_type.lower() and body:
         return _form_value(_parts(request.content_type, body))
@@ -54,7 +54,10 @@ def webhook_value(request: Request, body: bytes) -> Any:
 
 
 def _unlabelled(text: str, charset: str) -> Any:
-    """JSON, a form or text. Whatever would lose something as a number or as a form stays text."""
+    """Parse text with no reliable content type as JSON, as a form or as plain text.
+
+    Whatever would lose something as a number or as a form stays text.
+    """
     if STARTS_AS_JSON.match(text):  # so that a broken object never passes for text
         return _json(text)
     with suppress(BadBody):
@@ -85,7 +88,10 @@ def _text(text: str) -> str:
 
 
 def _form_value(fields: Iterable[tuple[str, str]]) -> Any:
-    """A field that is repeated gives a list. GitHub and Slack send their JSON as the one field `payload`."""
+    """Turn a form's fields into a dict, in which a repeated field is a list.
+
+    A lone field `payload` that holds JSON, as GitHub and Slack send, gives that JSON instead.
+    """
     form = defaultdict(list)
     for name, value in fields:
         form[name].append(_text(value))
@@ -96,7 +102,10 @@ def _form_value(fields: Iterable[tuple[str, str]]) -> Any:
 
 
 def _parts(content_type: str, body: bytes) -> list[tuple[str, str]]:
-    """Django's own parser would drop large files, and replace the bytes that it cannot decode."""
+    """Split a multipart body into the name and the text of each part.
+
+    Django's own parser would drop large files, and replace the bytes that it cannot decode.
+    """
     if body.count(b"\n--") > MAX_FIELDS:
         raise TooManyFields
     head = f"Content-Type: {content_type}\r\n\r\n".encode(errors="replace")
@@ -111,7 +120,10 @@ def _parts(content_type: str, body: bytes) -> list[tuple[str, str]]:
 
 
 def _field(part: Any, workbooks: Iterator[int]) -> tuple[str, str]:
-    """Names are read from the raw header: browsers send them as UTF-8, which the email parser replaces."""
+    """Return the name and the text of one part.
+
+    The name is read from the raw header: browsers send it as UTF-8, which the email parser replaces.
+    """
     disposition = next((value for name, value in part.raw_items() if name.lower() == "content-disposition"), "")
     try:
         name = parse_header_parameters(disposition.encode("ascii", "surrogateescape").decode())[1]["name"]

@@ -55,7 +55,7 @@ def try_agent(agent: Agent) -> str:
         schema = to_json_value(agent.output_adapter.json_schema()) if agent.output_adapter else None
         config, events = replace(config, answer_schema=schema), list[Event]()
         outcome = _round_trip(runtime, replace(config, tools=(*config.tools, CHECK)), events)
-        if any(CHECK.name in each.data["tools"] for each in events if each.type == TOOLS_CHANGED):  # no room for it
+        if any(CHECK.name in each.data["tools"] for each in events if each.type == TOOLS_CHANGED):  # it did not fit
             _round_trip(runtime, config, events := [])
             outcome = _round_trip(runtime, replace(config, tools=(CHECK, *config.tools)), [])
     tools = counted(len(config.tools) + len(agent.builtin_tools), "tool")
@@ -73,7 +73,10 @@ def _changes_in(events: list[Event]) -> str:
 
 
 def children_to_try(agent: Agent, sample: Session) -> Iterator[tuple[str, Agent]]:
-    """Each sub-agent that gets another provider below this agent than alone, with its path, and as it is there."""
+    """Yield each sub-agent that gets another provider or model under this agent than it does alone.
+
+    Each comes with its path, and as it is configured there.
+    """
     for child in (source for source in agent.tools if isinstance(source, Agent) and _depth(sample) < MOST_LEVELS):
         whose = {"agent": child.name, "metadata": sample.metadata, "owner_id": sample.owner_id}
         declared, session = registry.find(child.name) or child, Session(**whose, parent=sample)

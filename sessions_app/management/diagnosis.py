@@ -1,4 +1,4 @@
-"""What `doctor` looks at. Each returns what it found, or raises."""
+"""The checks that `doctor` runs. Each returns what it found, or raises."""
 
 import time
 import uuid
@@ -34,11 +34,14 @@ from sessions_app.text.formatting import counted
 from .agent_trial import DiagnosisFailed, children_to_try, try_agent
 
 MCP_SECONDS = 60
-Diagnosis = tuple[str, Callable[[], str], str]  # a subject, how to look at it, and the remedy
+Diagnosis = tuple[str, Callable[[], str], str]  # a subject, its check, and the remedy
 
 
 def diagnoses(sample: Session | None) -> Iterator[Diagnosis]:
-    """With a `sample`, each agent is tried as its `configure` gives it for that session."""
+    """Yield every check, in order.
+
+    With a `sample`, each agent is tried as its `configure` sets it up for that session.
+    """
     yield "settings", _settings, "Mend these first."
     yield "database", _database, "Check DATABASE_URL or DATABASES, and run the `migrate` command."
     yield "broker", _broker, "Start Redis, and check REDIS_URL or your Celery app's broker_url."
@@ -68,7 +71,9 @@ def _of_agent(agent: Agent, sample: Session | None) -> Iterator[Diagnosis]:
         yield f"remote agent {far.name} of {agent.name}", far.client().probe, "Check its `url`, and that it runs."
     if agent.confines_commands:
         yield f"sandbox of {agent.name}", partial(_sandbox, agent), ""
-    remedy = "" if agent.provider else "Check its model, its tools, and COPILOT_GITHUB_TOKEN."  # or the error says
+    remedy = (
+        "" if agent.provider else "Check its model, its tools, and COPILOT_GITHUB_TOKEN."
+    )  # a provider's error has its own
     yield f"agent {agent.name}", partial(try_agent, agent), remedy
     for path, child in children_to_try(agent, sample) if sample else ():
         yield f"agent {path}", partial(try_agent, child), "Check that its parent's provider has its model."
@@ -97,22 +102,25 @@ def _database() -> str:
     return f"{connection.display_name}, migrated"
 
 
-def _in_process() -> bool:
+def _is_broker_in_process() -> bool:
     return str(current_app.conf.broker_url).startswith("memory:")
 
 
 def _broker() -> str:
-    if _in_process():
+    if _is_broker_in_process():
         return "inside the server's process"
     with closing(Publisher()) as publisher:
         return publisher.connect().ensure_connection(max_retries=0).as_uri()
 
 
 def _worker() -> str:
-    """A wake-up for no row does nothing, but shows that it was taken."""
+    """Check that a worker is alive and takes tasks.
+
+    The probe is a wake-up for no row, which does nothing but shows that it was taken.
+    """
     if not (alive := [worker.name for worker in live_workers()]):
         raise DiagnosisFailed("none is alive")
-    for task in () if _in_process() else (ADVANCE, RUN_TOOL):
+    for task in () if _is_broker_in_process() else (ADVANCE, RUN_TOOL):
         sent, give_up = database_now(), time.monotonic() + 3 * options().SWEEP_SECONDS + 2
         with closing(Publisher()) as publisher:
             publisher.send([(task, str(uuid.uuid4()))])
@@ -126,7 +134,7 @@ def _worker() -> str:
 
 
 def _at_capacity(full: list[Worker]) -> str:
-    """Such a worker takes no further wake-up, so its silence is no fault of the queue."""
+    """Describe the workers that are full. They take no further wake-up, so their silence is no fault of the queue."""
     busy = ", ".join(f"{worker.name} has {worker.busy} of {worker.threads} threads busy" for worker in full)
     return f"at capacity, so work waits: {busy}. Start another worker, or raise --threads or --concurrency"
 
@@ -165,7 +173,7 @@ def _mcp_server(server: MCPServer) -> str:
 
 def _public_url() -> str:
     if not (url := options().PUBLIC_URL.rstrip("/")):
-        if not _in_process() and any(message.id == NO_PUBLIC_URL for message in check_configuration()):
+        if not _is_broker_in_process() and any(message.id == NO_PUBLIC_URL for message in check_configuration()):
             raise DiagnosisFailed("not set, and an agent hands out callback URLs")
         return "not set"
     try:

@@ -15,7 +15,10 @@ TAKEN_BACK = "  (The text above is taken back.)\n"
 
 
 class DraftPrinter:
-    """On a thread of its own, since the command's may be doing the turn's work."""
+    """A printer of a turn's text as it streams in.
+
+    It has its own thread, since the command's thread may be doing the turn's work.
+    """
 
     def __init__(self, turn: Turn, write: Callable[[str], object]) -> None:
         self._write, self._lock = write, threading.Lock()

@@ -1,4 +1,4 @@
-"""The flags that say whose session a command is about."""
+"""The options `--metadata` and `--owner`, which describe the session that a command is about."""
 
 import json
 from typing import Any
@@ -17,7 +17,7 @@ def add_to(parser: CommandParser) -> None:
 
 
 def sample_session(metadata: Any, owner: str | None) -> Session | None:
-    """One that is never saved. None if neither flag is given."""
+    """Make an unsaved session with this metadata and owner, or return None if neither is given."""
     if metadata is None and owner is None:
         return None
     try:

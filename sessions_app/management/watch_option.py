@@ -18,7 +18,10 @@ def add_to(parser: CommandParser) -> None:
 
 
 def declared(address: str | None) -> AbstractContextManager[None]:
-    """The server is named after its address, such as localhost-4321."""
+    """Return a context manager that declares the server at this address, if one is given.
+
+    The server is named after its address, such as localhost-4321.
+    """
     if address is None:
         return registry.registered()
     try:

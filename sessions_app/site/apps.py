@@ -5,7 +5,7 @@ from .checks import check_variables
 
 
 class SiteConfig(AppConfig):
-    """An app so that `serve`, `demo` and the check of variables exist here, and not in a host project."""
+    """The standalone site's app, which keeps `serve`, `demo` and the check of variables out of host projects."""
 
     name = "sessions_app.site"
     label = "layover_site"

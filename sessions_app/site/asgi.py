@@ -142,7 +142,7 @@ def _environment(scope: Message, body: IO[bytes], length: int) -> dict[str, Any]
 
 
 async def _stream(content: AsyncIterator[bytes], receive: Receive, send: Send) -> None:
-    """Until it ends, or its reader goes."""
+    """Send a streaming body until it ends or the client disconnects."""
 
     async def write() -> None:
         async for piece in content:

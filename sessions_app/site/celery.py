@@ -17,26 +17,30 @@ WORKER_THREADS = 256  # they are started as they are needed, and most only wait 
 
 @signals.celeryd_init.connect
 def default_to_many_threads(conf: Any, options: dict[str, Any], **kwargs: object) -> None:
-    """Celery's default is one for each core, which is right only for processes."""
+    """Give a thread pool `WORKER_THREADS` by default. Celery's default, one for each core, suits only processes."""
     if get_implementation(options.get("pool_cls") or options.get("pool") or conf.worker_pool) is ThreadPool:
         conf.worker_concurrency = conf.worker_concurrency or WORKER_THREADS
 
 
 @signals.worker_ready.connect
 def spare_imports_from_collection(**kwargs: object) -> None:
-    """Or each full collection goes through them again, and stops every thread meanwhile."""
+    """Exempt the objects made at start-up from garbage collection.
+
+    Otherwise each full collection goes through them again, and stops every thread meanwhile.
+    """
     gc.freeze()
 
 
 @signals.setup_logging.connect
 def keep_django_logging(**kwargs: object) -> None:
-    """With a receiver here, Celery leaves the LOGGING setting in charge."""
+    """Stop Celery from replacing Django's LOGGING setting. That takes only a receiver for this signal."""
 
 
 class ForgetPrefetched(bootsteps.StartStopStep):
-    """A worker that loses Redis tries to put its prefetched messages back, and in Celery 5.7 dies of that.
+    """A consumer step that stops Celery from putting prefetched messages back on the broker.
 
-    They are only wake-ups, which the sweeper sends again.
+    A worker that loses Redis tries to, and in Celery 5.7 dies of that. The messages are only wake-ups, which the
+    sweeper sends again.
     """
 
     requires = ("celery.worker.consumer.tasks:Tasks",)

@@ -12,7 +12,10 @@ KEYS = [*Options.model_fields, "ALLOWED_HOSTS", "HOME", "LOG_LEVEL", "SECRET_KEY
 
 
 def check_variables(**kwargs: Any) -> list[checks.CheckMessage]:
-    """Only near misses count, since others use the prefix too: Kubernetes sets LAYOVER_PORT for a service."""
+    """Warn of LAYOVER_ environment variables that look like misspelt settings.
+
+    Only near misses count, since others use the prefix too: Kubernetes sets LAYOVER_PORT for a service.
+    """
     given = {name.removeprefix("LAYOVER_") for name in os.environ if name.startswith("LAYOVER_")}
     return [
         checks.Warning(f"LAYOVER_{key} is not read.", f"Did you mean LAYOVER_{meant}?", id="layover.W004")

@@ -15,7 +15,7 @@ def home_folder() -> Path:
 
 
 def kept_secret(name: str, random_bytes: int = 50) -> str:
-    """Generated on first use, and the same ever after."""
+    """Return the secret in this file of the data folder, and generate it on first use."""
     path = home_folder() / name
     with FileLock(home_folder() / ".lock"):
         path.touch(mode=0o600)

@@ -24,7 +24,7 @@ EVERY_INTERFACE = ("0.0.0.0", "::")
 
 class Server:
     def __init__(self, host: str, port: int) -> None:
-        """Takes the port at once, since the public URL defaults to this address."""
+        """Bind the port at once, since the public URL defaults to this address."""
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         try:
             self._socket = socket.create_server((host, port), family=family, backlog=1024)

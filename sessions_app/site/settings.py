@@ -29,7 +29,7 @@ if _public.scheme == "https":  # behind a proxy that ends TLS and sets X-Forward
     # Programs follow no redirect, and have sent their token by then.
     SECURE_REDIRECT_EXEMPT = [r"^(api|eve|agents)/", r"^(healthz|metrics)$"]
     SECURE_HSTS_SECONDS = 365 * 24 * 3600
-    # HSTS for subdomains, and preloading, are for the domain's owner to choose.
+    # HSTS for subdomains, and preloading, are for whoever runs the domain to choose.
     SILENCED_SYSTEM_CHECKS = ["security.W005", "security.W021"]
 
 INSTALLED_APPS = [

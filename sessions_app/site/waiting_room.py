@@ -1,4 +1,4 @@
-"""Where the standalone server's requests wait for a locked row, with no thread and no database connection."""
+"""The queues in which the standalone server's requests wait for a locked row, with no thread and no connection."""
 
 import asyncio
 import time
@@ -25,7 +25,7 @@ class Queue:
 
 
 class WaitingRoom:
-    """Queues the requests that met a locked row, on one event loop, each for up to `seconds`."""
+    """The queues of requests that met a locked row, on one event loop. Each request waits for up to `seconds`."""
 
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds

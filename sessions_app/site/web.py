@@ -16,33 +16,39 @@ MOST_HEADER_BYTES = 2**18
 
 
 class Connection(H11Protocol):
-    """h11, because httptools drops the body of a request that offers an upgrade, as Java's and `curl --http2` do."""
+    """An HTTP connection that closes when its client stalls.
+
+    It uses h11, because httptools drops the body of a request that offers an upgrade, as Java's and `curl --http2` do.
+    """
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
-        # Or a body waits 40 ms for the client to acknowledge the headers. asyncio sets this only on its own sockets.
+        # Without this, a body waits 40 ms for the ACK of the headers. asyncio sets it only on its own sockets.
         transport.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._end_if_stalled(None)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._next_look.cancel()
+        self._next_check.cancel()
         super().connection_lost(exc)
 
     def shutdown(self) -> None:
-        """A stream may last for days. Its client connects again."""
+        """Close the connection at once if it is mid-response. A stream may last for days, and its client reconnects."""
         if self.cycle and self.cycle.response_started and not self.cycle.response_complete:
             self.transport.close()
         else:
             super().shutdown()
 
     def _end_if_stalled(self, last_wait: object) -> None:
-        """uvicorn would wait for ever for a request's headers, and for a client to read."""
+        """Abort the connection if it has waited for its client with no progress since the last check.
+
+        Otherwise uvicorn would wait for ever for a request's headers, and for a client to read.
+        """
         unsent = self.transport.get_write_buffer_size()
         waits_for_client = unsent or not self.cycle or self.cycle.response_complete
         wait = (self.cycle, unsent) if waits_for_client else None
         if wait and wait == last_wait:
             self.transport.abort()
-        self._next_look = self.loop.call_later(IDLE_SECONDS, self._end_if_stalled, wait)
+        self._next_check = self.loop.call_later(IDLE_SECONDS, self._end_if_stalled, wait)
 
 
 class WebServer:
@@ -74,7 +80,7 @@ class WebServer:
 
 
 def _raise_file_limit() -> int:
-    """Each stream is an open file, and the usual limit is 1,024."""
+    """Raise the limit on open files, and return it. Each stream is an open file, and the usual limit is 1,024."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, MOST_FILES)), hard))

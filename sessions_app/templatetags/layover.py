@@ -58,7 +58,7 @@ def shown_to(row: Any, request: HttpRequest) -> bool:
 
 @register.simple_tag(takes_context=True)
 def url_of(context: RequestContext, target: Any) -> str:
-    """Of a row or a `Listing`. Empty if the user may not open it."""
+    """Return the URL of a row or a `Listing`, or "" if the user may not open it."""
     return target.url(context.request) if isinstance(target, Listing) else links.page_url(context.request, target)
 
 
@@ -74,7 +74,10 @@ def in_session(context: RequestContext, row: Any) -> str:
 
 @register.simple_tag(takes_context=True)
 def actions(context: RequestContext, rows: Any, names: str) -> str:
-    """`here` is the page that a fragment belongs to."""
+    """Render the buttons of these actions.
+
+    They return to the context's `here`, which is the page that a fragment belongs to, or else to this page.
+    """
     return buttons.buttons(context.request, rows, names, context.get("here") or context.request.get_full_path())
 
 
@@ -85,7 +88,10 @@ def action_url(context: RequestContext, row: Any, name: str) -> str:
 
 @register.simple_tag(takes_context=True)
 def tabs(context: RequestContext) -> list[tuple[str, str, bool]]:
-    """In place of the admin's sidebar, whose width the lists need."""
+    """Return the name, the URL and whether it is current for each of the console's tabs.
+
+    They replace the admin's sidebar, whose width the lists need.
+    """
     app = next((app for app in context["available_apps"] if app["app_label"] == "sessions_app"), None)
     if not app:
         return []
@@ -97,7 +103,7 @@ def tabs(context: RequestContext) -> list[tuple[str, str, bool]]:
 
 @register.filter
 def with_progress_folded(deliveries: Iterable[Delivery]) -> list[tuple[Delivery, int]]:
-    """Of those that were only noted, the last stands for all. Each comes with how many it hides."""
+    """Hide all but the last of the deliveries that were only noted. Pair each delivery with how many it hides."""
     noted = [each for each in deliveries if each.verdict == Delivery.Verdict.NOTED]
     folded = {each.pk for each in noted[:-1]}
     return [(each, len(folded) * (each in noted[-1:])) for each in deliveries if each.pk not in folded]
@@ -105,7 +111,7 @@ def with_progress_folded(deliveries: Iterable[Delivery]) -> list[tuple[Delivery,
 
 @register.filter
 def web_links(data: Any) -> list[str]:
-    """The http and https addresses in a notification. Any other scheme stays text."""
+    """Return the first three http and https URLs in a notification. Any other scheme stays text."""
     return [text for text in _strings(data) if text.lower().startswith(("http://", "https://"))][:3]
 
 

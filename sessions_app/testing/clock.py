@@ -18,14 +18,17 @@ def _schedules() -> list[tuple[QuerySet[Any], str]]:
 
 
 def until_next() -> timedelta | None:
-    """The time until the next thing is scheduled to happen."""
+    """Return the time until the next scheduled thing happens, or None if nothing is scheduled."""
     now = timezone.now()
     firsts = [rows.filter(**{f"{column}__gt": now}).aggregate(at=Min(column))["at"] for rows, column in _schedules()]
     return min((first - now for first in firsts if first), default=None)
 
 
 def move_on(length: timedelta) -> None:
-    """Row by row: one update of many rows could deadlock with a handler or a hook that is still running."""
+    """Simulate this much time passing, by moving stored times back.
+
+    Rows are updated one by one, since one update of many could deadlock with a handler or a hook that is still running.
+    """
     moments = _schedules()
     moments += [(Session.objects.all(), "outage_since"), (OutboundCallback.objects.all(), "give_up_at")]
     moments += [  # the ages of early events, and of the answers that stood in for events

@@ -1,4 +1,4 @@
-"""A worker that works when it is told to, while the caller waits."""
+"""The test harness: a worker that runs only when the test tells it to, while the test waits."""
 
 import inspect
 from collections import deque
@@ -91,7 +91,7 @@ class Harness:
         return verdict
 
     def pass_time(self, length: timedelta) -> None:
-        """Do all that would happen in so long, in its order: timers, deadlines, retries and the work that follows."""
+        """Simulate this much time passing, and run in order the timers, deadlines, retries and work that fall in it."""
         if not isinstance(length, timedelta):
             raise TypeError(f"pass_time takes a timedelta, not {length!r}.")
         self.work()
@@ -111,7 +111,10 @@ class Harness:
         sweep(self._send)
 
     def _scripted(self, agent: Agent) -> Agent:
-        """Its `configure` gets it as it was declared."""
+        """Copy an agent so that it, and whatever its `configure` returns, uses the scripted model.
+
+        That `configure` still gets the agent as it was declared.
+        """
         if not (configure := agent.configure):
             return self._with_scripted_model(agent)
 
@@ -152,7 +155,10 @@ def _no_key() -> str:
 
 @contextmanager
 def harness(worker: Worker) -> Iterator[Harness]:
-    """The worker's runtime outlives a test, since it may take a second to start. Its row has to be saved again."""
+    """Yield a harness for one test, and unload its sessions and close its MCP connections afterwards.
+
+    The worker's runtime outlives a test, since it may take a second to start, so its row is saved again for each test.
+    """
     if any(active.cli_path != options().COPILOT_CLI_PATH for active in worker[Runtimes].supervisor.running):
         worker[Runtimes].supervisor.stop()
     for active in worker[Runtimes].supervisor.running:

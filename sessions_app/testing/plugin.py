@@ -23,7 +23,7 @@ def _layover_worker() -> Iterator["Worker"]:
 
 @pytest.fixture
 def layover(transactional_db: None, settings: Any, tmp_path: Path, _layover_worker: "Worker") -> Iterator["Harness"]:
-    """Runs agents while the test waits: no broker, no worker and no model account."""
+    """Run agents while the test waits, with no broker, no worker process and no model account."""
     from .harness import harness
 
     ours = {"PUBLIC_URL": "http://testserver", "WORKSPACES": tmp_path / "workspaces", "WSGI_STREAMS": 1000}

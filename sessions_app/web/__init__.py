@@ -1,1 +1,1 @@
-"""What the console and the REST API share: scopes, streams, downloads, counts and retries after a lock."""
+"""Code that the console and the REST API share: scopes, streams, downloads, counts and retries after a lock."""

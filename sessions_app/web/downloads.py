@@ -15,7 +15,7 @@ from .event_streams import takes_async
 
 
 def download(file: StoredAttachment) -> HttpResponse:
-    """Only a picture gets its own type, so that an `<img>` can show it."""
+    """Serve an attachment. Only a picture gets its own content type, so that an `<img>` can show it."""
     return HttpResponse(file.data, file.form if file.is_picture else ANY_BYTES, headers=_headers(file.name))
 
 

@@ -1,4 +1,4 @@
-"""A follower's events as a response of server-sent events. Under WSGI each holds a thread, so only a few are served."""
+"""Server-sent event responses for a follower's events. Under WSGI each holds a thread, so only a few are served."""
 
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -43,7 +43,7 @@ def encoded(batch: list[EventWithId]) -> bytes:
 
 
 def has_streams(request: HttpRequest) -> bool:
-    """Whether this process serves any."""
+    """Whether this process can serve any streams."""
     return takes_async(request) or _wsgi_limit(request) > 0
 
 
@@ -52,7 +52,7 @@ class _Stream:
     follower: FollowingLoop[Any]
     access: Access
     encode: Encode
-    last_words: bytes  # to a user who has lost access
+    last_words: bytes  # the final chunk, if the user loses access
 
     def chunks(self) -> Iterator[bytes]:
         with closing(self.follower.batches()) as batches:
@@ -77,11 +77,12 @@ class _Stream:
 def place_for_stream(
     request: HttpRequest, authorize: Callable[[], object], *, spare: int = 0
 ) -> Iterator[Callable[..., StreamingHttpResponse]]:
-    """Give the function that makes the response. Raises `TooManyStreams`, unless `spare` places would stay free.
+    """Reserve a slot for a stream, and yield the function that makes its response.
 
-    `authorize` is called again and again while the stream is open, which ends once that raises.
+    Under WSGI, this raises `TooManyStreams` unless `spare` slots would stay free. `authorize` is called periodically
+    while the stream is open, and the stream ends once it raises.
     """
-    place = None if takes_async(request) else _Place(_wsgi_limit(request) - spare)
+    place = None if takes_async(request) else _Slot(_wsgi_limit(request) - spare)
 
     def respond(
         follower: FollowingLoop[Any], encode: Encode = encoded, kind: str = EVENTS, last_words: bytes = b""
@@ -107,7 +108,10 @@ def takes_async(request: HttpRequest) -> bool:
 
 
 async def _end_requests_thread() -> None:
-    """Django's ASGI handler gives a request's synchronous code a thread, and keeps it until the response ends."""
+    """Close the database connections of the request's thread, and end that thread.
+
+    Django's ASGI handler gives a request's synchronous code a thread, and would keep it until the response ends.
+    """
     await sync_to_async(connections.close_all)()
     context = SyncToAsync.thread_sensitive_context.get(None)
     if executor := context and SyncToAsync.context_to_thread_executor.pop(context, None):
@@ -115,7 +119,7 @@ async def _end_requests_thread() -> None:
 
 
 def _wsgi_limit(request: HttpRequest) -> int:
-    """By default, only as many as leave the process a thread for callbacks."""
+    """Return how many streams this process may serve under WSGI. The default leaves a thread for callbacks."""
     if (chosen := options().WSGI_STREAMS) is not None:
         return chosen
     if not request.META.get("wsgi.multithread"):
@@ -123,11 +127,11 @@ def _wsgi_limit(request: HttpRequest) -> int:
     return STREAMS_ON_RUNSERVER if request.META.get("SERVER_SOFTWARE", "").startswith("WSGIServer/") else 1
 
 
-class _Place:
-    """One of this process's places for a stream under WSGI. Django closes it with its response."""
+class _Slot:
+    """One of this process's slots for a stream under WSGI. Django closes it with its response."""
 
     _lock = threading.Lock()
-    _taken: WeakSet["_Place"] = WeakSet()  # a response that a middleware drops is never closed
+    _taken: WeakSet["_Slot"] = WeakSet()  # a response that a middleware drops is never closed
 
     def __init__(self, limit: int) -> None:
         self.stream: _Stream | None = None
@@ -139,7 +143,7 @@ class _Place:
                 )
             self._taken.add(self)
 
-    def taken_by(self, stream: _Stream) -> "_Place":
+    def taken_by(self, stream: _Stream) -> "_Slot":
         self.stream = stream
         return self
 

@@ -22,14 +22,17 @@ Run = Callable[[], HttpResponseBase]
 
 REMEMBERED_SECONDS = 5.0
 
-_wsgi_places = threading.Semaphore(1)
-_asgi_places = threading.Semaphore(8)  # there each request has a thread of its own, but also a connection
+_wsgi_slots = threading.Semaphore(1)
+_asgi_slots = threading.Semaphore(8)  # there each request has a thread of its own, but also a connection
 _long_locks: dict[object, float] = {}  # each with when it was last found held
 _mutex = threading.Lock()
 
 
 def retried_while_locked(view: View) -> View:
-    """Decorate a view that may safely run again after a lock's timeout. It raises that while `will_retry()`."""
+    """Decorate a view so that it is run again after a lock timeout.
+
+    The view must be safe to repeat, and must let the timeout propagate while `will_retry()` is true.
+    """
 
     @wraps(view)
     def retrying(request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponseBase:
@@ -57,7 +60,11 @@ def form_retried_while_locked(view: View) -> View:
 
 
 def _wait_in_thread(request: HttpRequest, run: Run) -> HttpResponseBase:
-    """Any request outwaits an ordinary lock. Only one that gets a place waits for a long transaction."""
+    """Run a view, and wait in this thread for any lock that it meets.
+
+    Every request waits out an ordinary lock. Only one that gets a semaphore slot, or that `must_wait`, waits for a long
+    transaction.
+    """
     give_up_at = time.monotonic() + transactions.LOCK_SECONDS
     if response := _unless_blocked(run, first := Attempt(lock=request.path)):
         _forget(first.lock)
@@ -66,7 +73,7 @@ def _wait_in_thread(request: HttpRequest, run: Run) -> HttpResponseBase:
     if not _is_long(first.lock) and (response := _unless_blocked(run, _ordinary_wait())):
         return response
     _note_long(first.lock)
-    places = _asgi_places if hasattr(request, "scope") else _wsgi_places
+    places = _asgi_slots if hasattr(request, "scope") else _wsgi_slots
     has_other_threads = hasattr(request, "scope") or request.META.get("wsgi.multithread")
     has_place = has_other_threads and places.acquire(blocking=False)  # guard: few threads wait for a long lock
     try:

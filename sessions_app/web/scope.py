@@ -1,4 +1,4 @@
-"""The sessions that one user may see, and so the rows of any other table."""
+"""The sessions that one user may see, and through them the rows of every other table."""
 
 from operator import attrgetter
 from typing import Any, Self, TypeVar
@@ -30,7 +30,7 @@ PATHS: dict[Any, str] = {
 
 
 class Scope:
-    """With no `sessions`, it is the whole site."""
+    """A set of sessions that limits what a user may see. With no `sessions`, it is the whole site."""
 
     def __init__(self, sessions: QuerySet[Session] | None = None) -> None:
         self._sessions = sessions
@@ -38,7 +38,7 @@ class Scope:
 
     @classmethod
     def of_staff(cls, user: Any) -> Self:
-        """What the user's permissions apply to."""
+        """Return the scope that a user's permissions apply to, as `STAFF_SESSIONS` defines it."""
         if not (path := options().STAFF_SESSIONS):
             return cls()
         sessions = import_string(path)(user, Session.objects.all())
@@ -56,7 +56,11 @@ class Scope:
         return self._sessions is not None
 
     def narrow(self, rows: Rows) -> Rows:
-        """A runtime belongs to the site. A remote agent's address may be a tenant's, so it goes by its callers."""
+        """Keep the rows whose session is in this scope.
+
+        Runtimes belong to the site, so all are kept. A remote agent's address may be a tenant's, so it is kept only if
+        a session in the scope has called it.
+        """
         model = rows.model._meta.concrete_model
         if self._sessions is None or model is Runtime:
             return rows
@@ -82,7 +86,7 @@ def forget_scope(request: Any) -> None:
 
 
 def scope_of(request: Any) -> Scope:
-    """That of its user as staff. The host's function runs once for a request."""
+    """Return the staff scope of the request's user. It is cached, so the host's function runs once for a request."""
     if "layover_scope" not in vars(request):
         request.layover_scope = Scope.of_staff(request.user)
     scope: Scope = request.layover_scope

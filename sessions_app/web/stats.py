@@ -22,7 +22,7 @@ Hour = dict[str, float]
 
 
 def oldest_due(scope: Scope) -> datetime | None:
-    """Since when the work that has waited longest for a worker has waited."""
+    """Return the time since which the oldest due or abandoned work has waited for a worker, if there is any."""
     moments = [
         moment
         for rows in (Session.objects, Call.objects, Delegation.objects, OutboundCallback.objects, Job.objects)
@@ -33,10 +33,10 @@ def oldest_due(scope: Scope) -> datetime | None:
 
 
 def last_day(scope: Scope) -> dict[datetime, Hour]:
-    """Counts by hour for exactly 24 hours, oldest first, so the first and the last hour are partial.
+    """Return the figures of exactly the last 24 hours, by hour and oldest first.
 
-    For the whole site, a whole hour that is over is counted once and then cached.
-    Failed turns are not, since they can be retried.
+    The first and the last hour are therefore partial. For the whole site, a whole hour that is over is counted once and
+    then cached. Failed turns are never cached, since they can be retried.
     """
     now = timezone.now()
     start, this_hour = now - HOURS * HOUR, now.astimezone(UTC).replace(minute=0, second=0, microsecond=0)
@@ -55,7 +55,10 @@ def last_day(scope: Scope) -> dict[datetime, Hour]:
 
 
 def _count(scope: Scope, since: datetime, until: datetime) -> defaultdict[datetime, Hour]:
-    """One range at a time. Given two, PostgreSQL reads the whole index of usage."""
+    """Compute each hour's figures within one range of time.
+
+    Given two ranges at once, PostgreSQL would read the whole index of usage.
+    """
 
     def by_hour(rows: QuerySet[Any], moment: str, *fields: str) -> QuerySet[Any]:
         in_time = scope.narrow(rows).filter(**{f"{moment}__range": (since, until)})

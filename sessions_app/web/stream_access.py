@@ -21,7 +21,10 @@ LOST = "You have been signed out, or may no longer read this."
 
 
 class Access:
-    """One stream's right to go on. `authorize` raises if the request, with its user read afresh, would be refused."""
+    """The periodic check that a stream's user may still read it.
+
+    `authorize` raises if the request, with its user reloaded, would be refused.
+    """
 
     def __init__(self, request: HttpRequest, authorize: Callable[[], object]) -> None:
         self._request, self._authorize = request, authorize
@@ -32,7 +35,10 @@ class Access:
         return time.monotonic() - self._checked_at >= RECHECK_SECONDS
 
     def still_holds(self) -> bool:
-        """While the database is down it holds, and stays due. Any other failure ends the stream."""
+        """Check the user's access again, and return whether the stream may go on.
+
+        While the database is down it may, and the check stays due. Any other failure ends the stream.
+        """
         try:
             _reload_user(self._request)
             self._authorize()

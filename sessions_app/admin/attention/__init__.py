@@ -1,4 +1,4 @@
-"""What needs a person, worst first. Each cause is named once, and leads to its rows."""
+"""The Overview's list of problems that need a person, worst first. Each cause is named once, and links to its rows."""
 
 from sessions_app.models import Worker
 from sessions_app.web.scope import Scope

@@ -17,12 +17,12 @@ class Concern:
     title: str
     text: str  # for a listing, it starts with the count
     target: Any  # the row or the `Listing` that the title opens
-    actions: str = ""  # for a row
+    actions: str = ""  # the names of the actions to offer, if the target is a row
     state: str = "failed"  # gives its colour
 
     @property
     def key(self) -> str:
-        """The same for as long as the concern lasts, so that it keeps its place on a live page."""
+        """An id that stays the same while the concern lasts, so that it keeps its place on a live page."""
         return f"{self.title} {self.target.chosen if isinstance(self.target, Listing) else self.target.pk}"
 
 

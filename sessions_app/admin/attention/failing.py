@@ -1,4 +1,4 @@
-"""Work that has failed, or is about to."""
+"""Concerns about work that has failed, or is about to."""
 
 from collections.abc import Iterator
 from datetime import timedelta
@@ -69,7 +69,10 @@ def concerns(scope: Scope) -> Iterator[Concern]:
 
 
 def _refused_runtimes() -> list[Runtime]:
-    """The latest for each cause. A cause is over once a runtime has started for its worker, or for one in its place."""
+    """Return the latest runtime that failed to start, for each cause of the last day that still applies.
+
+    A cause is over once a runtime has started for its worker, or for one in its place.
+    """
     recent = Runtime.objects.filter(started_at__gt=timezone.now() - DAY, server=None)
     later = recent.filter(refusal="", pk__gt=OuterRef("pk"))
     refused = recent.exclude(refusal="").filter(~Exists(later.filter(worker=OuterRef("worker"))))
@@ -106,7 +109,7 @@ def _remote_agents(scope: Scope) -> Iterator[Concern]:
 
 
 def _retried(retried: Listing, named: set[str]) -> Iterator[Concern]:
-    """Yield a concern for each cause of failed attempts, but for the codes that are `named` already."""
+    """Yield a concern for each cause of failed attempts, except for the codes that are `named` already."""
     for sessions, last in by_cause(retried, "created_at", agent="agent", cause="last_error_code"):
         if last.last_error_code not in named:
             start = f"{sessions.counted('session')} of {last.agent} had an attempt fail, and will try again"

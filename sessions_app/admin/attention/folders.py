@@ -1,4 +1,4 @@
-"""Sessions whose files are not stored, or whose folder could not be rebuilt."""
+"""Concerns about sessions whose files are not stored, or whose folder could not be rebuilt."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""MCP servers that are down, or whose tools are faulty or not what they were."""
+"""Concerns about MCP servers that are down, or whose tools are faulty, missing or changed."""
 
 from collections.abc import Iterator
 from datetime import timedelta
@@ -23,7 +23,10 @@ CHARACTERS = 400
 
 
 def concerns(scope: Scope) -> Iterator[Concern]:
-    """Each leads to the session that its server was last asked for, which tells whose credentials those are."""
+    """Yield a concern for each problem of each MCP server.
+
+    It links to the session that the server was last asked for, which shows whose credentials were used.
+    """
     yield from for_each_cause(_causes(scope), Listing(scope, Session))
 
 

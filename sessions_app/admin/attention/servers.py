@@ -1,4 +1,4 @@
-"""Watched servers that are not heard, and their sessions that cannot be read."""
+"""Concerns about watched servers: lost connections, unreadable sessions and undelivered results."""
 
 from collections.abc import Iterator
 from datetime import timedelta
@@ -19,14 +19,17 @@ FAILURES_IN_A_ROW = 3
 
 
 def concerns(scope: Scope) -> Iterator[Concern]:
-    """A server that is no longer declared matters only for as long as it has open turns."""
+    """Yield the concerns about watched servers.
+
+    A server that is no longer declared matters only for as long as it has open turns.
+    """
     declared = {server.name for server in registry.servers()}
     servers = list(WatchedServer.objects.select_related("runtime").order_by("name"))
-    yield from _unread_results(scope) if servers else ()
+    yield from _undelivered_results(scope) if servers else ()
     for server in () if scope.is_narrowed else servers:
         if server.is_followed:
             yield from _unreadable(server)
-        elif _is_tried(server):
+        elif _has_watcher(server):
             if server.last_error_code:
                 tried = since(server.failing_since or server.created_at)
                 text = f"{why_unheard(server)} Layover keeps trying {server.address}, and has done so for {tried}."
@@ -38,7 +41,7 @@ def concerns(scope: Scope) -> Iterator[Concern]:
             yield Concern("Server is not watched", f"{why_unheard(server)} {remedy}", server.runtime)
 
 
-def _unread_results(scope: Scope) -> Iterator[Concern]:
+def _undelivered_results(scope: Scope) -> Iterator[Concern]:
     lost = Call.objects.filter(
         watched__sending=WatchedCall.Sending.LOST, started_at__gt=timezone.now() - timedelta(days=1)
     )
@@ -53,8 +56,8 @@ def _unread_results(scope: Scope) -> Iterator[Concern]:
         yield Concern("Result not delivered", text, call)
 
 
-def _is_tried(server: WatchedServer) -> bool:
-    """A worker declares it, whatever this process does."""
+def _has_watcher(server: WatchedServer) -> bool:
+    """Whether some worker is trying to watch the server, even if this process does not declare it."""
     return timezone.now() - (server.lease_until or server.due_at or server.created_at) < HANDOVER
 
 

@@ -1,4 +1,4 @@
-"""Work that stands still, by what holds it up."""
+"""Concerns about work that is stuck, grouped by what holds it up."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -47,7 +47,7 @@ def _unread_queues(scope: Scope, alive: list[Worker]) -> Iterator[Concern]:
 
 
 def _undeclared(scope: Scope, alive: list[Worker]) -> Iterator[Concern]:
-    """Work that every live worker leaves."""
+    """Yield a concern for each agent, tool or hook that has due work, and that no live worker declares."""
     jobs = job_types().values()
     needs = [each for job in jobs for each in job.requirements(scope.narrow(job.rows())) if each[0].is_lacked_by(alive)]
     for need, start in {(each[0].agent, each[0].tool, each[0].hook): each for each in needs}.values():
@@ -88,7 +88,10 @@ def _untaken(scope: Scope, workers: list[Worker], due: Listing) -> Iterator[Conc
 
 
 def _outages(scope: Scope) -> Iterator[Concern]:
-    """One for each provider, agent and cause, however many sessions wait. Two agents may differ in key or model."""
+    """Yield one concern for each provider, agent and cause of an outage, however many sessions wait.
+
+    Agents are kept apart since they may differ in key or model.
+    """
     groups = (
         scope.narrow(Session.objects.in_outage())
         .values_list("outage_provider", "agent", "last_error_code")

@@ -1,4 +1,4 @@
-"""Tools that an agent's provider does not take as they are declared."""
+"""Concerns about tools that an agent's provider does not accept as they are declared."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -25,7 +25,7 @@ def concerns(scope: Scope) -> Iterator[Concern]:
 
 
 def _causes(scope: Scope) -> Iterator[Concern]:
-    """Tell of each agent's latest session with such tools."""
+    """Yield the concerns of each agent's latest session in which tools were mended or left out."""
     recent = scope.narrow(Entry.objects.filter(kind=Entry.Kind.TOOLS_MEND, created_at__gt=timezone.now() - SEEN_WITHIN))
     newest = Entry.objects.filter(pk__in=recent.order_by("-created_at").values("pk")[:ENTRIES_READ])
     if not (latest := list(newest.order_by().values("session__agent").annotate(last=Max("pk")).values_list("last"))):

@@ -12,7 +12,7 @@ from sessions_app.api.base import JSONView
 
 
 class A2ARoute(JSONView):
-    """Stands for a view that imports the SDK, which is optional and slow to import."""
+    """A proxy that imports an A2A view on first use, since the A2A SDK is optional and slow to import."""
 
     view = ""
 

@@ -1,4 +1,4 @@
-"""A served agent's card. Anyone may read it, so it has the agent's name and description, and nothing of its insides."""
+"""A served agent's A2A card. It is public, so it has the agent's name and description, and none of its internals."""
 
 from django.apps import apps
 from django.http import HttpResponse, HttpResponseBase
@@ -47,7 +47,7 @@ def _address(request: Request, name: str) -> str:
 
 
 def _schemes(request: Request) -> list[str]:
-    """Each authentication class names its own in its challenge."""
+    """List the HTTP authentication schemes that the site accepts, from each authentication class's challenge."""
     has_tokens = apps.is_installed("rest_framework.authtoken")
     usable = (each for each in authenticators() if has_tokens or not isinstance(each, BearerAuthentication))
     challenges = filter(None, (each.authenticate_header(request) for each in usable))

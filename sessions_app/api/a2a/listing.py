@@ -1,4 +1,4 @@
-"""One page of a sender's tasks, the latest status first."""
+"""A2A's method for listing a sender's tasks, a page at a time, with the latest status first."""
 
 from datetime import UTC
 from typing import Any

@@ -1,4 +1,4 @@
-"""The route under a callback URL on which an A2A callee pushes. As there, the URL's token is the credential."""
+"""The route under a callback URL on which an A2A callee pushes updates. The URL's token is the credential."""
 
 from dataclasses import replace
 

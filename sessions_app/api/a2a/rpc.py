@@ -1,4 +1,4 @@
-"""The JSON-RPC route. A session is a context there, and a turn is a task."""
+"""A2A's JSON-RPC route. In A2A's terms, a session is a context and a turn is a task."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -34,7 +34,7 @@ from sessions_app.web.stream_access import LOST
 
 from .listing import list_tasks
 
-# By the code that the other routes give a refusal. Any other is about the request as a whole.
+# The A2A error for each of the REST API's error codes. Any other code becomes an InvalidRequestError.
 KINDS: dict[str, type[errors.A2AError]] = {
     "invalid_json": errors.JSONParseError,
     **dict.fromkeys(["not_authenticated", "authentication_failed", "permission_denied"], errors.A2AError),
@@ -67,7 +67,10 @@ class RPCView(CalleeView):
         return result if isinstance(result, HttpResponseBase) else Response(self._answer_with(result))
 
     def refusal(self, status: int, code: str, message: str) -> Response:
-        """Anything that JSON-RPC has a code for comes with a 200. For the rest, the status says more."""
+        """Make a JSON-RPC error response.
+
+        A 400 is sent as a 200, since JSON-RPC's own code says as much. Any other status is kept, since it says more.
+        """
         error = KINDS.get(code, errors.InvalidRequestError)(message, {"code": code})
         return Response(requests.error_body(self.request_id, error), 200 if status == 400 else status)
 
@@ -75,7 +78,7 @@ class RPCView(CalleeView):
         history_length = requests.history_length(self.params.configuration)
         if self.params.configuration.return_immediately:
             return tasks.whole_event(report_of(self._take_message(), history_length), self.spoken)
-        # The place comes first, so that a 503 starts nothing.
+        # The stream slot is reserved first, so that a 503 starts nothing.
         with place_for_stream(self.request._request, self.check_again) as respond:
             follower = StatusFollower(self._take_message(), history_length, until_asked=True)
             return respond(follower, partial(self._as_one_answer, follower), "application/json", self._lost_access())
@@ -167,7 +170,10 @@ class RPCView(CalleeView):
         return "".join(lines).encode() or KEEP_ALIVE
 
     def _as_one_answer(self, follower: StatusFollower, batch: list[Report]) -> bytes:
-        """Until it is there, blank lines keep the connection open. JSON may begin with those."""
+        """Encode the final report as one JSON-RPC response.
+
+        Until it comes, blank lines keep the connection open, since JSON may begin with those.
+        """
         if not (batch and follower.ends_with(batch[-1])):
             return b"\n"
         return jsontext.dumps(self._answer_with(tasks.whole_event(batch[-1], self.spoken))).encode()

@@ -98,7 +98,10 @@ def _attachment(path: Path) -> Attachment:
 
 
 def _progress_lines(turn: Turn) -> Iterator[tuple[object, str]]:
-    """Of its child sessions too, since they may need a person."""
+    """Yield a key and a line for each call's start and end, and for a failed attempt.
+
+    The calls of child sessions are included, since they may need a person.
+    """
     below = Call.objects.filter(session__root=turn.session_id).order_by("created_at")
     for call in (*turn.calls.select_related("terminal_event"), *below.select_related("terminal_event")):
         subject = dict(kind_of(call).words.subject(call)) or call.arguments
@@ -111,7 +114,7 @@ def _progress_lines(turn: Turn) -> Iterator[tuple[object, str]]:
 
 
 def _do_here(worker: Worker, wake_ups: Iterable[WakeUp]) -> bool:
-    """Says that nothing was sent, so that the sweeper does not note a wake-up."""
+    """Do the wake-ups' work in this process. Return False, for "not sent", so that the sweeper notes no wake-up."""
     for task, row_id in wake_ups:
         worker.perform(task, row_id)
     return False

@@ -1,4 +1,4 @@
-"""Somebody else's service, for the demo to watch: a headless server, and a client that owns a session on it."""
+"""A third party's service for the demo to watch: a headless server, and a client program with a session on it."""
 
 import secrets
 import socket
@@ -40,7 +40,10 @@ class Service:
             time.sleep(0.02)
 
     def ask(self, prompt: str) -> str:
-        """As an SDK client does that leaves permissions and this tool to others. Returns the session's id."""
+        """Start a session with this prompt, and return its id.
+
+        This acts as a client program that leaves permissions and the tool's calls to other clients.
+        """
         self._link = Link(self.declaration.address, self.declaration.token, 30, lambda notification: None)
         tools = (ToolSpec("delete_branch", delete_branch.description, delete_branch.arguments.schema),)
         config = SessionConfig(model="scripted", instructions="Tidy up.", provider=model.provider, tools=tools).wire()

@@ -29,7 +29,10 @@ class Story:
         self._say, self._service = say, service
 
     def begin(self) -> None:
-        """Leaves turns that are completed, failed, and parked on each kind of wait, here and elsewhere."""
+        """Play the first half, which leaves turns completed, failed, and parked on each kind of wait.
+
+        One of them is on the watched server.
+        """
         _admit_the_caller()
         orders = engine.start_session(agents.support, agents.ORDERS)
         engine.send_prompt(orders, agents.THANKS)
