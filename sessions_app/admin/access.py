@@ -30,16 +30,12 @@ def _any(row: object) -> bool:
     return True
 
 
-def _may_be_approved(call: Call) -> bool:
-    return call.is_approval
-
-
 def _may_be_answered(call: Call) -> bool:
     return "answer" in kind_of(call).decisions
 
 
 def _is_decision(event: TerminalEvent) -> bool:
-    return _may_be_approved(event.call)
+    return event.call.is_approval
 
 
 def _beat_a_delivery(event: TerminalEvent) -> bool:
@@ -56,8 +52,8 @@ SHOWN_BY: dict[type[Model], dict[str, Callable[[Any], bool]]] = {
     Call: {
         "view_session": _any,
         "view_pendingcall": _any,
-        "approve_call": _may_be_approved,
-        "deny_call": _may_be_approved,
+        "approve_call": lambda call: call.is_approval,
+        "deny_call": lambda call: call.is_approval,
         "answer_call": _may_be_answered,
         "resolve_call": lambda call: call.is_open and "resolve" in kind_of(call).decisions,
         "extend_call": lambda call: call.is_open,

@@ -172,10 +172,18 @@ def _confirmation_page(request: HttpRequest, action: Action, rows: list[Any], fo
     target = console_url(
         "sessions_app_act", action.name, id=[str(row.pk) for row in rows if len(rows) <= MOST_IN_ADDRESS], next=back
     )
-    context = {"title": action.label, "action": action, "cards": cards, "form": form, "back": back, "target": target}
-    context["typed"] = _typed_text(form) if form.is_bound else []
-    context["argument_limit"] = NO_LIMIT if action.needs_whole_arguments else None
-    return console_page(request, "confirm.html", {**context, "count": sum(not card["left_alone"] for card in cards)})
+    context = {
+        "title": action.label,
+        "action": action,
+        "cards": cards,
+        "count": sum(not card["left_alone"] for card in cards),
+        "form": form,
+        "typed": _typed_text(form) if form.is_bound else [],
+        "back": back,
+        "target": target,
+        "argument_limit": NO_LIMIT if action.needs_whole_arguments else None,
+    }
+    return console_page(request, "confirm.html", context)
 
 
 def _typed_text(form: Form) -> list[str]:

@@ -2,29 +2,23 @@
 
 from collections.abc import Callable
 from functools import partial, update_wrapper
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from django.contrib import admin, messages
 from django.core.exceptions import PermissionDenied, ValidationError
-from django.db.models import QuerySet
 from django.http import Http404, HttpRequest, HttpResponse
-from django.shortcuts import redirect
+from django.shortcuts import get_object_or_404, redirect
 from django.urls import URLPattern, path
 from django.utils.html import format_html
 
 from sessions_app.text.formatting import plain
 from sessions_app.web.scope import scope_of
 
-from . import access, action_views
+from . import access, action_views, cells
 from .actions import ACTIONS
 from .admin_site import console_page
 from .buttons import buttons
 from .paging import CappedPaginator
-
-if TYPE_CHECKING:
-    ModelAdmin = admin.ModelAdmin[Any]
-else:
-    ModelAdmin = admin.ModelAdmin
 
 # The search, the page, Django's mark for a page that does not exist, and those of a host's `raw_id_fields`.
 OF_EVERY_LIST = {"q", "p", "e", "_popup", "_to_field"}
@@ -37,7 +31,7 @@ def for_the_reader(column: Callable[..., Any]) -> Any:
     return column
 
 
-class ConsoleAdmin(ModelAdmin):
+class ConsoleAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     """A read-only model admin. Rows change only through `ACTIONS`, which call the engine's verbs."""
 
     opened_by: ClassVar[tuple[str, ...]]  # any of these permissions opens the list; the first shows all of it
@@ -78,14 +72,10 @@ class ConsoleAdmin(ModelAdmin):
     def lists_everything_for(self, request: HttpRequest) -> bool:
         return access.has(request, self.opened_by[0])
 
-    def has_add_permission(self, request: HttpRequest) -> bool:
-        return False
-
     def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return False
 
-    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return False
+    has_add_permission = has_delete_permission = has_change_permission
 
     def get_urls(self) -> list[URLPattern]:
         """Route only the list and a row's page, and not Django's add, delete and history pages."""
@@ -123,9 +113,8 @@ class ConsoleAdmin(ModelAdmin):
     def offered_in_bulk(self, request: HttpRequest) -> list[Any]:
         return [ACTIONS[name] for name in self.bulk_actions.split() if ACTIONS[name].is_open_to(request)]
 
-    def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
-        rows: QuerySet[Any] = scope_of(request).narrow(self.listed_for(request))
-        return rows
+    def get_queryset(self, request: HttpRequest) -> Any:
+        return scope_of(request).narrow(self.listed_for(request))
 
     def get_list_display(self, request: HttpRequest) -> list[Any]:
         @admin.display(description="Actions")
@@ -144,6 +133,9 @@ class ConsoleAdmin(ModelAdmin):
         return [
             update_wrapper(partial(each, request), each) if hasattr(each, "takes_request") else each for each in methods
         ]
+
+    def created(self, row: Any) -> str:
+        return cells.moment(row.created_at)
 
     def get_list_display_links(self, request: HttpRequest, list_display: Any) -> Any:
         return [column for column in list_display if column is not tick][:1]
@@ -176,12 +168,9 @@ class ConsoleAdmin(ModelAdmin):
         if not self.has_view_permission(request):
             raise PermissionDenied
         try:
-            row = scope_of(request).narrow(self.model._default_manager.filter(pk=key)).first()
-        except (ValidationError, ValueError):
-            row = None
-        if row is None:
-            raise Http404
-        return row
+            return get_object_or_404(scope_of(request).narrow(self.model._default_manager.all()), pk=key)
+        except (ValidationError, ValueError):  # the key is malformed
+            raise Http404 from None
 
 
 @admin.display(

@@ -2,7 +2,6 @@ import re
 from typing import Any
 
 from django.contrib import admin
-from django.db.models import QuerySet
 from django.db.models.functions import Left
 from django.http import HttpRequest
 from django.utils.html import format_html
@@ -46,10 +45,9 @@ class DeliveryAdmin(ConsoleAdmin):
         "Nothing has been posted to a callback URL, and no event has been sent. Each shows here with its verdict."
     )
 
-    def listed_for(self, request: HttpRequest) -> QuerySet[Any]:
+    def listed_for(self, request: HttpRequest) -> Any:
         rows = self.listed().select_related("call__session").defer("body", "call__arguments")
-        with_preview: QuerySet[Any] = rows.annotate(start=Left("body", PREVIEW_CHARACTERS + 1))
-        return with_preview
+        return rows.annotate(start=Left("body", PREVIEW_CHARACTERS + 1))
 
     def search(self, request: HttpRequest, rows: Any, term: str) -> Any:
         if term.lower() in RESERVED_STATUSES:

@@ -7,7 +7,7 @@ from django.shortcuts import redirect
 from sessions_app.models import Hook
 from sessions_app.text.formatting import plain
 
-from . import cells, links, search
+from . import links, search
 from .base import ConsoleAdmin, for_the_reader
 from .listings import named, offer
 from .session_filters import agents
@@ -49,6 +49,3 @@ class HookAdmin(ConsoleAdmin):
 
     def why(self, hook: Hook) -> str:
         return plain(why_hook(hook))
-
-    def created(self, hook: Hook) -> str:
-        return cells.moment(hook.created_at)

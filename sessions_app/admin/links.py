@@ -28,10 +28,6 @@ def page_url(request: HttpRequest, row: Any) -> str:
     return ""
 
 
-def link(request: HttpRequest, row: Any, text: object = "") -> SafeString:
-    return link_to(page_url(request, row), text or row)
-
-
 def in_session(request: HttpRequest, row: Turn | Call) -> SafeString:
     """Render the name of a row's session, as a link to the row on that session's page."""
     return link_to(page_url(request, row) if model_admin_of(Session).has_view_permission(request) else "", row.session)

@@ -8,6 +8,7 @@ from django.contrib import admin
 from django.db.models import Model, QuerySet
 from django.http import HttpRequest
 from django.utils import timezone
+from django.utils.functional import cached_property
 from django.utils.text import Truncator
 
 from sessions_app.models.fields import printable
@@ -76,7 +77,6 @@ class Listing:
     def __init__(self, scope: Scope, model: type[Model], /, **chosen: object) -> None:
         self.scope, self.model = scope, model
         self.chosen = {name: str(value) for name, value in chosen.items()}
-        self._count: int | None = None
 
     def url(self, request: HttpRequest) -> str:
         """Return the URL of the filtered list, or "" if the user may not see all of it."""
@@ -92,12 +92,10 @@ class Listing:
             rows = filters[name].narrow(rows, value)
         return rows
 
-    @property
+    @cached_property
     def count(self) -> int:
         """The number of rows, counted only up to `COUNT_CAP` + 1."""
-        if self._count is None:
-            self._count = capped_count(self.rows())
-        return self._count
+        return capped_count(self.rows())
 
     @property
     def figure(self) -> str:

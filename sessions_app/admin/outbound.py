@@ -3,7 +3,7 @@ from datetime import timedelta
 from typing import Any
 
 from django.contrib import admin
-from django.db.models import Count, OuterRef, Q, QuerySet, Subquery
+from django.db.models import Count, OuterRef, Q, Subquery
 from django.http import HttpRequest
 from django.utils import timezone
 
@@ -43,7 +43,7 @@ class OutboundCallbackAdmin(ConsoleAdmin):
     def listed(self) -> Any:
         return OutboundCallback.objects.select_related("turn__session").defer("outcome", "turn__prompt", "turn__output")
 
-    def listed_for(self, request: HttpRequest) -> QuerySet[Any]:
+    def listed_for(self, request: HttpRequest) -> Any:
         """Annotate each callback with its last answer and its total number of attempts.
 
         The row's own count of attempts starts afresh when it is sent again.
@@ -51,8 +51,7 @@ class OutboundCallbackAdmin(ConsoleAdmin):
         tries = OutboundAttempt.objects.filter(callback=OuterRef("pk"))
         count = tries.order_by().values("callback").annotate(count=Count("pk")).values("count")
         latest = tries.order_by("-id").values("answer")[:1]
-        rows: QuerySet[Any] = self.listed().annotate(answer=Subquery(latest), try_count=Subquery(count))
-        return rows
+        return self.listed().annotate(answer=Subquery(latest), try_count=Subquery(count))
 
     def search(self, request: HttpRequest, rows: Any, term: str) -> Any:
         if turns := (found := search.named_by(request, term)).turns:
@@ -64,9 +63,6 @@ class OutboundCallbackAdmin(ConsoleAdmin):
 
     def details(self, request: HttpRequest, row: OutboundCallback) -> dict[str, Any]:
         return {"tries": row.tries.order_by("-id")[:TRIES_SHOWN], "try_count": row.tries.count()}
-
-    def created(self, callback: OutboundCallback) -> str:
-        return cells.moment(callback.created_at)
 
     def status(self, callback: OutboundCallback) -> str:
         return cells.badge(callback.status)

@@ -83,9 +83,8 @@ def _delivered(scope: Scope, verdict: str) -> Listing:
 
 
 def _tile(label: str, listing: Listing, tone: str = "failed", note: str = "") -> Tile:
-    count = listing.count
-    label = label.removesuffix("s") if count == 1 else label
-    return Tile(label, listing.figure, listing, tone if count else "", note)
+    label = label.removesuffix("s") if listing.count == 1 else label
+    return Tile(label, listing.figure, listing, tone if listing.count else "", note)
 
 
 def _stacked(title: str, hours: list[Hour], states: list[str], rows_of: Callable[[str], Listing]) -> Chart:

@@ -1,16 +1,11 @@
 """Counts, existence checks and pagination that do not read a whole table."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from django.core.paginator import Paginator
 from django.db.models import QuerySet, Subquery
 from django.db.models.lookups import IsNull
 from django.utils.functional import cached_property
-
-if TYPE_CHECKING:
-    AnyPaginator = Paginator[Any]
-else:
-    AnyPaginator = Paginator
 
 COUNT_CAP = 1000
 
@@ -28,7 +23,7 @@ def has_any(related: QuerySet[Any]) -> IsNull:
     return IsNull(Subquery(related.order_by().values("pk")[:1]), False)
 
 
-class CappedPaginator(AnyPaginator):
+class CappedPaginator(Paginator):  # type: ignore[type-arg]
     """A paginator that counts rows only up to `COUNT_CAP`, or five pages past the requested one if that is more."""
 
     def __init__(self, rows: QuerySet[Any], per_page: int, page: str) -> None:

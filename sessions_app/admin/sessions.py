@@ -7,8 +7,8 @@ from django.core.exceptions import PermissionDenied
 from django.core.paginator import Paginator
 from django.db import transaction
 from django.db.models import Count, Exists, OuterRef, Prefetch, Q, QuerySet
-from django.http import Http404, HttpRequest, HttpResponse
-from django.shortcuts import redirect
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect
 from django.urls import URLPattern, path
 from django.utils.html import format_html, format_html_join
 from django.utils.text import Truncator
@@ -113,8 +113,7 @@ class SessionAdmin(ConsoleAdmin):
 
         The page works without it, so it leaves one stream slot free for other requests.
         """
-        if not (turn := self.row(request, id).turns.filter(number=number).first()):
-            raise Http404
+        turn = get_object_or_404(self.row(request, id).turns, number=number)
 
         def authorize() -> None:
             forget_scope(request)
@@ -127,8 +126,7 @@ class SessionAdmin(ConsoleAdmin):
 
     def events(self, request: HttpRequest, id: object, number: int) -> HttpResponse:
         session = self.row(request, id)
-        if not (turn := session.turns.filter(number=number).first()):
-            raise Http404
+        turn = get_object_or_404(session.turns, number=number)
         page = Paginator(
             events_after(EventBatch.objects.filter(session=session, turn=turn), 0), EVENTS_PER_PAGE
         ).get_page(request.GET.get("page"))
@@ -151,7 +149,7 @@ class SessionAdmin(ConsoleAdmin):
     def state(self, request: HttpRequest, session: Any) -> str:
         current = _current_turn(session)
         failed = [turn for turn in session.shown_turns if turn.state == Turn.State.FAILED and turn != current]
-        notes = ((links.link(request, turn, f"{turn} failed"),) for turn in failed[-3:])
+        notes = ((links.link_to(links.page_url(request, turn), f"{turn} failed"),) for turn in failed[-3:])
         return format_html("{}{}", cells.badge(current.state), format_html_join("", "<br><small>{}</small>", notes))
 
     def prompt(self, session: Any) -> str:

@@ -1,6 +1,5 @@
 """The tree of a session's parents and children, and the descendant that holds it up."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -55,11 +54,9 @@ def tree_of(scope: Scope, session: Session, open_calls: Any) -> dict[str, Any]:
     if scope.has(root := session.root or session):
         nodes[root.pk] = Node(root, None)
     top = nodes.get(root.pk) or nodes[session.pk]
-    children = defaultdict(list)
     for node in nodes.values():
-        children[node.session.parent_id].append(node)
-    for key, node in nodes.items():
-        node.children = children[key]
+        if node.session.parent_id in nodes:
+            nodes[node.session.parent_id].children.append(node)
     for call in open_calls.filter(session__in=[node.session.pk for node in nodes[session.pk].below()], child=None):
         nodes[call.session_id].calls.append(call)
     return {"tree": top, **_blocking_leaf(nodes[session.pk])}

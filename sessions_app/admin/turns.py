@@ -1,7 +1,6 @@
 from typing import Any
 
 from django.contrib import admin
-from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.utils.html import format_html
@@ -34,9 +33,8 @@ class TurnAdmin(ConsoleAdmin):
     bulk_actions = "retry-turn cancel"
     empty_text = "No prompt has been sent. Each is a turn, and shows here."
 
-    def listed_for(self, request: HttpRequest) -> QuerySet[Turn]:
-        turns: QuerySet[Turn] = turns_to_act_on().defer("output", "output_schema")
-        return turns
+    def listed_for(self, request: HttpRequest) -> Any:
+        return turns_to_act_on().defer("output", "output_schema")
 
     def search(self, request: HttpRequest, rows: Any, term: str) -> Any:
         return search.turns(request, rows, term)
@@ -55,6 +53,3 @@ class TurnAdmin(ConsoleAdmin):
     def what(self, turn: Turn) -> str:
         error = cells.value(turn.error[:201], "body", limit=200) if turn.error else ""
         return format_html("{}{}", cells.value(turn.prompt[:101], limit=100), error)
-
-    def created(self, turn: Turn) -> str:
-        return cells.moment(turn.created_at)

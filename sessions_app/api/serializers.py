@@ -30,6 +30,16 @@ class Dollars(serializers.CharField):
         return f"{value:f}"
 
 
+class TextOrNull(serializers.CharField):
+    """A read-only text field that gives null in place of an empty text."""
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(read_only=True, allow_null=True, **kwargs)
+
+    def to_representation(self, value: Any) -> Any:
+        return value or None
+
+
 class OwnerAwareSerializer(serializers.Serializer[Any]):
     """A record of which a session's owner sees less than staff do."""
 
@@ -109,7 +119,7 @@ class CallSerializer(RowSerializer):
     question = serializers.CharField(allow_null=True)
     choices = serializers.ListField(child=serializers.CharField(), allow_null=True, help_text="A question's.")
     wakes_at = Moment(allow_null=True, help_text="A timer's.")
-    key = serializers.SerializerMethodField(help_text="Of the event that it waits for.")
+    key = TextOrNull(help_text="Of the event that it waits for.")
     approver = serializers.SerializerMethodField(
         help_text="Of an approval: `staff`, or `owner` if they may decide too."
     )
@@ -139,9 +149,6 @@ class CallSerializer(RowSerializer):
         ]
         extra_kwargs = {"deadline": {"required": True, "help_text": "Null if another program ends the call."}}
 
-    def get_key(self, call: Call) -> str | None:
-        return call.key or None
-
     def get_approver(self, call: Call) -> str | None:
         return call.approver if call.is_approval else None
 
@@ -152,8 +159,8 @@ class CallSerializer(RowSerializer):
 class TurnSerializer(RowSerializer):
     attachments = AttachmentSerializer(many=True, source="shown_attachments")
     output = AnyJSON(allow_null=True)
-    error = serializers.SerializerMethodField()
-    replaced = serializers.SerializerMethodField(
+    error = TextOrNull()
+    replaced = TextOrNull(
         help_text="What a chat's Regenerate or Edit took out of the conversation: the `turn`, or only its `answer`."
     )
     usage = serializers.SerializerMethodField(
@@ -180,12 +187,6 @@ class TurnSerializer(RowSerializer):
         ]
         extra_kwargs = {"prompt": {"required": True}}
 
-    def get_error(self, turn: Turn) -> str | None:
-        return turn.error or None
-
-    def get_replaced(self, turn: Turn) -> str | None:
-        return turn.replaced or None
-
     def get_usage(self, turn: Any) -> dict[str, Any]:
         return shown(UsageSerializer, turn.shown_usage)
 
@@ -211,7 +212,7 @@ class OutageSerializer(RowSerializer):
 class SessionSummarySerializer(RowSerializer):
     outage = OutageSerializer(allow_null=True, help_text="Set while it waits for its model's provider.")
     protocol_version = serializers.IntegerField(allow_null=True)
-    remote_id = serializers.SerializerMethodField(help_text="Of a watched session, the runtime's own id.")
+    remote_id = TextOrNull(help_text="Of a watched session, the runtime's own id.")
     parent = serializers.UUIDField(source="parent_id", allow_null=True, help_text="Of a child session.")  # type: ignore[assignment]
     parent_call = serializers.UUIDField(source="parent_call_id", allow_null=True, help_text="The call that it answers.")
     metadata = serializers.DictField()
@@ -233,9 +234,6 @@ class SessionSummarySerializer(RowSerializer):
             "metadata",
             "created_at",
         ]
-
-    def get_remote_id(self, session: Session) -> str | None:
-        return session.remote_id or None
 
     def for_owner(self, instance: Session) -> dict[str, Any]:
         return {"metadata": {}, "outage": None}

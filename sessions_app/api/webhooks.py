@@ -28,10 +28,8 @@ NO_FORM = re.compile(r"[^&=]*=|[^&=+]*\+[^&=]*=[^&]*")  # a lone field with no v
 
 
 class TooManyFields(BadBody):
-    default_detail = f"The form has more than the limit of {MAX_FIELDS:,} fields."
-
     def __init__(self) -> None:
-        super().__init__(hint="Send them as JSON.")
+        super().__init__(f"The form has more than the limit of {MAX_FIELDS:,} fields.", hint="Send them as JSON.")
 
 
 def webhook_value(request: Request, body: bytes) -> Any:

@@ -77,8 +77,7 @@ async def application(scope: Message, receive: Receive, send: Send) -> None:
     await send(start)
     if isinstance(content, bytes):
         return await send({"type": "http.response.body", "body": content})
-    await _stream(content, receive, send)
-    return None
+    return await _stream(content, receive, send)
 
 
 async def _read_body(scope: Message, receive: Receive, body: IO[bytes]) -> None:

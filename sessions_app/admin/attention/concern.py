@@ -4,12 +4,14 @@ from itertools import islice
 from typing import Any
 
 from django.db.models import Max
+from django.utils.text import Truncator
 
 from sessions_app.admin.listings import Listing
 from sessions_app.admin.paging import COUNT_CAP
 
 ROWS_SHOWN = 5
 CAUSES_SHOWN = 10
+ERROR_CHARACTERS = 300
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,10 @@ class Concern:
     def key(self) -> str:
         """An id that stays the same while the concern lasts, so that it keeps its place on a live page."""
         return f"{self.title} {self.target.chosen if isinstance(self.target, Listing) else self.target.pk}"
+
+
+def shorten(error: str) -> str:
+    return Truncator(error).chars(ERROR_CHARACTERS)
 
 
 def for_each_row(title: str, listing: Listing, words: Callable[[Any], str], actions: str = "") -> Iterator[Concern]:

@@ -6,7 +6,6 @@ from typing import Any
 
 from django.db.models import Exists, OuterRef
 from django.utils import timezone
-from django.utils.text import Truncator
 
 from sdk_bridge.copilot.errors import PROTOCOL_REFUSED
 from sessions_app.admin.listings import Listing
@@ -27,10 +26,9 @@ from sessions_app.models import (
 from sessions_app.text.formatting import counted, since
 from sessions_app.web.scope import Scope
 
-from .concern import CAUSES_SHOWN, Concern, by_cause, for_each_cause, for_each_row
+from .concern import CAUSES_SHOWN, Concern, by_cause, for_each_cause, for_each_row, shorten
 
 DAY = timedelta(days=1)
-ERROR_CHARACTERS = 300
 
 
 def unknown_outcomes(scope: Scope) -> Iterator[Concern]:
@@ -86,7 +84,7 @@ def _refused(scope: Scope, runtimes: list[Runtime]) -> Iterator[Concern]:
         sessions = Listing(scope, Session, runtime=runtime.pk)
         if sessions.count or not scope.is_narrowed:
             where = f"on {runtime.worker}, {since(runtime.started_at)} ago"
-            text = f"{sessions.counted('session')} got no runtime, the last {where}: {_cut(runtime.refusal)}"
+            text = f"{sessions.counted('session')} got no runtime, the last {where}: {shorten(runtime.refusal)}"
             title = "Runtime refused" if runtime.refusal_code == PROTOCOL_REFUSED else "Runtime does not start"
             yield Concern(title, text, sessions)
 
@@ -100,11 +98,11 @@ def _remote_agents(scope: Scope) -> Iterator[Concern]:
         sessions = Listing(scope, Session, peer=peer.pk)
         start = f"{sessions.counted('session')} called {peer.name}, which"
         if peer.failing_since:
-            text = f"{start} has been failing for {since(peer.failing_since)}: {_cut(peer.failure)}"
+            text = f"{start} has been failing for {since(peer.failing_since)}: {shorten(peer.failure)}"
             yield Concern("Remote agent unreachable", text, sessions)
         else:
             yield Concern(
-                "Remote agent refused", f"{start} refused {since(peer.heard_at)} ago: {_cut(peer.refusal)}", sessions
+                "Remote agent refused", f"{start} refused {since(peer.heard_at)} ago: {shorten(peer.refusal)}", sessions
             )
 
 
@@ -113,20 +111,20 @@ def _retried(retried: Listing, named: set[str]) -> Iterator[Concern]:
     for sessions, last in by_cause(retried, "created_at", agent="agent", cause="last_error_code"):
         if last.last_error_code not in named:
             start = f"{sessions.counted('session')} of {last.agent} had an attempt fail, and will try again"
-            yield Concern("Attempts fail", f"{start}: {_cut(last.last_error)}", sessions)
+            yield Concern("Attempts fail", f"{start}: {shorten(last.last_error)}", sessions)
 
 
 def _failed_turns(failed: Listing, named: set[str]) -> Iterator[Concern]:
     for turns, last in by_cause(failed, "ended_at", agent="session__agent", cause="error_code"):
         if last.error_code not in named:
             start = f"{turns.counted('turn')} of {turns.chosen['agent']} failed, the last {since(last.ended_at)} ago"
-            yield Concern("Turns failed", f"{start}: {_cut(last.error)}", turns)
+            yield Concern("Turns failed", f"{start}: {shorten(last.error)}", turns)
 
 
 def _hooks(failing: Listing) -> Iterator[Concern]:
     for hooks, last in by_cause(failing, "created_at", agent="session__agent", hook="name", cause="last_error_code"):
         what = "hung" if last.is_slow else "failed again and again"
-        text = f"{hooks.counted('run')} of {last.name} of {hooks.chosen['agent']} {what}: {_cut(last.last_error)}"
+        text = f"{hooks.counted('run')} of {last.name} of {hooks.chosen['agent']} {what}: {shorten(last.last_error)}"
         yield Concern("Hook keeps failing", text, hooks)
 
 
@@ -145,7 +143,3 @@ def _undelivered(callback: Any) -> str:
     return (
         f"The result for {callback.subagent_name} at {callback.host} is undelivered after {tries} ({callback.status})."
     )
-
-
-def _cut(error: str) -> str:
-    return Truncator(error).chars(ERROR_CHARACTERS)

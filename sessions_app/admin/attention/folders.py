@@ -2,22 +2,18 @@
 
 from collections.abc import Iterator
 
-from django.utils.text import Truncator
-
 from sessions_app.admin.listings import Listing
 from sessions_app.admin.session_filters import recent_folder_problems
 from sessions_app.models import FolderNotice, Session
 from sessions_app.text.formatting import since
 from sessions_app.web.scope import Scope
 
-from .concern import Concern
-
-CHARACTERS = 300
+from .concern import Concern, shorten
 
 
 def concerns(scope: Scope) -> Iterator[Concern]:
     for code in FolderNotice.PROBLEMS:
         if last := scope.narrow(recent_folder_problems(code)).order_by("created_at").last():
-            sessions, text = Listing(scope, Session, folder=code.value), Truncator(last.text).chars(CHARACTERS)
+            sessions = Listing(scope, Session, folder=code.value)
             start = f"{sessions.counted('session')} had this problem, the last {since(last.created_at)} ago"
-            yield Concern(str(code.label), f"{start}: {text}", sessions)
+            yield Concern(str(code.label), f"{start}: {shorten(last.text)}", sessions)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -135,6 +134,8 @@ class RPCView(CalleeView):
     def _take_message(self) -> Turn:
         message, configuration = self.params.message, self.params.configuration
         text, given = requests.contents_of(message)
+        wants_push = configuration.HasField("task_push_notification_config")
+        push = configuration.task_push_notification_config
         inbound = Inbound(
             id=message.message_id,
             text=text,
@@ -143,11 +144,8 @@ class RPCView(CalleeView):
             turn_id=message.task_id,
             question_id=jsontext.as_text(self.metadata.get("questionId")),
             schema=self.metadata.get("outputSchema"),
-            subscriber=None,
+            subscriber=requests.subscriber_of(push, self.spoken, address_policy()) if wants_push else None,
         )
-        if configuration.HasField("task_push_notification_config"):
-            config = configuration.task_push_notification_config
-            inbound = replace(inbound, subscriber=requests.subscriber_of(config, self.spoken, address_policy()))
         return self.sender.turn(str(self.sender.send(inbound).id))
 
     def _events(self, follow: Callable[[], StatusFollower]) -> Any:

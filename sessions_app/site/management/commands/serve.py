@@ -24,13 +24,10 @@ class Command(BaseCommand):
         if watch is not None and no_worker:
             raise CommandError("--watch needs this process's worker. For others, declare a CopilotServer in agents.py.")
         with watch_option.declared(watch):
-            self.serve(options["host"], options["port"], 0 if no_worker else max(options["threads"], 2))
-
-    def serve(self, host: str, port: int, threads: int) -> None:
-        server = Server(host, port)
-        self.check()
-        server.prepare(self.say, worker=bool(threads))
-        server.run(lambda: self.announce(server.url), threads)
+            server = Server(options["host"], options["port"])
+            self.check()
+            server.prepare(self.say, worker=not no_worker)
+            server.run(lambda: self.announce(server.url), 0 if no_worker else max(options["threads"], 2))
 
     def announce(self, url: str) -> None:
         self.say(f"Layover is serving at {url}/admin/sessions_app/")
