@@ -1,4 +1,4 @@
-"""Who may see which row. Every page, fragment and link of the console asks here."""
+"""The rules for which user may see which row. Every page, fragment and link of the console checks them."""
 
 from collections.abc import Callable
 from typing import Any
@@ -30,16 +30,12 @@ def _any(row: object) -> bool:
     return True
 
 
-def _may_be_approved(call: Call) -> bool:
-    return call.is_approval
-
-
 def _may_be_answered(call: Call) -> bool:
     return "answer" in kind_of(call).decisions
 
 
 def _is_decision(event: TerminalEvent) -> bool:
-    return _may_be_approved(event.call)
+    return event.call.is_approval
 
 
 def _beat_a_delivery(event: TerminalEvent) -> bool:
@@ -56,8 +52,8 @@ SHOWN_BY: dict[type[Model], dict[str, Callable[[Any], bool]]] = {
     Call: {
         "view_session": _any,
         "view_pendingcall": _any,
-        "approve_call": _may_be_approved,
-        "deny_call": _may_be_approved,
+        "approve_call": lambda call: call.is_approval,
+        "deny_call": lambda call: call.is_approval,
         "answer_call": _may_be_answered,
         "resolve_call": lambda call: call.is_open and "resolve" in kind_of(call).decisions,
         "extend_call": lambda call: call.is_open,
@@ -85,7 +81,7 @@ SHOWN_BY: dict[type[Model], dict[str, Callable[[Any], bool]]] = {
 
 
 def has(request: HttpRequest, *codenames: str) -> bool:
-    """Any one of these permissions."""
+    """Whether the user has at least one of these permissions."""
     return any(request.user.has_perm(f"sessions_app.{codename}") for codename in codenames)
 
 

@@ -1,30 +1,24 @@
-"""What the console's lists and pages share."""
+"""The base class of the console's lists and pages."""
 
 from collections.abc import Callable
 from functools import partial, update_wrapper
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from django.contrib import admin, messages
 from django.core.exceptions import PermissionDenied, ValidationError
-from django.db.models import QuerySet
 from django.http import Http404, HttpRequest, HttpResponse
-from django.shortcuts import redirect
+from django.shortcuts import get_object_or_404, redirect
 from django.urls import URLPattern, path
 from django.utils.html import format_html
 
 from sessions_app.text.formatting import plain
 from sessions_app.web.scope import scope_of
 
-from . import access, action_views
+from . import access, action_views, cells
 from .actions import ACTIONS
 from .admin_site import console_page
 from .buttons import buttons
 from .paging import CappedPaginator
-
-if TYPE_CHECKING:
-    ModelAdmin = admin.ModelAdmin[Any]
-else:
-    ModelAdmin = admin.ModelAdmin
 
 # The search, the page, Django's mark for a page that does not exist, and those of a host's `raw_id_fields`.
 OF_EVERY_LIST = {"q", "p", "e", "_popup", "_to_field"}
@@ -32,13 +26,13 @@ ARGUMENT_CHARACTERS = 600  # of a call's, in a list
 
 
 def for_the_reader(column: Callable[..., Any]) -> Any:
-    """Marks a column that takes the request before the row, as one with a link has to."""
+    """Mark a list column as taking the request before the row. A column with a link needs that, to check access."""
     column.takes_request = True  # type: ignore[attr-defined]
     return column
 
 
-class ConsoleAdmin(ModelAdmin):
-    """Read-only: rows change through `ACTIONS`, which call the engine's verbs."""
+class ConsoleAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
+    """A read-only model admin. Rows change only through `ACTIONS`, which call the engine's verbs."""
 
     opened_by: ClassVar[tuple[str, ...]]  # any of these permissions opens the list; the first shows all of it
     row_actions: ClassVar[str] = ""
@@ -56,18 +50,18 @@ class ConsoleAdmin(ModelAdmin):
     sortable_by = ()  # each list has the one order that an index serves
 
     def listed(self) -> Any:
-        """The list's rows, before any filter."""
+        """Select the list's rows, before any filter."""
         return self.model._default_manager.all()
 
     def listed_for(self, request: HttpRequest) -> Any:
-        """The same, with what the columns need, and without the kinds of row that this user may not see."""
+        """Select the list's rows with what its columns need, and without the kinds that this user may not see."""
         return self.listed()
 
     def search(self, request: HttpRequest, rows: Any, term: str) -> Any:
         raise NotImplementedError
 
     def details(self, request: HttpRequest, row: Any) -> dict[str, Any]:
-        """What a row's page needs besides the row."""
+        """Return the template context that a row's page needs besides the row."""
         return {}
 
     # Access
@@ -78,17 +72,13 @@ class ConsoleAdmin(ModelAdmin):
     def lists_everything_for(self, request: HttpRequest) -> bool:
         return access.has(request, self.opened_by[0])
 
-    def has_add_permission(self, request: HttpRequest) -> bool:
-        return False
-
     def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return False
 
-    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return False
+    has_add_permission = has_delete_permission = has_change_permission
 
     def get_urls(self) -> list[URLPattern]:
-        """Without Django's pages to add, delete and list changes."""
+        """Route only the list and a row's page, and not Django's add, delete and history pages."""
         view, name = self.admin_site.admin_view, f"sessions_app_{self.opts.model_name}"
         return [
             path("", view(self.changelist_view), name=f"{name}_changelist"),
@@ -96,7 +86,11 @@ class ConsoleAdmin(ModelAdmin):
         ]
 
     def takes(self, parameter: str) -> bool:
-        """Django would take any lookup and any order. With those, a list's count gives away what it does not show."""
+        """Whether the list accepts this query parameter.
+
+        Django would accept any lookup and any order, and with those a list's count gives away what the list does not
+        show.
+        """
         return parameter in OF_EVERY_LIST or any(each.parameter_name == parameter for each in self.list_filter)  # type: ignore[union-attr]
 
     def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
@@ -119,9 +113,8 @@ class ConsoleAdmin(ModelAdmin):
     def offered_in_bulk(self, request: HttpRequest) -> list[Any]:
         return [ACTIONS[name] for name in self.bulk_actions.split() if ACTIONS[name].is_open_to(request)]
 
-    def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
-        rows: QuerySet[Any] = scope_of(request).narrow(self.listed_for(request))
-        return rows
+    def get_queryset(self, request: HttpRequest) -> Any:
+        return scope_of(request).narrow(self.listed_for(request))
 
     def get_list_display(self, request: HttpRequest) -> list[Any]:
         @admin.display(description="Actions")
@@ -141,6 +134,9 @@ class ConsoleAdmin(ModelAdmin):
             update_wrapper(partial(each, request), each) if hasattr(each, "takes_request") else each for each in methods
         ]
 
+    def created(self, row: Any) -> str:
+        return cells.moment(row.created_at)
+
     def get_list_display_links(self, request: HttpRequest, list_display: Any) -> Any:
         return [column for column in list_display if column is not tick][:1]
 
@@ -159,7 +155,10 @@ class ConsoleAdmin(ModelAdmin):
         return console_page(request, self.page_template, context)
 
     def row(self, request: HttpRequest, key: object) -> Any:
-        """It need not be in the list, so that a link to a call outlives the call's wait."""
+        """Fetch a row that the user may see, or raise a 403 or a 404.
+
+        The row need not be in the list, so a link to a call still works once the call has ended.
+        """
         if not self.has_view_permission(request, row := self.row_in_scope(request, key)):
             raise PermissionDenied
         return row
@@ -169,12 +168,9 @@ class ConsoleAdmin(ModelAdmin):
         if not self.has_view_permission(request):
             raise PermissionDenied
         try:
-            row = scope_of(request).narrow(self.model._default_manager.filter(pk=key)).first()
-        except (ValidationError, ValueError):
-            row = None
-        if row is None:
-            raise Http404
-        return row
+            return get_object_or_404(scope_of(request).narrow(self.model._default_manager.all()), pk=key)
+        except (ValidationError, ValueError):  # the key is malformed
+            raise Http404 from None
 
 
 @admin.display(

@@ -7,7 +7,7 @@ from django.shortcuts import redirect
 from sessions_app.models import Hook
 from sessions_app.text.formatting import plain
 
-from . import cells, links, search
+from . import links, search
 from .base import ConsoleAdmin, for_the_reader
 from .listings import named, offer
 from .session_filters import agents
@@ -16,7 +16,7 @@ from .why import why_hook
 
 @admin.register(Hook)
 class HookAdmin(ConsoleAdmin):
-    """Those that have yet to succeed. A hook's page is its session's."""
+    """The list of hooks that have yet to succeed. Each row opens its session's page."""
 
     opened_by = ("view_session",)
     list_display = ["hook", "session", "why", "created"]
@@ -49,6 +49,3 @@ class HookAdmin(ConsoleAdmin):
 
     def why(self, hook: Hook) -> str:
         return plain(why_hook(hook))
-
-    def created(self, hook: Hook) -> str:
-        return cells.moment(hook.created_at)

@@ -3,7 +3,7 @@ from datetime import timedelta
 from typing import Any
 
 from django.contrib import admin
-from django.db.models import Count, OuterRef, Q, QuerySet, Subquery
+from django.db.models import Count, OuterRef, Q, Subquery
 from django.http import HttpRequest
 from django.utils import timezone
 
@@ -26,7 +26,7 @@ def _failing(rows: Any) -> Any:
 
 @admin.register(OutboundCallback)
 class OutboundCallbackAdmin(ConsoleAdmin):
-    """It shows the caller's host and never the URL, which holds the caller's token."""
+    """The list of callbacks to remote callers. It shows a caller's host and never the URL, which holds its token."""
 
     opened_by = ("view_outboundcallback",)
     list_display = ["created", "status", "session", "caller", "all_attempts", "last_answer"]
@@ -43,13 +43,15 @@ class OutboundCallbackAdmin(ConsoleAdmin):
     def listed(self) -> Any:
         return OutboundCallback.objects.select_related("turn__session").defer("outcome", "turn__prompt", "turn__output")
 
-    def listed_for(self, request: HttpRequest) -> QuerySet[Any]:
-        """The row's own count of attempts starts afresh when it is sent again."""
+    def listed_for(self, request: HttpRequest) -> Any:
+        """Annotate each callback with its last answer and its total number of attempts.
+
+        The row's own count of attempts starts afresh when it is sent again.
+        """
         tries = OutboundAttempt.objects.filter(callback=OuterRef("pk"))
         count = tries.order_by().values("callback").annotate(count=Count("pk")).values("count")
         latest = tries.order_by("-id").values("answer")[:1]
-        rows: QuerySet[Any] = self.listed().annotate(answer=Subquery(latest), try_count=Subquery(count))
-        return rows
+        return self.listed().annotate(answer=Subquery(latest), try_count=Subquery(count))
 
     def search(self, request: HttpRequest, rows: Any, term: str) -> Any:
         if turns := (found := search.named_by(request, term)).turns:
@@ -61,9 +63,6 @@ class OutboundCallbackAdmin(ConsoleAdmin):
 
     def details(self, request: HttpRequest, row: OutboundCallback) -> dict[str, Any]:
         return {"tries": row.tries.order_by("-id")[:TRIES_SHOWN], "try_count": row.tries.count()}
-
-    def created(self, callback: OutboundCallback) -> str:
-        return cells.moment(callback.created_at)
 
     def status(self, callback: OutboundCallback) -> str:
         return cells.badge(callback.status)

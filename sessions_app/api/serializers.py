@@ -1,4 +1,4 @@
-"""What the REST API gives."""
+"""The serializers of the REST API's responses."""
 
 from datetime import UTC
 from functools import cache
@@ -14,7 +14,7 @@ from sessions_app.models.messages import shows_text
 
 
 class AnyJSON(serializers.JSONField):
-    """A value that was parsed at the edge, and passes as it is."""
+    """A field for any JSON value, which passes unchanged since the body has already been parsed."""
 
     def to_internal_value(self, data: Any) -> Any:
         return data
@@ -30,15 +30,25 @@ class Dollars(serializers.CharField):
         return f"{value:f}"
 
 
+class TextOrNull(serializers.CharField):
+    """A read-only text field that gives null in place of an empty text."""
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(read_only=True, allow_null=True, **kwargs)
+
+    def to_representation(self, value: Any) -> Any:
+        return value or None
+
+
 class OwnerAwareSerializer(serializers.Serializer[Any]):
-    """It shows an owner less than staff."""
+    """A record of which a session's owner sees less than staff do."""
 
     def to_representation(self, instance: Any) -> dict[str, Any]:
         shown = super().to_representation(instance)
         return shown | self.for_owner(instance) if self.context.get("as_owner") else shown
 
     def for_owner(self, instance: Any) -> dict[str, Any]:
-        """The fields that an owner gets in place of the real ones."""
+        """Return the fields that an owner gets in place of the real ones."""
         return {}
 
 
@@ -109,7 +119,7 @@ class CallSerializer(RowSerializer):
     question = serializers.CharField(allow_null=True)
     choices = serializers.ListField(child=serializers.CharField(), allow_null=True, help_text="A question's.")
     wakes_at = Moment(allow_null=True, help_text="A timer's.")
-    key = serializers.SerializerMethodField(help_text="Of the event that it waits for.")
+    key = TextOrNull(help_text="Of the event that it waits for.")
     approver = serializers.SerializerMethodField(
         help_text="Of an approval: `staff`, or `owner` if they may decide too."
     )
@@ -139,9 +149,6 @@ class CallSerializer(RowSerializer):
         ]
         extra_kwargs = {"deadline": {"required": True, "help_text": "Null if another program ends the call."}}
 
-    def get_key(self, call: Call) -> str | None:
-        return call.key or None
-
     def get_approver(self, call: Call) -> str | None:
         return call.approver if call.is_approval else None
 
@@ -152,8 +159,8 @@ class CallSerializer(RowSerializer):
 class TurnSerializer(RowSerializer):
     attachments = AttachmentSerializer(many=True, source="shown_attachments")
     output = AnyJSON(allow_null=True)
-    error = serializers.SerializerMethodField()
-    replaced = serializers.SerializerMethodField(
+    error = TextOrNull()
+    replaced = TextOrNull(
         help_text="What a chat's Regenerate or Edit took out of the conversation: the `turn`, or only its `answer`."
     )
     usage = serializers.SerializerMethodField(
@@ -180,12 +187,6 @@ class TurnSerializer(RowSerializer):
         ]
         extra_kwargs = {"prompt": {"required": True}}
 
-    def get_error(self, turn: Turn) -> str | None:
-        return turn.error or None
-
-    def get_replaced(self, turn: Turn) -> str | None:
-        return turn.replaced or None
-
     def get_usage(self, turn: Any) -> dict[str, Any]:
         return shown(UsageSerializer, turn.shown_usage)
 
@@ -211,7 +212,7 @@ class OutageSerializer(RowSerializer):
 class SessionSummarySerializer(RowSerializer):
     outage = OutageSerializer(allow_null=True, help_text="Set while it waits for its model's provider.")
     protocol_version = serializers.IntegerField(allow_null=True)
-    remote_id = serializers.SerializerMethodField(help_text="Of a watched session, the runtime's own id.")
+    remote_id = TextOrNull(help_text="Of a watched session, the runtime's own id.")
     parent = serializers.UUIDField(source="parent_id", allow_null=True, help_text="Of a child session.")  # type: ignore[assignment]
     parent_call = serializers.UUIDField(source="parent_call_id", allow_null=True, help_text="The call that it answers.")
     metadata = serializers.DictField()
@@ -233,9 +234,6 @@ class SessionSummarySerializer(RowSerializer):
             "metadata",
             "created_at",
         ]
-
-    def get_remote_id(self, session: Session) -> str | None:
-        return session.remote_id or None
 
     def for_owner(self, instance: Session) -> dict[str, Any]:
         return {"metadata": {}, "outage": None}
@@ -291,5 +289,5 @@ def shown(serializer: type[serializers.Serializer[Any]], row: Any, *, as_owner: 
 
 @cache
 def _instance(serializer: type[serializers.Serializer[Any]], as_owner: bool) -> serializers.Serializer[Any]:
-    """Making a serializer's fields costs more than using them."""
+    """Return a cached serializer, since making its fields costs more than using them."""
     return serializer(context={"as_owner": as_owner})

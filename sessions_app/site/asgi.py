@@ -77,8 +77,7 @@ async def application(scope: Message, receive: Receive, send: Send) -> None:
     await send(start)
     if isinstance(content, bytes):
         return await send({"type": "http.response.body", "body": content})
-    await _stream(content, receive, send)
-    return None
+    return await _stream(content, receive, send)
 
 
 async def _read_body(scope: Message, receive: Receive, body: IO[bytes]) -> None:
@@ -142,7 +141,7 @@ def _environment(scope: Message, body: IO[bytes], length: int) -> dict[str, Any]
 
 
 async def _stream(content: AsyncIterator[bytes], receive: Receive, send: Send) -> None:
-    """Until it ends, or its reader goes."""
+    """Send a streaming body until it ends or the client disconnects."""
 
     async def write() -> None:
         async for piece in content:
