@@ -1,1 +1,1 @@
-"""What users declare, such as tools and waits, the registry of their agents, and the system checks of both."""
+"""The declarations that users write, such as agents, tools and waits, with their registry and system checks."""

@@ -27,12 +27,12 @@ SKILL_TOOL = "skill"
 
 
 def _hand_over(message: Task) -> None:
-    """An agent's signature, as the model of its parent sees it."""
+    """Define by its signature the arguments with which a parent's model calls an agent. It is never called."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class ApprovalRequest:
-    """What an approval rule decides on. A declared tool's arguments are as its handler would get them."""
+    """The request that an approval rule decides. A declared tool's arguments are as its handler would get them."""
 
     name: str
     arguments: Any
@@ -51,7 +51,7 @@ Ruling = bool | Deny | None
 
 
 class Refuse(Exception):
-    """Raise it in `configure` to fail the turn with these words, which the session's owner may read."""
+    """The exception with which `configure` fails a turn. The session's owner may read its words."""
 
     def __init__(self, words: object = "The agent refuses this turn.") -> None:
         self.words = str(words)  # now, since a lazy text follows the language that is active
@@ -59,7 +59,7 @@ class Refuse(Exception):
 
 
 class Declaration:
-    """What a session's `agent` names: an agent, or a server."""
+    """The base class of `Agent` and `CopilotServer`, the two things that a session's `agent` can name."""
 
     name: str
     tools: Sequence[Any]
@@ -83,13 +83,15 @@ class Declaration:
         return next((tool for tool in self.described_tools() if tool.name == name), None)
 
     def tool_named(self, name: str) -> ToolSource | None:
-        """As it was declared."""
+        """Return the source with this name among `tools`, as it was declared."""
         return next((source for source in self.tools if source.name == name), None)
 
 
 @dataclass(frozen=True, eq=False)
 class Agent(Declaration, ToolSource):
-    """Found when it is a global of an installed app's `agents` module, or of one named in `AGENTS`.
+    """An agent: a model with its instructions and tools.
+
+    Layover finds it if it is a global of an installed app's `agents` module, or of a module named in `AGENTS`.
 
     Among another agent's `tools` it is found too, and each call of it runs as a child session.
 
@@ -139,12 +141,12 @@ class Agent(Declaration, ToolSource):
 
     @cached_property
     def output_adapter(self) -> TypeAdapter[Any] | None:
-        """None if it answers in prose."""
+        """The pydantic adapter of `output_type`, or None if the agent answers in prose."""
         return None if self.output_type in (None, str) else TypeAdapter(self.output_type)
 
     @property
     def runtime_tools(self) -> tuple[str, ...]:
-        """Its built-in tools, with those that come with `bash` and with skills."""
+        """The names of the agent's built-in tools, with those that come with `bash` and with skills."""
         companions = SHELL_COMPANIONS if "bash" in self.builtin_tools else ()
         return (*self.builtin_tools, *companions, *([SKILL_TOOL] if self.skills else []))
 
@@ -154,7 +156,7 @@ class Agent(Declaration, ToolSource):
 
     @property
     def opened(self) -> Sandbox:
-        """What its built-in tools may reach beyond their folder."""
+        """The `Sandbox` that says what the built-in tools may reach beyond their folder. By default it is empty."""
         return self.sandbox if isinstance(self.sandbox, Sandbox) else Sandbox()
 
     def skill_folders(self) -> list[Path]:
@@ -183,11 +185,11 @@ class Agent(Declaration, ToolSource):
 
 @dataclass(frozen=True, eq=False)
 class CopilotServer(Declaration):
-    """A `copilot --headless --port N` whose sessions other programs own. It is found as an agent is.
+    """A `copilot --headless --port N` server whose sessions client programs run. It is found as an agent is.
 
     token: the server's COPILOT_CONNECTION_TOKEN.
     steer: operators may decide permissions, send prompts and abort turns, and workers run `tools`.
-    tools: those that the owner declares without a handler.
+    tools: those that the client program declares without a handler.
     """
 
     name: str

@@ -20,16 +20,21 @@ from .decimals import with_exact_decimals
 from .json_values import to_json_value
 
 PREFIX = "field_"  # pydantic reserves names such as `schema` and `copy`, so each parameter's name is only an alias
-# These are left to the tool. Its regular expressions and decimals are not jsonschema's, and a pattern can be very slow.
+# A validator that leaves three keywords to the tool, whose regular expressions and decimals are not jsonschema's.
+# A pattern can also be very slow.
 TypesOnly = extend(Draft202012Validator, dict.fromkeys(["pattern", "patternProperties", "multipleOf"]))  # type: ignore[no-untyped-call]
 
 
 class InvalidArguments(ValueError):
-    """The message is written for the model."""
+    """The arguments of a tool call are not valid. The message is written for the model."""
 
 
 class Arguments:
-    """Raises if the signature gives no schema. The parameter of type `context_type` is not the model's."""
+    """The JSON schema and the validator of a function's parameters.
+
+    The constructor raises if the signature gives no schema. A parameter of type `context_type` is hidden from the
+    model.
+    """
 
     def __init__(self, function: Callable[..., Any], context_type: type) -> None:
         self.context_name: str | None = None
@@ -47,7 +52,10 @@ class Arguments:
         self.schema = to_json_value(self.model.model_json_schema())
 
     def parse(self, arguments: Any) -> dict[str, Any]:
-        """By the parameters' names. They are validated as JSON, in which even a strict type takes a date as text."""
+        """Validate the model's arguments, and return them by parameter name.
+
+        They are validated as JSON, in which even a strict type takes a date as text.
+        """
         if not isinstance(arguments, dict):
             raise InvalidArguments("Invalid arguments: expected a JSON object.")
         try:
@@ -62,7 +70,7 @@ class Arguments:
         return function(*[values.pop(name) for name in self._positional], **values)
 
     def wrong_types(self, arguments: Any) -> str:
-        """By the schema alone, with no conversion. Empty if there are none."""
+        """Describe how arguments violate the schema, with no conversion of types. Empty if they do not."""
         validator = TypesOnly(self.schema, registry=Registry())  # so a `$ref` fetches nothing
         if error := best_match(validator.iter_errors(jsontext.loads_as_floats(jsontext.dumps(arguments)))):
             place = ".".join(map(str, error.absolute_path))
@@ -71,7 +79,10 @@ class Arguments:
 
 
 class SchemaArguments(Arguments):
-    """Of a tool that has a JSON schema and no signature. Its handler gets the plain arguments, and the context."""
+    """The arguments of a tool that has a JSON schema and no signature.
+
+    Its handler gets the plain arguments, and the context.
+    """
 
     context_name = "context"
 
@@ -87,14 +98,20 @@ class SchemaArguments(Arguments):
         return function(self.parse(arguments), context)
 
     def wrong_types(self, arguments: Any) -> str:
-        """The schema is an outsider's, and may be broken. With `patternProperties`, good ones would count as extra."""
+        """Describe how arguments violate the schema, or return "" if the schema cannot be used.
+
+        It comes from outside, and may be broken. With `patternProperties`, valid properties would count as extra.
+        """
         with suppress(Exception):
             return "" if "patternProperties" in jsontext.dumps(self.schema) else super().wrong_types(arguments)
         return ""
 
 
 class CheckedSchemaArguments(SchemaArguments):
-    """For a tool that runs elsewhere, so that nobody is asked to approve a call that cannot run."""
+    """Arguments that are checked against the schema when they are parsed, for a tool that runs elsewhere.
+
+    Nobody is then asked to approve a call that cannot run.
+    """
 
     def parse(self, arguments: Any) -> dict[str, Any]:
         if problem := self.wrong_types(arguments):
@@ -108,13 +125,16 @@ def problems_in(error: ValidationError) -> str:
 
 
 def innermost(function: Callable[..., Any]) -> Any:
-    """What is left without decorators and `partial`: a function, a class, or an object that can be called."""
+    """Return the function, class or callable object inside any decorators and `partial`."""
     function = inspect.unwrap(function)
     return innermost(function.func) if isinstance(function, partial) else function
 
 
 def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
-    """Without those that a `partial` has bound by name: the model must neither see their values nor replace them."""
+    """Return a function's parameters, except those that a `partial` has bound by name.
+
+    The model must neither see the values of those nor replace them.
+    """
     bound: set[str] = set()
     if isinstance(outer := _undecorated(function), partial):
         function = partial(outer.func, *outer.args, **outer.keywords)  # `update_wrapper` would hide what is bound
@@ -134,7 +154,10 @@ def _undecorated(function: Callable[..., Any]) -> Any:
 
 
 def _resolved(parameter: inspect.Parameter, function: Callable[..., Any]) -> Any:
-    """One annotation at a time, since the return type may be imported only for type checkers."""
+    """Evaluate one parameter's annotation, or raise `TypeError` if the parameter cannot be in a schema.
+
+    The other annotations are left alone, since the return type may be imported only for type checkers.
+    """
     if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
         raise TypeError(f"`{parameter.name}` is a {parameter.kind.description} parameter")
     if parameter.annotation is parameter.empty:
@@ -147,7 +170,7 @@ def _resolved(parameter: inspect.Parameter, function: Callable[..., Any]) -> Any
 
 
 def _field(parameter: inspect.Parameter, hint: Any) -> Any:
-    """Our alias comes first, so that the user's own `Field` overrides it."""
+    """Return a parameter's pydantic field. Its alias comes first, so that the user's own `Field` overrides it."""
     base, *metadata = get_args(hint) if get_origin(hint) is Annotated else (hint,)
     annotation = Annotated[base, Field(alias=parameter.name), *metadata]  # type: ignore[valid-type]
     return annotation if parameter.default is parameter.empty else (annotation, parameter.default)

@@ -14,7 +14,7 @@ ANY_BYTES = "application/octet-stream"
 
 
 class Attachment:
-    """Without a `media_type`, it is guessed from the name.
+    """A named file with its bytes. Without a `media_type`, that is guessed from the name.
 
     It is no dataclass, since pydantic would then write its bytes into a tool's result.
     """

@@ -15,7 +15,10 @@ from .agent import Agent
 
 
 def check_machine_for(agent: Agent) -> Iterator[checks.CheckMessage]:
-    """Yield warnings, and no errors, since a machine that only serves the web needs none of this."""
+    """Warn of what this machine lacks for an agent's built-in tools and skills, and of a risky sandbox.
+
+    None is an error, since a machine that only serves the web needs none of this.
+    """
     where = f"agent {agent.name}"
     if agent.confines_commands and (fault := why_unconfined(with_network=bool(agent.opened.hosts))):
         yield checks.Warning("A worker on this machine would run none of its commands.", fault, where, "layover.W008")

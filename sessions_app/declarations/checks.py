@@ -1,4 +1,4 @@
-"""What can be wrong with one agent or server, whether it is declared or comes from `configure`."""
+"""The checks of one agent or server, whether it is declared or comes from `configure`."""
 
 import inspect
 import math
@@ -81,7 +81,7 @@ def check_agent(agent: Agent) -> Iterator[checks.CheckMessage]:
 
 
 def may_inherit_provider(agent: Agent) -> bool:
-    """Whether it is declared below an agent that has a `configure`."""
+    """Whether the agent has a `configure`, or is declared below an agent that has one."""
     return agent in registry.with_sub_agents(each for each in registry.declared() if each.configure)
 
 
@@ -149,7 +149,10 @@ def _check_tools(agent: Declaration, builtin_tools: Sequence[str], where: str) -
 
 
 def _check_number_of_tools(agent: Agent, described: int, where: str) -> Iterator[checks.CheckMessage]:
-    """Count the tools that are known without asking an MCP server. `doctor` asks, and counts them all."""
+    """Warn if an agent has more tools than its provider takes.
+
+    Only those count that are known without asking an MCP server. `doctor` asks, and counts them all.
+    """
     named = (each.tools for each in agent.tools if isinstance(each, MCPServer) and not any(each.faults()))
     count = described + len(agent.runtime_tools) + sum(len(tools or ()) for tools in named)
     if agent.provider and (limit := Endpoint(agent.provider, agent.model).most_tools) and count > limit:
@@ -158,7 +161,10 @@ def _check_number_of_tools(agent: Agent, described: int, where: str) -> Iterator
 
 
 def _wrong_fields(agent: Agent) -> Iterator[str]:
-    """The runtime takes most of these without a word, and fails on them later or does something else."""
+    """Describe each of an agent's fields that has a wrong type or value.
+
+    The runtime accepts most of these silently, and then fails later or does something else.
+    """
     yield from _wrong_types(agent, AGENT_FIELDS)
     if isinstance(agent.provider, Provider):
         yield from _wrong_provider_fields(agent.provider)
@@ -218,7 +224,7 @@ def _wrong_provider_fields(provider: Provider) -> Iterator[str]:
 
 
 def check_source(source: object, where: str) -> tuple[list[ToolDescription], list[checks.Error]]:
-    """The source's tools, if it can describe them, and its faults."""
+    """Return a source's tools, if it can describe them, and its faults."""
     if not isinstance(source, ToolSource):
         return [], [checks.Error(f"{source!r} is not a tool.", "Decorate it with @tool.", where, id="layover.E005")]
     faults = [checks.Error(fault, remedy, where, id="layover.E009") for fault, remedy in source.faults()]

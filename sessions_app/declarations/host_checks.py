@@ -50,7 +50,10 @@ def check_host(agents: list[Agent]) -> Iterator[checks.CheckMessage]:
 
 
 def check_console(**kwargs: Any) -> list[checks.CheckMessage]:
-    """Apart from the others, since it loads the URLs, which a worker has no need of."""
+    """Warn if the console is on no admin site that the URLs include.
+
+    This check is separate because it loads the URLs, which a worker does not need.
+    """
     if not getattr(settings, "ROOT_URLCONF", None) or not _has_route("index") or _has_route("sessions_app_act", "-"):
         return []
     hint = "Call sessions_app.admin.register(site) with your AdminSite, before its `urls` are read."

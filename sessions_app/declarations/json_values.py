@@ -1,4 +1,4 @@
-"""Python's and Django's usual values, as JSON values."""
+"""Converting Python's and Django's usual values to JSON values."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping
@@ -20,7 +20,7 @@ NOT_FINITE = {math.inf: "Infinity", -math.inf: "-Infinity"}
 
 
 def to_json_value(value: Any, in_place_of_file: Callable[[Attachment], Any] | None = None) -> Any:
-    """Raises for what has no JSON form. Nothing is dropped or changed to null."""
+    """Convert a value to JSON types, or raise if it has no JSON form. Nothing is dropped or changed to null."""
 
     def fallback(part: Any) -> Any:
         return in_place_of_file(part) if in_place_of_file and isinstance(part, Attachment) else _plain(_simpler(part))
@@ -29,7 +29,10 @@ def to_json_value(value: Any, in_place_of_file: Callable[[Attachment], Any] | No
 
 
 def _plain(value: Any) -> Any:
-    """pydantic reads a subclass of dict, list or tuple as its base, for which a form's errors are empty."""
+    """Convert subclasses of dict, list and tuple to plain dicts and lists, at any depth.
+
+    pydantic would read such a subclass as its base, for which a form's errors are empty.
+    """
     match value:
         case MultiValueDict():
             return _plain(dict(value.lists()))
@@ -43,7 +46,7 @@ def _plain(value: Any) -> Any:
 
 
 def _simpler(value: Any) -> Any:
-    """For what pydantic does not know."""
+    """Convert a value that pydantic does not know to one that it does, or raise `TypeError`."""
     match value:
         case Literal():  # a number from outside that is too long for a float
             return repr(value)
@@ -65,7 +68,7 @@ def _simpler(value: Any) -> Any:
 
 
 def _finite(value: Any) -> Any:
-    """JSON has no numbers for these, so they become text."""
+    """Replace infinities and NaN with text, since JSON has no numbers for them."""
     match value:
         case float() if not math.isfinite(value):
             return NOT_FINITE.get(value, "NaN")

@@ -29,7 +29,9 @@ CallTool = Callable[[ListedTool, dict[str, Any]], Awaitable[MCPResult]]
 
 @dataclass(frozen=True, eq=False)
 class MCPServer(ToolSource):
-    """Its tools reach the model as `<name>_<tool>`. The options name them as the server does.
+    """An MCP server whose tools an agent may use.
+
+    Its tools reach the model as `<name>_<tool>`. The options name them as the server does.
 
     command, env, cwd: start it, and speak over stdio. Of the worker's environment, it gets only the likes of PATH.
     url, headers: reach it over streamable HTTP.
@@ -67,14 +69,14 @@ class MCPServer(ToolSource):
         )
 
     def describe(self) -> Iterator[ToolDescription]:
-        """None, until a worker has asked the server. See `ListedServer`."""
+        """Yield no tools, since only the running server knows them. `ListedServer` describes those that it listed."""
         return iter(())
 
     def name_prefix(self) -> str:
         return f"{self.name}_"
 
     def lacking(self, listed: Sequence[ListedTool]) -> list[str]:
-        """The names in its options that the server does not have."""
+        """Return the tool names in the options that the server has not listed."""
         return sorted({*(self.tools or ()), *self._named_in_options()} - {tool.name for tool in listed})
 
     def selects(self, tool: str) -> bool:
@@ -168,7 +170,10 @@ class ListedServer(ToolSource):
 
 
 def full_name(server: str, tool: str) -> str:
-    """One that providers would refuse is mended, and gets a checksum so that it stays unlike the others."""
+    """Return the name under which the model sees a server's tool.
+
+    A name that providers would refuse is sanitised, and gets a checksum so that it stays unique.
+    """
     name = f"{server}_{tool}"
     mended = re.sub(r"[^A-Za-z0-9_-]", "_", name)
     if mended == name and len(name) <= NAME_CHARACTERS:

@@ -17,7 +17,7 @@ _last_change = object()
 
 
 def version() -> object:
-    """A value that changes whenever the declarations do, for use as a cache's key."""
+    """Return a cache key that changes whenever the declarations do."""
     return _last_change, options().AGENTS
 
 
@@ -34,7 +34,7 @@ def servers() -> list[CopilotServer]:
 
 
 def needs_runtime() -> bool:
-    """A site that only watches does not."""
+    """Whether this site needs a runtime of its own. One that only watches servers does not."""
     return bool(declared() or not servers())
 
 
@@ -65,7 +65,7 @@ def registered(*agents: Declaration) -> Iterator[None]:
 
 
 def with_sub_agents(declarations: Iterable[Declaration]) -> list[Declaration]:
-    """These, and then the agents among their tools, at any depth."""
+    """Return these declarations, followed by the agents among their tools, at any depth."""
     found = list(dict.fromkeys(declarations))
     for each in found:  # the list grows meanwhile
         tools = each.tools if isinstance(each.tools, list | tuple) else ()  # a system check reports anything else

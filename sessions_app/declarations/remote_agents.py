@@ -29,7 +29,7 @@ def _delegate(
         dict[str, Any] | None, Field(description="A JSON Schema for the answer. Leave it out for prose.")
     ] = None,
 ) -> None:
-    """A remote agent's signature, as the model sees it."""
+    """Define by its signature the arguments with which a model calls a remote agent. It is never called."""
 
 
 @dataclass(frozen=True, eq=False)

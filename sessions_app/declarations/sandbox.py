@@ -1,4 +1,4 @@
-"""What an agent's built-in tools may reach beyond their session's folder."""
+"""The declaration of what an agent's built-in tools may reach beyond their session's folder."""
 
 import re
 import tempfile
@@ -13,7 +13,9 @@ HOST = re.compile(r"(\*\.)?[A-Za-z0-9_-]+(\.[A-Za-z0-9_-]+)*|[0-9A-Fa-f]*(:[0-9A
 
 @dataclass(frozen=True, kw_only=True)
 class Sandbox:
-    """Opens what a job needs. By default, commands have no network and read only their folder and installed programs.
+    """The hosts, files and variables that an agent's built-in tools get beyond their folder.
+
+    By default, commands have no network and read only their folder and installed programs.
 
     hosts: those that commands may reach over HTTP and HTTPS, each a name, an address or `*.example.com`.
         `["*"]` stands for every public host.

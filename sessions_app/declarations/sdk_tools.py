@@ -1,4 +1,7 @@
-"""Tools from the official Copilot SDK's `define_tool`. That package is slow to import, so only its user imports it."""
+"""Running tools from the official Copilot SDK's `define_tool`.
+
+That package is slow to import, so Layover uses it only if the user's code has imported it.
+"""
 
 import asyncio
 import base64
@@ -21,10 +24,15 @@ def is_sdk_tool(value: object) -> bool:
 
 @dataclass(frozen=True)
 class SDKHandler:
+    """Adapts one of the SDK's tools to the signature of a handler."""
+
     tool: Any
 
     def __call__(self, arguments: dict[str, Any], context: Any) -> Any:
-        """The SDK makes a coroutine of a plain function too. That gets a loop of its own, since it may block."""
+        """Run the tool, or return a coroutine that does if its function is `async`.
+
+        The SDK makes a coroutine of a plain function too. That gets an event loop of its own, since it may block.
+        """
         ids = {"session_id": context.session_id, "tool_call_id": context.call_id}
         invocation = sys.modules[MODULE].ToolInvocation(**ids, tool_name=self.tool.name, arguments=arguments)
         return self._run(invocation) if self._is_async() else asyncio.run(self._run(invocation))

@@ -43,7 +43,7 @@ def reasons_not_to_work() -> list[str]:
 
 
 def undescribable_tools(agent: Agent) -> list[str]:
-    """The faults with which no turn of the agent can start."""
+    """Return the faults in the tools of an agent and its sub-agents that keep any turn from starting."""
     sources = [(source, f"agent {each.name}") for each in registry.with_sub_agents([agent]) for source in each.tools]
     messages = [message for source, where in sources for message in check_source(source, where)[1]]
     return [str(message) for message in messages if message.id in ("layover.E005", "layover.E006")]

@@ -14,7 +14,7 @@ RUNS_HANDLER: dict[str, bool] = {}  # for each registered kind of call, whether 
 
 
 class HandlerFailed(Exception):
-    """The message is written for the model."""
+    """A handler has failed, with a message that is written for the model."""
 
 
 class FailureReported(HandlerFailed):
@@ -30,7 +30,7 @@ class HandlerCutOff(Exception):
 
 
 class HandlerNotStarted(Exception):
-    """Nothing was done, so it is safe to try again."""
+    """A handler could not start its work, so it is safe to try again."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,10 +57,13 @@ class ToolSource(ABC):
 
     @abstractmethod
     def describe(self) -> Iterable[ToolDescription]:
-        """The tools that it gives to the model. Raises if a signature gives no schema. It is called often."""
+        """Return the tools that this source gives the model.
+
+        Raises if a signature gives no schema. It is called often.
+        """
 
     def name_prefix(self) -> str:
-        """What its tools' names start with, if only a running server can say which they are."""
+        """Return the prefix of the source's tool names, if only a running server can list them. Otherwise ""."""
         return ""
 
     def secrets(self) -> Iterable[str]:
@@ -68,5 +71,5 @@ class ToolSource(ABC):
         return ()
 
     def faults(self) -> Iterable[tuple[str, str]]:
-        """What is wrong with its declaration, and the remedy, for the system checks."""
+        """Return each fault of the declaration with its remedy, for the system checks."""
         return ()

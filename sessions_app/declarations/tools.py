@@ -21,7 +21,7 @@ IsResult = Callable[[Any], bool | Awaitable[bool]]
 
 @dataclass(frozen=True, kw_only=True)
 class ToolContext:
-    """Given to a handler that has a parameter of this type. The model never sees it."""
+    """The details of the current call, for a handler that has a parameter of this type. The model never sees it."""
 
     session_id: str
     turn_id: str
@@ -34,13 +34,13 @@ class ToolContext:
 
     @property
     def idempotency_key(self) -> str:
-        """The same for every attempt at this call, and for no other call."""
+        """A key that is the same for every attempt at this call, and differs for any other call."""
         return self.call_id
 
 
 @dataclass(frozen=True, eq=False)
 class Tool(ToolSource, Generic[P, R]):
-    """Made by `@tool`. Calling it calls the function."""
+    """A function that `@tool` has declared as a tool. Calling it calls the function."""
 
     function: Callable[P, R]
     _: KW_ONLY
@@ -172,7 +172,10 @@ def _name_of(function: Callable[..., Any]) -> str:
 
 
 def _docstring_of(function: Callable[..., Any]) -> str | None:
-    """Of a `partial`, that of its function. Of an object, that of its `__call__`, or else of its class."""
+    """Return the docstring that describes a tool to the model.
+
+    For a `partial`, it is that of its function. For an object, it is that of its `__call__`, or else of its class.
+    """
     if isinstance(function, SDKHandler):
         return str(function.tool.description)
     if function.__doc__ == partial.__doc__:  # also under a decorator, which copies it

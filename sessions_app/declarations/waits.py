@@ -1,4 +1,4 @@
-"""What a handler may return to have its turn wait, and two ready-made tools that do."""
+"""The waits that a handler may return to park its turn, and two ready-made tools that return one."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
@@ -33,7 +33,7 @@ class Wait(ABC):
 
 @dataclass(frozen=True)
 class Ask(Wait):
-    """Wait for a person's answer, which the model then reads. With `choices`, it has to be one of them."""
+    """A wait for a person's answer, which the model then reads. With `choices`, it has to be one of them."""
 
     question: str
     choices: Sequence[str] = ()
@@ -43,10 +43,12 @@ class Ask(Wait):
     def __post_init__(self) -> None:
         if isinstance(self.choices, str | Promise) or not isinstance(self.choices, Iterable):
             raise TypeError(f"The choices have to be a list, not {type(self.choices).__name__}.")
-        choices = dict.fromkeys(_text("choice", each, MAX_CHOICE_CHARACTERS) for each in self.choices)
+        choices = dict.fromkeys(_checked_text("choice", each, MAX_CHOICE_CHARACTERS) for each in self.choices)
         if len(choices) > MAX_CHOICES:
             raise ValueError(f"There are {len(choices):,} choices. The limit is {MAX_CHOICES}.")
-        vars(self).update(question=_text("question", self.question, MAX_QUESTION_CHARACTERS), choices=tuple(choices))
+        vars(self).update(
+            question=_checked_text("question", self.question, MAX_QUESTION_CHARACTERS), choices=tuple(choices)
+        )
         _check_timeout(self.timeout)
 
     def plan(self) -> WaitPlan:
@@ -56,7 +58,7 @@ class Ask(Wait):
 
 @dataclass(frozen=True)
 class Sleep(Wait):
-    """Wait for a length of time, or until a moment. One that has passed ends at once."""
+    """A wait for a length of time, or until a moment. One that has passed ends at once."""
 
     when: timedelta | datetime
 
@@ -69,7 +71,10 @@ class Sleep(Wait):
             raise ValueError(f"That is a sleep of {self._length().days:,} days. The limit is a year.")
 
     def plan(self) -> WaitPlan:
-        """The database's clock decides what has passed. It counts whole milliseconds on SQLite, so 0 s is -1 s."""
+        """Return the timer's plan.
+
+        The database's clock decides what has passed. It counts whole milliseconds on SQLite, so 0 s becomes -1 s.
+        """
         if isinstance(self.when, timedelta):
             return WaitPlan(kind="timer", seconds=_seconds(self.when) if self.when > timedelta(0) else -1, columns={})
         moment = max(self.when, datetime.now(UTC) - LONGEST)  # a database cannot store every year
@@ -81,7 +86,7 @@ class Sleep(Wait):
 
 @dataclass(frozen=True)
 class WaitFor(Wait):
-    """Wait for an event with this key. The model reads the event's output."""
+    """A wait for an event with this key. The model reads the event's output."""
 
     key: str
     _: KW_ONLY
@@ -96,13 +101,13 @@ class WaitFor(Wait):
 
 
 def event_key(key: object) -> str:
-    """Without the spaces or the line end around it."""
+    """Validate an event's key, and return it without the white space around it."""
     if not isinstance(key, str) or not key.strip() or not key.strip().isprintable():
         raise ValueError("An event's key must be printable text that is not empty.")
-    return _text("key", key.strip(), MAX_KEY_CHARACTERS)
+    return _checked_text("key", key.strip(), MAX_KEY_CHARACTERS)
 
 
-def _text(what: str, value: object, limit: int) -> str:
+def _checked_text(what: str, value: object, limit: int) -> str:
     if isinstance(value, tuple | list | dict):
         raise TypeError(f"A {what} must be one text, not a {type(value).__name__} such as {str(value)[:60]}.")
     if value is None or not (text := str(value)).strip():

@@ -1,1 +1,1 @@
-"""What is built on the engine, one package for each feature. The engine imports none of them."""
+"""The features that are built on the engine, one package each. The engine imports none of them."""

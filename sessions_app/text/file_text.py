@@ -13,7 +13,7 @@ from sdk_bridge.providers.window import SMALLEST_CUT, ends_of, fair_share
 
 from .spreadsheets import Unreadable, sheets_of
 
-# Of a zip archive, as xlsx, xlsb and ods are, and of a compound file, as xls is.
+# The first bytes of a zip archive (xlsx, xlsb and ods) and of a compound file (xls).
 WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 CLAIMED_BY_HABIT = ("utf-8", "utf8", "ascii", "us-ascii")
 PIECE_BYTES = 2**16
@@ -38,7 +38,10 @@ class FileText:
         return replace(self, sections={name: change(text) for name, text in self.sections.items()})
 
     def within(self, limit: int) -> tuple[str, list[str]]:
-        """Return the text in about so many bytes, and a clause for each gap. Each sheet gets its share of the room."""
+        """Return the text cut to about `limit` bytes, and a clause for each gap.
+
+        Each sheet gets its share of the room.
+        """
         sizes = [len(f"{_heading(name)}{text}".encode()) for name, text in self.sections.items()]
         share, room = max(fair_share(sizes, limit), SMALLEST_CUT), max(limit, SMALLEST_CUT)
         texts, gaps, notes = list[str](), [], []

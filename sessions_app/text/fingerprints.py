@@ -22,7 +22,7 @@ class Fingerprints:
         return f"{len(secret)}:{digest.hexdigest()}"
 
     def drop(self, secrets: Iterable[str]) -> None:
-        """Stop looking for those that are known anyway."""
+        """Stop looking for the fingerprints of these secrets, whose values are known anyway."""
         known = set(map(self.of, secrets))
         self._stored = [each for each in self._stored if each not in known]
 

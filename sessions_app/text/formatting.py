@@ -1,4 +1,4 @@
-"""Durations, counts and outsiders' values, for people to read."""
+"""Formatting durations, counts and untrusted values for people to read."""
 
 import re
 from datetime import datetime, timedelta
@@ -16,6 +16,7 @@ INVISIBLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def plain(value: Any, indent: int | None = None) -> str:
+    """Return a value as text, with an escape for each character that hides or reorders text."""
     text = jsontext.as_text(value, indent=indent).replace("\r\n", "\n")
     return INVISIBLE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
@@ -29,7 +30,7 @@ def plain_path(path: str) -> str:
 
 
 def duration(span: timedelta | float) -> str:
-    """Such as "40 ms", "2.5 s", "14 min" or "1 d 23 h"."""
+    """Format a length of time, such as "40 ms", "2.5 s", "14 min" or "1 d 23 h"."""
     seconds = max(span.total_seconds() if isinstance(span, timedelta) else span, 0)
     if seconds < 10:
         return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:.1f} s"
@@ -54,7 +55,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def tokens_and_cost(usage: Any) -> str:
-    """Such as "1,200 tokens in, 30 out, $0.0041"."""
+    """Format a usage, such as "1,200 tokens in, 30 out, $0.0041"."""
     tokens = f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out"
     if usage.unpriced_requests == usage.requests:
         return f"{tokens}, cost unknown" if usage.requests else tokens

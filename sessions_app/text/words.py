@@ -18,20 +18,20 @@ WORDS_PER_LINE = 2000  # so that a line stays within the 1 MB that PostgreSQL ca
 
 
 def words_in(*values: Any) -> list[str]:
-    """Each word of these JSON values once, in lower case and without accents. Keys are left out."""
+    """Return each word of these JSON values once, in lower case and without accents. Keys are left out."""
     text = unicodedata.normalize("NFKD", " ".join(_texts(values))).casefold()
     text = unicodedata.normalize("NFC", ACCENTS.sub("", text))
     return list(dict.fromkeys(word[:WORD_CHARACTERS] for word in WORD.findall(text)))
 
 
 def lines_of_words(*values: Any) -> list[str]:
-    """With a space before and after each word."""
+    """Return the words of these values as lines for the search index, with a space before and after each word."""
     words = words_in(*values)
     return [f" {' '.join(words[at : at + WORDS_PER_LINE])} " for at in range(0, len(words), WORDS_PER_LINE)]
 
 
 def metadata_digest(key: str, value: Any) -> str:
-    """The same for equal JSON values, such as 7 and 7.0."""
+    """Hash a metadata key and its value. Equal JSON values, such as 7 and 7.0, give the same hash."""
     value = jsontext.loads_as_floats(jsontext.dumps(value))
     value = int(value) if isinstance(value, float) and value.is_integer() else value
     return hashlib.sha256(jsontext.dumps([key, value], sort_keys=True).encode()).hexdigest()[:32]

@@ -1,1 +1,1 @@
-"""A chat's front end as a client: its threads and runs, its suggestions, and what CopilotKit needs."""
+"""Serving a chat front end: its threads and runs, its suggestions, and what CopilotKit needs."""

@@ -1,4 +1,4 @@
-"""A run as CopilotKit's chat needs it. That shows only messages, so files, failures and refusals are put into them."""
+"""Adapting a run to CopilotKit's chat, which shows only messages. Files, failures and refusals become messages."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -16,7 +16,7 @@ STOPPED = "Stopped."
 
 @dataclass(frozen=True)
 class Refusal:
-    """Why a run's request changed nothing."""
+    """The reason why a run's request changed nothing, with the messages that tell the user."""
 
     reason: str
     parts: tuple[Part, ...]  # to follow the thread's own
@@ -65,7 +65,7 @@ class CopilotKitRun(Run):
 
 
 def _as_code(name: str) -> str:
-    """The chat draws a notice as Markdown, in which a file's name has to stay text."""
+    """Quote a file's name as Markdown code, so that it stays plain text when the chat renders a notice."""
     return "`" + name.replace("`", "'") + "`"
 
 

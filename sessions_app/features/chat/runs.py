@@ -1,4 +1,4 @@
-"""A chat's thread as a session of its sender: taking what is new in a run's request, and nothing twice."""
+"""Applying a chat run's request to its thread's session. Only what is new is applied, so a repeat does nothing."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -29,12 +29,12 @@ class UserMessage:
     id: str
     text: str
     attachments: Sequence[Attachment]
-    field: str  # where the request has them, for an error
+    field: str  # its path in the request, for error messages
 
 
 @dataclass(frozen=True)
 class Redo:
-    """A stored prompt that a front end sends as its last one. If it has changed, that is an Edit."""
+    """An Edit or a Regenerate: a stored prompt that a front end sends as its last one. An Edit has changed it."""
 
     turn_id: UUID
     message: UserMessage  # its attachments are those that were added
@@ -53,7 +53,7 @@ class Resume:
 @dataclass(frozen=True)
 class ChatRequest:
     thread_id: str
-    message: UserMessage | None  # the last one, which need not be new
+    message: UserMessage | None  # the thread's last message, which need not be new
     tools: list[dict[str, Any]]
     results: dict[str, tuple[bool, str]]  # by the id of a tool call. Only those of open client calls count.
     resume: list[Resume]
@@ -67,7 +67,9 @@ def take_run(
     metadata: Callable[[], dict[str, Any]],
     check_owner: Callable[[Session], None],
 ) -> list[Turn]:
-    """Return the turns to follow, or none if the thread has no session. All is checked before anything changes.
+    """Apply a run's request, and return the turns to follow.
+
+    There are none if the thread has no session. The whole request is checked before anything changes.
 
     `metadata` gives that of a new session. `check_owner` raises if the user may no longer add to an earlier one.
     """
@@ -200,6 +202,7 @@ def _decision(session: Session | None, number: int, resume: Resume) -> tuple[Cal
 
 @contextmanager
 def naming(field: str) -> Iterator[None]:
+    """Prefix the message of any `InvalidInput` from the block with the name of the request's field."""
     try:
         yield
     except InvalidInput as error:
@@ -213,7 +216,10 @@ def _client_calls(turns: Sequence[Turn]) -> list[Call]:
 def _client_results(
     turns: Sequence[Turn], request: ChatRequest, *, is_last_chance: bool
 ) -> list[tuple[Call, bool, Any]]:
-    """A new message would wait behind a call that the front end has passed over, so that call fails."""
+    """Return the front end's result for each open client call, as the call, `ok` and the output.
+
+    With `is_last_chance`, a call that has no result fails, since the new message would wait behind it.
+    """
     if not (calls := _client_calls(turns)):
         return []
     messages = messages_of(Turn.objects.filter(pk=calls[0].turn_id))

@@ -1,4 +1,4 @@
-"""A run that gives CopilotKit its suggestions. The model is asked on a thread of its own, so no request waits."""
+"""A run that gives CopilotKit its suggestions. The model is asked on a background thread, so no request waits."""
 
 import logging
 import threading
@@ -21,7 +21,7 @@ from .suggestions import TOOL, NoSuggestions, suggest
 
 logger = logging.getLogger("layover")
 
-_threads = threading.Semaphore(16)  # in each process
+_threads = threading.Semaphore(16)  # limits the suggestions that one process writes at a time
 
 
 class SuggestionRun(FollowingLoop[EventWithId]):
@@ -31,7 +31,7 @@ class SuggestionRun(FollowingLoop[EventWithId]):
         super().__init__(self._key, (started, ""))
         self._finished = ag.RunFinishedEvent(thread_id=thread_id, run_id=run_id)
         self._events: list[ag.BaseEvent] = []
-        self._is_told = False
+        self._has_sent_events = False
         if _threads.acquire(blocking=False):
             run_in_background("layover-suggest", lambda: self._work(agent, session, task))
         else:
@@ -39,11 +39,11 @@ class SuggestionRun(FollowingLoop[EventWithId]):
 
     @property
     def has_ended(self) -> bool:
-        return self._is_told
+        return self._has_sent_events
 
     def read_rows(self) -> list[EventWithId]:
         events = [(event, "") for event in self._events]
-        self._is_told = bool(events)
+        self._has_sent_events = bool(events)
         return events
 
     def _work(self, agent: Agent, session: Session, task: str) -> None:

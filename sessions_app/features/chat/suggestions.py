@@ -51,8 +51,10 @@ def suggest(declared: Agent, session: Session, task: str) -> list[dict[str, str]
     said = [{each.role: cut(jsontext.well_formed(each.text), MESSAGE_BYTES)} for each in messages if each.text]
     prompt = Prompt(f"This is the end of your conversation with the user:\n{jsontext.dumps(said)}\n\n{task}")
     request = Request(agent.instructions, [prompt], (ToolSpec(TOOL, "Offer the user replies.", PARAMETERS),))
-    reply = _reply_in_time(Endpoint(provider, agent.model), request, partial(_count, agent, session, turns[0]))
-    if not (found := [each for call in reply.calls if call.name == TOOL for each in _read(call.arguments)]):
+    reply = _reply_in_time(Endpoint(provider, agent.model), request, partial(_record_usage, agent, session, turns[0]))
+    if not (
+        found := [each for call in reply.calls if call.name == TOOL for each in _parse_suggestions(call.arguments)]
+    ):
         raise NoSuggestions("The model gave no suggestions.")
     return found[:MOST_SUGGESTIONS]
 
@@ -70,12 +72,12 @@ def _reply_in_time(endpoint: Endpoint, request: Request, on_usage: OnUsage) -> R
     raise NoSuggestions(f"The model gave no suggestions within {TIME_LIMIT_SECONDS:g} s.")
 
 
-def _count(agent: Agent, session: Session, turn: Turn, usage: RequestUsage, ending: str) -> None:
-    """Add the request to the turn's usage."""
+def _record_usage(agent: Agent, session: Session, turn: Turn, usage: RequestUsage, ending: str) -> None:
+    """Add a model request to the turn's usage."""
     log.append(log.usage_entry(turn, usage.input, usage.output, prices.cost(agent.provider, agent.model, usage)))
 
 
-def _read(arguments: str) -> list[dict[str, str]]:
+def _parse_suggestions(arguments: str) -> list[dict[str, str]]:
     """Return the well-formed suggestions among a call's arguments."""
     given = (json_object(arguments) or {}).get("suggestions")
     return [

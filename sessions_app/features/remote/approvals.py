@@ -18,7 +18,10 @@ MAX_ID_CHARACTERS = 255
 
 
 def note_interactions(call: Call, changes: Interactions) -> None:
-    """Call inside a transaction. A callback and a poll may both report the same change."""
+    """Open and withdraw permission calls as a callee reports, and note what Layover cannot answer.
+
+    Call this inside a transaction. A callback and a poll may both report the same change.
+    """
     if not (changes.opened or changes.closed or changes.unanswerable):
         return
     call = locked(call)  # guard: a callee's approval locks the session
@@ -38,7 +41,7 @@ def note_interactions(call: Call, changes: Interactions) -> None:
 
 
 def withdraw_approvals(call: Call) -> None:
-    """And its questions."""
+    """Cancel the open approvals and questions under this remote call."""
     for approval in call.sub_calls.open():
         withdraw(approval)
 

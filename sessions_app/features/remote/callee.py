@@ -16,7 +16,10 @@ from sessions_app.models import Caller, OutboundCallback, Turn
 
 
 def accept(agent: Agent, identity: str, name: str, terms: Terms, message: CallerMessage) -> Turn:
-    """A repeated operation returns its first turn, and starts nothing."""
+    """Start a session for a remote caller, and return its first turn.
+
+    A repeated operation returns the same turn, and starts nothing.
+    """
     limits.check_schema(message.schema)
     key = limits.senders_key(f"{terms.protocol_name}:{identity}", message.key)
     agreed = {"protocol_name": terms.protocol_name, "protocol": terms.version, "dialects": terms.dialects}

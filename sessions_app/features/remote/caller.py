@@ -66,13 +66,16 @@ def make_delegation_due(call_id: UUID, **fields: Any) -> None:
 
 
 def pass_on_decision(call: Call, event: TerminalEvent) -> None:
-    """Of an approval or a question, if a callee had asked for it. One that was withdrawn has no decision."""
+    """Make the delegation due once an approval or a question of its callee is decided.
+
+    One that was withdrawn has no decision to send.
+    """
     if call.parent_id and event.source != Source.CANCEL:
         make_delegation_due(call.parent_id)
 
 
 class DelegationJob(JobType[Delegation]):
-    """Does whatever a remote call needs next. A poll is a counted snooze."""
+    """The job that does whatever a remote call needs next. The pause between two polls is a counted snooze."""
 
     task, argument, model, session_path = TEND_REMOTE, "call_id", Delegation, "call__session__"
     facts = F("call__name"), F("call__kind"), Value("")
@@ -125,6 +128,7 @@ class DelegationStep:
         return None
 
     def after_failure(self, error: Exception) -> Snooze | Retry | None:
+        """Decide whether and when a failed step is retried. Settles the call if it cannot go on."""
         if isinstance(error, RemoteError) and error.transient:
             self.lease.write(peer=peers.record_failure(self._agent, error))
         attempts, cause = self.delegation.attempts, JobError.of(error)
@@ -149,11 +153,14 @@ class DelegationStep:
 
     @cached_property
     def _agent(self) -> RemoteAgent:
-        """Raises `SetUpFailed`, which is no failure of the peer's."""
+        """The remote agent's declaration, as configured for this session.
+
+        Raises `SetUpFailed` if `configure` fails, which is no failure of the peer's.
+        """
         declared = registry.find_declaration(self.call.session.agent)
         try:
             agent = configured(declared, self.call.session).tool_named(self.call.name) if declared else None
-        except Refuse as refusal:  # it starts nothing new, but what has started is still followed, and stopped
+        except Refuse as refusal:  # nothing new is started, but what has started is still polled and ended
             if not (peer := self.delegation.peer) or not self.delegation.remote_session_id:
                 raise RemoteError(refusal.words) from None
             agent = declared and declared.tool_named(self.call.name)
@@ -169,7 +176,7 @@ class DelegationStep:
 
     @property
     def _client(self) -> RemoteClient:
-        """Return the client for one request, during which no database connection is held."""
+        """The client for the next request. The database connection is released first, so none is held meanwhile."""
         client = self._connected
         release_connection()
         return client
@@ -179,7 +186,7 @@ class DelegationStep:
         self.delegation = self.lease.read()
 
     def _catch_up(self) -> None:
-        """Since the last step, the call may have been settled, or a callback may have named the remote session."""
+        """Update the delegation's state if the call was settled, or a callback named the remote session, meanwhile."""
         if not self.call.is_open and self.delegation.state in (State.UNSENT, State.STARTED):
             self._move(State.ENDING)
         elif self.delegation.remote_session_id and self.delegation.state == State.UNSENT:
@@ -234,7 +241,10 @@ class DelegationStep:
             Call.objects.filter(pk=asked.pk).update(handed_over_at=timezone.now())
 
     def _send_answer(self, asked: Call) -> None:
-        """Without an answer the call fails, since a callee might take any words for a yes."""
+        """Send the callee the answer to its question.
+
+        If nobody answered, the remote call fails, since a callee might take any words for a yes.
+        """
         event, session_id = asked.terminal_event, self.delegation.remote_session_id
         if not event.ok:
             self._settle(
@@ -269,7 +279,10 @@ class DelegationStep:
         return self._settle(Source.POLL, status.outcome)
 
     def _poll_again_or_accept_held(self, lost: str = "") -> Snooze | None:
-        """A poll has given no outcome. After a few such polls, what the callee itself has sent settles the call."""
+        """Schedule another poll after one that gave no outcome, while a pushed outcome is being held.
+
+        After `POLLS_WHILE_HELD` such polls, what the callee pushed settles the call.
+        """
         if (polls := self.delegation.snoozes + 1) < POLLS_WHILE_HELD:
             return Snooze(back_off(polls))
         if not self.delegation.has_succeeded:

@@ -1,4 +1,4 @@
-"""A remote caller's messages, each with an id. One starts a turn or answers its question, and a repeat does nothing."""
+"""Taking a remote caller's messages. Each starts a turn or answers its question. A repeated id does nothing."""
 
 import hashlib
 from contextlib import suppress
@@ -44,7 +44,7 @@ class Inbound:
 
 @dataclass(frozen=True)
 class Sender:
-    """One user, at one agent. It reaches only the sessions that it has started by this protocol."""
+    """One remote user of one agent. It reaches only the sessions that it has started by this protocol."""
 
     agent: Agent
     identity: str
@@ -70,7 +70,7 @@ class Sender:
         return sessions.exclude(idempotency_key="").filter(idempotency_key=self._key("session", name)).first()
 
     def send(self, message: Inbound) -> Turn:
-        """The turn that the message started or answered."""
+        """Take a message, and return the turn that it started or answered."""
         earlier = InboundMessage.objects.filter(pk=(key := self._key("message", message.id)))
         if not earlier.exists():
             try:

@@ -44,7 +44,7 @@ def address_policy() -> AddressPolicy:
 
 
 def post_result(turn: Turn) -> None:
-    """Call in the transaction that ends the turn."""
+    """Queue a delegated turn's outcome for sending. Call this in the transaction that ends the turn."""
     if (callback := _callback_of(turn)) and (outcome := outcome_of(turn)):
         start_sending(callback.pk, outcome=stored_form(outcome))
 
@@ -65,7 +65,7 @@ def resend(callback: OutboundCallback | Id) -> None:
 
 
 def start_sending(turn_id: Any, **fields: Any) -> None:
-    """From whatever state. If a worker is sending it just now, it is due again after that."""
+    """Make a callback due, whatever its state. If a worker is sending it just now, it is due again after that."""
     schedule: dict[str, Any] = {"due_at": Now(), "woken_at": None, "attempts": 0, "give_up_at": Now() + GIVE_UP_AFTER}
     update_rows(OutboundCallback.objects.filter(pk=turn_id), state=State.SENDING, **schedule, **fields)
     wake(SEND_CALLBACK, turn_id)
@@ -81,7 +81,7 @@ def send_result(lease: Lease[OutboundCallback]) -> JobOutcome:
 
 
 def attempt(callback: OutboundCallback, post: Callable[[], OutboundPost]) -> tuple[str, AfterSending]:
-    """The receiver's answer in words, and what it means."""
+    """Post once, and return the receiver's answer as text, with what to do next."""
     try:
         reply = _post(post())
         return str(reply), PROTOCOLS[callback.protocol_name].after_sending(reply, callback.attempts)
@@ -92,7 +92,10 @@ def attempt(callback: OutboundCallback, post: Callable[[], OutboundPost]) -> tup
 
 
 def announce_progress(turn: Turn) -> None:
-    """Call in the transaction in which a turn begins or parks, or in which its need for a person changes."""
+    """Have a turn's new status sent to its caller or its subscribers.
+
+    Call this in the transaction in which the turn begins or parks, or in which its need for a person changes.
+    """
     if root_id := turn.session.root_id:  # later, since whoever holds the root's callback may wait for this session
         transaction.on_commit(lambda: _announce_to_subscribers(root_id), robust=True)
     elif not (callback := _callback_of(turn)) or turn.ended_at:
@@ -104,7 +107,7 @@ def announce_progress(turn: Turn) -> None:
 
 
 def send_progress(turn_id: Any) -> None:
-    """Tell the caller how things stand, if that has changed. There is one try: progress may be lost."""
+    """Send the caller a turn's status, if it has changed. There is only one try, so progress may be lost."""
     calls = [call for call in Call.objects.filter(turn=turn_id).open() if kind_of(call).needs_person]
     names = [call.name for call in calls if call.is_approval]
     status = "input_required" if calls else "working"
@@ -125,7 +128,7 @@ def _post(post: OutboundPost) -> Any:
 
 
 def _callback_of(turn: Turn) -> OutboundCallback | None:
-    """Read afresh, since a subscriber may come at any time."""
+    """Return a delegated turn's callback. It is read afresh, since a subscriber may come at any time."""
     return OutboundCallback.objects.filter(pk=turn.pk).first() if hasattr(turn.session, "caller") else None
 
 
@@ -160,7 +163,7 @@ def outcome_after(callback: OutboundCallback, following: AfterSending) -> JobOut
 
 
 def without_secrets_of(answer: str, url: str, *others: str) -> str:
-    """A receiver may quote what it was sent."""
+    """Redact a URL's secrets, and the other given ones, from a receiver's answer, which may quote them."""
     parts = urlsplit(url)
     segment = parts.path.rpartition("/")[2]
     for secret in (segment, unquote(segment), parts.query, *others):

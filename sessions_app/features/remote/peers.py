@@ -16,7 +16,7 @@ NO_FAILURE = {"failure": "", "failing_since": None, "failed_at": None}
 
 
 def record_answer(agent: RemoteAgent, **fields: Any) -> Peer:
-    """To a dispatch, whether it took the task or refused it."""
+    """Record that a remote agent has answered a dispatch, whether it took the task or refused it."""
     was_failing = Peer.objects.filter(name=agent.name, url=agent.url).exclude(failure="").exists()
     peer = _save(agent, **fields, **NO_FAILURE, heard_at=timezone.now())
     if was_failing:
@@ -25,20 +25,23 @@ def record_answer(agent: RemoteAgent, **fields: Any) -> Peer:
 
 
 def record_failure(agent: RemoteAgent, error: RemoteError) -> Peer:
-    """Record that it failed, without its own words. They may quote one tenant's task, and all its callers see this."""
+    """Record that a remote agent has failed, with only a summary of the error.
+
+    Its own words may quote one tenant's task, and all its callers see this row.
+    """
     peer = _save(agent, failure=error_text(error.summary), failed_at=timezone.now())
     Peer.objects.filter(pk=peer.pk, failing_since=None).update(failing_since=peer.failed_at)
     return peer
 
 
 def record_recovery(delegation: Delegation) -> None:
-    """Its callee has answered a later request, so any failure is over."""
+    """Clear the failure of a delegation's peer, which has answered a later request."""
     if Peer.objects.filter(delegations=delegation).exclude(failure="").update(**NO_FAILURE, heard_at=Now()):
         _end_pauses(delegation.peer_id)
 
 
 def _end_pauses(peer_id: int | None) -> None:
-    """The peer is back, so calls that could not reach it need not wait out their back-off."""
+    """Wake the calls that could not reach a peer that is now back, so that they skip their back-off."""
     pausing = Delegation.objects.filter(peer=peer_id, due_at__gt=Now(), last_error_code=PEER_DOWN)
     for call_id in pausing.values_list("pk", flat=True)[:MOST_PAUSES_ENDED]:  # one update of all could deadlock
         pausing.filter(pk=call_id).update(due_at=Now(), woken_at=None)

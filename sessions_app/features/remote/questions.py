@@ -1,4 +1,4 @@
-"""A callee's questions, which become question calls under the remote call. It has one open at a time."""
+"""A callee's questions, which become question calls under the remote call. At most one is open at a time."""
 
 from django.utils import timezone
 
@@ -20,7 +20,7 @@ NO_WORDS = "The remote agent needs more input, and did not say what."
 
 
 def note_question(call: Call, question: Question | None) -> None:
-    """It is what a poll found the callee to be asking, so any other has been withdrawn.
+    """Open a call for the question that the callee is asking now, and withdraw any other.
 
     A callee may still show a question after it has got the answer. That one is not asked again.
     """
@@ -38,7 +38,7 @@ def note_question(call: Call, question: Question | None) -> None:
 
 
 def ask_again(asked: Call, refusal: str) -> None:
-    """The callee has refused the answer."""
+    """Ask a question again, with the reason why the callee has refused its answer."""
     with limited_transaction():
         call = locked(Call.objects.get(sub_calls=asked))  # guard: only an open call gets a question again
         Call.objects.filter(pk=asked.pk).update(handed_over_at=timezone.now())
@@ -59,7 +59,7 @@ def _ask(call: Call, key: str, text: str, choices: list[str] | None) -> None:
     plan = CallPlan(Call.Kind.QUESTION, f"{call.id}/{number}", key, call.name, {}, parent=call)
     text = cut(storable(text), waits.MAX_QUESTION_CHARACTERS)
     create_call(call.turn, plan, question=text, choices=_usable(choices), started_at=timezone.now())
-    origin_of(call).go_on(call.session_id)  # its followers hear of the advance
+    origin_of(call).go_on(call.session_id)  # the advance tells the session's followers of the question
 
 
 def _usable(choices: list[str] | None) -> list[str] | None:

@@ -1,4 +1,4 @@
-"""How a delegated turn stands, for its caller. Every status is derived from rows, so all who ask are told the same."""
+"""Reporting a delegated turn's status to its caller. Every status is derived from rows, so all readers agree."""
 
 from collections.abc import Iterator
 from datetime import datetime
@@ -34,12 +34,15 @@ def outcome_of(turn: Turn) -> Outcome | None:
 
 
 def report_of(turn: Turn, history_length: int | None = 0) -> Report:
-    """With so many of its latest messages, or with None all."""
+    """Return a turn's report, with its latest `history_length` messages, or with all of them for None."""
     return report_with(turn, _ending(turn) or statuses_of(turn)[-1], history_length)
 
 
 def reports_of(turns: list[Any], history_length: int | None) -> list[Report]:
-    """Of turns from `by_latest_status`. Only one that waits for a person takes a query of its own."""
+    """Return the reports of turns that come from `by_latest_status`.
+
+    Only a turn that waits for a person takes a query of its own.
+    """
     prefetch_related_objects(turns, "attachments")
     if history_length != 0:
         prefetch_related_objects(turns, "inbound_messages")
@@ -52,7 +55,10 @@ def reports_of(turns: list[Any], history_length: int | None) -> list[Report]:
 
 
 def statuses_of(turn: Turn) -> list[Status]:
-    """All that it has had. There is one for each moment at which it began or ceased to wait for a person."""
+    """Return every status that a turn has had, the oldest first.
+
+    There is one for each moment at which it began or ceased to wait for a person.
+    """
     statuses = [Status(Phase.QUEUED, turn.created_at)]
     if turn.started_at:
         statuses.append(Status(Phase.WORKING, turn.started_at))
@@ -69,14 +75,17 @@ def statuses_of(turn: Turn) -> list[Status]:
 
 
 def open_question(turn: Turn) -> Call | None:
-    """The one that its caller is being asked."""
+    """Return the open question or approval that the turn's caller is being asked, if any."""
     if turn.ended_at or not turn.started_at:
         return None
     return _asked_in(turn, turn.session_id, turn.started_at).open().for_the_owner().first()
 
 
 def by_latest_status(turns: QuerySet[Turn]) -> Any:
-    """Newest first, each with the time of that status as `status_at`, and with `is_waiting` for a person."""
+    """Order turns by the time of their latest status, the newest first.
+
+    Each gets that time as `status_at`, and `is_waiting` if it waits for a person.
+    """
     changed_at = Coalesce("terminal_event__created_at", "created_at")
     latest = _asked_in_outer().order_by(changed_at.desc()).values_list(changed_at)[:1]
     at = Coalesce("ended_at", Subquery(latest), "started_at", "created_at")
@@ -98,7 +107,7 @@ def report_with(turn: Turn, status: Status, history_length: int | None) -> Repor
 
 
 def _asked_in(turn: Any, session: Any, started_at: Any) -> CallQuerySet:
-    """What the turn has put to people, and what the child sessions have that were started since it was."""
+    """Select the questions and approvals of a turn, and of the child sessions that have started since it did."""
     below = Q(session__root=session, session__created_at__gte=started_at)
     return Call.objects.put_to_a_person().filter(Q(turn=turn) | below).order_by("created_at", "number")
 

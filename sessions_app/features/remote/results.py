@@ -18,9 +18,12 @@ Source = TerminalEvent.Source
 
 
 def settle_with(call: Call, source: TerminalEvent.Source, outcome: Outcome) -> None:
-    """If a push had said that it succeeded, that push is now accepted."""
+    """Settle a remote call with an outcome, and store the outcome's files as attachments.
+
+    If a held push had reported the same success, that push is now accepted.
+    """
     release_connection()  # its files may have to be fetched
-    kept = _Files(call)
+    kept = _ResultFiles(call)
     output, usage = kept.taken_from(outcome.output), outcome.usage.wire() if outcome.usage else None
     files.read_rows(kept.rows)
     with limited_transaction():
@@ -33,14 +36,15 @@ def settle_with(call: Call, source: TerminalEvent.Source, outcome: Outcome) -> N
                 call.deliveries.filter(verdict=Delivery.Verdict.HELD).update(verdict=Delivery.Verdict.ACCEPTED)
 
 
-class _Files:
-    """A file that cannot be kept leaves its name and its URL, with the reason."""
+class _ResultFiles:
+    """Collects a result's files as attachment rows. One that cannot be kept leaves its name, URL and the reason."""
 
     def __init__(self, call: Call) -> None:
         self._call, self._count = call, 0
         self.rows: list[StoredAttachment] = []
 
     def taken_from(self, value: Any) -> Any:
+        """Return the value with a reference in place of each file, and add the files to `rows`."""
         match value:
             case dict():
                 return {key: self.taken_from(each) for key, each in value.items()}

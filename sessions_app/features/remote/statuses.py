@@ -14,7 +14,7 @@ from .reports import report_with, statuses_of
 
 
 class StatusFollower(FollowingLoop[Report]):
-    """It starts with the turn's report, and gives another for each later status, however briefly that lasted."""
+    """Yields a turn's report, and then another for each later status, however briefly that lasted."""
 
     silence_seconds = 3.0  # httpx, which the official client uses, gives up after 5 by default
 

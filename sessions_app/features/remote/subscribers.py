@@ -30,7 +30,7 @@ def subscribers_of(turn: Turn) -> list[Subscriber]:
 
 
 def subscribe(turn: Turn, subscriber: Subscriber) -> None:
-    """It takes the place of one with the same name, and is sent the turn's status at once."""
+    """Add a subscriber to a turn, in place of any with the same name, and have the status sent to it at once."""
     with limited_transaction():
         turn = locked(turn)  # guard: a subscriber sees the end of its turn
         if subscriber in (known := subscribers_of(turn)):
@@ -72,6 +72,8 @@ class CallbackJob(JobType[OutboundCallback]):
 
 
 class RelayTask(Task):
+    """Sends a delegated turn's progress to its caller, with one try."""
+
     task, argument = RELAY, "turn_id"
 
     def receive(self, row_id: str) -> None:

@@ -20,14 +20,17 @@ from .caller import make_delegation_due
 
 Source = TerminalEvent.Source
 Verdict = Delivery.Verdict
-MAX_PIECE_CHARACTERS = 32 * 2**20  # of one call's together
+MAX_PIECE_CHARACTERS = 32 * 2**20  # of all of one call's pieces together
 
 
 def take_update(call: Call, received: Received, update: Update) -> Verdict:
-    """It is committed when this returns. Raises `InvalidInput` if it is about another session than the call's."""
+    """Judge an update that a callee has pushed, act on it, and commit its delivery.
+
+    Raises `InvalidInput` if it is about another session than the call's.
+    """
     with limited_transaction():
         lock_session(call.session_id)  # guard: updates are judged one at a time
-        delegation = _addressed(call, update.session_id)
+        delegation = _checked_delegation(call, update.session_id)
         if winner := TerminalEvent.objects.filter(call=call).first():
             return record(call, received, _verdict_after_end(update, winner))
         if not update.outcome:
@@ -36,13 +39,17 @@ def take_update(call: Call, received: Received, update: Update) -> Verdict:
             return record(call, received, Verdict.DUPLICATE if update.outcome.ok else Verdict.CONFLICT)
         if update.is_whole:
             return _accept(call, received, update.outcome)
-        _keep(delegation, update.piece)
+        _store_piece(delegation, update.piece)
         make_delegation_due(call.id, held={"ok": True})
         return record(call, received, Verdict.HELD)
 
 
-def _addressed(call: Call, session_id: str) -> Delegation:
-    """An update may come before the answer to the dispatch, or that may be lost. Then the first names the session."""
+def _checked_delegation(call: Call, session_id: str) -> Delegation:
+    """Return the call's delegation, after checking that the update is about its remote session.
+
+    An update may come before the answer to the dispatch, or that answer may be lost. The first update then names the
+    session.
+    """
     if not (delegation := Delegation.objects.filter(pk=call.pk).first()):
         raise InvalidInput("This URL is not that of a remote agent's call.")
     known = delegation.remote_session_id
@@ -70,8 +77,8 @@ def _accept(call: Call, received: Received, outcome: Outcome) -> Verdict:
 
 
 def _take_progress(call: Call, delegation: Delegation, received: Received, update: Update) -> Verdict:
-    if not update.progress:  # a piece has no number, so a repeat of one cannot be told
-        _keep(delegation, update.piece)
+    if not update.progress:  # a piece has no number, so a repeat of one cannot be detected
+        _store_piece(delegation, update.piece)
         return Verdict.NOTED
     if delegation.has_succeeded or (update.at and delegation.status_at and update.at < delegation.status_at):
         return Verdict.LATE
@@ -87,7 +94,7 @@ def _take_progress(call: Call, delegation: Delegation, received: Received, updat
     return Verdict.NOTED
 
 
-def _keep(delegation: Delegation, piece: object) -> None:
+def _store_piece(delegation: Delegation, piece: object) -> None:
     total = len(jsontext.dumps(piece)) + (delegation.pieces.values_list("total", flat=True).last() or 0)
     if total <= MAX_PIECE_CHARACTERS:
         delegation.pieces.create(content=storable(piece), total=total)

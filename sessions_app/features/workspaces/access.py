@@ -1,4 +1,4 @@
-"""What an agent's built-in tools may reach on this worker: the session's folder, installed programs, and no secret."""
+"""The access rules of an agent's built-in tools: the session's folder and installed programs, and no secret."""
 
 import os
 import sys

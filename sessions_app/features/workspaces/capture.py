@@ -14,11 +14,13 @@ from .disk import REPLACED, Disk
 from .originals import Originals
 from .variables import Variables
 
-LEAST_BYTES = 4096  # that a path counts as, so that the limit also bounds their number
+LEAST_BYTES = 4096  # the least that a file counts as, so that the size limit also bounds the number of files
 
 
 @dataclass
 class Capture:
+    """Stores the contents of one set of changed files."""
+
     disk: Disk
     contents: FileContents
     originals: Originals | None
@@ -41,6 +43,7 @@ class Capture:
         return {path: self.changes[path] for path in sorted(is_new, key=self._modified_ns)}
 
     def _fitting(self, found: Changes) -> Iterator[tuple[str, Entry]]:
+        """Yield the changed files that fit within `MAX_FOLDER_BYTES`, the smallest first."""
         others = (entry for path, entry in self.stored.items() if entry and entry.digest and path not in found)
         room = options().MAX_FOLDER_BYTES - sum(max(entry.size, LEAST_BYTES) for entry in others)
         files = {path: after for path, (_, after) in found.items() if after and after.digest}

@@ -1,4 +1,4 @@
-"""What a working folder's git repository means for storing its changes.
+"""Reading a working folder's git repository: its commit, its tracked and ignored paths, and its new objects.
 
 Its files are read as data. Git itself is never run there, since a command can make it run any program.
 """
@@ -19,7 +19,7 @@ GIT_INDEX = ".git/index"
 MOST_BYTES = 256 * 2**20  # of one of git's own files
 MOST_RULE_BYTES = 2**20
 OBJECTS = re.compile(r"\.git/(modules/.+/|lfs/)?objects(/|$)")
-# Each copy keeps its own: they hold its credentials, and programs that its owner's git would run.
+# Never stored: they hold a copy's credentials, and programs that git would run for whoever uses that copy.
 PRIVATE = re.compile(r"\.git/(modules/.+/)?(config|hooks)(/|$)")
 # These differ between two copies of one commit, so they are replaced without being compared.
 BOOKKEEPING = re.compile(r"\.git/(modules/.+/)?(index|logs/.*|[A-Z]+_HEAD|COMMIT_EDITMSG)$", re.DOTALL)
@@ -27,6 +27,7 @@ COMMIT = re.compile(r"[0-9a-f]{40}([0-9a-f]{24})?")
 
 
 def is_gits(path: str) -> bool:
+    """Whether a path is `.git` or lies inside it."""
     return path == ".git" or path.startswith(".git/")
 
 

@@ -37,7 +37,10 @@ class Clearer(Service):
 
 
 def clear_folders() -> None:
-    """Remove the copies of sessions that are deleted or idle. Another site's are left, and so is what is not stored."""
+    """Remove the local copies of deleted or idle sessions, and idle caches.
+
+    Another site's copies stay, and so does an idle one with files that are not stored.
+    """
     ids = iter({*_session_ids(workspaces()), *_session_ids(records_folder() / "sessions")})
     while batch := list(islice(ids, BATCH)):
         leases = dict(Session.objects.filter(pk__in=batch).values_list("pk", "lease_until"))
@@ -65,7 +68,7 @@ def _is_spare(copy: LocalCopy, state: State, lease_until: object) -> bool:
 
 
 def _discard(*paths: Path) -> None:
-    """Move these out of the way at once, so that an advance finds each whole or not at all."""
+    """Move folders to `discarded` by an atomic rename, so that an advance finds each whole or not at all."""
     (discarded := records_folder() / "discarded").mkdir(exist_ok=True)
     for path in paths:
         with suppress(FileNotFoundError):

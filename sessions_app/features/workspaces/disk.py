@@ -41,12 +41,15 @@ def remove_tree(path: Path) -> None:
 
 
 class Disk:
-    """The files below a root, by relative paths. A directory that its owner may not use is opened up until `close`."""
+    """The files below a root, by relative paths.
+
+    A directory whose mode forbids its use gets the permissions that it lacks until `close`.
+    """
 
     def __init__(self, root: Path) -> None:
         self.unreadable: list[str] = []  # the directories that a walk had to leave out
         self._root = root
-        self._modes: dict[str, int] = {}  # that directories get at `close`
+        self._modes: dict[str, int] = {}  # by path, the mode that each directory gets at `close`
         self._open: list[tuple[str, int]] = []  # the names and descriptors from the root to the directory used last
 
     def __enter__(self) -> Self:

@@ -1,4 +1,4 @@
-"""Seeing through git's compression, since a commit copies a file's secrets into the repository."""
+"""Reading and rewriting git's compressed objects, since a commit copies a file's secrets into the repository."""
 
 import hashlib
 import re

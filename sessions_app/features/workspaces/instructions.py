@@ -1,4 +1,4 @@
-"""What the model is told about its folder, and the instructions that the folder itself holds."""
+"""The model's instructions about its folder, and the instruction files that the folder itself holds."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""What one worker's disk holds for a session, besides its folder. All of it may be lost at any time.
+"""The layout of a session's folder and records on one worker's disk. All of it may be lost at any time.
 
 WORKSPACES/<session>/                      the session's own folder, unless its agent has a `working_folder`
 WORKSPACES/.layover/sessions/<session>/    `state.json`, the record of running commands, `home` and `tmp`
@@ -34,13 +34,13 @@ def records_folder() -> Path:
 
 
 def this_site() -> str:
-    """Return what tells this database from others whose workers have the same WORKSPACES."""
+    """Return a hash that identifies this database among others whose workers have the same WORKSPACES."""
     database = connection.settings_dict
     return hashlib.sha256(repr([str(database[key]) for key in ("HOST", "PORT", "NAME")]).encode()).hexdigest()
 
 
 def replace_file(path: Path, content: bytes) -> None:
-    """Write a file so that a reader, or a crash, finds either the old content or the new."""
+    """Write a file atomically, so that a reader, or a crash, finds either the old content or the new."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     draft = path.with_name(f"{path.name}.{uuid.uuid4().hex}")
     draft.write_bytes(content)
@@ -49,19 +49,23 @@ def replace_file(path: Path, content: bytes) -> None:
 
 @dataclass
 class State:
+    """The contents of `state.json`: how far one copy of a folder matches its session's snapshots."""
+
     site: str = field(default_factory=this_site)
     id: str = field(default_factory=lambda: uuid.uuid4().hex)  # of this copy of the folder
     folder: str = ""
-    snapshot: int = 0  # the number of the last one that this copy was brought up to
-    commit: str = ""  # that was checked out then
+    snapshot: int = 0  # the number of the last snapshot that this copy was brought up to
+    commit: str = ""  # the commit that was checked out then
     is_stored: bool = False  # the database has all that the session's own folder holds
-    # By path: its stored entry and what is here instead, as JSON. It is right here, but was stored without its
-    # secrets or not at all. Or it is wrong here, and the model has been told.
+    # Both map a path to its stored entry and what this copy has instead, as JSON. In `stand_ins`, the file here is
+    # right, but was stored without its secrets or not at all. In `told`, it is wrong, and the model has been told.
     stand_ins: dict[str, Any] = field(default_factory=dict)
     told: dict[str, Any] = field(default_factory=dict)
 
 
 class LocalCopy:
+    """The paths of one session's folder and records on this worker."""
+
     def __init__(self, session_id: object, working_folder: Path | None = None) -> None:
         self.is_own = working_folder is None
         self.folder = working_folder or workspaces() / str(session_id)
@@ -79,7 +83,7 @@ class LocalCopy:
         replace_file(self.state_file, json.dumps(vars(state)).encode())
 
     def make_folders(self, agent_name: str) -> None:
-        """Make the folders that are missing or locked usable, and mark the working folder's cache as in use."""
+        """Create missing folders, restore the permissions of locked ones, and mark the cache as in use."""
         for folder in (records_folder(), self.temp, self.cache_folder, *[self.folder] * self.is_own):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         os.utime(self.cache_folder)

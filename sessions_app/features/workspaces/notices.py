@@ -1,4 +1,4 @@
-"""What the model and the operator are told when a session's folder is not as its own steps left it."""
+"""The notices that tell the model and the operator when a session's folder is not as its own steps left it."""
 
 import json
 from collections.abc import Collection
@@ -9,7 +9,7 @@ from sessions_app.conf import options
 from sessions_app.models import FolderNotice
 
 Code = FolderNotice.Code
-MOST_PATHS, MOST_CHARACTERS = 10, 200  # that a notice names, and of each
+MOST_PATHS, MOST_CHARACTERS = 10, 200  # paths that a notice names, and characters of each
 MOST_NOTICES = 8  # in the model's instructions
 
 

@@ -1,4 +1,4 @@
-"""This worker's copy of a working folder's files, from which it knows what a file held before a command changed it."""
+"""A worker's cache of a working folder's files, which tells what a file held before a command changed it."""
 
 import sqlite3
 from pathlib import Path

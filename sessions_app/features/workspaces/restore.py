@@ -23,7 +23,7 @@ from .notices import Notice
 from .scanner import Scanner
 from .variables import Variables
 
-PASSING_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EMFILE)  # of the worker, so the advance is tried again
+TRANSIENT_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EMFILE)  # the worker's, so the advance is retried
 
 Entries = dict[str, Entry | None]
 
@@ -35,6 +35,8 @@ def pair(stored: Entry | None, found: Entry | None) -> str:
 
 @dataclass
 class Restore:
+    """One restore of a folder's copy, with the paths that it could not put right."""
+
     disk: Disk
     scanner: Scanner
     history: FolderHistory
@@ -81,7 +83,7 @@ class Restore:
         ]
 
     def _look(self, path: str, wanted: Entry | None) -> Entry | None:
-        if not self.is_own and OBJECTS.match(path):  # whose name stands for its content
+        if not self.is_own and OBJECTS.match(path):  # an object's name is the hash of its content
             return wanted if self.disk.status(path) else None
         return self.scanner.look(self.disk, path)
 
@@ -127,7 +129,7 @@ class Restore:
         # A copy that someone has only moved on still has the session's commit in its reflog. A new clone does not.
         reflog = self.disk.read(".git/logs/HEAD", MOST_BYTES)
         is_moved = self.state.id != history.last.copy_id or history.last.commit.encode() not in reflog
-        if commit == self.state.commit and self.state.snapshot == history.number:  # which has been told
+        if commit == self.state.commit and self.state.snapshot == history.number:  # the model has been told already
             return []
         return [notices.other_commit(history.last.commit, commit, is_moved=is_moved, has_commits=bool(wrong))]
 
@@ -137,7 +139,7 @@ class Restore:
         return bool(commit) and commit in self.history.commits
 
     def _write(self, wanted: Entries, found: Entries) -> None:
-        """Put these paths in these states. Newer files come later, so a build tool finds the same ones out of date."""
+        """Put these paths in these states. Newer files get later times, so a build tool finds the same ones stale."""
         for path in sorted(wanted, reverse=True):
             entry, old = wanted[path], found[path]
             if old and (not entry or entry.is_directory != old.is_directory):
@@ -158,7 +160,7 @@ class Restore:
         except ContentMissing:
             self._missing.add(path)
         except OSError as error:
-            if error.errno in PASSING_FAULTS:
+            if error.errno in TRANSIENT_ERRORS:
                 raise
             self._conflicting.add(path)
         else:

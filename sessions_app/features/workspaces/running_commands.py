@@ -11,11 +11,13 @@ from .disk import Disk
 from .local_copy import replace_file
 from .scanner import Index
 
-LAST_GASP_NS = 5 * 10**9  # for so long after its worker's last sign of life, a command may still have written
+GRACE_NS = 5 * 10**9  # how long after its worker's last heartbeat a command may still have written
 
 
 @dataclass
 class RunningCommands:
+    """The marker file that exists while commands may change a folder, with the folder's index from before."""
+
     path: Path
     before: Index  # the folder as it was when its changes were last stored
     began_ns: int = 0
@@ -38,6 +40,7 @@ class RunningCommands:
         replace_file(self.path, marshal.dumps((self.before, self.began_ns, self.in_foreground)))
 
     def show_life(self) -> None:
+        """Touch the marker file, as a heartbeat."""
         with suppress(OSError):
             os.utime(self.path)
 
@@ -45,7 +48,7 @@ class RunningCommands:
         """Whether a path changed while the commands lived, and not through someone else afterwards."""
         while not (status := disk.status(path or ".")) and path:
             path = path.rpartition("/")[0]  # a deletion shows in the directory above
-        return not status or status.st_ctime_ns <= self.path.stat().st_mtime_ns + LAST_GASP_NS
+        return not status or status.st_ctime_ns <= self.path.stat().st_mtime_ns + GRACE_NS
 
     def end(self) -> None:
         self.path.unlink(missing_ok=True)

@@ -146,7 +146,10 @@ class Scanner:
             self._is_saved = True
 
     def _kept(self, disk: Disk, never_ignored: Iterable[str]) -> set[str]:
-        """Return the paths that are not yet in the index, and that no rule ignores, with the directories above them."""
+        """Return the paths to scan whatever the ignore rules say, with the directories above them.
+
+        They are `never_ignored` and, if git's index has changed since the last scan, the paths that git tracks.
+        """
         cache, kept = self._index(), set[str]()
         status, known = disk.status(GIT_INDEX), cache.get(GIT_INDEX)
         tracked = tracked_paths(disk) if status and not (known and self._is_current(GIT_INDEX, known, status)) else ()
@@ -157,6 +160,10 @@ class Scanner:
         return kept
 
     def _identify(self, disk: Disk, path: str, status: os.stat_result, now: int) -> Known | None:
+        """Hash one path, and keep its original if need be.
+
+        Returns None if it is gone or is of a type that is not stored.
+        """
         if (mode := mode_of(status)) is None:
             return None
         if stat.S_ISDIR(mode):

@@ -18,7 +18,7 @@ from sessions_app.text.fingerprints import Fingerprints
 from . import git_objects
 
 NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-# Earlier values are known only by their fingerprints, which are slow to look for. So much of a step's text is searched.
+# Earlier values are known only by their fingerprints, which are slow to look for. This bounds the text searched.
 SEARCHED_BYTES = 2 * 2**20
 
 
@@ -40,7 +40,10 @@ class Variables:
 
     @cached_property
     def values(self) -> dict[str, str]:
-        """What `env` gives. It is asked at most once in an advance, and only if a command or a file needs them."""
+        """The variables that `env` returns.
+
+        It is called at most once in an advance, and only if a command or a file needs them.
+        """
         if not self._sandbox.env:
             return {}
         values: dict[str, str] = ask_about(self._session, "env", self._sandbox.env, then=self._checked)
@@ -97,7 +100,7 @@ class Variables:
 
     @cached_property
     def _marks(self) -> dict[bytes, bytes]:
-        """Each spelling of each secret, the longest first, with what is stored in its place."""
+        """A map from each spelling of each secret, the longest first, to the mark that is stored in its place."""
         names = self._secrets_among(self.values) | self._given
         secrets = [each for each in spellings(names) if not is_ordinary(each)]
         self._earlier.drop(secrets)

@@ -61,7 +61,7 @@ class Workspace:
         self.uncaptured: set[str] = set()  # the ids of the calls that have ended with changes since the last capture
 
     def open(self, *, is_loaded: bool, goes_on: bool) -> None:
-        """Make the folder what the session's last step left.
+        """Bring the folder to the state in which the session's last step left it.
 
         With `is_loaded`, this worker took that step and its commands may still run. With `goes_on`, it just did.
         """
@@ -113,7 +113,7 @@ class Workspace:
             self._running.show_life()
 
     def has_changes(self) -> bool:
-        """Whether `capture` would find any."""
+        """Whether `capture` would find any changes."""
         with self._scanner.reading() as disk:
             return bool(self._running and changed_paths(self._running.before, self._scan(disk)))
 
@@ -228,6 +228,7 @@ class Workspace:
         return capture.changes
 
     def _record(self, disk: Disk, changes: Changes, *, ran_here: bool = False) -> None:
+        """Add a snapshot with these changes to the history. `flush` stores it."""
         last, commit = self.history.last, "" if self.copy.is_own else commit_at(disk)
         self._raise_if_lost()
         is_same_base = last and self._state.commit in self.history.commits

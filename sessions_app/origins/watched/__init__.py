@@ -1,1 +1,1 @@
-"""Following a Copilot server, whose sessions other programs own."""
+"""Watching a Copilot server, whose sessions are run by client programs that use the official SDK."""

@@ -1,4 +1,4 @@
-"""A watched turn's calls, as its server's events tell of them. The caller holds the session's lock."""
+"""Storing a watched turn's calls from its server's events. The caller holds the session's lock."""
 
 from datetime import datetime
 from typing import Any
@@ -21,17 +21,19 @@ Mode, Sending = WatchedCall.Mode, WatchedCall.Sending
 
 
 class WatchedCalls:
+    """The calls of one watched turn, with a method for each event that opens or ends one."""
+
     def __init__(self, turn: Turn, server: WatchedServer) -> None:
         self._turn, self._server = turn, server
 
     def unfinished(self) -> CallQuerySet:
-        """Those that the runtime has not ended. One that Layover serves may be settled all the same."""
+        """Select the calls that the runtime has not ended. A served call among them may already be settled."""
         return Call.objects.filter(
             turn=self._turn, handed_over_at=None, parent=None, is_superseded=False
         ).select_related("watched")
 
     def holds_up_turn(self) -> bool:
-        """The turn waits for a client's answer."""
+        """Whether the turn waits for a client's answer."""
         calls = self.unfinished()
         return calls.exclude(kind=Call.Kind.TOOL, watched__mode=Mode.RECORDED, watched__asked_at=None).exists()
 
@@ -40,7 +42,10 @@ class WatchedCalls:
             self._create(Call.Kind.TOOL, event_id, started.tool_call_id, started.name, started.arguments, at)
 
     def ask_tool(self, request: ToolRequest, at: datetime) -> None:
-        """The request's arguments are those that count, since an owner's hook may have changed the model's."""
+        """Record that the server has asked its clients to run a tool.
+
+        The request's arguments replace the model's, since a hook of the client program may have changed them.
+        """
         uses = self._uses(request.tool_call_id)
         call = next((use for use in uses if use.request_id == printable(request.id) or not use.watched.asked_at), None)
         call = call or self._create(Call.Kind.TOOL, request.id, request.tool_call_id, request.name, {}, at)
@@ -68,28 +73,29 @@ class WatchedCalls:
         self._create(Call.Kind.PERMISSION, request.id, request.tool_call_id, name, arguments, at, is_builtin)
 
     def end_permission(self, ended: PermissionEnded, at: datetime, actor: str) -> None:
-        """`actor` is whoever has aborted the turn."""
+        """Settle a permission as the server's event says. `actor` is whoever has aborted the turn."""
         for call in self.unfinished().filter(kind=Call.Kind.PERMISSION, request_id=printable(ended.request_id)):
             decision = call.watched.decision
             if ended.approved is None:
                 self._finish(call, at, Source.CANCEL, ok=False, actor=actor)
-            elif call.watched.sending == Sending.SENT and _could_be(decision, ended):
+            elif call.watched.sending == Sending.SENT and _matches_decision(decision, ended):
                 self._finish(call, at, Source.OPERATOR, **decision)
             else:
                 self._finish(call, at, Source.SERVER, ok=ended.approved, output=ended.reason or None)
 
     def cancel_all(self, at: datetime, actor: str) -> None:
-        """The turn ends here. Its calls stay unfinished, since its owner may yet go on with them."""
+        """Cancel the turn's open calls. They stay unfinished, since the client program may yet resume them."""
         for call in self.unfinished():
             self._settle(call, at, Source.CANCEL, ok=False, actor=actor)
 
     def move_to(self, turn: Turn) -> None:
-        """The calls of a sub-agent that is still at work go on in the next turn."""
+        """Move the unfinished calls to the next turn, for a sub-agent that is still at work."""
         for number, call in enumerate(list(self._turn.calls.filter(handed_over_at=None)), 1):
             Call.objects.filter(pk=call.pk).update(turn=turn, number=number)
             log.append(Entry.of(turn, Entry.Kind.CALL_OPENED, call=call, created_at=call.created_at))
 
     def note_ended(self, at: datetime) -> None:
+        """Record that the runtime has ended all of the turn's calls."""
         self.unfinished().update(handed_over_at=at)
 
     def unfinished_uses(self) -> list[ToolStarted]:
@@ -124,14 +130,20 @@ class WatchedCalls:
             watched.write(sending=Sending.LOST)
 
 
-def _could_be(decision: dict[str, Any], ended: PermissionEnded) -> bool:
-    """The event does not say whose answer it was. Only a denial's reason can tell two that agree apart."""
+def _matches_decision(decision: dict[str, Any], ended: PermissionEnded) -> bool:
+    """Whether a permission's outcome matches the operator's decision.
+
+    The event does not say whose answer it was. Only a denial's reason can tell apart two answers that agree.
+    """
     reason = well_formed(decision["output"] or NO_REASON)
     return bool(decision["ok"] == ended.approved and (ended.approved or ended.reason in ("", reason)))
 
 
 def _is_use(call: Call) -> bool:
-    """It stands for the model's call of a tool. A served tool's own approval does, and the runtime's does not."""
+    """Whether a call stands for the model's use of a tool.
+
+    A served tool's own approval does, and a permission that the runtime asks for does not.
+    """
     return call.watched.is_served or not call.is_approval
 
 

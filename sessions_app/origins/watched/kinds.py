@@ -1,4 +1,4 @@
-"""The calls of a watched session that its server ends. They have no deadline here."""
+"""The kinds of call that a watched session's client program or server ends. They have no deadline here."""
 
 import time
 from typing import Any
@@ -19,7 +19,7 @@ POLL_SECONDS = 0.05
 class RecordedToolWords(CallWords):
     def why(self, call: Call) -> str:
         if call.watched.asked_at:
-            return "It waits for its session's owner to answer."
+            return "It waits for its session's client program to answer."
         return "Its server runs it, once any approval that it needs has been given."
 
 
@@ -27,17 +27,17 @@ class WatchedPermissionWords(PermissionWords):
     def why(self, call: Call) -> str:
         if not (decision := call.watched.decision):
             here = "a person here, or for " * (call.watched.mode == WatchedCall.Mode.STEERED)
-            return f"It waits for {here}its session's owner{',' * bool(here)} to approve or deny it."
+            return f"It waits for {here}its session's client program{',' * bool(here)} to approve or deny it."
         by = f" by {decision['actor']}" if decision["actor"] else ""
         return f"It was {self.outcomes[not decision['ok']]}{by}. The server has yet to take that."
 
 
 class RecordedTool(CallKind):
-    """A tool's call that the session's owner or the runtime runs."""
+    """A tool call that the client program or the runtime runs."""
 
     words: CallWords = RecordedToolWords()
     decisions, is_wait = frozenset[str](), False
-    wrong_decision = "This call of {name} is for its session's owner to answer. Layover only watches it."
+    wrong_decision = "This call of {name} is for its session's client program to answer. Layover only watches it."
 
 
 class RecordedPermission(RecordedTool):

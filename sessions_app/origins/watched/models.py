@@ -1,4 +1,4 @@
-"""The rows that only watching needs."""
+"""The models of watched servers, and of what their sessions and calls have beyond any other."""
 
 from datetime import timedelta
 from uuid import UUID
@@ -13,7 +13,7 @@ from sessions_app.models.fields import ExactJSONField
 from sessions_app.models.work import Work, WorkQuerySet, database_now
 
 RUNTIME_LIMIT = timedelta(minutes=30)  # after which a runtime fails a tool call that no client has answered
-UNLOADED_WAIT = timedelta(minutes=30)  # for an owner to load a session again, whose turn has open requests
+UNLOADED_WAIT = timedelta(minutes=30)  # for a client program to reload a session whose turn has open requests
 LOST_AFTER = timedelta(minutes=30)
 
 
@@ -22,7 +22,10 @@ class WatchedServerQuerySet(WorkQuerySet["WatchedServer"]):
 
 
 class WatchedServer(Work):
-    """A `CopilotServer`. The worker that follows it holds its lease. Its error's code is a `Trouble`."""
+    """The row of a declared `CopilotServer`.
+
+    The worker that follows the server holds its lease. `last_error_code` is a `Trouble`, or `OWN_FAULT`.
+    """
 
     name = models.CharField(max_length=64, unique=True)
     address = models.TextField()
@@ -47,7 +50,7 @@ class WatchedServer(Work):
 
     @property
     def refusal(self) -> str:
-        """Why Layover may not act on it. Empty if it may."""
+        """The reason why Layover may not act on this server, or "" if it may."""
         return (
             ""
             if self.steer
@@ -56,12 +59,15 @@ class WatchedServer(Work):
 
     @property
     def is_lost(self) -> bool:
-        """It has not been heard for so long that an operator may end its turns here."""
+        """Whether the server has been silent for so long that an operator may end its turns here."""
         return database_now() - (self.heard_at or self.created_at) > LOST_AFTER
 
 
 class WatchedSession(models.Model):
-    """How far one of a server's sessions has been read. It outlives `prune`, so that the session does not come back."""
+    """The watcher's position in one of a server's sessions, and what is waiting to be sent to it.
+
+    The row outlives `prune`, so that a pruned session is not read in again.
+    """
 
     server = models.ForeignKey(WatchedServer, models.CASCADE, related_name="sessions", db_index=False)
     remote_id = models.TextField()
@@ -78,7 +84,7 @@ class WatchedSession(models.Model):
     presence = models.CharField(max_length=16, blank=True)  # a `Presence` of the bridge
     unloaded_at = models.DateTimeField(null=True, blank=True)
     has_unread = models.BooleanField(default=False)  # events that its CLI gives only once it is loaded
-    failures = models.PositiveIntegerField(default=0)  # of reading it, in a row
+    failures = models.PositiveIntegerField(default=0)  # consecutive failures to read it
     failure = models.TextField(blank=True)
     due_at = models.DateTimeField(null=True, blank=True)  # set while there is something to send
     # By the id of each turn to abort: who asked, and whether it is sent.
@@ -123,19 +129,19 @@ class SeenEvent(models.Model):
 
 
 class WatchedCall(models.Model):
-    """What a watched session's call has beyond any other."""
+    """The extra fields of a watched session's call."""
 
     class Mode(models.TextChoices):
         """Who ends the call."""
 
-        RECORDED = "recorded"  # the program that runs the session, and Layover only records it
+        RECORDED = "recorded"  # the client program or the runtime, and Layover only records it
         STEERED = "steered"  # a permission that an operator may decide too, if they are first
         SERVED = "served"  # Layover, as for an agent's own call, and it sends the result to the server
 
     class Sending(models.TextChoices):
-        """What became of Layover's answer to the server's request."""
+        """The state of Layover's answer to the server's request."""
 
-        SENT = "sent"  # stored before it is
+        SENT = "sent"  # stored just before the answer is sent
         LOST = "lost"  # the request had ended by then
 
     call = models.OneToOneField(Call, models.CASCADE, primary_key=True, related_name="watched")

@@ -1,4 +1,7 @@
-"""The `watched` origin: sessions on a headless Copilot server. What Layover has for one is left for its watcher."""
+"""The `watched` origin: sessions on a headless Copilot server.
+
+Prompts, aborts and results are only stored here. The server's watcher sends them.
+"""
 
 from django.db.models import Exists, OuterRef, Value
 from django.db.models.functions import Greatest, Least
@@ -17,9 +20,9 @@ from .models import RUNTIME_LIMIT, WatchedCall, WatchedSession, watch_of
 from .words import WatchedWords
 
 MARK_TO_SEND = "UPDATE sessions_app_watchedsession SET due_at = {now} WHERE session_id = %s"
-OWNER_HAS_LEFT = (
+CLIENT_HAS_LEFT = (
     "no client has this session loaded, so the model might never hear that the tool ran. "
-    "It can be approved once its owner has resumed it with its pending work."
+    "It can be approved once its client program has resumed it with its pending work."
 )
 
 
@@ -71,7 +74,7 @@ class WatchedOrigin(Origin):
     def check_decision(self, call: Call, *, ok: bool) -> None:
         is_ours = call.is_open and call.is_approval and call.watched.is_served
         if ok and is_ours and not watch_of(call.session_id).is_loaded:
-            raise Conflict(f"Nothing was changed: {OWNER_HAS_LEFT}")
+            raise Conflict(f"Nothing was changed: {CLIENT_HAS_LEFT}")
 
     def is_decided(self, call: Call) -> bool:
         return bool(call.watched.decision)

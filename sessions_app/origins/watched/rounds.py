@@ -1,4 +1,4 @@
-"""Which of a server's sessions gets the watcher next. Each round has all live work, and then a little history."""
+"""Scheduling the watcher's time among a server's sessions. Each round does all live work, then a little history."""
 
 import logging
 import time
@@ -24,7 +24,7 @@ from .transaction import SessionLocked
 
 logger = logging.getLogger("layover")
 
-ROUND_SECONDS = 0.25  # at most so long passes before a stop, or something to send, is noticed
+ROUND_SECONDS = 0.25  # the longest time before a stop, or something to send, is noticed
 PINGS_PER_LEASE = 4
 LIST_AGAIN_SECONDS = 1.0  # a journal is written a moment after its event, so the first list may lack a change
 LONGEST_BACK_OFF_SECONDS = 300
@@ -32,7 +32,7 @@ BATCH = 500
 
 
 class Rounds:
-    """A session costs nothing while it is idle: the server says when one changes."""
+    """The scheduler of one connection's sessions. An idle one costs nothing, since the server reports changes."""
 
     def __init__(self, watching: Watching) -> None:
         self._watching, self._server = watching, watching.server
@@ -48,7 +48,7 @@ class Rounds:
         for remote_id in self._server.take_changed(self._seconds_to_wait()):
             self._follow(remote_id).note_change()
         now = time.monotonic()
-        self._take_what_is_to_send(now)
+        self._follow_marked_sessions(now)
         if self._list_again_at and now >= self._list_again_at:
             self._list_again_at = None
             self._list()
@@ -91,8 +91,11 @@ class Rounds:
         soonest = min((each.due_at for each in self._followed.values()), default=now + ROUND_SECONDS)
         return 0 if self._history else max(min(soonest - now, ROUND_SECONDS), 0)
 
-    def _take_what_is_to_send(self, now: float) -> None:
-        """If the watcher dies after this, the next looks at every open turn."""
+    def _follow_marked_sessions(self, now: float) -> None:
+        """Follow the sessions that are marked as having something to send, and clear their marks.
+
+        Nothing is lost if the watcher then dies, since the next one looks at every open turn.
+        """
         due = self._rows.exclude(due_at=None)
         if not self._watching.controls or now < self._look_at_rows_at:
             return
@@ -118,15 +121,18 @@ class Rounds:
             session.note_change(in_rows=True)
             session.retry_at = time.monotonic() + ROUND_SECONDS
         except Exception as error:
-            self._put_off(session, error)
+            self._retry_later(session, error)
         del self._followed[session.remote_id]
         if session.is_done:
             session.close()
         else:
             self._followed[session.remote_id] = session
 
-    def _put_off(self, session: FollowedSession, error: Exception) -> None:
-        """The count outlives the connection, since reading this session may be what breaks that."""
+    def _retry_later(self, session: FollowedSession, error: Exception) -> None:
+        """Record that a session could not be read, and retry it with back-off.
+
+        The count of failures is stored, since reading this session may be what breaks the connection.
+        """
         server = self._watching.lease.row
         cause = error_text(error) if isinstance(error, BridgeError) else safe_traceback(error)
         logger.warning("server=%s The session %r could not be read: %s", server.name, session.remote_id, cause)
@@ -136,7 +142,7 @@ class Rounds:
             update_unlocked(self._rows.filter(pk=row.pk), failures=F("failures") + 1, failure=error_text(error))
         session.start_afresh()
         session.retry_at = time.monotonic() + back_off(row.failures + 1, LONGEST_BACK_OFF_SECONDS)
-        self._ping_at = 0  # or is it the server?
+        self._ping_at = 0  # ping at once, since the fault may be the server's
 
     def _ping_if_due(self) -> None:
         if time.monotonic() >= self._ping_at:

@@ -1,4 +1,7 @@
-"""Making a watched tool call one of Layover's own, whose handler a worker runs. The caller holds the session's lock."""
+"""Serving a watched tool call: making it one of Layover's own, whose handler a worker runs.
+
+The caller holds the session's lock.
+"""
 
 from dataclasses import replace
 
@@ -12,26 +15,29 @@ from sessions_app.engine.calls.plan import CallPlan, KnownOutcome
 from sessions_app.models import Call, Entry, TerminalEvent
 
 from .models import WatchedCall
-from .transcript import SessionWriter
+from .writer import SessionWriter
 
 STEPS_LOOKED_AT = 20
 
 
-def serve(transcript: SessionWriter, watched: Call, plan: CallPlan) -> None:
-    """The served call takes the watched one's row."""
-    if not transcript.calls.unfinished().open().filter(pk=watched.pk, watched__mode=WatchedCall.Mode.RECORDED).exists():
+def serve(writer: SessionWriter, watched: Call, plan: CallPlan) -> None:
+    """Replace a recorded call with a served one, which takes over its row."""
+    if not writer.calls.unfinished().open().filter(pk=watched.pk, watched__mode=WatchedCall.Mode.RECORDED).exists():
         return
-    earlier = _release(ended_requests(watched, plan.request_id))
+    earlier = _supersede(ended_requests(watched, plan.request_id))
     # A request that was restored was not announced, so the call has had another id until now.
     Call.objects.filter(pk=watched.pk).update(request_id=plan.request_id)
     kept = {name: getattr(watched, name) for name in ("id", "number", "created_at")}
-    call = create_call(watched.turn, _after(earlier, plan), **kept)
+    call = create_call(watched.turn, _without_second_run(earlier, plan), **kept)
     if earlier and earlier.watched.is_served and earlier.started_at:
         Call.objects.filter(pk=call.pk).update(due_at=None, started_at=earlier.started_at)
 
 
 def uses_of(call: Call) -> list[ToolUse]:
-    """The calls with this one's id, in the latest step that has any. Sub-agents' steps may have followed it."""
+    """Return the model's tool uses that have this call's id, from the latest reply that has any.
+
+    Sub-agents' replies may have followed that one.
+    """
     steps = Entry.objects.filter(turn=call.turn_id, kind=Entry.Kind.REPLY).order_by("-id")
     for step in steps.values_list("data", flat=True)[:STEPS_LOOKED_AT]:
         if asked := [each for each in step["uses"] if each["id"] == call.tool_call_id]:
@@ -39,20 +45,26 @@ def uses_of(call: Call) -> list[ToolUse]:
     return []
 
 
-def ask_again(transcript: SessionWriter, use: Call, request: PermissionRequest) -> None:
-    """A request that a session had when it was loaded is not announced again."""
-    if _release(ended_requests(use, request.id)):
-        transcript.calls.ask_permission(request, use.created_at)
+def ask_again(writer: SessionWriter, use: Call, request: PermissionRequest) -> None:
+    """Reopen a permission that has ended here and is still open on the server.
+
+    The server does not announce again the requests that a session had when it was loaded.
+    """
+    if _supersede(ended_requests(use, request.id)):
+        writer.calls.ask_permission(request, use.created_at)
 
 
 def ended_requests(use: Call, request_id: str) -> QuerySet[Call]:
-    """A request that has ended here is open again if its owner came back late, or its server lost the end of it."""
+    """Select the session's settled calls for this request.
+
+    The server has such a request open again if the client program came back late, or if the server lost its end.
+    """
     return Call.objects.filter(
         session=use.session_id, request_id=request_id, state=Call.State.SETTLED, is_superseded=False
     )
 
 
-def _release(calls: QuerySet[Call]) -> Call | None:
+def _supersede(calls: QuerySet[Call]) -> Call | None:
     """Mark calls as superseded, so that the next one can have their request. Returns the last."""
     found = list(calls.select_related("terminal_event").order_by("turn__number", "number"))
     for call in found:
@@ -61,8 +73,11 @@ def _release(calls: QuerySet[Call]) -> Call | None:
     return found[-1] if found else None
 
 
-def _after(earlier: Call | None, plan: CallPlan) -> CallPlan:
-    """A handler that has been started for this request is not started again."""
+def _without_second_run(earlier: Call | None, plan: CallPlan) -> CallPlan:
+    """Adjust a plan so that a handler that has already started for this request does not start again.
+
+    The new call gets the earlier one's outcome, or is marked as unknown.
+    """
     if not earlier or not earlier.watched.is_served or not earlier.started_at:
         return plan
     event, plan = earlier.terminal_event, replace(plan, kind=Call.Kind.TOOL, time_limit=plan.policy.tool_time_limit)

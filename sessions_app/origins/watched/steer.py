@@ -1,4 +1,4 @@
-"""Sending to a server what operators and handlers have left for one of its sessions. Each is stored before it goes."""
+"""Sending prompts, aborts, decisions and tool results to a watched session. Each is stored before it is sent."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -19,54 +19,59 @@ from sessions_app.redaction import storable
 from . import serving
 from .models import WatchedCall, WatchedSession
 from .presence import NOT_LOADED, fail_prompt
-from .transcript import SessionWriter
+from .writer import SessionWriter
 
 Sending = WatchedCall.Sending
 
 
 class Steering:
+    """Sends one session what operators and handlers have stored for it."""
+
     def __init__(
         self,
         declaration: CopilotServer,
         controls: Controls,
         remote_id: str,
-        open_transcript: Callable[[], AbstractContextManager[SessionWriter]],
+        open_writer: Callable[[], AbstractContextManager[SessionWriter]],
     ) -> None:
         self._declaration, self._controls, self._remote_id = declaration, controls, remote_id
-        self._open_transcript = open_transcript
+        self._open_writer = open_writer
 
-    def act(self, transcript: SessionWriter) -> None:
-        """On a loaded session that has been read to its end. The transcript's own transaction is over."""
-        if not (turn := transcript.turn):
-            self._send_prompt(transcript)
-        elif abort := transcript.watch.aborts.get(str(turn.id)):
+    def act(self, writer: SessionWriter) -> None:
+        """Send the next prompt, the turn's abort, or the answers to its calls.
+
+        The session must be loaded and read to its end, and the writer's transaction must be over.
+        """
+        if not (turn := writer.turn):
+            self._send_prompt(writer)
+        elif abort := writer.watch.aborts.get(str(turn.id)):
             if not abort["is_sent"]:
                 self._abort(turn)
         elif self._controls.can_answer:
-            self._answer(list(transcript.calls.unfinished().select_related("terminal_event", "turn__session")))
+            self._answer(list(writer.calls.unfinished().select_related("terminal_event", "turn__session")))
 
     def _send_prompt(self, seen: SessionWriter) -> None:
-        """At most once: the runtime has no way to tell a repeat."""
+        """Send the next queued prompt, at most once, since the runtime cannot detect a repeat."""
         if not (queued := seen.next_prompt()) or queued.started_at:  # guard: a prompt is marked before it is sent
             return
-        with self._open_transcript() as transcript:
-            if not (turn := transcript.next_prompt()):
+        with self._open_writer() as writer:
+            if not (turn := writer.next_prompt()):
                 return
             Turn.objects.filter(pk=turn.pk).update(started_at=Now())
-            transcript.watch.sent_message_id = ""
+            writer.watch.sent_message_id = ""
         try:
             message_id = self._controls.send_prompt(self._remote_id, turn.prompt)
         except (NotLoaded, RpcError) as error:
-            with self._open_transcript() as transcript:
-                if transcript.next_prompt() == turn:
+            with self._open_writer() as writer:
+                if writer.next_prompt() == turn:
                     fail_prompt(turn, NOT_LOADED if isinstance(error, NotLoaded) else str(error))
         else:
             WatchedSession.objects.filter(pk=seen.watch.pk).update(sent_message_id=message_id[:255])
 
     def _abort(self, turn: Turn) -> None:
         self._controls.abort(self._remote_id)
-        with self._open_transcript() as transcript:
-            transcript.watch.aborts[str(turn.id)]["is_sent"] = True
+        with self._open_writer() as writer:
+            writer.watch.aborts[str(turn.id)]["is_sent"] = True
 
     def _answer(self, calls: list[Call]) -> None:
         uses = [call for call in calls if not call.watched.is_served and not call.is_approval]
@@ -88,13 +93,16 @@ class Steering:
         self._controls.save(self._remote_id)
         request = replace(request, arguments=storable(request.arguments))
         plan = plan_request(request, self._declaration, call.turn.session, serving.uses_of(call))
-        with self._open_transcript() as transcript:
-            serving.serve(transcript, call, plan)
+        with self._open_writer() as writer:
+            serving.serve(writer, call, plan)
 
     def _send(self, call: Call, answer: ToolResult | Decision) -> None:
-        """If an earlier try may have got through, a refusal says nothing about whose answer the runtime took."""
+        """Send the answer to a call, and mark it as lost if the runtime refuses the first try.
+
+        If an earlier try may have got through, a refusal says nothing about whose answer the runtime took.
+        """
         row, before = WatchedCall.objects.filter(pk=call.pk), call.watched.sending
-        with self._open_transcript():
+        with self._open_writer():
             row.update(sending=Sending.SENT)
         try:
             is_taken = self._controls.answer(self._remote_id, call.request_id, answer)
@@ -109,19 +117,25 @@ class Steering:
         for request in self._controls.open_permission_requests(self._remote_id) if uses else ():
             use = next((use for use in uses if use.tool_call_id == request.tool_call_id), None)
             if use and request.id not in known and serving.ended_requests(use, request.id).exists():
-                with self._open_transcript() as transcript:
-                    if transcript.turn:
-                        serving.ask_again(transcript, use, replace(request, details=storable(request.details)))
+                with self._open_writer() as writer:
+                    if writer.turn:
+                        serving.ask_again(writer, use, replace(request, details=storable(request.details)))
 
 
 def _results(calls: list[Call]) -> list[Call]:
-    """The served calls that have something for the model to read. An approval has, only if it was not given."""
+    """Return the settled served calls that have a result for the model.
+
+    An approval has one only if it was not given.
+    """
     last = {call.request_id: call for call in calls if call.watched.is_served}
     return [call for call in last.values() if not call.is_open]
 
 
 def _request_of(call: Call, listed: list[ToolRequest] | None) -> ToolRequest | None:
-    """The open request for this call. The server's list may be ahead of what has been read, so it must be known."""
+    """Return the server's open request for this call, if there is one.
+
+    The server's list may be ahead of the events that have been read, so only a request that is known here counts.
+    """
     if listed is None:
         return (
             ToolRequest(call.request_id, call.tool_call_id, call.name, call.arguments)

@@ -12,7 +12,7 @@ from sessions_app.engine.db.transactions import SHORT_LOCK_SECONDS, limited_tran
 from sessions_app.models import Session
 
 from .models import WatchedServer, WatchedSession
-from .transcript import SessionWriter
+from .writer import SessionWriter
 
 
 class SessionLocked(Exception):
@@ -20,14 +20,17 @@ class SessionLocked(Exception):
 
 
 @contextmanager
-def open_transcript(lease: Lease[WatchedServer], remote_id: str) -> Iterator[SessionWriter]:
-    """Under the server's fence and the session's lock. How far the session is read is stored with what was read."""
+def open_writer(lease: Lease[WatchedServer], remote_id: str) -> Iterator[SessionWriter]:
+    """Yield a session's writer, in a transaction under the server's fence and the session's lock.
+
+    The read position is committed together with the events that were read.
+    """
     with limited_transaction(SHORT_LOCK_SECONDS):
         lease.renew(heard_at=Now())  # guard: a watcher writes under its fence
         watch, session = _locked_rows(server := lease.row, remote_id)
         watch.server = server
-        yield (transcript := SessionWriter(watch, session))
-        transcript.save()
+        yield (writer := SessionWriter(watch, session))
+        writer.save()
 
 
 def _locked_rows(server: WatchedServer, remote_id: str) -> tuple[WatchedSession, Session | None]:

@@ -44,7 +44,10 @@ OWN_FAULT = "layover"
 
 
 class Watchers(JobType[WatchedServer]):
-    """Follows each declared server that no other worker does, on a thread outside the pool, since that never ends."""
+    """Starts a watcher for each declared server that no other worker follows.
+
+    Each runs on a thread outside the pool, since watching never ends.
+    """
 
     task, model, longest_pause = "", WatchedServer, 30
 
@@ -110,7 +113,10 @@ def _follow(declaration: CopilotServer, lease: Lease[WatchedServer], worker: str
 
 
 def _create(declaration: CopilotServer) -> WatchedServer:
-    """Of two workers that do this at once, one meets the unique name, and takes its runtime back."""
+    """Create a server's row, or return the one that another worker has just created.
+
+    The worker that loses that race meets the unique name, and its `Runtime` row is rolled back.
+    """
 
     def new_runtime() -> Runtime:
         return Runtime.objects.create(worker="", refusal="No worker has reached it yet.")
@@ -129,15 +135,17 @@ def _record_connection(lease: Lease[WatchedServer], worker: str, server: Server,
 
 
 def _after_trouble(lease: Lease[WatchedServer], worker: str, error: Exception) -> Retry:
-    failure, is_servers = error_text(error), isinstance(error, BridgeError)
-    trouble = error.trouble if isinstance(error, ServerError) else Trouble.GARBAGE if is_servers else OWN_FAULT
+    failure, is_servers_fault = error_text(error), isinstance(error, BridgeError)
+    trouble = error.trouble if isinstance(error, ServerError) else Trouble.GARBAGE if is_servers_fault else OWN_FAULT
     with limited_transaction():
         lease.renew()
         lease.row = row = lease.read()  # a connection that worked has reset its attempts
         if isinstance(error, RefusedProtocol):
             _write_runtime(lease, worker, error.cli_version, error.reported, failure)
     if failure != row.last_error:
-        logger.warning("server=%s It cannot be watched: %s", row.name, failure if is_servers else safe_traceback(error))
+        logger.warning(
+            "server=%s It cannot be watched: %s", row.name, failure if is_servers_fault else safe_traceback(error)
+        )
     since = {"failing_since": Coalesce("failing_since", Now())}
     return Retry(JobError(trouble, failure or type(error).__name__), fields=since)
 

@@ -1,4 +1,4 @@
-"""Watched servers and sessions, in words."""
+"""The console's texts about watched servers and sessions."""
 
 from datetime import datetime, timedelta
 from typing import Any
@@ -22,8 +22,12 @@ TROUBLES: dict[str, str] = {
 
 
 def abilities(server: WatchedServer) -> str:
-    """What its CLI was found to allow."""
-    reads = "Reads every session." if server.reads_unloaded else "Reads a session only while its owner has it loaded."
+    """Describe what Layover can do on a server, given its CLI and its `steer`."""
+    reads = (
+        "Reads every session."
+        if server.reads_unloaded
+        else "Reads a session only while its client program has it loaded."
+    )
     if not server.reads_unloaded and (unread := server.sessions.filter(has_unread=True).count()):
         reads += f" Not read yet: {counted(unread, 'session')}."
     if server.runtime.negotiated_protocol == 2:
@@ -35,7 +39,7 @@ def abilities(server: WatchedServer) -> str:
 
 
 def why_unheard(server: WatchedServer) -> str:
-    """Empty while a worker follows it."""
+    """Say when a server was last heard, and why it is not followed. Empty while a worker follows it."""
     if server.is_followed:
         return ""
     heard = f"was last heard {since(server.heard_at)} ago" if server.heard_at else "has never been heard"
@@ -56,7 +60,7 @@ class WatchedWords(OriginWords):
         if watch.unloaded_at:
             left = duration(watch.unloaded_at + UNLOADED_WAIT - timezone.now())
             unloaded = f"No client has had the session loaded for {since(watch.unloaded_at)}."
-            return f"{unloaded} The turn fails in {left}, unless its owner resumes it with its pending work."
+            return f"{unloaded} The turn fails in {left}, unless its client program resumes it with its pending work."
         return "The server has been asked to abort this turn." if str(turn.id) in watch.aborts else ""
 
     def why_call(self, call: Call) -> str:
@@ -67,7 +71,7 @@ class WatchedWords(OriginWords):
         return ""
 
     def time_left(self, call: Call) -> str:
-        """Tell of the runtime's own limit, if that is the one that counts."""
+        """Describe the runtime's own time limit on a call, if that ends before any other."""
         if not (asked_at := call.watched.asked_at):
             return ""
         is_first = not call.deadline or asked_at + RUNTIME_LIMIT <= call.deadline + timedelta(seconds=1)
@@ -75,7 +79,10 @@ class WatchedWords(OriginWords):
 
     def what_is_missing(self, session: Session) -> str:
         if session.watch.has_unread:
-            return "A gap: more may have happened since. This CLI shows it only once the owner loads the session again."
+            return (
+                "A gap: more may have happened since. "
+                "This CLI shows it only once the client program loads the session again."
+            )
         if session.watch.presence == "gone":
             return "The server no longer has this session. Whatever followed its last event here cannot be read."
         return ""

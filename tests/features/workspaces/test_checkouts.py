@@ -158,7 +158,7 @@ def test_a_link_in_the_other_copy_leads_no_write_out_of_it(layover, disks, tmp_p
 
 
 def test_undoing_a_command_spares_what_a_person_changed_later(layover, disks, supervisor, monkeypatch):
-    monkeypatch.setattr("sessions_app.features.workspaces.running_commands.LAST_GASP_NS", 10**9)
+    monkeypatch.setattr("sessions_app.features.workspaces.running_commands.GRACE_NS", 10**9)
     slow = bash("echo half > app.py; rm docs/a.md; echo half > run.sh; touch begun; sleep 60")
     turn = engine.start_session(layover.use(disks.coder()), layover.model.script(slow, "Done.")).turns.get()
     begun = disks.checkout() / "begun"

@@ -193,7 +193,7 @@ def test_a_permission_left_open_is_shown_and_never_ended_here(owner, watch, layo
     layover.sweep()
 
     page = admin_client.get(f"/admin/sessions_app/session/{turn.session_id}/change/").text
-    assert "waits for its session&#x27;s owner to approve" in page
+    assert "waits for its session&#x27;s client program to approve" in page
     assert not any(button in page for button in ("Approve", "Extend", "Resolve", "Cancel turns", "Send a prompt"))
     for verb, *arguments in [
         (engine.approve, approval),
@@ -251,7 +251,7 @@ def test_a_restart_fails_the_turn_that_ran_and_in_time_the_one_that_waited(serve
     server.restart()
 
     assert "unloaded" in turn_of(running, state="failed").error
-    eventually(lambda: "unless its owner resumes it" in admin_client.get(page).text)
+    eventually(lambda: "unless its client program resumes it" in admin_client.get(page).text)
     WatchedSession.objects.update(unloaded_at=F("unloaded_at") - timedelta(minutes=30))
     WatchedSession.objects.update(last_event_at=F("last_event_at") - timedelta(minutes=31))
     assert "unloaded" in turn_of(waiting, state="failed").error

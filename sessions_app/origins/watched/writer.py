@@ -44,6 +44,8 @@ SUB_AGENTS_WORK = {"tool.execution_start"}
 
 
 class SessionWriter:
+    """Turns one session's events into turns, calls and log entries, within one transaction."""
+
     def __init__(self, watch: WatchedSession, session: Session | None) -> None:
         self.watch, self.session = watch, session
         self.ending = Ending(**watch.ending)
@@ -55,7 +57,7 @@ class SessionWriter:
 
     @property
     def turn(self) -> Turn | None:
-        """The one that is open on the server."""
+        """The turn that is open on the server, if any."""
         return self._latest if self._latest and not self._latest.ended_at else None
 
     @property
@@ -64,11 +66,11 @@ class SessionWriter:
         return WatchedCalls(self._latest, self.watch.server)
 
     def next_prompt(self) -> Turn | None:
-        """The first turn that was queued here. It has a `started_at` once it is being sent."""
+        """Return the first turn that is queued here. It has a `started_at` once its prompt is being sent."""
         return self.session.turns.filter(state=State.QUEUED).first() if self.session else None
 
     def add(self, events: list[WatchedEvent]) -> list[WatchedEvent]:
-        """Stores those that are new. Returns those that came before any turn, to be given again with the next."""
+        """Store the new events. Returns those that came before any turn, to be passed again with the next batch."""
         early: list[WatchedEvent] = []
         for event in self._new(events):
             self._apply(event := replace(event, data=storable(event.data)))
@@ -93,7 +95,7 @@ class SessionWriter:
         self._move(turn, State.RUNNING)
         state = State(ending.stage) if ending.is_final else state
         record_end(turn, state, at, output=output, error=error or "", code=ending.error_code, actor=self._aborter)
-        if at >= self.watch.server.created_at:  # an application is not told of history
+        if at >= self.watch.server.created_at:  # no signal for turns that ended before the server was declared
             announce_end(turn)
         self.ending = Ending()
         self.watch.aborts.pop(str(turn.id), None)
@@ -170,9 +172,11 @@ class SessionWriter:
             log.append(Entry.of(self.turn, Entry.Kind.PROMPT, data, created_at=event.at), words=prompt.text)
 
     def _resume(self, event: WatchedEvent, *, is_kept: bool) -> None:
-        self.ending = replace(self.ending, sub_agents=())  # they ended with the session's last life
+        self.ending = replace(self.ending, sub_agents=())  # they ended when the session was unloaded
         if not is_kept:
-            self.end("Its owner loaded the session again, and did not go on with this turn.", self.watch.unloaded_at)
+            self.end(
+                "Its client program loaded the session again, and did not go on with this turn.", self.watch.unloaded_at
+            )
             self.calls.note_ended(event.at)
         elif not self.turn and (uses := self.calls.unfinished_uses()):
             self.calls.note_ended(event.at)
@@ -196,7 +200,10 @@ class SessionWriter:
         self._latest, self.ending = turn, Ending(sub_agents=sub_agents)
 
     def _sent_turn(self, prompt: Prompted) -> Turn | None:
-        """The turn whose prompt this is, if it was sent from here. A crash can lose the id of its message."""
+        """Return the queued turn whose prompt this is, if it was sent from here.
+
+        A crash can lose the id of its message, and then the texts are compared.
+        """
         if not (turn := self.next_prompt()) or not turn.started_at:
             return None
         if self.watch.sent_message_id and prompt.message_id:
@@ -252,13 +259,13 @@ def _data_of(event: WatchedEvent) -> dict[str, Any]:
 
 
 def _latest_turn(session: Session) -> Turn | None:
-    """Of those that have begun on the server."""
+    """Return the open turn, or else the last one, among those that have begun on the server."""
     begun = session.turns.exclude(state=State.QUEUED).exclude(started_at=None).defer("prompt", "output")
     return begun.filter(state__in=[State.RUNNING, State.PARKED]).first() or begun.last()
 
 
 def _make_room(session: Session) -> int:
-    """The number for a turn that the owner has begun. Prompts that are queued here follow it."""
+    """Return the number for a turn that the client program has begun, and renumber queued turns to follow it."""
     first_queued = session.turns.filter(state=State.QUEUED).values_list("number", flat=True).first()
     if not first_queued:
         return int(session.turns.aggregate(last=Max("number", default=0))["last"]) + 1

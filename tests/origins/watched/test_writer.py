@@ -8,7 +8,7 @@ from django.utils import timezone
 from sdk_bridge.copilot.watch.events import parse_events
 from sessions_app.models import Runtime
 from sessions_app.origins.watched.models import WatchedServer, WatchedSession
-from sessions_app.origins.watched.transcript import SessionWriter
+from sessions_app.origins.watched.writer import SessionWriter
 
 WORKS, ANSWERS = ("assistant.turn_start", {}), ("assistant.message", {"content": "Done."})
 
@@ -26,10 +26,10 @@ def read(*events):
         {"id": str(at), "type": kind, "data": data, "timestamp": at.isoformat()}
         for at, (kind, data) in zip(times, events, strict=True)
     ]
-    (transcript := SessionWriter(watch, None)).add(parse_events(wires))
-    transcript.end()
-    transcript.save()
-    return transcript.session
+    (writer := SessionWriter(watch, None)).add(parse_events(wires))
+    writer.end()
+    writer.save()
+    return writer.session
 
 
 @pytest.mark.parametrize(
