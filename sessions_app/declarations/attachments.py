@@ -34,6 +34,14 @@ class Attachment:
         return f"<Attachment {self.name!r}, {self.media_type}, {len(self.data):,} bytes>"
 
 
+def lenient_attachment(name: str, data: bytes, media_type: str) -> Attachment:
+    """Make an attachment of another program's file, as plain bytes if its media type is malformed."""
+    try:
+        return Attachment(name, data, media_type)
+    except ValueError:
+        return Attachment(name, data, ANY_BYTES)
+
+
 def check_limits(attachments: Sequence[Attachment]) -> None:
     if len(attachments) > MAX_FILES:
         raise ValueError(f"There are {len(attachments):,} attachments. The limit is {MAX_FILES}.")

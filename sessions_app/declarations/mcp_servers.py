@@ -11,11 +11,11 @@ from os import PathLike
 from typing import Any
 
 from sdk_bridge.mcp.errors import CallFailed, ConnectionLost, ServerFault, Unreachable
-from sdk_bridge.mcp.values import Address, Blob, ListedTool, MCPResult, Route
+from sdk_bridge.mcp.values import Address, ListedTool, MCPResult, Route
 from sdk_bridge.providers.endpoint import HEADER_VALUE
 
 from .arguments import CheckedSchemaArguments
-from .attachments import ANY_BYTES, Attachment, check_limits
+from .attachments import Attachment, check_limits, lenient_attachment
 from .tool_sources import FailureReported, HandlerCutOff, HandlerNotStarted, ToolDescription, ToolSource
 from .tools import Approver, approver_faults
 
@@ -201,7 +201,7 @@ def _with_attachments(result: MCPResult) -> Any:
     """Add the result's files. One that is past the limits leaves its name and the reason, and fails nothing."""
     kept: list[Attachment] = []
     files: list[Attachment | dict[str, str]] = []
-    for attachment in map(_attachment, result.blobs):
+    for attachment in (lenient_attachment(blob.name, blob.data, blob.media_type) for blob in result.blobs):
         try:
             check_limits([*kept, attachment])
         except ValueError as error:
@@ -210,13 +210,6 @@ def _with_attachments(result: MCPResult) -> Any:
             kept.append(attachment)
             files.append(attachment)
     return {"content": result.value, "files": files} if files else result.value
-
-
-def _attachment(blob: Blob) -> Attachment:
-    try:
-        return Attachment(blob.name, blob.data, blob.media_type)
-    except ValueError:
-        return Attachment(blob.name, blob.data, ANY_BYTES)
 
 
 def _names(option: bool | Collection[str]) -> set[str]:

@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-from collections import defaultdict
 from collections.abc import Iterable
 
 from django.utils.crypto import salted_hmac
@@ -15,7 +14,7 @@ class Fingerprints:
 
     def __init__(self, session_id: object, stored: str) -> None:
         self._key = salted_hmac("layover.fingerprints", str(session_id), algorithm="sha256").digest()
-        self._stored = stored.split()
+        self._stored = set(stored.split())
 
     def of(self, secret: str) -> str:
         digest = hashlib.blake2s(secret.encode(errors="replace"), key=self._key, digest_size=12)
@@ -23,17 +22,14 @@ class Fingerprints:
 
     def drop(self, secrets: Iterable[str]) -> None:
         """Stop looking for the fingerprints of these secrets, whose values are known anyway."""
-        known = set(map(self.of, secrets))
-        self._stored = [each for each in self._stored if each not in known]
+        self._stored -= set(map(self.of, secrets))
 
     def secrets_in(self, text: str) -> set[str]:
         """Return the fingerprinted secrets that stand in the text as whole words."""
-        by_length = defaultdict(set)
-        for fingerprint in self._stored:
-            by_length[fingerprint.partition(":")[0]].add(fingerprint)
+        lengths = {int(fingerprint.partition(":")[0]) for fingerprint in self._stored}
         return {
             match[1]
-            for length, fingerprints in by_length.items()
-            for match in re.finditer(rf"{WORD_START}(?=(\S.{{{int(length) - 1}}}){WORD_END})", text, re.DOTALL)
-            if self.of(match[1]) in fingerprints
+            for length in lengths
+            for match in re.finditer(rf"{WORD_START}(?=(\S.{{{length - 1}}}){WORD_END})", text, re.DOTALL)
+            if self.of(match[1]) in self._stored
         }

@@ -73,7 +73,7 @@ def take_run(
 
     `metadata` gives that of a new session. `check_owner` raises if the user may no longer add to an earlier one.
     """
-    key, session = _thread_key(request.thread_id), session_of(agent, user, request.thread_id)
+    key, session = _key_of(request.thread_id), session_of(agent, user, request.thread_id)
     turns = list(session.turns.open()) if session else []
     if request.redo and (redone := _redo(session, request.redo, request.tools, user, check_owner)):
         return [redone]
@@ -115,7 +115,7 @@ def overruled(agent: Agent, user: Any, request: ChatRequest) -> str:
 
 def session_of(agent: Agent, user: Any, thread_id: str) -> Session | None:
     threads = Session.objects.exclude(idempotency_key="").filter(agent=agent.name, owner=user.pk)
-    return threads.filter(idempotency_key=limits.owners_key(limits.owner_id(user.pk), _thread_key(thread_id))).first()
+    return threads.filter(idempotency_key=limits.owners_key(limits.owner_id(user.pk), _key_of(thread_id))).first()
 
 
 def turns_to_follow(session: Session | None) -> list[Turn]:
@@ -123,8 +123,9 @@ def turns_to_follow(session: Session | None) -> list[Turn]:
     return (list(session.turns.open()) or [session.turns.latest("number")]) if session else []
 
 
-def _thread_key(thread_id: str) -> str:
-    return limits.senders_key("chat", thread_id)
+def _key_of(front_end_id: str) -> str:
+    """Return the idempotency key for a thread's id or a message's."""
+    return limits.senders_key("chat", front_end_id)
 
 
 def _redo(
@@ -164,16 +165,12 @@ def _has_prompts_after(session: Session, turn_id: UUID) -> bool:
     return any(turn.has_prompt for turn in later.exclude(replaced=Turn.Replaced.TURN).defer("output"))
 
 
-def _key_of(message: UserMessage) -> str:
-    return limits.senders_key("chat", message.id)
-
-
 def _is_new(message: UserMessage, session: Session | None) -> bool:
-    return not (session and session.turns.filter(idempotency_key=_key_of(message)).exists())
+    return not (session and session.turns.filter(idempotency_key=_key_of(message.id)).exists())
 
 
 def _add_turn(session: Session, message: UserMessage) -> tuple[Turn, bool]:
-    return add_or_find_turn(session, message.text, idempotency_key=_key_of(message), attachments=message.attachments)
+    return add_or_find_turn(session, message.text, idempotency_key=_key_of(message.id), attachments=message.attachments)
 
 
 def _start(agent: Agent, user: Any, key: str, message: UserMessage, metadata: dict[str, Any]) -> tuple[Turn, bool]:
@@ -181,7 +178,7 @@ def _start(agent: Agent, user: Any, key: str, message: UserMessage, metadata: di
     session, is_new = start_or_find_session(agent, message.text, idempotency_key=key, is_self_served=True, **fields)
     if not is_new:  # another run of this thread came first
         return _add_turn(session, message)
-    session.turns.update(idempotency_key=_key_of(message))
+    session.turns.update(idempotency_key=_key_of(message.id))
     return session.turns.get(), True
 
 

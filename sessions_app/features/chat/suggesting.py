@@ -25,25 +25,22 @@ _threads = threading.Semaphore(16)  # limits the suggestions that one process wr
 
 
 class SuggestionRun(FollowingLoop[EventWithId]):
+    has_ended = False
+
     def __init__(self, agent: Agent, session: Session, task: str, *, thread_id: str, run_id: str) -> None:
         self._key = str(uuid.uuid4())  # of its channel, and of its one message
         started = ag.RunStartedEvent(thread_id=thread_id, run_id=run_id, protocol_version=ag.PROTOCOL_VERSION)
         super().__init__(self._key, (started, ""))
         self._finished = ag.RunFinishedEvent(thread_id=thread_id, run_id=run_id)
         self._events: list[ag.BaseEvent] = []
-        self._has_sent_events = False
         if _threads.acquire(blocking=False):
             run_in_background("layover-suggest", lambda: self._work(agent, session, task))
         else:
             self._events = [ag.RunErrorEvent(message="Too many suggestions are being written.", code="refused")]
 
-    @property
-    def has_ended(self) -> bool:
-        return self._has_sent_events
-
     def read_rows(self) -> list[EventWithId]:
         events = [(event, "") for event in self._events]
-        self._has_sent_events = bool(events)
+        self.has_ended = bool(events)
         return events
 
     def _work(self, agent: Agent, session: Session, task: str) -> None:

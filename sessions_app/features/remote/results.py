@@ -4,7 +4,12 @@ from typing import Any
 
 from sdk_bridge.http import get_guarded
 from sdk_bridge.remote import Outcome, RemoteError, RemoteFile
-from sessions_app.declarations.attachments import ANY_BYTES, MAX_BYTES, MAX_FILES, MAX_NAME_CHARACTERS, Attachment
+from sessions_app.declarations.attachments import (
+    MAX_BYTES,
+    MAX_FILES,
+    MAX_NAME_CHARACTERS,
+    lenient_attachment,
+)
 from sessions_app.engine import files, log
 from sessions_app.engine.calls.settle import settle
 from sessions_app.engine.db.connections import release_connection
@@ -64,10 +69,7 @@ class _ResultFiles:
             raise RemoteError(f"A result may have {MAX_FILES} files, of {MAX_BYTES:,} bytes together.")
         data = get_guarded(file.url, room, address_policy()) if file.url else file.data
         name = file.name.strip()[:MAX_NAME_CHARACTERS] or "file"
-        try:
-            attachment = Attachment(name, data, file.media_type)
-        except ValueError:
-            attachment = Attachment(name, data, ANY_BYTES)
-        place = {"session_id": self._call.session_id, "call_id": self._call.id}
-        self.rows.append(row := files.new_row(attachment, len(self.rows), **place))
+        attachment = lenient_attachment(name, data, file.media_type)
+        row = files.new_row(attachment, len(self.rows), session_id=self._call.session_id, call_id=self._call.id)
+        self.rows.append(row)
         return row

@@ -5,7 +5,7 @@ and for a question, the callee is polled, and the poll decides.
 """
 
 from sdk_bridge import jsontext
-from sdk_bridge.remote import Outcome, Update, is_session_id
+from sdk_bridge.remote import Update, is_session_id
 from sessions_app.engine.callbacks.deliveries import new_delivery, record, verdict_on_loser
 from sessions_app.engine.calls.kind import Received
 from sessions_app.engine.calls.progress import record_progress
@@ -38,7 +38,9 @@ def take_update(call: Call, received: Received, update: Update) -> Verdict:
         if delegation.has_succeeded:
             return record(call, received, Verdict.DUPLICATE if update.outcome.ok else Verdict.CONFLICT)
         if update.is_whole:
-            return _accept(call, received, update.outcome)
+            delivery = new_delivery(call.id, received, Verdict.ACCEPTED)
+            settle(call, Source.CALLBACK, ok=update.outcome.ok, output=update.outcome.output, delivery=delivery)
+            return Verdict.ACCEPTED
         _store_piece(delegation, update.piece)
         make_delegation_due(call.id, held={"ok": True})
         return record(call, received, Verdict.HELD)
@@ -68,12 +70,6 @@ def _verdict_after_end(update: Update, winner: TerminalEvent) -> Verdict:
     if update.is_whole:
         return verdict_on_loser(update.outcome, winner)
     return Verdict.DUPLICATE if winner.ok else Verdict.CONFLICT
-
-
-def _accept(call: Call, received: Received, outcome: Outcome) -> Verdict:
-    delivery = new_delivery(call.id, received, Verdict.ACCEPTED)
-    settle(call, Source.CALLBACK, ok=outcome.ok, output=outcome.output, delivery=delivery)
-    return Verdict.ACCEPTED
 
 
 def _take_progress(call: Call, delegation: Delegation, received: Received, update: Update) -> Verdict:

@@ -10,9 +10,9 @@ import shutil
 import stat
 import uuid
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
-from typing import IO, Self
+from typing import IO
 
 from sessions_app.models.folder_history import Entry
 
@@ -40,7 +40,7 @@ def remove_tree(path: Path) -> None:
         disk.remove(path.name, with_contents=True)
 
 
-class Disk:
+class Disk(AbstractContextManager["Disk"]):
     """The files below a root, by relative paths.
 
     A directory whose mode forbids its use gets the permissions that it lacks until `close`.
@@ -51,9 +51,6 @@ class Disk:
         self._root = root
         self._modes: dict[str, int] = {}  # by path, the mode that each directory gets at `close`
         self._open: list[tuple[str, int]] = []  # the names and descriptors from the root to the directory used last
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *error: object) -> None:
         self.close()

@@ -6,7 +6,7 @@ import os
 import stat
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from sessions_app.conf import options
@@ -25,13 +25,6 @@ Stamp = tuple[int, ...]  # four numbers, and then `NO_ORIGINAL` if the content w
 NO_ORIGINAL = (0,)
 Known = tuple[Stamp | None, tuple[int, str, int]]  # and an `Entry`, as a plain tuple that `marshal` takes
 Index = dict[str, Known]
-
-
-def load_index(path: Path) -> Index | None:
-    with suppress(OSError, EOFError, ValueError):
-        index: Index = marshal.loads(path.read_bytes())
-        return index
-    return None
 
 
 def entry_in(index: Index, path: str) -> Entry | None:
@@ -135,7 +128,10 @@ class Scanner:
 
     def _index(self) -> Index:
         if self._cache is None:
-            self._cache = load_index(self._copy.cache_folder / "index") or {}
+            try:
+                self._cache = marshal.loads((self._copy.cache_folder / "index").read_bytes()) or {}
+            except (OSError, EOFError, ValueError):
+                self._cache = {}
         return self._cache
 
     def _save(self) -> None:

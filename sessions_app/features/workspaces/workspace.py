@@ -176,8 +176,9 @@ class Workspace:
         self.copy.save_state(self._state)
 
     def _restore(self, disk: Disk) -> None:
-        parts = self._scanner, self.history, self._state, self._contents, self.variables
-        restore = Restore(disk, *parts, self.copy.is_own)
+        restore = Restore(
+            disk, self._scanner, self.history, self._state, self._contents, self.variables, self.copy.is_own
+        )
         told = restore.run(self._to_undo(disk))
         commit = "" if self.copy.is_own else commit_at(disk)
         self._raise_if_lost()

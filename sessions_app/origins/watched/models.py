@@ -10,15 +10,11 @@ from django.utils import timezone
 
 from sessions_app.models import Call, Runtime, Session, Turn
 from sessions_app.models.fields import ExactJSONField
-from sessions_app.models.work import Work, WorkQuerySet, database_now
+from sessions_app.models.work import Work, database_now
 
 RUNTIME_LIMIT = timedelta(minutes=30)  # after which a runtime fails a tool call that no client has answered
 UNLOADED_WAIT = timedelta(minutes=30)  # for a client program to reload a session whose turn has open requests
 LOST_AFTER = timedelta(minutes=30)
-
-
-class WatchedServerQuerySet(WorkQuerySet["WatchedServer"]):
-    pass
 
 
 class WatchedServer(Work):
@@ -36,8 +32,6 @@ class WatchedServer(Work):
     heard_at = models.DateTimeField(null=True, blank=True)
     failing_since = models.DateTimeField(null=True, blank=True)
     created_at = models.DateTimeField(default=timezone.now)
-
-    objects = WatchedServerQuerySet.as_manager()
 
     class Meta:
         default_permissions = ()

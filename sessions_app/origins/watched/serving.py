@@ -28,9 +28,11 @@ def serve(writer: SessionWriter, watched: Call, plan: CallPlan) -> None:
     # A request that was restored was not announced, so the call has had another id until now.
     Call.objects.filter(pk=watched.pk).update(request_id=plan.request_id)
     kept = {name: getattr(watched, name) for name in ("id", "number", "created_at")}
-    call = create_call(watched.turn, _without_second_run(earlier, plan), **kept)
     if earlier and earlier.watched.is_served and earlier.started_at:
+        call = create_call(watched.turn, _without_second_run(earlier, plan), **kept)
         Call.objects.filter(pk=call.pk).update(due_at=None, started_at=earlier.started_at)
+    else:
+        create_call(watched.turn, plan, **kept)
 
 
 def uses_of(call: Call) -> list[ToolUse]:
@@ -73,13 +75,11 @@ def _supersede(calls: QuerySet[Call]) -> Call | None:
     return found[-1] if found else None
 
 
-def _without_second_run(earlier: Call | None, plan: CallPlan) -> CallPlan:
+def _without_second_run(earlier: Call, plan: CallPlan) -> CallPlan:
     """Adjust a plan so that a handler that has already started for this request does not start again.
 
     The new call gets the earlier one's outcome, or is marked as unknown.
     """
-    if not earlier or not earlier.watched.is_served or not earlier.started_at:
-        return plan
     event, plan = earlier.terminal_event, replace(plan, kind=Call.Kind.TOOL, time_limit=plan.policy.tool_time_limit)
     if not event.cut_short and event.source != TerminalEvent.Source.SERVER:
         output = kind_of(earlier).result(earlier).text if event.ok and kind_of(earlier).is_wait else event.output

@@ -74,7 +74,7 @@ class Watchers(JobType[WatchedServer]):
     def _start_if_due(self, declaration: CopilotServer) -> None:
         if self.host.stopping.is_set() or ((thread := self.threads.get(declaration.name)) and thread.is_alive()):
             return
-        servers = WatchedServer.objects.filter(name=declaration.name)
+        servers = self.rows().filter(name=declaration.name)
         found = servers.values_list("pk", Exists(servers.ready())).first()
         key, is_ready = found or (_create(declaration).pk, True)
         if is_ready and (lease := Lease.take(WatchedServer, key)):
@@ -117,10 +117,7 @@ def _create(declaration: CopilotServer) -> WatchedServer:
 
     The worker that loses that race meets the unique name, and its `Runtime` row is rolled back.
     """
-
-    def new_runtime() -> Runtime:
-        return Runtime.objects.create(worker="", refusal="No worker has reached it yet.")
-
+    new_runtime = partial(Runtime.objects.create, worker="", refusal="No worker has reached it yet.")
     defaults = {"runtime": new_runtime, "due_at": Now(), "address": declaration.address.strip()}
     return WatchedServer.objects.get_or_create(name=declaration.name, defaults=defaults)[0]
 

@@ -212,13 +212,13 @@ class SessionWriter:
 
     def _create_session(self, at: datetime) -> Session:
         server = self.watch.server
-        fields = {
-            "agent": server.name,
-            "origin": "watched",
-            "remote_id": self.watch.remote_id,
-            "runtime_id": server.runtime_id,
-        }
-        self.watch.session = self.session = Session.objects.create(**fields, created_at=at)
+        self.watch.session = self.session = Session.objects.create(
+            agent=server.name,
+            origin="watched",
+            remote_id=self.watch.remote_id,
+            runtime_id=server.runtime_id,
+            created_at=at,
+        )
         log.add_words(self.session.id, server.name)
         return self.session
 
