@@ -14,7 +14,7 @@ ANY_BYTES = "application/octet-stream"
 
 
 class Attachment:
-    """Without a `media_type`, it is guessed from the name.
+    """A named file with its bytes. Without a `media_type`, that is guessed from the name.
 
     It is no dataclass, since pydantic would then write its bytes into a tool's result.
     """
@@ -32,6 +32,14 @@ class Attachment:
 
     def __repr__(self) -> str:
         return f"<Attachment {self.name!r}, {self.media_type}, {len(self.data):,} bytes>"
+
+
+def lenient_attachment(name: str, data: bytes, media_type: str) -> Attachment:
+    """Make an attachment of another program's file, as plain bytes if its media type is malformed."""
+    try:
+        return Attachment(name, data, media_type)
+    except ValueError:
+        return Attachment(name, data, ANY_BYTES)
 
 
 def check_limits(attachments: Sequence[Attachment]) -> None:

@@ -1,4 +1,4 @@
-"""A chat's thread as a session of its sender: taking what is new in a run's request, and nothing twice."""
+"""Applying a chat run's request to its thread's session. Only what is new is applied, so a repeat does nothing."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -29,12 +29,12 @@ class UserMessage:
     id: str
     text: str
     attachments: Sequence[Attachment]
-    field: str  # where the request has them, for an error
+    field: str  # its path in the request, for error messages
 
 
 @dataclass(frozen=True)
 class Redo:
-    """A stored prompt that a front end sends as its last one. If it has changed, that is an Edit."""
+    """An Edit or a Regenerate: a stored prompt that a front end sends as its last one. An Edit has changed it."""
 
     turn_id: UUID
     message: UserMessage  # its attachments are those that were added
@@ -53,7 +53,7 @@ class Resume:
 @dataclass(frozen=True)
 class ChatRequest:
     thread_id: str
-    message: UserMessage | None  # the last one, which need not be new
+    message: UserMessage | None  # the thread's last message, which need not be new
     tools: list[dict[str, Any]]
     results: dict[str, tuple[bool, str]]  # by the id of a tool call. Only those of open client calls count.
     resume: list[Resume]
@@ -67,11 +67,13 @@ def take_run(
     metadata: Callable[[], dict[str, Any]],
     check_owner: Callable[[Session], None],
 ) -> list[Turn]:
-    """Return the turns to follow, or none if the thread has no session. All is checked before anything changes.
+    """Apply a run's request, and return the turns to follow.
+
+    There are none if the thread has no session. The whole request is checked before anything changes.
 
     `metadata` gives that of a new session. `check_owner` raises if the user may no longer add to an earlier one.
     """
-    key, session = _thread_key(request.thread_id), session_of(agent, user, request.thread_id)
+    key, session = _key_of(request.thread_id), session_of(agent, user, request.thread_id)
     turns = list(session.turns.open()) if session else []
     if request.redo and (redone := _redo(session, request.redo, request.tools, user, check_owner)):
         return [redone]
@@ -113,7 +115,7 @@ def overruled(agent: Agent, user: Any, request: ChatRequest) -> str:
 
 def session_of(agent: Agent, user: Any, thread_id: str) -> Session | None:
     threads = Session.objects.exclude(idempotency_key="").filter(agent=agent.name, owner=user.pk)
-    return threads.filter(idempotency_key=limits.owners_key(limits.owner_id(user.pk), _thread_key(thread_id))).first()
+    return threads.filter(idempotency_key=limits.owners_key(limits.owner_id(user.pk), _key_of(thread_id))).first()
 
 
 def turns_to_follow(session: Session | None) -> list[Turn]:
@@ -121,8 +123,9 @@ def turns_to_follow(session: Session | None) -> list[Turn]:
     return (list(session.turns.open()) or [session.turns.latest("number")]) if session else []
 
 
-def _thread_key(thread_id: str) -> str:
-    return limits.senders_key("chat", thread_id)
+def _key_of(front_end_id: str) -> str:
+    """Return the idempotency key for a thread's id or a message's."""
+    return limits.senders_key("chat", front_end_id)
 
 
 def _redo(
@@ -162,16 +165,12 @@ def _has_prompts_after(session: Session, turn_id: UUID) -> bool:
     return any(turn.has_prompt for turn in later.exclude(replaced=Turn.Replaced.TURN).defer("output"))
 
 
-def _key_of(message: UserMessage) -> str:
-    return limits.senders_key("chat", message.id)
-
-
 def _is_new(message: UserMessage, session: Session | None) -> bool:
-    return not (session and session.turns.filter(idempotency_key=_key_of(message)).exists())
+    return not (session and session.turns.filter(idempotency_key=_key_of(message.id)).exists())
 
 
 def _add_turn(session: Session, message: UserMessage) -> tuple[Turn, bool]:
-    return add_or_find_turn(session, message.text, idempotency_key=_key_of(message), attachments=message.attachments)
+    return add_or_find_turn(session, message.text, idempotency_key=_key_of(message.id), attachments=message.attachments)
 
 
 def _start(agent: Agent, user: Any, key: str, message: UserMessage, metadata: dict[str, Any]) -> tuple[Turn, bool]:
@@ -179,7 +178,7 @@ def _start(agent: Agent, user: Any, key: str, message: UserMessage, metadata: di
     session, is_new = start_or_find_session(agent, message.text, idempotency_key=key, is_self_served=True, **fields)
     if not is_new:  # another run of this thread came first
         return _add_turn(session, message)
-    session.turns.update(idempotency_key=_key_of(message))
+    session.turns.update(idempotency_key=_key_of(message.id))
     return session.turns.get(), True
 
 
@@ -200,6 +199,7 @@ def _decision(session: Session | None, number: int, resume: Resume) -> tuple[Cal
 
 @contextmanager
 def naming(field: str) -> Iterator[None]:
+    """Prefix the message of any `InvalidInput` from the block with the name of the request's field."""
     try:
         yield
     except InvalidInput as error:
@@ -213,7 +213,10 @@ def _client_calls(turns: Sequence[Turn]) -> list[Call]:
 def _client_results(
     turns: Sequence[Turn], request: ChatRequest, *, is_last_chance: bool
 ) -> list[tuple[Call, bool, Any]]:
-    """A new message would wait behind a call that the front end has passed over, so that call fails."""
+    """Return the front end's result for each open client call, as the call, `ok` and the output.
+
+    With `is_last_chance`, a call that has no result fails, since the new message would wait behind it.
+    """
     if not (calls := _client_calls(turns)):
         return []
     messages = messages_of(Turn.objects.filter(pk=calls[0].turn_id))

@@ -4,7 +4,12 @@ from typing import Any
 
 from sdk_bridge.http import get_guarded
 from sdk_bridge.remote import Outcome, RemoteError, RemoteFile
-from sessions_app.declarations.attachments import ANY_BYTES, MAX_BYTES, MAX_FILES, MAX_NAME_CHARACTERS, Attachment
+from sessions_app.declarations.attachments import (
+    MAX_BYTES,
+    MAX_FILES,
+    MAX_NAME_CHARACTERS,
+    lenient_attachment,
+)
 from sessions_app.engine import files, log
 from sessions_app.engine.calls.settle import settle
 from sessions_app.engine.db.connections import release_connection
@@ -18,9 +23,12 @@ Source = TerminalEvent.Source
 
 
 def settle_with(call: Call, source: TerminalEvent.Source, outcome: Outcome) -> None:
-    """If a push had said that it succeeded, that push is now accepted."""
+    """Settle a remote call with an outcome, and store the outcome's files as attachments.
+
+    If a held push had reported the same success, that push is now accepted.
+    """
     release_connection()  # its files may have to be fetched
-    kept = _Files(call)
+    kept = _ResultFiles(call)
     output, usage = kept.taken_from(outcome.output), outcome.usage.wire() if outcome.usage else None
     files.read_rows(kept.rows)
     with limited_transaction():
@@ -33,14 +41,15 @@ def settle_with(call: Call, source: TerminalEvent.Source, outcome: Outcome) -> N
                 call.deliveries.filter(verdict=Delivery.Verdict.HELD).update(verdict=Delivery.Verdict.ACCEPTED)
 
 
-class _Files:
-    """A file that cannot be kept leaves its name and its URL, with the reason."""
+class _ResultFiles:
+    """Collects a result's files as attachment rows. One that cannot be kept leaves its name, URL and the reason."""
 
     def __init__(self, call: Call) -> None:
         self._call, self._count = call, 0
         self.rows: list[StoredAttachment] = []
 
     def taken_from(self, value: Any) -> Any:
+        """Return the value with a reference in place of each file, and add the files to `rows`."""
         match value:
             case dict():
                 return {key: self.taken_from(each) for key, each in value.items()}
@@ -60,10 +69,7 @@ class _Files:
             raise RemoteError(f"A result may have {MAX_FILES} files, of {MAX_BYTES:,} bytes together.")
         data = get_guarded(file.url, room, address_policy()) if file.url else file.data
         name = file.name.strip()[:MAX_NAME_CHARACTERS] or "file"
-        try:
-            attachment = Attachment(name, data, file.media_type)
-        except ValueError:
-            attachment = Attachment(name, data, ANY_BYTES)
-        place = {"session_id": self._call.session_id, "call_id": self._call.id}
-        self.rows.append(row := files.new_row(attachment, len(self.rows), **place))
+        attachment = lenient_attachment(name, data, file.media_type)
+        row = files.new_row(attachment, len(self.rows), session_id=self._call.session_id, call_id=self._call.id)
+        self.rows.append(row)
         return row

@@ -10,9 +10,9 @@ import shutil
 import stat
 import uuid
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
-from typing import IO, Self
+from typing import IO
 
 from sessions_app.models.folder_history import Entry
 
@@ -40,17 +40,17 @@ def remove_tree(path: Path) -> None:
         disk.remove(path.name, with_contents=True)
 
 
-class Disk:
-    """The files below a root, by relative paths. A directory that its owner may not use is opened up until `close`."""
+class Disk(AbstractContextManager["Disk"]):
+    """The files below a root, by relative paths.
+
+    A directory whose mode forbids its use gets the permissions that it lacks until `close`.
+    """
 
     def __init__(self, root: Path) -> None:
         self.unreadable: list[str] = []  # the directories that a walk had to leave out
         self._root = root
-        self._modes: dict[str, int] = {}  # that directories get at `close`
+        self._modes: dict[str, int] = {}  # by path, the mode that each directory gets at `close`
         self._open: list[tuple[str, int]] = []  # the names and descriptors from the root to the directory used last
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *error: object) -> None:
         self.close()

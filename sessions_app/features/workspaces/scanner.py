@@ -6,7 +6,7 @@ import os
 import stat
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from sessions_app.conf import options
@@ -25,13 +25,6 @@ Stamp = tuple[int, ...]  # four numbers, and then `NO_ORIGINAL` if the content w
 NO_ORIGINAL = (0,)
 Known = tuple[Stamp | None, tuple[int, str, int]]  # and an `Entry`, as a plain tuple that `marshal` takes
 Index = dict[str, Known]
-
-
-def load_index(path: Path) -> Index | None:
-    with suppress(OSError, EOFError, ValueError):
-        index: Index = marshal.loads(path.read_bytes())
-        return index
-    return None
 
 
 def entry_in(index: Index, path: str) -> Entry | None:
@@ -135,7 +128,10 @@ class Scanner:
 
     def _index(self) -> Index:
         if self._cache is None:
-            self._cache = load_index(self._copy.cache_folder / "index") or {}
+            try:
+                self._cache = marshal.loads((self._copy.cache_folder / "index").read_bytes()) or {}
+            except (OSError, EOFError, ValueError):
+                self._cache = {}
         return self._cache
 
     def _save(self) -> None:
@@ -146,7 +142,10 @@ class Scanner:
             self._is_saved = True
 
     def _kept(self, disk: Disk, never_ignored: Iterable[str]) -> set[str]:
-        """Return the paths that are not yet in the index, and that no rule ignores, with the directories above them."""
+        """Return the paths to scan whatever the ignore rules say, with the directories above them.
+
+        They are `never_ignored` and, if git's index has changed since the last scan, the paths that git tracks.
+        """
         cache, kept = self._index(), set[str]()
         status, known = disk.status(GIT_INDEX), cache.get(GIT_INDEX)
         tracked = tracked_paths(disk) if status and not (known and self._is_current(GIT_INDEX, known, status)) else ()
@@ -157,6 +156,10 @@ class Scanner:
         return kept
 
     def _identify(self, disk: Disk, path: str, status: os.stat_result, now: int) -> Known | None:
+        """Hash one path, and keep its original if need be.
+
+        Returns None if it is gone or is of a type that is not stored.
+        """
         if (mode := mode_of(status)) is None:
             return None
         if stat.S_ISDIR(mode):

@@ -44,7 +44,10 @@ OWN_FAULT = "layover"
 
 
 class Watchers(JobType[WatchedServer]):
-    """Follows each declared server that no other worker does, on a thread outside the pool, since that never ends."""
+    """Starts a watcher for each declared server that no other worker follows.
+
+    Each runs on a thread outside the pool, since watching never ends.
+    """
 
     task, model, longest_pause = "", WatchedServer, 30
 
@@ -71,7 +74,7 @@ class Watchers(JobType[WatchedServer]):
     def _start_if_due(self, declaration: CopilotServer) -> None:
         if self.host.stopping.is_set() or ((thread := self.threads.get(declaration.name)) and thread.is_alive()):
             return
-        servers = WatchedServer.objects.filter(name=declaration.name)
+        servers = self.rows().filter(name=declaration.name)
         found = servers.values_list("pk", Exists(servers.ready())).first()
         key, is_ready = found or (_create(declaration).pk, True)
         if is_ready and (lease := Lease.take(WatchedServer, key)):
@@ -110,11 +113,11 @@ def _follow(declaration: CopilotServer, lease: Lease[WatchedServer], worker: str
 
 
 def _create(declaration: CopilotServer) -> WatchedServer:
-    """Of two workers that do this at once, one meets the unique name, and takes its runtime back."""
+    """Create a server's row, or return the one that another worker has just created.
 
-    def new_runtime() -> Runtime:
-        return Runtime.objects.create(worker="", refusal="No worker has reached it yet.")
-
+    The worker that loses that race meets the unique name, and its `Runtime` row is rolled back.
+    """
+    new_runtime = partial(Runtime.objects.create, worker="", refusal="No worker has reached it yet.")
     defaults = {"runtime": new_runtime, "due_at": Now(), "address": declaration.address.strip()}
     return WatchedServer.objects.get_or_create(name=declaration.name, defaults=defaults)[0]
 
@@ -129,15 +132,17 @@ def _record_connection(lease: Lease[WatchedServer], worker: str, server: Server,
 
 
 def _after_trouble(lease: Lease[WatchedServer], worker: str, error: Exception) -> Retry:
-    failure, is_servers = error_text(error), isinstance(error, BridgeError)
-    trouble = error.trouble if isinstance(error, ServerError) else Trouble.GARBAGE if is_servers else OWN_FAULT
+    failure, is_servers_fault = error_text(error), isinstance(error, BridgeError)
+    trouble = error.trouble if isinstance(error, ServerError) else Trouble.GARBAGE if is_servers_fault else OWN_FAULT
     with limited_transaction():
         lease.renew()
         lease.row = row = lease.read()  # a connection that worked has reset its attempts
         if isinstance(error, RefusedProtocol):
             _write_runtime(lease, worker, error.cli_version, error.reported, failure)
     if failure != row.last_error:
-        logger.warning("server=%s It cannot be watched: %s", row.name, failure if is_servers else safe_traceback(error))
+        logger.warning(
+            "server=%s It cannot be watched: %s", row.name, failure if is_servers_fault else safe_traceback(error)
+        )
     since = {"failing_since": Coalesce("failing_since", Now())}
     return Retry(JobError(trouble, failure or type(error).__name__), fields=since)
 
