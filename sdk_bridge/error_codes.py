@@ -33,7 +33,7 @@ def name_in(value: object) -> str:
 
 
 def fingerprint(message: str) -> str:
-    """Digest a whole message, without its ids, numbers and paths. It tells apart errors that have no code."""
+    """Hash a whole message without its ids, numbers and paths, to tell apart errors that have no code."""
     tokens = (token.strip("./-") for token in TOKEN.findall(message))
     words = [token for token in tokens if token.isalpha() and not LOOKS_LIKE_AN_ID.fullmatch(token)]
     return hashlib.sha256(" ".join(words).encode()).hexdigest()[:8]

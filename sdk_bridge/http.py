@@ -24,7 +24,7 @@ HEADERS = {"User-Agent": "layover", "Accept-Encoding": "identity", "Content-Type
 
 
 class TooLong(RemoteError):
-    """An answer has more bytes than its limit."""
+    """A response's body is over its size limit."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Reply:
         return f"HTTP {self.status}: {self.error}" if self.error else f"HTTP {self.status}"
 
     def refusal(self) -> RemoteError:
-        is_busy = self.status in (408, 425, 429, 503)  # each says that the request was not carried out
+        is_busy = self.status in (408, 425, 429, 503)  # these statuses say that the request was not carried out
         words, code = f"It answered HTTP {self.status}", PEER_DOWN if self.status in (502, 503, 504) else ""
         return RemoteError(
             words, quote=self.error, code=code, transient=is_busy or self.status >= 500, was_sent=not is_busy
@@ -89,10 +89,10 @@ def headers_with(token: str) -> dict[str, str]:
 
 
 def host_of(text: str) -> str:
-    """Empty unless the text is an absolute http or https URL."""
+    """Return a URL's host, or "" unless the text is an absolute http or https URL."""
     try:
-        url = httpx.URL(text)  # the parser that will connect, so the two cannot disagree
-        urlsplit(text)  # which reads it later, and refuses some that httpx takes
+        url = httpx.URL(text)  # the request uses the same parser, so it goes to the host that was checked
+        urlsplit(text)  # later code parses the URL with this too, and it refuses some that httpx accepts
         return url.host if url.scheme in ("http", "https") and 0 <= (url.port or 0) < 2**16 else ""
     except (httpx.InvalidURL, ValueError):
         return ""
@@ -122,7 +122,10 @@ def _guarded(
     read: Callable[[httpx.Response], T],
     seconds: float | None = None,
 ) -> T:
-    """A request to a URL that an outsider chose. It may hold a secret, and `httpx.Client` would log it."""
+    """Send a request to a URL that an outsider chose, connecting only to addresses that `policy` allows.
+
+    It uses a bare transport, because the URL may hold a secret and `httpx.Client` would log it.
+    """
     target = httpx.URL(url)
     host = target.raw_host.decode()
     timeout = httpx.Timeout(seconds or REQUEST_SECONDS, connect=seconds or CONNECT_SECONDS)

@@ -1,4 +1,4 @@
-"""What Layover needs from a protocol for remote agents. Each is listed in `remote_protocols.py`."""
+"""The protocol-neutral values and errors for remote agents. The protocols are listed in `remote_protocols.py`."""
 
 import zlib
 from dataclasses import dataclass, field
@@ -45,7 +45,10 @@ class AnswerRefused(RemoteError):
 
 
 class AnswerUnconfirmed(RemoteError):
-    """The callee has been sent the answer, and has said nothing. It might take a second one for its next question."""
+    """The callee was sent an answer, and has not confirmed it.
+
+    Sending it again is not safe: the callee might take it as the answer to its next question.
+    """
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,7 @@ class ReportedUsage:
 
     @classmethod
     def parse(cls, wire: Any) -> Self | None:
-        """Malformed usage is dropped: it is no reason to lose a result."""
+        """Parse a peer's token counts. Return None if they are malformed, which is no reason to lose a result."""
         counts: list[Any] = [wire.get(key) for key in USAGE_KEYS] if isinstance(wire, dict) else [None]
         return cls(*counts) if all(type(count) is int and 0 <= count < 2**53 for count in counts) else None
 
@@ -70,7 +73,7 @@ class ReportedUsage:
 
 @dataclass(frozen=True)
 class RemoteFile:
-    """It may stand anywhere in an outcome's output. One with a `url` has yet to be fetched."""
+    """A file from a peer, which may be anywhere in an outcome's output. One with a `url` has yet to be fetched."""
 
     name: str
     media_type: str
@@ -80,7 +83,7 @@ class RemoteFile:
 
 @dataclass(frozen=True)
 class Outcome:
-    """How a delegated turn ended. If it failed, `output` is the error."""
+    """The outcome of a delegated turn. If the turn failed, `output` is the error."""
 
     ok: bool
     output: Any
@@ -90,7 +93,7 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Approval:
-    """The callee asks whether one of its tools may run."""
+    """A callee's request for approval to run one of its tools."""
 
     id: str
     name: str
@@ -99,19 +102,22 @@ class Approval:
 
 @dataclass(frozen=True)
 class Question:
-    """A callee asks for a person's words."""
+    """A callee's question for a person to answer."""
 
-    id: str  # a callee may give none
+    id: str  # empty if the callee gives none
     text: str
     choices: tuple[str, ...] = ()
-    asked_at: str = ""  # by the callee's clock. It tells apart those that have no id.
+    asked_at: str = ""  # by the callee's clock. It tells apart questions that have no id.
 
     @property
     def key(self) -> str:
         return f"{self.asked_at}/{zlib.crc32(self.text.encode())}/{self.id}"
 
     def is_same_as(self, key: str) -> bool:
-        """A callee may drop a question's id and words once it has the answer, and keep only its time."""
+        """Whether this is the question that had this `key`.
+
+        A callee may drop a question's id and text once it has the answer. Then only the time is compared.
+        """
         asked_at, _, identity = key.partition("/")
         if self.id:
             return self.key.partition("/")[2] == identity
@@ -127,42 +133,42 @@ class Progress:
 @dataclass(frozen=True)
 class Interactions:
     opened: tuple[Approval, ...] = ()
-    closed: tuple[str, ...] = ()  # the ids of those that need no answer any more
-    unanswerable: tuple[str, ...] = ()  # what it asks for apart from approvals
+    closed: tuple[str, ...] = ()  # the ids of the requests that no longer need an answer
+    unanswerable: tuple[str, ...] = ()  # the callee's requests other than approvals, in words
 
 
 @dataclass(frozen=True)
 class RemoteStatus:
-    """What a poll of a remote session found."""
+    """The status of a remote session, as a poll found it."""
 
     outcome: Outcome | None = None
     interactions: Interactions = Interactions()
     question: Question | None = None
     progress: Progress | None = None
-    obstacle: str = ""  # why it cannot go on, though it has not ended
+    obstacle: str = ""  # why the session cannot go on, though it has not ended
 
 
 @dataclass(frozen=True)
 class Update:
-    """What a callee has pushed. Such updates may be lost, repeated, or overtaken by later ones."""
+    """An update that a callee has pushed. Updates may be lost, repeated, or overtaken by later ones."""
 
     session_id: str
     progress: Progress | None = None
-    at: datetime | None = None  # of its status, by the callee's clock
+    at: datetime | None = None  # the time of its status, by the callee's clock
     outcome: Outcome | None = None
-    is_whole: bool = False  # its outcome needs nothing that has to be fetched
+    is_whole: bool = False  # the outcome is complete, so nothing has to be fetched
     piece: Any = None  # a part of the result, for `RemoteClient.assemble`
-    is_stalled: bool = False  # it says that the callee waits for something from us
+    is_stalled: bool = False  # the callee is waiting for something from its caller
 
 
 @dataclass(frozen=True)
 class ReplyTo:
-    """Where a callee sends its result."""
+    """The callback address to which a callee sends its result."""
 
     call_id: str
     subagent_name: str
     url: str
-    token: str = ""  # for a callee, which checks it against the URL
+    token: str = ""  # the callee checks that this matches the token in the URL
 
 
 @dataclass(frozen=True)
@@ -172,13 +178,13 @@ class Receipt:
     session_id: str
     version: int
     calls_back: bool
-    capabilities: tuple[str, ...] = ()  # in words
-    status: RemoteStatus | None = None  # if the answer says more than that it has begun
+    capabilities: tuple[str, ...] = ()  # the callee's capabilities, in words
+    status: RemoteStatus | None = None  # set if the answer says more than that the session has begun
 
 
 @dataclass(frozen=True)
 class Terms:
-    """What a caller and Layover agreed at the start, for the whole session."""
+    """The protocol, version and dialects that a caller and Layover agreed at the start, for the whole session."""
 
     protocol_name: str
     version: int
@@ -203,7 +209,7 @@ class OutboundPost:
 
 
 class AfterSending(Enum):
-    """What a caller's answer to a result means."""
+    """The next step after sending a result to a caller, as its HTTP response decides."""
 
     DELIVERED = auto()
     TRY_AGAIN = auto()

@@ -1,4 +1,4 @@
-"""What a remote protocol has to implement: a client for calling, and the requests that a callee sends."""
+"""The interface that a remote protocol implements: a client for calling, and the requests that a callee sends."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -10,24 +10,24 @@ from .reports import Report, Subscriber
 
 
 class RemoteClient(ABC):
-    """Layover as the caller. Every method may be repeated, and raises `RemoteError`.
+    """A client with which Layover calls one remote agent. Every method may be repeated, and raises `RemoteError`.
 
     A client needs `answer`, `reply` and `assemble` only if its callees have approvals, questions and updates.
     """
 
-    may_start_twice = False  # whether its protocol lets a callee ignore a repeated `operation_id`
+    may_start_twice = False  # True if a callee may start a second session for a repeated `operation_id`
 
     @abstractmethod
     def create(self, message: str, *, operation_id: str, reply_to: ReplyTo | None, schema: Any) -> Receipt: ...
 
     def probe(self) -> str:
-        """What the callee says of itself, in words. It starts nothing. Only for a protocol that `can_probe`."""
+        """Return the callee's description of itself, and start nothing. Only for a protocol that `can_probe`."""
         raise NotImplementedError
 
     def find(self, operation_id: str, reply_to: ReplyTo | None) -> Receipt | None:
         """Return the session that an earlier `create` started, or None if it is safe to `create` again.
 
-        Raises `MayHaveStarted` if the callee cannot say, and would not tell a repeat.
+        Raises `MayHaveStarted` if the callee cannot say, and would not recognise a repeated request.
         """
         return None
 
@@ -35,18 +35,18 @@ class RemoteClient(ABC):
     def poll(self, session_id: str) -> RemoteStatus: ...
 
     def poll_with_pieces(self, session_id: str, pieces: Callable[[], list[Any]]) -> RemoteStatus:
-        """Poll, for a protocol in which the `piece` of each update so far helps to read the result."""
+        """Poll a session, with the `piece` of each update so far, for a protocol that needs them to read the result."""
         return self.poll(session_id)
 
     def answer(self, session_id: str, approval_id: str, *, approved: bool) -> None:
         raise NotImplementedError
 
     def reply(self, session_id: str, question_key: str, text: str, *, operation_id: str) -> None:
-        """Raises `AnswerRefused` or `AnswerUnconfirmed`."""
+        """Send the answer to a callee's question. Raises `AnswerRefused` or `AnswerUnconfirmed`."""
         raise NotImplementedError
 
     def assemble(self, session_id: str, pieces: list[Any]) -> Outcome | None:
-        """The result as far as its updates have it, for when a poll cannot give it."""
+        """Rebuild as much of the result as the updates' pieces hold, for when a poll cannot fetch it."""
         raise NotImplementedError
 
     @abstractmethod
@@ -57,18 +57,18 @@ class RemoteClient(ABC):
 
 
 class RemoteProtocol(ABC):
-    """One protocol, in both directions. Its routes are views of its own, which call the engine.
+    """A remote-agent protocol, with Layover as caller and as callee. Its routes are views that call the engine.
 
-    Its callers name one URL for a result (`result_post` and `progress_post`), or they subscribe (`report_post`).
+    A caller either names one URL for its result (`result_post` and `progress_post`), or subscribes (`report_post`).
     """
 
     name: str
     dialects: tuple[str, ...]  # the forms of its callbacks
     can_probe = False
-    reserved_statuses: tuple[str, ...] = ()  # those that end nothing, and so are rejected on a callback URL
+    reserved_statuses: tuple[str, ...] = ()  # statuses that end no call, and so are rejected on a callback URL
 
     def missing_extra(self) -> str:
-        """The extra that it needs, if that is not installed."""
+        """Return the package extra that this protocol needs and that is not installed, or ""."""
         return ""
 
     @abstractmethod

@@ -1,4 +1,4 @@
-"""What Layover tells a remote caller about a turn, in no protocol's words."""
+"""The protocol-neutral reports that Layover gives a remote caller about a turn."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -10,7 +10,7 @@ from .remote import Outcome, Question
 class Phase(Enum):
     QUEUED = "queued"
     WORKING = "working"
-    ASKING = "asking"  # it waits for the caller
+    ASKING = "asking"  # the turn waits for the caller's answer
     COMPLETED = "completed"
     FAILED = "failed"
     CANCELLED = "cancelled"
@@ -26,13 +26,13 @@ class Status:
 
     @property
     def key(self) -> str:
-        """No other status of its turn has it."""
+        """A key that is unique among the statuses of one turn."""
         return f"{self.phase.value} {self.at.isoformat()} {self.question.id if self.question else ''}".strip()
 
 
 @dataclass(frozen=True)
 class HistoryMessage:
-    """A caller's message, or a question that it has answered."""
+    """A message in a turn's history: one from the caller, or a question that the caller has answered."""
 
     id: str
     text: str
@@ -42,7 +42,7 @@ class HistoryMessage:
 @dataclass(frozen=True)
 class Report:
     turn_id: str
-    session_name: str  # as its caller knows it
+    session_name: str  # the name by which the caller knows the session
     status: Status
     history: tuple[HistoryMessage, ...] = ()
     left_out: tuple[tuple[str, str], ...] = ()  # each file's name, with what the model does not get of it

@@ -12,7 +12,7 @@ DELTA, MESSAGE, REASONING = "assistant.message_delta", "assistant.message", "ass
 COMMENTARY = "commentary"  # the `phase` of a message that is no part of an answer
 # Layover's own events. Each has a `text` that says how the model's requests were changed, and why.
 REQUEST_CHANGED, TOOLS_CHANGED = "layover.request_changed", "layover.tools_changed"
-# The keys of a usage event, by the fields of `Usage`. The runtime's own events have the first four.
+# Maps each field of `RequestUsage` to its key in a usage event. The runtime's own events have the first four.
 USAGE_KEYS = {
     "input": "inputTokens",
     "output": "outputTokens",
@@ -46,14 +46,14 @@ class Event:
 
     @property
     def called_tools(self) -> list[str]:
-        """Their names, if this is a model's reply."""
+        """The names of the tools that this event calls. Empty unless the event is a model's reply."""
         calls = self.data.get("toolRequests") if self.type == MESSAGE else None
         return [call["name"] for call in calls or []]
 
 
 @dataclass(frozen=True)
 class ToolRequest:
-    """The model wants one of the client's tools to run."""
+    """The runtime's request to run one of the client's tools, which the model has called."""
 
     id: str
     tool_call_id: str
@@ -68,7 +68,7 @@ class ToolRequest:
 
 @dataclass(frozen=True)
 class PermissionRequest:
-    """The runtime asks whether one of its built-in tools may run. `kind` is shell, read, write or url."""
+    """The runtime's request for permission to run a built-in tool. `kind` is shell, read, write or url."""
 
     id: str
     tool_call_id: str

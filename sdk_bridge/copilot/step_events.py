@@ -43,7 +43,10 @@ class StepEvents:
             self._add(TOOLS_CHANGED if change.tools else REQUEST_CHANGED, {"text": change.text, **about_tools})
 
     def add_reply(self, text: str, commentary: list[str], thoughts: list[str]) -> None:
-        """Add what came beside a reply's text. The runtime makes the event for the text, which gets `reply_id`."""
+        """Add the events for a reply's thoughts and commentary, and set `reply_id`.
+
+        The runtime makes the event for the reply's text, and the gateway then gives it `reply_id` as its message id.
+        """
         if thoughts:
             self._add(REASONING, {"reasoningId": _new_id(), "content": "\n\n".join(thoughts)})
         for remark in commentary:

@@ -1,1 +1,1 @@
-"""Following the sessions that other clients own on a headless server, without ever resuming one."""
+"""Following the sessions that client programs run on a headless server, without ever resuming one."""

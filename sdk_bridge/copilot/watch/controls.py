@@ -1,4 +1,4 @@
-"""All that changes another client's session. Each raises `NotLoaded`, and none loads one."""
+"""The requests that change a watched session. None loads it, and each raises `NotLoaded` if it is not loaded."""
 
 from sdk_bridge.copilot.events import Decision, PermissionRequest, ToolRequest, ToolResult
 from sdk_bridge.copilot.protocol import ANSWER_PERMISSION, ANSWER_TOOL
@@ -17,20 +17,20 @@ class Controls:
         self._optional = set(filter(link.has, (LIST_TOOLS, LIST_PERMISSIONS, SAVE)))
 
     def send_prompt(self, session_id: str, prompt: str) -> str:
-        """Returns the message's id."""
+        """Send a prompt to a session, and return the message's id."""
         return self._link.ask("session.send", lambda sent: str(sent["messageId"]), sessionId=session_id, prompt=prompt)
 
     def abort(self, session_id: str) -> None:
         self._link.ask("session.abort", bool, sessionId=session_id)
 
     def answer(self, session_id: str, request_id: str, answer: ToolResult | Decision) -> bool:
-        """False if the request no longer waits."""
+        """Answer a tool or permission request. Return False if the request is no longer open."""
         method, result = self._link.protocol.answer_method(answer), self._link.protocol.wire(answer)
         params = {"sessionId": session_id, "requestId": request_id, "result": result}
         return self._link.ask(method, lambda reply: bool(reply["success"]), **params)
 
     def open_tool_requests(self, session_id: str) -> list[ToolRequest] | None:
-        """None if the CLI cannot tell."""
+        """Return a session's open tool requests, or None if this CLI cannot list them."""
         if LIST_TOOLS not in self._optional:
             return None
         return self._link.ask(LIST_TOOLS, lambda reply: list(map(tool_request, reply["items"])), sessionId=session_id)

@@ -1,7 +1,7 @@
-"""How a turn ends if no more of it comes. No I/O.
+"""Tracking how a watched turn would end if no more of its events came. No I/O.
 
-The journal has no event for the end of a turn: `session.idle` is never written down. So each event only changes what
-the end would be. That it is the end shows later, in an idle event, in the next prompt, or in the session's presence.
+The journal has no event for the end of a turn: `session.idle` is never written to it. So each event only changes what
+the end would be. An idle event, the next prompt or the session's presence shows later that the turn has ended.
 """
 
 from collections.abc import Sequence
@@ -26,7 +26,8 @@ class Stage(StrEnum):
 class Ending:
     stage: str = Stage.PROMPTED
     text: str | None = None  # the answer, or the error
-    sub_agents: Sequence[str] = ()  # those at work. One in the background outlasts the answer, and counts as idle.
+    # The ids of the running sub-agents. One in the background outlasts the answer, while the session counts as idle.
+    sub_agents: Sequence[str] = ()
     error_code: str = ""
 
     @property
@@ -35,7 +36,7 @@ class Ending:
 
     @property
     def is_over(self) -> bool:
-        """Nothing says that more will come."""
+        """Whether the turn has reached a final stage, with no sub-agent still at work."""
         return self.is_final and not self.sub_agents
 
     def after(self, event: WatchedEvent) -> "Ending":
@@ -52,7 +53,7 @@ class Ending:
                 return self._at(Stage.COMPLETED, event.text("content") or self.text or "")
             case "assistant.turn_end" if self.stage == Stage.CALLING:  # a denial or a tool may end the turn
                 return self._at(Stage.COMPLETED, self.text)
-            case "session.task_complete" if self.stage == Stage.CALLING:  # which is how autopilot answers
+            case "session.task_complete" if self.stage == Stage.CALLING:  # autopilot answers with this event
                 return self._at(Stage.CALLING, event.text("summary") or None)
             case "session.error":
                 message = event.text("message") or "The runtime named no cause."
@@ -73,13 +74,16 @@ class Ending:
 
 
 def _error_code(event: WatchedEvent) -> str:
-    """The runtime has few types of error, so its message counts too."""
+    """Return the error code for a `session.error` event. The runtime has few error types, so the message counts too."""
     status = name_in(str(event.data.get("statusCode") or ""))
     return join_code("watched", name_in(event.data.get("errorType")), status, fingerprint(event.text("message")))
 
 
 def keeps_pending_work(event: WatchedEvent) -> bool | None:
-    """Whether an owner that has loaded its session again goes on with what was open. None for any other event."""
+    """Whether a client program that has reloaded its session continues the work that was pending.
+
+    Returns None unless the event is the `session.resume` of a session that was not active.
+    """
     if event.type != "session.resume" or event.data.get("sessionWasActive"):
         return None
     return bool(event.data.get("continuePendingWork"))

@@ -1,4 +1,4 @@
-"""Why a server cannot be watched."""
+"""The errors of watching a server."""
 
 from enum import StrEnum
 
@@ -14,7 +14,7 @@ class Trouble(StrEnum):
 
 
 class ServerError(BridgeError):
-    """The connection is of no more use."""
+    """The connection to a server has failed, and can no longer be used. `trouble` names the cause."""
 
     def __init__(self, trouble: Trouble, message: str) -> None:
         super().__init__(message)
@@ -28,7 +28,7 @@ class RefusedProtocol(ServerError):
 
 
 class NotLoaded(BridgeError):
-    """No client has the session loaded, if it exists at all."""
+    """The session is not loaded by any client, or does not exist."""
 
 
 class NoJournal(BridgeError):

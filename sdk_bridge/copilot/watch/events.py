@@ -1,4 +1,4 @@
-"""A watched session's events, and what those about prompts and calls mean. No I/O."""
+"""Parsing a watched session's events, and interpreting those about prompts and calls. No I/O."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -10,8 +10,8 @@ from sdk_bridge.copilot.framing import Message
 
 USAGE, IDLE = "assistant.usage", "session.idle"
 MAY_COME_LATE = {USAGE, "system.message"}  # a log or a journal may lack these, so they can be read after later events
-# Other ephemeral events are deltas, which are passed on and never stored, and snapshots.
-# Older CLIs write down none of these.
+# The ephemeral events to keep. Older CLIs write none of these to the journal.
+# The other ephemeral events are snapshots, and deltas, which are passed on and never stored.
 KEPT_EPHEMERAL = {USAGE, IDLE, "session.truncation", "permission.completed", "external_tool.completed", *BROADCASTS}
 PLAIN_NAMES = {"fullCommandText": "command", "fileName": "path"}
 # The fields of a request for permission that only repeat or analyse what its others say.
@@ -26,7 +26,7 @@ class WatchedEvent:
     data: Message
     at: datetime  # on the server's clock
     parent_id: str
-    agent_id: str  # of a sub-agent, and empty for the session's own agent
+    agent_id: str  # a sub-agent's id, or empty for the session's own agent
     is_durable: bool  # it is both in a loaded session's log and in the journal, so reading can go on from it
     follows_gap: bool = False  # the journal lacks its parent
 
@@ -36,7 +36,7 @@ class WatchedEvent:
 
 @dataclass(frozen=True)
 class Prompted:
-    """A message has reached the model as the user's. Only a person's has a `text` and a `message_id` here."""
+    """A message that has reached the model in the user's role. Only a person's has a `text` and a `message_id` here."""
 
     text: str
     message_id: str
@@ -72,7 +72,10 @@ def parse_events(wires: Iterable[Message]) -> list[WatchedEvent]:
 
 
 def meaning_of(event: WatchedEvent) -> Meaning:
-    """None for an event of any other type. A field that is missing, or of another type, counts as empty."""
+    """Interpret an event about a prompt, a tool call or a permission. Return None for any other event.
+
+    A field that is missing, or has the wrong type, counts as empty.
+    """
     call_id, request_id, result = event.text("toolCallId"), event.text("requestId"), _part(event.data, "result")
     match event.type:
         case "user.message" if not event.agent_id:
@@ -110,14 +113,17 @@ def permission_request(request_id: str, request: Message) -> PermissionRequest:
 
 
 def what_is_asked(request: PermissionRequest) -> Any:
-    """From the request itself, and not from the model's call: an owner's hook may have changed that."""
+    """Return the arguments that a permission request asks to use.
+
+    They come from the request, and not from the model's call, which a client program's hook may have changed.
+    """
     if "args" in request.details:
         return request.details["args"]
     return {PLAIN_NAMES.get(key, key): value for key, value in request.details.items() if value and key not in NOISE}
 
 
 def moment(text: object) -> datetime:
-    """Now, if it is no plausible time."""
+    """Parse a timestamp as a time in UTC. Return the current time if it is invalid or implausible."""
     try:
         at = datetime.fromisoformat(str(text)).astimezone(UTC)
     except (ValueError, OverflowError):
@@ -129,7 +135,8 @@ def _prompted(event: WatchedEvent) -> Prompted:
     source, delivery = injected_by(event.data), event.text("delivery")
     if not source:
         return Prompted(event.text("content"), event.text("messageId"), delivery == "steering")
-    # Autopilot's and a skill's count as delivered while idle too, though the owner's prompt has not been answered.
+    # A message from autopilot or a skill starts no turn. It is marked as delivered while idle too, though the client
+    # program's prompt has not been answered yet.
     starts_work = delivery in ("idle", "queued") and not source.startswith(("autopilot", "skill"))
     return Prompted("", "", joins_turn=not starts_work)
 

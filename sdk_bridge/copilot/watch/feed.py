@@ -1,4 +1,4 @@
-"""A loaded session's new events, on a CLI that sends none unasked."""
+"""Long polling for a loaded session's new events, on a CLI that does not push them."""
 
 from collections import deque
 from concurrent.futures import Future
@@ -18,13 +18,13 @@ WAIT_MILLISECONDS = 20_000
 
 @dataclass(frozen=True)
 class Batch:
-    """The answer to one read, of a log or of a journal."""
+    """The reply to one read of a session's event log or journal."""
 
     events: list[WatchedEvent]
-    ids: set[str]  # as the server has them
+    ids: set[str]  # the server's own ids, including those of events that parsing drops
     cursor: str
     has_more: bool
-    has_expired: bool  # the cursor that was given had
+    has_expired: bool  # the request's cursor had expired
 
     @classmethod
     def parse(cls, reply: Any) -> Self:
@@ -34,10 +34,11 @@ class Batch:
 
 
 class Feed:
-    """While it listens, one read always waits at the server, and the connection's own thread starts the next.
+    """A buffer of one loaded session's new events, which is filled by long polling.
 
-    So a turn's last events are here before its owner can delete the session, however busy the caller is.
-    It stops listening when the session is idle, since reads would keep that loaded.
+    While it listens, one read always waits at the server, and the connection's own thread starts the next. So a turn's
+    last events are here before its client program can delete the session, however busy the caller is. It stops
+    listening when the session is idle, since reads would keep the session loaded.
     """
 
     def __init__(self, server: Server, session_id: str) -> None:
@@ -45,7 +46,7 @@ class Feed:
         self._cursor = server.link.ask("session.eventLog.tail", lambda reply: reply["cursor"], sessionId=session_id)
         self._held: deque[WatchedEvent] = deque()
         self._is_listening = self._is_closed = False
-        self.is_broken = False  # more may have happened than it has got
+        self.is_broken = False  # it may have missed events
 
     @property
     def is_spent(self) -> bool:
@@ -92,7 +93,7 @@ class Feed:
                 self._is_listening = False
             else:
                 self._wait()
-        except Exception:  # reading afresh meets the cause again, on the caller's thread
+        except Exception:  # the caller then reads afresh, and meets the same error on its own thread
             has_news = self.is_broken = True
         if has_news:
             self._server.mark_changed(self._session_id)

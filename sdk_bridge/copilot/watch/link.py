@@ -1,4 +1,4 @@
-"""The socket to a server. Whatever goes wrong on it is raised as a named error, without the token."""
+"""The socket to a watched server. Its failures are raised as typed errors, with the token redacted."""
 
 import re
 import socket
@@ -32,7 +32,10 @@ def host_and_port(address: object) -> tuple[str, int]:
 
 
 class Link:
-    """Connects, and shakes hands. `on_notification` runs on the reading thread."""
+    """A JSON-RPC connection to a server. Making one connects and performs the handshake.
+
+    `on_notification` runs on the connection's reader thread.
+    """
 
     def __init__(self, address: str, token: str, seconds: float, on_notification: Callable[[Message], None]) -> None:
         self._token, self._seconds, self._on_notification = (token or "").strip(), seconds, on_notification
@@ -63,7 +66,7 @@ class Link:
             return self.connection.begin(method, params)
 
     def has(self, method: str) -> bool:
-        """Found out with a session that does not exist, so it changes nothing."""
+        """Whether the server has this RPC method. The probe names a nonexistent session, so it changes nothing."""
         try:
             self.ask(method, bool, sessionId=NO_SUCH_SESSION)
         except RpcError as error:
@@ -86,7 +89,8 @@ class Link:
         self._socket.close()
 
     def _receive(self, message: Message) -> None:
-        if "id" not in message:  # a request is for a session's owner, and even a refusal might count as its answer
+        # Ignore requests. They are for a session's client program, and even a refusal might count as its answer.
+        if "id" not in message:
             self._on_notification(message)
 
     @contextmanager

@@ -26,15 +26,15 @@ class Reader(ABC):
     def __init__(self, server: Server, session_id: str, last_event_id: str) -> None:
         self._server, self._session_id, self._last_event_id = server, session_id, last_event_id
         self._pages: Iterator[Page] | None = None
-        self.presence = Presence.LOADED  # as it was last found
-        self.could_read = True  # if not, the server has events that it will not give until the session is loaded
+        self.presence = Presence.LOADED  # as of the last check
+        self.could_read = True  # False if the server has events that it gives only once the session is loaded
 
     def read(self) -> Page:
-        """After the last page, it begins on what has happened since."""
+        """Return the next page of events. After the last page, the next call starts on what has happened since."""
         self._pages = self._pages or self._new_pages()
         try:
             page = next(self._pages)
-        except NotLoaded:  # in the middle of reading
+        except NotLoaded:  # the session was unloaded in the middle of the read
             self.close()
             return Page([], has_more=True)
         self._pages = self._pages if page.has_more else None
@@ -42,7 +42,7 @@ class Reader(ABC):
         return page
 
     def settled_presence(self) -> Presence | None:
-        """The session's presence, provided that all that led to it has been read."""
+        """Return the session's presence, or None if the events that led to it have not all been read."""
         presence = self._server.presence(self._session_id)
         if presence.is_loaded != self.presence.is_loaded:
             self._expect_no_more()
@@ -52,14 +52,14 @@ class Reader(ABC):
         return None if presence.is_loaded and self._is_behind() else self.presence
 
     def listen(self) -> None:
-        """The session is at work, and its next events are wanted as they happen."""
+        """Start receiving the session's events as they happen. Call it while the session is at work."""
 
     def close(self) -> None:
-        """Give up whatever is under way."""
+        """Abandon any read that is under way."""
         self._pages = None
 
     def _expect_no_more(self) -> None:
-        """The session has been loaded or unloaded."""
+        """Stop waiting for live events, because the session has been loaded or unloaded since the last read."""
 
     @abstractmethod
     def _new_pages(self) -> Iterator[Page]: ...
@@ -69,9 +69,10 @@ class Reader(ABC):
 
 
 class JournalReader(Reader):
-    """A loaded session's log is quick to read, but has only recent usage. Its journal has all, a little late.
+    """A reader for a CLI that serves a session's event log and its journal on request.
 
-    A journal is always read forward and to its end, since the server keeps only so many unfinished reads.
+    A loaded session's log is quick to read, but has only recent usage. Its journal has everything, a little late. A
+    journal is always read forward and to its end, since the server keeps only a few unfinished reads.
     """
 
     _feed: Feed | None = None
@@ -85,7 +86,7 @@ class JournalReader(Reader):
         self._close_feed()
 
     def _expect_no_more(self) -> None:
-        if self._feed:  # a read that waits does not always hear of that
+        if self._feed:  # a long poll does not always notice a load or an unload
             self._feed.is_broken = True
 
     def _close_feed(self) -> None:
@@ -114,20 +115,24 @@ class JournalReader(Reader):
         yield Page(latest, has_more=False)
 
     def _latest(self) -> tuple[list[WatchedEvent], bool]:
-        """The end of the log, and whether nothing is missing between it and what has been read."""
+        """Return the log's latest events, and whether nothing is missing between them and those already read."""
         batch = self._ask(READ_LOG, direction="backward", max=PAGE_EVENTS)
         ids = [event.id for event in batch.events]
         reaches_back = self._last_event_id in ids
         new = batch.events[ids.index(self._last_event_id) + 1 :] if reaches_back else batch.events
-        # Also if no message is new: usage comes before its message, and the feed may have begun between the two.
+        # Read usage even if no message is new: it precedes its message, and the feed may have begun between the two.
         usage = self._ask(READ_LOG, types=[USAGE], max=MOST_HELD).events
-        # A parent that is not in the log is a record of usage. Its ephemeral twin has the same parent.
+        # A parent that the log lacks is a usage record in the journal.
+        # The log's ephemeral event for the same usage, if it is still there, has that same parent.
         lacks_usage = {event.parent_id for event in new} - {"", *ids, *(event.parent_id for event in usage)}
         recent_usage = [event for event in usage if batch.events[0].at <= event.at]
         return [*batch.events, *recent_usage], (reaches_back or not batch.has_more) and not lacks_usage
 
     def _journal(self, from_id: str) -> Iterator[Page]:
-        """The pages before that event's are empty. Each waits for the next: an event may stand before its parent."""
+        """Yield the journal's pages. Those before the page with the event `from_id` are empty.
+
+        Each page is held back until the next has been read, since an event may come before its parent.
+        """
         known: set[str] = {""}
         held: list[WatchedEvent] = []
         for batch in chain(self._journal_batches(), [None]):
@@ -157,7 +162,10 @@ class JournalReader(Reader):
 
 
 class PushReader(Reader):
-    """For a CLI that sends each event to every client. What came earlier can be read only from a loaded session."""
+    """A reader for a CLI that pushes each event to every client.
+
+    Earlier events can be read only while the session is loaded.
+    """
 
     def _is_behind(self) -> bool:
         return self._server.has_pushed(self._session_id)

@@ -13,21 +13,22 @@ from .events import WatchedEvent, moment, parse_events
 from .link import Link
 
 READ_LOG, READ_JOURNAL = "session.eventLog.read", "sessions.readPersistedEvents"
-# Ways to ask whether a session is at work, best first, each with the field that tells. The last only finds it loaded.
+# The methods that say whether a session is busy, best first, each with the field of its reply that says so.
+# The last shows only that the session is loaded.
 PRESENCE_FIELDS = {
     "session.metadata.activity": "hasActiveWork",
     "session.metadata.isProcessing": "processing",
     "session.model.getCurrent": "",
 }
 MAX_ID_CHARACTERS = 255
-MOST_JOURNAL_READS = 4  # the server keeps eight that are unfinished, and a ninth could end one of an owner's
-MOST_PUSHED = 10_000  # events that are held for one session. Past that, it is read afresh.
+MOST_JOURNAL_READS = 4  # the server keeps eight unfinished reads, and a ninth could end a client program's
+MOST_PUSHED = 10_000  # the most events to buffer for one session. Past that, the session is read afresh.
 
 
 class Presence(StrEnum):
     BUSY = "busy"
     IDLE = "idle"
-    LOADED = "loaded"  # on a CLI that does not tell which of the two
+    LOADED = "loaded"  # busy or idle, on a CLI that does not say which
     UNLOADED = "unloaded"
     GONE = "gone"
 
@@ -38,7 +39,7 @@ class Presence(StrEnum):
 
 @dataclass
 class Pushed:
-    """What a server has sent unasked, since `after` was the session's last event to be read."""
+    """The events that a server has pushed for one session. `after` is the id of the last event read before them."""
 
     events: list[WatchedEvent]
     after: str | None = None
@@ -46,7 +47,7 @@ class Pushed:
 
 class Server:
     def __init__(self, address: str, token: str, seconds: float) -> None:
-        """No request waits for longer than `seconds`."""
+        """Connect to a server, and find out what it can do. No request waits for longer than `seconds`."""
         self._news = threading.Condition()
         self._changed: dict[str, None] = {}
         self._pushed: dict[str, Pushed] = {}
@@ -54,7 +55,7 @@ class Server:
         self.journal_reads = threading.Semaphore(MOST_JOURNAL_READS)
         self.link = Link(address, token, seconds, self._receive)
         try:
-            # A CLI that cannot do this sends each event to every client.
+            # A CLI that lacks these methods pushes each event to every client.
             self.reads_journals = self.link.has(READ_JOURNAL) and self.link.has(READ_LOG)
             self._presence_method = next(filter(self.link.has, PRESENCE_FIELDS), "session.getMessages")
         except BaseException:
@@ -68,7 +69,7 @@ class Server:
         self.link.ask("ping", bool)
 
     def sessions(self) -> dict[str, datetime]:
-        """When each one's journal was last written, newest first."""
+        """Return the time at which each session's journal was last written, by session id and newest first."""
 
         def parse(listed: Any) -> dict[str, datetime]:
             pairs = [(each["sessionId"], moment(each.get("modifiedTime"))) for each in listed["sessions"]]
@@ -77,7 +78,10 @@ class Server:
         return self.link.ask("session.list", parse)
 
     def presence(self, session_id: str) -> Presence:
-        """Like every request about a loaded session, it restarts the clock of `--session-idle-timeout`."""
+        """Ask whether a session is loaded, and whether it is busy.
+
+        Like every request about a loaded session, this restarts the clock of `--session-idle-timeout`.
+        """
         field = PRESENCE_FIELDS.get(self._presence_method)
         try:
             is_busy = self.link.ask(self._presence_method, lambda reply: field and reply[field], sessionId=session_id)
@@ -86,7 +90,7 @@ class Server:
         return Presence.LOADED if not field else Presence.BUSY if is_busy else Presence.IDLE
 
     def take_changed(self, seconds: float) -> list[str]:
-        """The sessions in which something has happened. Waits so long for one."""
+        """Return and forget the ids of the sessions that have changed, waiting up to `seconds` if there is none."""
         with self._news:
             self._news.wait_for(lambda: self._changed, seconds)
             changed, self._changed = list(self._changed), {}
@@ -107,7 +111,7 @@ class Server:
             return self._pushed.pop(session_id, Pushed([]))
 
     def note_read(self, session_id: str, last_event_id: str) -> None:
-        """Whatever has been pushed since `take_pushed` follows this event."""
+        """Record the last event that was read. Whatever has been pushed since `take_pushed` follows that event."""
         with self._news:
             if len(self._pushed) > MOST_PUSHED:
                 self._pushed = {key: each for key, each in self._pushed.items() if each.events}
@@ -133,5 +137,5 @@ class Server:
 
 
 def _is_id(value: object) -> bool:
-    """An id is the name of a folder."""
+    """Whether a value can be a session's id, which is also the name of a folder."""
     return isinstance(value, str) and 0 < len(value) <= MAX_ID_CHARACTERS and value.isprintable()
