@@ -84,8 +84,11 @@ def chunks(response: httpx.Response, limit: int) -> Iterator[bytes]:
         yield chunk
 
 
-def headers_with(token: str) -> dict[str, str]:
-    return {**HEADERS, **({"Authorization": f"Bearer {token.strip()}"} if token else {})}
+def client(token: str, basic_auth: tuple[str, str] | None, seconds: float) -> httpx.Client:
+    """Return a client for a declared remote agent, which may be silent for up to `seconds` at a time."""
+    headers = {**HEADERS, **({"Authorization": f"Bearer {token.strip()}"} if token else {})}
+    timeout = httpx.Timeout(seconds, connect=CONNECT_SECONDS)
+    return httpx.Client(headers=headers, auth=basic_auth, timeout=timeout, verify=tls())
 
 
 def host_of(text: str) -> str:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import simplejson
@@ -54,13 +54,9 @@ def loads_bounded(text: str, *, nan_as_text: bool = False, unique_keys: bool = F
         value = loads(text, nan_as_text=nan_as_text, unique_keys=unique_keys)
     except RecursionError:
         raise TooDeep from None
-    level = [value]
-    for _ in range(MAX_DEPTH + 1):
-        containers = [item for item in level if isinstance(item, dict | list)]
-        if not containers:
-            return value
-        level = [child for item in containers for child in (item.values() if type(item) is dict else item)]
-    raise TooDeep
+    if is_deeper_than(MAX_DEPTH, value):
+        raise TooDeep
+    return value
 
 
 def dumps(value: Any, *, indent: int | None = None, sort_keys: bool = False) -> str:
@@ -99,6 +95,32 @@ def as_text(value: Any, *, indent: int | None = None) -> str:
 
 def well_formed(text: str) -> str:
     return SURROGATE.sub("\ufffd", text)
+
+
+def value_at(value: Any, *keys: str) -> Any:
+    """Return the part of a JSON value at this path of keys, or None if there is none."""
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def values_in(value: Any) -> Iterator[Any]:
+    """Yield a JSON value, and every value inside it at any depth."""
+    yield value
+    if isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from values_in(each)
+
+
+def is_deeper_than(levels: int, value: Any) -> bool:
+    """Whether a JSON value has objects or arrays nested more than `levels` deep."""
+    level = [value]
+    for _ in range(levels + 1):
+        containers = [item for item in level if isinstance(item, dict | list)]
+        if not containers:
+            return False
+        level = [child for item in containers for child in (item.values() if type(item) is dict else item)]
+    return True
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -90,5 +90,8 @@ class RemoteProtocol(ABC):
     def report_post(self, to: Subscriber, report: Report) -> OutboundPost:
         raise NotImplementedError
 
-    @abstractmethod
-    def after_sending(self, reply: Reply, attempts: int) -> AfterSending: ...
+    def after_sending(self, reply: Reply, attempts: int) -> AfterSending:
+        """Decide what follows a caller's response to a result. By default, only a transient failure is retried."""
+        if reply.ok:
+            return AfterSending.DELIVERED
+        return AfterSending.TRY_AGAIN if reply.refusal().transient else AfterSending.REFUSED

@@ -63,9 +63,8 @@ class A2AClient(RemoteClient):
 
     def __init__(self, url: str, *, token: str = "", basic_auth: tuple[str, str] | None = None) -> None:
         self._card_url = card.address_of(url)
-        self._headers = http.headers_with(token)
-        self._auth = basic_auth
-        self._card_key = self._card_url, hash((token, basic_auth))  # a card may depend on the credentials
+        self._credentials = token, basic_auth
+        self._card_key = self._card_url, hash(self._credentials)  # a card may depend on the credentials
         self._agreement: card.Agreement | None = None
 
     def probe(self) -> str:
@@ -249,10 +248,9 @@ class A2AClient(RemoteClient):
     def _request(self, url: str, call: Any, version: Version, seconds: float) -> tuple[httpx.Response, Any]:
         """POST a JSON-RPC `call`, or without one GET the card. Return the response, and its JSON body or None."""
         method, body = ("POST", jsontext.dumps_well_formed(call)) if call else ("GET", None)
-        timeout = httpx.Timeout(seconds, connect=http.CONNECT_SECONDS)
         with (
             http.failures_as_remote_errors(),
-            httpx.Client(headers=self._headers, auth=self._auth, timeout=timeout, verify=http.tls()) as client,
+            http.client(*self._credentials, seconds) as client,
         ):
             try:
                 with client.stream(method, url, content=body, headers={HEADER: version.text}) as response:

@@ -2,8 +2,7 @@
 
 from importlib.util import find_spec
 
-from sdk_bridge.http import Reply
-from sdk_bridge.remote import AfterSending, OutboundPost
+from sdk_bridge.remote import OutboundPost
 from sdk_bridge.remote_interface import RemoteClient, RemoteProtocol
 from sdk_bridge.reports import Report, Subscriber
 
@@ -32,8 +31,3 @@ class A2A(RemoteProtocol):
         from .tasks import push_of
 
         return push_of(to, report)
-
-    def after_sending(self, reply: Reply, attempts: int) -> AfterSending:
-        if reply.ok:
-            return AfterSending.DELIVERED
-        return AfterSending.TRY_AGAIN if reply.refusal().transient else AfterSending.REFUSED

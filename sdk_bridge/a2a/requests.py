@@ -39,7 +39,7 @@ class Request:
 
 
 def id_of(body: Any) -> Any:
-    found = body.get("id") if isinstance(body, dict) else None
+    found = jsontext.value_at(body, "id")
     return found if type(found) in (str, int, float) else None
 
 
@@ -61,8 +61,7 @@ def parse_request(body: Any, version_name: str) -> Request:
         _check_required(params)
     if method is wire.LIST:
         _check_filters(params, given)
-    message = given.get("message")
-    metadata = message.get("metadata") if isinstance(message, dict) else None
+    metadata = jsontext.value_at(given, "message", "metadata")
     return Request(method, version, params, wire.with_integers(metadata) if isinstance(metadata, dict) else {})
 
 

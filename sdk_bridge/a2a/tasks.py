@@ -68,8 +68,9 @@ def push_of(to: Subscriber, report: Report) -> OutboundPost:
 
 
 def config_of(task_id: str, subscriber: Subscriber) -> pb.TaskPushNotificationConfig:
-    config = pb.TaskPushNotificationConfig(id=subscriber.name, task_id=task_id, url=subscriber.url)
-    config.token = subscriber.token
+    config = pb.TaskPushNotificationConfig(
+        id=subscriber.name, task_id=task_id, url=subscriber.url, token=subscriber.token
+    )
     if subscriber.scheme:
         config.authentication.scheme, config.authentication.credentials = subscriber.scheme, subscriber.credentials
     return config

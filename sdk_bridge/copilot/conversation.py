@@ -187,7 +187,7 @@ class Conversation:
         if not self._gateway:
             return []
         self._gateway.drop()
-        return self._gateway.take_events()
+        return self._gateway.events.take()
 
     def close(self) -> None:
         """Unload the session. Whatever it did since the last checkpoint is discarded."""
@@ -236,9 +236,9 @@ class Conversation:
             try:
                 compaction = gateway.work(silence_seconds)
             except ProviderError:
-                yield gateway.take_events()
+                yield gateway.events.take()
                 raise
-            events = gateway.take_events()
+            events = gateway.events.take()
             for delta in (event for event in events if event.type == DELTA):
                 self.progress.receive(delta)
             if compaction:

@@ -40,7 +40,7 @@ class Gateway:
         self._endpoint = Endpoint(config.provider, config.model)
         self.replay = Replay(self._endpoint, journal, notes)
         self.pending: PendingRequest | None = None
-        self._events = StepEvents(config.model)
+        self.events = StepEvents(config.model)
         self._step: Generator[Delta, None, Reply | Compaction] | None = None
 
     @property
@@ -51,14 +51,11 @@ class Gateway:
         )
         return any(isinstance(entry, Results) for entry in newest)
 
-    def take_events(self) -> list[Event]:
-        return self._events.take()
-
     def with_draft_id(self, event: Event) -> Event:
         """Give the runtime's event for a finished reply the message id under which its draft was streamed."""
-        if event.type != MESSAGE or not self._events.reply_id:
+        if event.type != MESSAGE or not self.events.reply_id:
             return event
-        message_id, self._events.reply_id = self._events.reply_id, ""
+        message_id, self.events.reply_id = self.events.reply_id, ""
         return replace(event, data={**event.data, "messageId": message_id})
 
     def accept(self, params: Message) -> None:
@@ -72,12 +69,12 @@ class Gateway:
         """
         assert self.pending
         if not self._step:
-            step = ModelStep(self._endpoint, self._notes, silence_seconds, self._events.add_usage)
+            step = ModelStep(self._endpoint, self._notes, silence_seconds, self.events.add_usage)
             request = self.replay.request(self.pending.request)
             history = with_files(request.history, self._load_files)
             self._step = self._run(step, replace(request, history=history, answer_schema=self._config.answer_schema))
         try:
-            self._events.add_delta(next(self._step))
+            self.events.add_delta(next(self._step))
             self.pending.keep_alive()
         except StopIteration as end:
             pending, self.pending, self._step = self.pending, None, None
@@ -95,9 +92,9 @@ class Gateway:
     def _run(self, step: ModelStep, request: Request) -> Generator[Delta, None, Reply | Compaction]:
         """Run the model step, and then report what the runtime never sees: changes, commentary and refused files."""
         ending = yield from step.run(request)
-        self._events.add_changes(step.changes)
+        self.events.add_changes(step.changes)
         if isinstance(ending, Reply):
-            self._events.add_reply(ending.text, step.builder.commentary, step.builder.thoughts)
+            self.events.add_reply(ending.text, step.builder.commentary, step.builder.thoughts)
             sent = {file.id for file in all_files(step.sent.history)}
             if refused := [file.id for file in all_files(request.history) if file.id and file.id not in sent]:
                 self._on_refused(refused)

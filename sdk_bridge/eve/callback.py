@@ -132,10 +132,15 @@ def parse_notice(body: Any) -> Notice:
     return Notice(*names, Dialect.ENVELOPE, status, kind, event.get("data"))
 
 
+def success(output: Any, usage: ReportedUsage | None) -> Outcome:
+    """Return the outcome of a turn that completed. A missing output counts as empty text."""
+    return Outcome(True, "" if output is None else output, usage)
+
+
 def _session_end(names: tuple[str, str, str], dialect: Dialect, event: dict[str, Any]) -> Termination:
     match event.get("kind"):
         case "session.completed":
-            return Termination(*names, dialect, _success(event.get("output"), event.get("usage")))
+            return Termination(*names, dialect, success(event.get("output"), ReportedUsage.parse(event.get("usage"))))
         case "session.failed":
             error = event.get("error", DEFAULT_ERROR)
             return Termination(*names, dialect, Outcome(False, error), _blames_delivery(error))
@@ -143,18 +148,14 @@ def _session_end(names: tuple[str, str, str], dialect: Dialect, event: dict[str,
 
 
 def _turn_end(names: tuple[str, str, str], body: dict[str, Any]) -> Termination:
-    result, usage = within(body, "outcome", "result"), within(body, "outcome").get("usageDelta")
+    result, usage = within(body, "outcome", "result"), ReportedUsage.parse(within(body, "outcome", "usageDelta"))
     if body["kind"] == "turn.completed":
-        return Termination(*names, Dialect.TURN, _success(body.get("output", result.get("output")), usage))
+        return Termination(*names, Dialect.TURN, success(body.get("output", result.get("output")), usage))
     error = body.get("error", result.get("error", DEFAULT_ERROR))
     # After a model's failure the session is parked. A failed delivery ends it.
     suspect = within(body, "outcome").get("kind") != "parked" and _blames_delivery(error)
-    outcome = Outcome(False, error, ReportedUsage.parse(usage), cancelled=result.get("kind") == "cancelled")
+    outcome = Outcome(False, error, usage, cancelled=result.get("kind") == "cancelled")
     return Termination(*names, Dialect.TURN, outcome, suspect)
-
-
-def _success(output: Any, usage: Any) -> Outcome:
-    return Outcome(True, "" if output is None else output, ReportedUsage.parse(usage))
 
 
 def _blames_delivery(error: Any) -> bool:

@@ -22,8 +22,7 @@ QUIET_SECONDS = 3.0  # eve 0.27 never closes a stream, so a pause this long coun
 class EveClient(RemoteClient):
     def __init__(self, url: str, *, token: str = "", basic_auth: tuple[str, str] | None = None) -> None:
         self._url = f"{url.rstrip('/')}/eve/v1/session"
-        self._headers = http.headers_with(token)
-        self._auth = basic_auth
+        self._credentials = token, basic_auth
 
     def create(self, message: str, *, operation_id: str, reply_to: ReplyTo | None, schema: Any) -> Receipt:
         """Start a session at the callee, and adapt the request after each refusal that says what to change.
@@ -77,10 +76,9 @@ class EveClient(RemoteClient):
 
     @contextmanager
     def _request(self, method: str, path: str, body: str | None, quiet: float) -> Iterator[httpx.Response]:
-        timeout = httpx.Timeout(quiet, connect=http.CONNECT_SECONDS)
         with (
             http.failures_as_remote_errors(),
-            httpx.Client(headers=self._headers, auth=self._auth, timeout=timeout, verify=http.tls()) as client,
+            http.client(*self._credentials, quiet) as client,
             client.stream(method, self._url + path, content=body) as response,
         ):
             yield response

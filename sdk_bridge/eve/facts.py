@@ -2,15 +2,14 @@
 
 from typing import Any
 
-from sdk_bridge.jsontext import as_text
+from sdk_bridge.jsontext import as_text, value_at
 from sdk_bridge.remote import Approval, Interactions
 
 
 def within(value: Any, *keys: str) -> dict[str, Any]:
     """Return the JSON object at this path of keys, or an empty dict if there is none."""
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value if isinstance(value, dict) else {}
+    found = value_at(value, *keys)
+    return found if isinstance(found, dict) else {}
 
 
 def listed(value: Any) -> list[Any]:

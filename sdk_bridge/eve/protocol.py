@@ -38,10 +38,8 @@ class Eve(RemoteProtocol):
         return OutboundPost(url._replace(path=f"{url.path}/events").geturl(), notice.wire())
 
     def after_sending(self, reply: Reply, attempts: int) -> AfterSending:
-        if reply.ok:
-            return AfterSending.DELIVERED
-        if reply.error == UNSUPPORTED_KIND:
+        if not reply.ok and reply.error == UNSUPPORTED_KIND:
             return AfterSending.TRY_NEXT_DIALECT
-        if reply.refusal().transient or (reply.status == 404 and attempts < NOT_PENDING_TRIES):
+        if reply.status == 404 and attempts < NOT_PENDING_TRIES:
             return AfterSending.TRY_AGAIN
-        return AfterSending.REFUSED
+        return super().after_sending(reply, attempts)

@@ -7,7 +7,7 @@ from typing import Any
 from sdk_bridge.jsontext import as_text
 from sdk_bridge.remote import CANCELLED, Outcome, RemoteStatus, ReportedUsage
 
-from .callback import DEFAULT_ERROR
+from .callback import DEFAULT_ERROR, success
 from .facts import interactions, listed, within
 
 VERSION = 27
@@ -36,9 +36,10 @@ def read_stream(lines: Iterable[Any]) -> RemoteStatus:
             case "result.completed", _:
                 said = data.get("result")
             case "turn.settled", "completed":
-                return _success(_reply([parts.get(as_text(part)) for part in listed(data.get("reply"))]), usage)
+                reply = _reply([parts.get(as_text(part)) for part in listed(data.get("reply"))])
+                return RemoteStatus(success(reply, usage))
             case "session.completed", _:
-                return _success(said, usage)
+                return RemoteStatus(success(said, usage))
             case ("turn.settled", "cancelled") | ("turn.cancelled", _):
                 return RemoteStatus(Outcome(False, CANCELLED, usage, cancelled=True))
             case (("turn.settled" | "session.ended" | "session.failed"), _):
@@ -71,7 +72,3 @@ def line(at: datetime, facts: dict[str, Any]) -> Line:
 
 def _reply(values: list[Any]) -> Any:
     return "".join(values) if all(isinstance(value, str) for value in values) else values[-1]
-
-
-def _success(output: Any, usage: ReportedUsage) -> RemoteStatus:
-    return RemoteStatus(Outcome(True, "" if output is None else output, usage))

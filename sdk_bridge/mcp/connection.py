@@ -176,14 +176,13 @@ class MCPConnection:
             if exchange and response.request.method == "POST" and exchange.http_status in (0, 307, 308):
                 exchange.http_status = response.status_code
 
-        timeout = httpx2.Timeout(30, read=None)  # a call has its own deadline
-        options: dict[str, Any] = {
-            "timeout": timeout,
-            "verify": _tls(),
-            "event_hooks": {"request": [add_cookies], "response": [note_response]},
-            "cookies": CookieJar(DefaultCookiePolicy(allowed_domains=[])),  # sessions may share this client
-        }
-        async with httpx2.AsyncClient(headers=self._address.headers, **options) as http:
+        async with httpx2.AsyncClient(
+            headers=self._address.headers,
+            timeout=httpx2.Timeout(30, read=None),  # a call has its own deadline
+            verify=_tls(),
+            event_hooks={"request": [add_cookies], "response": [note_response]},
+            cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),  # sessions may share this client
+        ) as http:
             logs.filter_their_loggers()  # the client has only now imported its transport
             yield streamable_http_client(
                 self._address.url, http_client=http, max_sse_event_size=EVENT_BYTES, keep_open_on_network_error=True

@@ -10,6 +10,8 @@ from mcp.client import MCPMessage, SendNext
 from mcp.shared.exceptions import MCPError
 from pydantic import ValidationError
 
+from sdk_bridge.jsontext import value_at
+
 from . import schemas
 from .values import Catalog, ListedTool, Route
 
@@ -82,9 +84,9 @@ async def has_resources(client: Client) -> bool:
 
 def listed_tool(wire: Any) -> ListedTool:
     """Read one tool from its JSON. Fields that Layover does not use, such as its output schema, may be anything."""
-    if not (isinstance(name := _field(wire, "name"), str) and name.strip()):
+    if not (isinstance(name := value_at(wire, "name"), str) and name.strip()):
         return _left_out("", "it has no name")
-    visibility = _field(wire, "_meta", "ui", "visibility")  # of MCP Apps, where "app" is the server's own page
+    visibility = value_at(wire, "_meta", "ui", "visibility")  # of MCP Apps, where "app" is the server's own page
     if visibility is not None and "model" not in (visibility if isinstance(visibility, list) else [visibility]):
         return _left_out(name, "")
     try:
@@ -95,9 +97,9 @@ def listed_tool(wire: Any) -> ListedTool:
         name,
         description if isinstance(description := wire.get("description"), str) else "",
         schema,
-        only_reads=_field(wire, "annotations", "readOnlyHint") is True,
-        is_idempotent=_field(wire, "annotations", "idempotentHint") is True,
-        route=Route.TASK if _field(wire, "execution", "taskSupport") == "required" else Route.CALL,
+        only_reads=value_at(wire, "annotations", "readOnlyHint") is True,
+        is_idempotent=value_at(wire, "annotations", "idempotentHint") is True,
+        route=Route.TASK if value_at(wire, "execution", "taskSupport") == "required" else Route.CALL,
         fault=", ".join(faults[:FAULTS_NAMED]),
     )
 
@@ -107,7 +109,7 @@ def _as_usable(tool: ListedTool, client: Client, accepted: set[str]) -> ListedTo
     if tool.is_offered and tool.name not in accepted:
         return _left_out(tool.name, "its input schema has an x-mcp-header that is not valid")
     capabilities = client.server_capabilities.model_dump() if tool.route == Route.TASK else None
-    if capabilities and _field(capabilities, "tasks", "requests", "tools", "call") is None:
+    if capabilities and value_at(capabilities, "tasks", "requests", "tools", "call") is None:
         return _left_out(tool.name, "it runs only as a task, and the server takes none")
     return tool
 
@@ -120,9 +122,3 @@ def _for_package(schema: dict[str, Any]) -> dict[str, Any]:
 
 def _left_out(name: str, fault: str) -> ListedTool:
     return ListedTool(name, "", {}, only_reads=False, is_idempotent=False, is_offered=False, fault=fault)
-
-
-def _field(value: Any, *path: str) -> Any:
-    for key in path:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value

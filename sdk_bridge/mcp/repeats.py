@@ -4,7 +4,7 @@ Something is dropped from one only if it is found in the other, so nothing is lo
 """
 
 import json
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -27,7 +27,7 @@ def merge_content(texts: list[str], structured: Any, blocks: list[Any], files: d
     text = "\n".join(texts)
     if structured is None or is_copy_of_blocks or _unwrapped(structured) == text:
         return text
-    values = set(map(_key, _values_in(structured)))
+    values = set(map(_key, jsontext.values_in(structured)))
     rest = [left for each in texts if (left := _without(each, structured, values)).strip()]
     text = "\n".join(rest)
     if any(_has_all_of(_parsed(each, jsontext.loads_as_floats), structured) for each in rest):
@@ -79,13 +79,6 @@ def _has_all_of(whole: Any, part: Any) -> bool:
     if not (isinstance(whole, dict) and isinstance(part, dict)):
         return _key(whole) == _key(part)
     return all(name in whole and _key(whole[name]) == _key(each) for name, each in part.items())
-
-
-def _values_in(value: Any) -> Iterator[Any]:
-    yield value
-    if isinstance(value, dict | list):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from _values_in(each)
 
 
 def _key(value: Any) -> Hashable:

@@ -12,6 +12,8 @@ from jsonschema import Draft202012Validator
 from referencing import Registry
 from referencing.jsonschema import DRAFT202012
 
+from sdk_bridge.jsontext import is_deeper_than
+
 META = Draft202012Validator(Draft202012Validator.META_SCHEMA)
 TYPES = "string", "integer", "number", "boolean", "array", "object", "null"
 MAX_DEPTH = 64  # of JSON values. A request nests the schema further, and parsers give up at about twice this.
@@ -33,7 +35,7 @@ def repaired(given: Any) -> tuple[Schema, list[str]]:
         return {"type": "object"}, ["it has no input schema"]
     if not isinstance(given, dict) or not _allows_object(given.get("type")):
         raise Unusable("its input schema is not that of an object")
-    if _is_deeper_than(MAX_DEPTH, given):
+    if is_deeper_than(MAX_DEPTH, given):
         raise Unusable(f"its input schema is nested more than {MAX_DEPTH} deep")
     try:
         text = json.dumps(given, allow_nan=False)
@@ -113,10 +115,3 @@ def _resolves(reference: str, root: Schema) -> bool:
 
 def _allows_object(declared: Any) -> bool:
     return declared in (None, "object") or (isinstance(declared, list) and "object" in declared)
-
-
-def _is_deeper_than(levels: int, value: Any) -> bool:
-    if not isinstance(value, dict | list):
-        return False
-    inside = value.values() if isinstance(value, dict) else value
-    return not levels or any(_is_deeper_than(levels - 1, each) for each in inside)

@@ -89,7 +89,7 @@ class _Reading:
         while not self._done and (piece := self._post.read(TICK_SECONDS)) != b"":
             self._raise_if_silent(has_heard=bool(piece))
             self._start += (piece or b"")[: ERROR_BYTES - len(self._start)]
-            yield piece if piece and self._is_ok else b""
+            yield piece if piece and self._post.status == 200 else b""
 
     def _raise_if_silent(self, *, has_heard: bool) -> None:
         now = time.monotonic()
@@ -98,10 +98,6 @@ class _Reading:
             raise Silence(f"was silent for the inactivity limit of {self._silence_seconds:g} s")
         if now - self._progress_at >= (limit := max(KEPT_ALIVE_SECONDS, self._silence_seconds)):
             raise Silence(f"sent nothing but pings for {limit:g} s")
-
-    @property
-    def _is_ok(self) -> bool:
-        return bool(self._post.head and self._post.head.status == 200)
 
     def _receive(self, data: str) -> Delta:
         self._has_events = True
@@ -116,10 +112,10 @@ class _Reading:
         return self._reader.receive(event)
 
     def _raise_unless_whole(self) -> None:
-        head, start = self._post.head, self._start.decode(errors="replace")
-        if head and not self._is_ok:
-            raise http_error(head.status, head.headers, start)
-        if head and not self._has_events and "event-stream" not in head.headers.get("content-type", ""):
+        post, start = self._post, self._start.decode(errors="replace")
+        if post.status != 200:
+            raise http_error(post.status, post.headers, start)
+        if not self._has_events and "event-stream" not in post.headers.get("content-type", ""):
             raise ProviderError(f"answered with no event stream: {' '.join(start.split())[:300]}", WRONG_WIRE)
         if not self._reader.ended:
             raise Outage("closed the connection before its reply had ended")

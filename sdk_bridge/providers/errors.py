@@ -131,7 +131,8 @@ def _classified(status: int, headers: Mapping[str, str], body: str) -> ProviderE
         return ContextOverflow(what, code="too_long")
     if status in (404, 500, 501) and NO_PICTURES.search(body):
         return BadRequest(what)
-    is_transient = _is_transient(status) or STATUSES.get(name_in(_fields(body).get("code"))) == 429
+    is_rate_limit = status == 429 or STATUSES.get(name_in(_fields(body).get("code"))) == 429
+    is_transient = is_rate_limit or status in (408, 409) or status >= 500
     if {"true": True, "false": False}.get(headers.get("x-should-retry", ""), is_transient):
         return Outage(what, _retry_after(headers))
     if is_transient:
@@ -165,10 +166,6 @@ def _status_of(fields: dict[str, Any]) -> int:
         if status := STATUSES.get(name, 400 if PERMANENT.search(name) else 0):
             return status
     return 500
-
-
-def _is_transient(status: int) -> bool:
-    return status in (408, 409, 429) or status >= 500
 
 
 def _fields(body: str) -> dict[str, Any]:

@@ -79,10 +79,9 @@ def ask_or_mend(
             return response, found
         if following.refusal.identity in (earlier := [each.refusal.identity for each in path]):
             del path[earlier.index(following.refusal.identity) + 1 :]  # the mends since then did not cure it
-            cause = path[-1].refusal.error if path[-1].is_likely else cause
         else:
             path.append(following)
-            cause = following.refusal.error if following.is_likely else cause
+        cause = path[-1].refusal.error if path[-1].is_likely else cause
     raise cause
 
 

@@ -3,6 +3,8 @@
 import re
 from typing import Any
 
+from sdk_bridge.jsontext import value_at
+
 PROPERTY_NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 SCHEMAS_BY_NAME = {"properties", "patternProperties", "$defs", "definitions"}
 VALUES = {"const", "default", "enum", "examples"}
@@ -68,9 +70,7 @@ def _resolved(branch: Any, root: dict[str, Any]) -> dict[str, Any]:
     """Return a branch of a schema, or the definition that it refers to."""
     match branch:
         case {"$ref": str(reference)} if reference.startswith("#/"):
-            branch = root
-            for key in reference.split("/")[1:]:
-                branch = branch.get(key) if isinstance(branch, dict) else None
+            branch = value_at(root, *reference.split("/")[1:])
     return branch if isinstance(branch, dict) else {}
 
 

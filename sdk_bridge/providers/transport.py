@@ -8,7 +8,6 @@ import os
 import threading
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cache
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 from queue import Empty, SimpleQueue
@@ -28,17 +27,15 @@ NEVER_PROXIED = {"all://localhost": None, "all://127.0.0.1": None, "all://[::1]"
 _starting = threading.Lock()
 
 
-@dataclass(frozen=True)
-class ResponseHead:
-    status: int
-    headers: Mapping[str, str]
-
-
 class StreamingPost:
-    """One streaming POST request. `read` returns the response's body in pieces, and `head` is set before the first."""
+    """One streaming POST request.
+
+    `read` returns the response's body in pieces. Its `status` and `headers` are set before the first.
+    """
 
     def __init__(self, url: httpx.URL, headers: httpx.Headers, content: bytes) -> None:
-        self.head: ResponseHead | None = None
+        self.status = 0
+        self.headers: Mapping[str, str] = {}
         self._pieces: SimpleQueue[bytes | Exception] = SimpleQueue()
         names = (*CA_VARIABLES, *PROXY_VARIABLES, *map(str.lower, PROXY_VARIABLES))
         with _starting:  # a client's connections belong to one loop, so there must be no second
@@ -67,7 +64,8 @@ class StreamingPost:
     async def _send(self, client: httpx.AsyncClient, request: httpx.Request) -> None:
         try:
             response = await client.send(request, stream=True)
-            self.head, size = ResponseHead(response.status_code, response.headers), 0
+            self.status, self.headers = response.status_code, response.headers
+            size = 0
             try:
                 async for piece in response.aiter_bytes():
                     if (size := size + len(piece)) > MAX_REPLY_BYTES:

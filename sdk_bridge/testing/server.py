@@ -112,9 +112,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _answer(self, reply: ScriptedReply, step: Step) -> None:
         match step:
-            case str():
-                self._complete(replace(reply, text=step))
-            case ToolCall():
+            case str() | ToolCall():
                 self._answer(reply, [step])
             case [*parts]:
                 calls = [_with_id(part) for part in parts if isinstance(part, ToolCall)]

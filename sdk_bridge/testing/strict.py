@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from itertools import pairwise, takewhile
 from typing import Any
 
+from sdk_bridge.jsontext import values_in
+
 from .messages import Message
 from .script import ModelRequest
 from .streams import ScriptedReply
@@ -142,10 +144,7 @@ def _format(request: ModelRequest, model: str) -> Iterator[str]:
 
 
 def _nodes(value: Any) -> Iterator[dict[str, Any]]:
-    if isinstance(value, dict):
-        yield value
-    for child in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        yield from _nodes(child)
+    return (each for each in values_in(value) if isinstance(each, dict))
 
 
 def _order(messages: list[Message]) -> Iterator[str]:

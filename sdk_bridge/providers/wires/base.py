@@ -6,6 +6,7 @@ from decimal import Decimal, InvalidOperation
 from typing import Any, ClassVar
 
 from sdk_bridge.error_codes import name_in
+from sdk_bridge.jsontext import value_at
 from sdk_bridge.providers.answer_schema import AnswerSchema
 from sdk_bridge.providers.history import Delta, Entry, Json, Prompt, Reply, Request, RequestUsage, Response, Results
 
@@ -86,9 +87,7 @@ class Wire(ABC):
 def count(usage: Any, *paths: str) -> int:
     """Return the first positive token count that is found under these dotted paths, or 0."""
     for path in paths:
-        found = usage
-        for name in path.split("."):
-            found = found.get(name) if isinstance(found, dict) else None
+        found = value_at(usage, *path.split("."))
         if isinstance(found, int) and found > 0:
             return found
     return 0
