@@ -1,31 +1,44 @@
-"""The registration of everything that plugs into the engine.
+"""The list of everything that plugs into the engine.
 
 The engine imports none of it, and the app loads this when it is ready.
 """
 
-from .engine.advancing import AdvanceJob, OutageJob
-from .engine.callbacks.webhooks import IS_RESULT, judge_held
-from .engine.calls.job import CallJob
-from .engine.calls.kind import register_kind
-from .engine.calls.mcp_states import UnwantedConnections
-from .engine.calls.origin import register_origin
-from .engine.hooks import OWN_HOOKS, HookJob
-from .engine.jobs.base import register_service
-from .engine.turns import ON_TURN_END
-from .features.remote.caller import DelegationJob
-from .features.remote.outbox import post_result
-from .features.remote.subscribers import CallbackJob, RelayTask
-from .features.workspaces.clearing import Clearer
-from .kinds import agent, client, command, deferred, event, permission, question, remote, timer, tool
-from .origins.copilot.origin import CopilotOrigin, Runtimes
-from .origins.watched.origin import WatchedOrigin
-from .origins.watched.watcher import Watchers
+from django.utils.module_loading import import_string
 
-register_kind(tool.ToolKind, permission.PermissionKind, deferred.DeferredKind, remote.RemoteKind, command.CommandKind)
-register_kind(question.QuestionKind, timer.TimerKind, event.EventKind, agent.AgentKind, client.ClientKind)
-register_origin(CopilotOrigin, WatchedOrigin)
-register_service(Runtimes, UnwantedConnections, Clearer, Watchers)
-# A sweep wakes the jobs in this order.
-register_service(CallJob, AdvanceJob, DelegationJob, CallbackJob, HookJob, OutageJob, RelayTask)
+from .engine.callbacks.webhooks import IS_RESULT, judge_held
+from .engine.hooks import OWN_HOOKS
+from .engine.turns import ON_TURN_END
+from .features.remote.outbox import post_result
+
+INSTALLED = [
+    "kinds.tool.ToolKind",
+    "kinds.permission.PermissionKind",
+    "kinds.deferred.DeferredKind",
+    "kinds.remote.RemoteKind",
+    "kinds.command.CommandKind",
+    "kinds.question.QuestionKind",
+    "kinds.timer.TimerKind",
+    "kinds.event.EventKind",
+    "kinds.agent.AgentKind",
+    "kinds.client.ClientKind",
+    "origins.copilot.origin.CopilotOrigin",
+    "origins.watched.origin.WatchedOrigin",
+    # Services, which each worker has.
+    "origins.copilot.origin.Runtimes",
+    "engine.calls.mcp_states.UnwantedConnections",
+    "features.workspaces.clearing.Clearer",
+    "origins.watched.watcher.Watchers",
+    # Jobs. A sweep wakes them in this order.
+    "engine.calls.job.CallJob",
+    "engine.advancing.AdvanceJob",
+    "features.remote.caller.DelegationJob",
+    "features.remote.subscribers.CallbackJob",
+    "engine.hooks.HookJob",
+    "engine.advancing.OutageJob",
+    "features.remote.subscribers.RelayTask",
+]
+
+for path in INSTALLED:
+    import_string(f"sessions_app.{path}").register()
 OWN_HOOKS[IS_RESULT] = judge_held
 ON_TURN_END.append(post_result)

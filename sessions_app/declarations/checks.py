@@ -117,7 +117,7 @@ def _wrong_server_fields(server: CopilotServer) -> Iterator[str]:
     except ValueError as error:
         yield f"Its `address` cannot be used. {error}"
     if isinstance(server.tools, list | tuple) and any(isinstance(each, MCPServer) for each in server.tools):
-        yield "An MCPServer cannot be among its `tools`, which are those that its sessions' owners declare."
+        yield "An MCPServer cannot be among its `tools`, which are those that its client programs declare."
     if server.tools and server.steer is False:
         yield "It has `tools`, which are run only with steer=True."
 

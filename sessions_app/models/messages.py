@@ -7,6 +7,8 @@ from datetime import datetime
 from typing import Any
 from uuid import UUID
 
+from django.db.models import Q
+
 from sdk_bridge import jsontext
 
 PROMPT, REPLY, OUTPUT, CALL_OPENED = READ = "prompt", "reply", "output", "call_opened"  # the kinds of entry
@@ -48,7 +50,7 @@ def messages_of(turns: Any, *, as_owner: bool = False) -> list[Message]:
     entries = by_turn(entries.values_list("id", "turn_id", "kind", "data", "call_id", "created_at", named=True))
     calls = {call.id: call for call in session.calls.filter(**ours, parent=None).select_related("terminal_event")}
     files = defaultdict(list)
-    for file in session.attachments.all():
+    for file in session.attachments.filter(Q(**ours) | Q(call__turn__in=ours["turn__in"])):
         files[file.turn_id or file.call_id].append(file)
     messages = (message for turn in rows for message in _of_turn(turn, entries[turn.id], calls, files))
     return list(_for_owner(messages, calls, shows_text(session)) if as_owner else messages)

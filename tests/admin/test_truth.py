@@ -15,8 +15,7 @@ from sessions_app.admin.calls import PendingCallAdmin
 from sessions_app.admin.deadlines import first_to_end, with_calls_above
 from sessions_app.engine.calls.deadlines import time_out
 from sessions_app.engine.limits import MAX_DEPTH
-from sessions_app.models import Call, Hook, Runtime, Session, Turn
-from sessions_app.origins.watched.models import WatchedServer
+from sessions_app.models import Call, Hook, Session, Turn
 from tests.support.console import CONSOLE, button, listed, said, submit, tags, words
 from tests.support.rows import (
     child_turn,
@@ -220,8 +219,6 @@ def test_approve_takes_one_click_only_beside_whole_arguments(get, admin_client, 
 def test_whoever_may_act_on_a_call_finds_it_in_the_list(client, permission):
     calls = [parked_call(kind) for kind in ("deferred", "permission", "question")]
     calls += [parked_call("tool", state="unknown"), timer(after(days=1)), recorded_call()]
-    runtime = Runtime.objects.create(worker="a", cli_version="1", reported_protocol=3, negotiated_protocol=3)
-    WatchedServer.objects.create(name="prod", runtime=runtime).sessions.create(session=calls[-1].session)
     client.force_login(user_with(permission))
 
     page = client.get(f"{CONSOLE}pendingcall/")

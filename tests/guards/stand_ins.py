@@ -26,10 +26,10 @@ def private_memory(module, file, length):
     return bytearray(length)
 
 
-def run_for_ever(work, seconds):
+def run_for_ever(work, seconds, **options):
     from sessions_app.engine.jobs.side_thread import run_limited
 
-    return run_limited(work, lambda: False)
+    return run_limited(work, lambda: False, **options)
 
 
 def unguarded_transaction(advance):

@@ -89,6 +89,10 @@ class CallKind:
     runs_handler = False  # its tool must have a handler
     answers_its_request = True  # if not, its result is written into the stored journal
 
+    @classmethod
+    def register(cls) -> None:
+        KINDS[cls.name], OUTCOME_WORDS[cls.name], RUNS_HANDLER[cls.name] = cls(), cls.words.outcomes, cls.runs_handler
+
     def default_seconds(self) -> float:
         """Return how long a call may stay open if its tool sets no time limit."""
         raise NotImplementedError
@@ -150,12 +154,6 @@ class CallKind:
 
 
 KINDS: dict[str, CallKind] = {}
-
-
-def register_kind(*kinds: type[CallKind]) -> None:
-    for kind in kinds:
-        KINDS[kind.name], OUTCOME_WORDS[kind.name] = kind(), kind.words.outcomes
-        RUNS_HANDLER[kind.name] = kind.runs_handler
 
 
 def denial(call: Call) -> str:

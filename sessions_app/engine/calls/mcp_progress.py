@@ -10,6 +10,7 @@ from asgiref.sync import sync_to_async
 from django.db import Error as DatabaseError
 
 from sdk_bridge.mcp.values import MCPProgress, MCPResult, OnProgress
+from sessions_app.engine.db.connections import query_in_handler
 from sessions_app.models import Call
 
 from .progress import record_progress
@@ -26,7 +27,7 @@ async def with_progress(call: Call, start: Callable[[OnProgress], Coroutine[Any,
             if latest:
                 data = {name: each for name, each in vars(latest.pop()).items() if each not in (None, "")}
                 with suppress(DatabaseError):  # progress is not worth the tool's result
-                    await sync_to_async(record_progress)(call, "working", "", data)
+                    await sync_to_async(query_in_handler)(record_progress, call, "working", "", data)
         return work.result()
     finally:
         work.cancel()

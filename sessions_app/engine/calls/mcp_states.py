@@ -14,7 +14,7 @@ from sdk_bridge.mcp.slots import Labels
 from sdk_bridge.mcp.values import ListedTool, MCPResult, Route
 from sessions_app.agents import MCPServer
 from sessions_app.conf import options
-from sessions_app.engine.db.connections import release_connection
+from sessions_app.engine.db.connections import query_in_handler, release_connection
 from sessions_app.engine.db.leases import Lease
 from sessions_app.engine.db.transactions import limited_transaction
 from sessions_app.engine.jobs.host import Service
@@ -50,7 +50,7 @@ class SessionConnection:
         """Call a tool, and show its progress on the call. `instructions` are the server's, as the model has them."""
         call = self._lease.row
         if tool.route == Route.RESOURCE:
-            await sync_to_async(require_link)(call, self._server, arguments["uri"], instructions)
+            await sync_to_async(query_in_handler)(require_link, call, self._server, arguments["uri"], instructions)
         try:
             return await with_progress(call, partial(self.hold.call, tool, arguments))
         finally:

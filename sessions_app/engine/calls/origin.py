@@ -50,6 +50,12 @@ class Origin:
     name: str  # of up to 16 characters
     words = OriginWords()
 
+    @classmethod
+    def register(cls) -> None:
+        ORIGINS[cls.name] = cls()
+        if issubclass(cls, AdvancedOrigin):
+            ADVANCED_ORIGINS.add(cls.name)
+
     def refusal(self, session: Session, verb: str, turn: Turn | None = None) -> str:
         """Say why Layover cannot `prompt`, `attach` a file, `cancel` or `retry` here. Empty if it can."""
         return "" if verb == "cancel" else f"Another program runs {session}, so Layover cannot {verb} there."
@@ -127,11 +133,6 @@ class AdvancedOrigin(Origin):
 
 
 ORIGINS: dict[str, Origin] = {}
-
-
-def register_origin(*origins: type[Origin]) -> None:
-    ORIGINS.update({origin.name: origin() for origin in origins})
-    ADVANCED_ORIGINS.update(origin.name for origin in origins if issubclass(origin, AdvancedOrigin))
 
 
 def origin_of(row: Session | Call) -> Origin:

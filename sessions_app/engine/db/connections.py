@@ -71,6 +71,15 @@ def release_connection() -> None:
         pools.for_layover.give_back(database)
 
 
+def query_in_handler(work: Callable[..., object], *arguments: object) -> None:
+    """Do Layover's own database work inside a handler of its own, and hold no connection for the rest of that."""
+    try:
+        work(*arguments)
+    finally:
+        if pools := _pools.get():
+            pools.for_users.give_back(connections[DEFAULT_DB_ALIAS])
+
+
 @contextmanager
 def own_connections(group: Hashable, gives_up: Callable[[], bool]) -> Iterator[list[BaseDatabaseWrapper]]:
     """Give users' code a connection of its own to each database, on which nothing that it sets outlasts the block.

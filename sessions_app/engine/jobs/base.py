@@ -59,9 +59,15 @@ class DueWork:
 class Task(Service):
     """Work that a Celery message starts. The message has one id."""
 
-    task: ClassVar[str]  # its name in Celery
+    task: ClassVar[str]  # its name in Celery. Empty for a job that its own thread starts.
     argument: ClassVar[str]  # the name of that id
     lane: ClassVar[Lane] = Lane.NETWORK
+
+    @classmethod
+    def register(cls) -> None:
+        super().register()
+        if cls.task:
+            TASKS[cls.task] = cls
 
     def receive(self, row_id: str) -> None:
         raise NotImplementedError
@@ -195,14 +201,7 @@ class JobType(Task, Generic[W]):
         return None
 
 
-SERVICES: list[type[Service]] = []
 TASKS: dict[str, type[Task]] = {}
-
-
-def register_service(*services: type[Service]) -> None:
-    """Give every worker that is made from now on these services. Those that name a `task` get a Celery task."""
-    SERVICES.extend(services)
-    TASKS.update({each.task: each for each in services if issubclass(each, Task) and each.task})
 
 
 def job_types() -> dict[str, type[JobType[Any]]]:

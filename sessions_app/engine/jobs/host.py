@@ -2,7 +2,7 @@
 
 import os
 import socket
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import TypeVar, cast
 
 from sessions_app.engine.db.stages import run_all
@@ -19,6 +19,11 @@ class Service:
     def __init__(self, host: "Host") -> None:
         self.host = host
 
+    @classmethod
+    def register(cls) -> None:
+        """Give this service to every worker that is made from now on."""
+        SERVICES.append(cls)
+
     def check_running_work(self) -> None:
         """Look after work that is under way. The thread that renews leases calls this about twice a second."""
 
@@ -32,16 +37,19 @@ class Service:
         """Release what this process holds, since it is about to end."""
 
 
+SERVICES: list[type[Service]] = []
+
+
 class Host:
     """A worker's name, stop signal, lease renewal and services. `host[SomeService]` gives that service."""
 
-    def __init__(self, name: str, services: Iterable[type[Service]]) -> None:
+    def __init__(self, name: str) -> None:
         self._name = name
         self.stopping = StopSignal()  # once set, it takes no more work, and hands back the turns that it has
         self.renewer = Renewer(each_round=lambda: self.for_each(lambda service: service.check_running_work))
         self.tasks: list[str] = []  # the Celery tasks whose queues it reads
         self.has_left_work_behind = False
-        self._services = {kind: kind(self) for kind in services}
+        self._services = {kind: kind(self) for kind in SERVICES}
 
     def __getitem__(self, kind: type[S]) -> S:
         return cast(S, self._services[kind])

@@ -21,6 +21,8 @@ from .outcomes import Done, Fail, JobError, JobOutcome, Retry, Snooze
 
 logger = logging.getLogger("layover")
 
+DIED = JobError(WORKER_DIED, "Its worker died or froze.")
+
 
 class QueuedJob(JobType[Job]):
     """A type of job that needs no table of its own. A subclass names its `task`, and implements `work`."""
@@ -50,9 +52,10 @@ class QueuedJob(JobType[Job]):
     def run(self, lease: Lease[Job]) -> JobOutcome:
         if (job := lease.row).has_run:  # guard: a job that has run is not run again
             return Done()
+        if job.attempts > self.max_attempts():
+            return Fail(DIED)
         if job.attempts > 1 and not job.last_error:  # it may be what kills workers, so it backs off first
-            died = JobError(WORKER_DIED, "Its worker died or froze.")
-            return Snooze(back_off(job.attempts - 1, self.longest_pause), died, is_counted=False)
+            return Snooze(back_off(job.attempts - 1, self.longest_pause), DIED, is_counted=False)
         hide_secrets_of(job.session)
         try:
             return self.work(job)

@@ -19,13 +19,16 @@ IDLE = 0  # a connection's transaction status, in both PostgreSQL drivers
 
 
 class SideThread(Generic[T]):
-    """A thread that uses the database connections of the one that starts it, which must not use them meanwhile."""
+    """A thread that uses the database connections of the one that starts it, which must not use them meanwhile.
 
-    def __init__(self, work: Callable[[], T]) -> None:
+    If it `only_runs_users_code`, which gets connections of its own, it takes only those that are in a transaction.
+    """
+
+    def __init__(self, work: Callable[[], T], only_runs_users_code: bool) -> None:
         self.outcome: Future[T] = Future()
         self.cancelled: Future[None] = Future()  # once it is done, `async` code is cancelled
         self.users_connections: list[BaseDatabaseWrapper] = []
-        self._connections = connections.all()
+        self._connections = [each for each in connections.all() if each.in_atomic_block or not only_runs_users_code]
         self._lock = threading.Lock()
         self._is_left_behind = False
         for connection in self._connections:
@@ -90,13 +93,19 @@ class TimeUp(Exception):
         self.thread = thread
 
 
-def run_limited(work: Callable[[], T], limit: float | Callable[[], bool], *, clean_up_seconds: float = 0) -> T:
+def run_limited(
+    work: Callable[[], T],
+    limit: float | Callable[[], bool],
+    *,
+    clean_up_seconds: float = 0,
+    only_runs_users_code: bool = False,
+) -> T:
     """Run `work` on another thread, and return its result or raise its error. Raises `TimeUp` past the limit.
 
     `limit` is a number of seconds, or a function that says when time is up. Then `async` code is cancelled, and has
     `clean_up_seconds` to end.
     """
-    thread = SideThread(work)
+    thread = SideThread(work, only_runs_users_code)
     while not thread.wait(POLL_SECONDS if callable(limit) else limit):
         if (not callable(limit) or limit()) and thread.give_up(clean_up_seconds):
             raise TimeUp(thread)

@@ -14,7 +14,7 @@ from django.urls import set_urlconf
 from django.utils import timezone, translation
 
 from sessions_app.conf import options
-from sessions_app.engine.db.connections import TransactionLeftOpen, own_connections
+from sessions_app.engine.db.connections import TransactionLeftOpen, own_connections, release_connection
 from sessions_app.engine.jobs import side_thread
 from sessions_app.engine.jobs.side_thread import Cancelled, TimeUp, run_limited
 from sessions_app.engine.wake import in_user_code
@@ -53,11 +53,10 @@ def run_user_code(
 
 def run_rule(function: Callable[[], Any], then: Callable[[Any], Any] = lambda value: value) -> Any:
     """Run users' code that a turn cannot go on without, for at most `RULE_SECONDS`. Raises `UserCodeFailed`."""
-    seconds = options().RULE_SECONDS
+    seconds, work = options().RULE_SECONDS, partial(run_user_code, function, then, is_rule=True)
+    release_connection()
     try:
-        return run_limited(
-            partial(run_user_code, function, then, is_rule=True), seconds
-        )  # guard: a rule has a time limit
+        return run_limited(work, seconds, only_runs_users_code=True)  # guard: a rule has a time limit
     except TimeUp as left:
         left.thread.close_idle_connections()
     raise UserCodeFailed(TimeoutError(f"It gave no answer in {duration(seconds)} (RULE_SECONDS)."))

@@ -4,7 +4,7 @@ import logging
 from typing import Any
 
 from sessions_app.engine.db.leases import LeaseLost
-from sessions_app.engine.jobs.base import SERVICES, TASKS, DueWork, JobType
+from sessions_app.engine.jobs.base import TASKS, DueWork, JobType
 from sessions_app.engine.jobs.host import Host
 from sessions_app.engine.jobs.user_code import current_agent
 
@@ -23,7 +23,7 @@ class Worker(Host):
     """
 
     def __init__(self, name: str = "") -> None:
-        super().__init__(name, SERVICES)
+        super().__init__(name)
         self.pool = Pool(self.perform, self.stopping)
         self.heartbeat = Heartbeat(self.name, self.pool.load, self.tasks)
         self.sweeper = Sweeper(self.stopping, self.heartbeat, self._after_sweep)

@@ -80,6 +80,7 @@ class SessionCache(BackgroundLoop):
             slot = self._slots.setdefault(session_id, Slot())
             slot.users += 1
         self.start()
+        release_connection()
         try:
             with slot.lock:  # guard: one thread for a loaded session
                 if slot.age > MAX_SECONDS:

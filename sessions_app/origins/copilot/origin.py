@@ -26,10 +26,11 @@ class Runtimes(Service):
         self._advancing[recheck := threading.Event()] = lease
         try:
             with self.cache.slot(lease.row.id) as slot:
-                return Advance(lease, turn, slot, self.supervisor, self.host.stopping, recheck).run()
+                outcome = Advance(lease, turn, slot, self.supervisor, self.host.stopping, recheck).run()
         finally:
             del self._advancing[recheck]
-            self.cache.tidy()
+        self.cache.tidy()
+        return outcome
 
     def check_running_work(self) -> None:
         """Tell each advance whose turn may be cancelled, or whose lease may be lost. So none has to poll for that."""

@@ -1,6 +1,7 @@
 """Turning an advance's events into entries of the log, and storing each once no crash can undo it."""
 
 import math
+import re
 import time
 from collections.abc import Iterator
 from dataclasses import replace
@@ -28,6 +29,7 @@ from .translation import USAGE, entry_for
 Kind = Entry.Kind
 # Other ephemeral events are deltas and snapshots of the whole conversation.
 KEPT_EPHEMERAL = {USAGE, "session.truncation", *events.BROADCASTS}
+JOURNAL_ID = re.compile(rb'"id":"([^"]+)"')
 FLUSH_SECONDS = 0.5
 REQUEST_FACTOR = 10  # nobody waits for a model request's entry, so its flush may be this many times later
 
@@ -108,8 +110,9 @@ class Recorder:
 
     def _listed(self, piece: bytes) -> Iterator[RawEvent]:
         """Yield the raw events, without the data that can be read from this piece of the journal."""
+        in_piece = set(JOURNAL_ID.findall(piece))
         for event, is_redacted in self._events:
-            if f'"id":"{event.journal_id}"'.encode() not in piece:
+            if event.journal_id.encode() not in in_piece:
                 yield replace(event, journal_id="")
             else:
                 yield event if is_redacted else replace(event, data=None)

@@ -91,9 +91,7 @@ def test_a_call_starts_no_server_with_a_like_name(layover, changing):
     server = changing("pay")
     turn = layover.run(agent_with(server, replace(server, name="x_eu", env={"REGION": "eu"})), call("x_eu_pay"))
 
-    assert [key[0].env for key in pools.pool()._places.by_key if key[1] == str(turn.session_id)] == [
-        (("REGION", "eu"),)
-    ]
+    assert [key[0].env for key in pools.pool()._slots.by_key if key[1] == str(turn.session_id)] == [(("REGION", "eu"),)]
 
 
 @pytest.mark.parametrize(("shown", "names"), [(False, []), (True, ["x_pay", "x_read"]), (["read"], ["x_read"])])
@@ -180,7 +178,7 @@ def test_an_idle_connection_ends_with_all_that_its_server_started(layover, chang
     assert len(family) == 2
     monkeypatch.setattr(slots, "IDLE_SECONDS", 0)
 
-    pools.pool()._loop.call_soon_threadsafe(pools.pool()._places.tidy)
+    pools.pool()._loop.call_soon_threadsafe(pools.pool()._slots.tidy)
 
     eventually(lambda: not any(map(clis.is_running, family)))
 

@@ -136,7 +136,7 @@ def test_the_model_is_told_however_the_state_was_lost(layover, monkeypatch, caus
         started_by()[0].kill()
     elif cause == "idleness":
         monkeypatch.setattr(slots, "IDLE_SECONDS", 0)
-        pools.pool()._loop.call_soon_threadsafe(pools.pool()._places.tidy)
+        pools.pool()._loop.call_soon_threadsafe(pools.pool()._slots.tidy)
         eventually(lambda: not started_by())
     elif cause == "eviction":
         monkeypatch.setattr(slots, "MOST_PROCESSES", 1)
@@ -223,7 +223,7 @@ def test_a_tenant_at_the_bound_waits_without_using_up_tries_and_holds_up_no_othe
             None,
             0,
         )
-        assert "no connection to an MCP server free" in kind_of(put_off).why(put_off)
+        assert "no connection to an MCP server free" in kind_of(put_off).words.why(put_off)
 
     skip_back_off(layover)
     assert (layover.resume(waiting).state, fresh(put_off).attempts) == ("completed", 1)
@@ -236,7 +236,7 @@ def test_no_connection_in_use_is_taken_and_a_call_that_finds_none_ends_at_its_de
     with in_use(four_places, 2, tenant="a"), in_use(four_places, 2, agent="other"):
         held = set(connections())
         monkeypatch.setattr(slots, "IDLE_SECONDS", 0)
-        pools.pool()._loop.call_soon_threadsafe(pools.pool()._places.tidy)
+        pools.pool()._loop.call_soon_threadsafe(pools.pool()._slots.tidy)
 
         turn = layover.run(agent, CURRENT, metadata={"tenant": "c"})
         layover.pass_time(timedelta(seconds=11))

@@ -12,7 +12,7 @@ from django.db import OperationalError, connection, connections, transaction
 from django.db.backends.signals import connection_created
 
 from sessions_app.engine.db import connection_pool
-from sessions_app.engine.db.connections import WorkerPools, pooled, release_connection
+from sessions_app.engine.db.connections import WorkerPools, pooled, query_in_handler, release_connection
 from sessions_app.engine.jobs.side_thread import TimeUp, run_limited
 from sessions_app.engine.jobs.user_code import UserCodeFailed, current_agent, run_rule
 from tests.support.waiting import eventually
@@ -187,6 +187,31 @@ def test_a_thread_goes_on_using_the_pool_after_it_leaves_code_behind(pools):
         release_connection()
 
         assert not holds_one()
+
+
+def test_a_rule_that_is_left_behind_inside_a_job_takes_no_connection_with_it(pools, configure):
+    def job():
+        with pytest.raises(UserCodeFailed, match="no answer"):
+            run_rule(lambda: (threads.append(threading.current_thread()), release.wait()))
+        Group.objects.count()
+
+    release, threads = threading.Event(), []
+    configure(RULE_SECONDS=0.05)
+
+    with pooled(pools):
+        run_limited(job, 30)
+        with transaction.atomic():
+            release.set()
+            eventually(lambda: threads and not threads[0].is_alive())
+            Group.objects.count()
+
+    assert pools.for_layover._lent == {}
+
+
+@pytest.mark.postgres
+def test_layovers_own_query_in_a_handler_leaves_it_holding_no_connection(pools):
+    with pooled(pools):
+        assert run_rule(lambda: (query_in_handler(Group.objects.count), holds_one())[1]) is False
 
 
 @pytest.mark.postgres

@@ -179,7 +179,7 @@ def test_an_approval_that_was_answered_elsewhere_is_withdrawn_and_a_question_is_
     flat(client, remote, **interaction("interaction.opened", "i2", request={"kind": "question", "prompt": "Which?"}))
     layover.work()
 
-    assert (remote.approvals.get().state, "/far" in paths(peer)) == ("settled", False)
+    assert (remote.sub_calls.get().state, "/far" in paths(peer)) == ("settled", False)
     assert remote.notifications.get().data["message"].endswith("cannot answer: Which?")
 
 
@@ -199,7 +199,7 @@ def test_a_callee_cannot_open_approvals_without_end(client, delegate):
 
     flat(client, remote, kind="subagent-interaction", events=events)
 
-    assert remote.approvals.count() == 100
+    assert remote.sub_calls.count() == 100
 
 
 def test_a_cancel_before_the_dispatch_sends_nothing(layover, peer, delegate):

@@ -66,7 +66,7 @@ def test_a_call_that_is_ending_opens_no_approval():
 
     race(lambda: deliver(remote, "done"), lambda: deliveries.note(remote, Received("{}"), changes=ASKS))
 
-    assert remote.approvals.count() == 0
+    assert remote.sub_calls.count() == 0
 
 
 def test_a_call_that_is_cancelled_just_before_its_dispatch_is_not_sent(layover, peer, scout):

@@ -298,7 +298,7 @@ def test_a_result_that_outlives_its_advance_has_its_files(layover, disks, monkey
         raise RuntimeError("Broken.")
 
     turn = layover.run(coder(approval_rule=None), bash("echo one >> file"), bash("cat file"), "Done.")
-    monkeypatch.setattr("sessions_app.origins.copilot.run.next_checkpoint", fail)
+    monkeypatch.setattr("sessions_app.origins.copilot.run.checkpoint_rows", fail)
     if flushes:
         monkeypatch.setattr(Recorder, "is_due", True)
     disks.approve_on("a", turn)
@@ -310,13 +310,14 @@ def test_a_result_that_outlives_its_advance_has_its_files(layover, disks, monkey
 
 
 def test_a_result_and_its_files_stay_together_when_their_transaction_is_rolled_back(layover, disks, monkeypatch):
-    def fail(*arguments):
+    def commit_and_fail(*arguments, commit=Recorder.commit):
         monkeypatch.undo()
+        commit(*arguments)
         raise RuntimeError("The commit failed.")
 
     turn = layover.run(coder(approval_rule=None), bash("echo one >> file"), bash("cat file"), "Done.")
     monkeypatch.setattr("sessions_app.origins.copilot.recorder.FLUSH_SECONDS", 60)
-    monkeypatch.setattr("sessions_app.origins.copilot.recorder.insertions", fail)
+    monkeypatch.setattr(Recorder, "commit", commit_and_fail)
     disks.approve_on("a", turn)
     skip_back_off(layover)
     layover.resume(turn)

@@ -94,10 +94,10 @@ def test_an_answer_does_not_go_to_a_later_question(far, step):
 
 def test_other_words_under_the_same_id_are_another_question(far, step):
     far.results["SendMessage"] = {"task": task("INPUT_REQUIRED", words="First?")}
-    engine.answer(step().approvals.get(), "Yes")
+    engine.answer(step().sub_calls.get(), "Yes")
     far.results["GetTask"] = task("WORKING", status=status("INPUT_REQUIRED", "Second?", messageId="First?"))
 
-    assert step().approvals.open().get().question == "Second?"
+    assert step().sub_calls.open().get().question == "Second?"
 
 
 def test_a_task_that_cannot_be_read_fails_the_call(far, step, configure):
@@ -175,7 +175,7 @@ def test_a_try_that_sent_nothing_is_no_reason_to_warn(far, step):
 
 def test_a_question_that_the_task_has_left_behind_is_withdrawn(far, step):
     far.results["SendMessage"] = {"task": task("INPUT_REQUIRED", words="Which?")}
-    asked = step().approvals.open().get()
+    asked = step().sub_calls.open().get()
 
     assert (step().state, fresh(asked).status) == ("pending", "cancelled")
 
@@ -203,7 +203,7 @@ def test_the_console_says_that_a_call_waits_for_its_questions_answer(far, step, 
         return admin_client.get("/admin/sessions_app/pendingcall/").text
 
     far.results["SendMessage"] = {"task": task("INPUT_REQUIRED", words="Which?")}
-    asked = step().approvals.get()
+    asked = step().sub_calls.get()
     assert ("waits for an answer from here" in page(), "agent&#x27;s callback" in page()) == (True, False)
 
     engine.answer(asked, "That.")

@@ -53,16 +53,16 @@ def test_a_call_that_is_ending_opens_no_question():
 
     race(lambda: deliver(remote, "done"), lambda: questions.note_question(remote, Question("q", "Which?")))
 
-    assert remote.approvals.count() == 0
+    assert remote.sub_calls.count() == 0
 
 
 def test_a_call_that_is_ending_asks_nothing_again():
     questions.note_question(remote := remote_call(), Question("q", "Which?"))
-    engine.answer(asked := remote.approvals.get(), "That.")
+    engine.answer(asked := remote.sub_calls.get(), "That.")
 
     race(lambda: deliver(remote, "done"), lambda: questions.ask_again(asked, "No."))
 
-    assert remote.approvals.count() == 1
+    assert remote.sub_calls.count() == 1
 
 
 @pytest.mark.parametrize("session_name", ["", "mine"])
