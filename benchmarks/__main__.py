@@ -7,7 +7,24 @@ from multiprocessing import get_context
 from tests.support import clis
 from tests.support.network import keep_to_loopback, use_port_range
 
-from . import files, held, history, intake, large, locked, outage, resume, scale, start, streams, timers, turns, watch
+from . import (
+    files,
+    held,
+    history,
+    intake,
+    large,
+    locked,
+    outage,
+    reading,
+    resume,
+    scale,
+    start,
+    streams,
+    timers,
+    turns,
+    upgrade,
+    watch,
+)
 from .measure import FULL, TINY
 from .table import HEADER
 
@@ -23,11 +40,13 @@ BENCHMARKS = {
     "scale": scale.large_beside_small,
     "timers": timers.asleep_and_waking,
     "history": history.long_beside_short,
+    "reading": reading.long_beside_short,
     "large": large.large_beside_small,
     "files": files.in_a_checkout,
     "watch": watch.live_and_idle,
     "streams": streams.delay_and_cost,
     "start": start.second_start,
+    "upgrade": upgrade.from_release_2,
 }
 
 

@@ -26,7 +26,9 @@ def checkout_of(session):
 
 
 provider = Provider(base_url=os.environ.get("MODEL_URL", ""))
-bench = Agent("bench", model="scripted", instructions="Use the tools.", provider=provider, tools=[lookup, build])
+bench = Agent(
+    "bench", model="scripted", instructions="Use the tools.", provider=provider, tools=[lookup, build], serve_chat=True
+)
 sleeper = Agent("sleeper", model="scripted", provider=provider, tools=[nap])
 limited = Agent("limited", model="limited", provider=provider, tools=[lookup])
 

@@ -4,7 +4,6 @@ from concurrent.futures import ThreadPoolExecutor
 from statistics import median
 
 from .measure import Round
-from .model import prompt_for
 from .peers.bare import bare_client
 from .rig import rig
 from .table import at_most, middle, row
@@ -30,12 +29,7 @@ def long_beside_short(sizes):
 
 
 def _grow(layover, turns):
-    sender, session = layover.sender(), None
-    for _ in range(turns):
-        prompt, key = prompt_for("lookup")
-        session = sender.prompt(prompt, session)
-        layover.model.heard_at(key)
-        layover.check_answer(session, f"found {key}")
+    layover.add_turns(turns - 1, session := layover.look_up())
     return session
 
 

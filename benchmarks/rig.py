@@ -81,12 +81,23 @@ class Rig:
         return self.database.execute(query, parameters).fetchall()
 
     def look_up(self):
-        """Run a whole turn with one tool call."""
+        """Run a whole turn with one tool call. Returns the session's id."""
         prompt, key = prompt_for("lookup")
         session = self.sender().prompt(prompt)
         self.model.heard_at(key)
         time.sleep(self.model.seconds)
         self.check_answer(session, f"found {key}")
+        return session
+
+    def add_turns(self, count, session):
+        """Run so many turns, each with one tool call. Returns the last answer."""
+        answer = None
+        for _ in range(count):
+            prompt, key = prompt_for("lookup")
+            self.sender().prompt(prompt, session)
+            self.model.heard_at(key)
+            self.check_answer(session, answer := f"found {key}")
+        return answer
 
     def follow(self, plan, agent="coder", folder="", session=None):
         """Run a whole turn that takes the model's plan. Returns the session's id."""

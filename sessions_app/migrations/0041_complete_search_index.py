@@ -11,6 +11,8 @@ from django.db.models import Exists, OuterRef
 
 from sessions_app.text.words import lines_of_words, metadata_digest, words_in
 
+from ._batches import in_batches
+
 BATCH = 200
 UNCONSTRAINED = {"SearchEntry": ["session", "call"], "MetadataValue": ["session"], "Hook": ["session", "turn", "call"]}
 
@@ -29,9 +31,9 @@ def delete_orphans(apps: Any, schema_editor: Any) -> None:
 def index_remaining_turns(apps: Any, schema_editor: Any) -> None:
     """Add only the words that a session lacks, since an earlier migration indexed most of these turns."""
     entries, values = _rows(apps, schema_editor, "SearchEntry"), _rows(apps, schema_editor, "MetadataValue")
-    turns = _rows(apps, schema_editor, "Turn").filter(is_searchable=False).select_related("session").order_by("pk")
-    batch = list(turns[:BATCH])
-    while batch:
+
+    def index(turns: Any) -> None:
+        batch = list(turns.select_related("session"))
         known = defaultdict[Any, set[str]](set)
         stored = entries.filter(session__in={turn.session_id for turn in batch}, call=None)
         for session_id, line in stored.values_list("session", "words").iterator(1000):
@@ -47,7 +49,8 @@ def index_remaining_turns(apps: Any, schema_editor: Any) -> None:
             new_values += [values.model(session=session, digest=digest) for digest in digests]
         entries.bulk_create(new_entries, batch_size=1000)
         values.bulk_create(new_values, batch_size=1000, ignore_conflicts=True)
-        batch = list(turns.filter(pk__gt=batch[-1].pk)[:BATCH])
+
+    in_batches("turns", _rows(apps, schema_editor, "Turn").filter(is_searchable=False), index, BATCH)
 
 
 class Migration(migrations.Migration):

@@ -10,6 +10,8 @@ from django.db import migrations, models
 
 from sessions_app.text.words import lines_of_words, words_in
 
+from ._batches import in_batches
+
 BATCH = 200
 
 
@@ -19,9 +21,8 @@ def index_by_turn(apps: Any, schema_editor: Any) -> None:
     def rows(model: str) -> Any:
         return apps.get_model("sessions_app", model).objects.using(schema_editor.connection.alias).order_by()
 
-    entries, sessions = rows("SearchEntry"), rows("Session").order_by("pk").values_list("pk", "agent", "metadata")
-    batch = list(sessions[:BATCH])
-    while batch:
+    def index(sessions: Any) -> None:
+        entries, batch = rows("SearchEntry"), list(sessions.values_list("pk", "agent", "metadata"))
         ids = [session_id for session_id, _, _ in batch]
         stored, left = entries.filter(session__in=ids, call=None), defaultdict[Any, set[str]](set)
         for session_id, line in stored.values_list("session", "words").iterator(1000):
@@ -35,7 +36,8 @@ def index_by_turn(apps: Any, schema_editor: Any) -> None:
             new += [entries.model(session_id=session_id, words=line) for line in lines]
         stored.delete()
         entries.bulk_create(new, batch_size=1000)
-        batch = list(sessions.filter(pk__gt=ids[-1])[:BATCH])
+
+    in_batches("sessions", rows("Session"), index, BATCH)
 
 
 def _texts(rows: Any, ids: list[Any]) -> Iterator[tuple[Any, ...]]:
