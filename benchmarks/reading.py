@@ -35,7 +35,7 @@ def long_beside_short(sizes):
 
 
 def _chat(layover, messages):
-    return layover.site.api.post("agents/bench/ag-ui", json=CHAT | {"messages": messages})
+    return layover.site.api.post(f"{layover.site.url}/agents/bench/ag-ui", json=CHAT | {"messages": messages})
 
 
 def _round(layover, read, last_answer):

@@ -32,7 +32,7 @@ EXIT_SECONDS = 3
 
 def define_task(task: type[Task]) -> None:
     def run(*by_position: str, **by_name: str) -> None:
-        worker.submit(task.task, *by_position, *by_name.values())
+        worker.pool.submit(task.task, *by_position, *by_name.values())
 
     run.__name__ = task.task.rpartition(".")[2]
     run.__signature__ = Signature([Parameter(task.argument, Parameter.POSITIONAL_OR_KEYWORD)])  # type: ignore[attr-defined]

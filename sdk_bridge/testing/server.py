@@ -108,7 +108,9 @@ class _Handler(BaseHTTPRequestHandler):
         request, model = ModelRequest(json.loads(body), headers, time.monotonic(), self.path), self.server.model
         model.requests.append(request)
         step = model.refusal(request) or model.step_for(request)
-        self._answer(ScriptedReply(request), Think("Let me see.", step) if _always_reasons(request) else step)
+        self._answer(
+            ScriptedReply(request), Think("Let me see.", step) if ALWAYS_REASONS.search(request.body["model"]) else step
+        )
 
     def _answer(self, reply: ScriptedReply, step: Step) -> None:
         match step:
@@ -157,10 +159,6 @@ class _Handler(BaseHTTPRequestHandler):
         for event in re.split(rb"(?<=\n\n)", body) if pause else [body]:
             time.sleep(pause if HAS_TEXT.search(event) else 0)
             self.wfile.write(event)
-
-
-def _always_reasons(request: ModelRequest) -> bool:
-    return bool(ALWAYS_REASONS.search(request.body["model"]))
 
 
 def _with_id(call: ToolCall) -> ToolCall:

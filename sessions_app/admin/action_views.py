@@ -16,7 +16,7 @@ from django.utils.http import url_has_allowed_host_and_scheme
 
 from sessions_app import engine
 from sessions_app.engine.calls.decisions import CONFIRM_SECONDS
-from sessions_app.engine.db.transactions import limited_transaction
+from sessions_app.engine.db import limited_transaction
 from sessions_app.engine.sessions import start_or_find_session
 from sessions_app.models import Call, Hook, Turn
 from sessions_app.text.formatting import counted

@@ -151,10 +151,6 @@ def _can_be_cancelled(turn: Turn) -> bool:
     return not (turn.ended_at or origin_of(turn.session).refusal(turn.session, "cancel", turn))
 
 
-def _is_between_tries(hook: Hook) -> bool:
-    return bool(hook.failures and hook.due_at)
-
-
 def turns_to_act_on() -> Any:
     """Select turns with the session and the annotations that the actions read."""
     later = Turn.objects.filter(session=OuterRef("session"), number__gt=OuterRef("number"))
@@ -320,7 +316,7 @@ ACTIONS = {
             model=Hook,
             verb=queue.run_again,
             rests_on=lambda hook: hook.due_at and hook.due_at.timestamp(),
-            applies=_is_between_tries,
+            applies=lambda hook: bool(hook.failures and hook.due_at),
         ),
         Action(
             "skip-hook",

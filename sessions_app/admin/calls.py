@@ -9,8 +9,7 @@ from django.utils.html import format_html
 from django.utils.text import capfirst
 
 from sessions_app.engine.calls.kind import KINDS
-from sessions_app.models import Call, Delegation, PendingCall
-from sessions_app.models.call import kind_choices
+from sessions_app.models import Call, Delegation, PendingCall, kind_choices
 from sessions_app.text.formatting import plain, since
 
 from . import access, cells, links, search
@@ -80,6 +79,7 @@ class PendingCallAdmin(ConsoleAdmin):
     bulk_actions = "approve deny wake resolve retry-call extend"
     page_template = "pending_call.html"
     empty_text = "No turn waits for anything. Approvals, questions and other waits show here while they are open."
+    search = staticmethod(search.calls)
 
     def listed(self) -> Any:
         asking = has_any(Call.objects.open().filter(parent=OuterRef("pk")))
@@ -101,9 +101,6 @@ class PendingCallAdmin(ConsoleAdmin):
 
     def lists_everything_for(self, request: HttpRequest) -> bool:
         return self.has_view_permission(request) and access.has(request, "view_pendingcall", "view_session")
-
-    def search(self, request: HttpRequest, rows: Any, term: str) -> Any:
-        return search.calls(request, rows, term)
 
     def change_view(self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any) -> HttpResponse:
         """Show a call. A user who has just acted on it, and so may no longer see it, is told only its state."""

@@ -24,9 +24,11 @@ from sessions_app.models import (
     OutboundCallback,
     Session,
     Turn,
+    Usage,
+    by_turn,
+    remarks_among,
+    usage_of_turns,
 )
-from sessions_app.models.messages import by_turn, remarks_among
-from sessions_app.models.usage import Usage, usage_of_turns
 from sessions_app.web.scope import Scope
 
 from .actions import takes_prompts, turns_to_act_on

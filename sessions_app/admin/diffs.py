@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from sessions_app.models.changed_file import ChangedFile, NotComparable
+from sessions_app.models import ChangedFile, NotComparable
 from sessions_app.text.formatting import plain
 
 MOST_LINES, MOST_CHARACTERS, LINE_CHARACTERS = 2000, 200_000, 2000

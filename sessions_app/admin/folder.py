@@ -8,8 +8,7 @@ from typing import Any
 
 from django.db.models import Max
 
-from sessions_app.models import FolderNotice, Session
-from sessions_app.models.changed_file import ChangedFile
+from sessions_app.models import ChangedFile, FolderNotice, Session
 from sessions_app.models.folder_changes import folder_changes, last_snapshot_stamp, path_of
 from sessions_app.text.formatting import plain_path
 

@@ -7,8 +7,7 @@ from django.core.paginator import Paginator
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase
 from django.utils.http import urlencode
 
-from sessions_app.models import Session
-from sessions_app.models.changed_file import ChangedFile
+from sessions_app.models import ChangedFile, Session
 from sessions_app.models.file_contents import ContentMissing
 from sessions_app.models.folder_changes import folder_changes
 from sessions_app.text.formatting import plain_path

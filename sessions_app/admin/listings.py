@@ -11,7 +11,7 @@ from django.utils import timezone
 from django.utils.functional import cached_property
 from django.utils.text import Truncator
 
-from sessions_app.models.fields import printable
+from sessions_app.models import printable
 from sessions_app.text.formatting import counted, plain
 from sessions_app.web.scope import Scope, scope_of
 

@@ -9,8 +9,7 @@ from typing import Any
 from django.db.models import Sum
 from django.utils import timezone
 
-from sessions_app.models import Delivery, PendingCall, RejectedEvent, Turn, UnknownTokenCount, Worker
-from sessions_app.models.usage import Usage
+from sessions_app.models import Delivery, PendingCall, RejectedEvent, Turn, UnknownTokenCount, Usage, Worker
 from sessions_app.text.formatting import duration, tokens_and_cost
 from sessions_app.web.scope import Scope
 from sessions_app.web.stats import Hour, last_day
@@ -63,7 +62,12 @@ def overview(scope: Scope) -> dict[str, Any]:
         "concerns": concerns(scope, workers),
         "charts": [
             _stacked("Turns by outcome", hours, ["completed", "cancelled", "failed"], partial(_ended, scope)),
-            _stacked("Deliveries by verdict", hours, Delivery.Verdict.values, partial(_delivered, scope)),
+            _stacked(
+                "Deliveries by verdict",
+                hours,
+                Delivery.Verdict.values,
+                lambda verdict: Listing(scope, Delivery, verdict__exact=verdict, within=24),
+            ),
             _resumes(hours),
             _tokens(hours),
         ],
@@ -76,10 +80,6 @@ def overview(scope: Scope) -> dict[str, Any]:
 
 def _ended(scope: Scope, state: str) -> Listing:
     return Listing(scope, Turn, state=state, ended=24)
-
-
-def _delivered(scope: Scope, verdict: str) -> Listing:
-    return Listing(scope, Delivery, verdict__exact=verdict, within=24)
 
 
 def _tile(label: str, listing: Listing, tone: str = "failed", note: str = "") -> Tile:

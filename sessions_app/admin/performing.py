@@ -11,8 +11,7 @@ from django.http import HttpRequest
 
 from sessions_app import engine
 from sessions_app.engine.calls.origin import kind_of, origin_of
-from sessions_app.engine.db.locks import lock_parent, lock_session
-from sessions_app.engine.db.transactions import is_lock_timeout, limited_transaction
+from sessions_app.engine.db import is_lock_timeout, limited_transaction, lock_parent, lock_session
 from sessions_app.lock_waits import stop_retrying, will_retry
 from sessions_app.models import Call, Hook, OutboundCallback, PendingCall, Session, Turn
 from sessions_app.text.formatting import counted, plain, since

@@ -11,9 +11,8 @@ from django.db.models import Count, Exists, OuterRef, Q
 from django.db.models.functions import Coalesce
 from django.http import HttpRequest
 
-from sessions_app.engine.db.transactions import limited_transaction
-from sessions_app.models import Call, Delegation, OutboundCallback, Peer, SearchEntry, Session, Turn
-from sessions_app.models.search import HasWord, is_prefix
+from sessions_app.engine.db import limited_transaction
+from sessions_app.models import Call, Delegation, HasWord, OutboundCallback, Peer, SearchEntry, Session, Turn, is_prefix
 from sessions_app.origins.watched.models import WatchedServer
 from sessions_app.text.words import WORD, WORD_CHARACTERS, words_in
 from sessions_app.web.scope import scope_of

@@ -11,9 +11,9 @@ from django.http import HttpRequest
 from django.utils import timezone
 
 from sessions_app.declarations import registry
-from sessions_app.engine.db.locks import held_by_others
+from sessions_app.engine.db import held_by_others
 from sessions_app.engine.errors import InvalidInput
-from sessions_app.engine.jobs.base import job_types
+from sessions_app.engine.jobs import job_types
 from sessions_app.engine.limits import MAX_METADATA_FILTERS, owner_id
 from sessions_app.models import Call, Delegation, FolderNotice, HungHandler, Peer, Runtime, Session, Turn
 from sessions_app.text.formatting import plain

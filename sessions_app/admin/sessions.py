@@ -45,6 +45,7 @@ class SessionAdmin(ConsoleAdmin):
     bulk_actions = "try-now cancel"
     page_template = "session.html"
     empty_text = "No session has been started. Start one here, with POST /api/v1/sessions, or with start_session()."
+    search = staticmethod(search.sessions)
 
     def listed_for(self, request: HttpRequest) -> QuerySet[Session]:
         """Select sessions, and prefetch the turns that a row may mention: open, last, or failed with no follow-up."""
@@ -57,9 +58,6 @@ class SessionAdmin(ConsoleAdmin):
 
     def takes(self, parameter: str) -> bool:
         return super().takes(parameter) or MetadataFilter.takes(parameter)
-
-    def search(self, request: HttpRequest, rows: Any, term: str) -> Any:
-        return search.sessions(request, rows, term)
 
     def get_changelist(self, request: HttpRequest, **kwargs: Any) -> Any:
         return search.SessionList

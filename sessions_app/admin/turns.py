@@ -32,12 +32,10 @@ class TurnAdmin(ConsoleAdmin):
     row_actions = "retry-turn prompt-again"
     bulk_actions = "retry-turn cancel"
     empty_text = "No prompt has been sent. Each is a turn, and shows here."
+    search = staticmethod(search.turns)
 
     def listed_for(self, request: HttpRequest) -> Any:
         return turns_to_act_on().defer("output", "output_schema")
-
-    def search(self, request: HttpRequest, rows: Any, term: str) -> Any:
-        return search.turns(request, rows, term)
 
     def change_view(self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any) -> HttpResponse:
         return redirect(links.page_url(request, self.row(request, object_id)))

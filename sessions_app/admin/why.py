@@ -8,8 +8,8 @@ from django.utils.text import Truncator
 from sessions_app.conf import options
 from sessions_app.engine.calls.kind import CallWords
 from sessions_app.engine.calls.origin import kind_of, origin_of
-from sessions_app.engine.db.locks import held_by_others
-from sessions_app.engine.jobs.base import job_types
+from sessions_app.engine.db import held_by_others
+from sessions_app.engine.jobs import job_types
 from sessions_app.engine.requirements import Requirement, live_workers
 from sessions_app.engine.wake import ADVANCE, RUN_TOOL, TEND_REMOTE
 from sessions_app.models import Call, Delivery, Hook, Session, TerminalEvent, Turn

@@ -3,7 +3,7 @@ from uuid import UUID
 from django.http import HttpResponse
 from rest_framework.request import Request
 
-from sessions_app.engine.db.fetch import not_found
+from sessions_app.engine.db import not_found
 from sessions_app.models import StoredAttachment
 from sessions_app.web.downloads import download
 

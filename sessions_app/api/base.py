@@ -1,6 +1,5 @@
 """The base view and the input validation of Layover's API. Neither depends on the host project's DRF settings."""
 
-import logging
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
@@ -14,15 +13,14 @@ from rest_framework.settings import api_settings
 from rest_framework.views import APIView
 
 from sessions_app import engine
-from sessions_app.engine.db.transactions import is_lock_timeout
+from sessions_app.engine.db import is_lock_timeout
 from sessions_app.lock_waits import will_retry
+from sessions_app.logs import logger
 from sessions_app.redaction import safe_traceback
 from sessions_app.web.event_streams import TooManyStreams
 from sessions_app.web.locked_requests import retried_while_locked
 
 from . import bodies
-
-logger = logging.getLogger("layover")
 
 REFUSALS: dict[type[Exception], tuple[int, str]] = {
     TooManyFieldsSent: (400, "invalid"),

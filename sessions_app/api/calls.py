@@ -7,7 +7,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from sessions_app import engine
-from sessions_app.engine.db.fetch import fetch
+from sessions_app.engine.db import fetch
 from sessions_app.models import Call
 
 from . import inputs, pagination, queries, serializers

@@ -8,8 +8,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from sessions_app import engine
-from sessions_app.models import Session
-from sessions_app.models.changed_file import ChangedFile
+from sessions_app.models import ChangedFile, Session
 from sessions_app.models.file_contents import ContentMissing
 from sessions_app.models.folder_changes import folder_changes
 from sessions_app.web.downloads import download_content, download_diff

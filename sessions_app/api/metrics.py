@@ -15,9 +15,20 @@ from rest_framework.request import Request
 
 from sessions_app.engine.calls.kind import KINDS
 from sessions_app.engine.requirements import live_workers
-from sessions_app.models import Call, Checkpoint, Delivery, Entry, Hook, HungHandler, Session, Turn
-from sessions_app.models.usage import USAGE, Usage, sums
-from sessions_app.models.work import database_now
+from sessions_app.models import (
+    USAGE,
+    Call,
+    Checkpoint,
+    Delivery,
+    Entry,
+    Hook,
+    HungHandler,
+    Session,
+    Turn,
+    Usage,
+    database_now,
+    sums,
+)
 from sessions_app.origins.watched.models import WatchedServer
 from sessions_app.web.scope import Scope
 from sessions_app.web.stats import oldest_due

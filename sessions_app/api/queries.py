@@ -4,11 +4,20 @@ from uuid import UUID
 
 from django.db.models import OuterRef, Prefetch, QuerySet, Subquery
 
-from sessions_app.engine.db.fetch import not_found
-from sessions_app.models import Call, Entry, Session, StoredAttachment, Turn
-from sessions_app.models.messages import by_turn
-from sessions_app.models.session import SessionQuerySet
-from sessions_app.models.usage import USAGE, Usage, sums, usage_of_turns
+from sessions_app.engine.db import not_found
+from sessions_app.models import (
+    USAGE,
+    Call,
+    Entry,
+    Session,
+    SessionQuerySet,
+    StoredAttachment,
+    Turn,
+    Usage,
+    by_turn,
+    sums,
+    usage_of_turns,
+)
 
 
 def calls() -> QuerySet[Call]:

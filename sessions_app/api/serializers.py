@@ -8,9 +8,16 @@ from django.db.models import DateTimeField
 from django.urls import reverse
 from rest_framework import ISO_8601, serializers
 
-from sessions_app.models import Call, FolderNotice, Session, StoredAttachment, TerminalEvent, Turn
-from sessions_app.models.changed_file import ChangedFile
-from sessions_app.models.messages import shows_text
+from sessions_app.models import (
+    Call,
+    ChangedFile,
+    FolderNotice,
+    Session,
+    StoredAttachment,
+    TerminalEvent,
+    Turn,
+    shows_text,
+)
 
 
 class AnyJSON(serializers.JSONField):

@@ -10,12 +10,10 @@ from rest_framework.response import Response
 from sessions_app import engine
 from sessions_app.declarations import registry
 from sessions_app.engine import files
-from sessions_app.engine.db.transactions import limited_transaction
+from sessions_app.engine.db import limited_transaction
 from sessions_app.engine.limits import MAX_METADATA_FILTERS, check_key, owner_id, senders_key
 from sessions_app.engine.sessions import add_or_find_turn, start_or_find_session
-from sessions_app.models import EventBatch, Session, Turn
-from sessions_app.models.messages import messages_of
-from sessions_app.models.session import SessionQuerySet
+from sessions_app.models import EventBatch, Session, SessionQuerySet, Turn, messages_of
 from sessions_app.origins.copilot.raw_events import events_after
 from sessions_app.web.scope import OUTSIDE, scope_of
 

@@ -15,7 +15,7 @@ from sessions_app.agents import Refuse
 from sessions_app.conf import options
 from sessions_app.declarations import registry
 from sessions_app.engine import limits
-from sessions_app.engine.db.fetch import not_found
+from sessions_app.engine.db import not_found
 from sessions_app.models import Session
 from sessions_app.web.scope import Rows, Scope, forget_scope, scope_of
 

@@ -42,10 +42,6 @@ def find(name: str) -> Agent | None:
     return next((agent for agent in declared() if agent.name == name), None)
 
 
-def is_declared(agent: Agent) -> bool:
-    return agent in declarations()
-
-
 def find_declaration(name: str) -> Declaration | None:
     return next((each for each in declarations() if each.name == name), None)
 

@@ -8,16 +8,11 @@ from django.db.models import F, Value
 
 from sessions_app.conf import options
 from sessions_app.engine.calls.origin import AdvancedOrigin, origin_of
-from sessions_app.engine.db.leases import Lease
-from sessions_app.engine.db.locks import lock_parent
-from sessions_app.engine.db.transactions import limited_transaction
-from sessions_app.engine.jobs.base import JobType, Lane
-from sessions_app.engine.jobs.outcomes import Done, Fail, JobOutcome, Snooze
+from sessions_app.engine.db import Lease, limited_transaction, lock_parent
+from sessions_app.engine.jobs import Done, Fail, JobOutcome, JobType, Lane, Snooze
 from sessions_app.engine.turns import end_turn
 from sessions_app.engine.wake import ADVANCE, RETRY_MODEL, wake
-from sessions_app.models import Session, Turn
-from sessions_app.models.session import NO_FAILURES
-from sessions_app.models.work import WorkQuerySet, in_seconds
+from sessions_app.models import NO_FAILURES, Session, Turn, WorkQuerySet, in_seconds
 
 from .pubsub.sending import announce_change
 from .requirements import Requirement

@@ -1,6 +1,5 @@
 """Background threads: one base class for those that work in rounds, and a sender that never blocks its callers."""
 
-import logging
 import threading
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
@@ -9,9 +8,8 @@ from typing import Generic, TypeVar
 
 from django.db import Error, connection
 
+from sessions_app.logs import logger
 from sessions_app.redaction import safe_traceback
-
-logger = logging.getLogger("layover")
 
 T = TypeVar("T", bound=Hashable)
 

@@ -3,7 +3,7 @@
 import traceback
 
 from sdk_bridge.error_codes import CodedError, fingerprint, join_code
-from sessions_app.models.fields import printable
+from sessions_app.models import printable
 from sessions_app.redaction import error_without_secrets
 
 ERROR_CHARACTERS = 4000

@@ -12,8 +12,7 @@ from sdk_bridge.providers.history import PDF, File
 from sdk_bridge.providers.window import fair_share
 from sessions_app.conf import options
 from sessions_app.declarations.attachments import Attachment
-from sessions_app.models import Call, StoredAttachment, Turn
-from sessions_app.models.fields import printable
+from sessions_app.models import Call, StoredAttachment, Turn, printable
 from sessions_app.redaction import without_secrets
 from sessions_app.text.file_text import FileText, text_of
 from sessions_app.text.spreadsheets import Unreadable

@@ -1,7 +1,5 @@
 """Users' hooks, as jobs that run until they succeed. A session's hooks run in the order of their causes."""
 
-import logging
-import math
 from collections.abc import Callable
 from datetime import datetime
 from functools import partial
@@ -10,21 +8,26 @@ from typing import Any
 from sessions_app.conf import options
 from sessions_app.declarations import registry
 from sessions_app.engine.background import logged_round
-from sessions_app.engine.db.leases import Lease
+from sessions_app.engine.db import Lease
 from sessions_app.engine.errors import code_of, error_text
-from sessions_app.engine.jobs.base import Lane
-from sessions_app.engine.jobs.outcomes import Done, JobError, JobOutcome, Retry
-from sessions_app.engine.jobs.queue import QueuedJob
-from sessions_app.engine.jobs.side_thread import Cancelled, SideThread
-from sessions_app.engine.jobs.user_code import UserCodeFailed, run_user_code
-from sessions_app.models import Call, Job, Turn, Worker
-from sessions_app.models.job import HANGING, RUN_HOOK
+from sessions_app.engine.jobs import (
+    Cancelled,
+    Done,
+    JobError,
+    JobOutcome,
+    Lane,
+    QueuedJob,
+    Retry,
+    SideThread,
+    UserCodeFailed,
+    run_user_code,
+)
+from sessions_app.logs import logger
+from sessions_app.models import HANGING, RUN_HOOK, Call, Job, Turn, Worker
 from sessions_app.redaction import safe_traceback
 from sessions_app.text.formatting import duration
 
 from .requirements import Requirement, given_up
-
-logger = logging.getLogger("layover")
 
 # Layover's own hooks, which no agent declares, by name. Each gets its call, and the number of this try.
 OWN_HOOKS: dict[str, Callable[[Call, int], None]] = {}
@@ -32,13 +35,11 @@ OWN_HOOKS: dict[str, Callable[[Call, int], None]] = {}
 
 class HookJob(QueuedJob):
     task, argument, lane, longest_pause = RUN_HOOK, "hook_id", Lane.HANDLER, 3600
+    gives_up = False
 
     @classmethod
     def requirement(cls, agent: str, name: str, kind: str = "") -> Requirement:
         return Requirement(cls.task, agent, hook="" if name in OWN_HOOKS else name)
-
-    def max_attempts(self) -> float:
-        return math.inf
 
     def time_limit(self, lease: Lease[Job]) -> float:
         return options().RULE_SECONDS

@@ -9,8 +9,7 @@ from uuid import UUID, uuid4
 
 from django.db import Error, IntegrityError
 
-from sessions_app.models import Call, Entry, MetadataValue, SearchEntry, Session, StoredAttachment, Turn
-from sessions_app.models.usage import NANO
+from sessions_app.models import NANO, Call, Entry, MetadataValue, SearchEntry, Session, StoredAttachment, Turn
 from sessions_app.text.words import lines_of_words, metadata_digest
 
 from .db.statements import execute, insertions

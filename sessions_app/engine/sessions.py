@@ -10,8 +10,7 @@ from django.db.models.functions import Now
 
 from sessions_app.agents import Agent, Attachment
 from sessions_app.declarations import registry
-from sessions_app.models import Caller, Entry, Session, Turn
-from sessions_app.models.session import NO_FAILURES
+from sessions_app.models import NO_FAILURES, Caller, Entry, Session, Turn
 
 from . import files, limits, log
 from .calls.origin import origin_of, require

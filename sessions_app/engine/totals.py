@@ -6,9 +6,7 @@ from typing import Any
 from django.db.models import QuerySet
 
 from sessions_app.agents import Agent
-from sessions_app.models import Entry, Session
-from sessions_app.models.fields import printable
-from sessions_app.models.usage import USAGE, Usage, sums
+from sessions_app.models import USAGE, Entry, Session, Usage, printable, sums
 
 from . import limits
 from .errors import InvalidInput

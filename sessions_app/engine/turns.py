@@ -1,6 +1,5 @@
 """Ending a turn: completed, failed or cancelled. The caller holds the session's lock, and its parent's."""
 
-import logging
 from collections.abc import Callable
 from datetime import datetime
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from django.utils import timezone
 
 from sdk_bridge.remote import ReportedUsage
+from sessions_app.logs import logger
 from sessions_app.models import Call, Entry, TerminalEvent, Turn
 from sessions_app.redaction import storable
 from sessions_app.signals import turn_finished
@@ -18,8 +18,6 @@ from .calls.settle import settle
 from .errors import code_of_message, error_text
 from .jobs.user_code import send_on_commit
 from .pubsub.sending import announce_change
-
-logger = logging.getLogger("layover")
 
 ON_TURN_END: list[Callable[[Turn], None]] = []  # features' listeners, called in the transaction that ends a turn
 

@@ -1,6 +1,5 @@
 """Waking workers. A message carries only an id, so losing it or sending it twice is harmless."""
 
-import logging
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -16,11 +15,10 @@ from kombu import Connection
 
 from sessions_app.conf import options
 from sessions_app.lock_waits import note_lock
+from sessions_app.logs import logger
 
 from .background import BackgroundSender
 from .db.statements import MARK_DUE, execute, on_row
-
-logger = logging.getLogger("layover")
 
 ADVANCE = "layover.advance"
 RETRY_MODEL = "layover.retry_model"

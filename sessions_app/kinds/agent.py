@@ -59,14 +59,10 @@ class AgentKind(CallKind):
 
 
 def _check_room(parent: Session) -> None:
-    if _depth(parent) >= limits.MAX_DEPTH:
+    if parent.depth >= limits.MAX_DEPTH:
         raise InvalidInput(f"Agents can be nested only {limits.MAX_DEPTH} deep. Do the task yourself.")
     at_work = Session.objects.filter(turns__state__in=Turn.OPEN_STATES)
     if at_work.filter(parent=parent).count() >= MAX_CHILDREN:
         raise InvalidInput(f"Only {MAX_CHILDREN} agents can work for you at once. Call it again in a later step.")
     if at_work.filter(root=parent.root_id or parent.id).count() >= MAX_DESCENDANTS:
         raise InvalidInput(f"Only {MAX_DESCENDANTS} agents can work on one task at once. Call it again later.")
-
-
-def _depth(session: Session) -> int:
-    return 1 + _depth(session.parent) if session.parent else 0

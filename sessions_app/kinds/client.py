@@ -2,7 +2,6 @@
 
 from django.utils import timezone
 
-from sessions_app.conf import options
 from sessions_app.engine.calls.kind import CallKind, CallWords
 from sessions_app.models import Call
 
@@ -13,9 +12,7 @@ class ClientWords(CallWords):
 
 class ClientKind(CallKind):
     name, words = "client", ClientWords()
-
-    def default_seconds(self) -> float:
-        return options().APPROVAL_DEADLINE_SECONDS  # such a tool often asks its user
+    deadline_setting = "APPROVAL_DEADLINE_SECONDS"  # such a tool often asks its user
 
     def prepare(self, call: Call) -> None:
         call.started_at = timezone.now()

@@ -3,17 +3,13 @@
 A command that ends normally has only its approval. This call is made afterwards, by `origins/copilot/commands.py`.
 """
 
-import logging
-
 from django.utils import timezone
 
-from sessions_app.conf import options
 from sessions_app.engine.calls.job import OUTCOME_UNKNOWN
 from sessions_app.engine.calls.kind import CallKind, CallWords
 from sessions_app.engine.calls.settle import settle
+from sessions_app.logs import logger
 from sessions_app.models import Call, TerminalEvent
-
-logger = logging.getLogger("layover")
 
 RUN_AGAIN = "It may have taken effect. An operator had it run again, under the same approval."
 
@@ -31,9 +27,6 @@ class CommandKind(CallKind):
     name, words = "command", CommandWords()
     is_wait = False
     answers_its_request = False  # the runtime asks only for a permission
-
-    def default_seconds(self) -> float:
-        return options().TOOL_DEADLINE_SECONDS
 
     def prepare(self, call: Call) -> None:
         call.started_at = timezone.now()

@@ -1,13 +1,11 @@
 """A deferred tool's call: the handler only starts an outside job, whose result comes to the callback URL."""
 
-from sessions_app.conf import options
 from sessions_app.declarations.tool_sources import HandlerFailed
 from sessions_app.declarations.waits import Wait
 from sessions_app.engine.calls.handler_results import retry_while_database_is_down
 from sessions_app.engine.calls.handlers import run_handler
-from sessions_app.engine.db.leases import Lease
-from sessions_app.engine.db.locks import update_rows
-from sessions_app.engine.jobs.outcomes import JobOutcome
+from sessions_app.engine.db import Lease, update_rows
+from sessions_app.engine.jobs import JobOutcome
 from sessions_app.models import Call
 from sessions_app.redaction import new_token
 
@@ -22,10 +20,8 @@ class DeferredWords(ToolWords):
 
 class DeferredKind(ToolKind):
     name, words = "deferred", DeferredWords()
+    deadline_setting = "DEFERRED_DEADLINE_SECONDS"
     is_wait = True
-
-    def default_seconds(self) -> float:
-        return options().DEFERRED_DEADLINE_SECONDS
 
     def prepare(self, call: Call) -> None:
         super().prepare(call)

@@ -6,7 +6,6 @@ from typing import Any
 from django.utils import timezone
 
 from sdk_bridge.copilot.events import ToolResult
-from sessions_app.conf import options
 from sessions_app.engine.callbacks import inbox
 from sessions_app.engine.calls.kind import CallKind, CallWords
 from sessions_app.models import Call, Delivery, TerminalEvent
@@ -28,9 +27,7 @@ class EventWords(CallWords):
 
 class EventKind(CallKind):
     name, words = "event", EventWords()
-
-    def default_seconds(self) -> float:
-        return options().DEFERRED_DEADLINE_SECONDS
+    deadline_setting = "DEFERRED_DEADLINE_SECONDS"
 
     def on_open(self, call: Call) -> None:
         inbox.claim_early_event(call)

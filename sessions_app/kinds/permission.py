@@ -8,11 +8,10 @@ from jsonschema import Draft202012Validator
 from sdk_bridge import jsontext
 from sdk_bridge.copilot.events import ToolResult
 from sdk_bridge.remote import Question
-from sessions_app.conf import options
 from sessions_app.engine.calls.create import create_next_call
 from sessions_app.engine.calls.kind import Answering, CallKind, CallWords, denial
 from sessions_app.engine.errors import InvalidInput
-from sessions_app.engine.jobs.user_code import send_on_commit
+from sessions_app.engine.jobs import send_on_commit
 from sessions_app.engine.limits import MAX_REASON_CHARACTERS, check_length
 from sessions_app.features.remote.caller import pass_on_decision
 from sessions_app.features.remote.outbox import announce_progress
@@ -77,13 +76,11 @@ class PermissionAnswering(Answering):
 
 class PermissionKind(CallKind):
     name, words = "permission", PermissionWords()
+    deadline_setting = "APPROVAL_DEADLINE_SECONDS"
     answering = PermissionAnswering()
     wrong_decision = "{name} waits for an approval. Approve or deny it."
     decisions = frozenset({"approve", "deny"})
     needs_person = True
-
-    def default_seconds(self) -> float:
-        return options().APPROVAL_DEADLINE_SECONDS
 
     def on_open(self, call: Call) -> None:
         call.refresh_from_db(fields=["deadline"])

@@ -6,7 +6,6 @@ from typing import Any
 from sdk_bridge import jsontext
 from sdk_bridge.copilot.events import ToolResult
 from sdk_bridge.remote import Question
-from sessions_app.conf import options
 from sessions_app.engine import limits
 from sessions_app.engine.calls.kind import Answering, CallKind, CallWords
 from sessions_app.engine.calls.settle import settle
@@ -42,13 +41,11 @@ class QuestionAnswering(Answering):
 
 class QuestionKind(CallKind):
     name, words = "question", QuestionWords()
+    deadline_setting = "APPROVAL_DEADLINE_SECONDS"
     answering = QuestionAnswering()
     wrong_decision = "{name} has asked a question. Answer it."
     decisions = frozenset({"answer"})
     needs_person = True
-
-    def default_seconds(self) -> float:
-        return options().APPROVAL_DEADLINE_SECONDS
 
     def on_open(self, call: Call) -> None:
         announce_progress(call.turn)

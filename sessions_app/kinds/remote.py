@@ -3,11 +3,9 @@
 from django.db.models.functions import Now
 
 from sdk_bridge.remote import Interactions, is_session_id
-from sessions_app.conf import options
 from sessions_app.engine.callbacks.deliveries import record
 from sessions_app.engine.calls.kind import CallKind, CallWords, ReceivedResult
-from sessions_app.engine.db.locks import lock_session
-from sessions_app.engine.db.transactions import limited_transaction
+from sessions_app.engine.db import limited_transaction, lock_session
 from sessions_app.engine.wake import TEND_REMOTE, wake
 from sessions_app.features.remote.approvals import note_interactions
 from sessions_app.features.remote.caller import make_delegation_due
@@ -33,9 +31,7 @@ class RemoteWords(CallWords):
 
 class RemoteKind(CallKind):
     name, words = "remote", RemoteWords()
-
-    def default_seconds(self) -> float:
-        return options().REMOTE_DEADLINE_SECONDS
+    deadline_setting = "REMOTE_DEADLINE_SECONDS"
 
     def prepare(self, call: Call) -> None:
         call.token = new_token()

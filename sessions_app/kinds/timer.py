@@ -9,8 +9,7 @@ from sdk_bridge import jsontext
 from sdk_bridge.copilot.events import ToolResult
 from sessions_app.engine.calls.kind import CallKind, CallWords
 from sessions_app.engine.calls.settle import settle
-from sessions_app.models import Call, TerminalEvent
-from sessions_app.models.work import database_now
+from sessions_app.models import Call, TerminalEvent, database_now
 
 
 class TimerWords(CallWords):

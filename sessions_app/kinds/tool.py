@@ -3,12 +3,11 @@
 from django.db.models.functions import Now
 
 from sdk_bridge.copilot.events import ToolResult
-from sessions_app.conf import options
 from sessions_app.engine.calls.handler_results import as_result, store_returned
 from sessions_app.engine.calls.handlers import run_handler
 from sessions_app.engine.calls.kind import CallKind, CallWords
-from sessions_app.engine.db.leases import Lease
-from sessions_app.engine.jobs.outcomes import JobOutcome
+from sessions_app.engine.db import Lease
+from sessions_app.engine.jobs import JobOutcome
 from sessions_app.engine.wake import RUN_TOOL, wake
 from sessions_app.models import Call
 
@@ -29,9 +28,6 @@ class ToolKind(CallKind):
     name, words = "tool", ToolWords()
     runs_handler = True
     is_wait = False
-
-    def default_seconds(self) -> float:
-        return options().TOOL_DEADLINE_SECONDS
 
     def prepare(self, call: Call) -> None:
         call.due_at = Now()

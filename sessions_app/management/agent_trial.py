@@ -77,7 +77,7 @@ def children_to_try(agent: Agent, sample: Session) -> Iterator[tuple[str, Agent]
 
     Each comes with its path, and as it is configured there.
     """
-    for child in (source for source in agent.tools if isinstance(source, Agent) and _depth(sample) < MOST_LEVELS):
+    for child in (source for source in agent.tools if isinstance(source, Agent) and sample.depth < MOST_LEVELS):
         whose = {"agent": child.name, "metadata": sample.metadata, "owner_id": sample.owner_id}
         declared, session = registry.find(child.name) or child, Session(**whose, parent=sample)
         try:
@@ -87,10 +87,6 @@ def children_to_try(agent: Agent, sample: Session) -> Iterator[tuple[str, Agent]
         if (alone.provider, alone.model) != (below.provider, below.model):
             yield f"{child.name} under {agent.name}", replace(below, configure=None)
         yield from ((f"{path} under {agent.name}", each) for path, each in children_to_try(below, session))
-
-
-def _depth(session: Session) -> int:
-    return 1 + _depth(session.parent) if session.parent else 0
 
 
 def _round_trip(runtime: Runtime, config: SessionConfig, events: list[Event]) -> str:

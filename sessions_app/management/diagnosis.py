@@ -24,8 +24,7 @@ from sessions_app.declarations.system_checks import check_configuration
 from sessions_app.engine.calls.session_agent import SetUpFailed, configured
 from sessions_app.engine.requirements import live_workers
 from sessions_app.engine.wake import ADVANCE, RUN_TOOL, Publisher
-from sessions_app.models import Session, Worker
-from sessions_app.models.work import database_now
+from sessions_app.models import Session, Worker, database_now
 from sessions_app.origins.copilot.folder import why_no_commands
 from sessions_app.origins.copilot.supervisor import executable
 from sessions_app.origins.watched.watcher import connect

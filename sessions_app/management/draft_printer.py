@@ -4,9 +4,9 @@ import threading
 from collections.abc import Callable
 
 from ag_ui import core as ag
-from django.db import connection
 
 from sessions_app import engine
+from sessions_app.engine.background import run_in_background
 from sessions_app.models import Turn
 from sessions_app.text.formatting import plain
 
@@ -24,8 +24,7 @@ class DraftPrinter:
         self._write, self._lock = write, threading.Lock()
         self._is_mid_line = False
         self.last_text = ""
-        self._thread = threading.Thread(target=self._follow, args=(turn,), name="layover-run-text", daemon=True)
-        self._thread.start()
+        self._thread = run_in_background("layover-run-text", lambda: self._follow(turn))
 
     def say(self, text: str, *, on_new_line: bool = True) -> None:
         with self._lock:
@@ -50,4 +49,3 @@ class DraftPrinter:
                     if self.last_text not in (message.content for message in event.messages):
                         self.say(TAKEN_BACK)
                         self.last_text = ""
-        connection.close()

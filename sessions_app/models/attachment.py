@@ -6,6 +6,7 @@ from django.db.models import Q
 
 from .call import Call
 from .session import Turn
+from .table import Table
 
 
 class AttachmentManager(models.Manager["StoredAttachment"]):
@@ -14,7 +15,7 @@ class AttachmentManager(models.Manager["StoredAttachment"]):
         return super().get_queryset().defer("content", "text")
 
 
-class StoredAttachment(models.Model):
+class StoredAttachment(Table):
     """A file of a turn's prompt, or of a call's result."""
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)
@@ -39,9 +40,8 @@ class StoredAttachment(models.Model):
     objects = AttachmentManager()
     charset = ""  # as its sender named it. It is needed only until the file has been read, and is not stored.
 
-    class Meta:
+    class Meta(Table.Meta):
         ordering = ["number"]
-        default_permissions = ()
         verbose_name = "attachment"
         constraints = [
             models.CheckConstraint(

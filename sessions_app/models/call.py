@@ -13,6 +13,7 @@ from .fields import ExactJSONField
 from .plugins import OUTCOME_WORDS
 from .session import Session, Turn
 from .states import Stateful
+from .table import Table
 from .work import Work, WorkQuerySet
 
 CALLBACK_PATH = "eve/v1/callback/"
@@ -209,7 +210,7 @@ class PendingCall(Call):
         default_permissions = ["view"]
 
 
-class TerminalEvent(models.Model):
+class TerminalEvent(Table):
     """The one outcome of a call. For a permission, `ok` means approved, and `output` has any changed arguments."""
 
     class Source(models.TextChoices):
@@ -234,8 +235,7 @@ class TerminalEvent(models.Model):
     actor = models.TextField(blank=True)
     created_at = models.DateTimeField(default=timezone.now)
 
-    class Meta:
-        default_permissions = ()
+    class Meta(Table.Meta):
         # For the console's search for callbacks that did not arrive.
         indexes = [models.Index(fields=["-created_at"], condition=Q(source="poll"), name="layover_terminal_polled")]
 

@@ -4,9 +4,10 @@ from django.utils import timezone
 
 from .call import Call
 from .fields import ExactJSONField
+from .table import Table
 
 
-class KeyedEvent(models.Model):
+class KeyedEvent(Table):
     """An event that was sent to a key. It is kept for a wait that is yet to open, and to tell a repeat of it."""
 
     key = models.CharField(max_length=255)
@@ -19,9 +20,8 @@ class KeyedEvent(models.Model):
     is_owed = models.BooleanField()  # some of those waits have yet to be settled
     expires_at = models.DateTimeField(db_index=True)
 
-    class Meta:
+    class Meta(Table.Meta):
         ordering = ["id"]
-        default_permissions = ()
         indexes = [
             models.Index(fields=["key", "size"], condition=Q(is_claimed=False), name="layover_keyed_unclaimed"),
             models.Index(fields=["id"], condition=Q(is_owed=True), name="layover_keyed_owed"),
@@ -96,11 +96,8 @@ class RejectedEvent(Delivery):
         default_permissions = ["view"]
 
 
-class UnknownTokenCount(models.Model):
+class UnknownTokenCount(Table):
     """Requests whose token belongs to no call. Nothing else about them is kept."""
 
     day = models.DateField(primary_key=True)
     count = models.PositiveBigIntegerField(default=0)
-
-    class Meta:
-        default_permissions = ()

@@ -7,10 +7,11 @@ from django.utils import timezone
 from .call import Call
 from .fields import ExactJSONField
 from .session import Session, Turn
+from .table import Table
 from .usage import SUMMED, USAGE
 
 
-class Entry(models.Model):
+class Entry(Table):
     """One thing that happened in a session, in words that no runtime's version changes. Entries are only ever added.
 
     They are written under their session's lock, so within a session their ids rise in the order of their commits.
@@ -52,9 +53,8 @@ class Entry(models.Model):
     cost = models.BigIntegerField(null=True, blank=True)  # in billionths of a dollar, so that sums are exact on SQLite
     created_at = models.DateTimeField(default=timezone.now)
 
-    class Meta:
+    class Meta(Table.Meta):
         ordering = ["id"]
-        default_permissions = ()
         verbose_name_plural = "entries"
         indexes = [
             models.Index(fields=["session", "id"], name="layover_entry_order"),

@@ -7,9 +7,10 @@ from django.db.models import Exists, OuterRef
 from django.utils import timezone
 
 from .fields import ExactJSONField
+from .table import Table
 
 
-class FolderSnapshot(models.Model):
+class FolderSnapshot(Table):
     """The paths that changed since the session's last snapshot. `FolderHistory` reads and joins these rows."""
 
     session = models.ForeignKey("Session", models.CASCADE, related_name="+", db_index=False)
@@ -22,13 +23,12 @@ class FolderSnapshot(models.Model):
     commit = models.CharField(max_length=64, blank=True)
     created_at = models.DateTimeField(default=timezone.now)
 
-    class Meta:
+    class Meta(Table.Meta):
         ordering = ["number"]
-        default_permissions = ()
         constraints = [models.UniqueConstraint(fields=["session", "number"], name="layover_snapshot_number")]
 
 
-class FileContent(models.Model):
+class FileContent(Table):
     """One part of a file's bytes, compressed with zstd: alone, or as a delta against the same part of `base`."""
 
     session = models.ForeignKey("Session", models.CASCADE, related_name="+", db_index=False)
@@ -37,8 +37,7 @@ class FileContent(models.Model):
     base = models.CharField(max_length=64, blank=True)  # a digest, whose part is no delta itself
     data = models.BinaryField()
 
-    class Meta:
-        default_permissions = ()
+    class Meta(Table.Meta):
         constraints = [models.UniqueConstraint(fields=["session", "digest", "part"], name="layover_content_once")]
 
 
@@ -54,7 +53,7 @@ class FolderNoticeQuerySet(models.QuerySet["FolderNotice"]):
         return rows
 
 
-class FolderNotice(models.Model):
+class FolderNotice(Table):
     """Tells the model and the operator that a session's folder is not as its own steps left it."""
 
     class Code(models.TextChoices):
@@ -75,9 +74,8 @@ class FolderNotice(models.Model):
 
     objects = FolderNoticeQuerySet.as_manager()
 
-    class Meta:
+    class Meta(Table.Meta):
         ordering = ["id"]
-        default_permissions = ()
         indexes = [models.Index(fields=["code", "created_at"], name="layover_notice_recent")]
 
     @property

@@ -40,7 +40,6 @@ class Job(Work):
 
     class Meta(Work.Meta):
         ordering = ["number"]
-        default_permissions = ()
         indexes = [*Work.Meta.indexes, models.Index(fields=["attempts"], condition=FAILING, name="layover_job_failing")]
         constraints = [models.UniqueConstraint(fields=["session", "number"], name="layover_job_number")]
 

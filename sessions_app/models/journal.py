@@ -4,9 +4,10 @@ from django.db import models
 from django.utils import timezone
 
 from .session import Session, Turn
+from .table import Table
 
 
-class Checkpoint(models.Model):
+class Checkpoint(Table):
     """The next piece of the runtime's journal, compressed with zlib. Pieces join in fence order."""
 
     session = models.ForeignKey(Session, models.CASCADE, related_name="checkpoints", db_index=False)
@@ -18,14 +19,13 @@ class Checkpoint(models.Model):
     resume_seconds = models.FloatField(null=True, blank=True)
     created_at = models.DateTimeField(default=timezone.now)
 
-    class Meta:
+    class Meta(Table.Meta):
         ordering = ["fence"]
-        default_permissions = ()
         indexes = [models.Index(fields=["created_at"], name="layover_checkpoint_recent")]  # for the time to resume
         constraints = [models.UniqueConstraint(fields=["session", "fence"], name="layover_checkpoint_fence")]
 
 
-class EventBatch(models.Model):
+class EventBatch(Table):
     """A list of the runtime's raw events, for `/events`. An event that its checkpoint has is only referred to."""
 
     session = models.ForeignKey(Session, models.CASCADE, related_name="+")
@@ -35,18 +35,16 @@ class EventBatch(models.Model):
     packed = models.BinaryField()  # see `origins/copilot/raw_events.py`
     last_id = models.BigIntegerField(null=True, blank=True)  # if its events have ids from an earlier release
 
-    class Meta:
+    class Meta(Table.Meta):
         ordering = ["id"]
-        default_permissions = ()
 
 
-class SharedValue(models.Model):
+class SharedValue(Table):
     """A large value that a session's raw events may repeat, such as its instructions, stored once under its hash."""
 
     session = models.ForeignKey(Session, models.CASCADE, related_name="+", db_index=False)
     digest = models.CharField(max_length=64)
     packed = models.BinaryField()  # its JSON, compressed with zlib
 
-    class Meta:
-        default_permissions = ()
+    class Meta(Table.Meta):
         constraints = [models.UniqueConstraint(fields=["session", "digest"], name="layover_shared_value")]

@@ -1,9 +1,10 @@
 from django.db import models
 
 from .fields import ExactJSONField
+from .table import Table
 
 
-class MCPListing(models.Model):
+class MCPListing(Table):
     """The tools that an agent's MCP server last listed. With them, a turn goes on while the server is down."""
 
     key = models.CharField(max_length=64, primary_key=True)  # a keyed hash, since an address holds credentials
@@ -23,11 +24,8 @@ class MCPListing(models.Model):
     change = models.TextField(blank=True)  # the latest, in words
     changed_at = models.DateTimeField(null=True, blank=True)
 
-    class Meta:
-        default_permissions = ()
 
-
-class MCPState(models.Model):
+class MCPState(Table):
     """The connection on which a session last called an MCP server. On any other, its state there is lost."""
 
     # With a constraint, a call would wait for whoever has locked the session.
@@ -35,6 +33,5 @@ class MCPState(models.Model):
     name = models.CharField(max_length=64)  # the server's
     connection = models.CharField(max_length=32, blank=True)  # empty once the server has turned out stateless
 
-    class Meta:
-        default_permissions = ()
+    class Meta(Table.Meta):
         constraints = [models.UniqueConstraint(fields=["session", "name"], name="layover_mcp_state")]

@@ -10,6 +10,7 @@ from sdk_bridge.reports import Subscriber
 from .fields import ExactJSONField
 from .session import Session, Turn
 from .states import Stateful
+from .table import Table
 from .work import Work, WorkQuerySet
 
 
@@ -18,7 +19,7 @@ def _shown_host(url: str) -> str:
     return urlsplit(url).netloc.rpartition("@")[2]
 
 
-class Caller(models.Model):
+class Caller(Table):
     """The remote agent that started a session. No other may use the session through its protocol's routes."""
 
     session = models.OneToOneField(Session, models.CASCADE, primary_key=True, related_name="caller")
@@ -30,11 +31,8 @@ class Caller(models.Model):
     session_name = models.TextField(blank=True)  # if it chose one in place of the id
     ended_at = models.DateTimeField(null=True, blank=True)
 
-    class Meta:
-        default_permissions = ()
 
-
-class InboundMessage(models.Model):
+class InboundMessage(Table):
     """A caller's message with an id, which started a turn or answered one of its questions. A repeat finds it here."""
 
     key = models.CharField(max_length=64, primary_key=True)  # of its agent, its sender and its id
@@ -44,9 +42,8 @@ class InboundMessage(models.Model):
     exchange = ExactJSONField(null=True, blank=True)  # of an answer: the question's id and text, and its own text
     created_at = models.DateTimeField(default=timezone.now)
 
-    class Meta:
+    class Meta(Table.Meta):
         ordering = ["created_at"]
-        default_permissions = ()
 
 
 class OutboundCallbackQuerySet(WorkQuerySet["OutboundCallback"]):
@@ -103,7 +100,7 @@ class OutboundCallback(Work, Stateful):
         return _shown_host(self.url)
 
 
-class Subscription(models.Model):
+class Subscription(Table):
     """An address that a caller wants to have told of its turn's status."""
 
     callback = models.ForeignKey(OutboundCallback, models.CASCADE, related_name="subscriptions", db_index=False)
@@ -116,9 +113,8 @@ class Subscription(models.Model):
     told = models.TextField(blank=True)  # the key of the last status that it took, or refused
     has_refused = models.BooleanField(default=False)
 
-    class Meta:
+    class Meta(Table.Meta):
         ordering = ["id"]
-        default_permissions = ()
         constraints = [models.UniqueConstraint(fields=["callback", "name"], name="layover_subscription_name")]
 
     @property
@@ -130,12 +126,11 @@ class Subscription(models.Model):
         return Subscriber(self.name, self.dialect, self.url, self.token, self.scheme, self.credentials)
 
 
-class OutboundAttempt(models.Model):
+class OutboundAttempt(Table):
     callback = models.ForeignKey(OutboundCallback, models.CASCADE, related_name="tries")
     dialect = models.CharField(max_length=16)
     answer = models.TextField()
     made_at = models.DateTimeField(default=timezone.now)
 
-    class Meta:
+    class Meta(Table.Meta):
         ordering = ["id"]
-        default_permissions = ()

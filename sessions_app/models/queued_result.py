@@ -2,15 +2,15 @@ from django.db import models
 
 from .call import Call
 from .fields import ExactJSONField
+from .table import Table
 
 
-class QueuedResult(models.Model):
+class QueuedResult(Table):
     """A result that reached its callback URL while the session was locked. It is delivered once that is free."""
 
     # A constraint would make the insert wait for a transaction that has locked the call.
     call = models.ForeignKey(Call, models.DO_NOTHING, related_name="+", db_constraint=False)
     result = ExactJSONField()
 
-    class Meta:
+    class Meta(Table.Meta):
         ordering = ["id"]
-        default_permissions = ()

@@ -6,6 +6,7 @@ from django.utils import timezone
 from .call import Call
 from .fields import ExactJSONField
 from .states import Stateful
+from .table import Table
 from .work import Work, WorkQuerySet
 
 
@@ -69,27 +70,23 @@ class Delegation(Work, Stateful):
 
     objects = DelegationQuerySet.as_manager()
 
-    class Meta(Work.Meta):
-        default_permissions = ()
-
     @property
     def has_succeeded(self) -> bool:
         return bool(self.held and self.held.get("ok"))
 
 
-class ResultPiece(models.Model):
+class ResultPiece(Table):
     """A part of a result that a callee has pushed. It is kept until the call ends, in case no poll gives the whole."""
 
     delegation = models.ForeignKey(Delegation, models.CASCADE, related_name="pieces")
     content = ExactJSONField()
     total = models.PositiveBigIntegerField()  # the characters of it and of those before it
 
-    class Meta:
+    class Meta(Table.Meta):
         ordering = ["id"]
-        default_permissions = ()
 
 
-class Notification(models.Model):
+class Notification(Table):
     """Progress that a callee or a job reported. It is only shown."""
 
     call = models.ForeignKey(Call, models.CASCADE, related_name="notifications")
@@ -98,6 +95,5 @@ class Notification(models.Model):
     data = ExactJSONField(null=True, blank=True)
     received_at = models.DateTimeField(default=timezone.now)
 
-    class Meta:
+    class Meta(Table.Meta):
         ordering = ["id"]
-        default_permissions = ()

@@ -6,11 +6,12 @@ from django.db import models
 
 from .call import Call
 from .session import Session, Turn
+from .table import Table
 
 SHORTEST_PREFIX = 3
 
 
-class SearchEntry(models.Model):
+class SearchEntry(Table):
     """Some words of a session, of one of its turns, or of a call. On PostgreSQL, a migration gives them a GIN index."""
 
     session = models.ForeignKey(Session, models.CASCADE, related_name="+")
@@ -20,9 +21,6 @@ class SearchEntry(models.Model):
     )
     call = models.ForeignKey(Call, models.CASCADE, null=True, blank=True, related_name="+")
     words = models.TextField()
-
-    class Meta:
-        default_permissions = ()
 
 
 def is_prefix(word: str) -> bool:
@@ -49,12 +47,11 @@ class HasWord(models.Lookup):
         return f"{column} LIKE %s", (f"% {self.rhs}{'' if self.is_prefix else ' '}%",)
 
 
-class MetadataValue(models.Model):
+class MetadataValue(Table):
     """One top-level key of a session's metadata, with its value."""
 
     session = models.ForeignKey(Session, models.CASCADE, related_name="metadata_values")
     digest = models.CharField(max_length=32)
 
-    class Meta:
-        default_permissions = ()
+    class Meta(Table.Meta):
         constraints = [models.UniqueConstraint(fields=["digest", "session"], name="layover_metadata_value")]

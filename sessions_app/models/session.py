@@ -142,6 +142,11 @@ class Session(Work):
         return self.origin in ADVANCED_ORIGINS
 
     @property
+    def depth(self) -> int:
+        """How many sessions are above it."""
+        return 1 + self.parent.depth if self.parent else 0
+
+    @property
     def protocol_version(self) -> int | None:
         return self.runtime.negotiated_protocol if self.runtime else None
 

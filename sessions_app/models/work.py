@@ -9,6 +9,8 @@ from django.db.models import Q
 from django.db.models.expressions import Combinable
 from django.db.models.functions import Now
 
+from .table import Table
+
 W = TypeVar("W", bound="Work")
 
 
@@ -39,11 +41,8 @@ class WorkQuerySet(models.QuerySet[W]):
         """Select the rows that are due, or whose lease has expired. Use it for work that is safe to repeat."""
         return self.due() | self.abandoned()
 
-    def not_woken_within(self, seconds: float) -> Self:
-        return self.filter(Q(woken_at=None) | Q(woken_at__lt=in_seconds(-seconds)))
 
-
-class Work(models.Model):
+class Work(Table):
     """A row that becomes due, and is then leased. Each lease has a higher fence, and its holder's writes check it."""
 
     due_at = models.DateTimeField(null=True, blank=True)
@@ -55,7 +54,7 @@ class Work(models.Model):
     last_error = models.TextField(blank=True)
     last_error_code = models.TextField(blank=True)  # equal for failures with one cause
 
-    class Meta:
+    class Meta(Table.Meta):
         abstract = True
         # For the sweeper, whose cost must not grow with the rows that only wait.
         indexes = [

@@ -9,6 +9,7 @@ from django.utils.functional import cached_property
 from sessions_app.conf import options
 
 from .call import Call
+from .table import Table
 from .work import Work, WorkQuerySet, database_now
 
 BEAT_SECONDS = 10
@@ -20,7 +21,7 @@ class WorkerQuerySet(models.QuerySet["Worker"]):
         return self.annotate(read_at=Now())
 
 
-class Worker(models.Model):
+class Worker(Table):
     """A Celery worker's signs of life. One can be alive and yet take nothing from the queue."""
 
     name = models.CharField(max_length=255, primary_key=True)
@@ -37,9 +38,8 @@ class Worker(models.Model):
 
     objects = WorkerQuerySet.as_manager()
 
-    class Meta:
+    class Meta(Table.Meta):
         ordering = ["stopped", "-alive_at"]
-        default_permissions = ()
 
     @cached_property
     def read_at(self) -> datetime:
@@ -66,5 +66,5 @@ class HungHandler(Work):
 
     objects = HungHandlerQuerySet.as_manager()
 
-    class Meta:
-        default_permissions = ()
+    class Meta(Table.Meta):
+        pass

@@ -8,8 +8,7 @@ from django.utils.http import content_disposition_header
 
 from sessions_app.declarations.attachments import ANY_BYTES
 from sessions_app.engine.streams.readers import in_reader
-from sessions_app.models import StoredAttachment
-from sessions_app.models.changed_file import ChangedFile, as_bytes
+from sessions_app.models import ChangedFile, StoredAttachment, as_bytes
 
 from .event_streams import takes_async
 

@@ -25,6 +25,7 @@ HEADERS = {
     "X-Accel-Buffering": "no",
     "Content-Encoding": "identity",  # or Django's GZipMiddleware would hold events back
 }
+SIGNED_OUT = ag.RunErrorEvent(message=LOST, code="not_authenticated")
 STREAMS_ON_RUNSERVER = 100
 EVENTS = "text/event-stream"
 
@@ -87,7 +88,7 @@ def place_for_stream(
     def respond(
         follower: FollowingLoop[Any], encode: Encode = encoded, kind: str = EVENTS, last_words: bytes = b""
     ) -> StreamingHttpResponse:
-        stream = _Stream(follower, Access(request, authorize), encode, last_words or _run_error())
+        stream = _Stream(follower, Access(request, authorize), encode, last_words or encoded([(SIGNED_OUT, "")]))
         body = place.taken_by(stream) if place else stream.async_chunks(hasattr(request, "scope"))
         return StreamingHttpResponse(body, content_type=kind, headers=HEADERS)
 
@@ -96,10 +97,6 @@ def place_for_stream(
     finally:
         if place and not place.stream:
             place.close()
-
-
-def _run_error() -> bytes:
-    return encoded([(ag.RunErrorEvent(message=LOST, code="not_authenticated"), "")])
 
 
 def takes_async(request: HttpRequest) -> bool:

@@ -9,8 +9,19 @@ from django.db.models import Count, Max, QuerySet, Sum
 from django.db.models.functions import TruncHour
 from django.utils import timezone
 
-from sessions_app.models import Call, Checkpoint, Delegation, Delivery, Entry, Job, OutboundCallback, Session, Turn
-from sessions_app.models.usage import USAGE, sums
+from sessions_app.models import (
+    USAGE,
+    Call,
+    Checkpoint,
+    Delegation,
+    Delivery,
+    Entry,
+    Job,
+    OutboundCallback,
+    Session,
+    Turn,
+    sums,
+)
 
 from .scope import Scope
 

@@ -1,6 +1,5 @@
 """Checking again, while a stream is open, that its user may still read it."""
 
-import logging
 import time
 from collections.abc import Callable
 
@@ -12,9 +11,8 @@ from django.http import Http404, HttpRequest
 from rest_framework.exceptions import APIException
 
 from sessions_app.engine.errors import NotFound
+from sessions_app.logs import logger
 from sessions_app.redaction import safe_traceback
-
-logger = logging.getLogger("layover")
 
 RECHECK_SECONDS = 30.0
 LOST = "You have been signed out, or may no longer read this."

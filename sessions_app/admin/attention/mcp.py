@@ -14,7 +14,7 @@ from sessions_app.models import MCPListing, Session
 from sessions_app.text.formatting import since
 from sessions_app.web.scope import Scope
 
-from .concern import Concern, for_each_cause
+from .concern import Concern
 
 # A server is asked only when a session needs it, so older trouble may be over, or of a declaration that is gone.
 ASKED_WITHIN = timedelta(hours=1)
@@ -22,15 +22,11 @@ CHANGED_WITHIN = timedelta(days=1)
 CHARACTERS = 400
 
 
-def concerns(scope: Scope) -> Iterator[Concern]:
+def causes(scope: Scope) -> Iterator[Concern]:
     """Yield a concern for each problem of each MCP server.
 
     It links to the session that the server was last asked for, which shows whose credentials were used.
     """
-    yield from for_each_cause(_causes(scope), Listing(scope, Session))
-
-
-def _causes(scope: Scope) -> Iterator[Concern]:
     now = timezone.now()
     has_trouble = Q(asked_at__gt=now - ASKED_WITHIN) & ~Q(failure="", lacking="", faults="")
     recent = scope.narrow(MCPListing.objects.filter(asked_at__gt=now - CHANGED_WITHIN)).defer("tools", "instructions")

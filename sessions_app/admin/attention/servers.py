@@ -34,7 +34,10 @@ def concerns(scope: Scope) -> Iterator[Concern]:
                 tried = since(server.failing_since or server.created_at)
                 text = f"{why_unheard(server)} Layover keeps trying {server.address}, and has done so for {tried}."
                 yield Concern(TROUBLES.get(server.last_error_code, "Watching fails"), text, server.runtime)
-        elif server.name in declared or _has_open_turns(server):
+        elif (
+            server.name in declared
+            or Turn.objects.filter(state__in=Turn.OPEN_STATES, session__agent=server.name).exists()
+        ):
             remedy = (
                 "Start a worker that declares it." if server.name in declared else "Declare it, or cancel its turns."
             )
@@ -59,10 +62,6 @@ def _undelivered_results(scope: Scope) -> Iterator[Concern]:
 def _has_watcher(server: WatchedServer) -> bool:
     """Whether some worker is trying to watch the server, even if this process does not declare it."""
     return timezone.now() - (server.lease_until or server.due_at or server.created_at) < HANDOVER
-
-
-def _has_open_turns(server: WatchedServer) -> bool:
-    return Turn.objects.filter(state__in=Turn.OPEN_STATES, session__agent=server.name).exists()
 
 
 def _unreadable(server: WatchedServer) -> Iterator[Concern]:

@@ -9,7 +9,7 @@ from django.utils import timezone
 from sessions_app.admin.listings import Listing
 from sessions_app.admin.why import LATE_AFTER, LOCKED, why_outage, why_undeclared
 from sessions_app.conf import options
-from sessions_app.engine.jobs.base import job_types
+from sessions_app.engine.jobs import job_types
 from sessions_app.engine.requirements import live_workers
 from sessions_app.engine.wake import ADVANCE, RETRY_MODEL, chosen_queue
 from sessions_app.models import Hook, HungHandler, PendingCall, Session, Worker

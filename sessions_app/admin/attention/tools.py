@@ -8,23 +8,18 @@ from django.db.models import Max
 from django.utils import timezone
 from django.utils.text import Truncator
 
-from sessions_app.admin.listings import Listing
-from sessions_app.models import Entry, Session
+from sessions_app.models import Entry
 from sessions_app.text.formatting import since
 from sessions_app.web.scope import Scope
 
-from .concern import Concern, for_each_cause
+from .concern import Concern
 
 SEEN_WITHIN = timedelta(days=1)
 ENTRIES_READ = 5000  # each session of such an agent has some, so only the newest are read
 CHARACTERS = 500
 
 
-def concerns(scope: Scope) -> Iterator[Concern]:
-    yield from for_each_cause(_causes(scope), Listing(scope, Session))
-
-
-def _causes(scope: Scope) -> Iterator[Concern]:
+def causes(scope: Scope) -> Iterator[Concern]:
     """Yield the concerns of each agent's latest session in which tools were mended or left out."""
     recent = scope.narrow(Entry.objects.filter(kind=Entry.Kind.TOOLS_MEND, created_at__gt=timezone.now() - SEEN_WITHIN))
     newest = Entry.objects.filter(pk__in=recent.order_by("-created_at").values("pk")[:ENTRIES_READ])

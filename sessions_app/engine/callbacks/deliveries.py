@@ -11,12 +11,9 @@ from sdk_bridge.remote import Interactions, Outcome, ReportedUsage
 from sessions_app.engine.calls.kind import Received, ReceivedResult
 from sessions_app.engine.calls.origin import kind_of
 from sessions_app.engine.calls.settle import settle
-from sessions_app.engine.db.locks import lock_session
-from sessions_app.engine.db.statements import CALL_BY_TOKEN
-from sessions_app.engine.db.transactions import is_lock_timeout, limited_transaction
+from sessions_app.engine.db import CALL_BY_TOKEN, is_lock_timeout, limited_transaction, lock_session
 from sessions_app.lock_waits import will_retry
-from sessions_app.models import Call, Delivery, QueuedResult, TerminalEvent, UnknownTokenCount
-from sessions_app.models.fields import printable
+from sessions_app.models import Call, Delivery, QueuedResult, TerminalEvent, UnknownTokenCount, printable
 from sessions_app.redaction import TOKEN, hide_fingerprinted, storable, without_secrets
 
 ROWS_PER_VERDICT = 25

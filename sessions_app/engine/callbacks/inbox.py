@@ -23,12 +23,16 @@ from sessions_app.conf import options
 from sessions_app.engine import limits
 from sessions_app.engine.calls.kind import Received
 from sessions_app.engine.calls.settle import settle
-from sessions_app.engine.db.locks import lock_key, skipping_locked
-from sessions_app.engine.db.stages import run_all
-from sessions_app.engine.db.transactions import SWEEP_LOCK_SECONDS, limited_transaction, passing_over_locks
+from sessions_app.engine.db import (
+    SWEEP_LOCK_SECONDS,
+    limited_transaction,
+    lock_key,
+    passing_over_locks,
+    run_all,
+    skipping_locked,
+)
 from sessions_app.engine.errors import Conflict
-from sessions_app.models import Call, Delivery, KeyedEvent, TerminalEvent
-from sessions_app.models.work import in_seconds
+from sessions_app.models import Call, Delivery, KeyedEvent, TerminalEvent, in_seconds
 from sessions_app.redaction import storable
 
 from .deliveries import Verdict, new_delivery, save_or_count

@@ -4,7 +4,6 @@ The web process asks it. If that process cannot, as while it has older code than
 worker asks it in a hook. Many senders never post a second time.
 """
 
-import logging
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
@@ -17,20 +16,17 @@ from sessions_app.declarations import registry
 from sessions_app.engine.calls.kind import Received, ReceivedResult
 from sessions_app.engine.calls.progress import record_progress
 from sessions_app.engine.calls.session_agent import SetUpFailed, configured
-from sessions_app.engine.db.locks import locked
-from sessions_app.engine.db.transactions import limited_transaction
+from sessions_app.engine.db import limited_transaction, locked
 from sessions_app.engine.errors import Conflict, error_text
 from sessions_app.engine.hooks import add_hook
-from sessions_app.engine.jobs.side_thread import TimeUp, run_limited
-from sessions_app.engine.jobs.user_code import UserCodeFailed, run_user_code
+from sessions_app.engine.jobs import TimeUp, UserCodeFailed, run_limited, run_user_code
 from sessions_app.lock_waits import note_lock
+from sessions_app.logs import logger
 from sessions_app.models import Call
 from sessions_app.redaction import safe_traceback, storable
 
 from . import deliveries
 from .deliveries import Verdict
-
-logger = logging.getLogger("layover")
 
 DIALECT = "plain"
 IS_RESULT = "is_result"  # the name of the hook that judges held bodies

@@ -4,8 +4,7 @@ from datetime import timedelta
 from typing import Any
 
 from sessions_app.engine import hooks, log
-from sessions_app.models import Call, Entry, Turn
-from sessions_app.models.fields import printable
+from sessions_app.models import Call, Entry, Turn, printable
 
 from .deadlines import deadline_from_now
 from .kind import KINDS

@@ -5,8 +5,7 @@ from datetime import timedelta
 from django.db.models.expressions import Combinable
 from django.db.models.functions import Greatest, Now
 
-from sessions_app.engine.db.fetch import Id, fetch
-from sessions_app.engine.db.transactions import limited_transaction
+from sessions_app.engine.db import Id, fetch, limited_transaction
 from sessions_app.engine.errors import Conflict, InvalidInput
 from sessions_app.models import Call, TerminalEvent
 

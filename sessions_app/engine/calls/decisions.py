@@ -14,9 +14,7 @@ from sessions_app.agents import Deny, Refuse
 from sessions_app.declarations import registry
 from sessions_app.declarations.arguments import InvalidArguments
 from sessions_app.engine import limits
-from sessions_app.engine.db.fetch import Id, fetch
-from sessions_app.engine.db.locks import locked
-from sessions_app.engine.db.transactions import limited_transaction
+from sessions_app.engine.db import Id, fetch, limited_transaction, locked
 from sessions_app.engine.errors import Conflict, InvalidInput, error_text
 from sessions_app.engine.wake import RUN_TOOL, wake
 from sessions_app.models import Call, TerminalEvent

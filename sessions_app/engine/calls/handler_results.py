@@ -15,9 +15,14 @@ from sessions_app.declarations.json_values import to_json_value
 from sessions_app.declarations.tool_sources import HandlerFailed
 from sessions_app.declarations.waits import Wait, WaitFor
 from sessions_app.engine import files, limits, log
-from sessions_app.engine.db.connections import release_connection
-from sessions_app.engine.db.locks import update_rows
-from sessions_app.engine.db.transactions import LOCK_SECONDS, SHORT_LOCK_SECONDS, is_lock_timeout, limited_transaction
+from sessions_app.engine.db import (
+    LOCK_SECONDS,
+    SHORT_LOCK_SECONDS,
+    is_lock_timeout,
+    limited_transaction,
+    release_connection,
+    update_rows,
+)
 from sessions_app.models import Call, StoredAttachment, TerminalEvent
 from sessions_app.redaction import storable
 

@@ -1,6 +1,5 @@
 """Running a tool's handler once."""
 
-import logging
 from collections.abc import Callable
 from contextlib import ExitStack
 from datetime import datetime
@@ -22,21 +21,18 @@ from sessions_app.declarations.tool_sources import (
     HandlerNotStarted,
     ToolDescription,
 )
-from sessions_app.engine.db.leases import Lease, LeaseLost, back_off
-from sessions_app.engine.db.locks import update_rows
+from sessions_app.engine.db import Lease, LeaseLost, back_off, update_rows
 from sessions_app.engine.errors import error_text
-from sessions_app.engine.jobs.outcomes import NO_ERROR, Fail, JobError, JobOutcome, Retry, Snooze
-from sessions_app.engine.jobs.user_code import UserCodeFailed, run_user_code
+from sessions_app.engine.jobs import NO_ERROR, Fail, JobError, JobOutcome, Retry, Snooze, UserCodeFailed, run_user_code
 from sessions_app.engine.requirements import Requirement, given_up, version_here
 from sessions_app.engine.wake import RUN_TOOL
+from sessions_app.logs import logger
 from sessions_app.models import Call
 from sessions_app.redaction import error_without_secrets, hide_secrets_of, safe_traceback
 
 from . import mcp_listings
 from .handler_results import store_result
 from .session_agent import SetUpFailed, configured
-
-logger = logging.getLogger("layover")
 
 MAY_HAVE_RUN = "The outcome is unknown, and the call may have taken effect."
 NO_ROOM = JobError("no_room", "This worker has no connection to an MCP server free for it.")

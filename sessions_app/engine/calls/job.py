@@ -1,7 +1,7 @@
 """The job that does a due call's work, such as running its tool's handler."""
 
-import logging
 from collections.abc import Callable
+from dataclasses import replace
 from uuid import UUID
 
 from django.db.models import F, Q
@@ -10,20 +10,14 @@ from django.db.models.functions import Now
 from sessions_app.conf import options
 from sessions_app.engine.background import logged_round
 from sessions_app.engine.calls.origin import kind_of
-from sessions_app.engine.db.leases import Lease
-from sessions_app.engine.db.statements import START_CALL
-from sessions_app.engine.jobs.base import JobType, Lane
-from sessions_app.engine.jobs.host import Host
-from sessions_app.engine.jobs.outcomes import Fail, JobOutcome
-from sessions_app.engine.jobs.side_thread import SideThread
+from sessions_app.engine.db import START_CALL, Lease
+from sessions_app.engine.jobs import Fail, Host, JobOutcome, JobType, Lane, SideThread
 from sessions_app.engine.requirements import Requirement
 from sessions_app.engine.wake import RUN_TOOL
-from sessions_app.models import Call, HungHandler, TerminalEvent
-from sessions_app.models.work import in_seconds
+from sessions_app.logs import logger
+from sessions_app.models import Call, HungHandler, TerminalEvent, in_seconds
 
 from .kind import KINDS
-
-logger = logging.getLogger("layover")
 
 OUTCOME_UNKNOWN = "session=%s call=%s The outcome of %s is unknown."
 
@@ -53,12 +47,11 @@ class CallJob(JobType[Call]):
             self._slow.pop(lease, None)
 
     def finish(self, lease: Lease[Call], outcome: JobOutcome) -> None:
+        fields: dict[str, object] = {"state": Call.State.PENDING}
         if isinstance(outcome := self.final(lease, outcome), Fail):
             logger.warning(OUTCOME_UNKNOWN, lease.row.session_id, lease.row.id, lease.row.name)
-            outcome.fields.update(state=Call.State.UNKNOWN, attempts=lease.row.attempts)
-        else:
-            outcome.fields.update(state=Call.State.PENDING)
-        super().finish(lease, outcome)
+            fields = {"state": Call.State.UNKNOWN, "attempts": lease.row.attempts}
+        super().finish(lease, replace(outcome, fields=outcome.fields | fields))
 
     def time_limit(self, lease: Lease[Call]) -> Callable[[], bool]:
         def is_up() -> bool:

@@ -6,9 +6,10 @@ from typing import Any
 from sdk_bridge import jsontext
 from sdk_bridge.copilot.events import ToolResult
 from sdk_bridge.remote import Interactions, Outcome, Question
+from sessions_app.conf import options
 from sessions_app.declarations.tool_sources import RUNS_HANDLER
-from sessions_app.engine.db.leases import Lease
-from sessions_app.engine.jobs.outcomes import JobOutcome
+from sessions_app.engine.db import Lease
+from sessions_app.engine.jobs import JobOutcome
 from sessions_app.models import Call, Delivery, TerminalEvent
 from sessions_app.models.plugins import OUTCOME_WORDS
 
@@ -83,6 +84,7 @@ class CallKind:
     answering = Answering()
     decisions = frozenset({"resolve"})  # the verbs with which a person may settle it
     wrong_decision = ""  # the error message for any other verb, with `{name}` for the call's name
+    deadline_setting = "TOOL_DEADLINE_SECONDS"  # the setting that has its `default_seconds`
     needs_person = False  # nothing happens until someone decides
     is_wait = True  # opening one runs its agent's `on_waiting`
     times_out = True  # reaching its deadline is a failure, and the deadline can be extended
@@ -95,7 +97,7 @@ class CallKind:
 
     def default_seconds(self) -> float:
         """Return how long a call may stay open if its tool sets no time limit."""
-        raise NotImplementedError
+        return float(getattr(options(), self.deadline_setting))
 
     def prepare(self, call: Call) -> None:
         """Set fields of the row, which is about to be inserted. With a `due_at`, a worker will `run` it then.

@@ -1,6 +1,5 @@
 """Which tools an agent's MCP servers have. The latest answer is stored, so a server that is down holds up no turn."""
 
-import logging
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import astuple, replace
@@ -18,18 +17,13 @@ from sessions_app.conf import options
 from sessions_app.declarations import registry
 from sessions_app.declarations.mcp_servers import ListedServer, full_name
 from sessions_app.declarations.tool_sources import HandlerNotStarted, ToolDescription
-from sessions_app.engine.db.connections import release_connection
-from sessions_app.engine.db.leases import Lease
-from sessions_app.engine.db.transactions import limited_transaction
+from sessions_app.engine.db import Lease, limited_transaction, release_connection
 from sessions_app.engine.errors import error_text
-from sessions_app.models import Call, MCPListing, Session
-from sessions_app.models.fields import printable
-from sessions_app.models.work import database_now
+from sessions_app.logs import logger
+from sessions_app.models import Call, MCPListing, Session, database_now, printable
 from sessions_app.redaction import storable
 
 from .mcp_states import connection_for, labels_of
-
-logger = logging.getLogger("layover")
 
 FRESH_FOR = timedelta(seconds=60)
 UNAVAILABLE = "\n\nThe tools of {} cannot be reached just now. If the task needs them, say so."

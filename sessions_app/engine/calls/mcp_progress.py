@@ -10,7 +10,7 @@ from asgiref.sync import sync_to_async
 from django.db import Error as DatabaseError
 
 from sdk_bridge.mcp.values import MCPProgress, MCPResult, OnProgress
-from sessions_app.engine.db.connections import query_in_handler
+from sessions_app.engine.db import query_in_handler
 from sessions_app.models import Call
 
 from .progress import record_progress

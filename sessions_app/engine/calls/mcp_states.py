@@ -14,12 +14,9 @@ from sdk_bridge.mcp.slots import Labels
 from sdk_bridge.mcp.values import ListedTool, MCPResult, Route
 from sessions_app.agents import MCPServer
 from sessions_app.conf import options
-from sessions_app.engine.db.connections import query_in_handler, release_connection
-from sessions_app.engine.db.leases import Lease
-from sessions_app.engine.db.transactions import limited_transaction
-from sessions_app.engine.jobs.host import Service
-from sessions_app.models import Call, Session
-from sessions_app.models.mcp import MCPState
+from sessions_app.engine.db import Lease, limited_transaction, query_in_handler, release_connection
+from sessions_app.engine.jobs import Service
+from sessions_app.models import Call, MCPState, Session
 
 from .handler_results import retry_while_database_is_down
 from .mcp_links import require_link

@@ -4,11 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 from uuid import UUID
 
-from sessions_app.engine.db.leases import Lease
-from sessions_app.engine.db.statements import LOCK_SESSION, MARK_DUE, Statement, on_row
+from sessions_app.engine.db import LOCK_SESSION, MARK_DUE, Lease, Statement, on_row
 from sessions_app.engine.errors import Conflict
-from sessions_app.engine.jobs.host import Host
-from sessions_app.engine.jobs.outcomes import JobOutcome
+from sessions_app.engine.jobs import Host, JobOutcome
 from sessions_app.engine.wake import ADVANCE, mark_due, wake
 from sessions_app.models import Call, Session, Turn
 from sessions_app.models.plugins import ADVANCED_ORIGINS

@@ -1,6 +1,5 @@
 """What the model asks for, as plans for calls. Users' validators and approval rules run here, in no transaction."""
 
-import logging
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import partial
@@ -12,13 +11,12 @@ from sessions_app.agents import ApprovalRequest, Deny
 from sessions_app.declarations.agent import Declaration, Ruling
 from sessions_app.declarations.arguments import InvalidArguments
 from sessions_app.declarations.tool_sources import ToolDescription
-from sessions_app.engine.jobs.user_code import UserCodeFailed, run_rule
+from sessions_app.engine.jobs import UserCodeFailed, run_rule
+from sessions_app.logs import logger
 from sessions_app.models import Call, Session, TerminalEvent
 from sessions_app.redaction import safe_traceback
 
 from .policy import NO_TOOL, Policy
-
-logger = logging.getLogger("layover")
 
 SHARED_ID = "Several calls of this step have the same id, so none of them ran. Make them one at a time."
 

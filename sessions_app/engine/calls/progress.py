@@ -3,10 +3,8 @@
 from typing import Any
 
 from sdk_bridge import jsontext
-from sessions_app.engine.db.locks import lock_session
-from sessions_app.engine.db.transactions import limited_transaction
-from sessions_app.models import Call, Notification
-from sessions_app.models.fields import printable
+from sessions_app.engine.db import limited_transaction, lock_session
+from sessions_app.models import Call, Notification, printable
 from sessions_app.redaction import storable, without_tokens
 
 KEPT_PER_CALL = 20

@@ -5,7 +5,7 @@ from datetime import timedelta
 from django.utils import timezone
 
 from sessions_app.declarations.waits import WaitPlan
-from sessions_app.engine.db.transactions import limited_transaction
+from sessions_app.engine.db import limited_transaction
 from sessions_app.models import Call, TerminalEvent
 
 from .create import create_next_call

@@ -3,28 +3,26 @@
 A child whose own `configure` gives it no provider gets the one that `configure` gives the sessions above it.
 """
 
-import logging
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from sdk_bridge.error_codes import CodedError
-from sessions_app.agents import Agent, Refuse
+from sessions_app.agents import Agent, Provider, Refuse
 from sessions_app.declarations import registry
 from sessions_app.declarations.agent import HOOKS, Declaration
 from sessions_app.declarations.checks import NO_PUBLIC_URL, check_agent
 from sessions_app.engine.errors import code_of
-from sessions_app.engine.jobs.user_code import UserCodeFailed, run_rule
+from sessions_app.engine.jobs import UserCodeFailed, run_rule
 from sessions_app.engine.requirements import ANY_TOOL, live_workers
+from sessions_app.logs import logger
 from sessions_app.models import Session
 from sessions_app.redaction import hide, hide_likely_keys_in, safe_traceback
 
 from .inherited_provider import Choice
-
-logger = logging.getLogger("layover")
 
 # These are read where no `configure` runs, such as in a web process.
 FIXED = ("name", "output_type", "serve_owners", "serve_remote", "serve_chat", "chat_tools", *HOOKS)
@@ -107,7 +105,7 @@ def _faults(declared: Declaration, agent: Agent) -> Iterator[str]:
     if provider and provider.uses_machines_identity and not provider.is_key_omitted:
         yield "Its Azure provider has an empty `api_key`. To use this machine's identity, leave that field out."
     for sub_agent in () if messages else (source for source in agent.tools if isinstance(source, Agent)):
-        if not registry.is_declared(sub_agent):  # a child session is given only its agent's name
+        if sub_agent not in registry.declarations():  # a child session is given only its agent's name
             yield f"The sub-agent {sub_agent.name} must be a declared agent, unchanged. Give it its own `configure`."
 
 
@@ -128,3 +126,8 @@ class KeyFunction:
             raise failure.error if isinstance(failure.error, Exception) else failure from None
         hide([key] if isinstance(key, str) else [])
         return key
+
+
+def with_limited_key(provider: Provider) -> Provider:
+    """Return the provider, with its `api_key` function, if it has one, run as users' code under a time limit."""
+    return replace(provider, api_key=KeyFunction(provider.api_key)) if callable(provider.api_key) else provider

@@ -1,6 +1,5 @@
 """Settling a call, which is the only way that one ends. Of several outcomes, the unique constraint picks the first."""
 
-import logging
 from collections.abc import Sequence
 from contextlib import nullcontext
 from datetime import datetime
@@ -9,18 +8,23 @@ from typing import Any
 from django.db import IntegrityError
 from django.db.models.functions import Coalesce, Now
 
-from sessions_app.engine.db.locks import update_rows
-from sessions_app.engine.db.statements import MARK_SETTLED, insertions, on_row, together
-from sessions_app.engine.db.transactions import LOCK_SECONDS, limited_transaction
+from sessions_app.engine.db import (
+    LOCK_SECONDS,
+    MARK_SETTLED,
+    insertions,
+    limited_transaction,
+    on_row,
+    together,
+    update_rows,
+)
 from sessions_app.engine.wake import ADVANCE, wake
 from sessions_app.lock_waits import note_lock
+from sessions_app.logs import logger
 from sessions_app.models import Call, Delivery, Entry, Session, TerminalEvent
 from sessions_app.redaction import storable
 
 from .kind import CallKind
 from .origin import kind_of, origin_of
-
-logger = logging.getLogger("layover")
 
 SETTLED = "session=%s turn=%s call=%s Settled by its %s."
 

@@ -1,6 +1,5 @@
 """A pool of the database driver's connections, which a worker's many threads share."""
 
-import logging
 import os
 import threading
 import time
@@ -13,8 +12,7 @@ from typing import Any
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from sessions_app.conf import options
-
-logger = logging.getLogger("layover")
+from sessions_app.logs import logger
 
 POLL_SECONDS = 0.1
 RECONNECT_SECONDS = 0.5  # between two tries, while the server has no connection to spare

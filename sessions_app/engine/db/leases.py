@@ -6,7 +6,7 @@ from typing import Any, Generic, Self, TypeVar
 from django.db.models import QuerySet
 
 from sessions_app.conf import options
-from sessions_app.models.work import Work, in_seconds
+from sessions_app.models import Work, in_seconds
 
 from .locks import update_rows
 from .statements import TAKE_LEASE, lease_row

@@ -1,13 +1,11 @@
 """Running the stages of a background round, so that one that keeps failing does not starve those after it."""
 
-import logging
 from collections.abc import Callable
 
 from django.db import InterfaceError, OperationalError, connection
 
+from sessions_app.logs import logger
 from sessions_app.redaction import safe_traceback
-
-logger = logging.getLogger("layover")
 
 
 def run_all(*stages: Callable[[], object]) -> None:

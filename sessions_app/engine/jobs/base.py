@@ -12,13 +12,10 @@ from django.db.models.functions import Coalesce, Now
 
 from sessions_app.conf import options
 from sessions_app.engine.background import run_in_background
-from sessions_app.engine.db.leases import Lease, W, back_off
-from sessions_app.engine.db.locks import update_unlocked
-from sessions_app.engine.db.statements import TAKE_LEASE
-from sessions_app.engine.db.transactions import limited_transaction
+from sessions_app.engine.db import TAKE_LEASE, Lease, W, back_off, limited_transaction, update_unlocked
 from sessions_app.engine.requirements import Requirement
 from sessions_app.engine.wake import wake
-from sessions_app.models.work import WorkQuerySet, in_seconds
+from sessions_app.models import WorkQuerySet, in_seconds
 from sessions_app.redaction import redaction_scope
 
 from .host import Service
@@ -82,6 +79,7 @@ class JobType(Task, Generic[W]):
     facts: ClassVar[tuple[Any, Any, Any]] = (Value(""), Value(""), Value(""))
     lease_sql: ClassVar[str] = TAKE_LEASE
     is_repeatable: ClassVar[bool] = True  # if its worker dies, another just runs it again
+    gives_up: ClassVar[bool] = True  # after `MAX_ATTEMPTS`
     longest_pause: ClassVar[float] = 60  # between two attempts
     yields_to_wake_ups: ClassVar[bool] = True  # a wake-up during a run overrides its outcome's schedule
 
@@ -97,9 +95,6 @@ class JobType(Task, Generic[W]):
     def requirement(cls, agent: str, name: str, kind: str) -> Requirement | None:
         """Return what a worker must declare to run such a row. By default, the row holds all that is needed."""
         return None
-
-    def max_attempts(self) -> float:
-        return options().MAX_ATTEMPTS
 
     def time_limit(self, lease: Lease[W]) -> float | Callable[[], bool]:
         """Return the limit for `run_limited`. By default, only a worker that has to stop gives up waiting."""
@@ -134,7 +129,7 @@ class JobType(Task, Generic[W]):
 
     def final(self, lease: Lease[W], outcome: JobOutcome) -> JobOutcome:
         """Turn a `Retry` that has no attempt left into a `Fail`."""
-        if isinstance(outcome, Retry) and (attempts := lease.row.attempts) >= self.max_attempts():
+        if isinstance(outcome, Retry) and self.gives_up and (attempts := lease.row.attempts) >= options().MAX_ATTEMPTS:
             error = JobError(outcome.error.code, f"Gave up after {attempts} attempts: {outcome.error.message}")
             return Fail(error, fields=outcome.if_final)
         return outcome

@@ -5,7 +5,7 @@ import socket
 from collections.abc import Callable
 from typing import TypeVar, cast
 
-from sessions_app.engine.db.stages import run_all
+from sessions_app.engine.db import run_all
 
 from .renewal import Renewer
 from .stop_signal import StopSignal

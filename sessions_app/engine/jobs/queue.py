@@ -1,25 +1,29 @@
 """Jobs that are rows of the `Job` table. Each is added in the transaction of the change that calls for it."""
 
-import logging
 from typing import Any
 
 from django.db.models import F, Max, Value
 from django.db.models.functions import Now
 
-from sessions_app.engine.db.fetch import Id, fetch
-from sessions_app.engine.db.leases import Lease, back_off
-from sessions_app.engine.db.locks import lock_session
-from sessions_app.engine.db.transactions import LOCK_SECONDS, SHORT_LOCK_SECONDS, limited_transaction
+from sessions_app.conf import options
+from sessions_app.engine.db import (
+    LOCK_SECONDS,
+    SHORT_LOCK_SECONDS,
+    Id,
+    Lease,
+    back_off,
+    fetch,
+    limited_transaction,
+    lock_session,
+)
 from sessions_app.engine.errors import WORKER_DIED, Conflict
 from sessions_app.engine.wake import wake
-from sessions_app.models import Job, Turn
-from sessions_app.models.work import WorkQuerySet
+from sessions_app.logs import logger
+from sessions_app.models import Job, Turn, WorkQuerySet
 from sessions_app.redaction import hide_secrets_of, safe_traceback
 
 from .base import JobType
 from .outcomes import Done, Fail, JobError, JobOutcome, Retry, Snooze
-
-logger = logging.getLogger("layover")
 
 DIED = JobError(WORKER_DIED, "Its worker died or froze.")
 
@@ -52,7 +56,7 @@ class QueuedJob(JobType[Job]):
     def run(self, lease: Lease[Job]) -> JobOutcome:
         if (job := lease.row).has_run:  # guard: a job that has run is not run again
             return Done()
-        if job.attempts > self.max_attempts():
+        if self.gives_up and job.attempts > options().MAX_ATTEMPTS:
             return Fail(DIED)
         if job.attempts > 1 and not job.last_error:  # it may be what kills workers, so it backs off first
             return Snooze(back_off(job.attempts - 1, self.longest_pause), DIED, is_counted=False)

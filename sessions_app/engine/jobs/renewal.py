@@ -11,11 +11,8 @@ from django.db.models import Q
 
 from sessions_app.conf import options
 from sessions_app.engine.background import BackgroundLoop
-from sessions_app.engine.db.leases import Lease
-from sessions_app.engine.db.locks import update_unlocked
-from sessions_app.engine.db.stages import run_all
-from sessions_app.engine.db.transactions import limited_transaction
-from sessions_app.models.work import in_seconds
+from sessions_app.engine.db import Lease, limited_transaction, run_all, update_unlocked
+from sessions_app.models import in_seconds
 
 RENEWALS_PER_LEASE = 4
 LONGEST_ROUND_SECONDS = 0.5

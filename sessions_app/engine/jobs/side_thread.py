@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 from django.db import connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 
-from sessions_app.engine.db.connections import release_connection, replace_connection
+from sessions_app.engine.db import release_connection, replace_connection
 
 T = TypeVar("T")
 

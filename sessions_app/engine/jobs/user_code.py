@@ -14,7 +14,7 @@ from django.urls import set_urlconf
 from django.utils import timezone, translation
 
 from sessions_app.conf import options
-from sessions_app.engine.db.connections import TransactionLeftOpen, own_connections, release_connection
+from sessions_app.engine.db import TransactionLeftOpen, own_connections, release_connection
 from sessions_app.engine.jobs import side_thread
 from sessions_app.engine.jobs.side_thread import Cancelled, TimeUp, run_limited
 from sessions_app.engine.wake import in_user_code

@@ -4,7 +4,6 @@ One thread sends and one listens, so a Redis that is slow or down holds up nobod
 """
 
 import json
-import logging
 import os
 import re
 import time
@@ -17,11 +16,10 @@ from celery import current_app
 from sessions_app.conf import options
 from sessions_app.engine import wake
 from sessions_app.engine.background import BackgroundLoop, BackgroundSender
+from sessions_app.logs import logger
 
 from . import mailboxes
 from .mailboxes import Broadcast, DraftPiece
-
-logger = logging.getLogger("layover")
 
 PREFIX = "layover:news:"
 BACKLOG = 2000
@@ -53,12 +51,12 @@ class Subscriber(BackgroundLoop):
     def run_round(self) -> None:
         try:
             with _client(url()) as client, client.pubsub() as subscription:
-                _listen(subscription, _listening_outage)
+                _listen(subscription)
         except Exception as error:
             _listening_outage.note(error)
 
 
-def _listen(subscription: Any, outage: "_OutageLog") -> None:
+def _listen(subscription: Any) -> None:
     subscribed: set[str] = set()
     look_at = 0.0
     while True:
@@ -76,7 +74,7 @@ def _listen(subscription: Any, outage: "_OutageLog") -> None:
         if message and message["type"] in ("message", "subscribe"):  # a new subscription may have missed a change
             fields = json.loads(message["data"]) if message["type"] == "message" else None
             mailboxes.deliver(message["channel"].decode().removeprefix(PREFIX), fields and DraftPiece(*fields))
-            outage.is_logged = False
+            _listening_outage.is_logged = False
 
 
 @cache

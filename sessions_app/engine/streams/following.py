@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing, closing
 from typing import TYPE_CHECKING
 
-from sessions_app.engine.db.fetch import Id, fetch
+from sessions_app.engine.db import Id, fetch
 from sessions_app.models import Turn
 
 from .readers import in_reader

@@ -11,7 +11,7 @@ from ag_ui import core as ag
 from sdk_bridge import jsontext
 from sdk_bridge.providers.window import cut
 from sessions_app.conf import options
-from sessions_app.models.messages import HiddenToolUse, Message
+from sessions_app.models import HiddenToolUse, Message
 
 FAILED = "The call did not succeed."
 RAN = "The tool ran."

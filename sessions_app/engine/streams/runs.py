@@ -10,8 +10,7 @@ from django.db.models import QuerySet
 
 from sessions_app.engine.calls.origin import kind_of
 from sessions_app.engine.pubsub.mailboxes import channel_of
-from sessions_app.models import Call, Turn
-from sessions_app.models.messages import Message, messages_of, shows_text
+from sessions_app.models import Call, Message, Turn, messages_of, shows_text
 
 from .client_state import Stored, Writer
 from .parts import Part, parts_of, plain_json

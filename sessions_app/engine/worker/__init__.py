@@ -1,19 +1,15 @@
 """The `Worker`, which does the work that rows are due for."""
 
-import logging
 from typing import Any
 
-from sessions_app.engine.db.leases import LeaseLost
-from sessions_app.engine.jobs.base import TASKS, DueWork, JobType
-from sessions_app.engine.jobs.host import Host
-from sessions_app.engine.jobs.user_code import current_agent
+from sessions_app.engine.db import LeaseLost
+from sessions_app.engine.jobs import TASKS, DueWork, Host, JobType, current_agent
+from sessions_app.logs import logger
 
 from .heartbeat import Heartbeat
 from .pool import CeleryPool, Pool
 from .sweeper import Sweeper
 from .undeclared import leave_if_undeclared
-
-logger = logging.getLogger("layover")
 
 
 class Worker(Host):
@@ -32,10 +28,6 @@ class Worker(Host):
         """Become part of a Celery worker that reads the queues of these tasks."""
         self.pool.set_up(celery, tasks)
         self.tasks[:], self.renewer.stays_connected = tasks, True
-
-    def submit(self, task: str, row_id: str) -> None:
-        """Take a wake-up on one of Celery's threads, and do its work when there is room."""
-        self.pool.submit(task, row_id)
 
     def perform(self, task: str, row_id: str) -> None:
         """Do a wake-up's work now, on this thread."""

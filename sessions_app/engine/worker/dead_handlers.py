@@ -3,20 +3,15 @@
 Nobody knows how far it got, so it is run again, or its outcome is marked unknown.
 """
 
-import logging
-
 from sessions_app.conf import options
 from sessions_app.engine.calls.job import OUTCOME_UNKNOWN
 from sessions_app.engine.calls.origin import kind_of
 from sessions_app.engine.calls.settle import settle
-from sessions_app.engine.db.leases import back_off
-from sessions_app.engine.db.locks import held_by_others
+from sessions_app.engine.db import back_off, held_by_others
 from sessions_app.engine.errors import WORKER_DIED
 from sessions_app.engine.turns import end_turn
-from sessions_app.models import Call, Session, TerminalEvent, Turn
-from sessions_app.models.work import in_seconds
-
-logger = logging.getLogger("layover")
+from sessions_app.logs import logger
+from sessions_app.models import Call, Session, TerminalEvent, Turn, in_seconds
 
 
 def reclaim(call: Call) -> None:

@@ -9,7 +9,7 @@ from django.utils.functional import cached_property
 
 from sessions_app import models
 from sessions_app.engine.requirements import declared_here
-from sessions_app.models.work import database_now
+from sessions_app.models import database_now
 from sessions_app.models.worker import BEAT_SECONDS
 
 FORGOTTEN_AFTER = timedelta(days=1)
@@ -44,7 +44,10 @@ class Heartbeat:
     def beat(self, *, stopped: bool = False) -> None:
         """Write the worker's row if something has changed, and otherwise every few seconds."""
         last, load, began = self._written, self._load(), time.monotonic()
-        if last and not stopped and self._is_unchanged(last, load) and began - self._wrote < BEAT_SECONDS:
+        is_same = (
+            last and (last.busy, last.is_full) == (load.busy, load.is_full) and (self._took_work or 0) <= self._wrote
+        )
+        if is_same and not stopped and began - self._wrote < BEAT_SECONDS:
             return
         took_work_ago, now = self._took_work and _since(self._took_work), database_now()
         if not last:
@@ -64,9 +67,6 @@ class Heartbeat:
         )
         row.save()
         self._written, self._wrote = row, began
-
-    def _is_unchanged(self, last: models.Worker, load: Load) -> bool:
-        return (self._took_work or 0) <= self._wrote and (last.busy, last.is_full) == (load.busy, load.is_full)
 
 
 def _since(moment: float) -> timedelta:

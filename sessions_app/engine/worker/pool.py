@@ -1,6 +1,5 @@
 """Deciding which work gets a thread of Celery's pool, so that no agent and no kind of work can take them all."""
 
-import logging
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -11,16 +10,13 @@ from django.db import InterfaceError, OperationalError, close_old_connections
 
 from sessions_app.declarations import registry
 from sessions_app.engine import wake
-from sessions_app.engine.db.connections import WorkerPools, pooled, release_connection
-from sessions_app.engine.db.transactions import is_lock_timeout
-from sessions_app.engine.jobs.base import PASSED_OVER_SECONDS, TASKS, DueWork, Lane, job_types
-from sessions_app.engine.jobs.stop_signal import StopSignal
+from sessions_app.engine.db import WorkerPools, is_lock_timeout, pooled, release_connection
+from sessions_app.engine.jobs import PASSED_OVER_SECONDS, TASKS, DueWork, Lane, StopSignal, job_types
+from sessions_app.logs import logger
 from sessions_app.models import Session
 
 from .heartbeat import Load
 from .thread_shares import SOLE_AGENT, UNLIMITED, OutageShare, Share, WaitingWork
-
-logger = logging.getLogger("layover")
 
 LOOK_AROUND_SECONDS = 0.25
 OUTAGE_PAUSE_SECONDS = 0.1

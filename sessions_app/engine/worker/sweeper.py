@@ -3,7 +3,6 @@
 A sweep waits for no row. One that is locked is left for a later sweep.
 """
 
-import logging
 import math
 import time
 from collections.abc import Callable, Iterable
@@ -21,21 +20,24 @@ from sessions_app.engine.callbacks.deliveries import deliver_queued
 from sessions_app.engine.calls.deadlines import time_out
 from sessions_app.engine.calls.handler_results import settle_with_kept_result
 from sessions_app.engine.calls.settle import settle_together
-from sessions_app.engine.db.locks import skipping_locked, update_unlocked
-from sessions_app.engine.db.stages import has_lost_database, run_all
-from sessions_app.engine.db.transactions import SWEEP_LOCK_SECONDS, limited_transaction, passing_over_locks
-from sessions_app.engine.jobs.base import job_types
-from sessions_app.engine.jobs.stop_signal import StopSignal
+from sessions_app.engine.db import (
+    SWEEP_LOCK_SECONDS,
+    has_lost_database,
+    limited_transaction,
+    passing_over_locks,
+    run_all,
+    skipping_locked,
+    update_unlocked,
+)
+from sessions_app.engine.jobs import StopSignal, job_types
 from sessions_app.engine.wake import Publisher, WakeUp
-from sessions_app.models import Call, QueuedResult, Session, TerminalEvent
+from sessions_app.logs import logger
+from sessions_app.models import Call, QueuedResult, Session, TerminalEvent, WorkQuerySet, in_seconds
 from sessions_app.models.plugins import ADVANCED_ORIGINS
-from sessions_app.models.work import WorkQuerySet
 from sessions_app.redaction import safe_traceback
 
 from .dead_handlers import reclaim
 from .heartbeat import Heartbeat
-
-logger = logging.getLogger("layover")
 
 BATCH = 500
 SENT_TOGETHER = 50
@@ -142,7 +144,7 @@ def _wake(rows: WorkQuerySet[Any], task: str, send: Send, until: float) -> None:
 
     A backlog is not sent again within one lease period, unless the broker refused it.
     """
-    waiting = rows.not_woken_within(options().LEASE_SECONDS)
+    waiting = rows.filter(Q(woken_at=None) | Q(woken_at__lt=in_seconds(-options().LEASE_SECONDS)))
     ids = [row_id for (row_id,) in _first_unlocked(waiting.order_by("due_at").values_list("pk"))]
     for start in range(0, len(ids), SENT_TOGETHER):
         some = ids[start : start + SENT_TOGETHER]

@@ -3,7 +3,7 @@
 from datetime import timedelta
 
 from sessions_app.conf import options
-from sessions_app.engine.jobs.base import DueWork
+from sessions_app.engine.jobs import DueWork
 from sessions_app.engine.wake import wake
 from sessions_app.models import Worker
 

@@ -8,8 +8,7 @@ from ag_ui import core as ag
 from sessions_app.engine.streams.client_state import Stored
 from sessions_app.engine.streams.parts import LinkedFile, Part, Text
 from sessions_app.engine.streams.runs import Run
-from sessions_app.models import StoredAttachment, Turn
-from sessions_app.models.messages import Message
+from sessions_app.models import Message, StoredAttachment, Turn
 
 STOPPED = "Stopped."
 
@@ -56,12 +55,12 @@ class CopilotKitRun(Run):
         return [part for parts in parts_by_turn.values() for part in parts]
 
     def _with_files(self, prompt: Text, files: Sequence[StoredAttachment]) -> list[Part]:
-        linked = replace(prompt, files=tuple(map(self._linked, files)))
+        links = (
+            LinkedFile(f"{self.files_url}{file.id}", file.name, file.media_type, file.is_picture) for file in files
+        )
+        linked = replace(prompt, files=tuple(links))
         losses = [f"{_as_code(file.name)}: {file.left_out}" for file in files if file.left_out]
         return [linked, notice(prompt.id, "\n\n".join(losses))] if losses else [linked]
-
-    def _linked(self, file: StoredAttachment) -> LinkedFile:
-        return LinkedFile(f"{self.files_url}{file.id}", file.name, file.media_type, file.is_picture)
 
 
 def _as_code(name: str) -> str:

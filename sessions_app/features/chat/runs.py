@@ -14,11 +14,10 @@ from sessions_app.agents import Agent, Attachment
 from sessions_app.engine import files, limits
 from sessions_app.engine.calls.decisions import decide_in_time
 from sessions_app.engine.calls.origin import AdvancedOrigin, kind_of, origin_of
-from sessions_app.engine.db.transactions import limited_transaction
+from sessions_app.engine.db import limited_transaction
 from sessions_app.engine.errors import Conflict, InvalidInput
 from sessions_app.engine.sessions import add_or_find_turn, cancel, start_or_find_session
-from sessions_app.models import Call, Session, TerminalEvent, Turn
-from sessions_app.models.messages import messages_of
+from sessions_app.models import Call, Session, TerminalEvent, Turn, messages_of
 
 STORED_PROMPT = re.compile(r"([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}):prompt")
 NOT_RUN = "The front end sent a new message, and no result for this call."

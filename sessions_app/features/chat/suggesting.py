@@ -1,6 +1,5 @@
 """A run that gives CopilotKit its suggestions. The model is asked on a background thread, so no request waits."""
 
-import logging
 import threading
 import uuid
 
@@ -14,12 +13,11 @@ from sessions_app.engine.pubsub import mailboxes
 from sessions_app.engine.streams.client_state import EventWithId
 from sessions_app.engine.streams.loop import FollowingLoop
 from sessions_app.engine.streams.parts import ToolCall
+from sessions_app.logs import logger
 from sessions_app.models import Session
 from sessions_app.redaction import redaction_scope, safe_traceback
 
 from .suggestions import TOOL, NoSuggestions, suggest
-
-logger = logging.getLogger("layover")
 
 _threads = threading.Semaphore(16)  # limits the suggestions that one process writes at a time
 

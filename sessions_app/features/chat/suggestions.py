@@ -2,7 +2,6 @@
 
 import time
 from contextlib import closing
-from dataclasses import replace
 from functools import partial
 
 from sdk_bridge import jsontext
@@ -14,9 +13,8 @@ from sdk_bridge.providers.mend_search import ask_or_mend
 from sdk_bridge.providers.window import cut
 from sessions_app.agents import Agent
 from sessions_app.engine import log
-from sessions_app.engine.calls.session_agent import KeyFunction, configured
-from sessions_app.models import Session, Turn
-from sessions_app.models.messages import messages_of
+from sessions_app.engine.calls.session_agent import configured, with_limited_key
+from sessions_app.models import Session, Turn, messages_of
 from sessions_app.redaction import without_secrets
 
 TOOL = "copilotkitSuggest"  # CopilotKit's request tells the model to call it by this name
@@ -44,14 +42,14 @@ def suggest(declared: Agent, session: Session, task: str) -> list[dict[str, str]
     agent = configured(declared, session)
     if not (provider := agent.provider):
         raise NoSuggestions(f"The agent {agent.name} has no `provider`, which suggestions need.")
-    if callable(provider.api_key):
-        provider = replace(provider, api_key=KeyFunction(provider.api_key))
     turns = list(session.turns.exclude(replaced=Turn.Replaced.TURN).order_by("-number").only("pk")[:TURNS_READ])
     messages = messages_of(Turn.objects.filter(pk__in=[turn.pk for turn in turns]), as_owner=True)
     said = [{each.role: cut(jsontext.well_formed(each.text), MESSAGE_BYTES)} for each in messages if each.text]
     prompt = Prompt(f"This is the end of your conversation with the user:\n{jsontext.dumps(said)}\n\n{task}")
     request = Request(agent.instructions, [prompt], (ToolSpec(TOOL, "Offer the user replies.", PARAMETERS),))
-    reply = _reply_in_time(Endpoint(provider, agent.model), request, partial(_record_usage, agent, session, turns[0]))
+    reply = _reply_in_time(
+        Endpoint(with_limited_key(provider), agent.model), request, partial(_record_usage, agent, session, turns[0])
+    )
     if not (
         found := [each for call in reply.calls if call.name == TOOL for each in _parse_suggestions(call.arguments)]
     ):

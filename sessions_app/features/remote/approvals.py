@@ -8,7 +8,7 @@ from sessions_app.engine.calls.create import create_call
 from sessions_app.engine.calls.plan import CallPlan
 from sessions_app.engine.calls.progress import record_progress
 from sessions_app.engine.calls.settle import settle
-from sessions_app.engine.db.locks import locked
+from sessions_app.engine.db import locked
 from sessions_app.models import Call, TerminalEvent
 from sessions_app.redaction import storable
 

@@ -7,9 +7,7 @@ from django.utils import timezone
 from sdk_bridge.remote import CallerMessage, Terms
 from sessions_app.agents import Agent
 from sessions_app.engine import limits, log
-from sessions_app.engine.db.fetch import fetch
-from sessions_app.engine.db.locks import lock_session
-from sessions_app.engine.db.transactions import limited_transaction
+from sessions_app.engine.db import fetch, limited_transaction, lock_session
 from sessions_app.engine.errors import Conflict
 from sessions_app.engine.sessions import cancel, cancel_turn, send_prompt, start_session
 from sessions_app.models import Caller, OutboundCallback, Turn

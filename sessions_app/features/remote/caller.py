@@ -3,8 +3,6 @@
 One task does whatever a delegation needs next, and may always be repeated.
 """
 
-import logging
-import math
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -33,14 +31,12 @@ from sessions_app.conf import options
 from sessions_app.declarations import registry
 from sessions_app.engine.calls.progress import record_progress
 from sessions_app.engine.calls.session_agent import SetUpFailed, configured
-from sessions_app.engine.db.connections import release_connection
-from sessions_app.engine.db.leases import Lease, LeaseLost, back_off
-from sessions_app.engine.db.transactions import limited_transaction
+from sessions_app.engine.db import Lease, LeaseLost, back_off, limited_transaction, release_connection
 from sessions_app.engine.errors import error_text
-from sessions_app.engine.jobs.base import JobType
-from sessions_app.engine.jobs.outcomes import Done, Fail, JobError, JobOutcome, Retry, Snooze
+from sessions_app.engine.jobs import Done, Fail, JobError, JobOutcome, JobType, Retry, Snooze
 from sessions_app.engine.requirements import Requirement
 from sessions_app.engine.wake import TEND_REMOTE, wake
+from sessions_app.logs import logger
 from sessions_app.models import Call, Delegation, TerminalEvent
 from sessions_app.redaction import safe_traceback
 
@@ -48,8 +44,6 @@ from . import peers
 from .approvals import note_interactions, withdraw_approvals
 from .questions import ask_again, note_question
 from .results import settle_with
-
-logger = logging.getLogger("layover")
 
 Source, State = TerminalEvent.Source, Delegation.State
 POLLS_WHILE_HELD = 4
@@ -78,14 +72,12 @@ class DelegationJob(JobType[Delegation]):
     """The job that does whatever a remote call needs next. The pause between two polls is a counted snooze."""
 
     task, argument, model, session_path = TEND_REMOTE, "call_id", Delegation, "call__session__"
+    gives_up = False  # a step decides itself, since a callback may still come until the call's deadline
     facts = F("call__name"), F("call__kind"), Value("")
 
     @classmethod
     def requirement(cls, agent: str, name: str, kind: str) -> Requirement:
         return Requirement(cls.task, agent, name, kind)
-
-    def max_attempts(self) -> float:
-        return math.inf  # a step decides itself, since a callback may still come until the call's deadline
 
     def run(self, lease: Lease[Delegation]) -> JobOutcome:
         step, call_id = DelegationStep(lease), lease.row.pk

@@ -14,8 +14,7 @@ from sessions_app.agents import Agent
 from sessions_app.engine import limits
 from sessions_app.engine.calls.decisions import decide_in_time
 from sessions_app.engine.calls.origin import kind_of
-from sessions_app.engine.db.locks import locked
-from sessions_app.engine.db.transactions import limited_transaction
+from sessions_app.engine.db import limited_transaction, locked
 from sessions_app.engine.errors import Conflict, InvalidInput, NotFound
 from sessions_app.engine.files import ReadAttachment
 from sessions_app.engine.sessions import send_prompt, start_or_find_session

@@ -1,6 +1,5 @@
 """Layover as the callee: sending a delegated turn's result to its caller until it is taken, and its progress once."""
 
-import logging
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
@@ -18,21 +17,15 @@ from sdk_bridge.remote import AfterSending, OutboundPost, Outcome, RemoteError, 
 from sdk_bridge.remote_protocols import PROTOCOLS
 from sessions_app.conf import options
 from sessions_app.engine.calls.origin import kind_of
-from sessions_app.engine.db.connections import release_connection
-from sessions_app.engine.db.fetch import Id, fetch
-from sessions_app.engine.db.leases import Lease
-from sessions_app.engine.db.locks import update_rows
-from sessions_app.engine.db.transactions import limited_transaction
+from sessions_app.engine.db import Id, Lease, fetch, limited_transaction, release_connection, update_rows
 from sessions_app.engine.errors import Conflict
-from sessions_app.engine.jobs.outcomes import Done, Fail, JobError, JobOutcome, Retry
+from sessions_app.engine.jobs import Done, Fail, JobError, JobOutcome, Retry
 from sessions_app.engine.wake import RELAY, SEND_CALLBACK, wake
-from sessions_app.models import Call, OutboundCallback, Subscription, Turn
-from sessions_app.models.fields import printable
+from sessions_app.logs import logger
+from sessions_app.models import Call, OutboundCallback, Subscription, Turn, printable
 from sessions_app.redaction import TOKEN, without_tokens
 
 from .reports import outcome_of
-
-logger = logging.getLogger("layover")
 
 State = OutboundCallback.State
 GIVE_UP_AFTER = timedelta(days=1)

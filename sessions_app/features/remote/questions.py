@@ -9,8 +9,7 @@ from sessions_app.engine.calls.create import create_call
 from sessions_app.engine.calls.origin import origin_of
 from sessions_app.engine.calls.plan import CallPlan
 from sessions_app.engine.calls.progress import record_progress
-from sessions_app.engine.db.locks import locked
-from sessions_app.engine.db.transactions import limited_transaction
+from sessions_app.engine.db import limited_transaction, locked
 from sessions_app.models import Call, TerminalEvent
 from sessions_app.redaction import storable
 

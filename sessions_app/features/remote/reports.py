@@ -13,8 +13,7 @@ from sdk_bridge.remote import CANCELLED, Outcome, ReportedUsage
 from sdk_bridge.reports import HistoryMessage, Phase, Report, Status
 from sessions_app.engine.calls.origin import kind_of
 from sessions_app.engine.errors import MISSED_SCHEMA, SCHEMA_NOT_FULFILLED
-from sessions_app.models import Call, Entry, Turn
-from sessions_app.models.call import CallQuerySet
+from sessions_app.models import Call, CallQuerySet, Entry, Turn
 
 AWAITS_STAFF = "It waits for an operator's approval."
 

@@ -12,9 +12,7 @@ from sessions_app.declarations.attachments import (
 )
 from sessions_app.engine import files, log
 from sessions_app.engine.calls.settle import settle
-from sessions_app.engine.db.connections import release_connection
-from sessions_app.engine.db.locks import lock_session
-from sessions_app.engine.db.transactions import limited_transaction
+from sessions_app.engine.db import limited_transaction, lock_session, release_connection
 from sessions_app.models import Call, Delegation, Delivery, StoredAttachment, TerminalEvent
 
 from .outbox import address_policy

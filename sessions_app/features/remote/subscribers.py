@@ -3,19 +3,15 @@
 Each is sent the status as it is by then. So none gets an older one after a newer, though it may miss one in between.
 """
 
-import math
 from functools import partial
 
 from sdk_bridge.remote import AfterSending
 from sdk_bridge.remote_protocols import PROTOCOLS
 from sdk_bridge.reports import Subscriber
 from sessions_app.engine import log
-from sessions_app.engine.db.leases import Lease
-from sessions_app.engine.db.locks import lock_session, locked
-from sessions_app.engine.db.transactions import limited_transaction
+from sessions_app.engine.db import Lease, limited_transaction, lock_session, locked
 from sessions_app.engine.errors import InvalidInput
-from sessions_app.engine.jobs.base import JobType, Task
-from sessions_app.engine.jobs.outcomes import Done, JobOutcome
+from sessions_app.engine.jobs import Done, JobOutcome, JobType, Task
 from sessions_app.engine.wake import RELAY, SEND_CALLBACK
 from sessions_app.models import OutboundCallback, Subscription, Turn
 
@@ -62,10 +58,8 @@ class CallbackJob(JobType[OutboundCallback]):
     """Sends a turn's result to its caller, or its status to its subscribers, until that is taken or a day is up."""
 
     task, argument, model, session_path = SEND_CALLBACK, "turn_id", OutboundCallback, "turn__session__"
+    gives_up = False
     longest_pause = 600
-
-    def max_attempts(self) -> float:
-        return math.inf
 
     def run(self, lease: Lease[OutboundCallback]) -> JobOutcome:
         return _send_reports(lease) if lease.row.for_subscribers else outbox.send_result(lease)

@@ -10,8 +10,7 @@ from sessions_app.engine.callbacks.deliveries import new_delivery, record, verdi
 from sessions_app.engine.calls.kind import Received
 from sessions_app.engine.calls.progress import record_progress
 from sessions_app.engine.calls.settle import settle
-from sessions_app.engine.db.locks import lock_session
-from sessions_app.engine.db.transactions import limited_transaction
+from sessions_app.engine.db import limited_transaction, lock_session
 from sessions_app.engine.errors import InvalidInput
 from sessions_app.models import Call, Delegation, Delivery, TerminalEvent
 from sessions_app.redaction import storable

@@ -1,6 +1,5 @@
 """Removing from a worker's disk the folders that it no longer needs. A working folder is never removed."""
 
-import logging
 import threading
 import time
 import uuid
@@ -10,13 +9,12 @@ from itertools import islice
 from pathlib import Path
 
 from sessions_app.engine.background import run_in_background
-from sessions_app.engine.jobs.host import Service
+from sessions_app.engine.jobs import Service
+from sessions_app.logs import logger
 from sessions_app.models import Session
 
 from .disk import remove_tree
 from .local_copy import LocalCopy, State, records_folder, this_site, workspaces
-
-logger = logging.getLogger("layover")
 
 ROUND_SECONDS = 10.0
 IDLE_SECONDS = 3600.0  # after which a copy is removed, since it can be rebuilt

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from sessions_app.conf import options
-from sessions_app.engine.db.connections import release_connection
+from sessions_app.engine.db import release_connection
 from sessions_app.models.folder_history import Entry
 
 from . import originals

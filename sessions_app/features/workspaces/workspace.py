@@ -10,8 +10,8 @@ from django.db import transaction
 
 from sdk_bridge.copilot.confinement.shell import stop_commands
 from sdk_bridge.copilot.errors import TurnError
-from sessions_app.models import FolderNotice, FolderSnapshot, Turn
-from sessions_app.models.fields import printable
+from sessions_app.logs import logger
+from sessions_app.models import FolderNotice, FolderSnapshot, Turn, printable
 from sessions_app.models.file_contents import FileContents
 from sessions_app.models.folder_history import Change, Changes, FolderHistory, pack
 from sessions_app.redaction import without_secrets
@@ -26,8 +26,6 @@ from .restore import Entries, Restore, pair
 from .running_commands import RunningCommands
 from .scanner import Index, Scanner, changed_paths, entry_in
 from .variables import Variables
-
-logger = logging.getLogger("layover")
 
 Fenced = Callable[[], AbstractContextManager[None]]  # a transaction in which the session's lease is held
 

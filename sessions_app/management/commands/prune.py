@@ -4,7 +4,7 @@ from typing import Any
 from django.core.management import BaseCommand, CommandError, CommandParser
 
 from sessions_app.engine.prune import count_prunable, prune
-from sessions_app.models.work import database_now
+from sessions_app.models import database_now
 from sessions_app.text.formatting import counted
 
 

@@ -12,7 +12,7 @@ from uuid import UUID
 
 from sdk_bridge.copilot.conversation import Conversation
 from sessions_app.engine.background import BackgroundLoop
-from sessions_app.engine.db.connections import release_connection
+from sessions_app.engine.db import release_connection
 
 MAX_LOADED = 32
 # Keep up to 256 more sessions loaded for 30 s while their handlers run, to avoid a restore.

@@ -7,7 +7,7 @@ from django.utils.functional import cached_property
 
 from sdk_bridge.copilot.journal import Journal
 from sdk_bridge.providers.notes import Notes
-from sessions_app.engine.db.connections import release_connection
+from sessions_app.engine.db import release_connection
 from sessions_app.engine.errors import TurnFailure
 from sessions_app.models import Checkpoint, Session
 

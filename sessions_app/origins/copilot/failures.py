@@ -1,6 +1,5 @@
 """Deciding what follows an advance that reached no checkpoint: hand the turn back, retry it later, or fail it."""
 
-import logging
 from dataclasses import dataclass
 
 from sdk_bridge.copilot.errors import BridgeError, JournalLost, RuntimeGone, TurnError
@@ -9,16 +8,14 @@ from sdk_bridge.providers.errors import Outage, ProviderError, Silence
 from sessions_app.agents import Refuse
 from sessions_app.conf import options
 from sessions_app.engine.calls.session_agent import SetUpFailed, Unusable
-from sessions_app.engine.db.leases import back_off
+from sessions_app.engine.db import back_off
 from sessions_app.engine.errors import TurnFailure, code_of, code_of_message, error_text
-from sessions_app.engine.jobs.outcomes import Fail, JobError, JobOutcome, Retry, Snooze
-from sessions_app.models import Session, Turn
-from sessions_app.models.session import NO_FAILURES
+from sessions_app.engine.jobs import Fail, JobError, JobOutcome, Retry, Snooze
+from sessions_app.logs import logger
+from sessions_app.models import NO_FAILURES, Session, Turn
 from sessions_app.redaction import safe_traceback
 
 from . import outage
-
-logger = logging.getLogger("layover")
 
 EXPECTED = (BridgeError, ProviderError, Refuse, SetUpFailed, TurnFailure)  # their messages say enough
 

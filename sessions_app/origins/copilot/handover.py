@@ -11,7 +11,7 @@ from sessions_app.engine import files
 from sessions_app.engine.calls.kind import denial
 from sessions_app.engine.calls.origin import kind_of
 from sessions_app.engine.calls.results import RESULT_FOLLOWS, UndeliveredResults, fitted_results, follow_up
-from sessions_app.engine.db.connections import release_connection
+from sessions_app.engine.db import release_connection
 from sessions_app.models import Call, Session, Turn
 
 from .cache import Slot

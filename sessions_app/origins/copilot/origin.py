@@ -3,9 +3,8 @@
 import threading
 
 from sessions_app.engine.calls.origin import AdvancedOrigin, OriginWords
-from sessions_app.engine.db.leases import Lease
-from sessions_app.engine.jobs.host import Host, Service
-from sessions_app.engine.jobs.outcomes import JobOutcome
+from sessions_app.engine.db import Lease
+from sessions_app.engine.jobs import Host, JobOutcome, Service
 from sessions_app.models import Session, Turn
 
 from . import rewind

@@ -7,10 +7,8 @@ from django.db.models.functions import Now
 
 from sdk_bridge.providers.errors import Outage
 from sessions_app.conf import options
-from sessions_app.engine.jobs.outcomes import Fail, JobError, JobOutcome, Snooze
-from sessions_app.models import Session
-from sessions_app.models.fields import printable
-from sessions_app.models.work import database_now
+from sessions_app.engine.jobs import Fail, JobError, JobOutcome, Snooze
+from sessions_app.models import Session, database_now, printable
 from sessions_app.text.formatting import duration
 
 SHORTEST_WAIT_SECONDS = 1

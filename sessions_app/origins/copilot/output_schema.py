@@ -17,7 +17,7 @@ from sessions_app.agents import Agent
 from sessions_app.declarations.arguments import problems_in
 from sessions_app.declarations.decimals import with_exact_decimals
 from sessions_app.declarations.json_values import to_json_value
-from sessions_app.engine.jobs.user_code import UserCodeFailed, run_rule
+from sessions_app.engine.jobs import UserCodeFailed, run_rule
 from sessions_app.models import Turn
 from sessions_app.redaction import without_secrets
 

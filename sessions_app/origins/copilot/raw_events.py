@@ -17,8 +17,7 @@ from django.db.models import F, QuerySet
 from django.db.models.functions import Coalesce
 
 from sdk_bridge import jsontext
-from sessions_app.models import Checkpoint, EventBatch, Turn
-from sessions_app.models.fields import printable
+from sessions_app.models import Checkpoint, EventBatch, Turn, printable
 from sessions_app.redaction import storable
 
 from . import shared_values

@@ -18,7 +18,7 @@ from sdk_bridge.providers import prices
 from sdk_bridge.providers.history import RequestUsage
 from sessions_app.agents import Agent
 from sessions_app.engine import log
-from sessions_app.engine.db.statements import execute, insertions
+from sessions_app.engine.db import execute, insertions
 from sessions_app.features.workspaces.workspace import Workspace
 from sessions_app.models import Entry, Session, Turn
 from sessions_app.redaction import fingerprints_to_store, storable

@@ -17,8 +17,7 @@ from sessions_app.declarations import registry
 from sessions_app.engine import files
 from sessions_app.engine.calls.origin import kind_of
 from sessions_app.engine.calls.results import UndeliveredResults, fitted_results
-from sessions_app.engine.db.locks import locked
-from sessions_app.engine.db.transactions import limited_transaction
+from sessions_app.engine.db import limited_transaction, locked
 from sessions_app.engine.errors import Conflict
 from sessions_app.engine.sessions import add_or_find_turn, add_turn
 from sessions_app.engine.wake import mark_due

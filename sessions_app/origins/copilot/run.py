@@ -30,20 +30,24 @@ from sessions_app.engine.calls.origin import kind_of
 from sessions_app.engine.calls.plan import CallPlan, plan_request
 from sessions_app.engine.calls.results import UndeliveredResults
 from sessions_app.engine.calls.session_agent import configured
-from sessions_app.engine.db.connections import release_connection
-from sessions_app.engine.db.leases import Lease, LeaseLost
-from sessions_app.engine.db.locks import lock_parent
-from sessions_app.engine.db.transactions import LOCK_SECONDS, SHORT_LOCK_SECONDS, is_lock_timeout, limited_transaction
+from sessions_app.engine.db import (
+    LOCK_SECONDS,
+    SHORT_LOCK_SECONDS,
+    Lease,
+    LeaseLost,
+    is_lock_timeout,
+    limited_transaction,
+    lock_parent,
+    release_connection,
+)
 from sessions_app.engine.errors import MISSED_SCHEMA, SCHEMA_NOT_FULFILLED, WORKER_DIED, TurnFailure
-from sessions_app.engine.jobs.outcomes import JobOutcome
-from sessions_app.engine.jobs.stop_signal import StopSignal
+from sessions_app.engine.jobs import JobOutcome, StopSignal
 from sessions_app.engine.pubsub.sending import Drafter
 from sessions_app.engine.requirements import Requirement, given_up, version_here
 from sessions_app.engine.turns import end_turn
 from sessions_app.engine.wake import ADVANCE
 from sessions_app.features.remote.outbox import announce_progress
-from sessions_app.models import Call, Runtime, Session, Turn
-from sessions_app.models.states import IllegalTransition
+from sessions_app.models import Call, IllegalTransition, Runtime, Session, Turn
 
 from . import commands
 from .cache import Slot

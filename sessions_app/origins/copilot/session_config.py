@@ -1,15 +1,14 @@
 """What the runtime is told about a session: its model, instructions, tools, skills and folder."""
 
-from dataclasses import replace
 from pathlib import Path
 
-from sdk_bridge.copilot.config import Provider, SessionConfig, ToolSpec
+from sdk_bridge.copilot.config import SessionConfig, ToolSpec
 from sdk_bridge.copilot.confinement.access import Access
 from sdk_bridge.copilot.protocol import Protocol
 from sessions_app.agents import Agent
 from sessions_app.conf import options
 from sessions_app.declarations.builtin_checks import skill_faults
-from sessions_app.engine.calls.session_agent import KeyFunction
+from sessions_app.engine.calls.session_agent import with_limited_key
 from sessions_app.engine.errors import TurnFailure
 from sessions_app.redaction import storable
 
@@ -25,7 +24,7 @@ def session_config(agent: Agent, protocol: Protocol, access: Access | None, abou
     return SessionConfig(
         model=agent.model,
         instructions=agent.instructions + about_folder,
-        provider=_with_time_limit(agent.provider),
+        provider=agent.provider and with_limited_key(agent.provider),
         tools=tuple(ToolSpec(tool.name, tool.description, tool.arguments.schema) for tool in agent.described_tools()),
         builtin_tools=agent.runtime_tools,
         access=access,
@@ -41,11 +40,3 @@ def _skills(agent: Agent, protocol: Protocol) -> tuple[Path, ...]:
     if fault := next(skill_faults(agent), None):
         raise TurnFailure(f"Agent {agent.name}: {fault}", code="skills")
     return tuple(agent.skill_folders())
-
-
-def _with_time_limit(provider: Provider | None) -> Provider | None:
-    return (
-        replace(provider, api_key=KeyFunction(provider.api_key))
-        if provider and callable(provider.api_key)
-        else provider
-    )

@@ -1,6 +1,5 @@
 """Starting a worker's Copilot runtimes, and again when one dies. Each `NetworkMode` has one, or more as they fill."""
 
-import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -16,9 +15,8 @@ from sessions_app import models
 from sessions_app.agents import Agent
 from sessions_app.conf import options
 from sessions_app.engine.errors import TurnFailure, code_of, error_text
-from sessions_app.models.fields import printable
-
-logger = logging.getLogger("layover")
+from sessions_app.logs import logger
+from sessions_app.models import printable
 
 # For one runtime. Each session takes four of the usual 1,024 open files, and makes the next slower to load.
 MOST_SESSIONS = 128
@@ -92,11 +90,6 @@ class Supervisor:
         finally:
             active.used_at = time.monotonic()
             active.advancing.remove(session_id)
-
-    def current(self, agent: Agent) -> ActiveRuntime:
-        """Return the runtime that the agent's next new session would use."""
-        with self.place_for(agent, "") as active:
-            return active
 
     def stop_spare(self) -> None:
         """Stop the further runtimes that are empty and idle, since only that gives their memory back."""

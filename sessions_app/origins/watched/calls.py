@@ -10,9 +10,7 @@ from sessions_app.engine import log
 from sessions_app.engine.calls.create import insert_call, new_call
 from sessions_app.engine.calls.plan import CallPlan
 from sessions_app.engine.calls.settle import settle
-from sessions_app.models import Call, Entry, TerminalEvent, Turn
-from sessions_app.models.call import CallQuerySet
-from sessions_app.models.fields import printable
+from sessions_app.models import Call, CallQuerySet, Entry, TerminalEvent, Turn, printable
 
 from .models import WatchedCall, WatchedServer
 

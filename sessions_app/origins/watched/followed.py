@@ -13,7 +13,7 @@ from sdk_bridge.copilot.watch.events import WatchedEvent
 from sdk_bridge.copilot.watch.readers import PAGE_EVENTS, Reader, reader_of
 from sdk_bridge.copilot.watch.server import Presence, Server
 from sessions_app.agents import CopilotServer
-from sessions_app.engine.db.leases import Lease
+from sessions_app.engine.db import Lease
 from sessions_app.engine.pubsub.sending import Drafter
 from sessions_app.models import Turn
 
@@ -103,7 +103,8 @@ class FollowedSession:
     def _read(self, reader: Reader) -> None:
         if not (is_retry := self._store_failed):
             self._fetch(reader)
-        if not self._unstored and (self.has_more or not self._must_store(reader)):
+        is_unchanged = not self._must_check_rows and reader.presence == self._stored_presence
+        if not self._unstored and (self.has_more or is_unchanged):
             self._check_at = min(self._check_at, time.monotonic() + 0.25)  # a change with no event may be a deletion
             return
         self._store_failed = self._must_check_rows = True
@@ -146,9 +147,6 @@ class FollowedSession:
         if self._drafter:
             self._drafter.hear(self._undrafted)
             self._undrafted = []
-
-    def _must_store(self, reader: Reader) -> bool:
-        return self._must_check_rows or reader.presence != self._stored_presence
 
     def _note_end_of_read(self, writer: SessionWriter, reader: Reader) -> None:
         watch = writer.watch

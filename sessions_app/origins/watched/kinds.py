@@ -4,8 +4,7 @@ import time
 from typing import Any
 
 from sessions_app.engine.calls.kind import CallKind, CallWords
-from sessions_app.engine.db.locks import locked
-from sessions_app.engine.db.transactions import limited_transaction
+from sessions_app.engine.db import limited_transaction, locked
 from sessions_app.engine.errors import Conflict
 from sessions_app.kinds.permission import PermissionKind, PermissionWords
 from sessions_app.models import Call, TerminalEvent

@@ -8,9 +8,8 @@ from django.db.models import Q
 from django.db.models.functions import Now
 from django.utils import timezone
 
-from sessions_app.models import Call, Runtime, Session, Turn
-from sessions_app.models.fields import ExactJSONField
-from sessions_app.models.work import Work, database_now
+from sessions_app.models import Call, ExactJSONField, Runtime, Session, Turn, Work, database_now
+from sessions_app.models.table import Table
 
 RUNTIME_LIMIT = timedelta(minutes=30)  # after which a runtime fails a tool call that no client has answered
 UNLOADED_WAIT = timedelta(minutes=30)  # for a client program to reload a session whose turn has open requests
@@ -33,8 +32,8 @@ class WatchedServer(Work):
     failing_since = models.DateTimeField(null=True, blank=True)
     created_at = models.DateTimeField(default=timezone.now)
 
-    class Meta:
-        default_permissions = ()
+    class Meta(Table.Meta):
+        pass
 
     @property
     def is_followed(self) -> bool:
@@ -57,7 +56,7 @@ class WatchedServer(Work):
         return database_now() - (self.heard_at or self.created_at) > LOST_AFTER
 
 
-class WatchedSession(models.Model):
+class WatchedSession(Table):
     """The watcher's position in one of a server's sessions, and what is waiting to be sent to it.
 
     The row outlives `prune`, so that a pruned session is not read in again.
@@ -85,8 +84,7 @@ class WatchedSession(models.Model):
     aborts = ExactJSONField(blank=True, default=dict)
     sent_message_id = models.TextField(blank=True)  # of the last prompt that was sent from here
 
-    class Meta:
-        default_permissions = ()
+    class Meta(Table.Meta):
         constraints = [models.UniqueConstraint(fields=["server", "remote_id"], name="layover_watched_once")]
         indexes = [
             models.Index(fields=["server"], condition=Q(due_at__isnull=False), name="layover_watched_due"),
@@ -111,18 +109,17 @@ def watch_of(session_id: UUID) -> WatchedSession:
     return WatchedSession.objects.select_related("server").get(session=session_id)
 
 
-class SeenEvent(models.Model):
+class SeenEvent(Table):
     """The id of a watched session's event that has been stored. A reader may give an event twice."""
 
     session = models.ForeignKey(Session, models.CASCADE, related_name="+", db_index=False)
     event_id = models.TextField()
 
-    class Meta:
-        default_permissions = ()
+    class Meta(Table.Meta):
         constraints = [models.UniqueConstraint(fields=["session", "event_id"], name="layover_event_seen_once")]
 
 
-class WatchedCall(models.Model):
+class WatchedCall(Table):
     """The extra fields of a watched session's call."""
 
     class Mode(models.TextChoices):
@@ -145,8 +142,7 @@ class WatchedCall(models.Model):
     decision = ExactJSONField(null=True, blank=True)  # an operator's. The server decides whether it counts.
     sending = models.CharField(max_length=16, choices=Sending, blank=True)
 
-    class Meta:
-        default_permissions = ()
+    class Meta(Table.Meta):
         indexes = [models.Index(fields=["call"], condition=Q(sending="lost"), name="layover_watched_lost")]  # Overview
 
     @property

@@ -9,11 +9,9 @@ from django.db.models.functions import Greatest, Least
 from sessions_app.engine.calls.kind import KINDS, CallKind
 from sessions_app.engine.calls.origin import Origin
 from sessions_app.engine.calls.settle import settle
-from sessions_app.engine.db.locks import lock_session
-from sessions_app.engine.db.statements import Statement, on_row
+from sessions_app.engine.db import Statement, lock_session, on_row
 from sessions_app.engine.errors import Conflict
-from sessions_app.models import Call, Session, TerminalEvent, Turn
-from sessions_app.models.work import in_seconds
+from sessions_app.models import Call, Session, TerminalEvent, Turn, in_seconds
 
 from .kinds import RecordedPermission, RecordedTool, SteeredPermission
 from .models import RUNTIME_LIMIT, WatchedCall, WatchedSession, watch_of

@@ -8,10 +8,9 @@ from datetime import timedelta
 from django.utils import timezone
 
 from sdk_bridge.copilot.watch.server import Presence
-from sessions_app.engine.jobs.user_code import send_on_commit
+from sessions_app.engine.jobs import send_on_commit
 from sessions_app.engine.turns import end_turn
-from sessions_app.models import Call, Turn
-from sessions_app.models.work import database_now
+from sessions_app.models import Call, Turn, database_now
 from sessions_app.signals import approval_requested
 
 from .models import UNLOADED_WAIT, WatchedCall

@@ -1,6 +1,5 @@
 """Scheduling the watcher's time among a server's sessions. Each round does all live work, then a little history."""
 
-import logging
 import time
 from datetime import datetime
 
@@ -11,18 +10,22 @@ from django.db.models.functions import Now
 from sdk_bridge.copilot.errors import BridgeError
 from sdk_bridge.copilot.watch.server import MOST_JOURNAL_READS, Presence
 from sessions_app.conf import options
-from sessions_app.engine.db.leases import LeaseLost, back_off
-from sessions_app.engine.db.locks import skipping_locked, update_unlocked
-from sessions_app.engine.db.transactions import is_lock_timeout, limited_transaction
+from sessions_app.engine.db import (
+    LeaseLost,
+    back_off,
+    is_lock_timeout,
+    limited_transaction,
+    skipping_locked,
+    update_unlocked,
+)
 from sessions_app.engine.errors import error_text
+from sessions_app.logs import logger
 from sessions_app.models import Turn
 from sessions_app.redaction import safe_traceback
 
 from .followed import FollowedSession, Watching
 from .models import WatchedSession
 from .transaction import SessionLocked
-
-logger = logging.getLogger("layover")
 
 ROUND_SECONDS = 0.25  # the longest time before a stop, or something to send, is noticed
 PINGS_PER_LEASE = 4

@@ -6,9 +6,7 @@ from contextlib import contextmanager
 from django.db.models import F
 from django.db.models.functions import Now
 
-from sessions_app.engine.db.leases import Lease
-from sessions_app.engine.db.locks import update_unlocked
-from sessions_app.engine.db.transactions import SHORT_LOCK_SECONDS, limited_transaction
+from sessions_app.engine.db import SHORT_LOCK_SECONDS, Lease, limited_transaction, update_unlocked
 from sessions_app.models import Session
 
 from .models import WatchedServer, WatchedSession

@@ -1,7 +1,5 @@
 """Following one server under its lease: connecting, and recording what was negotiated or what went wrong."""
 
-import logging
-import math
 import threading
 import time
 from contextlib import closing
@@ -20,23 +18,17 @@ from sessions_app.agents import CopilotServer
 from sessions_app.conf import options
 from sessions_app.declarations import registry
 from sessions_app.engine.background import run_in_background
-from sessions_app.engine.db.leases import Lease, LeaseLost
-from sessions_app.engine.db.stages import run_all
-from sessions_app.engine.db.transactions import limited_transaction
+from sessions_app.engine.db import Lease, LeaseLost, limited_transaction, run_all
 from sessions_app.engine.errors import error_text
-from sessions_app.engine.jobs.base import JobType
-from sessions_app.engine.jobs.host import Host
-from sessions_app.engine.jobs.outcomes import JobError, JobOutcome, Retry, Snooze
-from sessions_app.engine.jobs.stop_signal import StopSignal
+from sessions_app.engine.jobs import Host, JobError, JobOutcome, JobType, Retry, Snooze, StopSignal
 from sessions_app.engine.wake import ADVANCE
+from sessions_app.logs import logger
 from sessions_app.models import Runtime
 from sessions_app.redaction import safe_traceback
 
 from .followed import Watching
 from .models import WatchedServer
 from .rounds import Rounds
-
-logger = logging.getLogger("layover")
 
 REQUEST_SECONDS = 10.0
 HAND_BACK_SECONDS = 3.0
@@ -50,13 +42,11 @@ class Watchers(JobType[WatchedServer]):
     """
 
     task, model, longest_pause = "", WatchedServer, 30
+    gives_up = False
 
     def __init__(self, host: Host) -> None:
         super().__init__(host)
         self.threads: dict[str, threading.Thread] = {}
-
-    def max_attempts(self) -> float:
-        return math.inf
 
     def after_sweep(self) -> None:
         if ADVANCE in self.host.tasks:  # a worker for handlers alone, or for a host's own tasks, follows none

@@ -23,12 +23,11 @@ from sdk_bridge.copilot.watch.events import (
 )
 from sdk_bridge.jsontext import well_formed
 from sessions_app.engine import log
-from sessions_app.engine.db.statements import execute, insertions
+from sessions_app.engine.db import execute, insertions
 from sessions_app.engine.pubsub.sending import announce_change
 from sessions_app.engine.sessions import add_turn
 from sessions_app.engine.turns import announce_end, record_end
-from sessions_app.models import Entry, Session, Turn
-from sessions_app.models.fields import printable
+from sessions_app.models import Entry, Session, Turn, printable
 from sessions_app.origins.copilot.raw_events import RawEvent, rows_for
 from sessions_app.origins.copilot.translation import TOOL_END, entry_for
 from sessions_app.redaction import storable

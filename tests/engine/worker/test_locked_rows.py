@@ -50,7 +50,7 @@ def test_a_worker_does_not_wait_for_a_locked_session(layover, shop, caplog):
     session = engine.start_session(layover.use(shop.agent), "Hi.")
 
     with held_open(lambda: lock_session(session.id)) as holder:
-        in_thread(lambda: layover.worker.submit("layover.advance", str(session.id))).result()
+        in_thread(lambda: layover.worker.pool.submit("layover.advance", str(session.id))).result()
         layover.worker.pool.connections.tidy(0, 0)
         assert not holder.done()
 

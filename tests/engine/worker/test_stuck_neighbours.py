@@ -31,6 +31,7 @@ from tests.support.a2a_forms import interface
 from tests.support.peers import fake_peer
 from tests.support.races import in_thread
 from tests.support.rows import fresh, lease_on, parked_call, remote_call, timer
+from tests.support.runtimes import started_for
 from tests.support.shop import agent_with, past
 from tests.support.waiting import eventually
 
@@ -110,7 +111,7 @@ def test_a_slow_read_of_one_sessions_checkpoints_holds_up_no_other(monkeypatch):
 def test_a_runtime_that_is_slow_to_start_holds_up_only_the_sessions_that_need_it(layover, shop, monkeypatch, slow_is):
     def start_slowly(hang):
         monkeypatch.setattr(NetworkMode, "start", lambda reach: broken(hang()))
-        supervisor.current(agent if slow_is == "a further one" else replace(agent, builtin_tools=["web_fetch"]))
+        started_for(supervisor, agent if slow_is == "a further one" else replace(agent, builtin_tools=["web_fetch"]))
 
     def place_of(session_id):
         with supervisor.place_for(agent, session_id) as active:

@@ -11,6 +11,7 @@ from sessions_app.origins.copilot.cache import SessionCache
 from sessions_app.origins.copilot.origin import Runtimes
 from sessions_app.origins.copilot.supervisor import NetworkMode
 from tests.support.races import let_in
+from tests.support.runtimes import started_for
 
 
 def test_two_threads_do_not_use_one_loaded_session_at_once():
@@ -48,7 +49,7 @@ def test_a_slot_that_a_thread_is_entering_is_not_thrown_away():
 def test_two_threads_that_need_a_runtime_start_one(layover, shop, monkeypatch):
     def enter(reach, locks):
         supervisor._starting[reach] = locks.lock  # which `let_in` now watches
-        return supervisor.current(agent)
+        return started_for(supervisor, agent)
 
     def start_with_a_rival(reach):
         monkeypatch.setattr(NetworkMode, "start", start)
@@ -59,7 +60,7 @@ def test_two_threads_that_need_a_runtime_start_one(layover, shop, monkeypatch):
     supervisor, agent, start, others = Worker()[Runtimes].supervisor, layover.use(shop.agent), NetworkMode.start, []
     monkeypatch.setattr(NetworkMode, "start", start_with_a_rival)
 
-    ours, theirs = supervisor.current(agent), others[0].result()
+    ours, theirs = started_for(supervisor, agent), others[0].result()
 
     for active in (ours, theirs):
         active.runtime.close()

@@ -8,6 +8,7 @@ from sessions_app.models import Session
 from sessions_app.origins.copilot.origin import Runtimes
 from tests.support.events import raw_events
 from tests.support.rows import fresh
+from tests.support.runtimes import started_for
 
 
 def test_a_stopping_worker_hands_its_turn_back_and_the_usage_still_counts(layover, shop, stopping):
@@ -32,7 +33,7 @@ def test_two_workers_in_one_process_share_nothing(layover, shop):
     one.pool.set_up(CeleryPool(4), ["layover.advance"])
     one.perform("layover.advance", first.id)
     other.perform("layover.advance", second.id)
-    its_runtime = other[Runtimes].supervisor.current(agent).runtime
+    its_runtime = started_for(other[Runtimes].supervisor, agent).runtime
 
     one.stopping.set()
     one[Runtimes].supervisor.stop()

@@ -19,6 +19,7 @@ from sessions_app.models.file_contents import PART_BYTES, zstd
 from sessions_app.origins.copilot import commands
 from sessions_app.origins.copilot.checkpoints import StoredConversation
 from tests.support.coding import bash, coder, instructions, own_folder, results
+from tests.support.runtimes import started_for
 from tests.support.shop import skip_back_off, unload
 
 TOKEN = "tok_4f9c2b7e1d8a6053"
@@ -176,7 +177,7 @@ class TestTheRuntimesFolderIsWiped:
         def run(owner, name):
             def wipe_first(*arguments):
                 monkeypatch.setattr(owner, name, real)
-                wipe(supervisor.current(agent).runtime.process.folder / wiped)
+                wipe(started_for(supervisor, agent).runtime.process.folder / wiped)
                 return real(*arguments)
 
             real, agent = getattr(owner, name), layover.use(coder(sandbox=WITH_TOKEN))
@@ -197,7 +198,7 @@ class TestTheRuntimesFolderIsWiped:
     def test_as_its_sandbox_is_set_up_and_that_is_no_result(self, layover, supervisor, is_runtimes, state):
         """That moment is too short to hit on purpose, so the command says what bubblewrap then does."""
         agent = layover.use(coder())
-        folder = supervisor.current(agent).runtime.sessions_folder if is_runtimes else "/data"
+        folder = started_for(supervisor, agent).runtime.sessions_folder if is_runtimes else "/data"
         words = f"bwrap: Can't find source path {folder}/1/events.jsonl: No such file or directory"
 
         turn = layover.run(agent, bash(f'echo "{words}"; false'), "Done.")

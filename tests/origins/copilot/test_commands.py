@@ -16,6 +16,7 @@ from sessions_app.origins.copilot.recorder import Recorder
 from tests.support import clis
 from tests.support.races import in_thread
 from tests.support.rows import fresh
+from tests.support.runtimes import started_for
 from tests.support.shop import agent_with, expire, skip_back_off, unload
 from tests.support.waiting import eventually
 
@@ -28,7 +29,7 @@ def log(tmp_path):
 
 @pytest.fixture
 def kill_runtime(layover, shop, supervisor):
-    return lambda: psutil.Process(supervisor.current(layover.use(shop.agent)).runtime.process.pid).kill()
+    return lambda: psutil.Process(started_for(supervisor, layover.use(shop.agent)).runtime.process.pid).kill()
 
 
 @pytest.fixture

@@ -23,6 +23,7 @@ from sessions_app.declarations import registry
 from sessions_app.management.agent_trial import DiagnosisFailed, try_agent
 from tests.support import clis
 from tests.support.models import raw_provider, streamed
+from tests.support.runtimes import started_for
 from tests.support.shop import agent_with, skip_back_off, unload
 
 ROOT = Path(__file__).parents[3]
@@ -245,7 +246,7 @@ def test_the_key_reaches_neither_the_runtime_nor_a_command(
 
     assert across_a_restore(agent, call("bash", command=f"env > {tmp_path}/env", description="-")).state == "completed"
 
-    runtime = psutil.Process(supervisor.current(agent).runtime.process.pid)
+    runtime = psutil.Process(started_for(supervisor, agent).runtime.process.pid)
     seen = [
         (tmp_path / "heard").read_text(),
         (tmp_path / "env").read_text(),
@@ -338,7 +339,7 @@ def test_azure_with_no_credentials_is_left_to_the_runtimes_own_sign_in(
     """No turn runs, since the runtime would ask the machine's metadata service."""
     agent = declare(shop.agent, type="azure", api_key=api_key)
 
-    assert supervisor.current(agent).runtime.has_gateway is has_gateway
+    assert started_for(supervisor, agent).runtime.has_gateway is has_gateway
 
 
 @pytest.mark.every_wire

@@ -12,6 +12,7 @@ from sessions_app.models import Checkpoint, Runtime
 from sessions_app.origins.copilot import cache
 from tests.support import clis
 from tests.support.events import raw_events
+from tests.support.runtimes import started_for
 from tests.support.shop import parked_on, post, unload
 
 on_old_runtimes = pytest.mark.parametrize("version", clis.OLD, indirect=True)
@@ -78,7 +79,7 @@ def test_only_so_many_sessions_stay_loaded(layover, shop, supervisor):
         layover.run(shop.agent, call("refund", cents=1))
 
     assert (
-        len(list(supervisor.current(layover.use(shop.agent)).runtime.sessions_folder.glob("*/events.jsonl")))
+        len(list(started_for(supervisor, layover.use(shop.agent)).runtime.sessions_folder.glob("*/events.jsonl")))
         == cache.MAX_LOADED
     )
 

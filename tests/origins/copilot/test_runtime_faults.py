@@ -13,6 +13,7 @@ from sessions_app.declarations import registry
 from sessions_app.models import Entry, Runtime, Session, Turn
 from tests.support import clis
 from tests.support.events import raw_events
+from tests.support.runtimes import started_for
 from tests.support.shop import agent_with, post, skip_back_off, unload
 
 
@@ -100,7 +101,7 @@ def test_a_slow_turn_that_keeps_sending_events_lives_on(layover, shop, configure
 @pytest.mark.parametrize("harm", ["killed", "wiped"])
 def test_a_turn_goes_on_from_its_checkpoint_when_its_runtime_is_lost(layover, shop, harm, supervisor):
     def sabotage(request):
-        runtime = supervisor.current(layover.use(shop.agent)).runtime
+        runtime = started_for(supervisor, layover.use(shop.agent)).runtime
         if harm == "killed":
             psutil.Process(runtime.process.pid).kill()
         else:

@@ -8,6 +8,7 @@ from sdk_bridge.testing import call
 from sessions_app import engine
 from tests.support import clis
 from tests.support.events import raw_events
+from tests.support.runtimes import started_for
 from tests.support.shop import agent_with, unload
 
 
@@ -18,7 +19,7 @@ def test_only_the_runtime_for_githubs_models_is_online_and_has_the_token(
     configure(GITHUB_TOKEN="github_pat_for_tests")
     switch_cli(clis.cli())
 
-    runtime = supervisor.current(agent_with(provider=None if needed else layover.model.provider)).runtime
+    runtime = started_for(supervisor, agent_with(provider=None if needed else layover.model.provider)).runtime
 
     cli = psutil.Process(runtime.process.pid)
     assert ("github_pat_for_tests" in cli.environ().values()) is needed

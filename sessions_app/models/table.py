@@ -1,0 +1,14 @@
+"""The base class of Layover's tables."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+from django.db import models
+
+
+class Table(models.Model):
+    """A model with none of Django's stock permissions, since only the engine's verbs change its rows."""
+
+    class Meta:
+        abstract = True
+        default_permissions: ClassVar[Sequence[str]] = ()
