@@ -56,8 +56,7 @@ def charge(ctx: ToolContext, value: str, seconds: float = 0, until: str = "") ->
 
 @tool
 def count_users(ctx: ToolContext, until: str) -> int:
-    """It uses the database before and after its wait."""
-    get_user_model().objects.count()
+    """It uses the database only after its wait."""
     note(ctx, "count_users", "")
     hold(until)
     return get_user_model().objects.count()
