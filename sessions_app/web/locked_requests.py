@@ -69,9 +69,10 @@ def _wait_in_thread(request: HttpRequest, run: Run) -> HttpResponseBase:
     if response := _unless_blocked(run, first := Attempt(lock=request.path)):
         _forget(first.lock)
         return response
-    ordinary_wait = Attempt(waits_until=time.monotonic() + ORDINARY_SECONDS)
     # guard: a lock that is known to be long is not waited for
-    if not _is_long(first.lock) and (response := _unless_blocked(run, ordinary_wait)):
+    if not _is_long(first.lock) and (
+        response := _unless_blocked(run, Attempt(waits_until=time.monotonic() + ORDINARY_SECONDS))
+    ):
         return response
     _note_long(first.lock)
     places = _asgi_slots if hasattr(request, "scope") else _wsgi_slots

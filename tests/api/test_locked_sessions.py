@@ -302,7 +302,7 @@ def test_a_lock_that_is_known_to_be_long_is_not_waited_for_on_any_route(api, mon
 
     with locked(asked.session_id):
         assert api.post(f"/api/v1/sessions/{asked.session_id}/cancel").status_code == 503
-        monkeypatch.setattr(locked_requests, "_ordinary_wait", None)
+        monkeypatch.setattr(locked_requests, "ORDINARY_SECONDS", None)
         assert api.post(f"/api/v1/calls/{asked.id}/approve").status_code == 503
 
 

@@ -6,6 +6,7 @@ from sessions_app import engine
 from sessions_app.engine.calls.create import create_call
 from sessions_app.engine.calls.origin import kind_of
 from sessions_app.engine.db.leases import Lease
+from sessions_app.engine.jobs import run_limited
 from sessions_app.engine.turns import end_turn
 from sessions_app.models import TerminalEvent
 from tests.support.races import race
@@ -83,7 +84,7 @@ def test_a_handler_does_not_start_once_its_deadline_has_passed(layover, shop, jo
 def test_a_handler_that_returns_after_the_callback_does_not_reopen_its_call(job):
     lease = claim(job.id)
 
-    race(lambda: deliver(job, "built"), lambda: kind_of(job).run(lease))
+    race(lambda: deliver(job, "built"), lambda: run_limited(lambda: kind_of(job).run(lease), 30))
 
     assert fresh(job).state == "settled"
 
@@ -96,6 +97,6 @@ def test_a_handler_that_was_given_up_for_dead_does_not_end_the_next_attempt(job)
     lease = claim(job.id)
     fresh(job).move("unknown", lease_until=None)
 
-    race(start_again, lambda: kind_of(job).run(lease))
+    race(start_again, lambda: run_limited(lambda: kind_of(job).run(lease), 30))
 
     assert (fresh(job).state, fresh(job).attempts) == ("running", 2)

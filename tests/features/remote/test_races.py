@@ -114,7 +114,7 @@ def test_a_poll_does_not_undo_a_reset_of_the_back_off(layover, scout):
     race(
         lambda: layover.worker.perform("layover.tend_remote", remote.id),
         lambda: make_delegation_due(remote.id),
-        before="a reset of the polls stands",
+        before="what was made due meanwhile stands",
     )
 
     assert Delegation.objects.get().snoozes == 0

@@ -307,6 +307,7 @@ def test_a_hosts_long_transaction_does_not_cut_a_command_short(
             (tmp_path / "gate").touch()
 
     turn, put_off = layover.run(shop.agent, slow_command), []
+    monkeypatch.setattr(Recorder, "is_due", True)
     monkeypatch.setattr(Recorder, "put_off", lambda self: put_off.append(True))
     engine.approve(turn.calls.get())
 

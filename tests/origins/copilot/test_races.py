@@ -40,7 +40,8 @@ def silence():
     over.set()
 
 
-def test_a_result_that_comes_during_an_advance_is_not_forgotten(layover):
+def test_a_result_that_comes_during_an_advance_is_not_forgotten(layover, shop):
+    layover.use(shop.agent)
     job = parked_call()
     Session.objects.update(due_at=past(), journal_size=1)
 
