@@ -202,7 +202,7 @@ def test_a_permission_left_open_is_shown_and_never_ended_here(owner, watch, layo
         (engine.cancel, turn.session),
         (engine.send_prompt, turn.session, "Hello."),
     ]:
-        with pytest.raises(engine.Conflict, match="watche"):
+        with pytest.raises(engine.Conflict, match="only watches|Another program"):
             verb(*arguments)
     assert (Call.objects.open().count(), signals, list(layover.wake_ups)) == (2, ["guarded"], [])
 
@@ -326,7 +326,7 @@ def test_a_watched_session_is_in_the_api_and_the_search(owner, watch, api, admin
     assert "user.message" in [event["type"] for event in events] and TOKEN not in str(events)
     for words in ("parcel", "teapot", "ticket_7"):
         assert str(ours) in admin_client.get(f"/admin/sessions_app/session/?q={words}", follow=True).text
-    assert "watched server" in api.post("/api/v1/sessions", {"agent": "prod", "prompt": "Hi."}).text
+    assert "Only its own clients" in api.post("/api/v1/sessions", {"agent": "prod", "prompt": "Hi."}).text
 
 
 def test_one_huge_session_does_not_stall_the_others(server, owner, watch):
