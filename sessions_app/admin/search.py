@@ -80,7 +80,7 @@ def _with_id(request: HttpRequest, term: str) -> Named:
     found = Named(
         sessions=ids_of(Session.objects.with_remote_id(term), "id"),
         turns=ids_of(OutboundCallback.objects.filter(call_id=term), "turn__session"),
-        calls=ids_of(Call.objects.filter(request_id__in={term, term.lower()}), "session")
+        calls=ids_of(Call.objects.filter(request_id__in={term, term.lower()}, is_superseded=False), "session")
         | ids_of(Delegation.objects.filter(remote_session_id=term), "call__session"),
     )
     # The console writes a name before a short id, as in "support d540ff59".

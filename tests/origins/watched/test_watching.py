@@ -202,7 +202,7 @@ def test_a_permission_left_open_is_shown_and_never_ended_here(owner, watch, layo
         (engine.cancel, turn.session),
         (engine.send_prompt, turn.session, "Hello."),
     ]:
-        with pytest.raises(engine.Conflict, match="only watches|Another program"):
+        with pytest.raises(engine.Conflict, match=r"only watches|Another program"):
             verb(*arguments)
     assert (Call.objects.open().count(), signals, list(layover.wake_ups)) == (2, ["guarded"], [])
 
