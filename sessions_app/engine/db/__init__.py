@@ -3,6 +3,8 @@
 from .connections import (
     TransactionLeftOpen,
     WorkerPools,
+    in_same_pool,
+    is_in_transaction,
     own_connections,
     pooled,
     query_in_handler,
@@ -66,7 +68,9 @@ __all__ = [
     "fetch",
     "has_lost_database",
     "held_by_others",
+    "in_same_pool",
     "insertions",
+    "is_in_transaction",
     "is_lock_timeout",
     "limited_transaction",
     "lock_key",

@@ -65,7 +65,7 @@ class ConnectionPool:
     def take(
         self, database: BaseDatabaseWrapper, connect: Callable[[], Any], group: Hashable, gives_up: Callable[[], bool]
     ) -> Any:
-        """Return an idle connection, or else one from `connect`, waiting for either until `gives_up` says so."""
+        """Wait for an idle connection, or else one from `connect`. Once it `gives_up`, a server's refusal is raised."""
         while True:
             pooled, is_extra = self._wait_for_turn(database, group, gives_up)
             try:
@@ -111,14 +111,14 @@ class ConnectionPool:
             while True:
                 now = time.monotonic()
                 out = [each for each in self._lent.values() if not getattr(each.connection, "closed", False)]
-                is_extra = len(out) >= limit and any(each.group == group for each in out) and not gives_up()
+                is_extra = len(out) >= limit and any(each.group == group for each in out)
                 # On a crowded server, a group that took over the others' connections would in the end have them all.
                 idle = [each for each in self._idle if each.group == group or not (is_extra and self._crowded_until)]
                 has_place = sum(now - each.taken_at < self._slow_seconds for each in out) < limit
                 if idle:
                     self._idle.remove(pooled := idle[-1])
                     break
-                if has_place and (gives_up() or now >= max(self._refused_until, is_extra * self._crowded_until)):
+                if has_place and now >= max(0 if gives_up() else self._refused_until, is_extra * self._crowded_until):
                     self._refused_until = self._refused_until and now + RECONNECT_SECONDS  # the others go on waiting
                     pooled = _Pooled()
                     break

@@ -16,6 +16,7 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from .connection_pool import ConnectionPool
 
 IDLE_SECONDS = 60.0
+IDLE_STATUS = 0  # of a connection with no transaction, in both PostgreSQL drivers
 DRIVER_SETTINGS = ("isolation_level", "read_only", "readonly", "deferrable", "cursor_factory", "row_factory")
 
 
@@ -53,6 +54,11 @@ def pooled(pools: WorkerPools) -> Iterator[None]:
         _pools.reset(token)
 
 
+def in_same_pool(work: Callable[[], object]) -> Callable[[], object]:
+    """Return a function with which another thread runs `work` on the pool that this thread uses, if any."""
+    return pooled(pools)(work) if (pools := _pools.get()) else work
+
+
 def replace_connection(alias: str) -> None:
     """Give this thread a new connection object, and leave the old one to whichever thread still uses it."""
     del connections[alias]
@@ -81,7 +87,9 @@ def query_in_handler(work: Callable[..., object], *arguments: object) -> None:
 
 
 @contextmanager
-def own_connections(group: Hashable, gives_up: Callable[[], bool]) -> Iterator[list[BaseDatabaseWrapper]]:
+def own_connections(
+    group: Hashable, gives_up: Callable[[], bool] = lambda: False
+) -> Iterator[list[BaseDatabaseWrapper]]:
     """Give users' code a connection of its own to each database, on which nothing that it sets outlasts the block.
 
     Inside a host's transaction it joins that instead, since it must see what that has written. `group` and `gives_up`
@@ -103,7 +111,7 @@ def _own_connection(alias: str, group: Hashable, gives_up: Callable[[], bool]) -
         yield database
     finally:
         connections[alias] = before
-        is_left_open = database.connection and (database.in_atomic_block or not database.autocommit)
+        is_left_open = database.connection and (not database.autocommit or is_in_transaction(database))
         if is_left_open or as_opened != _driver_settings(database.connection):
             if is_left_open:
                 database.connection.rollback()  # Django does not close a database that is in memory
@@ -113,6 +121,13 @@ def _own_connection(alias: str, group: Hashable, gives_up: Callable[[], bool]) -
             pool.give_back(database)
     if is_left_open:
         raise TransactionLeftOpen("It left a database transaction open, which has been rolled back.")
+
+
+def is_in_transaction(database: BaseDatabaseWrapper) -> bool:
+    """Whether a transaction is open on the driver's connection, also one that a raw `BEGIN` opened."""
+    if database.in_atomic_block or database.vendor != "postgresql":
+        return database.in_atomic_block or getattr(database.connection, "in_transaction", False)
+    return not database.connection.closed and database.connection.info.transaction_status != IDLE_STATUS
 
 
 def _new_connection(alias: str) -> BaseDatabaseWrapper:

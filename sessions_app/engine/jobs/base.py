@@ -12,7 +12,7 @@ from django.db.models.functions import Coalesce, Now
 
 from sessions_app.conf import options
 from sessions_app.engine.background import run_in_background
-from sessions_app.engine.db import TAKE_LEASE, Lease, W, back_off, limited_transaction, update_unlocked
+from sessions_app.engine.db import TAKE_LEASE, Lease, W, back_off, in_same_pool, limited_transaction, update_unlocked
 from sessions_app.engine.requirements import Requirement
 from sessions_app.engine.wake import wake
 from sessions_app.models import WorkQuerySet, in_seconds
@@ -122,7 +122,7 @@ class JobType(Task, Generic[W]):
             if not (late.thread.wait(0) or self.host.stopping.is_overdue()):
                 self._hung[late.thread] = requirement
                 late.thread.outcome.add_done_callback(lambda _, thread=late.thread: self._hung.pop(thread))  # type: ignore[misc]
-                run_in_background("layover-hung", partial(self.hang, lease, late.thread))
+                run_in_background("layover-hung", in_same_pool(partial(self.hang, lease, late.thread)))
 
     def too_many_hang(self, requirement: Requirement | None) -> bool:
         return list(self._hung.values()).count(requirement) >= MOST_HUNG

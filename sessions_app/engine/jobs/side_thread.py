@@ -10,12 +10,11 @@ from typing import Any, Generic, TypeVar
 from django.db import connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 
-from sessions_app.engine.db import release_connection, replace_connection
+from sessions_app.engine.db import is_in_transaction, release_connection, replace_connection
 
 T = TypeVar("T")
 
 POLL_SECONDS = 0.25
-IDLE = 0  # a connection's transaction status, in both PostgreSQL drivers
 
 
 class SideThread(Generic[T]):
@@ -57,7 +56,7 @@ class SideThread(Generic[T]):
     def close_idle_connections(self) -> None:
         """Close the connections of abandoned code, which may break it. Hung threads would use up the server's."""
         for each in self.users_connections:
-            if each.vendor == "postgresql" and (driver := each.connection) and driver.info.transaction_status == IDLE:
+            if each.vendor == "postgresql" and (driver := each.connection) and not is_in_transaction(each):
                 driver.close()
 
     def _run(self, work: Callable[[], T]) -> None:

@@ -89,7 +89,7 @@ def _run_clean(function: Callable[[], Any], then: Callable[[Any], Any], group: H
 @contextmanager
 def _connected(group: Hashable) -> Iterator[None]:
     thread = side_thread.current.get()
-    with own_connections(group, thread.cancelled.done) as opened:
+    with own_connections(group) as opened:
         thread.users_connections += opened
         try:
             yield

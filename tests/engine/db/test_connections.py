@@ -3,7 +3,9 @@
 import multiprocessing
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 from asgiref.sync import sync_to_async
@@ -14,7 +16,7 @@ from django.db.backends.signals import connection_created
 from sessions_app.engine.db import connection_pool
 from sessions_app.engine.db.connections import WorkerPools, pooled, query_in_handler, release_connection
 from sessions_app.engine.jobs.side_thread import TimeUp, run_limited
-from sessions_app.engine.jobs.user_code import UserCodeFailed, current_agent, run_rule
+from sessions_app.engine.jobs.user_code import UserCodeFailed, current_agent, run_rule, run_user_code
 from tests.support.waiting import eventually
 
 pytestmark = [pytest.mark.usefixtures("transactional_db"), pytest.mark.both_databases]
@@ -164,9 +166,12 @@ def test_a_process_that_a_handler_forks_gets_none_of_the_workers_connections(poo
         assert (child.exitcode, len(pools.for_layover._idle), Group.objects.count()) == (0, 1, 0)
 
 
-def test_a_transaction_that_is_left_open_is_rolled_back(pools):
+@pytest.mark.parametrize(
+    "begin", [lambda: transaction.atomic().__enter__(), lambda: transaction.set_autocommit(False), lambda: sql("BEGIN")]
+)
+def test_a_transaction_that_is_left_open_is_rolled_back(pools, begin):
     def leave_open():
-        transaction.atomic().__enter__()
+        begin()
         Group.objects.create(name="a")
 
     with pooled(pools):
@@ -228,6 +233,24 @@ def test_on_a_crowded_server_an_agents_slow_code_takes_turns_and_holds_up_no_oth
     assert (as_agent("other", Group.objects.count).result(30), len(connected)) == (0, 2)
     go_on.set()
     assert all(each.result(30) for each in slow)
+
+
+@pytest.mark.postgres
+def test_code_whose_time_is_up_goes_on_taking_turns_on_a_crowded_server(start, monkeypatch):
+    monkeypatch.setattr(connection_pool, "IS_CROWDED", "SELECT true")
+    connected, ended, go_on = [], [], threading.Event()
+
+    def query_and_wait():
+        connected.append(Group.objects.count())
+        ended.append(go_on.wait(30))
+
+    runs = [start(lambda: run_limited(partial(run_user_code, query_and_wait), 0.3)) for _ in range(5)]
+    assert {type(each.exception(30)) for each in runs} == {TimeUp}
+    time.sleep(2 * connection_pool.RECONNECT_SECONDS)  # in which each has tried again
+
+    assert len(connected) == 2
+    go_on.set()
+    eventually(lambda: len(ended) == 5)
 
 
 @pytest.mark.postgres

@@ -2,7 +2,7 @@ import pytest
 from django.db import IntegrityError
 
 from sessions_app import engine
-from sessions_app.engine.db.leases import LeaseLost
+from sessions_app.engine.db.leases import Lease, LeaseLost
 from sessions_app.engine.jobs.base import TASKS
 from sessions_app.models import Checkpoint, Entry, Peer, Session, Turn
 from sessions_app.models.states import IllegalTransition
@@ -31,7 +31,9 @@ def test_a_write_under_a_lease_that_is_being_taken_over_is_refused():
     session = Session.objects.create(agent="shop")
     old = lease_on(session)
 
-    _, written = race(lambda: lease_on(session), lambda: old.write(last_error="stale"))
+    Session.objects.update(lease_until=past())
+
+    _, written = race(lambda: Lease.take(Session, session.pk), lambda: old.write(last_error="stale"))
 
     assert (written, fresh(session).last_error) == (LeaseLost, "")
 

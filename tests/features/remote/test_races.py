@@ -154,7 +154,7 @@ def test_a_resend_is_not_undone_by_the_attempt_that_was_under_way(layover, peer,
         before="an attempt's record is fenced",
     )
 
-    assert (fresh(callback).state, OutboundCallback.objects.due().count()) == ("sending", 1)
+    assert (fresh(callback).state, OutboundCallback.objects.due().count(), callback.tries.count()) == ("sending", 1, 0)
 
 
 def test_a_result_that_is_not_committed_cannot_be_sent_again():

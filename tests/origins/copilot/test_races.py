@@ -69,12 +69,15 @@ def test_a_turn_that_is_cancelled_before_it_begins_asks_no_model(layover, advanc
 
 
 @pytest.mark.parametrize("interrupt", [lease_on, engine.cancel])
-def test_an_interrupted_worker_stops_waiting_for_the_model(advancing, silence, interrupt):
+def test_an_interrupted_worker_stops_waiting_for_the_model(layover, advancing, silence, interrupt):
     session, advance = advancing(silence)
 
-    race(advance, lambda: interrupt(session), before=FLUSH)
+    waiting = in_thread(advance)
+    eventually(lambda: layover.model.requests)
+    interrupt(session)
 
-    assert session.checkpoints.count() == 0
+    eventually(waiting.done, 20)
+    assert (waiting.result(), session.checkpoints.count()) == (None, 0)
 
 
 @pytest.mark.parametrize("interrupt", [engine.cancel, lambda session: lease_on(session)])
