@@ -36,19 +36,20 @@ def whole_turn(key: UUID) -> Turn:
     return turn
 
 
-def whole_session(key: UUID) -> Session:
-    if not (session := session_summaries().filter(pk=key).first()):  # it has just been pruned
+def whole_session(session: Session) -> Session:
+    if not (turns := list(Turn.objects.filter(session=(key := session.pk)))):  # it has just been pruned
         raise not_found(Session, key)
-    turns, its_calls = list(Turn.objects.filter(session=key)), list(calls().filter(session=key))
+    has_begun = any(turn.started_at or turn.ended_at for turn in turns)  # a new session has no calls and no usage
+    its_calls = list(calls().filter(session=key)) if has_begun else []
     calls_of, attachments_of = by_turn(its_calls), by_turn(StoredAttachment.objects.filter(session=key, call=None))
     if any(hasattr(call, "child") for call in its_calls):
         usage = usage_of_turns(turns)
     else:
-        own = Entry.objects.filter(session=key, kind=USAGE).values("turn").annotate(**sums())
+        own = Entry.objects.filter(session=key, kind=USAGE).values("turn").annotate(**sums()) if has_begun else []
         usage = {row["turn"]: Usage.of(row) for row in own}
     for turn in turns:
         turn.session = session
         shown = {"shown_calls": calls_of[turn.pk], "shown_attachments": attachments_of[turn.pk]}
         vars(turn).update(shown, shown_usage=usage.get(turn.pk, Usage()))
-    vars(session).update(shown_turns=turns)
+    vars(session).update(shown_turns=turns, latest_state=turns[-1].state)
     return session

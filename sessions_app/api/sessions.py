@@ -44,7 +44,7 @@ def filtered(view: UserView, rows: SessionQuerySet, query: dict[str, Any]) -> Se
 
 
 def _session_response(view: UserView, session: Session, status: int = 200) -> Response:
-    return Response(view.shown(serializers.SessionSerializer, queries.whole_session(session.pk)), status)
+    return Response(view.shown(serializers.SessionSerializer, queries.whole_session(session)), status)
 
 
 def _turn_response(view: UserView, turn: Turn, status: int = 200) -> Response:

@@ -8,7 +8,7 @@ from django.db.models import F, Value
 
 from sessions_app.conf import options
 from sessions_app.engine.calls.origin import AdvancedOrigin, origin_of
-from sessions_app.engine.db import Lease, limited_transaction, lock_parent
+from sessions_app.engine.db import FIND_SESSION, OPEN_TURN, Lease, limited_transaction, lock_parent, on_row
 from sessions_app.engine.jobs import Done, Fail, JobOutcome, JobType, Lane, Snooze
 from sessions_app.engine.turns import end_turn
 from sessions_app.engine.wake import ADVANCE, RETRY_MODEL, wake
@@ -22,7 +22,7 @@ class AdvanceJob(JobType[Session]):
     """Takes a session's first open turn to its next checkpoint."""
 
     task, argument, lane, model, session_path = ADVANCE, "session_id", Lane.ADVANCE, Session, ""
-    facts, yields_to_wake_ups = (Value(""), Value(""), F("unfit_version")), False
+    facts, find_sql, yields_to_wake_ups = (Value(""), Value(""), F("unfit_version")), FIND_SESSION, False
 
     @classmethod
     def rows(cls) -> WorkQuerySet[Any]:
@@ -37,14 +37,13 @@ class AdvanceJob(JobType[Session]):
 
         This needs no side thread, since an advance heeds the stop signal itself.
         """
-        fence, turns = 0, Turn.objects.filter(session=lease.row).open().select_related("session__caller")
-        origin = cast(AdvancedOrigin, origin_of(lease.row))
+        fence, origin = 0, cast(AdvancedOrigin, origin_of(lease.row))
         while fence != lease.row.fence:
             announce_change(lease.row)  # whatever made it due, such as a call's end
-            if not (turn := turns.first()):
+            if not (turn := next(iter(Turn.objects.raw(*on_row(OPEN_TURN, lease.row.pk))), None)):
                 origin.rest(lease.row, self.host)
                 return release(lease)
-            fence = lease.row.fence
+            fence, turn.session = lease.row.fence, lease.row
             if outcome := origin.advance(lease, turn, self.host):
                 self._finish_turn(lease, turn, self.final(lease, outcome))
         return announce_change(lease.row)

@@ -7,6 +7,7 @@ from typing import Any
 from django.utils import timezone
 
 from sdk_bridge.remote import ReportedUsage
+from sessions_app.engine.db import OPEN_CALLS, on_row
 from sessions_app.logs import logger
 from sessions_app.models import Call, Entry, TerminalEvent, Turn
 from sessions_app.redaction import storable
@@ -58,7 +59,7 @@ def record_end(
         is_refused=is_refused,
         ended_at=at,
     )
-    for call in turn.calls.open():
+    for call in Call.objects.raw(*on_row(OPEN_CALLS, turn.pk)):
         settle(call, TerminalEvent.Source.CANCEL, ok=False, actor=actor)
     log.append(Entry.of(turn, Entry.Kind.STATUS, {"state": state}, created_at=at), words=[turn.output, turn.error])
 

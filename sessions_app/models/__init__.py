@@ -19,7 +19,7 @@ from .search import HasWord, MetadataValue, SearchEntry, is_prefix
 from .session import NO_FAILURES, Session, SessionQuerySet, Turn
 from .states import IllegalTransition
 from .usage import NANO, USAGE, Usage, sums, usage_of_turns
-from .work import Work, WorkQuerySet, database_now, in_seconds
+from .work import Work, WorkQuerySet, as_utc, database_now, in_seconds
 from .worker import HungHandler, Worker
 
 __all__ = [
@@ -77,6 +77,7 @@ __all__ = [
     "WorkQuerySet",
     "Worker",
     "as_bytes",
+    "as_utc",
     "by_turn",
     "database_now",
     "in_seconds",

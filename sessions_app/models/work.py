@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
-from typing import Self, TypeVar, cast
+from typing import Self, TypeVar
 
 from django.db import connection, models
 from django.db.models import Q
@@ -23,11 +23,15 @@ def in_seconds(seconds: float) -> Combinable:
 def database_now() -> datetime:
     """Read the database's clock, for a decision that is made in Python. In a query, use `Now()`."""
     with connection.cursor() as cursor:
-        if connection.vendor == "postgresql":
-            cursor.execute("SELECT statement_timestamp()")
-            return cast(datetime, cursor.fetchone()[0]).astimezone(UTC)
-        cursor.execute("SELECT strftime('%Y-%m-%d %H:%M:%fZ', 'now')")
-        return datetime.fromisoformat(cursor.fetchone()[0])
+        is_sqlite = connection.vendor == "sqlite"
+        cursor.execute("SELECT " + ("strftime('%Y-%m-%d %H:%M:%f', 'now')" if is_sqlite else "statement_timestamp()"))
+        return as_utc(cursor.fetchone()[0])
+
+
+def as_utc(moment: datetime | str) -> datetime:
+    """Convert a time from a raw query, which SQLite gives as text or without its zone."""
+    moment = datetime.fromisoformat(moment) if isinstance(moment, str) else moment
+    return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
 class WorkQuerySet(models.QuerySet[W]):

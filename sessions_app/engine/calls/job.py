@@ -10,7 +10,7 @@ from django.db.models.functions import Now
 from sessions_app.conf import options
 from sessions_app.engine.background import logged_round
 from sessions_app.engine.calls.origin import kind_of
-from sessions_app.engine.db import START_CALL, Lease
+from sessions_app.engine.db import FIND_CALL, START_CALL, Lease
 from sessions_app.engine.jobs import Fail, Host, JobOutcome, JobType, Lane, SideThread
 from sessions_app.engine.requirements import Requirement
 from sessions_app.engine.wake import RUN_TOOL
@@ -26,7 +26,8 @@ class CallJob(JobType[Call]):
     """Runs a call until it ends, is cancelled or passes its deadline. A `Fail` leaves its outcome unknown."""
 
     task, argument, lane, model = RUN_TOOL, "call_id", Lane.HANDLER, Call
-    facts, lease_sql, is_repeatable = (F("name"), F("kind"), F("unfit_version")), START_CALL, False
+    facts, is_repeatable = (F("name"), F("kind"), F("unfit_version")), False
+    find_sql, lease_sql = FIND_CALL, START_CALL
 
     def __init__(self, host: Host) -> None:
         super().__init__(host)

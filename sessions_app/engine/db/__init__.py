@@ -26,9 +26,13 @@ from .locks import (
 from .stages import has_lost_database, run_all
 from .statements import (
     CALL_BY_TOKEN,
+    FIND_CALL,
+    FIND_SESSION,
     LOCK_SESSION,
     MARK_DUE,
     MARK_SETTLED,
+    OPEN_CALLS,
+    OPEN_TURN,
     START_CALL,
     TAKE_LEASE,
     Statement,
@@ -48,10 +52,14 @@ from .transactions import (
 
 __all__ = [
     "CALL_BY_TOKEN",
+    "FIND_CALL",
+    "FIND_SESSION",
     "LOCK_SECONDS",
     "LOCK_SESSION",
     "MARK_DUE",
     "MARK_SETTLED",
+    "OPEN_CALLS",
+    "OPEN_TURN",
     "SHORT_LOCK_SECONDS",
     "START_CALL",
     "SWEEP_LOCK_SECONDS",

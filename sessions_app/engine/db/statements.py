@@ -57,6 +57,25 @@ LOCK_SESSION = "UPDATE sessions_app_session SET fence = fence WHERE id = %s"  # 
 
 MARK_SETTLED = "UPDATE sessions_app_call SET state = 'settled', due_at = NULL, lease_until = NULL WHERE id = %s"
 
+# Each gives the fields of a `DueWork` from `since` on, with a name and a kind in place of its requirement.
+FIND_SESSION = """
+    SELECT COALESCE(due_at, lease_until), {now}, agent, '', '', unfit_version FROM sessions_app_session
+    WHERE id = %s AND (due_at <= {now} AND lease_until IS NULL OR lease_until < {now})
+"""
+FIND_CALL = """
+    SELECT c.due_at, {now}, s.agent, c.name, c.kind, c.unfit_version
+    FROM sessions_app_call c JOIN sessions_app_session s ON s.id = c.session_id
+    WHERE c.id = %s AND c.due_at <= {now} AND c.lease_until IS NULL
+"""
+
+OPEN_TURN = """
+    SELECT t.*, EXISTS (SELECT 1 FROM sessions_app_caller WHERE session_id = t.session_id) AS has_caller,
+        EXISTS (SELECT 1 FROM sessions_app_storedattachment WHERE turn_id = t.id) AS has_files
+    FROM sessions_app_turn t WHERE session_id = %s AND ended_at IS NULL ORDER BY number LIMIT 1
+"""
+
+OPEN_CALLS = "SELECT * FROM sessions_app_call WHERE turn_id = %s AND state <> 'settled' ORDER BY number"
+
 CALL_BY_TOKEN = """
     SELECT id, session_id, turn_id, parent_id, kind, origin, tool_has_is_result,
         (SELECT key_fingerprints FROM sessions_app_session s WHERE s.id = session_id) AS key_fingerprints,
@@ -65,7 +84,7 @@ CALL_BY_TOKEN = """
 """
 
 
-def on_row(sql: str, key: UUID) -> Statement:
+def on_row(sql: str, key: UUID | str) -> Statement:
     """Fill in a statement that takes one id."""
     return sql.format(**CLOCKS[connection.vendor]), [Call._meta.pk.get_db_prep_value(key, transaction.get_connection())]
 

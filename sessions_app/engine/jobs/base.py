@@ -7,15 +7,25 @@ from enum import Enum, auto
 from functools import partial
 from typing import Any, ClassVar, Generic
 
+from django.db import connection
 from django.db.models import Min, QuerySet, Value
 from django.db.models.functions import Coalesce, Now
 
 from sessions_app.conf import options
 from sessions_app.engine.background import run_in_background
-from sessions_app.engine.db import TAKE_LEASE, Lease, W, back_off, in_same_pool, limited_transaction, update_unlocked
+from sessions_app.engine.db import (
+    TAKE_LEASE,
+    Lease,
+    W,
+    back_off,
+    in_same_pool,
+    limited_transaction,
+    on_row,
+    update_unlocked,
+)
 from sessions_app.engine.requirements import Requirement
 from sessions_app.engine.wake import wake
-from sessions_app.models import WorkQuerySet, in_seconds
+from sessions_app.models import WorkQuerySet, as_utc, in_seconds
 from sessions_app.redaction import redaction_scope
 
 from .host import Service
@@ -77,6 +87,7 @@ class JobType(Task, Generic[W]):
     session_path: ClassVar[str] = "session__"  # from its row to its session
     # Expressions that read a row's name and kind, for `requirement`, and its `unfit_version`.
     facts: ClassVar[tuple[Any, Any, Any]] = (Value(""), Value(""), Value(""))
+    find_sql: ClassVar[str] = ""  # a quicker way for `find` than the ORM, on a hot path
     lease_sql: ClassVar[str] = TAKE_LEASE
     is_repeatable: ClassVar[bool] = True  # if its worker dies, another just runs it again
     gives_up: ClassVar[bool] = True  # after `MAX_ATTEMPTS`
@@ -163,7 +174,11 @@ class JobType(Task, Generic[W]):
 
     @classmethod
     def find(cls, row_id: str) -> DueWork | None:
-        return cls._first(WorkQuerySet(cls.model).ready().filter(pk=row_id))
+        if not cls.find_sql:
+            return cls._first(WorkQuerySet(cls.model).ready().filter(pk=row_id))
+        with connection.cursor() as cursor:
+            cursor.execute(*on_row(cls.find_sql, row_id))
+            return next((cls._due_work(row_id, *row) for row in cursor.fetchall()), None)
 
     @classmethod
     def wake_again(cls, row_id: str) -> None:
@@ -191,9 +206,11 @@ class JobType(Task, Generic[W]):
     @classmethod
     def _first(cls, rows: QuerySet[Any]) -> DueWork | None:
         columns = "pk", Coalesce("due_at", "lease_until"), Now(), f"{cls.session_path}agent", *cls.facts
-        for key, since, now, agent, name, kind, version in rows.values_list(*columns)[:1]:
-            return DueWork(cls, str(key), since, now, agent, cls.requirement(agent, name, kind), version)
-        return None
+        return next((cls._due_work(*row) for row in rows.values_list(*columns)[:1]), None)
+
+    @classmethod
+    def _due_work(cls, key: object, since: Any, now: Any, agent: str, name: str, kind: str, version: str) -> DueWork:
+        return DueWork(cls, str(key), as_utc(since), as_utc(now), agent, cls.requirement(agent, name, kind), version)
 
 
 TASKS: dict[str, type[Task]] = {}

@@ -122,7 +122,7 @@ def _post(post: OutboundPost) -> Any:
 
 def _callback_of(turn: Turn) -> OutboundCallback | None:
     """Return a delegated turn's callback. It is read afresh, since a subscriber may come at any time."""
-    return OutboundCallback.objects.filter(pk=turn.pk).first() if hasattr(turn.session, "caller") else None
+    return OutboundCallback.objects.filter(pk=turn.pk).first() if getattr(turn, "has_caller", True) else None
 
 
 def _announce_to_subscribers(session_id: UUID) -> None:

@@ -39,4 +39,5 @@ def _stopped_before(turn: Turn) -> Sequence[Turn]:
 
 
 def _with_files(turn: Turn) -> str:
-    return f"{turn.prompt}{files.words_for(turn.attachments.defer(None).defer('content'))}"
+    attached = turn.attachments.defer(None).defer("content") if getattr(turn, "has_files", True) else ()
+    return f"{turn.prompt}{files.words_for(attached)}"
