@@ -39,7 +39,8 @@ def whole_turn(key: UUID) -> Turn:
 def whole_session(session: Session) -> Session:
     if not (turns := list(Turn.objects.filter(session=(key := session.pk)))):  # it has just been pruned
         raise not_found(Session, key)
-    has_begun = any(turn.started_at or turn.ended_at for turn in turns)  # a new session has no calls and no usage
+    # A new session has no calls and no usage.
+    has_begun = any(turn.state != Turn.State.QUEUED or turn.started_at for turn in turns)
     its_calls = list(calls().filter(session=key)) if has_begun else []
     calls_of, attachments_of = by_turn(its_calls), by_turn(StoredAttachment.objects.filter(session=key, call=None))
     if any(hasattr(call, "child") for call in its_calls):

@@ -57,7 +57,7 @@ def test_a_turn_with_one_tool_call_takes_as_many_however_slow_the_model_is(layov
     layover.run(shop.agent, "The runtime has started.")
     session = engine.start_session("shop", layover.model.script(Slow(model_seconds, call("look", value="a"))))
 
-    with trips(postgresql=43, sqlite=50):
+    with trips(postgresql=42, sqlite=49):
         layover.work()
 
     assert session.state == "completed"

@@ -22,8 +22,10 @@ def running(server):
     threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
     server.url = f"http://127.0.0.1:{server.server_port}"
     with server:
-        yield server
-        server.shutdown()
+        try:
+            yield server
+        finally:  # or its thread would go on polling that descriptor's number, and keep the next socket with it open
+            server.shutdown()
 
 
 class HangingUpServer(ThreadedWSGIServer):

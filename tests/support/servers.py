@@ -47,7 +47,8 @@ class Service:
     def start(self):
         with (self.folder / "log").open("a") as log:
             self.process = subprocess.Popen(self.command(), cwd=self.folder, stdout=log, stderr=log, **self.options)
-        eventually(self.is_ready, 120, what=type(self).__name__)
+        eventually(lambda: self.is_ready() or self.process.poll() is not None, 120, what=type(self).__name__)
+        assert self.process.poll() is None, (self.folder / "log").read_text()
 
     def stop(self):
         self.process.send_signal(self.stop_signal)
