@@ -107,7 +107,7 @@ def value_at(value: Any, *keys: str) -> Any:
 def values_in(value: Any) -> Iterator[Any]:
     """Yield a JSON value, and every value inside it at any depth."""
     yield value
-    if isinstance(value, dict | list):
+    if isinstance(value, dict | list | tuple):
         for each in value.values() if isinstance(value, dict) else value:
             yield from values_in(each)
 

@@ -11,9 +11,9 @@ from .config import SessionConfig
 from .confinement.file_tools import FILE_TOOLS, FileGuard
 from .confinement.shell import StartScript, stop_commands
 from .errors import JournalLost, RuntimeGone
-from .events import Decision, PermissionRequest, Request
+from .events import Decision, PermissionRequest, Request, ToolUse
 from .framing import Message
-from .journal import Journal, ToolUse
+from .journal import Journal
 from .process import unpacked_folders
 from .runtime import Runtime
 

@@ -52,6 +52,15 @@ class Event:
 
 
 @dataclass(frozen=True)
+class ToolUse:
+    """One tool call of a model step."""
+
+    tool_call_id: str
+    name: str
+    arguments: Any
+
+
+@dataclass(frozen=True)
 class ToolRequest:
     """The runtime's request to run one of the client's tools, which the model has called."""
 

@@ -6,27 +6,17 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any
 
 from sdk_bridge.jsontext import well_formed
 from sdk_bridge.providers.history import Entry, Prompt, Reply, Results
 
 from . import shells
 from .errors import JournalLost
-from .events import Event, Request, ToolRequest, ToolResult, broadcast_request
+from .events import Event, Request, ToolRequest, ToolResult, ToolUse, broadcast_request
 from .framing import Message
 from .inference import without_blank
 
 INTERRUPTED = ToolResult("The call was interrupted.", ok=False)
-
-
-@dataclass(frozen=True)
-class ToolUse:
-    """One tool call of a model step."""
-
-    tool_call_id: str
-    name: str
-    arguments: Any
 
 
 @dataclass(frozen=True)

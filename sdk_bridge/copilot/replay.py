@@ -15,8 +15,8 @@ from sdk_bridge.providers.notes import Notes
 from sdk_bridge.providers.window import SUMMARY_LEAD
 from sdk_bridge.providers.wires.anthropic import Anthropic
 
-from .events import Event
-from .journal import Journal, ToolStep, ToolUse
+from .events import Event, ToolUse
+from .journal import Journal, ToolStep
 from .journal_file import Redact
 
 MASK = "******"

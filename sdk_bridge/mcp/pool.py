@@ -13,6 +13,8 @@ from contextlib import suppress
 from http.cookiejar import CookieJar
 from typing import Any, TypeVar
 
+from sdk_bridge.event_loops import shared_loop
+
 from .errors import NoRoom, Unreachable
 from .slots import LISTING, SHARED, ConnectionSlots, Key, Labels, Slot
 from .values import Address, Catalog, ListedTool, MCPResult, OnProgress
@@ -74,9 +76,8 @@ class Hold:
 class Pool:
     def __init__(self) -> None:
         self._slots = ConnectionSlots()
-        self._loop = asyncio.new_event_loop()
-        self._loop.call_later(TIDY_SECONDS, self._keep_tidy)
-        threading.Thread(target=self._loop.run_forever, name="layover-mcp", daemon=True).start()
+        self._loop = shared_loop("mcp")
+        self._loop.call_soon_threadsafe(self._keep_tidy)
 
     def catalog(
         self, address: Address, seconds: float, labels: Labels = frozenset(), *, shared: bool = False

@@ -15,6 +15,8 @@ from typing import Self
 
 import httpx
 
+from sdk_bridge.event_loops import shared_loop
+
 from .errors import Outage, ProviderError
 
 CONNECT_SECONDS = 10.0
@@ -38,8 +40,8 @@ class StreamingPost:
         self.headers: Mapping[str, str] = {}
         self._pieces: SimpleQueue[bytes | Exception] = SimpleQueue()
         names = (*CA_VARIABLES, *PROXY_VARIABLES, *map(str.lower, PROXY_VARIABLES))
-        with _starting:  # a client's connections belong to one loop, so there must be no second
-            client, self._loop = _client(os.getpid(), *map(os.environ.get, names)), _loop(os.getpid())
+        with _starting:  # or each of the first requests would make a client
+            client, self._loop = _client(os.getpid(), *map(os.environ.get, names)), shared_loop("models")
         request = client.build_request("POST", url, headers=headers, content=content)
         self._sending = asyncio.run_coroutine_threadsafe(self._send(client, request), self._loop)
 
@@ -86,14 +88,6 @@ def _explained(error: Exception) -> Exception:
     cause = f"{type(error).__name__}: {error}".removesuffix(": ")
     unreached = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError)
     return Outage(f"could not be reached ({cause})" if unreached else f"broke off the connection ({cause})")
-
-
-@cache
-def _loop(pid: int) -> asyncio.AbstractEventLoop:
-    """Start and return the event loop for requests. It is cached by pid, since its thread does not survive a fork."""
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="layover-models", daemon=True).start()
-    return loop
 
 
 @cache

@@ -17,9 +17,11 @@ from . import inputs, pagination, serializers
 from .user_view import UserView
 
 
-class FilesView(UserView):
+class FolderView(UserView):
     needs = {"GET": "view_session"}
 
+
+class FilesView(FolderView):
     def get(self, request: Request, id: UUID) -> Response:
         query, changes = self.query(inputs.FileQuery), folder_changes(self.row(Session, id).pk)
         if (start := changes.place_after(query["cursor"]) if "cursor" in query else 0) is None:
@@ -29,9 +31,7 @@ class FilesView(UserView):
         return Response({"results": self.shown(serializers.ChangedFileSerializer, page), "next_cursor": following})
 
 
-class FileContentView(UserView):
-    needs = {"GET": "view_session"}
-
+class FileContentView(FolderView):
     def get(self, request: Request, id: UUID, file_id: str) -> HttpResponseBase:
         try:
             return download_content(request, _file(self, id, file_id))
@@ -39,16 +39,12 @@ class FileContentView(UserView):
             raise engine.NotFound(str(error)) from None
 
 
-class FileDiffView(UserView):
-    needs = {"GET": "view_session"}
-
+class FileDiffView(FolderView):
     def get(self, request: Request, id: UUID, file_id: str) -> HttpResponse:
         return download_diff(_file(self, id, file_id))
 
 
-class FolderNoticesView(UserView):
-    needs = {"GET": "view_session"}
-
+class FolderNoticesView(FolderView):
     def get(self, request: Request, id: UUID) -> Response:
         query, notices = self.query(inputs.NoticeQuery), self.row(Session, id).folder_notices.all()
         return Response(pagination.by_id(notices, partial(self.shown, serializers.FolderNoticeSerializer), **query))

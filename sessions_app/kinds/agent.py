@@ -26,12 +26,10 @@ class AgentWords(CallWords):
 
 class AgentKind(CallKind):
     name, words = "agent", AgentWords()
+    starts_at_once = True
 
     def default_seconds(self) -> float:
         return LONGEST.total_seconds()  # the child's own waits have deadlines, which this must not cut short
-
-    def prepare(self, call: Call) -> None:
-        call.started_at = timezone.now()
 
     def on_open(self, call: Call) -> None:
         parent, prompt = call.turn.session, call.arguments["message"]

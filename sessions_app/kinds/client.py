@@ -1,9 +1,6 @@
 """A call of a tool that a chat's front end declared. The front end runs it, and sends the result with its next run."""
 
-from django.utils import timezone
-
 from sessions_app.engine.calls.kind import CallKind, CallWords
-from sessions_app.models import Call
 
 
 class ClientWords(CallWords):
@@ -12,7 +9,5 @@ class ClientWords(CallWords):
 
 class ClientKind(CallKind):
     name, words = "client", ClientWords()
+    starts_at_once = True
     deadline_setting = "APPROVAL_DEADLINE_SECONDS"  # such a tool often asks its user
-
-    def prepare(self, call: Call) -> None:
-        call.started_at = timezone.now()

@@ -25,11 +25,9 @@ class CommandWords(CallWords):
 
 class CommandKind(CallKind):
     name, words = "command", CommandWords()
+    starts_at_once = True
     is_wait = False
     answers_its_request = False  # the runtime asks only for a permission
-
-    def prepare(self, call: Call) -> None:
-        call.started_at = timezone.now()
 
     def on_open(self, call: Call) -> None:
         logger.warning(OUTCOME_UNKNOWN, call.session_id, call.id, call.name)

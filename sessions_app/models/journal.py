@@ -4,7 +4,7 @@ from django.db import models
 from django.utils import timezone
 
 from .session import Session, Turn
-from .table import Table
+from .table import OrderedTable, Table
 
 
 class Checkpoint(Table):
@@ -25,7 +25,7 @@ class Checkpoint(Table):
         constraints = [models.UniqueConstraint(fields=["session", "fence"], name="layover_checkpoint_fence")]
 
 
-class EventBatch(Table):
+class EventBatch(OrderedTable):
     """A list of the runtime's raw events, for `/events`. An event that its checkpoint has is only referred to."""
 
     session = models.ForeignKey(Session, models.CASCADE, related_name="+")
@@ -34,9 +34,6 @@ class EventBatch(Table):
     is_kept = models.BooleanField()  # False if its advance reached no checkpoint
     packed = models.BinaryField()  # see `origins/copilot/raw_events.py`
     last_id = models.BigIntegerField(null=True, blank=True)  # if its events have ids from an earlier release
-
-    class Meta(Table.Meta):
-        ordering = ["id"]
 
 
 class SharedValue(Table):

@@ -10,7 +10,7 @@ from sdk_bridge.reports import Subscriber
 from .fields import ExactJSONField
 from .session import Session, Turn
 from .states import Stateful
-from .table import Table
+from .table import OrderedTable, Table
 from .work import Work, WorkQuerySet
 
 
@@ -126,11 +126,8 @@ class Subscription(Table):
         return Subscriber(self.name, self.dialect, self.url, self.token, self.scheme, self.credentials)
 
 
-class OutboundAttempt(Table):
+class OutboundAttempt(OrderedTable):
     callback = models.ForeignKey(OutboundCallback, models.CASCADE, related_name="tries")
     dialect = models.CharField(max_length=16)
     answer = models.TextField()
     made_at = models.DateTimeField(default=timezone.now)
-
-    class Meta(Table.Meta):
-        ordering = ["id"]

@@ -6,7 +6,7 @@ from django.utils import timezone
 from .call import Call
 from .fields import ExactJSONField
 from .states import Stateful
-from .table import Table
+from .table import OrderedTable
 from .work import Work, WorkQuerySet
 
 
@@ -75,18 +75,15 @@ class Delegation(Work, Stateful):
         return bool(self.held and self.held.get("ok"))
 
 
-class ResultPiece(Table):
+class ResultPiece(OrderedTable):
     """A part of a result that a callee has pushed. It is kept until the call ends, in case no poll gives the whole."""
 
     delegation = models.ForeignKey(Delegation, models.CASCADE, related_name="pieces")
     content = ExactJSONField()
     total = models.PositiveBigIntegerField()  # the characters of it and of those before it
 
-    class Meta(Table.Meta):
-        ordering = ["id"]
 
-
-class Notification(Table):
+class Notification(OrderedTable):
     """Progress that a callee or a job reported. It is only shown."""
 
     call = models.ForeignKey(Call, models.CASCADE, related_name="notifications")
@@ -94,6 +91,3 @@ class Notification(Table):
     type = models.TextField(blank=True)
     data = ExactJSONField(null=True, blank=True)
     received_at = models.DateTimeField(default=timezone.now)
-
-    class Meta(Table.Meta):
-        ordering = ["id"]

@@ -12,3 +12,11 @@ class Table(models.Model):
     class Meta:
         abstract = True
         default_permissions: ClassVar[Sequence[str]] = ()
+
+
+class OrderedTable(Table):
+    """A table whose rows are read in the order in which they were added."""
+
+    class Meta(Table.Meta):
+        abstract = True
+        ordering = ["id"]

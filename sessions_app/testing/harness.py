@@ -139,7 +139,7 @@ class Harness:
         if theirs := agent.provider:
             prices = theirs.prices.get(agent.model) or theirs.prices.get(theirs.base_model or "")
             # Without a key to keep, a function that gives none still shows children that `configure` chose a provider.
-            key = ((isinstance(theirs.api_key, str) and theirs.api_key) or _no_key) if keeps_key else ""
+            key = ((isinstance(theirs.api_key, str) and theirs.api_key) or (lambda: "")) if keeps_key else ""
             kept: dict[str, Any] = {"api_key": key, "prices": {"scripted": prices} if prices else {}}
             provider = replace(provider, max_prompt_tokens=theirs.max_prompt_tokens, **kept)
         return replace(agent, model="scripted", provider=provider)
@@ -147,10 +147,6 @@ class Harness:
     def _send(self, wake_ups: Iterable[wake.WakeUp]) -> bool:
         self.wake_ups.extend(wake_ups)
         return True
-
-
-def _no_key() -> str:
-    return ""
 
 
 @contextmanager

@@ -3,7 +3,6 @@
 import hashlib
 import re
 import unicodedata
-from collections.abc import Iterator
 from typing import Any
 
 from sdk_bridge import jsontext
@@ -19,7 +18,8 @@ WORDS_PER_LINE = 2000  # so that a line stays within the 1 MB that PostgreSQL ca
 
 def words_in(*values: Any) -> list[str]:
     """Return each word of these JSON values once, in lower case and without accents. Keys are left out."""
-    text = unicodedata.normalize("NFKD", " ".join(_texts(values))).casefold()
+    leaves = (each for each in jsontext.values_in(values) if not isinstance(each, dict | list | tuple))
+    text = unicodedata.normalize("NFKD", " ".join(map(jsontext.as_text, leaves))).casefold()
     text = unicodedata.normalize("NFC", ACCENTS.sub("", text))
     return list(dict.fromkeys(word[:WORD_CHARACTERS] for word in WORD.findall(text)))
 
@@ -35,11 +35,3 @@ def metadata_digest(key: str, value: Any) -> str:
     value = jsontext.loads_as_floats(jsontext.dumps(value))
     value = int(value) if isinstance(value, float) and value.is_integer() else value
     return hashlib.sha256(jsontext.dumps([key, value], sort_keys=True).encode()).hexdigest()[:32]
-
-
-def _texts(value: Any) -> Iterator[str]:
-    if isinstance(value, dict | list | tuple):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from _texts(each)
-    else:
-        yield jsontext.as_text(value)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from sdk_bridge.copilot.events import BROADCASTS, DELTA, PermissionRequest, ToolRequest
+from sdk_bridge.copilot.events import BROADCASTS, DELTA, PermissionRequest, ToolRequest, ToolUse
 from sdk_bridge.copilot.framing import Message
 
 USAGE, IDLE = "assistant.usage", "session.idle"
@@ -44,13 +44,6 @@ class Prompted:
 
 
 @dataclass(frozen=True)
-class ToolStarted:
-    tool_call_id: str
-    name: str
-    arguments: Any
-
-
-@dataclass(frozen=True)
 class ToolEnded:
     tool_call_id: str
     ok: bool
@@ -64,7 +57,7 @@ class PermissionEnded:
     reason: str
 
 
-Meaning = Prompted | ToolStarted | ToolRequest | ToolEnded | PermissionRequest | PermissionEnded | None
+Meaning = Prompted | ToolUse | ToolRequest | ToolEnded | PermissionRequest | PermissionEnded | None
 
 
 def parse_events(wires: Iterable[Message]) -> list[WatchedEvent]:
@@ -81,7 +74,7 @@ def meaning_of(event: WatchedEvent) -> Meaning:
         case "user.message" if not event.agent_id:
             return _prompted(event)
         case "tool.execution_start":
-            return ToolStarted(call_id, event.text("toolName"), event.data.get("arguments", {}))
+            return ToolUse(call_id, event.text("toolName"), event.data.get("arguments", {}))
         case "external_tool.requested":
             return tool_request(event.data)
         case "tool.execution_complete" if event.data.get("success"):

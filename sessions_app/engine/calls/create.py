@@ -3,6 +3,8 @@
 from datetime import timedelta
 from typing import Any
 
+from django.utils import timezone
+
 from sessions_app.engine import hooks, log
 from sessions_app.models import Call, Entry, Turn, printable
 
@@ -18,6 +20,7 @@ def create_call(turn: Turn, plan: CallPlan, **fields: Any) -> Call:
     """Open one of Layover's own calls. With an `id` among `fields`, it takes that call's place."""
     call, kind = new_call(turn, plan, **fields), KINDS[plan.kind]
     call.deadline = deadline_from_now(call, plan.time_limit)
+    call.started_at = timezone.now() if kind.starts_at_once else call.started_at
     kind.prepare(call)
     origin_of(call).prepare_call(call)
     if "id" in fields:

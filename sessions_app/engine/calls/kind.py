@@ -88,6 +88,7 @@ class CallKind:
     needs_person = False  # nothing happens until someone decides
     is_wait = True  # opening one runs its agent's `on_waiting`
     times_out = True  # reaching its deadline is a failure, and the deadline can be extended
+    starts_at_once = False  # it counts as started when it is opened, though no worker runs it
     runs_handler = False  # its tool must have a handler
     answers_its_request = True  # if not, its result is written into the stored journal
 

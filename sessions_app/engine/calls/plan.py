@@ -5,8 +5,7 @@ from datetime import timedelta
 from functools import partial
 from typing import Any
 
-from sdk_bridge.copilot.events import PermissionRequest, Request
-from sdk_bridge.copilot.journal import ToolUse
+from sdk_bridge.copilot.events import PermissionRequest, Request, ToolUse
 from sessions_app.agents import ApprovalRequest, Deny
 from sessions_app.declarations.agent import Declaration, Ruling
 from sessions_app.declarations.arguments import InvalidArguments

@@ -2,18 +2,14 @@
 
 import asyncio
 import inspect
-import os
-import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from functools import cache
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 from asgiref.sync import ThreadSensitiveContext, sync_to_async
 
+from sdk_bridge.event_loops import shared_loop
 from sessions_app.engine.jobs import side_thread
-
-_starting = threading.Lock()
 
 
 def finish_on_shared_loop(value: Any, then: Callable[[Any], Any], around: AbstractContextManager[None]) -> Any:
@@ -21,9 +17,7 @@ def finish_on_shared_loop(value: Any, then: Callable[[Any], Any], around: Abstra
 
     `around` is entered on the thread that runs the code's ORM calls.
     """
-    with _starting:
-        loop = _loop(os.getpid())
-    result, error = asyncio.run_coroutine_threadsafe(_finish(value, then, around), loop).result()
+    result, error = asyncio.run_coroutine_threadsafe(_finish(value, then, around), shared_loop("handlers")).result()
     if isinstance(error, asyncio.CancelledError) and side_thread.current.get().cancelled.done():
         raise side_thread.Cancelled
     if error:
@@ -69,17 +63,3 @@ def _cancellable() -> Iterator[None]:
         yield
     finally:
         is_inside = False
-
-
-@cache
-def _loop(pid: int) -> asyncio.AbstractEventLoop:
-    """Start this process's event loop. It is cached by `pid`, since a fork leaves the thread behind."""
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=_run_for_ever, args=(loop,), name="layover-handlers-loop", daemon=True).start()
-    return loop
-
-
-def _run_for_ever(loop: asyncio.AbstractEventLoop) -> None:
-    while True:
-        with suppress(SystemExit, KeyboardInterrupt):  # from a task that a handler started, which still gets the error
-            loop.run_forever()

@@ -3,8 +3,8 @@
 from datetime import datetime
 from typing import Any
 
-from sdk_bridge.copilot.events import NO_REASON, PermissionRequest, ToolRequest
-from sdk_bridge.copilot.watch.events import PermissionEnded, ToolEnded, ToolStarted, what_is_asked
+from sdk_bridge.copilot.events import NO_REASON, PermissionRequest, ToolRequest, ToolUse
+from sdk_bridge.copilot.watch.events import PermissionEnded, ToolEnded, what_is_asked
 from sdk_bridge.jsontext import well_formed
 from sessions_app.engine import log
 from sessions_app.engine.calls.create import insert_call, new_call
@@ -35,7 +35,7 @@ class WatchedCalls:
         calls = self.unfinished()
         return calls.exclude(kind=Call.Kind.TOOL, watched__mode=Mode.RECORDED, watched__asked_at=None).exists()
 
-    def start_tool(self, started: ToolStarted, event_id: str, at: datetime) -> None:
+    def start_tool(self, started: ToolUse, event_id: str, at: datetime) -> None:
         if not self._uses(started.tool_call_id):  # loading a session starts its unfinished calls again
             self._create(Call.Kind.TOOL, event_id, started.tool_call_id, started.name, started.arguments, at)
 
@@ -96,10 +96,8 @@ class WatchedCalls:
         """Record that the runtime has ended all of the turn's calls."""
         self.unfinished().update(handed_over_at=at)
 
-    def unfinished_uses(self) -> list[ToolStarted]:
-        return [
-            ToolStarted(call.tool_call_id, call.name, call.arguments) for call in self.unfinished() if _is_use(call)
-        ]
+    def unfinished_uses(self) -> list[ToolUse]:
+        return [ToolUse(call.tool_call_id, call.name, call.arguments) for call in self.unfinished() if _is_use(call)]
 
     def _uses(self, tool_call_id: str) -> list[Call]:
         return list(filter(_is_use, self.unfinished().filter(tool_call_id=tool_call_id)))

@@ -7,8 +7,7 @@ from dataclasses import replace
 
 from django.db.models import QuerySet
 
-from sdk_bridge.copilot.events import PermissionRequest
-from sdk_bridge.copilot.journal import ToolUse
+from sdk_bridge.copilot.events import PermissionRequest, ToolUse
 from sessions_app.engine.calls.create import create_call
 from sessions_app.engine.calls.origin import kind_of
 from sessions_app.engine.calls.plan import CallPlan, KnownOutcome

@@ -8,7 +8,7 @@ from typing import Any
 
 from django.db.models import Max
 
-from sdk_bridge.copilot.events import PermissionRequest, ToolRequest
+from sdk_bridge.copilot.events import PermissionRequest, ToolRequest, ToolUse
 from sdk_bridge.copilot.watch.ending import Ending, Stage, keeps_pending_work
 from sdk_bridge.copilot.watch.events import (
     IDLE,
@@ -16,7 +16,6 @@ from sdk_bridge.copilot.watch.events import (
     PermissionEnded,
     Prompted,
     ToolEnded,
-    ToolStarted,
     WatchedEvent,
     injected_by,
     meaning_of,
@@ -142,7 +141,7 @@ class SessionWriter:
             return
         self.ending = self.ending.after(event)
         match meaning:
-            case ToolStarted():
+            case ToolUse():
                 self.calls.start_tool(meaning, event.id, event.at)
             case ToolRequest():
                 self.calls.ask_tool(meaning, event.at)
