@@ -29,12 +29,12 @@ class Worker(Host):
         self.pool.set_up(celery, tasks)
         self.tasks[:], self.renewer.stays_connected = tasks, True
 
-    def perform(self, task: str, row_id: str) -> None:
-        """Do a wake-up's work now, on this thread."""
+    def perform(self, task: str, row_id: str, found: DueWork | None = None) -> None:
+        """Do a wake-up's work now, on this thread. `found` saves reading its row again."""
         try:
             if not isinstance(job := self[TASKS[task]], JobType):
                 job.receive(row_id)
-            elif (work := job.find(row_id)) and self._takes(job, work):
+            elif (work := found or job.find(row_id)) and self._takes(job, work):
                 current_agent.set(work.agent)
                 job.receive(row_id, work.requirement)
         except LeaseLost:

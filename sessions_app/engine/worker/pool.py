@@ -31,7 +31,7 @@ class CeleryPool:
 
 
 class Pool:
-    def __init__(self, perform: Callable[[str, str], None], stopping: StopSignal) -> None:
+    def __init__(self, perform: Callable[[str, str, DueWork | None], None], stopping: StopSignal) -> None:
         self._perform, self._stopping = perform, stopping
         self._celery, self._waiting = CeleryPool(), WaitingWork()
         self.connections = WorkerPools(stopping.is_set)
@@ -69,11 +69,11 @@ class Pool:
         If this work has none, a thread that finishes other work does it later.
         """
         with pooled(self.connections):
-            self._queue(task, row_id)
-            self._waiting.run(self._perform_in_pool)
+            self._waiting.run(partial(self._perform_in_pool, {(task, row_id): self._queue(task, row_id)}))
 
-    def _queue(self, task: str, row_id: str) -> None:
-        agents = {agent.name for agent in registry.declarations()}
+    def _queue(self, task: str, row_id: str) -> DueWork | None:
+        """Queue a wake-up under its agent. Returns its row's facts, if they had to be read for that."""
+        agents, waiting = {agent.name for agent in registry.declarations()}, None
         if len(agents) < 2 or task not in job_types():
             self._add(SOLE_AGENT, task, row_id)
         else:
@@ -82,6 +82,7 @@ class Pool:
                     # guard: other agents go ahead of a burst
                     for each in (*self._passed_over(waiting, agents), waiting):
                         self._add(each.agent, each.job.task, each.row_id)
+        return waiting
 
     def _add(self, agent: str, task: str, row_id: str) -> None:
         self._waiting.add(self._shares[task], agent, task, row_id)
@@ -99,12 +100,14 @@ class Pool:
         jobs = (job for task, job in job_types().items() if task in self._tasks)
         return (work for job in jobs for work in job.passed_over(agents - {waiting.agent}))
 
-    def _perform_in_pool(self, agent: str, task: str, row_id: str) -> None:
+    def _perform_in_pool(self, read: dict[tuple[str, str], DueWork | None], agent: str, task: str, row_id: str) -> None:
+        found = read.get((task, row_id))
+        read.clear()  # it is fresh only for this thread's first piece of work
         with (
             wake.keeping_first(partial(self._may_skip_broker, agent, task)) as kept,
             _left_to_sweeper_on_error(task, row_id),
         ):
-            self._perform(task, row_id)
+            self._perform(task, row_id, found)
             if task == wake.RETRY_MODEL:
                 self._after_retry(row_id)
         for wake_up in kept:

@@ -177,7 +177,7 @@ class Advance:
 
     def _begin(self, runtime: Runtime) -> None:
         with limited_transaction():
-            self.lease.renew(runtime=runtime)  # guard: an advance begins under its fence
+            self.lease.write(runtime=runtime)  # guard: an advance begins under its fence
             self._mark_running()
             announce_progress(self.turn)
 

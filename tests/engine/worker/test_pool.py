@@ -40,7 +40,7 @@ def burst(layover):
 
 def performed_for(pool_for, session, tasks=None):
     performed = []
-    pool = pool_for(lambda task, row_id: performed.append(row_id), CeleryPool(1), tasks)
+    pool = pool_for(lambda task, row_id, found: performed.append(row_id), CeleryPool(1), tasks)
     pool.submit("layover.advance", str(session.id))
     return performed
 
@@ -77,7 +77,7 @@ def test_a_turn_goes_on_without_the_broker_unless_other_work_may_wait(layover, p
             wake.wake(*each)
 
     def perform(*work):
-        performed.append(work)
+        performed.append(work[:2])
         if work[0] == wake.RUN_TOOL:
             run_rule(wake_all) if is_users else wake_all()
 
@@ -87,7 +87,7 @@ def test_a_turn_goes_on_without_the_broker_unless_other_work_may_wait(layover, p
 
 
 def test_no_connection_is_kept_from_one_job_to_the_next(pool_for):
-    def perform(task, row_id):
+    def perform(task, row_id, found):
         held.append(connection.connection)
         connection.cursor().close()
         if task == wake.RUN_TOOL:
@@ -106,3 +106,16 @@ def test_a_wake_up_from_a_thread_that_was_left_behind_goes_to_the_broker(layover
     left_behind.run(wake.wake, wake.ADVANCE, "late")
 
     assert (kept, list(layover.wake_ups)) == ([], [(wake.ADVANCE, "late")])
+
+
+def test_a_row_is_read_again_unless_its_work_begins_at_once(pool_for, burst):
+    def was_handed_on(session):
+        handed = {}
+        pool = pool_for(lambda task, row_id, found: handed.update({row_id: found}), CeleryPool(1))
+        pool.submit(wake.ADVANCE, str(session.id))
+        return bool(handed[str(session.id)])
+
+    behind_others = was_handed_on(burst[0])
+    Session.objects.exclude(agent="busy").delete()
+
+    assert (behind_others, was_handed_on(burst[0])) == (False, True)
