@@ -89,7 +89,7 @@ chaos: $(VENV)/.dev  ## 1,000 turns under 100 faults. FLAGS="--turns 100 --fault
 	$(NEEDS) $(PROGRAMS) pgbouncer
 	$(BIN)/python -m tests.chaos $(FLAGS)
 
-bench: $(VENV)/.bench  ## Layover beside its peers, in about 45 minutes. FLAGS="--only intake" runs one part.
+bench: $(VENV)/.bench  ## Layover beside its peers, in about an hour. FLAGS="--only intake" runs one part.
 	$(NEEDS) $(PROGRAMS)
 	$(BIN)/python -m benchmarks $(FLAGS)
 
