@@ -32,13 +32,16 @@ CLOCKS = {
 # guard: each lease has a higher fence
 LEASED = "fence = fence + 1, attempts = attempts + 1, lease_until = {later}, due_at = NULL, woken_at = NULL"
 
-# A row that is taken over from a dead worker has attempts and no error.
+# The condition of `WorkQuerySet.ready`.
 # guard: only a ready row is leased
+READY = "(due_at <= {now} AND lease_until IS NULL OR lease_until < {now})"
+
+# A row that is taken over from a dead worker has attempts and no error.
 TAKE_LEASE = f"""
     UPDATE {{table}} SET {LEASED},
         last_error = CASE WHEN lease_until IS NULL THEN last_error ELSE '' END,
         last_error_code = CASE WHEN lease_until IS NULL THEN last_error_code ELSE '' END
-    WHERE {{key}} = %s AND (due_at <= {{now}} AND lease_until IS NULL OR lease_until < {{now}})
+    WHERE {{key}} = %s AND {READY}
 """
 
 # guard: only a due call starts
@@ -58,9 +61,9 @@ LOCK_SESSION = "UPDATE sessions_app_session SET fence = fence WHERE id = %s"  # 
 MARK_SETTLED = "UPDATE sessions_app_call SET state = 'settled', due_at = NULL, lease_until = NULL WHERE id = %s"
 
 # Each gives the fields of a `DueWork` from `since` on, with a name and a kind in place of its requirement.
-FIND_SESSION = """
-    SELECT COALESCE(due_at, lease_until), {now}, agent, '', '', unfit_version FROM sessions_app_session
-    WHERE id = %s AND (due_at <= {now} AND lease_until IS NULL OR lease_until < {now})
+FIND_SESSION = f"""
+    SELECT COALESCE(due_at, lease_until), {{now}}, agent, '', '', unfit_version FROM sessions_app_session
+    WHERE id = %s AND {READY}
 """
 FIND_CALL = """
     SELECT c.due_at, {now}, s.agent, c.name, c.kind, c.unfit_version
