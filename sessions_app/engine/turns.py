@@ -7,7 +7,7 @@ from typing import Any
 from django.utils import timezone
 
 from sdk_bridge.remote import ReportedUsage
-from sessions_app.engine.db import OPEN_CALLS, on_row
+from sessions_app.engine.db import OPEN_CALLS, OPEN_TURN, first_row, on_row
 from sessions_app.logs import logger
 from sessions_app.models import Call, Entry, TerminalEvent, Turn
 from sessions_app.redaction import storable
@@ -36,7 +36,7 @@ def end_turn(
     """End a turn now. `code` names the cause of its `error`, which needs none if it is a fixed sentence."""
     record_end(turn, state, timezone.now(), output=output, error=error, code=code, actor=actor, is_refused=is_refused)
     announce_end(turn)
-    if Turn.objects.filter(session=turn.session_id).open().exists():
+    if first_row(OPEN_TURN, turn.session_id):
         origin_of(turn.session).go_on(turn.session_id)
 
 

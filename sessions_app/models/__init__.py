@@ -19,10 +19,11 @@ from .search import HasWord, MetadataValue, SearchEntry, is_prefix
 from .session import NO_FAILURES, Session, SessionQuerySet, Turn
 from .states import IllegalTransition
 from .usage import NANO, USAGE, Usage, sums, usage_of_turns
-from .work import Work, WorkQuerySet, as_utc, database_now, in_seconds
+from .work import CLOCKS, Work, WorkQuerySet, as_utc, database_now, in_seconds
 from .worker import HungHandler, Worker
 
 __all__ = [
+    "CLOCKS",
     "HANGING",
     "NANO",
     "NO_FAILURES",

@@ -13,6 +13,15 @@ from .table import Table
 
 W = TypeVar("W", bound="Work")
 
+# The database's clock in SQL, now and after an interval.
+CLOCKS = {
+    "postgresql": {"now": "statement_timestamp()", "later": "statement_timestamp() + %s"},
+    "sqlite": {
+        "now": "strftime('%%Y-%%m-%%d %%H:%%M:%%f', 'now')",
+        "later": "strftime('%%Y-%%m-%%d %%H:%%M:%%f', 'now', %s || ' seconds')",
+    },
+}
+
 
 @lru_cache(64)
 def in_seconds(seconds: float) -> Combinable:
@@ -23,8 +32,7 @@ def in_seconds(seconds: float) -> Combinable:
 def database_now() -> datetime:
     """Read the database's clock, for a decision that is made in Python. In a query, use `Now()`."""
     with connection.cursor() as cursor:
-        is_sqlite = connection.vendor == "sqlite"
-        cursor.execute("SELECT " + ("strftime('%Y-%m-%d %H:%M:%f', 'now')" if is_sqlite else "statement_timestamp()"))
+        cursor.execute(f"SELECT {CLOCKS[connection.vendor]['now']}", [])
         return as_utc(cursor.fetchone()[0])
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from django.utils import timezone
 
 from sessions_app.engine import hooks, log
+from sessions_app.engine.db import NEXT_CALL_NUMBER, first_row
 from sessions_app.models import Call, Entry, Turn, printable
 
 from .deadlines import deadline_from_now
@@ -41,7 +42,7 @@ def new_call(turn: Turn, plan: CallPlan, **fields: Any) -> Call:
     planned = {name: value for name, value in vars(plan).items() if name not in ("policy", "time_limit", "outcome")}
     place = {"session_id": turn.session_id, "turn": turn, "origin": turn.session.origin}
     call = Call(**planned | {"name": printable(plan.name)}, **vars(plan.policy), **place, **fields)
-    call.number = call.number or turn.calls.count() + 1
+    call.number = call.number or first_row(NEXT_CALL_NUMBER, turn.pk)[0]
     return call
 
 

@@ -44,8 +44,7 @@ def lock_key(key: str) -> None:
     """Hold an event's key until the transaction ends. Its holder waits for no session. SQLite has one writer anyway."""
     if connection.vendor == "postgresql":
         note_lock(key, must_wait=bool(key))
-        with connection.cursor() as cursor:
-            cursor.execute("SELECT pg_advisory_xact_lock(%s, %s)", [KEY_LOCKS, zlib.crc32(key.encode()) - 2**31])
+        execute(("SELECT pg_advisory_xact_lock(%s, %s)", [KEY_LOCKS, zlib.crc32(key.encode()) - 2**31]))
 
 
 def locked(row: Row) -> Row:

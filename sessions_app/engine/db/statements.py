@@ -1,4 +1,4 @@
-"""The few statements that are written in SQL, because each saves round trips on a hot path. The rest is the ORM."""
+"""The few statements that are written in SQL, because they are on a hot path. The rest is the ORM."""
 
 from collections.abc import Iterator
 from datetime import timedelta
@@ -10,7 +10,7 @@ from django.db import connection, transaction
 from django.db.models import Model
 
 from sessions_app.conf import options
-from sessions_app.models import Call, Entry, SharedValue
+from sessions_app.models import CLOCKS, Call, Entry, SharedValue
 
 from .transactions import LOCK_LIMIT, LOCK_SECONDS, SHORT_LOCK_SECONDS, can_set_limits, limited_transaction, lock_limit
 
@@ -18,15 +18,6 @@ M = TypeVar("M", bound=Model)
 Statement = tuple[str, list[Any]]
 
 ROWS_AT_ONCE = 500  # a statement can have only so many parameters
-
-# The database's clock, now and after an interval.
-CLOCKS = {
-    "postgresql": {"now": "statement_timestamp()", "later": "statement_timestamp() + %s"},
-    "sqlite": {
-        "now": "strftime('%%Y-%%m-%%d %%H:%%M:%%f', 'now')",
-        "later": "strftime('%%Y-%%m-%%d %%H:%%M:%%f', 'now', %s || ' seconds')",
-    },
-}
 
 # An attempt is counted at its start, in case it kills its worker.
 # guard: each lease has a higher fence
@@ -77,6 +68,10 @@ OPEN_TURN = """
     FROM sessions_app_turn t WHERE session_id = %s AND ended_at IS NULL ORDER BY number LIMIT 1
 """
 
+TURN_STATE = "SELECT state FROM sessions_app_turn WHERE id = %s"
+
+NEXT_CALL_NUMBER = "SELECT COUNT(*) + 1 FROM sessions_app_call WHERE turn_id = %s"
+
 OPEN_CALLS = "SELECT * FROM sessions_app_call WHERE turn_id = %s AND state <> 'settled' ORDER BY number"
 
 CALL_BY_TOKEN = """
@@ -90,6 +85,13 @@ CALL_BY_TOKEN = """
 def on_row(sql: str, key: UUID | str) -> Statement:
     """Fill in a statement that takes one id."""
     return sql.format(**CLOCKS[connection.vendor]), [Call._meta.pk.get_db_prep_value(key, transaction.get_connection())]
+
+
+def first_row(sql: str, key: UUID | str) -> tuple[Any, ...]:
+    """Run a query that takes one id, and return its first row as the driver gives it. Empty if there is none."""
+    with connection.cursor() as cursor:
+        cursor.execute(*on_row(sql, key))
+        return cursor.fetchone() or ()
 
 
 def lease_row(model: type[M], key: object, sql: str = TAKE_LEASE) -> M | None:

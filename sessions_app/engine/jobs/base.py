@@ -7,7 +7,6 @@ from enum import Enum, auto
 from functools import partial
 from typing import Any, ClassVar, Generic
 
-from django.db import connection
 from django.db.models import Min, QuerySet, Value
 from django.db.models.functions import Coalesce, Now
 
@@ -18,9 +17,9 @@ from sessions_app.engine.db import (
     Lease,
     W,
     back_off,
+    first_row,
     in_same_pool,
     limited_transaction,
-    on_row,
     update_unlocked,
 )
 from sessions_app.engine.requirements import Requirement
@@ -176,9 +175,7 @@ class JobType(Task, Generic[W]):
     def find(cls, row_id: str) -> DueWork | None:
         if not cls.find_sql:
             return cls._first(WorkQuerySet(cls.model).ready().filter(pk=row_id))
-        with connection.cursor() as cursor:
-            cursor.execute(*on_row(cls.find_sql, row_id))
-            return next((cls._due_work(row_id, *row) for row in cursor.fetchall()), None)
+        return cls._due_work(row_id, *row) if (row := first_row(cls.find_sql, row_id)) else None
 
     @classmethod
     def wake_again(cls, row_id: str) -> None:

@@ -33,8 +33,10 @@ from sessions_app.engine.calls.session_agent import configured
 from sessions_app.engine.db import (
     LOCK_SECONDS,
     SHORT_LOCK_SECONDS,
+    TURN_STATE,
     Lease,
     LeaseLost,
+    first_row,
     is_lock_timeout,
     limited_transaction,
     lock_parent,
@@ -340,5 +342,5 @@ class Advance:
 
         Call after a write through the lease: that locks the session, so no cancel can follow before the commit.
         """
-        if not Turn.objects.filter(pk=self.turn.pk, state=self.turn.state).exists():
+        if first_row(TURN_STATE, self.turn.pk) != (self.turn.state,):
             raise Cancelled
